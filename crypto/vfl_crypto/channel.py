@@ -1,0 +1,110 @@
+"""Typed, versioned messages, and the channel that turns them into bytes.
+
+Messages hold scalars and byte strings only, so decoding never allocates more than it was sent.
+"""
+
+import functools
+import math
+import operator
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl_crypto.errors import ProtocolError
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 32)]
+
+
+class Message(msgspec.Struct, forbid_unknown_fields=True):
+    """Base of everything that leaves a party. A subclass's tag ends in its version."""
+
+    @classmethod
+    def tag(cls) -> str:
+        return str(cls.__struct_config__.tag)
+
+    def __repr__(self) -> str:
+        return f"<{self.tag()}>"
+
+
+M = TypeVar("M", bound=Message)
+
+
+class Link(Protocol):
+    """Carries whole byte strings to and from one peer, in order."""
+
+    def send(self, data: bytes) -> None: ...
+    def receive(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """One message in a party's view, exactly as it crossed."""
+
+    peer: str
+    received: bool
+    data: bytes
+
+
+class Channel:
+    """One party's end of a conversation with one peer.
+
+    A send may block until the peer reads, so only one side of a protocol streams at a time.
+    """
+
+    def __init__(self, link: Link, peer: str, view: list[Crossing] | None = None) -> None:
+        self.peer = peer
+        self.bytes_sent = 0
+        self.bytes_received = 0
+        self._link = link
+        self._view = view
+
+    def send(self, message: Message) -> None:
+        data = msgspec.msgpack.encode(message)
+        self.bytes_sent += len(data)
+        self._record(data, received=False)
+        self._link.send(data)
+
+    def receive(self, *expected: type[M]) -> M:
+        data = self._link.receive()
+        self.bytes_received += len(data)
+        self._record(data, received=True)
+        return decode(data, *expected, sender=self.peer)
+
+    def _record(self, data: bytes, *, received: bool) -> None:
+        if self._view is not None:
+            self._view.append(Crossing(self.peer, received, data))
+
+
+def decode(data: bytes, *expected: type[M], sender: str = "A peer") -> M:
+    try:
+        message: M = _decoder(expected).decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        # The decoder's own text quotes the input, so it stays out of the error.
+        names = " or ".join(kind.tag() for kind in expected)
+        raise ProtocolError(f"{sender} sent something that is not a valid {names}.") from None
+    return message
+
+
+@functools.cache
+def _decoder(expected: tuple[type[Message], ...]) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(functools.reduce(operator.or_, expected))
+
+
+def require(condition: object, fault: str) -> None:
+    """Check something that a peer sent. `fault` completes "A peer sent ..."."""
+    if not condition:
+        raise ProtocolError(f"A peer sent {fault}.")
+
+
+def pack_array(values: NDArray[Any], dtype: str) -> bytes:
+    return values.astype(dtype).tobytes()
+
+
+def unpack_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:
+    require(len(data) == np.dtype(dtype).itemsize * math.prod(shape), "an array of the wrong size")
+    values = np.frombuffer(data, dtype).reshape(shape)
+    require(np.isfinite(values).all(), "a number that is not finite")
+    return values

@@ -1,0 +1,221 @@
+"""Shares of `multipliers.T @ columns`, under Paillier, when two parties hold one matrix each.
+
+The owner encrypts its columns once, packed along each row. The other party can then multiply
+them by any number of vectors, masking and re-randomising each result.
+
+Owner learns:      masked sums, within 2**-40 of independent of the multipliers.
+Multiplier learns: the public key and ciphertexts.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from gmpy2 import mpz
+
+from vfl_crypto.channel import Channel, Message, require
+from vfl_crypto.errors import EncodingError
+from vfl_crypto.paillier.keys import PrivateKey, PublicKey, generate_key
+from vfl_crypto.paillier.multiexp import Bases
+from vfl_crypto.paillier.packing import Packing
+from vfl_crypto.shares import MODULUS, Integers, add
+from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
+
+_ROWS_PER_MESSAGE = 1024
+_ROWS_PER_PRODUCT = 16384
+_FEWEST_FOLDED_ROWS = 2048
+_TERMS_PER_TASK = 1 << 20
+"""Rows times bits times multipliers: about half a second of work."""
+_RESULTS_PER_TASK = 32
+
+
+class PaillierKey(Message, tag="paillier/key/1"):
+    """Owner to multiplier: a fresh public key."""
+
+    modulus: bytes
+
+
+class EncryptedRows(Message, tag="paillier/rows/1"):
+    """Owner to multiplier: one ciphertext a row, for a run of rows and a strip of columns."""
+
+    ciphertexts: bytes
+
+
+class MaskedProducts(Message, tag="paillier/masked-products/1"):
+    """Multiplier to owner: re-randomised sums with a fresh mask in every slot."""
+
+    ciphertexts: bytes
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What both parties know of the encrypted matrix.
+
+    The two bounds are on a column's root mean square. Each party checks its own, and by
+    Cauchy-Schwarz no sum can then leave its slot.
+    """
+
+    key_bits: int
+    rows: int
+    columns: int
+    column_rms: int
+    multiplier_rms: int
+
+    @cached_property
+    def packing(self) -> Packing:
+        return Packing(self.key_bits, self.rows * self.column_rms * self.multiplier_rms)
+
+    @property
+    def folds(self) -> int:
+        """Rows in a ciphertext. A narrow matrix is cut into that many runs, set side by side.
+
+        Each run then meets every run of a multiplier. The mismatched sums stay masked for good.
+        """
+        return max(1, min(self.packing.slots // self.columns, self.rows // _FEWEST_FOLDED_ROWS))
+
+    @property
+    def strips(self) -> int:
+        """Ciphertexts in a row."""
+        return math.ceil(self.columns / self.packing.slots)
+
+    def fold(self, matrix: Integers) -> Integers:
+        padded = np.pad(matrix, [(0, -self.rows % self.folds), (0, 0)])
+        return np.hstack(np.split(padded, self.folds))
+
+    def blocks(self) -> list[tuple[int, slice]]:
+        """The strip and the folded rows of each multi-exponentiation."""
+        runs = even_slices(math.ceil(self.rows / self.folds), _ROWS_PER_PRODUCT)
+        return [(strip, rows) for strip in range(self.strips) for rows in runs]
+
+    def pieces(self) -> list[tuple[int, slice]]:
+        """The strip and the rows of each `EncryptedRows` message."""
+        return [(strip, piece) for strip, rows in self.blocks() for piece in _pieces(rows)]
+
+    def as_share(self, slots: list[list[int]]) -> Integers:
+        """Reduce the slots of each result to a share, with a row for each multiplier."""
+        reduced = np.array([[slot % MODULUS for slot in result] for result in slots], np.int64)
+        by_run = reduced.reshape(self.folds, -1, self.strips * self.packing.slots)
+        width = self.columns
+        return add(*(sums[:, run * width : (run + 1) * width] for run, sums in enumerate(by_run)))
+
+
+@dataclass(frozen=True)
+class Owner:
+    layout: Layout
+    _key: PrivateKey = field(repr=False)
+
+    @classmethod
+    def encrypt(
+        cls, layout: Layout, columns: Integers, workers: Workers, tick: Tick = no_tick
+    ) -> tuple["Owner", list[Message]]:
+        """Make a key, and the messages that give the other party `columns` under it."""
+        _check_size(columns, layout.rows, layout.column_rms)
+        key = generate_key(layout.key_bits)
+        packing, pieces, folded = layout.packing, layout.pieces(), layout.fold(columns)
+        tasks = (
+            (key, packing, folded[rows, strip * packing.slots : (strip + 1) * packing.slots])
+            for strip, rows in pieces
+        )
+        messages: list[Message] = [PaillierKey(key.public.to_bytes())]
+        for done, ciphertexts in enumerate(workers.map(_encrypt_rows, tasks), 1):
+            messages.append(EncryptedRows(ciphertexts))
+            tick(done / len(pieces))
+        return cls(layout, key), messages
+
+    def share(self, masked: MaskedProducts, multipliers: int, workers: Workers) -> Integers:
+        count = multipliers * self.layout.folds * self.layout.strips
+        results = self._key.public.ciphertexts_from_bytes(masked.ciphertexts, count)
+        tasks = (
+            (self._key, self.layout.packing, results[run])
+            for run in even_slices(count, _RESULTS_PER_TASK)
+        )
+        return self.layout.as_share([s for batch in workers.map(_decrypt, tasks) for s in batch])
+
+
+def receive_columns(owner: Channel, layout: Layout) -> list[Message]:
+    """The messages that `Owner.encrypt` made, ready to be used or passed on."""
+    offered = owner.receive(PaillierKey)
+    key = PublicKey.from_bytes(offered.modulus)
+    require(key.bits == layout.key_bits, "a Paillier key of another size than was agreed")
+    messages: list[Message] = [offered]
+    for _, rows in layout.pieces():
+        messages.append(message := owner.receive(EncryptedRows))
+        expected = (rows.stop - rows.start) * key.bits // 4
+        require(len(message.ciphertexts) == expected, "the wrong number of Paillier ciphertexts")
+    return messages
+
+
+class Multiplier:
+    def __init__(self, layout: Layout, messages: Iterable[Message], workers: Workers) -> None:
+        offered, *rows = messages
+        assert isinstance(offered, PaillierKey)
+        self.layout = layout
+        self._key = PublicKey.from_bytes(offered.modulus)
+        pieces = (piece.ciphertexts for piece in rows if isinstance(piece, EncryptedRows))
+        tasks = (
+            (self._key, b"".join(next(pieces) for _ in _pieces(run)), run.stop - run.start)
+            for _, run in layout.blocks()
+        )
+        self._bases = list(workers.map(Bases.from_ciphertexts, tasks))
+
+    def multiply(
+        self, multipliers: Integers, workers: Workers, tick: Tick = no_tick
+    ) -> tuple[MaskedProducts, Integers]:
+        """Return the message for the owner, and this party's share: a row for each multiplier."""
+        layout = self.layout
+        _check_size(multipliers, layout.rows, layout.multiplier_rms)
+        sums = self._encrypted_sums(layout.fold(multipliers), workers, tick)
+        masks = [layout.packing.draw_masks() for _ in sums]
+        tasks = (
+            (self._key, sums[run], [layout.packing.pack(mask) for mask in masks[run]])
+            for run in even_slices(len(sums), _RESULTS_PER_TASK)
+        )
+        masked = MaskedProducts(b"".join(workers.map(_add_masks, tasks)))
+        return masked, -layout.as_share(masks) % MODULUS
+
+    def _encrypted_sums(self, multipliers: Integers, workers: Workers, tick: Tick) -> list[mpz]:
+        strips, count = self.layout.strips, multipliers.shape[1]
+        bits = max(1, int(np.ptp(multipliers)).bit_length())
+        jobs = [
+            (bases, strip, rows, group)
+            for bases, (strip, rows) in zip(self._bases, self.layout.blocks(), strict=True)
+            for group in even_slices(
+                count, max(1, _TERMS_PER_TASK // (bits * (rows.stop - rows.start)))
+            )
+        ]
+        tasks = ((bases, multipliers[rows, group]) for bases, _, rows, group in jobs)
+        sums = [mpz(1)] * (count * strips)
+        for done, products in enumerate(workers.map(Bases.dot, tasks)):
+            _, strip, _, group = jobs[done]
+            for multiplier, product in enumerate(products, group.start):
+                at = multiplier * strips + strip
+                sums[at] = sums[at] * product % self._key.square
+            tick((done + 1) / len(jobs))
+        return sums
+
+
+def _pieces(rows: slice) -> Iterator[slice]:
+    for piece in even_slices(rows.stop - rows.start, _ROWS_PER_MESSAGE):
+        yield slice(rows.start + piece.start, rows.start + piece.stop)
+
+
+def _check_size(matrix: Integers, rows: int, rms: int) -> None:
+    if len(matrix) != rows or np.square(matrix, dtype=float).mean(axis=0).max() > float(rms) ** 2:
+        raise EncodingError("A column exceeds its agreed size, so its sums could overflow.")
+
+
+def _encrypt_rows(key: PrivateKey, packing: Packing, rows: Integers) -> bytes:
+    return key.public.ciphertexts_to_bytes(key.encrypt([packing.pack(r) for r in rows.tolist()]))
+
+
+def _add_masks(key: PublicKey, sums: list[mpz], masks: list[int]) -> bytes:
+    # Without the fresh randomness, the key holder could test guesses at the multipliers.
+    return key.ciphertexts_to_bytes(
+        total * key.encrypt(mask) % key.square for total, mask in zip(sums, masks, strict=True)
+    )
+
+
+def _decrypt(key: PrivateKey, packing: Packing, results: list[mpz]) -> list[list[int]]:
+    return [packing.unpack(key.decrypt(result)) for result in results]

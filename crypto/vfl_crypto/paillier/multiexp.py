@@ -1,0 +1,74 @@
+"""Encrypted dot products: many ciphertexts, each to its own exponent, multiplied together."""
+
+from dataclasses import dataclass
+from operator import mul
+from typing import Self
+
+from gmpy2 import mpz
+
+from vfl_crypto.channel import require
+from vfl_crypto.paillier.keys import PublicKey, pack_integers, unpack_integers
+from vfl_crypto.paillier.split import join, split
+from vfl_crypto.shares import Integers
+
+_BUCKET_COST = 2.5
+"""What emptying a bucket costs, in units of adding one base to a bucket."""
+
+
+@dataclass(frozen=True, repr=False)
+class Bases:
+    """Ciphertexts in split form, kept as bytes so that they reach a worker cheaply."""
+
+    key: PublicKey
+    lows: bytes
+    logs: bytes
+
+    @classmethod
+    def from_ciphertexts(cls, key: PublicKey, data: bytes, count: int) -> Self:
+        try:
+            lows, logs = split(key.ciphertexts_from_bytes(data, count), key.n)
+        except ZeroDivisionError:
+            require(False, "a ciphertext that is not a unit")
+        return cls(key, pack_integers(lows, key.bits // 8), pack_integers(logs, key.bits // 8))
+
+    def dot(self, multipliers: Integers) -> list[mpz]:
+        """One ciphertext for each column of `multipliers`. They are NOT re-randomised."""
+        key = self.key
+        lows = unpack_integers(self.lows, key.bits // 8)
+        logs = unpack_integers(self.logs, key.bits // 8)
+        # Buckets need exponents of one sign, so shift them up and divide the shift out after.
+        shift = min(0, int(multipliers.min()))
+        correction = pow(_product(lows, key.square), shift, key.square) if shift else mpz(1)
+        return [
+            join(
+                _pippenger(lows, column - shift, key.square) * correction,
+                sum(map(mul, logs, column.tolist()), mpz(0)),
+                key.n,
+            )
+            for column in multipliers.T
+        ]
+
+
+def _product(values: list[mpz], modulus: mpz) -> mpz:
+    product = mpz(1)
+    for value in values:
+        product = product * value % modulus
+    return product
+
+
+def _pippenger(bases: list[mpz], exponents: Integers, modulus: mpz) -> mpz:
+    bits = int(exponents.max()).bit_length()
+    window = min(range(1, 17), key=lambda w: -(-bits // w) * (len(bases) + _BUCKET_COST * 2**w))
+    result = mpz(1)
+    for place in reversed(range(0, bits, window)):
+        digits = (exponents >> place) & ((1 << window) - 1)
+        buckets = [mpz(1)] * (int(digits.max()) + 1)
+        for base, digit in zip(bases, digits.tolist(), strict=True):
+            buckets[digit] = buckets[digit] * base % modulus
+        result = pow(result, 1 << window, modulus)
+        # A running product takes bucket d into the result d times.
+        running = mpz(1)
+        for bucket in buckets[:0:-1]:
+            running = running * bucket % modulus
+            result = result * running % modulus
+    return result

@@ -1,0 +1,132 @@
+"""Shares of the row-wise inner products of two parties' matrices, under BFV.
+
+Key holder learns: uniform shares. The replies' noise hides the multipliers up to 2**-40 a job.
+Multiplier learns: the public key and ciphertexts.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from vfl_crypto import bfv, shares
+from vfl_crypto.channel import Channel, Message
+from vfl_crypto.errors import SharedError
+from vfl_crypto.shares import Integers
+from vfl_crypto.workers import Workers, even_slices
+
+_ROWS_PER_TILE = bfv.SLOTS // 4
+_CIPHERTEXTS_PER_TILE = 16
+
+Factors = Callable[[slice], Integers]
+"""Gives some rows of a party's matrix, so that the whole need never be in memory."""
+
+
+class LatticeKey(Message, tag="bfv/key/1"):
+    """Key holder to multiplier: a fresh public key."""
+
+    key: bytes
+
+
+class EncryptedFactors(Message, tag="bfv/factors/1"):
+    """Key holder to multiplier: one ciphertext of its matrix."""
+
+    ciphertext: bytes
+
+
+class MaskedRowProducts(Message, tag="bfv/masked-products/1"):
+    """Multiplier to key holder: one tile's products, with a uniform mask in every slot."""
+
+    ciphertext: bytes
+
+
+class KeyHolder:
+    def __init__(self, multiplier: Channel, workers: Workers) -> None:
+        self._multiplier, self._workers = multiplier, workers
+        self._key = bfv.SecretKey()
+        multiplier.send(LatticeKey(self._key.public_key()))
+
+    def share(self, factors: Factors, rows: int, terms: int) -> Integers:
+        tiles = _tiles(rows, terms)
+        tasks = ((vectors,) for vectors in _vectors(tiles, factors))
+        for ciphertexts in self._workers.map(self._key.encrypt, tasks):
+            for ciphertext in ciphertexts:
+                self._multiplier.send(EncryptedFactors(ciphertext))
+        replies = ((self._multiplier.receive(MaskedRowProducts).ciphertext,) for _ in tiles)
+        share = np.zeros(rows, np.int64)
+        for tile, slots in zip(tiles, self._workers.map(self._key.decrypt, replies), strict=True):
+            tile.add_lanes(slots, share)
+        return share
+
+
+class Multiplier:
+    def __init__(self, key_holder: Channel, workers: Workers) -> None:
+        self._key_holder, self._workers = key_holder, workers
+        self._key = key_holder.receive(LatticeKey).key
+        self._products = 0
+
+    def share(self, factors: Factors, rows: int, terms: int) -> Integers:
+        tiles = _tiles(rows, terms)
+        # The mask's own noise is far below one product's, and is counted as one.
+        self._products += sum(tile.ciphertexts + 1 for tile in tiles)
+        if bfv.privacy_margin_bits(self._products) < shares.STATISTICAL_BITS:
+            raise SharedError("The job needs more lattice products than can be kept private.")
+        tasks = (
+            (
+                self._key,
+                [self._key_holder.receive(EncryptedFactors).ciphertext for _ in vectors],
+                vectors,
+            )
+            for vectors in _vectors(tiles, factors)
+        )
+        results = list(self._workers.map(bfv.multiply_and_mask, tasks))
+        share = np.zeros(rows, np.int64)
+        for tile, (reply, mask) in zip(tiles, results, strict=True):
+            self._key_holder.send(MaskedRowProducts(reply))
+            tile.add_lanes(-mask, share)
+        return share
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """Some rows and terms. A ciphertext holds several terms side by side, one in each lane."""
+
+    rows: slice
+    terms: slice
+
+    @property
+    def height(self) -> int:
+        return int(self.rows.stop - self.rows.start)
+
+    @property
+    def lanes(self) -> int:
+        return bfv.SLOTS // self.height
+
+    @property
+    def ciphertexts(self) -> int:
+        return int(-(-(self.terms.stop - self.terms.start) // self.lanes))
+
+    def vectors(self, factors: Integers) -> Integers:
+        terms = factors[:, self.terms].T
+        lanes = np.pad(terms, [(0, self.ciphertexts * self.lanes - len(terms)), (0, 0)])
+        slots = lanes.reshape(self.ciphertexts, -1)
+        return np.pad(slots, [(0, 0), (0, bfv.SLOTS - slots.shape[1])])
+
+    def add_lanes(self, slots: Integers, share: Integers) -> None:
+        lanes = slots[: self.lanes * self.height].reshape(self.lanes, self.height)
+        share[self.rows] = shares.add(share[self.rows], *lanes)
+
+
+def _tiles(rows: int, terms: int) -> list[_Tile]:
+    tiles = []
+    for run in even_slices(rows, _ROWS_PER_TILE):
+        most = _CIPHERTEXTS_PER_TILE * (bfv.SLOTS // (run.stop - run.start))
+        tiles += [_Tile(run, slice(at, min(at + most, terms))) for at in range(0, terms, most)]
+    return tiles
+
+
+def _vectors(tiles: list[_Tile], factors: Factors) -> Iterator[Integers]:
+    for tile in tiles:
+        if tile.terms.start == 0:
+            block = factors(tile.rows)
+        yield tile.vectors(block)

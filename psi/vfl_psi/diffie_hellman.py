@@ -1,0 +1,173 @@
+"""Find the ids that a guest and all its hosts hold. Parties are assumed to follow the protocol.
+
+Guest learns: which of its ids each host holds.
+Host learns:  how many ids it shares with the guest, and which ids all parties share.
+Not covered:  a party that lists guessed ids finds out which of them the other holds.
+
+The host counts the matches before the guest learns any, so it can refuse a small intersection.
+Set sizes are public, and exchanged by the caller. Ids are distinct within a party.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl_crypto import randomness
+from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
+from vfl_psi.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
+
+CHUNK = 2048
+Rows = NDArray[np.intp]
+
+
+class BlindedIds(Message, tag="psi/blinded/1"):
+    """Both ways: a chunk of the sender's ids, shuffled, hashed to the curve and blinded."""
+
+    points: bytes
+
+
+class Tags(Message, tag="psi/tags/1"):
+    """Guest to host: a chunk of the host's ids, blinded by both and shuffled again."""
+
+    tags: bytes
+
+
+class Matches(Message, tag="psi/matches/1"):
+    """Host to guest: which of the guest's points match which of the tags."""
+
+    points: bytes
+    tags: bytes
+
+
+class Selection(Message, tag="psi/selection/1"):
+    """Guest to host: the host's points that all parties share, in a fresh random order."""
+
+    points: bytes
+    digest: bytes
+
+
+class Confirmed(Message, tag="psi/confirmed/1"):
+    """Host to guest: its ids in that order have the same digest."""
+
+
+def guest_intersect(
+    hosts: Sequence[Channel],
+    host_sizes: Sequence[int],
+    ids: Sequence[bytes],
+    workers: Workers,
+    tick: Tick = no_tick,
+) -> Rows:
+    """Return the positions in `ids` of the shared ids, in the agreed order."""
+    advance = _counter(len(hosts) * len(ids) + sum(host_sizes), tick)
+    at_host = np.full((len(hosts), len(ids)), -1)
+    for host, host_size, positions in zip(hosts, host_sizes, at_host, strict=True):
+        key, order = BlindingKey(), randomness.permutation(len(ids))
+        for chunk in list(advance(_blind(key, ids, order, workers), POINT_BYTES)):
+            host.send(BlindedIds(chunk))
+        points = _receive_points(host, host_size)
+        tags = b"".join(advance(workers.map(key.tag, ((p,) for p in points)), TAG_BYTES))
+        # Shuffled, the tags tell the host how many of its ids match but not which.
+        tag_order = randomness.permutation(host_size)
+        shuffled = np.frombuffer(tags, np.uint8).reshape(-1, TAG_BYTES)[tag_order]
+        for run in even_slices(host_size, CHUNK):
+            host.send(Tags(shuffled[run].tobytes()))
+        matches = host.receive(Matches)
+        require(len(matches.points) == len(matches.tags), "matches that do not pair up")
+        matched = order[_positions(matches.points, len(ids))]
+        positions[matched] = tag_order[_positions(matches.tags, host_size)]
+
+    shared = np.flatnonzero((at_host >= 0).all(axis=0))
+    shared = shared[randomness.permutation(len(shared))]
+    digest = _digest(ids, shared)
+    for host, positions in zip(hosts, at_host, strict=True):
+        host.send(Selection(pack_array(positions[shared], "<u4"), digest))
+    for host in hosts:
+        host.receive(Confirmed)
+    return shared
+
+
+def host_intersect(
+    guest: Channel,
+    guest_size: int,
+    ids: Sequence[bytes],
+    workers: Workers,
+    approve: Callable[[int], None] = lambda count: None,
+) -> Rows:
+    """Return the positions in `ids` of the shared ids, in the agreed order.
+
+    `approve` gets the number of matches while the guest knows none, and may raise.
+    """
+    key, order = BlindingKey(), randomness.permutation(len(ids))
+    blinded = list(_blind(key, ids, order, workers))
+    points = _receive_points(guest, guest_size)
+    for chunk in blinded:
+        guest.send(BlindedIds(chunk))
+    guest_tags = cut(b"".join(workers.map(key.tag, ((p,) for p in points))), TAG_BYTES)
+    point_of = {tag: point for point, tag in enumerate(guest_tags)}
+    pairs = []
+    for run in even_slices(len(ids), CHUNK):
+        tags = guest.receive(Tags).tags
+        require(len(tags) == (run.stop - run.start) * TAG_BYTES, "the wrong number of tags")
+        numbered = enumerate(cut(tags, TAG_BYTES), run.start)
+        pairs += [(point_of.pop(tag), at) for at, tag in numbered if tag in point_of]
+    approve(len(pairs))
+    matched = np.array(pairs, np.int64).reshape(-1, 2)
+    guest.send(Matches(pack_array(matched[:, 0], "<u4"), pack_array(matched[:, 1], "<u4")))
+
+    selection = guest.receive(Selection)
+    shared = order[_positions(selection.points, len(ids))]
+    require(
+        len(shared) <= len(pairs) and selection.digest == _digest(ids, shared),
+        "a list of shared ids that does not match",
+    )
+    guest.send(Confirmed())
+    return shared
+
+
+def _blind(
+    key: BlindingKey, ids: Sequence[bytes], order: Rows, workers: Workers
+) -> Iterator[bytes]:
+    tasks = (([ids[row] for row in order[run]],) for run in even_slices(len(ids), CHUNK))
+    return workers.map(key.blind, tasks)
+
+
+def _receive_points(peer: Channel, size: int) -> list[bytes]:
+    chunks = []
+    for run in even_slices(size, CHUNK):
+        chunks.append(points := peer.receive(BlindedIds).points)
+        require(len(points) == (run.stop - run.start) * POINT_BYTES, "the wrong number of points")
+    return chunks
+
+
+def _positions(data: bytes, size: int) -> Rows:
+    require(len(data) <= 4 * size, "too many positions")
+    positions = unpack_array(data, "<u4", len(data) // 4).astype(np.intp)
+    require(
+        (positions < size).all() and len(np.unique(positions)) == len(positions),
+        "positions that repeat or are out of range",
+    )
+    return positions
+
+
+def _digest(ids: Sequence[bytes], rows: Rows) -> bytes:
+    digest = hashlib.sha256(b"vfl/psi/order/1")
+    for row in rows:
+        digest.update(len(ids[row]).to_bytes(4) + ids[row])
+    return digest.digest()
+
+
+def _counter(total: int, tick: Tick) -> Callable[[Iterator[bytes], int], Iterator[bytes]]:
+    """A pass-through for chunks of fixed-width items that reports how many have gone by."""
+    done = 0
+
+    def advance(chunks: Iterator[bytes], width: int) -> Iterator[bytes]:
+        nonlocal done
+        for chunk in chunks:
+            done += len(chunk) // width
+            tick(done / total)
+            yield chunk
+
+    return advance
