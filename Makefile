@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint bench check-install
+
+demo: .venv/core-installed
+	$(BIN)/vfl demo --out demo
+
+test: .venv/all-installed
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: .venv/all-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/all-installed
+	$(BIN)/python -m benchmarks.credit_job
+
+check-install:
+	$(PYTHON) benchmarks/check_install.py
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("vfl needs Python 3.11 or later. Try: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/core-installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/all-installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(INSTALL) -e '.[audit,dev]'
+	@touch $@ .venv/core-installed

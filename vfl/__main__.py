@@ -1,0 +1,3 @@
+from vfl._cli.app import main
+
+main()

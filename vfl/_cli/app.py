@@ -1,0 +1,50 @@
+"""Puts the commands together, and turns errors and warnings into plain lines."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import vfl
+from vfl._cli import demo, jobs
+
+# Typer's own tracebacks can print local variables, which here include keys and data.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, jobs.align, jobs.train, jobs.predict):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"vfl {vfl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train on other organisations' columns without anyone sharing a table."""
+
+
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
+    sys.stderr.write(f"Warning: {message}\n")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        warnings.simplefilter("always", UserWarning)
+        try:
+            app(arguments, prog_name="vfl")
+        except vfl.Error as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(1)

@@ -1,0 +1,31 @@
+"""The credit job: one real table, split by month between a bank and a bureau."""
+
+from importlib import resources
+
+import numpy as np
+import pandas as pd
+
+ID, LABEL = "id", "default"
+TRAINING_ROWS = 24_000
+BUREAU_COLUMNS = [
+    *("PAY_0", "PAY_3", "PAY_5"),
+    *("BILL_AMT1", "BILL_AMT3", "BILL_AMT5"),
+    *("PAY_AMT1", "PAY_AMT3", "PAY_AMT5"),
+]
+"""September, July and May."""
+
+
+def training_and_test() -> tuple[pd.DataFrame, pd.DataFrame]:
+    with resources.files("vfl_data").joinpath("credit_default.csv.gz").open("rb") as file:
+        table = pd.read_csv(file, compression="gzip")
+    return table[:TRAINING_ROWS], table[TRAINING_ROWS:]
+
+
+def bank_and_bureau(table: pd.DataFrame, lacking: float = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each party has its own row order, and lacks that fraction of the customers."""
+    generator = np.random.default_rng(0)
+    bank, bureau = (
+        columns.sample(frac=1 - lacking, random_state=generator).reset_index(drop=True)
+        for columns in (table.drop(columns=BUREAU_COLUMNS), table[[ID, *BUREAU_COLUMNS]])
+    )
+    return bank, bureau

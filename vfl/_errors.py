@@ -1,0 +1,30 @@
+"""Errors and warnings that users meet."""
+
+from collections.abc import Iterable
+
+from vfl_crypto.errors import Error, SharedError
+
+__all__ = ["DataWarning", "Error", "InputError", "PrivacyWarning", "SharedError", "listing"]
+
+
+class InputError(Error, ValueError):
+    """A table, file or argument cannot be used."""
+
+
+class PrivacyFloorError(Error):
+    """The job would open sums over too few rows."""
+
+
+class PrivacyWarning(UserWarning):
+    """A privacy floor changed a column, or the job is close to one."""
+
+
+class DataWarning(UserWarning):
+    """Data was read in a way worth checking, or some rows got no score."""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Quote some names for a message."""
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more

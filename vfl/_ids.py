@@ -1,0 +1,63 @@
+"""The one rule that turns id cells into the byte strings that parties compare."""
+
+import datetime
+import decimal
+import unicodedata
+import uuid
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from vfl._errors import InputError, listing
+
+
+def normalise(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def encode_ids(party: str, table: pd.DataFrame, columns: Sequence[str]) -> list[bytes]:
+    """One key for each row. Refuses ids that are empty, repeated or possibly damaged."""
+    parts = [_id_texts(f"{party}: id column {name!r}", table[name]) for name in columns]
+    # Lengths keep ("ab", "c") apart from ("a", "bc").
+    keys = [
+        "".join(f"{len(text)}:{text}" for text in row).encode(errors="surrogatepass")
+        for row in zip(*parts, strict=True)
+    ]
+    if repeats := len(keys) - len(set(keys)):
+        raise InputError(
+            f"{party}: {repeats:,} row(s) repeat an earlier id in {listing(columns)}, once spaces "
+            "around ids are removed and accents are composed. Keep one row for each id, or add a "
+            "column to the id."
+        )
+    return keys
+
+
+def _id_texts(where: str, column: pd.Series) -> list[str]:
+    present = column.dropna()
+    # `tolist` would widen a float32, and hide how few digits it kept.
+    cells = present.to_numpy() if present.dtype.kind == "f" else present.tolist()
+    texts = [_id_text(where, cell) for cell in cells]
+    if empty := len(column) - len(texts) + texts.count(""):
+        raise InputError(f"{where} has {empty:,} empty cell(s). Fill them or remove those rows.")
+    return texts
+
+
+def _id_text(where: str, cell: object) -> str:
+    if isinstance(cell, str):
+        return normalise(cell)
+    if isinstance(cell, float | np.floating):
+        exact_below = 2 ** (np.finfo(type(cell)).nmant + 1)
+        if float(cell).is_integer() and abs(float(cell)) < exact_below:
+            return str(int(cell))
+        raise InputError(
+            f"{where} holds floating-point numbers that are fractional or may have lost digits. "
+            "Read the column as text, for example with pandas.read_csv(..., dtype=str)."
+        )
+    if isinstance(cell, datetime.date):
+        return cell.isoformat().removesuffix("T00:00:00")
+    if isinstance(cell, decimal.Decimal):
+        return f"{cell:f}"
+    if isinstance(cell, int | np.integer | uuid.UUID):
+        return str(cell)
+    raise InputError(f"{where} holds {type(cell).__name__} values. Convert them to text.")

@@ -1,0 +1,72 @@
+"""What one run of a protocol needs in the driving process: channels, workers and progress."""
+
+import contextlib
+import numbers
+import threading
+from collections.abc import Callable, Iterator
+
+import loky
+from threadpoolctl import threadpool_limits
+
+from vfl._errors import InputError
+from vfl._progress import Progress
+from vfl._transport.memory import linked_pair
+from vfl._transport.recording import view_of
+from vfl_crypto.alarm import Alarm
+from vfl_crypto.channel import Channel
+from vfl_crypto.workers import Workers
+
+
+class Job:
+    """Made by `running`. The driver's role runs in the calling thread."""
+
+    def __init__(self, driver: str, alarm: Alarm, workers: Workers, progress: Progress) -> None:
+        self.workers = workers
+        self.progress = progress
+        self._driver = driver
+        self._alarm = alarm
+        self._endings = contextlib.ExitStack()
+
+    def start_local(self, name: str, role: Callable[[Channel], object]) -> Channel:
+        """Run another party's role in a thread, and return the driver's channel to it."""
+        near, far = linked_pair(self._alarm)
+        channel = Channel(far, self._driver, view_of(name))
+
+        def run() -> None:
+            try:
+                role(channel)
+            except BaseException as error:
+                self._alarm.trip(error)
+
+        thread = threading.Thread(target=run, name=f"vfl-{name}", daemon=True)
+        thread.start()
+        self._endings.callback(thread.join)
+        return Channel(near, name, view_of(self._driver))
+
+
+@contextlib.contextmanager
+def running(driver: str, n_jobs: int | None = None, *, verbose: bool = False) -> Iterator[Job]:
+    """Stop every party at the first failure, and raise that failure."""
+    alarm = Alarm()
+    with (
+        # The matrices are small, and idle BLAS threads would spin on the workers' cores.
+        threadpool_limits(1, user_api="blas"),
+        Workers(process_count(n_jobs), alarm) as workers,
+        Progress(shown=verbose) as progress,
+    ):
+        job = Job(driver, alarm, workers, progress)
+        with job._endings:
+            try:
+                yield job
+            except BaseException as error:
+                alarm.trip(error)
+        alarm.check()
+
+
+def process_count(n_jobs: int | None) -> int:
+    cores = int(loky.cpu_count())
+    if n_jobs is None:
+        return cores
+    if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
+        raise InputError("n_jobs must be a number of processes, or None or -1 for all cores.")
+    return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))

@@ -1,0 +1,98 @@
+"""Versioned JSON documents, written atomically and readable by their owner alone."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import msgspec
+import numpy as np
+
+from vfl._errors import InputError
+
+Array = np.ndarray
+"""An array of floats in a document, stored as nested lists."""
+
+
+class Document(msgspec.Struct, forbid_unknown_fields=True, tag_field="format"):
+    """Base of stored formats. A subclass's tag names the format."""
+
+    VERSION: ClassVar[int] = 1
+
+    def __repr__(self) -> str:
+        return f"<{self.__struct_config__.tag}>"
+
+    def to_json(self) -> bytes:
+        fields = msgspec.to_builtins(self, enc_hook=lambda value: value.tolist())
+        return msgspec.json.format(msgspec.json.encode({"version": self.VERSION, **fields}))
+
+    def write(self, path: Path) -> None:
+        write_files({path: self.to_json()})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        kind = cls.__struct_config__.tag
+        with explained("read", path):
+            data = path.read_bytes()
+        try:
+            fields = msgspec.json.decode(data, type=dict[str, Any])
+            version = msgspec.convert(fields.pop("version", None), int)
+            if version != cls.VERSION:
+                raise InputError(
+                    f"{path} has format version {version}, and this release of vfl reads "
+                    f"version {cls.VERSION}. Upgrade vfl."
+                )
+            return msgspec.convert(fields, cls, dec_hook=_to_array)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise InputError(f"{path} is damaged, or is not a {kind} file.") from None
+
+
+def _to_array(kind: type, value: Any) -> Any:
+    array = np.array(value, np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError("not finite")
+    return array
+
+
+@contextlib.contextmanager
+def explained(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot {action} {path}: {error.strerror or error}.") from None
+
+
+def make_folder(path: Path) -> None:
+    with explained("make the folder", path):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Find out before a long job that its result could not be written, and leave no trace."""
+    with explained("write", path):
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder.")
+        tempfile.TemporaryFile(dir=next(p for p in path.absolute().parents if p.exists())).close()
+
+
+def write_files(contents: Mapping[Path, bytes]) -> None:
+    """Replace files only once all of them are safely on disk."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, data in contents.items():
+            make_folder(path.parent)
+            with explained("write", path):
+                descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+                drafts[path] = Path(draft)
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(descriptor)
+        for path, draft_path in drafts.items():
+            with explained("write", path):
+                draft_path.replace(path)
+    finally:
+        for draft_path in drafts.values():
+            draft_path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Models over parties that hold different columns of the same rows."""

@@ -1,0 +1,89 @@
+"""Minimises a convex function from its gradients alone, in as few of them as possible.
+
+This is BFGS with Al-Baali's self-scaling. The loss is never computed, since that would be one
+more thing to open: steps are judged by the directional derivative. The state can be stored.
+"""
+
+import math
+
+import msgspec
+import numpy as np
+
+from vfl._storage import Array
+
+_OVERSHOOT = 0.8
+"""A step is too long if the slope at its end is above this fraction of the starting descent."""
+_MOST_REFUSALS = 4
+_NOISE_MARGIN = 2
+_ACCEPTABLE_NOISE = 10
+"""Stopping at the noise floor counts as converged within this many tolerances."""
+
+
+class Search(msgspec.Struct, forbid_unknown_fields=True):
+    weights: Array
+    gradient: Array
+    inverse_hessian: Array
+    tolerance: float
+    step: float = 1.0
+    passes: int = 0
+    refusals: int = 0
+    first_decrement: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.first_decrement = self.first_decrement or self.decrement
+
+    @property
+    def decrement(self) -> float:
+        """The Newton decrement: twice the most that a full step could move a probability."""
+        return math.sqrt(max(0.0, float(self.gradient @ self.inverse_hessian @ self.gradient)))
+
+    @property
+    def out_of_range(self) -> bool:
+        return self.refusals >= _MOST_REFUSALS
+
+    def is_settled(self, noise_covariance: Array) -> bool:
+        """Whether more gradients, with that covariance of errors, could bring no improvement."""
+        noise = math.sqrt(max(0.0, float(np.sum(self.inverse_hessian * noise_covariance))))
+        return self.decrement <= max(self.tolerance, _NOISE_MARGIN * noise)
+
+    def has_converged(self, noise_covariance: Array) -> bool:
+        return (
+            self.is_settled(noise_covariance)
+            and self.decrement <= _ACCEPTABLE_NOISE * self.tolerance
+        )
+
+    def fraction_done(self) -> float:
+        """The decrement falls by about the same factor in each pass."""
+        if self.decrement <= self.tolerance or self.first_decrement <= self.tolerance:
+            return 1.0
+        whole = math.log(self.first_decrement / self.tolerance)
+        return max(0.0, math.log(self.first_decrement / self.decrement) / whole)
+
+    def proposal(self) -> Array:
+        return np.asarray(self.weights - self.step * (self.inverse_hessian @ self.gradient))
+
+    def update(self, gradient: Array | None) -> None:
+        """Take the gradient at `proposal()`, or None if scores there are out of range."""
+        self.passes += 1
+        if gradient is None:
+            self.refusals += 1
+            self.step /= 4
+            return
+        move = self.proposal() - self.weights
+        descent, slope = -float(self.gradient @ move), float(gradient @ move)
+        if slope > _OVERSHOOT * descent:
+            self.step *= min(0.9, max(0.1, descent / (descent + slope)))
+            return
+        change = gradient - self.gradient
+        self.weights, self.gradient, self.step = self.weights + move, gradient, 1.0
+        curvature = float(move @ change)
+        if curvature > 0:  # Convexity promises this, but rounding does not.
+            self._learn(move, change, curvature)
+
+    def _learn(self, move: Array, change: Array, curvature: float) -> None:
+        # As classes separate, curvature falls in every direction at once: scale up to follow it.
+        old = self.inverse_hessian * max(1.0, curvature / (change @ self.inverse_hessian @ change))
+        predicted = old @ change
+        stretch = (1 + change @ predicted / curvature) * np.outer(move, move)
+        mixed = np.outer(predicted, move)
+        self.inverse_hessian = old + (stretch - mixed - mixed.T) / curvature

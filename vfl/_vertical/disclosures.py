@@ -1,0 +1,88 @@
+"""What each party saw in a job, in words and counts."""
+
+import textwrap
+
+from vfl._party import Party
+from vfl._vertical.alignment import Aligned
+from vfl._vertical.protocols.planning import Agreement, Terms
+
+
+class Disclosures(dict[str, list[str]]):
+    """For each party's name, sentences on what it saw. Prints as a report."""
+
+    def __str__(self) -> str:
+        lines = []
+        for party, sentences in self.items():
+            lines.append(f"{party} learned:")
+            lines += [
+                textwrap.fill(sentence, 96, initial_indent="  - ", subsequent_indent="    ")
+                for sentence in sentences
+            ]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def training_disclosures(
+    guest: Party, aligned: Aligned, terms: Terms, plan: Agreement, passes: int
+) -> dict[str, list[str]]:
+    rows, channels = len(aligned.rows), aligned.channels
+    exact, several = terms.sigmoid == "exact", len(channels) > 1
+    hosts = " and ".join(channel.peer for channel in channels)
+
+    seen = [f"The {rows:,} ids that all parties share."]
+    if several:
+        seen.append("Which of its other ids each host holds.")
+    for host, size, width in zip(channels, aligned.host_sizes, plan.host_widths, strict=True):
+        seen.append(
+            f"That {host.peer} has {size:,} rows and {width} independent columns, but not the "
+            "columns' names."
+        )
+    sums = "cross-products of the parties' columns and the label"
+    if exact:
+        sums += f", and {passes} gradients"
+    elif terms.weighted:
+        sums += f", and class-weighted products of {hosts}'s own columns"
+    seen.append(
+        f"Sums over all {rows:,} rows: {sums}. It saw those of {hosts}, and the weights that "
+        "follow from them, only in secretly rotated coordinates."
+    )
+    if exact:
+        seen.append(f"In each pass, a coarse bound on the largest score of {hosts}.")
+    seen += [
+        f"One number from {hosts} for each intercept.",
+        _opaque(sum(channel.bytes_received for channel in channels)),
+        f"At prediction: each scored row's score, and so what {hosts} added to it.",
+    ]
+
+    disclosures = {guest.name: seen}
+    for position, host in enumerate(channels):
+        seen = [
+            f"The {rows:,} ids that all parties share.",
+            f"That {guest.name} has {len(guest.table):,} rows and {plan.guest_width} independent "
+            "columns, but not the columns' names.",
+            "The settings: the sigmoid, key size, number of classes and penalty, which shows the "
+            "size of any class weights to within a factor of 2.",
+            f"Its own weights at each of {passes} passes, and a coarse bound on the scores."
+            if exact
+            else "Its own weights.",
+        ]
+        if several:
+            seen.append(
+                f"How many ids it shares with {guest.name} alone, and how many columns the other "
+                "hosts have."
+            )
+        if several and position == 0:
+            seen.append(
+                f"If it colluded with {guest.name}, the two could read the other hosts' scores."
+            )
+        seen += [_opaque(host.bytes_sent), "At prediction: which of its ids are scored."]
+        disclosures[host.peer] = seen
+    return disclosures
+
+
+def _opaque(received: int) -> str:
+    return (
+        f"No value of any single row. The rest of the {received / 1e6:,.1f} MB that it received "
+        "was blinded ids, ciphertexts and masked shares."
+    )

@@ -1,0 +1,94 @@
+"""How one column becomes features: gaps filled and flagged, categories one-hot."""
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vfl._columns import Cells
+
+Matrix = NDArray[np.float64]
+
+
+class _Encoder(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind"):
+    name: str
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} encoder>"
+
+
+class Unused(_Encoder, tag="unused"):
+    """A column that is constant, or that a floor removed. Its weight is zero."""
+
+    def features(self) -> list[str]:
+        return [self.name]
+
+
+class Numbers(_Encoder, tag="numbers"):
+    fill: float
+    flagged: bool
+    clip: tuple[float, float] | None = None
+
+    def features(self) -> list[str]:
+        return [self.name, f"{self.name} is missing"] if self.flagged else [self.name]
+
+    def encode(self, cells: Cells) -> Matrix:
+        gaps = np.isnan(cells)
+        values = np.where(gaps, self.fill, cells)
+        if self.clip is not None:
+            values = np.clip(values, *self.clip)
+        return np.column_stack([values, gaps] if self.flagged else [values])
+
+
+class Categories(_Encoder, tag="categories"):
+    """Rare and unseen values share a feature if `other`, and else count as the first level."""
+
+    levels: list[str]
+    other: bool
+
+    def features(self) -> list[str]:
+        named = [f"{self.name}={v}" if v else f"{self.name} is missing" for v in self.levels]
+        return [*named, f"{self.name} is other"] if self.other else named
+
+    def encode(self, cells: Cells) -> Matrix:
+        codes = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(cells, dtype=object))
+        codes[codes < 0] = len(self.levels) if self.other else 0
+        return np.equal.outer(codes, np.arange(len(self.levels) + self.other)).astype(np.float64)
+
+
+Encoder = Unused | Numbers | Categories
+
+
+def fit_encoder(name: str, cells: Cells, fewest: int, *, flags: bool) -> Encoder:
+    """Every feature is non-zero, or differs from its commonest value, in `fewest` rows or more."""
+    if cells.dtype == object:
+        return _fit_categories(name, cells, fewest, flags=flags)
+    gaps = int(np.isnan(cells).sum())
+    if gaps == len(cells):
+        return Unused(name)
+    flagged = flags and fewest <= min(gaps, len(cells) - gaps)
+    encoder = Numbers(name, float(np.nanmedian(cells)), flagged)
+    return encoder if is_spread(encoder, cells, fewest) else Unused(name)
+
+
+def is_spread(encoder: Numbers, cells: Cells, fewest: int) -> bool:
+    _, counts = np.unique(encoder.encode(cells)[:, 0], return_counts=True)
+    unusual = len(cells) - int(counts.max())
+    # A constant with gaps, such as a ticked box, still has its flag to offer.
+    return unusual >= fewest or (unusual == 0 and encoder.flagged)
+
+
+def _fit_categories(name: str, cells: Cells, fewest: int, *, flags: bool) -> Encoder:
+    counts = pd.Series(cells).value_counts()
+    common = [(-n, str(level)) for level, n in counts.items() if n >= fewest and (flags or level)]
+    levels = [level for _, level in sorted(common)]
+    other = bool(counts[counts < fewest].sum() >= fewest)
+    return Categories(name, levels, other) if len(levels) + other > 1 else Unused(name)
+
+
+def encode(encoders: list[Encoder], columns: dict[str, Cells], rows: int) -> Matrix:
+    blocks = [
+        np.zeros((rows, 1)) if isinstance(e, Unused) else e.encode(columns[e.name])
+        for e in encoders
+    ]
+    return np.hstack([np.empty((rows, 0)), *blocks])

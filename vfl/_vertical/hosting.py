@@ -1,0 +1,141 @@
+"""A host's side of a whole job. The same code serves a local party and a network server."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from vfl._columns import Cells, read_features
+from vfl._errors import InputError
+from vfl._party import Party
+from vfl._vertical.checkpoints import HostCheckpoint, Slot, fingerprint, rows_fingerprint
+from vfl._vertical.parts import HostPart
+from vfl._vertical.preparation import Choices
+from vfl._vertical.protocols import training
+from vfl._vertical.protocols.handshake import Request, host_open
+from vfl._vertical.protocols.planning import Terms, host_plan
+from vfl._vertical.protocols.scoring import host_score
+from vfl_crypto.channel import Channel, require
+from vfl_crypto.paillier.keys import check_key_bits
+from vfl_crypto.workers import Workers
+from vfl_psi.diffie_hellman import Rows, host_intersect
+
+
+class Hosting(Protocol):
+    """A host's tables, rules and storage, as one guest meets them. Any method may refuse."""
+
+    def admit(self, request: Request) -> Party: ...
+    def approve_matches(self, request: Request, count: int) -> None: ...
+    def approve_rows(self, request: Request, rows: Rows) -> None: ...
+    def checkpoint(self, run: str) -> Slot[HostCheckpoint]: ...
+    def find_part(self, run: str) -> HostPart: ...
+    def keep_part(self, part: HostPart) -> None: ...
+
+
+@dataclass(repr=False)
+class LocalHosting:
+    """A party in the guest's own process, whose results stay in memory."""
+
+    party: Party
+    part: HostPart | None = None
+    checkpoint_path: Path | None = None
+    rows: Rows | None = None
+
+    def admit(self, request: Request) -> Party:
+        return self.party
+
+    def approve_matches(self, request: Request, count: int) -> None:
+        """A local host has no policy."""
+
+    def approve_rows(self, request: Request, rows: Rows) -> None:
+        self.rows = rows
+
+    def checkpoint(self, run: str) -> Slot[HostCheckpoint]:
+        return Slot(HostCheckpoint, self.checkpoint_path)
+
+    def find_part(self, run: str) -> HostPart:
+        if self.part is None:
+            raise InputError(
+                f"{self.party.name}'s part of this model is on its own server. Pass it as "
+                "vfl.connect(...), or PEER:TABLE on the command line."
+            )
+        return self.part
+
+    def keep_part(self, part: HostPart) -> None:
+        self.part = part
+
+
+@dataclass(frozen=True, repr=False)
+class _Inputs:
+    party: Party
+    keys: list[bytes]
+    columns: dict[str, Cells]
+    part: HostPart | None
+
+
+def host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
+    request, inputs = host_open(guest, lambda request: _admit(hosting, request))
+    rows = host_intersect(
+        guest, request.ids, inputs.keys, workers, lambda n: hosting.approve_matches(request, n)
+    )
+    hosting.approve_rows(request, rows)
+    if request.action == "train":
+        _train(guest, hosting, request, inputs, rows, workers)
+    elif inputs.part is not None:
+        scores = inputs.part.linear.scores(inputs.columns, rows)
+        host_score(guest, request, inputs.party.name, scores)
+
+
+def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
+    """Find whatever is wrong with the host's table before any id is sent."""
+    party = hosting.admit(request)
+    if request.id_columns != len(party._id_columns):
+        message = (
+            f"The guest's id has {request.id_columns} column(s) and {party.name}'s has "
+            f"{len(party._id_columns)}. Both need the same id columns, in the same order."
+        )
+        raise InputError(message, for_peers=message)
+    part, columns = None, {}
+    if request.action == "train":
+        columns = read_features(party)
+    elif request.action == "score":
+        part = hosting.find_part(request.model)
+        columns = part.linear.read(party)
+    keys = party._keys()
+    return len(keys), _Inputs(party, keys, columns, part)
+
+
+def _train(
+    guest: Channel,
+    hosting: Hosting,
+    request: Request,
+    inputs: _Inputs,
+    rows: Rows,
+    workers: Workers,
+) -> None:
+    name, floors = inputs.party.name, inputs.party._floors
+    terms = guest.receive(Terms)
+    check_key_bits(terms.key_bits)
+    exact = terms.sigmoid == "exact"
+    require(exact or request.hosts == 1 or not terms.weighted, "terms that no protocol covers")
+    floors.check_rows(name, len(rows))
+    shared = {column: cells[rows] for column, cells in inputs.columns.items()}
+    choices = Choices(name, shared, len(rows), floors)
+
+    data = rows_fingerprint(inputs.keys, rows, inputs.columns.values())
+    state = fingerprint(data, list(shared), floors, terms.penalty, terms.problems)
+    saved = hosting.checkpoint(terms.resume).read() if terms.resume else None
+    can_resume = saved is not None and (saved.run, saved.fingerprint) == (terms.resume, state)
+    plan = host_plan(guest, request, terms, name, floors, choices, can_resume=can_resume)
+    if terms.resume and not plan.resumed:
+        hosting.checkpoint(terms.resume).clear()
+    slot = hosting.checkpoint(plan.run)
+
+    if exact:
+        saved = saved if plan.resumed else None
+        linear = training.host_train_exact(guest, request, terms, plan, slot, saved, state, workers)
+    else:
+        linear = training.host_train_taylor(guest, request, terms, plan, workers)
+    # First the checkpoint goes, so that a finished run can never be resumed over its own part.
+    slot.clear()
+    hosting.keep_part(HostPart(plan.run, name, guest.peer, inputs.party._id_columns, linear))
+    training.host_finish(guest, linear)

@@ -1,0 +1,52 @@
+"""The guest's side of a whole scoring job."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from vfl._errors import DataWarning, InputError, listing
+from vfl._job import running
+from vfl._party import Party
+from vfl._vertical.alignment import NO_OVERLAP_CAUSES, open_job
+from vfl._vertical.hosting import LocalHosting
+from vfl._vertical.parts import GuestPart, HostPart
+from vfl._vertical.protocols.scoring import guest_score
+
+
+def linear_scores(
+    parties: list[Party],
+    model: GuestPart,
+    host_parts: dict[str, HostPart],
+    n_jobs: int | None,
+    *,
+    verbose: bool,
+) -> pd.DataFrame:
+    """A row for each of the guest's ids, in its order, with NaN where a host lacks the id."""
+    by_name = {party.name: party for party in parties}
+    names = [model.party, *(host.name for host in model.hosts)]
+    if set(by_name) != set(names):
+        raise InputError(
+            f"The model was trained by {listing(names)}, and needs parties of those names, not "
+            f"{listing(by_name)}."
+        )
+    guest = by_name[model.party]
+    columns = model.linear.read(guest)
+    hosts = [LocalHosting(by_name[name], host_parts.get(name)) for name in names[1:]]
+    with running(guest.name, n_jobs, verbose=verbose) as job:
+        aligned = open_job(job, guest, hosts, "score", "lr", model.run)
+        terms = guest_score(aligned.channels, len(aligned.rows), len(model.intercept))
+
+    scores = np.full((len(guest.table), len(model.intercept)), np.nan)
+    own = model.intercept + model.linear.scores(columns, aligned.rows)
+    scores[aligned.rows] = own + np.column_stack(terms)
+    if unscored := len(scores) - len(aligned.rows):
+        causes = "" if len(aligned.rows) else f" {NO_OVERLAP_CAUSES}"
+        warnings.warn(
+            f"{unscored:,} of {guest.name}'s {len(scores):,} ids get no score, because "
+            f"{' or '.join(names[1:])} lacks them.{causes}",
+            DataWarning,
+            stacklevel=4,
+        )
+    ids = guest._frame()[guest._id_columns]
+    return pd.DataFrame(scores, index=ids.set_index(guest._id_columns).index)

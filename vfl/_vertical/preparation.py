@@ -1,0 +1,153 @@
+"""A party's own preprocessing of the shared rows, within its privacy floors."""
+
+import warnings
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from vfl._columns import Cells, gaps_in
+from vfl._errors import DataWarning, InputError, PrivacyWarning, listing
+from vfl._floors import COMFORTABLE_LEVERAGE, Floors
+from vfl._vertical.encoding import Encoder, Matrix, Numbers, Unused, encode, fit_encoder, is_spread
+
+MAX_FEATURES = 1000
+_RANK_TOLERANCE = 1e-11
+
+
+class Standardised:
+    """Encoded columns, centred, with numbers scaled to unit variance and indicators left alone."""
+
+    def __init__(self, encoders: list[Encoder], columns: dict[str, Cells], rows: int) -> None:
+        self.encoders = encoders
+        encoded = encode(encoders, columns, rows)
+        self.owners = [(i, at) for i, e in enumerate(encoders) for at in range(len(e.features()))]
+        """For each feature, its encoder and its place among that encoder's features."""
+        self.varies = np.ptp(encoded, axis=0) > 0
+        self.center = np.where(self.varies, encoded.mean(axis=0), encoded[0])
+        numeric = np.array([isinstance(encoders[i], Numbers) and not at for i, at in self.owners])
+        deviation = encoded.std(axis=0)
+        self.scale = np.where(numeric.astype(bool) & self.varies & (deviation > 0), deviation, 1.0)
+        self.matrix: Matrix = (encoded - self.center) / self.scale
+        variances, axes = np.linalg.eigh(self.matrix.T @ self.matrix / rows)
+        kept = variances > _RANK_TOLERANCE
+        self.variances, self.axes = variances[kept], axes[:, kept] * self.varies[:, None]
+
+    @property
+    def width(self) -> int:
+        """The number of independent columns, which is how many sums a gradient opens."""
+        return len(self.variances)
+
+    @cached_property
+    def leverages(self) -> Matrix:
+        whitened = self.matrix @ (self.axes / np.sqrt(self.variances))
+        return np.asarray((1 + np.square(whitened).sum(axis=1)) / len(whitened))
+
+    def culprit(self) -> tuple[int, int]:
+        """The owner of the feature that adds most to the greatest leverage."""
+        row = self.matrix[self.leverages.argmax()]
+        return self.owners[int(np.argmax(row * (self.axes @ (row @ self.axes / self.variances))))]
+
+
+class Preparation:
+    """One way to prepare a party's columns, with or without flags for gaps."""
+
+    def __init__(
+        self, party: str, columns: dict[str, Cells], rows: int, floors: Floors, *, flags: bool
+    ) -> None:
+        self._party, self._columns, self._floors = party, columns, floors
+        self._notices: list[tuple[str, type[Warning]]] = []
+        encoders = [
+            fit_encoder(name, cells, floors.rows_per_value, flags=flags)
+            for name, cells in columns.items()
+        ]
+        count = sum(len(encoder.features()) for encoder in encoders)
+        if count > MAX_FEATURES:
+            raise InputError(
+                f"{party}: the columns make {count:,} features, over the limit of "
+                f"{MAX_FEATURES:,}. {widest_columns(party, encoders)}".strip()
+            )
+        self._note_unused([e.name for e in encoders if isinstance(e, Unused)])
+        self.features = Standardised(encoders, columns, rows)
+        # In a table too wide for the floors every row dominates, and the job is refused anyway.
+        if 0 < self.features.width * floors.rows_per_column <= rows:
+            self._limit_leverage(rows)
+
+    def warn(self) -> None:
+        for text, category in self._notices:
+            warnings.warn(f"{self._party}: {text}", category, stacklevel=2)
+
+    def _note_unused(self, names: list[str]) -> None:
+        distinct = {
+            name: np.unique(self._columns[name][~gaps_in(self._columns[name])]) for name in names
+        }
+        if empty := [name for name, cells in distinct.items() if not len(cells)]:
+            self._notices.append((f"left out {listing(empty)}: no values.", DataWarning))
+        if sparse := [name for name, cells in distinct.items() if len(cells) > 1]:
+            text = (
+                f"left out {listing(sparse)}: fewer than {self._floors.rows_per_value} rows share "
+                "a value or differ from the rest (rows_per_value), and a sum would expose them."
+            )
+            self._notices.append((text, PrivacyWarning))
+
+    def _limit_leverage(self, rows: int) -> None:
+        while self.features.width:
+            leverage = min(1.0, float(self.features.leverages.max()))
+            index, place = self.features.culprit()
+            encoders = list(self.features.encoders)
+            exposed = (
+                f"one row dominates column {encoders[index].name!r} (leverage {leverage:.2f}), "
+                "and any sum over that column tells much about it."
+            )
+            if leverage <= self._floors.max_leverage:
+                if leverage > COMFORTABLE_LEVERAGE:
+                    remedy = "Clip the column, take its logarithm or remove the row."
+                    self._notices.append((f"{exposed} {remedy}", PrivacyWarning))
+                return
+            encoders[index], action = self._tamed(encoders[index], place)
+            self._notices.append((f"{exposed} {action}", PrivacyWarning))
+            self.features = Standardised(encoders, self._columns, rows)
+
+    def _tamed(self, encoder: Encoder, place: int) -> tuple[Encoder, str]:
+        if isinstance(encoder, Numbers):
+            if place:
+                return msgspec.structs.replace(encoder, flagged=False), "Its gaps are not flagged."
+            cells, fewest = self._columns[encoder.name], self._floors.rows_per_value
+            values = encoder.encode(cells)[:, 0]
+            tail = min(max(fewest, 2), len(values) // 2)
+            low, high = np.sort(values)[[tail - 1, -tail]].tolist()
+            clipped = msgspec.structs.replace(encoder, clip=(low, high))
+            helps = not low <= values[self.features.leverages.argmax()] <= high
+            if helps and is_spread(clipped, cells, fewest):
+                return clipped, f"It is clipped at the value {tail} rows in from each end."
+        return Unused(encoder.name), "It is left out."
+
+
+class Choices:
+    """A party's preparations with and without flags, of which the floors allow one or both."""
+
+    def __init__(self, party: str, columns: dict[str, Cells], rows: int, floors: Floors) -> None:
+        self._party = party
+        self.plain = self.flagged = Preparation(party, columns, rows, floors, flags=False)
+        advice = widest_columns(party, self.plain.features.encoders)
+        floors.check_columns(party, rows, self.plain.features.width, advice)
+        if any(gaps_in(cells).any() for cells in columns.values()):
+            self.flagged = Preparation(party, columns, rows, floors, flags=True)
+
+    def take(self, *, flags: bool) -> Standardised:
+        chosen = self.flagged if flags else self.plain
+        chosen.warn()
+        if chosen.features.width < self.flagged.features.width:
+            warnings.warn(
+                f"{self._party}: gaps are filled but not flagged, because the flags would make "
+                "more columns than the privacy floors allow for these rows.",
+                PrivacyWarning,
+                stacklevel=2,
+            )
+        return chosen.features
+
+
+def widest_columns(party: str, encoders: list[Encoder]) -> str:
+    sizes = sorted(((len(e.features()), e.name) for e in encoders), reverse=True)[:3]
+    wide = [f"{name!r} ({size})" for size, name in sizes if size > 2]
+    return f"{party}'s columns with most categories are {', '.join(wide)}." if wide else ""

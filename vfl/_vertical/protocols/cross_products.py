@@ -1,0 +1,131 @@
+"""Open to the guest the sums of products of different parties' columns.
+
+Guest learns: those sums over all rows, with each host's columns in its secret coordinates.
+              With the Taylor sigmoid and class weights, also a host's class-weighted sums of
+              products of its own columns, in the same coordinates.
+Host learns:  nothing. It sees ciphertexts and masked sums.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from vfl._vertical.encoding import Matrix
+from vfl._vertical.scales import Scales
+from vfl._vertical.whitening import Block
+from vfl_crypto import shares
+from vfl_crypto.channel import Channel, Message
+from vfl_crypto.column_products import MaskedProducts, Multiplier, Owner, receive_columns
+from vfl_crypto.shares import Integers
+from vfl_crypto.workers import Tick, Workers
+
+
+class CrossShare(Message, tag="train/cross-share/1"):
+    """Host to guest: its share of some cross-products."""
+
+    share: bytes
+
+
+@dataclass(frozen=True, repr=False)
+class Side:
+    """A party that has encrypted its columns."""
+
+    block: Block
+    columns: Integers
+    """The block in fixed point, as it was encrypted."""
+    owner: Owner
+    scales: Scales
+    workers: Workers
+
+
+def guest_cross(
+    host: Channel,
+    host_columns: Multiplier,
+    vectors: Matrix,
+    scales: Scales,
+    workers: Workers,
+    tick: Tick,
+) -> Matrix:
+    """Return `vectors.T @ (the host's columns)`."""
+    sizes = np.sqrt(np.square(vectors).mean(axis=0))
+    sizes[sizes == 0] = 1
+    masked, share = host_columns.multiply(scales.feature.encode(vectors / sizes), workers, tick)
+    host.send(masked)
+    products = scales.cross_product.decode(share, _receive_share(host, *share.shape))
+    return np.asarray(products * sizes[:, None])
+
+
+def host_cross(guest: Channel, own: Owner, vectors: int, workers: Workers) -> None:
+    _send_share(guest, own.share(guest.receive(MaskedProducts), vectors, workers))
+
+
+def guest_relay_cross(
+    hosts: list[Channel], encrypted: list[list[Message]], widths: list[int], scales: Scales
+) -> dict[tuple[int, int], Matrix]:
+    """Return the cross-products of each two hosts, numbered from 1.
+
+    The earlier host multiplies the later one's encrypted columns, which the guest passes on.
+    """
+    products = {}
+    for first, second in itertools.combinations(range(len(hosts)), 2):
+        for message in encrypted[second]:
+            hosts[first].send(message)
+        hosts[second].send(hosts[first].receive(MaskedProducts))
+        halves = [_receive_share(hosts[h], widths[first], widths[second]) for h in (first, second)]
+        products[first + 1, second + 1] = scales.cross_product.decode(*halves)
+    return products
+
+
+def host_cross_with_hosts(guest: Channel, position: int, widths: list[int], side: Side) -> None:
+    for width in widths[:position]:
+        host_cross(guest, side.owner, width, side.workers)
+    for width in widths[position + 1 :]:
+        layout = side.scales.layout(width)
+        later = Multiplier(layout, receive_columns(guest, layout), side.workers)
+        _multiply_and_open(guest, later, side.columns, side.workers)
+
+
+def guest_weighted_gram(
+    host: Channel, weights: Matrix, width: int, scales: Scales, workers: Workers, tick: Tick
+) -> Matrix:
+    """For each problem, the host's X.T @ diag(weights) @ X + 4 * (its penalty's Hessian)."""
+    problems = weights.shape[1]
+    # The penalty enters as one more row, of weight 1, so that it is never opened alone.
+    padded = scales.feature.encode(np.vstack([weights, np.ones(problems)]))
+    own, messages = Owner.encrypt(scales.weights_layout(problems), padded, workers)
+    for message in messages:
+        host.send(message)
+    gram = np.zeros((problems, width, width))
+    for column in range(width):
+        share = own.share(host.receive(MaskedProducts), width - column, workers)
+        sums = scales.cross_product.decode(share, _receive_share(host, *share.shape)).T
+        gram[:, column, column:] = gram[:, column:, column] = sums
+        tick((column + 1) / width)
+    return gram
+
+
+def host_weighted_gram(guest: Channel, problems: int, side: Side) -> None:
+    block, scales, workers = side.block, side.scales, side.workers
+    layout = scales.weights_layout(problems)
+    weights = Multiplier(layout, receive_columns(guest, layout), workers)
+    for column in range(block.width):
+        products = block.matrix[:, column, None] * block.matrix[:, column:]
+        padded = np.vstack([products, 4 * block.penalty_hessian[column, column:]])
+        _multiply_and_open(guest, weights, scales.feature_product.encode(padded), workers)
+
+
+def _multiply_and_open(
+    guest: Channel, encrypted: Multiplier, multipliers: Integers, workers: Workers
+) -> None:
+    masked, share = encrypted.multiply(multipliers, workers)
+    guest.send(masked)
+    _send_share(guest, share)
+
+
+def _send_share(guest: Channel, share: Integers) -> None:
+    guest.send(CrossShare(shares.to_bytes(share)))
+
+
+def _receive_share(host: Channel, *shape: int) -> Integers:
+    return shares.from_bytes(host.receive(CrossShare).share, *shape)

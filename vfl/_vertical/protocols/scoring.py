@@ -1,0 +1,45 @@
+"""Open to the guest the hosts' joint term of each shared row's score.
+
+Guest learns: that one number for each row and problem, but no single host's part of it.
+Host learns:  which of its ids were scored, from the alignment.
+Not covered:  scoring the same ids under many models reveals the host's columns.
+"""
+
+from vfl._errors import InputError
+from vfl._vertical.encoding import Matrix
+from vfl._vertical.protocols.handshake import MAX_HOSTS, Request
+from vfl._vertical.protocols.host_streams import guest_relay_keys, host_streams
+from vfl_crypto import shares
+from vfl_crypto.channel import Channel, Message
+from vfl_crypto.errors import EncodingError
+from vfl_crypto.fixed_point import FixedPoint
+
+_TERM = FixedPoint(bits=24, limit=1e9)
+_TOTAL = FixedPoint(_TERM.bits, MAX_HOSTS * _TERM.limit)
+
+
+class ScoreTerms(Message, tag="score/terms/1"):
+    """Host to guest: one problem's terms, under masks that cancel over all hosts."""
+
+    share: bytes
+
+
+def guest_score(hosts: list[Channel], rows: int, problems: int) -> list[Matrix]:
+    guest_relay_keys(hosts)
+    return [
+        _TOTAL.decode(*(shares.from_bytes(host.receive(ScoreTerms).share, rows) for host in hosts))
+        for _ in range(problems)
+    ]
+
+
+def host_score(guest: Channel, request: Request, name: str, scores: Matrix) -> None:
+    try:
+        terms = _TERM.encode(scores)
+    except EncodingError:
+        message = f"{name}: a row's score passes 1e9. Check that its units are as in training."
+        raise InputError(message, for_peers=message) from None
+    streams = host_streams(guest, request)
+    sign = -1 if request.position else 1
+    for column in terms.T:
+        masks = [sign * shares.uniform(len(column), source=stream) for stream in streams]
+        guest.send(ScoreTerms(shares.to_bytes(shares.add(column, *masks))))

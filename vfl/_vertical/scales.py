@@ -1,0 +1,97 @@
+"""The public fixed-point scales of a training job. They follow from its size alone."""
+
+import math
+from dataclasses import dataclass
+
+from vfl._vertical import sigmoid
+from vfl_crypto import shares
+from vfl_crypto.column_products import Layout
+from vfl_crypto.fixed_point import FixedPoint
+
+_SUM_BITS = 58
+"""What a sum over all rows may take, which leaves a factor of 2 for the penalty and rounding."""
+_USEFUL_RESIDUAL_BITS = 16
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Every column and residual vector has a root mean square of at most 1.
+
+    By Cauchy-Schwarz a sum of their products is then at most `rows`, whatever the data.
+    """
+
+    rows: int
+    key_bits: int
+    exact: bool
+
+    @property
+    def _spare_bits(self) -> int:
+        return _SUM_BITS - math.ceil(math.log2(self.rows))
+
+    @property
+    def feature(self) -> FixedPoint:
+        if self.exact:
+            bits = min(16, max(11, self._spare_bits - 32))
+        else:
+            bits = min(20, self._spare_bits // 2)
+        return FixedPoint(bits, math.sqrt(self.rows) + 1)
+
+    @property
+    def feature_product(self) -> FixedPoint:
+        return FixedPoint(self.feature.bits, self.rows + 1)
+
+    @property
+    def cross_product(self) -> FixedPoint:
+        return self._sum(2 * self.feature.bits)
+
+    @property
+    def residual(self) -> FixedPoint:
+        return FixedPoint(self._spare_bits - self.feature.bits, math.sqrt(self.rows))
+
+    @property
+    def guest_factor(self) -> FixedPoint:
+        return FixedPoint(self.residual.bits - self.host_factor.bits, 2 * math.sqrt(self.rows))
+
+    @property
+    def host_factor(self) -> FixedPoint:
+        return FixedPoint(self.residual.bits // 2, 2)
+
+    @property
+    def dropped_share_bits(self) -> int:
+        """A residual's lowest bits are noise, and a share without them is a shorter exponent."""
+        return max(0, self.residual.bits - _USEFUL_RESIDUAL_BITS)
+
+    @property
+    def gradient(self) -> FixedPoint:
+        return self._sum(self._spare_bits)
+
+    @property
+    def penalty_gradient(self) -> FixedPoint:
+        return FixedPoint(self._spare_bits, 0.9 * self.rows)
+
+    @property
+    def residual_noise(self) -> float:
+        """The typical error of one residual: rounded factors, rounded shares, a cut expansion."""
+        shares_error = 2.0 ** (self.dropped_share_bits - self.residual.bits) / math.sqrt(12)
+        return math.hypot(2.0 ** -(self.host_factor.bits + 1), shares_error, sigmoid.TYPICAL_ERROR)
+
+    @property
+    def cross_product_noise(self) -> float:
+        """The typical rounding error of one correlation between two parties' columns."""
+        return 2.0**-self.feature.bits / math.sqrt(6 * self.rows)
+
+    def layout(self, columns: int) -> Layout:
+        """For a party's columns, which meet shares with the exact sigmoid and else only columns."""
+        multiplier = (shares.MODULUS >> self.dropped_share_bits) + 1 if self.exact else self._unit
+        return Layout(self.key_bits, self.rows, columns, self._unit, multiplier)
+
+    def weights_layout(self, problems: int) -> Layout:
+        """For class weights, with one more row for the penalty, which meet products of columns."""
+        return Layout(self.key_bits, self.rows + 1, problems, self._unit, self._unit * self.rows)
+
+    @property
+    def _unit(self) -> int:
+        return (1 << self.feature.bits) + 1
+
+    def _sum(self, bits: int) -> FixedPoint:
+        return FixedPoint(bits, 1.95 * self.rows)

@@ -1,0 +1,39 @@
+"""The secret coordinates in which a party's weights and gradient are opened to the guest."""
+
+import numpy as np
+
+from vfl._vertical.encoding import Matrix
+from vfl._vertical.preparation import Standardised
+from vfl_crypto import randomness
+
+
+def secret_transform(features: Standardised, penalty: float) -> Matrix:
+    """Whiten, then rotate at random.
+
+    The penalty is whitened along with the data, so that X.T @ X + 4 * (penalty's Hessian) is
+    `rows` times the identity. That block of the Hessian at zero then need not be opened.
+    """
+    spread = np.sqrt(features.variances + 4 * penalty / len(features.matrix))
+    return np.asarray((features.axes / spread) @ randomness.rotation(features.width))
+
+
+class Block:
+    """A party's columns in its secret coordinates. Each has a root mean square of at most 1."""
+
+    def __init__(
+        self, features: Standardised, transform: Matrix, penalty: float, *, intercept: bool
+    ) -> None:
+        self.features = features
+        self._transform = np.pad(transform, [(0, 0), (int(intercept), 0)])
+        self.matrix: Matrix = features.matrix @ self._transform
+        if intercept:
+            self.matrix[:, 0] = 1
+        self.penalty_hessian: Matrix = penalty * self._transform.T @ self._transform
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.shape[1])
+
+    def coefficients(self, weights: Matrix) -> Matrix:
+        """In the features' own units, with a column for each problem."""
+        return np.asarray(self._transform @ weights / self.features.scale[:, None])
