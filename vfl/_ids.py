@@ -35,6 +35,8 @@ def encode_ids(party: str, table: pd.DataFrame, columns: Sequence[str]) -> list[
 
 def _id_texts(where: str, column: pd.Series) -> list[str]:
     present = column.dropna()
+    if isinstance(present.dtype, pd.CategoricalDtype):
+        present = present.astype(present.dtype.categories.dtype)
     # `tolist` would widen a float32, and hide how few digits it kept.
     cells = present.to_numpy() if present.dtype.kind == "f" else present.tolist()
     texts = [_id_text(where, cell) for cell in cells]

@@ -37,7 +37,7 @@ def hash_to_curve(message: bytes, domain: bytes) -> bytes:
     for _ in range(3):  # Clear the cofactor, 8.
         xx, zz, xz = x * x, z * z, x * z
         x, z = (xx - zz) ** 2 % P, 4 * xz * (xx + A * xz + zz) % P
-    return (x * invert(z, P) % P).to_bytes(32, "little")
+    return int(x * invert(z, P) % P).to_bytes(32, "little")
 
 
 def is_on_curve(point: bytes) -> bool:

@@ -133,6 +133,8 @@ def read_parts(folder: Path) -> tuple[GuestPart, dict[str, HostPart]]:
                 f"{path} is {part.party}'s part of run {part.run}, but {GUEST_FILE} needs "
                 f"{host.name}'s part of run {guest.run}. Parts of different runs do not fit."
             )
+        if part.linear.coefficients.shape[1:] != guest.intercept.shape:
+            raise InputError(f"{path} is damaged: its weights do not fit the model's classes.")
     return guest, hosts
 
 

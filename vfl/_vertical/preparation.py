@@ -78,9 +78,8 @@ class Preparation:
             warnings.warn(f"{self._party}: {text}", category, stacklevel=2)
 
     def _note_unused(self, names: list[str]) -> None:
-        distinct = {
-            name: np.unique(self._columns[name][~gaps_in(self._columns[name])]) for name in names
-        }
+        columns = {name: self._columns[name] for name in names}
+        distinct = {name: set(cells[~gaps_in(cells)]) for name, cells in columns.items()}
         if empty := [name for name, cells in distinct.items() if not len(cells)]:
             self._notices.append((f"left out {listing(empty)}: no values.", DataWarning))
         if sparse := [name for name, cells in distinct.items() if len(cells) > 1]:

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from tests.support import run_roles
+from vfl._transport.recording import recorded_views
+from vfl_crypto.channel import decode
+from vfl_crypto.errors import Error, ProtocolError
+from vfl_psi import diffie_hellman as psi
+from vfl_psi.blinding import BlindingKey, cut
+
+id_lists = st.lists(st.binary(max_size=1) | st.binary(max_size=40), unique=True, max_size=40)
+
+
+def intersect(guest_ids, *host_ids, n_jobs=1, **host_options):
+    def host(ids):
+        return lambda guest, w: psi.host_intersect(guest, len(guest_ids), ids, w, **host_options)
+
+    sizes = list(map(len, host_ids))
+    results = run_roles(
+        lambda hosts, w: psi.guest_intersect(hosts, sizes, guest_ids, w),
+        *map(host, host_ids),
+        n_jobs=n_jobs,
+    )
+    return [
+        [ids[r] for r in rows] for ids, rows in zip([guest_ids, *host_ids], results, strict=True)
+    ]
+
+
+def assert_plain_intersection(*lists, **options):
+    first, *others = intersect(*lists, **options)
+    assert sorted(first) == sorted(set.intersection(*map(set, lists)))
+    assert all(other == first for other in others)
+
+
+def numbered(start, stop):
+    return [b"%d" % number for number in range(start, stop)]
+
+
+@given(id_lists, id_lists, id_lists)
+def test_psi_equals_the_plain_intersection(common, guest, host):
+    assert_plain_intersection(sorted({*common, *guest}), sorted({*common, *host}, reverse=True))
+
+
+@given(st.lists(st.sets(st.integers(0, 12), min_size=5), min_size=3, max_size=4))
+def test_several_hosts_find_what_all_share(sets):
+    assert_plain_intersection(*([b"%d" % n for n in numbers] for numbers in sets))
+
+
+@pytest.mark.parametrize(
+    ("guest", "host"),
+    [
+        *[(5000, 3), (3, 5000), (0, 0), (0, 4), (4, 0), (1, 1)],
+        *[(psi.CHUNK - 1, psi.CHUNK + 1), (psi.CHUNK + 1, psi.CHUNK)],
+    ],
+)
+def test_unequal_sizes_and_chunk_boundaries(guest, host):
+    assert_plain_intersection(numbered(0, guest), numbered(0, host), n_jobs=2)
+
+
+def test_the_agreed_order_follows_neither_file():
+    ids = numbered(0, 500)
+    first, second = intersect(ids, ids)[0], intersect(ids, ids)[0]
+    assert first != second
+    assert abs(stats.spearmanr(list(map(int, first)), range(500)).statistic) < 0.3
+
+
+def test_points_are_fresh_and_shuffled_and_so_are_tags(monkeypatch):
+    keys = []
+    monkeypatch.setattr(psi, "BlindingKey", lambda: keys.append(k := BlindingKey()) or k)
+    ids = numbered(0, 50)
+    with recorded_views() as views:
+        intersect(ids, ids)
+    own, theirs, tags = (decode(c.data, psi.BlindedIds, psi.Tags) for c in views["guest"][:3])
+    in_file_order = {key.blind(ids) for key in keys}
+    assert len(in_file_order) == 2
+    for sent in (own.points, theirs.points):
+        assert sent not in in_file_order
+        assert sorted(cut(sent, 32)) in [sorted(cut(points, 32)) for points in in_file_order]
+    assert tags.tags not in {key.tag(theirs.points) for key in keys}
+
+
+def test_a_host_can_refuse_before_the_guest_learns_a_match():
+    def approve(count):
+        raise Error(f"only {count}")
+
+    with recorded_views() as views, pytest.raises(Error, match="only 5"):
+        intersect(numbered(0, 10), numbered(5, 20), approve=approve)
+    sent = [crossing.data for crossing in views["host0"] if not crossing.received]
+    assert [type(decode(data, psi.BlindedIds, psi.Matches)) for data in sent] == [psi.BlindedIds]
+
+
+@pytest.mark.parametrize("change", [np.flip, np.zeros_like, lambda positions: positions + 50])
+def test_a_selection_that_does_not_match_is_refused(monkeypatch, change):
+    original = psi.Selection
+
+    def send(self, message, send=psi.Channel.send):
+        if isinstance(message, original):
+            points = change(np.frombuffer(message.points, "<u4")).tobytes()
+            message = original(points, message.digest)
+        send(self, message)
+
+    monkeypatch.setattr(psi.Channel, "send", send)
+    with pytest.raises(ProtocolError):
+        intersect(numbered(0, 10), numbered(0, 10))

@@ -1,0 +1,89 @@
+"""Made tables, plain references, and a way to run two roles against each other."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import vfl
+from vfl._job import running
+
+ROOT = Path(__file__).parents[1]
+SAMPLES = ROOT / "tests" / "samples"
+
+
+def outside_data(name):
+    """A public data file that the project does not ship."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs the public data file {name}, which is not part of the project")
+    return path
+
+
+def run_roles(guest, *hosts, n_jobs=1):
+    """Call guest(channels, workers) and each host(channel, workers), and return their results."""
+    results = [None] * len(hosts)
+
+    def keeping(index):
+        return lambda channel: results.__setitem__(index, hosts[index](channel, job.workers))
+
+    with running("guest", n_jobs) as job:
+        channels = [job.start_local(f"host{i}", keeping(i)) for i in range(len(hosts))]
+        guest_result = guest(channels, job.workers)
+    return guest_result, *results
+
+
+def made_table(rows=400, seed=0, strength=1.0):
+    """Columns g0 and g1 are the guest's, and the rest are for hosts."""
+    generator = np.random.default_rng(seed)
+    values = generator.normal(size=(rows, 6)) + 0.5 * generator.normal(size=(rows, 1))
+    table = pd.DataFrame(values, columns=["g0", "g1", "h0", "h1", "k0", "k1"])
+    score = strength * (values @ [0.8, -0.5, 0.7, -0.3, 0.4, -0.6]) - 0.5
+    table.insert(0, "y", (generator.random(rows) < expit(score)).astype(int))
+    table.insert(0, "id", [f"c{row}" for row in range(rows)])
+    return table
+
+
+def split(table, hosts=1):
+    """The guest's table in its order, then each host's in another."""
+    guest = [name for name in table if name[0] in "gy"]
+    prefixes = ["hk"] if hosts == 1 else ["h", "k"]
+    return [table[["id", *guest]]] + [
+        table[["id", *(name for name in table if name[0] in prefix)]].sample(frac=1, random_state=i)
+        for i, prefix in enumerate(prefixes)
+    ]
+
+
+def parties_of(table, hosts=1, **options):
+    guest, *others = split(table, hosts)
+    return [
+        vfl.Party("bank", guest, id="id", label="y", **options),
+        *(
+            vfl.Party(n, t, id="id", **options)
+            for n, t in zip(["bureau", "telco"], others, strict=False)
+        ),
+    ]
+
+
+def pooled(features, labels, **settings):
+    model = LogisticRegression(tol=1e-10, solver="newton-cholesky", **settings)
+    if labels.nunique() > 2:
+        model = OneVsRestClassifier(model)
+    return make_pipeline(StandardScaler(), model).fit(features, labels)
+
+
+def gap_to_pooled(model, parties, table, **settings):
+    """The greatest difference from pooled scikit-learn's probabilities."""
+    features = table.drop(columns=["id", "y"])
+    expected = pooled(features, table["y"], **settings).predict_proba(features)
+    return np.abs(model.predict_proba(parties).to_numpy() - expected).max()
+
+
+def fit(parties, **settings):
+    return vfl.HeteroLogisticRegression(**{"n_jobs": 1, **settings}).fit(parties)

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+
+import vfl
+from tests.support import fit, made_table, parties_of, split
+from vfl._transport.recording import recorded_views
+
+
+def quick_fit(table, **options):
+    return fit(parties_of(table, **options), sigmoid="taylor")
+
+
+def with_host_columns(table, count):
+    noise = np.random.default_rng(1).normal(size=(count, len(table)))
+    return table.assign(**{f"h_{i}": column for i, column in enumerate(noise)})
+
+
+@pytest.mark.parametrize(
+    ("table", "floor"),
+    [
+        (made_table(199), "min_rows"),
+        (with_host_columns(made_table(209), 17), "rows_per_column"),
+        (with_host_columns(made_table(16), 16), "min_rows"),
+        (made_table().assign(y=np.arange(400) < 11), "only 11 shared row.*rarer_per_column"),
+    ],
+)
+def test_below_a_floor_no_column_is_encrypted(table, floor):
+    with recorded_views() as views, pytest.raises(vfl.Error, match=floor):
+        fit(parties_of(table))
+    assert not any(b"paillier/" in crossing.data for crossing in views["bank"])
+
+
+def test_at_the_floors_training_goes_ahead_with_a_warning():
+    table = with_host_columns(made_table(200), 16).assign(y=np.arange(200) < 60)
+    with pytest.warns(vfl.PrivacyWarning, match="10 shared rows and 3 of the rarest"):
+        assert len(quick_fit(table).coef_) == 22
+
+
+@pytest.mark.filterwarnings("error")
+def test_well_above_the_floors_there_is_no_warning():
+    assert len(quick_fit(made_table(400)).coef_) == 6
+
+
+def test_the_rarer_count_is_not_for_peers():
+    with pytest.raises(vfl.Error) as caught:
+        fit(parties_of(made_table().assign(y=np.arange(400) < 11)))
+    assert "11" not in caught.value.for_peers
+
+
+@pytest.mark.parametrize(("lowering", "refusing"), [(0, "bureau"), (1, "bank")])
+def test_one_party_cannot_lower_the_others_floor(lowering, refusing):
+    tables = split(made_table(100))
+    floors = [{"min_rows": 50} if party == lowering else None for party in (0, 1)]
+    parties = [
+        vfl.Party("bank", tables[0], "id", "y", unsafe_floors=floors[0]),
+        vfl.Party("bureau", tables[1], "id", unsafe_floors=floors[1]),
+    ]
+    with pytest.raises(vfl.Error, match=f"{refusing}'s privacy floor of 200"):
+        fit(parties)
+
+
+def test_both_parties_together_can_lower_a_floor():
+    assert len(quick_fit(made_table(100), unsafe_floors={"min_rows": 50}).coef_) == 6
+    with pytest.raises(vfl.Error, match="unknown field `rows`"):
+        parties_of(made_table(), unsafe_floors={"rows": 50})
+
+
+def test_flags_give_way_to_the_floors():
+    table = with_host_columns(made_table(200), 8)
+    hosts = [name for name in table if name[0] in "hk"]
+    table[hosts] = table[hosts].mask(np.random.default_rng(2).random((200, 12)) < 0.15)
+    table.loc[:20, "g0"] = np.nan
+    with pytest.warns(vfl.PrivacyWarning, match="bureau: gaps are filled but not flagged"):
+        features = quick_fit(table).coef_.index
+    assert [name for _, name in features if "missing" in name] == ["g0 is missing"]
+
+
+def test_too_many_categories_are_named_but_not_to_peers():
+    table = made_table(300).assign(h_town=[f"t{row % 30}" for row in range(300)])
+    with pytest.raises(vfl.Error, match=r"rows_per_column.*'h_town' \(30\)") as caught:
+        quick_fit(table)
+    assert "h_town" not in caught.value.for_peers
+
+
+def test_no_feature_rests_on_fewer_than_10_rows():
+    rows = np.arange(400)
+    table = made_table().assign(
+        h_sparse=np.where(rows < 9, 5.0, 1.0),
+        h_enough=np.where(rows > 389, 5.0, 1.0),
+        h_name=[f"name {row}" for row in rows],
+        h_kind=np.where(rows < 9, "rare", np.where(rows % 3, "a", "b")),
+        h_gaps=np.where(rows < 9, np.nan, rows % 17),
+        h_ticked=np.where(rows % 5, np.nan, 1.0),
+    )
+    with pytest.warns(vfl.PrivacyWarning, match="left out 'h_sparse', 'h_name'"):
+        weights = quick_fit(table).coef_["bureau"]
+    used = [name for name in weights.index[weights != 0] if name.startswith("h_")]
+    assert used == ["h_enough", "h_kind=a", "h_kind=b", "h_gaps", "h_ticked is missing"]
+
+
+def test_a_dominating_value_is_clipped_for_training_and_prediction():
+    table = made_table()
+    table.loc[0, "h0"] = 1e6
+    with pytest.warns(vfl.PrivacyWarning, match=r"bureau: one row dominates column 'h0'.*clipped"):
+        model = quick_fit(table)
+    tenth_largest = table.assign(h0=table.h0.clip(upper=table.h0.nlargest(10).iloc[-1]))
+    assert model.predict_proba(parties_of(table)).equals(
+        model.predict_proba(parties_of(tenth_largest))
+    )
+
+
+def test_a_row_that_only_a_combination_exposes_costs_a_column():
+    table = made_table().assign(g_copy=lambda t: t.g0 + 0.01 * (t.index == t.g0.abs().argmin()))
+    with pytest.warns(vfl.PrivacyWarning, match="leverage 1.00.*left out"):
+        weights = quick_fit(table).coef_["bank"]
+    assert (weights[["g0", "g_copy"]] == 0).sum() == 1
+
+
+def test_a_high_leverage_is_warned_of_and_left_alone():
+    table = made_table()
+    table.loc[0, "g1"] = 30
+    with pytest.warns(vfl.PrivacyWarning, match=r"bank: .*'g1' \(leverage 0.6.*logarithm"):
+        assert quick_fit(table)._part.linear.encoders[1].clip is None
+
+
+def test_a_host_with_nothing_to_offer_is_named():
+    with pytest.raises(vfl.Error, match="bureau has no column"):
+        quick_fit(made_table().assign(h0=1, h1=1, k0=1, k1=1))
