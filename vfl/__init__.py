@@ -2,6 +2,7 @@
 
 from vfl._errors import DataWarning, Error, PrivacyWarning
 from vfl._party import Party
+from vfl._remote import connect
 from vfl._version import __version__
 from vfl._vertical.alignment import align
 from vfl._vertical.logistic import HeteroLogisticRegression, load
@@ -14,5 +15,6 @@ __all__ = [
     "PrivacyWarning",
     "__version__",
     "align",
+    "connect",
     "load",
 ]

@@ -20,7 +20,7 @@ class PrivacyWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """Data was read in a way worth checking, or some rows got no score."""
+    """Data was read in a way worth checking, rows got no score, or a job met a checkpoint."""
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from vfl._errors import InputError
 from vfl._progress import Progress
+from vfl._remote import RemoteParty
 from vfl._transport.memory import linked_pair
 from vfl._transport.recording import view_of
 from vfl_crypto.alarm import Alarm
@@ -42,6 +43,12 @@ class Job:
         thread.start()
         self._endings.callback(thread.join)
         return Channel(near, name, view_of(self._driver))
+
+    def dial(self, party: RemoteParty) -> Channel:
+        from vfl._transport.grpc_link import dial  # Local jobs need not load gRPC.
+
+        link = self._endings.enter_context(dial(*party._credentials(), self._alarm))
+        return Channel(link, party.name, view_of(self._driver))
 
 
 @contextlib.contextmanager

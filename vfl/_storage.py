@@ -64,9 +64,20 @@ def explained(action: str, path: Path) -> Iterator[None]:
         raise InputError(f"Cannot {action} {path}: {error.strerror or error}.") from None
 
 
+def read_limited(path: Path, most_bytes: int) -> bytes:
+    with explained("read", path), path.open("rb") as file:
+        data = file.read(most_bytes + 1)
+    if len(data) > most_bytes:
+        raise InputError(f"{path} is over the limit of {most_bytes:,} bytes for such a file.")
+    return data
+
+
 def make_folder(path: Path) -> None:
+    """Each folder that this makes, parents too, is closed to other users."""
     with explained("make the folder", path):
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in reversed([path, *path.parents]):
+            if not folder.is_dir():
+                folder.mkdir(mode=0o700, exist_ok=True)
 
 
 def check_writable(path: Path) -> None:

@@ -2,12 +2,13 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import vfl
-from vfl._cli import demo, jobs
+from vfl._cli import demo, hosting, jobs, trust
 
 # Typer's own tracebacks can print local variables, which here include keys and data.
 app = typer.Typer(
@@ -16,8 +17,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, jobs.align, jobs.train, jobs.predict):
+_COMMANDS: list[Callable[..., None]] = [
+    *(demo.demo, jobs.align, jobs.train, jobs.predict),
+    *(trust.init, trust.trust, trust.untrust, trust.peers, hosting.serve),
+]
+for command in _COMMANDS:
     app.command()(command)
+
+parts = typer.Typer(no_args_is_help=True, help="Manage a host's parts of its guests' models.")
+parts.command("list")(hosting.list_parts)
+parts.command("show")(hosting.show_part)
+parts.command("delete")(hosting.delete_part)
+app.add_typer(parts, name="parts")
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,17 +1,25 @@
 """Options that several commands share, and the parties that they name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from vfl._errors import InputError
+from vfl._remote import RemoteParty, connect
+from vfl._trust.home import is_name
+
+Source = Path | RemoteParty
 
 Guest = Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of the party with labels.")]
 Hosts = Annotated[
     list[str],
-    typer.Option("--host", metavar="FILE", help="A host's CSV file. Repeat for several hosts."),
+    typer.Option(
+        "--host",
+        metavar="FILE|PEER:TABLE",
+        help="A host's CSV file, or a table that a trusted peer serves. Repeat for several hosts.",
+    ),
 ]
 Ids = Annotated[
     list[str], typer.Option("--id", metavar="COL", help="The id column. Repeat for a composite id.")
@@ -27,18 +35,31 @@ Jobs = Annotated[
 ]
 
 
-def party_names(files: list[Path]) -> list[str]:
-    """Parties are named after their files, or by role if that would not tell them apart."""
-    names = [Path(file.name.removesuffix(".gz")).stem for file in files]
+def source(host: str) -> Source:
+    peer, _, table = host.partition(":")
+    if not (is_name(peer) and is_name(table)):
+        return Path(host)
+    if Path(host).exists():
+        raise InputError(f"--host {host} could be a peer's table or a file. For the file: ./{host}")
+    return connect(peer, table)
+
+
+def party_names(sources: Sequence[Source]) -> list[str]:
+    """Local parties are named after their files, or by role if that would not tell them apart."""
+    remote = {at: place.name for at, place in enumerate(sources) if isinstance(place, RemoteParty)}
+    names = [
+        Path(place.name.removesuffix(".gz")).stem if isinstance(place, Path) else place.name
+        for place in sources
+    ]
     distinct = len({name.casefold() for name in names}) == len(names)
     if distinct and all(name.strip() and name.isprintable() for name in names):
         return names
-    if len(files) == 2:
-        return ["guest", "host"]
-    return ["guest", *(f"host-{number}" for number in range(1, len(files)))]
+    hosts = ["host"] if len(sources) == 2 else [f"host-{at}" for at in range(1, len(sources))]
+    return [remote.get(at, role) for at, role in enumerate(["guest", *hosts])]
 
 
-def protect_inputs(outputs: Iterable[Path], inputs: list[Path]) -> None:
+def protect_inputs(outputs: Iterable[Path], inputs: Sequence[Source]) -> None:
+    files = [place for place in inputs if isinstance(place, Path)]
     for output in outputs:
-        if output.exists() and any(file.exists() and output.samefile(file) for file in inputs):
+        if output.exists() and any(map(output.samefile, files)):
             raise InputError(f"{output} is one of the inputs. Choose another --out.")

@@ -16,10 +16,13 @@ from vfl._cli.arguments import (
     OutFolder,
     party_names,
     protect_inputs,
+    source,
 )
-from vfl._cli.csv_files import as_plain_text, read_sheet, to_bytes
+from vfl._cli.csv_files import read_sheet, to_bytes
 from vfl._cli.file_parties import as_written, for_a_model
+from vfl._cli.reports import scores_file, weights_table
 from vfl._errors import InputError, listing
+from vfl._remote import AnyParty, RemoteParty
 from vfl._storage import check_writable, write_files
 from vfl._vertical.parts import GUEST_FILE, GuestPart, HostPart
 
@@ -32,23 +35,29 @@ def align(
     host_ids: HostIds = None,
     jobs: Jobs = None,
 ) -> None:
-    """Find the rows that the parties share, and write each party's in one agreed order."""
-    files = [guest, *map(Path, hosts)]
-    names = party_names(files)
-    keys = [ids, *[host_ids or ids] * len(hosts)]
-    sheets = [read_sheet(file, key) for file, key in zip(files, keys, strict=True)]
-    parties = list(map(as_written, names, sheets, keys))
-    outputs = [out / f"{name}.csv" for name in names]
-    protect_inputs(outputs, files)
-    check_writable(outputs[0])
-    tables = [party.table for party in vfl.align(parties, n_jobs=jobs, verbose=True)]
+    """Find the rows that the parties share, and write each local party's in one agreed order."""
+    sources = [guest, *map(source, hosts)]
+    parties: list[AnyParty] = []
+    sheets = {}
+    for name, place in zip(party_names(sources), sources, strict=True):
+        if isinstance(place, RemoteParty):
+            parties.append(place)
+        else:
+            key = host_ids if parties and host_ids else ids
+            sheets[out / f"{name}.csv"] = sheet = read_sheet(place, key)
+            parties.append(as_written(name, sheet, key))
+    protect_inputs(sheets, sources)
+    for path in sheets:
+        check_writable(path)
+    aligned = vfl.align(parties, n_jobs=jobs, verbose=True)
+    tables = [party.table for party in aligned if isinstance(party, vfl.Party)]
     write_files(
         {
-            output: to_bytes(table.columns, table.to_numpy(), sheet.delimiter)
-            for output, table, sheet in zip(outputs, tables, sheets, strict=True)
+            path: to_bytes(table.columns, table.to_numpy(), sheet.delimiter)
+            for (path, sheet), table in zip(sheets.items(), tables, strict=True)
         }
     )
-    print(f"{len(tables[0]):,} shared rows, written to {', '.join(map(str, outputs))}")
+    print(f"{len(tables[0]):,} shared rows, written to {', '.join(map(str, sheets))}")
 
 
 def train(
@@ -70,11 +79,14 @@ def train(
     host_ids: HostIds = None,
     jobs: Jobs = None,
 ) -> None:
-    """Train a model on the rows that the parties share, and save one part for each party."""
-    names = party_names([guest, *map(Path, hosts)])
-    parties = [for_a_model(names[0], read_sheet(guest, ids, [label]), ids, label)]
-    for name, host in zip(names[1:], hosts, strict=True):
-        parties.append(for_a_model(name, read_sheet(Path(host), host_ids or ids), host_ids or ids))
+    """Train a model on the shared rows. An interrupted networked job resumes when run again."""
+    sources = [guest, *map(source, hosts)]
+    names, key = party_names(sources), host_ids or ids
+    parties: list[AnyParty] = [for_a_model(names[0], read_sheet(guest, ids, [label]), ids, label)]
+    for name, place in zip(names[1:], sources[1:], strict=True):
+        parties.append(
+            for_a_model(name, read_sheet(place, key), key) if isinstance(place, Path) else place
+        )
     check_writable(out / GUEST_FILE)
     fitted = vfl.HeteroLogisticRegression(
         C=c,
@@ -86,7 +98,9 @@ def train(
         verbose=True,
     ).fit(parties)
     fitted.save(out)
-    print(_weights_report(fitted), fitted.disclosures_, sep="\n\n")
+    weights = pd.DataFrame(fitted.coef_)
+    weights.loc[("", "(intercept)"), :] = fitted.intercept_
+    print(weights_table(weights), fitted.disclosures_, sep="\n\n")
     print(f"\nModel {fitted._part.run} is saved in {out}")
 
 
@@ -97,20 +111,20 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of scores to write.")],
     jobs: Jobs = None,
 ) -> None:
-    """Score the guest's rows. Give the hosts in the order that they had in training."""
+    """Score the guest's rows. Give hosts' files in the order that they had in training."""
     model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
-    entries = model._part.hosts
-    if len(hosts) != len(entries):
-        raise InputError(
-            f"The model needs a --host for each of {listing(h.name for h in entries)}."
-        )
-    parties = [_scoring_party(guest, model._part)]
-    for entry, host in zip(entries, hosts, strict=True):
-        parties.append(_scoring_party(Path(host), model._host_parts[entry.name]))
-    protect_inputs([out], [guest, *map(Path, hosts), *folder.glob("*.json")])
+    sources = list(map(source, hosts))
+    files = [guest, *(place for place in sources if isinstance(place, Path))]
+    parts = [model._part, *model._host_parts.values()]
+    if len(files) != len(parts) or len(hosts) != len(model._part.hosts):
+        needed = (f"{h.name}:TABLE" if h.remote else f"{h.name}'s file" for h in model._part.hosts)
+        raise InputError(f"The model needs a --host for each of {listing(needed)}.")
+    remote = [place for place in sources if isinstance(place, RemoteParty)]
+    parties = [*map(_scoring_party, files, parts), *remote]
+    protect_inputs([out], [*files, *folder.glob("*.json")])
     check_writable(out)
     probabilities = model.predict_proba(parties)
-    write_files({out: _scores_file(probabilities)})
+    write_files({out: scores_file(probabilities)})
     scored = probabilities.notna().all(axis=1).sum()
     print(f"{scored:,} of {len(probabilities):,} rows scored, written to {out}")
 
@@ -118,35 +132,3 @@ def predict(
 def _scoring_party(file: Path, part: GuestPart | HostPart) -> vfl.Party:
     sheet = read_sheet(file, part.id_columns, [encoder.name for encoder in part.linear.encoders])
     return for_a_model(part.party, sheet, part.id_columns)
-
-
-def _weights_report(model: vfl.HeteroLogisticRegression) -> str:
-    table = pd.DataFrame(model.coef_)
-    table.loc[("", "(intercept)"), :] = model.intercept_
-    # Names come from users' files, and must not drive the terminal.
-    table = table.rename(index=_printable, columns=_printable)
-    return table.to_string(float_format="{:.6g}".format)
-
-
-def _printable(name: object) -> str:
-    return str(name) if str(name).isprintable() else repr(name)
-
-
-def _scores_file(probabilities: pd.DataFrame) -> bytes:
-    ids = probabilities.index.to_frame(index=False)
-    classes = [as_plain_text(str(label)) for label in probabilities.columns]
-    several = len(classes) > 2
-    header = [*map(as_plain_text, ids.columns), "score", "status"]
-    if several:
-        header += ["class", *(f"score_{label}" for label in probabilities.columns)]
-    rows = []
-    for key, scores in zip(ids.to_numpy(), probabilities.to_numpy(), strict=True):
-        row: list[object] = list(map(as_plain_text, key))
-        if pd.isna(scores[0]):
-            row += ["", "missing_at_host"]
-        elif several:
-            row += [scores.max(), "ok", classes[scores.argmax()], *scores]
-        else:
-            row += [scores[1], "ok"]
-        rows.append(row + [""] * (len(header) - len(row)))
-    return to_bytes(header, rows, ",")

@@ -3,15 +3,19 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar, cast
 
 from vfl._errors import InputError, listing
 from vfl._job import Job, running
 from vfl._party import Party
+from vfl._remote import AnyParty, RemoteParty
 from vfl._vertical.hosting import LocalHosting, host_job
 from vfl._vertical.protocols.handshake import MAX_HOSTS, Request, guest_open
 from vfl_crypto.channel import Channel
 from vfl_psi.diffie_hellman import Rows, guest_intersect
+
+P = TypeVar("P", bound=AnyParty)
+Host = LocalHosting | RemoteParty
 
 NO_OVERLAP_CAUSES = (
     "The id columns may hold different keys, be listed in another order, or be written "
@@ -33,42 +37,44 @@ class Aligned:
             raise InputError(private, for_peers=public)
 
 
-def align(
-    parties: Sequence[Party], *, n_jobs: int | None = None, verbose: bool = False
-) -> list[Party]:
+def align(parties: Sequence[P], *, n_jobs: int | None = None, verbose: bool = False) -> list[P]:
     """Find the rows that all parties share, by private set intersection.
 
-    Returns the parties in the order given. Each one's `table` has the shared rows alone, in one
-    agreed random order, with every cell as it was. `fit` and `predict` align for themselves.
+    Returns the parties in the order given. Each local one's `table` has the shared rows alone,
+    in one agreed random order, with every cell as it was. `fit` and `predict` align for themselves.
     """
-    parties = checked_parties(parties)
-    guest = next((party for party in parties if party.label is not None), parties[0])
-    hosts = [LocalHosting(party) for party in parties if party is not guest]
+    local = [party for party in checked_parties(parties) if isinstance(party, Party)]
+    guest = next((party for party in local if party.label is not None), local[0])
+    hosts = [as_host(party) for party in parties if party is not guest]
     with running(guest.name, n_jobs, verbose=verbose) as job:
         aligned = open_job(job, guest, hosts, "align", "align")
         aligned.require_rows(guest)
-    shared = {guest.name: guest._subset(aligned.rows)}
-    for host in hosts:
-        assert host.rows is not None
-        shared[host.party.name] = host.party._subset(host.rows)
-    return [shared[party.name] for party in parties]
+    rows = {h.name: h.rows for h in hosts if isinstance(h, LocalHosting) and h.rows is not None}
+    rows[guest.name] = aligned.rows
+    return [cast(P, p._subset(rows[p.name])) if isinstance(p, Party) else p for p in parties]
 
 
-def checked_parties(parties: Sequence[Party]) -> list[Party]:
-    if not isinstance(parties, list | tuple) or not all(isinstance(p, Party) for p in parties):
+def checked_parties(parties: Sequence[AnyParty]) -> list[AnyParty]:
+    if not isinstance(parties, list | tuple) or not all(isinstance(p, AnyParty) for p in parties):
         raise InputError("Pass a list of vfl.Party objects, such as [bank, bureau].")
     if not 2 <= len(parties) <= MAX_HOSTS + 1:
         raise InputError(f"A job needs 2 to {MAX_HOSTS + 1} parties, not {len(parties)}.")
+    if not any(isinstance(party, Party) for party in parties):
+        raise InputError("The guest must be a local vfl.Party, but every party is remote.")
     names = [party.name for party in parties]
     if len(set(names)) < len(names):
         raise InputError(f"Each party needs its own name, but they are {listing(names)}.")
     return list(parties)
 
 
+def as_host(party: AnyParty) -> Host:
+    return LocalHosting(party) if isinstance(party, Party) else party
+
+
 def open_job(
     job: Job,
     guest: Party,
-    hosts: Sequence[LocalHosting],
+    hosts: Sequence[Host],
     action: Literal["align", "train", "score"],
     algorithm: Literal["align", "lr"],
     model: str = "",
@@ -76,10 +82,14 @@ def open_job(
     keys = guest._keys()
     channels, requests = [], []
     for position, host in enumerate(hosts):
-        role = functools.partial(host_job, hosting=host, workers=job.workers)
-        channels.append(job.start_local(host.party.name, role))
+        if isinstance(host, RemoteParty):
+            channel, table = job.dial(host), host._table_name
+        else:
+            role = functools.partial(host_job, hosting=host, workers=job.workers)
+            channel, table = job.start_local(host.name, role), ""
+        channels.append(channel)
         shape = len(guest._id_columns), len(keys), len(hosts), position
-        requests.append(Request(action, algorithm, "", model, *shape))
+        requests.append(Request(action, algorithm, table, model, *shape))
     sizes = guest_open(channels, requests)
     tick = job.progress.stage("Matching ids")
     return Aligned(channels, sizes, guest_intersect(channels, sizes, keys, job.workers, tick))

@@ -1,13 +1,15 @@
 """The guest's side of a whole training job."""
 
 import uuid
+import warnings
 from dataclasses import dataclass
 
 from vfl._columns import read_features
-from vfl._errors import InputError, listing
+from vfl._errors import DataWarning, InputError, listing
 from vfl._job import running
 from vfl._party import Party
-from vfl._vertical.alignment import open_job
+from vfl._remote import AnyParty, RemoteParty
+from vfl._vertical.alignment import Host, as_host, open_job
 from vfl._vertical.checkpoints import GuestCheckpoint, Slot, fingerprint, rows_fingerprint
 from vfl._vertical.disclosures import training_disclosures
 from vfl._vertical.hosting import LocalHosting
@@ -30,7 +32,7 @@ class Fitted:
 
 
 def fit_logistic(
-    parties: list[Party], settings: LogisticSettings, n_jobs: int | None, *, verbose: bool
+    parties: list[AnyParty], settings: LogisticSettings, n_jobs: int | None, *, verbose: bool
 ) -> Fitted:
     guest = _labelled(parties)
     exact = settings.sigmoid == "exact"
@@ -43,8 +45,8 @@ def fit_logistic(
     labels = Labels.read(guest)
     labels.check_weights(class_weight)
     columns = read_features(guest)
-    hosts = [LocalHosting(party) for party in parties if party is not guest]
-    slot = Slot(GuestCheckpoint, None)
+    hosts = [as_host(party) for party in parties if party is not guest]
+    slot = _arrange_checkpoints(guest, hosts, settings)
     saved = slot.read()
 
     with running(guest.name, n_jobs, verbose=verbose) as job:
@@ -69,6 +71,8 @@ def fit_logistic(
         )
         new_run = uuid.uuid4().hex
         plan = guest_plan(channels, terms, new_run, guest.name, guest._floors, choices, problems)
+        if saved:
+            _announce(resumed=plan.resumed, passes=sum(search.passes for search in saved.searches))
         if exact:
             saved = saved if plan.resumed else None
             solution = training.guest_train_exact(
@@ -91,15 +95,15 @@ def fit_logistic(
         linear=LinearPart.of(solution.block, solution.weights[0]),
         intercept=solution.weights[0][0],
         hosts=[
-            HostEntry(channel.peer, False, share)
-            for channel, share in zip(channels, intercept_shares, strict=True)
+            HostEntry(host.name, isinstance(host, RemoteParty), share)
+            for host, share in zip(hosts, intercept_shares, strict=True)
         ],
         passes=solution.passes,
         disclosures=training_disclosures(guest, aligned, terms, plan, sum(solution.passes)),
     )
     return Fitted(
         part,
-        {host.party.name: host.part for host in hosts if host.part},
+        {host.name: host.part for host in hosts if isinstance(host, LocalHosting) and host.part},
         solution.converged,
         solution.out_of_range,
         len(rows),
@@ -107,8 +111,35 @@ def fit_logistic(
     )
 
 
-def _labelled(parties: list[Party]) -> Party:
-    labelled = [party for party in parties if party.label is not None]
+def _arrange_checkpoints(
+    guest: Party, hosts: list[Host], settings: LogisticSettings
+) -> Slot[GuestCheckpoint]:
+    """Only a job with a remote host has a home folder to keep them in, and a network to fail."""
+    homes = [host._home for host in hosts if isinstance(host, RemoteParty)]
+    if not homes or settings.sigmoid != "exact":
+        return Slot(GuestCheckpoint, None)
+    tables = [(h.name, h._table_name if isinstance(h, RemoteParty) else "") for h in hosts]
+    columns = guest._feature_names(), str(guest.label)
+    job = fingerprint(guest.name, columns, tables, settings.C, settings.class_weight)[:32]
+    folder = homes[0].path / "checkpoints"
+    for number, host in enumerate(hosts, 1):
+        if isinstance(host, LocalHosting):
+            host.checkpoint_path = folder / f"{job}-host-{number}.json"
+    return Slot(GuestCheckpoint, folder / f"{job}.json")
+
+
+def _announce(*, resumed: bool, passes: int) -> None:
+    text = (
+        f"Resuming an interrupted run of this job after its {passes} finished pass(es)."
+        if resumed
+        else "An interrupted run of this job starts again from the beginning: a party's data or "
+        "floors have changed, or its checkpoint is gone."
+    )
+    warnings.warn(text, DataWarning, stacklevel=4)
+
+
+def _labelled(parties: list[AnyParty]) -> Party:
+    labelled = [p for p in parties if isinstance(p, Party) and p.label is not None]
     if len(labelled) != 1:
         found = listing(party.name for party in labelled) or "none"
         raise InputError(

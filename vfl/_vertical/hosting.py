@@ -24,6 +24,7 @@ class Hosting(Protocol):
     """A host's tables, rules and storage, as one guest meets them. Any method may refuse."""
 
     def admit(self, request: Request) -> Party: ...
+    def approve_start(self, request: Request) -> None: ...
     def approve_matches(self, request: Request, count: int) -> None: ...
     def approve_rows(self, request: Request, rows: Rows) -> None: ...
     def checkpoint(self, run: str) -> Slot[HostCheckpoint]: ...
@@ -40,8 +41,15 @@ class LocalHosting:
     checkpoint_path: Path | None = None
     rows: Rows | None = None
 
+    @property
+    def name(self) -> str:
+        return self.party.name
+
     def admit(self, request: Request) -> Party:
         return self.party
+
+    def approve_start(self, request: Request) -> None:
+        """A local host has no policy."""
 
     def approve_matches(self, request: Request, count: int) -> None:
         """A local host has no policy."""
@@ -53,11 +61,7 @@ class LocalHosting:
         return Slot(HostCheckpoint, self.checkpoint_path)
 
     def find_part(self, run: str) -> HostPart:
-        if self.part is None:
-            raise InputError(
-                f"{self.party.name}'s part of this model is on its own server. Pass it as "
-                "vfl.connect(...), or PEER:TABLE on the command line."
-            )
+        assert self.part is not None
         return self.part
 
     def keep_part(self, part: HostPart) -> None:
@@ -101,6 +105,7 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
         part = hosting.find_part(request.model)
         columns = part.linear.read(party)
     keys = party._keys()
+    hosting.approve_start(request)
     return len(keys), _Inputs(party, keys, columns, part)
 
 

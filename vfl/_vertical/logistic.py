@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from vfl._errors import Error, InputError
-from vfl._party import Party
+from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.disclosures import Disclosures
 from vfl._vertical.fitting import fit_logistic
@@ -99,7 +99,7 @@ class HeteroLogisticRegression(BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, parties: Sequence[Party]) -> Self:
+    def fit(self, parties: Sequence[AnyParty]) -> Self:
         """Align the parties and train on their shared rows. The party with a label drives."""
         settings = self._settings()
         fitted = fit_logistic(checked_parties(parties), settings, self.n_jobs, verbose=self.verbose)
@@ -115,11 +115,11 @@ class HeteroLogisticRegression(BaseEstimator):
             warnings.warn(f"The model has not converged: {cause}", ConvergenceWarning, stacklevel=2)
         return self
 
-    def predict_proba(self, parties: Sequence[Party]) -> pd.DataFrame:
+    def predict_proba(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
         """A row for each of the guest's ids and a column for each class; NaN if a host lacks it."""
         return self._probabilities(parties)
 
-    def predict(self, parties: Sequence[Party]) -> pd.Series:
+    def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
         """The likeliest class for each of the guest's ids; NaN if a host lacks it."""
         probabilities = self._probabilities(parties)
         best = self.classes_[probabilities.fillna(0).to_numpy().argmax(axis=1)]
@@ -131,7 +131,7 @@ class HeteroLogisticRegression(BaseEstimator):
         self._require_fitted()
         write_parts(Path(path), self._part, self._host_parts)
 
-    def _probabilities(self, parties: Sequence[Party]) -> pd.DataFrame:
+    def _probabilities(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
         self._require_fitted()
         table = linear_scores(
             checked_parties(parties),

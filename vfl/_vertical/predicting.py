@@ -8,14 +8,15 @@ import pandas as pd
 from vfl._errors import DataWarning, InputError, listing
 from vfl._job import running
 from vfl._party import Party
-from vfl._vertical.alignment import NO_OVERLAP_CAUSES, open_job
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import NO_OVERLAP_CAUSES, Host, open_job
 from vfl._vertical.hosting import LocalHosting
 from vfl._vertical.parts import GuestPart, HostPart
 from vfl._vertical.protocols.scoring import guest_score
 
 
 def linear_scores(
-    parties: list[Party],
+    parties: list[AnyParty],
     model: GuestPart,
     host_parts: dict[str, HostPart],
     n_jobs: int | None,
@@ -31,8 +32,10 @@ def linear_scores(
             f"{listing(by_name)}."
         )
     guest = by_name[model.party]
+    if not isinstance(guest, Party):
+        raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
     columns = model.linear.read(guest)
-    hosts = [LocalHosting(by_name[name], host_parts.get(name)) for name in names[1:]]
+    hosts = [_host(by_name[entry.name], host_parts.get(entry.name)) for entry in model.hosts]
     with running(guest.name, n_jobs, verbose=verbose) as job:
         aligned = open_job(job, guest, hosts, "score", "lr", model.run)
         terms = guest_score(aligned.channels, len(aligned.rows), len(model.intercept))
@@ -50,3 +53,11 @@ def linear_scores(
         )
     ids = guest._frame()[guest._id_columns]
     return pd.DataFrame(scores, index=ids.set_index(guest._id_columns).index)
+
+
+def _host(party: AnyParty, part: HostPart | None) -> Host:
+    """A host scores where it trained, because its part of the model is there."""
+    if isinstance(party, Party) != (part is not None):
+        needed = "a local vfl.Party" if part else f"vfl.connect({party.name!r}, table=...)"
+        raise InputError(f"The model needs {party.name} as it was in training: {needed}.")
+    return LocalHosting(party, part) if isinstance(party, Party) else party

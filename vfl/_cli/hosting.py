@@ -1,0 +1,102 @@
+"""`vfl serve` and `vfl parts`."""
+
+import signal
+import time
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import pandas as pd
+import typer
+
+from vfl._cli.arguments import Ids, Jobs
+from vfl._cli.csv_files import read_sheet
+from vfl._cli.file_parties import for_a_model
+from vfl._cli.reports import weights_table
+from vfl._columns import read_features
+from vfl._errors import DataWarning, InputError
+from vfl._party import Party
+from vfl._serving.part_store import PartStore
+from vfl._trust.home import Home, check_address, check_name
+
+_Model = Annotated[str, typer.Argument(metavar="MODEL", help="The id that `vfl parts list` shows.")]
+_Guest = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Whose model, if several have it.")
+]
+
+
+def serve(
+    tables: Annotated[
+        list[str], typer.Option("--table", metavar="NAME=FILE", help="Repeat for several tables.")
+    ],
+    ids: Ids,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 picks a free one.")],
+    max_jobs: Annotated[int, typer.Option(min=1, max=64, help="Jobs that may run at once.")] = 4,
+    jobs: Jobs = None,
+) -> None:
+    """Offer tables to trusted guests, within the policy, until stopped."""
+    from vfl._serving.server import Server  # Local jobs need not load gRPC.
+
+    home = Home.locate()
+    name = home.identity().name
+    check_address(listen)
+    parties = _read_tables(name, tables, ids)
+    if not home.peers():
+        warnings.warn(
+            "No peer is trusted yet: run `vfl trust PEER.crt`.", DataWarning, stacklevel=1
+        )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with Server(home, parties, listen, max_jobs, jobs) as server:
+            offered = ", ".join(f"{table} ({len(p.table):,} rows)" for table, p in parties.items())
+            print(
+                f"{name} serves {offered} on {listen.rpartition(':')[0]}:{server.port}", flush=True
+            )
+            while True:
+                time.sleep(1)
+    except KeyboardInterrupt:
+        print("Stopped.")
+
+
+def _read_tables(party: str, arguments: list[str], ids: list[str]) -> dict[str, Party]:
+    tables: dict[str, Party] = {}
+    for argument in arguments:
+        name, _, file = argument.partition("=")
+        if not file or name in tables:
+            raise InputError(f"--table {argument!r} must be NAME=FILE, with a name of its own.")
+        check_name(name, "table")
+        tables[name] = for_a_model(party, read_sheet(Path(file).expanduser(), ids), ids)
+        try:
+            read_features(tables[name])
+        except InputError as error:
+            warnings.warn(f"Table {name} cannot be trained on. {error}", DataWarning, stacklevel=1)
+    return tables
+
+
+def list_parts() -> None:
+    """List this host's parts of guests' models, and its checkpoints of unfinished ones."""
+    lines = [
+        f"{part.run}  {part.written:%Y-%m-%d %H:%M} UTC  "
+        f"{'finished  ' if part.finished else 'unfinished'}  {part.guest}"
+        for part in PartStore(Home.locate()).all()
+    ]
+    print("\n".join(lines) or "No model part is stored.")
+
+
+def show_part(model: _Model, guest: _Guest = None) -> None:
+    """Show this host's columns and weights in one model."""
+    store = PartStore(Home.locate())
+    stored = store.find(model, guest)
+    if not stored.finished:
+        raise InputError(f"Model {model} is unfinished, and has no weights yet.")
+    linear = store.read(stored.guest, stored.run).linear
+    print(f"Model {model}, trained by {stored.guest}, stored {stored.written:%Y-%m-%d %H:%M} UTC")
+    weights = pd.DataFrame(linear.coefficients, linear.features())
+    print(weights_table(weights.set_axis(["coef"], axis=1) if weights.shape[1] == 1 else weights))
+
+
+def delete_part(model: _Model, guest: _Guest = None) -> None:
+    """Delete this host's part of a model for good. Its guest can no longer score with it."""
+    stored = PartStore(Home.locate()).find(model, guest)
+    stored.delete()
+    print(f"Deleted {stored.guest}'s model {model}.")

@@ -1,0 +1,111 @@
+"""`vfl init`, `vfl trust`, `vfl untrust` and `vfl peers`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vfl._errors import InputError
+from vfl._storage import explained, write_files
+from vfl._trust import certificates
+from vfl._trust.home import Home, Identity, Peer, check_address, check_name
+
+
+def init(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What other parties will call you.")],
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A key that your own CA has certified.")
+    ] = None,
+    certificate: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="That key's certificate, with its chain.")
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Discard the present key for good.")
+    ] = False,
+) -> None:
+    """Make this party's key, and NAME.crt to hand to the others."""
+    check_name(name, "party")
+    if (key is None) != (certificate is None):
+        raise InputError("Give both --key and --certificate, or neither.")
+    home, export = Home.locate(), Path(f"{name}.crt")
+    old = home.identity() if home.has_identity() else None
+    if old and not replace and (old.name != name or key):
+        raise InputError(
+            f"{home.path} already holds the key of {old.name!r}. Set VFL_HOME to another folder, "
+            "or pass --replace to discard that key."
+        )
+    if key and certificate:
+        identity = Identity(name, *certificates.issued_pair(name, key, certificate))
+        home.set_identity(identity)
+        print(f"{name}'s key is in {home.path}. Others trust your CA's certificate for this name.")
+        return
+    identity = old if old and not replace else Identity(name, *certificates.self_signed(name))
+    with explained("read", export):
+        if export.exists() and export.read_bytes() != (old.certificate.encode() if old else None):
+            raise InputError(f"{export} exists and is not this party's. Move it away first.")
+    home.set_identity(identity)
+    write_files(dict.fromkeys([home.path / export, export], identity.certificate.encode()))
+    export.chmod(0o644)
+    print(f"{name}'s key is in {home.path}. Hand {export} to the other parties.")
+    print(f"Fingerprint: {certificates.fingerprint(identity.certificate)}")
+
+
+def trust(
+    file: Annotated[Path, typer.Argument(metavar="PEER.crt", help="The peer's or its CA's.")],
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where the peer serves, if it is a host."),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="For a CA: the one name to accept.")
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Accept a new certificate for a known name.")
+    ] = False,
+) -> None:
+    """Trust a peer's certificate. Compare the fingerprint with the peer's by another channel."""
+    chain = certificates.read_chain(file)
+    names = certificates.dns_names(chain[0])
+    if not certificates.is_issued_by(chain[-1], chain[-1]) or (
+        len(chain) > 1 and not certificates.is_authority(chain[0])
+    ):
+        raise InputError(
+            f"{file} was issued by a CA. Trust that CA's certificate, followed by any above it up "
+            "to the root, and give the peer's name with --name."
+        )
+    if name is None and len(names) != 1:
+        raise InputError(f"{file} does not name one party. Give the peer's name with --name.")
+    name = names[0] if name is None else name
+    check_name(name, "party")
+    if name not in names and not certificates.is_authority(chain[0]):
+        raise InputError(f"{file} is not a CA's certificate, and is not for {name!r}.")
+    if address is not None:
+        check_address(address)
+
+    home, pem = Home.locate(), certificates.to_pem(chain)
+    known = home.find_peer(name)
+    if known and known.certificate != pem and not replace:
+        raise InputError(
+            f"{name} is already trusted with another certificate, "
+            f"{certificates.fingerprint(known.certificate)}. Pass --replace if it has changed its "
+            "key: the new holder gets its rights and its models."
+        )
+    peer = Peer(name, pem, address or (known.address if known else None))
+    home.trust(peer)
+    print(f"Now trusting {_describe(peer)}")
+
+
+def untrust(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
+    """Stop trusting a peer. A running server refuses its next job."""
+    Home.locate().untrust(name)
+    print(f"{name} is no longer trusted.")
+
+
+def peers() -> None:
+    """List the trusted peers."""
+    print("\n".join(map(_describe, Home.locate().peers())) or "No peer is trusted.")
+
+
+def _describe(peer: Peer) -> str:
+    place = f" at {peer.address}" if peer.address else ""
+    return f"{peer.name}{place}\n  Fingerprint: {certificates.fingerprint(peer.certificate)}"

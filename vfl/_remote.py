@@ -1,0 +1,45 @@
+"""A party that lives on another machine."""
+
+from dataclasses import dataclass
+
+from vfl._errors import InputError
+from vfl._party import Party
+from vfl._trust.home import Home, Identity, Peer, check_name
+
+
+@dataclass(frozen=True, repr=False)
+class RemoteParty:
+    """A table that a host serves. It goes wherever a `Party` does, and has no `table`."""
+
+    name: str
+    _table_name: str
+    _home: Home
+
+    label = None
+
+    def __repr__(self) -> str:
+        return f"<remote party {self.name!r}, table {self._table_name!r}>"
+
+    def _credentials(self) -> tuple[Identity, Peer]:
+        """Read for each job, so that a change of trust takes effect at once."""
+        identity, peer = self._home.identity(), self._home.peer(self.name)
+        if peer.address is None:
+            raise InputError(
+                f"{self.name} is trusted but has no address. Run "
+                f"`vfl trust {self.name}.crt --address HOST:PORT`."
+            )
+        return identity, peer
+
+
+AnyParty = Party | RemoteParty
+
+
+def connect(peer: str, table: str) -> RemoteParty:
+    """Name a table that a trusted peer serves. Each job opens its own connection.
+
+    Run `vfl init NAME` and `vfl trust PEER.crt --address HOST:PORT` first.
+    """
+    check_name(table, "table")
+    party = RemoteParty(peer, table, Home.locate())
+    party._credentials()
+    return party

@@ -1,0 +1,1 @@
+"""A host's server: its policy, log and stored model parts."""

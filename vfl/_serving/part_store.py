@@ -1,0 +1,81 @@
+"""The model parts and checkpoints that a host keeps, in a folder for each guest."""
+
+import datetime
+from dataclasses import dataclass
+from pathlib import Path
+
+from vfl._errors import InputError, SharedError
+from vfl._storage import explained
+from vfl._trust.home import Home
+from vfl._vertical.parts import HostPart
+
+_FINISHED, _UNFINISHED = ".json", ".checkpoint"
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: Path
+
+    @property
+    def run(self) -> str:
+        return self.path.stem
+
+    @property
+    def guest(self) -> str:
+        return self.path.parent.name
+
+    @property
+    def finished(self) -> bool:
+        return self.path.suffix == _FINISHED
+
+    @property
+    def written(self) -> datetime.datetime:
+        return datetime.datetime.fromtimestamp(self.path.stat().st_mtime, datetime.UTC)
+
+    def delete(self) -> None:
+        with explained("remove", self.path):
+            self.path.unlink()
+
+
+class PartStore:
+    """A guest's name comes from its certificate and a run's id is 32 hex digits, so neither can
+    lead out of that guest's folder."""
+
+    def __init__(self, home: Home) -> None:
+        self._folder = home.path / "parts"
+
+    def checkpoint_path(self, guest: str, run: str) -> Path:
+        return self._folder / guest / f"{run}{_UNFINISHED}"
+
+    def read(self, guest: str, run: str) -> HostPart:
+        path = self._part_path(guest, run)
+        if not path.is_file():
+            raise SharedError(
+                f"It has no model {run} of {guest}'s. The model was deleted, or was trained by "
+                "another guest or with another host."
+            )
+        part = HostPart.read(path)
+        if (part.guest, part.run) != (guest, run):
+            raise InputError(f"{path} holds {part.guest}'s part of run {part.run}.")
+        return part
+
+    def add(self, part: HostPart) -> None:
+        path = self._part_path(part.guest, part.run)
+        if path.exists():
+            raise SharedError(f"Model {part.run} already exists, and is never replaced.")
+        part.write(path)
+
+    def all(self) -> list[Stored]:
+        files = [p for p in self._folder.glob("*/*") if p.suffix in (_FINISHED, _UNFINISHED)]
+        return sorted(map(Stored, files), key=lambda stored: stored.written)
+
+    def find(self, run: str, guest: str | None) -> Stored:
+        found = [s for s in self.all() if s.run == run and guest in (None, s.guest)]
+        if not found:
+            raise InputError(f"There is no model {run!r} here. `vfl parts list` shows them all.")
+        if len({stored.guest for stored in found}) > 1:
+            raise InputError(f"Several guests have a model {run}. Choose one with --guest.")
+        return found[0]
+
+    def _part_path(self, guest: str, run: str) -> Path:
+        return self._folder / guest / f"{run}{_FINISHED}"

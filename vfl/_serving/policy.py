@@ -1,0 +1,94 @@
+"""The host's rules, from `policy.toml`."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import msgspec
+
+from vfl._errors import InputError, SharedError, listing
+from vfl._floors import Floors
+from vfl._storage import read_limited
+
+_Limit = Annotated[int, msgspec.Meta(ge=0)]
+_MAX_FILE_BYTES = 1 << 20
+
+
+class Refusal(SharedError):
+    def __init__(self, rule: str, explanation: str) -> None:
+        super().__init__(f"Refused by the host's policy ({rule}): {explanation}")
+
+
+class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Each `max_` is for one peer, over all tables, in the last `window_days`."""
+
+    min_shared_ids: _Limit = 200
+    window_days: Annotated[int, msgspec.Meta(ge=1, le=36500)] = 30
+    max_ids_probed: _Limit = 100_000_000
+    max_rows_scored: _Limit = 20_000_000
+    max_trainings: _Limit = 200
+    max_models_scored: _Limit = 20
+
+
+class Allow(msgspec.Struct, forbid_unknown_fields=True):
+    peer: str
+    tables: list[str]
+    algorithms: list[Literal["align", "lr"]]
+    limits: dict[str, int] = {}
+
+
+class Policy(msgspec.Struct, forbid_unknown_fields=True):
+    version: Literal[1] = 1
+    allow: list[Allow] | None = None
+    """With no rule written, every trusted peer may use every table."""
+    limits: Limits = Limits()
+    floors: dict[str, int | float] = {}
+    unsafe_floors: dict[str, int | float] = {}
+
+    def __post_init__(self) -> None:
+        raised, default = msgspec.convert(self.floors, Floors), Floors()
+        for name in self.floors:
+            change = getattr(raised, name) - getattr(default, name)
+            if change > 0 if name == "max_leverage" else change < 0:
+                raise ValueError(
+                    f"{name} is weaker than its default, so it goes in [unsafe_floors]"
+                )
+        if twice := self.floors.keys() & self.unsafe_floors.keys():
+            raise ValueError(f"{listing(twice)} is in both [floors] and [unsafe_floors]")
+        self.privacy_floors()
+        for rule in self.allow or []:
+            self._limits_under(rule)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        # A link to nowhere is a policy that went missing, not the choice to have none.
+        if not path.exists() and not path.is_symlink():
+            return cls()
+        data = read_limited(path, _MAX_FILE_BYTES)
+        try:
+            return msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), cls)
+        except (tomllib.TOMLDecodeError, msgspec.ValidationError, UnicodeDecodeError) as error:
+            raise InputError(
+                f"{path} is not a valid policy: {error}.",
+                for_peers="Its policy file is not valid, so it refuses every job.",
+            ) from None
+
+    def privacy_floors(self) -> Floors:
+        return msgspec.convert(self.floors | self.unsafe_floors, Floors)
+
+    def grant(self, peer: str, table: str, algorithm: str, served: list[str]) -> Limits:
+        """The limits of the first rule that allows this use, or else a refusal."""
+        everything = [Allow(peer, served, ["align", "lr"])]
+        rules = [r for r in (everything if self.allow is None else self.allow) if r.peer == peer]
+        usable = [name for name in served if any(name in rule.tables for rule in rules)]
+        # The same words whether the table is closed to this peer or does not exist.
+        if table not in usable:
+            others = f"It may use: {listing(usable) or 'none'}."
+            raise Refusal("allow.tables", f"{peer} may not use a table named {table!r}. {others}")
+        for rule in rules:
+            if table in rule.tables and algorithm in rule.algorithms:
+                return self._limits_under(rule)
+        raise Refusal("allow.algorithms", f"{peer} may not run {algorithm!r} on table {table!r}.")
+
+    def _limits_under(self, rule: Allow) -> Limits:
+        return msgspec.convert(msgspec.structs.asdict(self.limits) | rule.limits, Limits)

@@ -1,0 +1,104 @@
+"""One guest's job at a server: the policy is applied, and each step is logged before it runs."""
+
+import copy
+import datetime
+import uuid
+from pathlib import Path
+
+import msgspec
+
+from vfl._party import Party
+from vfl._serving.job_log import Entry, Event, JobLog
+from vfl._serving.part_store import PartStore
+from vfl._serving.policy import Limits, Policy, Refusal
+from vfl._vertical.alignment import NO_OVERLAP_CAUSES
+from vfl._vertical.checkpoints import HostCheckpoint, Slot
+from vfl._vertical.parts import HostPart
+from vfl._vertical.protocols.handshake import Request
+from vfl_psi.diffie_hellman import Rows
+
+
+class ServedJob:
+    """The `Hosting` of a server."""
+
+    def __init__(
+        self, peer: str, tables: dict[str, Party], policy_file: Path, log: JobLog, store: PartStore
+    ) -> None:
+        self._peer, self._tables, self._policy_file = peer, tables, policy_file
+        self._log, self._store = log, store
+        self._limits = Limits()
+        self.entry = Entry(_now(), uuid.uuid4().hex[:12], peer, "started")
+
+    def record(self, event: Event, **facts: object) -> None:
+        self._note(time=_now(), event=event, **facts)
+        self._log.append(self.entry)
+
+    def admit(self, request: Request) -> Party:
+        self._note(
+            action=request.action,
+            algorithm=request.algorithm,
+            table=request.table,
+            model=request.model,
+            ids=request.ids,
+        )
+        # Read for each job, so that an edit needs no restart.
+        policy = Policy.read(self._policy_file)
+        self._limits = policy.grant(self._peer, request.table, request.algorithm, [*self._tables])
+        party = copy.copy(self._tables[request.table])
+        party._floors = policy.privacy_floors()
+        return party
+
+    def approve_start(self, request: Request) -> None:
+        with self._log.lock:
+            used = self._log.usage(self._peer, self._limits.window_days)
+            self._check("max_ids_probed", used.ids_probed + request.ids, "ids probed")
+            if request.action == "train":
+                self._check("max_trainings", used.trainings + 1, "training jobs")
+            if request.action == "score":
+                models = len(used.models_scored | {request.model})
+                self._check("max_models_scored", models, "different models scored")
+            self.record("started")
+
+    def approve_matches(self, request: Request, count: int) -> None:
+        self._check_overlap(request, count)
+        with self._log.lock:
+            if request.action == "score":
+                used = self._log.usage(self._peer, self._limits.window_days)
+                self._check("max_rows_scored", used.rows_scored + count, "rows scored")
+            self.record("matched", rows=count)
+
+    def approve_rows(self, request: Request, rows: Rows) -> None:
+        self._check_overlap(request, len(rows))
+        self._note(rows=len(rows))
+
+    def checkpoint(self, run: str) -> Slot[HostCheckpoint]:
+        return Slot(HostCheckpoint, self._store.checkpoint_path(self._peer, run))
+
+    def find_part(self, run: str) -> HostPart:
+        return self._store.read(self._peer, run)
+
+    def keep_part(self, part: HostPart) -> None:
+        self._note(model=part.run)
+        self._store.add(part)
+
+    def _note(self, **facts: object) -> None:
+        self.entry = msgspec.structs.replace(self.entry, **facts)
+
+    def _check_overlap(self, request: Request, count: int) -> None:
+        fewest = self._limits.min_shared_ids
+        if request.action != "score" and count < fewest:
+            raise Refusal(
+                "min_shared_ids", f"fewer than {fewest:,} ids are shared. {NO_OVERLAP_CAUSES}"
+            )
+
+    def _check(self, rule: str, total: int, what: str) -> None:
+        limit, days = getattr(self._limits, rule), self._limits.window_days
+        # The total stays out of the message: for rows scored, it would count the matches.
+        if total > limit:
+            raise Refusal(
+                rule, f"this job would take {self._peer} past {limit:,} {what} in {days} day(s)."
+            )
+
+
+def _now() -> datetime.datetime:
+    return datetime.datetime.now(datetime.UTC)

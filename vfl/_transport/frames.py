@@ -1,0 +1,100 @@
+"""A link over any ordered stream of small frames.
+
+Messages are cut into frames, and only a few frames wait at either end, so a slow reader holds
+the sender back. A last frame tells the peer that the job is over, or why it failed.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator
+
+from vfl._errors import SharedError
+from vfl._transport.memory import Mailbox
+from vfl_crypto.alarm import Alarm
+from vfl_crypto.errors import Error, ProtocolError
+
+FRAME_BYTES = 1 << 20
+MAX_MESSAGE_BYTES = 160 << 20
+"""The largest message is 8 bytes for each of 2**24 rows."""
+_MORE, _LAST, _END, _ABORT = b"\0", b"\1", b"\2", b"\3"
+_REASON_CHARACTERS = 600
+
+
+class PeerError(SharedError):
+    """Another party failed, refused the job, or cannot be reached."""
+
+
+def public_reason(cause: BaseException) -> str:
+    """What peers and the log may know of a failure."""
+    if isinstance(cause, Error):
+        return (
+            cause.for_peers or "Its data or files could not be used. Its operator has the details."
+        )
+    if isinstance(cause, KeyboardInterrupt | SystemExit):
+        return "It was interrupted."
+    return f"It met an internal error ({type(cause).__name__})."
+
+
+class FrameLink:
+    def __init__(self, peer: str, alarm: Alarm) -> None:
+        self._peer, self._alarm = peer, alarm
+        self._outbox, self._inbox = Mailbox(alarm), Mailbox(alarm)
+        self._finished = threading.Event()
+
+    def send(self, data: bytes) -> None:
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise ProtocolError(f"A message is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB.")
+        view, size = memoryview(data), FRAME_BYTES - 1
+        for start in range(0, max(1, len(data)), size):
+            kind = _MORE if start + size < len(data) else _LAST
+            self._outbox.put(kind + view[start : start + size])
+
+    def receive(self) -> bytes:
+        message = bytearray()
+        while (frame := self._inbox.get()) != _END:
+            message += memoryview(frame)[1:]
+            if len(message) > MAX_MESSAGE_BYTES:
+                raise ProtocolError(
+                    f"{self._peer} sent a message over the limit of {MAX_MESSAGE_BYTES >> 20} MiB."
+                )
+            if frame.startswith(_LAST):
+                return bytes(message)
+        raise ProtocolError(f"{self._peer} ended the job early.")
+
+    def finish(self) -> None:
+        """This side is done, and no longer cares what happens to the connection."""
+        self._finished.set()
+        self._outbox.put(_END)
+
+    def fail(self, cause: BaseException) -> None:
+        if not self._finished.is_set():
+            self._alarm.trip(cause)
+
+    def outgoing(self) -> Iterator[bytes]:
+        """The frames to transmit, ending with the outcome of the job."""
+        while True:
+            try:
+                frame = self._outbox.get()
+            except BaseException as cause:
+                frame = _ABORT + public_reason(cause).encode(errors="replace")
+            yield frame
+            if frame[:1] in (_END, _ABORT):
+                return
+
+    def take_incoming(self, frames: Iterable[bytes]) -> bool:
+        """Queue frames as they arrive. Return whether the peer told the outcome of the job."""
+        for frame in frames:
+            if frame.startswith(_ABORT):
+                text = frame[1 : 1 + _REASON_CHARACTERS].decode(errors="replace")
+                reason = "".join(c if c.isprintable() else " " for c in text)
+                self.fail(PeerError(f"{self._peer} stopped the job: {reason}"))
+                return True
+            if frame != _END and not (frame[:1] in (_MORE, _LAST) and len(frame) > 1):
+                self.fail(ProtocolError(f"{self._peer} sent an invalid frame."))
+                return True
+            try:
+                self._inbox.put(frame)
+            except BaseException:  # The job has failed, and its own thread reports why.
+                return True
+            if frame == _END:
+                return True
+        return False

@@ -1,0 +1,189 @@
+"""Carries frames over one gRPC stream, always under mutual TLS."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from vfl._errors import InputError
+from vfl._transport.frames import FRAME_BYTES, FrameLink, PeerError
+from vfl._trust.home import Home, Identity, Peer
+from vfl_crypto.alarm import POLL_SECONDS, Alarm
+from vfl_crypto.errors import Error
+
+# gRPC reads these once, on import. Workers start by exec, so its fork handlers only add noise.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import grpc
+
+_SERVICE, _METHOD = "vfl.Host", "Job"
+_PING_SECONDS, _PATIENCE_SECONDS = 10, 30
+_FAREWELL_SECONDS = 3
+"""How long the reason for a failure gets to reach the peer."""
+
+# gRPC's own threads send and answer pings, so a party that computes for hours is never timed
+# out, and one that is frozen is dropped within the two intervals.
+_OPTIONS = [
+    ("grpc.keepalive_time_ms", 1000 * _PING_SECONDS),
+    ("grpc.keepalive_timeout_ms", 1000 * _PATIENCE_SECONDS),
+    ("grpc.http2.ping_timeout_ms", 1000 * _PATIENCE_SECONDS),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000 * _PING_SECONDS // 2),
+    ("grpc.max_receive_message_length", FRAME_BYTES),
+    ("grpc.enable_retries", 0),
+]
+
+
+def _lost(peer: str) -> PeerError:
+    return PeerError(
+        f"The connection to {peer} was lost: it was stopped or frozen, or the network failed."
+    )
+
+
+@contextlib.contextmanager
+def dial(identity: Identity, peer: Peer, alarm: Alarm) -> Iterator[FrameLink]:
+    """Open a job's stream to a host. Failures arrive through the alarm."""
+    credentials = grpc.ssl_channel_credentials(
+        peer.certificate.encode(), identity.key.encode(), identity.certificate.encode()
+    )
+    options = [
+        *_OPTIONS,
+        # The certificate must name the peer, whatever address reaches it.
+        ("grpc.ssl_target_name_override", peer.name),
+        # A shared connection would remember an earlier job's failure to connect.
+        ("grpc.use_local_subchannel_pool", 1),
+    ]
+    link = FrameLink(peer.name, alarm)
+    with grpc.secure_channel(f"dns:///{peer.address}", credentials, options) as channel:
+        call = channel.stream_stream(f"/{_SERVICE}/{_METHOD}")(link.outgoing())
+        answered, ended = threading.Event(), threading.Event()
+
+        def frames() -> Iterator[bytes]:
+            with contextlib.suppress(grpc.RpcError):  # `on_end` reports it.
+                for frame in call:
+                    answered.set()
+                    yield frame
+
+        def read() -> None:
+            if not link.take_incoming(frames()) and call.code() == grpc.StatusCode.OK:
+                link.fail(_lost(peer.name))
+
+        def on_end(call: Any) -> None:
+            if call.code() != grpc.StatusCode.OK:
+                link.fail(_lost(peer.name) if answered.is_set() else _unreachable(peer, call))
+            ended.set()
+
+        threading.Thread(target=read, daemon=True).start()
+        call.add_done_callback(on_end)
+        try:
+            yield link
+            if alarm.cause is None:
+                link.finish()
+        finally:
+            ended.wait(_FAREWELL_SECONDS)
+
+
+def _unreachable(peer: Peer, call: Any) -> Error:
+    details = call.details() or ""
+    if call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        cause = "It is running as many jobs as it allows. Try again later."
+    elif "CERTIFICATE_VERIFY_FAILED" in details or "Verification" in details:
+        cause = "Its certificate has expired, or is not the one that you trust under that name."
+    elif "refused" in details:
+        cause = "Nothing listens there. Is `vfl serve` running?"
+    else:
+        cause = (
+            "It may not trust your certificate (it needs `vfl trust` on yours), or the address "
+            f"may be wrong or blocked. gRPC says: {details[:300]!r}"
+        )
+    return Error(
+        f"Cannot start a job with {peer.name} at {peer.address}. {cause}",
+        for_peers=f"It could not reach {peer.name}.",
+    )
+
+
+class Listener:
+    """Calls `serve(peer's name, link, alarm)` in a thread for each job of a trusted peer."""
+
+    def __init__(
+        self,
+        home: Home,
+        address: str,
+        max_jobs: int,
+        serve: Callable[[str, FrameLink, Alarm], None],
+    ) -> None:
+        self._home, self._serve = home, serve
+        self._identity = home.identity()
+        self._server = grpc.server(
+            ThreadPoolExecutor(max_jobs),
+            handlers=[
+                grpc.method_handlers_generic_handler(
+                    _SERVICE, {_METHOD: grpc.stream_stream_rpc_method_handler(self._job)}
+                )
+            ],
+            # With a reusable port, a second server would silently take half of the jobs.
+            options=[*_OPTIONS, ("grpc.so_reuseport", 0)],
+            maximum_concurrent_rpcs=max_jobs,
+        )
+        credentials = grpc.dynamic_ssl_server_credentials(
+            self._certificates(), self._certificates, require_client_authentication=True
+        )
+        try:
+            self.port = int(self._server.add_secure_port(address, credentials))
+        except RuntimeError:
+            raise InputError(
+                f"Cannot listen on {address}: the port is in use or reserved, or the address is "
+                "not this machine's."
+            ) from None
+        self._server.start()
+
+    def stop(self) -> None:
+        self._server.stop(_FAREWELL_SECONDS).wait()
+
+    def _certificates(self) -> Any:
+        """Read for each connection, so that `vfl trust` needs no restart."""
+        own = self._identity
+        # TLS needs at least one root. Our own certificate is not a peer's, so it admits nobody.
+        roots = "".join(peer.certificate for peer in self._home.peers()) or own.certificate
+        return grpc.ssl_server_certificate_configuration(
+            [(own.key.encode(), own.certificate.encode())], roots.encode()
+        )
+
+    def _job(self, frames: Iterator[bytes], context: Any) -> Iterator[bytes]:
+        # TLS has shown that some trusted root vouches for the caller. This settles who it is.
+        try:
+            peer = self._home.identify(context.auth_context()["x509_pem_cert"][0])
+        except Error:
+            peer = None
+        if peer is None:
+            context.abort(grpc.StatusCode.PERMISSION_DENIED, "the certificate is not trusted")
+            return
+        name, alarm = peer.name, Alarm()
+        link = FrameLink(name, alarm)
+
+        def read() -> None:
+            with contextlib.suppress(grpc.RpcError):
+                if link.take_incoming(frames):
+                    return
+            link.fail(_lost(name))
+
+        def on_end() -> None:
+            # A reason that the peer sent just before it hung up should win.
+            threading.Timer(5 * POLL_SECONDS, link.fail, [_lost(name)]).start()
+
+        def run() -> None:
+            self._serve(name, link, alarm)
+            # A peer that has stopped reading must not keep this job's place.
+            if not ended.wait(_FAREWELL_SECONDS) and alarm.cause is not None:
+                context.cancel()
+
+        ended = threading.Event()
+        context.add_callback(ended.set)
+        context.add_callback(on_end)
+        for target in (read, run):
+            threading.Thread(target=target, daemon=True).start()
+        yield from link.outgoing()

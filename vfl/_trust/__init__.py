@@ -1,0 +1,1 @@
+"""A party's own key, and the certificates that it has chosen to trust."""

@@ -1,0 +1,109 @@
+"""X.509 for mutual TLS. A party's name is a DNS name in its certificate."""
+
+import datetime
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from vfl._errors import InputError
+from vfl._storage import read_limited
+
+_VALID_DAYS = 3650
+_MAX_FILE_BYTES = 1 << 20
+_Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+
+
+def self_signed(name: str) -> tuple[str, str]:
+    """Return a new key and its certificate, in PEM."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+    now = datetime.datetime.now(datetime.UTC)
+    uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(subject)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - datetime.timedelta(days=1))  # Clocks differ.
+        .not_valid_after(now + datetime.timedelta(days=_VALID_DAYS))
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    return _key_pem(key), to_pem([certificate])
+
+
+def issued_pair(name: str, key_file: Path, certificate_file: Path) -> tuple[str, str]:
+    """Check a key and a certificate chain from an organisation's own CA, and return them in PEM."""
+    chain = read_chain(certificate_file)
+    try:
+        key = serialization.load_pem_private_key(read_limited(key_file, _MAX_FILE_BYTES), None)
+    except InputError:
+        raise
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise InputError(f"{key_file} is not an unencrypted private key in PEM.") from None
+    if not isinstance(key, _Key) or key.public_key() != chain[0].public_key():
+        raise InputError(f"{key_file} is not the RSA or ECDSA key of {certificate_file}.")
+    if name not in dns_names(chain[0]):
+        raise InputError(f"{certificate_file} must list {name!r} among its DNS names.")
+    return _key_pem(key), to_pem(chain)
+
+
+def read_chain(path: Path) -> list[x509.Certificate]:
+    data = read_limited(path, _MAX_FILE_BYTES)
+    try:
+        chain = x509.load_pem_x509_certificates(data)
+        dns_names(chain[0])
+    except (ValueError, x509.InvalidVersion, x509.DuplicateExtension):
+        raise InputError(f"{path} is not a certificate in PEM.") from None
+    if chain[0].not_valid_after_utc < datetime.datetime.now(datetime.UTC):
+        raise InputError(f"{path} expired on {chain[0].not_valid_after_utc:%Y-%m-%d}.")
+    return chain
+
+
+def parse(pem: str) -> list[x509.Certificate]:
+    return x509.load_pem_x509_certificates(pem.encode())
+
+
+def to_pem(chain: list[x509.Certificate]) -> str:
+    return b"".join(link.public_bytes(serialization.Encoding.PEM) for link in chain).decode()
+
+
+def fingerprint(pem: str) -> str:
+    """Of the first certificate, as `openssl x509 -fingerprint -sha256` prints it."""
+    return "SHA-256 " + parse(pem)[0].fingerprint(hashes.SHA256()).hex(":").upper()
+
+
+def dns_names(certificate: x509.Certificate) -> list[str]:
+    try:
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+    except x509.ExtensionNotFound:
+        return []
+    return names.value.get_values_for_type(x509.DNSName)
+
+
+def is_authority(certificate: x509.Certificate) -> bool:
+    return any(
+        isinstance(extension.value, x509.BasicConstraints) and extension.value.ca
+        for extension in certificate.extensions
+    )
+
+
+def is_issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(issuer)
+    except (ValueError, TypeError, InvalidSignature):
+        return False
+    return True
+
+
+def _key_pem(key: _Key) -> str:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    ).decode()
