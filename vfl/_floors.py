@@ -1,5 +1,6 @@
 """Privacy floors: the smallest sums that a party lets a job open. They are heuristics."""
 
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Self
 
@@ -12,6 +13,7 @@ _Rows = Annotated[int, msgspec.Meta(ge=1, le=1 << 32)]
 COMFORTABLE_ROWS_PER_COLUMN = 100
 COMFORTABLE_RARER_PER_COLUMN = 10
 COMFORTABLE_LEVERAGE = 0.5
+_FEWEST_USEFUL_PASSES = 8
 
 
 class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -19,6 +21,7 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rows_per_column: _Rows = 10
     rarer_per_column: _Rows = 3
     rows_per_value: _Rows = 10
+    cells_per_sum: Annotated[int, msgspec.Meta(ge=0, le=1 << 32)] = 2
     max_leverage: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.9
 
     @classmethod
@@ -31,11 +34,20 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 f"{', '.join(cls.__struct_fields__)}."
             ) from None
 
-    def check_rows(self, party: str, rows: int) -> None:
+    def strictest(self, *others: Self) -> Self:
+        floors = {
+            name: (min if name == "max_leverage" else max)(
+                getattr(f, name) for f in (self, *others)
+            )
+            for name in self.__struct_fields__
+        }
+        return msgspec.structs.replace(self, **floors)
+
+    def check_rows(self, rows: int) -> None:
         if rows < self.min_rows:
             message = (
-                f"Training on {rows:,} row(s) is below {party}'s privacy floor of "
-                f"{self.min_rows:,} (min_rows): sums over so few rows give the rows away."
+                f"The parties share {rows:,} row(s), and the privacy floor is {self.min_rows:,} "
+                "(min_rows): sums over fewer rows give the rows away."
             )
             raise PrivacyFloorError(message, for_peers=message)
 
@@ -43,24 +55,48 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """`advice` may name columns, and is not passed to peers."""
         if rows < self.rows_per_column * columns:
             message = (
-                f"{rows:,} shared rows are too few for a party with {columns} columns after "
-                f"encoding: {party}'s privacy floor is {self.rows_per_column} rows a column "
+                f"{party} has {columns} columns after encoding, too many for {rows:,} shared "
+                f"rows. The privacy floor is {self.rows_per_column} rows a column "
                 "(rows_per_column), or a gradient could be solved for single rows. Use more rows "
                 f"or at most {rows // self.rows_per_column} columns a party."
             )
             raise PrivacyFloorError(f"{message} {advice}".strip(), for_peers=message)
 
-    def check_rarer_class(self, party: str, label: str, rarer: int, columns: int) -> None:
+    def check_rarer_class(self, label: str, rarer: int, columns: int) -> None:
         if rarer < self.rarer_per_column * columns:
             floor = (
-                f"{party}'s privacy floor is {self.rarer_per_column} rows of it for each of the "
-                f"widest party's {columns} columns (rarer_per_column), or a gradient could be "
-                "searched for those rows. Use more rows or fewer columns."
+                f"The privacy floor is {self.rarer_per_column} for each of the widest party's "
+                f"{columns} columns (rarer_per_column), or a gradient could be searched for those "
+                "rows. Use more rows or fewer columns."
             )
             raise PrivacyFloorError(
-                f"The rarest class of {label!r} has only {rarer:,} shared row(s): {floor}",
-                for_peers=f"The rarest class has too few shared rows: {floor}",
+                f"{label} has only {rarer:,} shared row(s) of its rarest class. {floor}",
+                for_peers=f"The rarest class has too few shared rows. {floor}",
             )
 
     def widest_allowed(self, rows: int, rarer: int) -> int:
         return min(rows // self.rows_per_column, rarer // self.rarer_per_column)
+
+    def most_passes(
+        self, rows: int, guest_width: int, host_widths: list[int], problems: int
+    ) -> int:
+        """The passes for each problem that keep the opened sums few beside any host's cells.
+
+        Each sum is an equation in the hosts' cells. With as many equations as a host has cells,
+        the guest can solve for its columns.
+        """
+        if not self.cells_per_sum:
+            return sys.maxsize
+        sums = rows * min(host_widths) // self.cells_per_sum
+        cross_products = (guest_width + problems + sum(host_widths[1:])) * min(host_widths)
+        return (sums - cross_products) // (problems * (1 + guest_width + sum(host_widths)))
+
+    def check_passes(self, passes: int) -> None:
+        if passes < _FEWEST_USEFUL_PASSES:
+            message = (
+                "A host has too few cells for this job. The privacy floor is "
+                f"{self.cells_per_sum} of them for each opened sum (cells_per_sum), or the guest "
+                f"could solve for its columns, and that allows only {max(0, passes)} pass(es). Use "
+                'more rows, fewer columns at the other parties, or sigmoid="taylor".'
+            )
+            raise PrivacyFloorError(message, for_peers=message)

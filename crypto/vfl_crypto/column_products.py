@@ -3,7 +3,7 @@
 The owner encrypts its columns once, packed along each row. The other party can then multiply
 them by any number of vectors, masking and re-randomising each result.
 
-Owner learns:      masked sums, within 2**-40 of independent of the multipliers.
+Owner learns:      masked sums, each within 2**-40 of independent of the multipliers.
 Multiplier learns: the public key and ciphertexts.
 """
 

@@ -11,7 +11,8 @@ import pytest
 import vfl
 from tests.support import fit, made_table, parties_of
 from vfl._transport.recording import recorded_views
-from vfl._vertical.protocols import declared, gradient, host_streams, scoring, training
+from vfl._vertical import fitting, hosting
+from vfl._vertical.protocols import declared, gradient, host_streams, scoring
 from vfl_crypto import bfv, column_products, randomness, row_products, shares
 from vfl_crypto.channel import Channel, Message
 from vfl_crypto.paillier.keys import unpack_integers
@@ -74,9 +75,9 @@ def test_control_an_undeclared_message_is_caught(monkeypatch):
     def finish_and_read(hosts, solution):
         return (read(hosts, solution), hosts[0].receive(PlainScores))[0]
 
-    finish, read = training.host_finish, training.guest_finish
-    monkeypatch.setattr(training, "host_finish", finish_and_leak)
-    monkeypatch.setattr(training, "guest_finish", finish_and_read)
+    finish, read = hosting.host_finish, fitting.guest_finish
+    monkeypatch.setattr(hosting, "host_finish", finish_and_leak)
+    monkeypatch.setattr(fitting, "guest_finish", finish_and_read)
     with recorded_views() as views:
         fit(parties_of(TABLE), sigmoid="taylor")
     assert undeclared(views, declared.TRAIN_TAYLOR) == {("leak/1", "scores")}

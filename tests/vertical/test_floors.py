@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 
 import vfl
 from tests.support import fit, made_table, parties_of, split
@@ -47,16 +48,63 @@ def test_the_rarer_count_is_not_for_peers():
     assert "11" not in caught.value.for_peers
 
 
-@pytest.mark.parametrize(("lowering", "refusing"), [(0, "bureau"), (1, "bank")])
-def test_one_party_cannot_lower_the_others_floor(lowering, refusing):
+@pytest.mark.parametrize("lowering", [0, 1])
+def test_one_party_cannot_lower_the_others_floor(lowering):
     tables = split(made_table(100))
     floors = [{"min_rows": 50} if party == lowering else None for party in (0, 1)]
     parties = [
         vfl.Party("bank", tables[0], "id", "y", unsafe_floors=floors[0]),
         vfl.Party("bureau", tables[1], "id", unsafe_floors=floors[1]),
     ]
-    with pytest.raises(vfl.Error, match=f"{refusing}'s privacy floor of 200"):
+    with pytest.raises(vfl.Error, match="privacy floor is 200"):
         fit(parties)
+
+
+def test_a_guests_sparse_column_is_held_to_the_hosts_floor():
+    guest, host = split(made_table().assign(g_one=np.arange(400) < 30))
+    parties = [
+        vfl.Party("bank", guest, "id", "y", unsafe_floors={"rows_per_value": 1}),
+        vfl.Party("bureau", host, "id", unsafe_floors={"rows_per_value": 50}),
+    ]
+    with pytest.warns(vfl.PrivacyWarning, match="bank: left out 'g_one': fewer than 50"):
+        assert fit(parties, sigmoid="taylor").coef_["bank", "g_one"] == 0
+
+
+def narrow_host(rows, guest_columns, strength=1.0):
+    table = made_table(rows, strength=strength).drop(columns=["h1", "k0", "k1"])
+    noise = np.random.default_rng(1).normal(size=(guest_columns - 2, rows))
+    return table.assign(**{f"g_{i}": column for i, column in enumerate(noise)})
+
+
+def test_a_job_whose_gradients_would_solve_for_a_hosts_column_is_refused():
+    table = narrow_host(300, 20).assign(y=np.arange(300) % 4)
+    with pytest.raises(vfl.Error, match="cells_per_sum"):
+        fit(parties_of(table))
+
+
+def test_training_stops_before_the_sums_reach_half_a_hosts_cells():
+    table = narrow_host(200, 8).assign(y=lambda t: (t.g0 + t.h0 > 0).astype(int))
+    with pytest.warns(ConvergenceWarning, match="cells_per_sum allows only 9 passes"):
+        passes = fit(parties_of(table), C=100).n_iter_[0]
+    assert passes * 10 + 9 <= 200 / 2
+
+
+def test_a_column_that_isolates_a_row_together_with_the_label_is_left_out():
+    table = made_table().assign(g_leak=lambda t: t.y ^ (t.index == 5))
+    with pytest.warns(vfl.PrivacyWarning, match="'g_leak' .leverage 1.00.*left out"):
+        assert quick_fit(table).coef_["bank", "g_leak"] == 0
+
+
+def test_a_class_weighted_sum_over_one_row_is_refused():
+    rows = np.arange(400)
+    table = made_table().assign(y=rows % 3, g_rare=(rows < 60) & (rows % 3 > 0) | (rows == 0))
+    with pytest.raises(vfl.Error, match="one row dominates a sum"):
+        fit(parties_of(table), sigmoid="taylor", class_weight="balanced")
+
+
+def test_disclosures_say_when_a_score_gives_the_hosts_column_away():
+    assert "gives away" in str(quick_fit(narrow_host(400, 2)).disclosures_["bank"])
+    assert "gives away" not in str(quick_fit(made_table()).disclosures_["bank"])
 
 
 def test_both_parties_together_can_lower_a_floor():

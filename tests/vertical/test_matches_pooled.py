@@ -188,6 +188,26 @@ def test_the_taylor_sigmoid_gives_the_ridge_solution(class_weight, hosts, classe
         assert np.abs(scores - expit(ridge.predict(features))).max() < 1e-4
 
 
+@pytest.mark.filterwarnings(LEVERAGE_WARNING)
+def test_a_very_rare_class_under_a_strong_penalty():
+    table = made_table(900).drop(columns=["g1", "h1", "k0", "k1"])
+    table = table.assign(y=(table.index < 3).astype(int))
+    table.loc[:2, ["g0", "h0"]] += 12
+    parties = parties_of(table)
+    assert gap_to_pooled(fit(parties, C=0.002), parties, table, C=0.002) < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rounded_total_beside_its_parts_without_a_penalty(seed):
+    table = made_table(seed=seed).assign(h0=lambda t: 100 * t.h0, h1=lambda t: 100 * t.h1)
+    table["h_total"] = (table.h0 + table.h1).round(2)
+    parties = parties_of(table)
+    found = fit(parties, sigmoid="taylor", C=np.inf).predict_proba(parties)[1]
+    features = table.drop(columns=["id", "y"])
+    plain = Ridge(alpha=0, solver="svd").fit(features, 4 * (table.y - 0.5))
+    assert np.abs(found.to_numpy() - expit(plain.predict(features))).max() < 1e-3
+
+
 def test_too_few_passes_are_reported():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         assert fit(parties_of(made_table()), max_iter=2).n_iter_.tolist() == [2]

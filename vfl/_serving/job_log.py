@@ -27,6 +27,7 @@ class Entry(msgspec.Struct):
     algorithm: str = ""
     table: str = ""
     model: str = ""
+    scores_per_row: int = 0
     ids: int = 0
     rows: int = 0
     reason: str = ""
@@ -38,7 +39,8 @@ class Usage:
     ids_probed: int
     rows_scored: int
     trainings: int
-    models_scored: frozenset[str]
+    models_scored: dict[str, int]
+    """The scores that each model gives a row."""
 
 
 class JobLog:
@@ -72,7 +74,7 @@ class JobLog:
             sum(entry.ids for entry in started),
             sum(entry.rows for entry in scored),
             sum(entry.action == "train" for entry in started),
-            frozenset(entry.model for entry in started if entry.action == "score"),
+            {entry.model: entry.scores_per_row for entry in started if entry.action == "score"},
         )
 
     def _open(self) -> BinaryIO:

@@ -55,8 +55,9 @@ class ServedJob:
             if request.action == "train":
                 self._check("max_trainings", used.trainings + 1, "training jobs")
             if request.action == "score":
-                models = len(used.models_scored | {request.model})
-                self._check("max_models_scored", models, "different models scored")
+                # Each class's score is one more equation in a row's values, like another model.
+                models = used.models_scored | {request.model: self.entry.scores_per_row}
+                self._check("max_models_scored", sum(models.values()), "different models scored")
             self.record("started")
 
     def approve_matches(self, request: Request, count: int) -> None:
@@ -75,7 +76,9 @@ class ServedJob:
         return Slot(HostCheckpoint, self._store.checkpoint_path(self._peer, run))
 
     def find_part(self, run: str) -> HostPart:
-        return self._store.read(self._peer, run)
+        part = self._store.read(self._peer, run)
+        self._note(scores_per_row=part.linear.coefficients.shape[1])
+        return part
 
     def keep_part(self, part: HostPart) -> None:
         self._note(model=part.run)

@@ -13,7 +13,7 @@ from vfl._storage import Array
 
 _OVERSHOOT = 0.8
 """A step is too long if the slope at its end is above this fraction of the starting descent."""
-_MOST_REFUSALS = 4
+_MOST_REFUSALS = 8
 _NOISE_MARGIN = 2
 _ACCEPTABLE_NOISE = 10
 """Stopping at the noise floor counts as converged within this many tolerances."""
@@ -63,7 +63,7 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
         return np.asarray(self.weights - self.step * (self.inverse_hessian @ self.gradient))
 
     def update(self, gradient: Array | None) -> None:
-        """Take the gradient at `proposal()`, or None if scores there are out of range."""
+        """Take the gradient at `proposal()`, or None if those weights are too large to evaluate."""
         self.passes += 1
         if gradient is None:
             self.refusals += 1

@@ -4,7 +4,7 @@ import textwrap
 
 from vfl._party import Party
 from vfl._vertical.alignment import Aligned
-from vfl._vertical.protocols.planning import Agreement, Terms
+from vfl._vertical.protocols.planning import Agreement
 
 
 class Disclosures(dict[str, list[str]]):
@@ -24,9 +24,9 @@ class Disclosures(dict[str, list[str]]):
 
 
 def training_disclosures(
-    guest: Party, aligned: Aligned, terms: Terms, plan: Agreement, passes: int
+    guest: Party, aligned: Aligned, plan: Agreement, passes: int
 ) -> dict[str, list[str]]:
-    rows, channels = len(aligned.rows), aligned.channels
+    rows, channels, terms = plan.rows, aligned.channels, plan.terms
     exact, several = terms.sigmoid == "exact", len(channels) > 1
     hosts = " and ".join(channel.peer for channel in channels)
 
@@ -35,9 +35,11 @@ def training_disclosures(
         seen.append("Which of its other ids each host holds.")
     for host, size, width in zip(channels, aligned.host_sizes, plan.host_widths, strict=True):
         seen.append(
-            f"That {host.peer} has {size:,} rows and {width} independent columns, but not the "
-            "columns' names."
+            f"That {host.peer} has {size:,} rows and {width} independent columns, how many of them "
+            "flag gaps, and its privacy floors, but not the columns' names."
         )
+        if width == 1:
+            seen.append(f"{host.peer}'s one column can only be rotated by a change of sign.")
     sums = "cross-products of the parties' columns and the label"
     if exact:
         sums += f", and {passes} gradients"
@@ -55,14 +57,21 @@ def training_disclosures(
         f"At prediction: each scored row's score, and so what {hosts} added to it.",
     ]
 
+    if terms.problems >= (width := sum(plan.host_widths)):
+        seen.append(
+            f"With {terms.problems} score(s) a row from {width} column(s), a prediction also gives "
+            f"away the scored rows' values at {hosts}, up to one linear change of coordinates."
+        )
+
     disclosures = {guest.name: seen}
     for position, host in enumerate(channels):
         seen = [
             f"The {rows:,} ids that all parties share.",
             f"That {guest.name} has {len(guest.table):,} rows and {plan.guest_width} independent "
             "columns, but not the columns' names.",
-            "The settings: the sigmoid, key size, number of classes and penalty, which shows the "
-            "size of any class weights to within a factor of 2.",
+            "The settings: the sigmoid, key size, floors, number of classes and penalty, which "
+            "shows the size of any class weights to within a factor of 2.",
+            "If it has gaps, whether the rarest class is large enough for it to flag them.",
             f"Its own weights at each of {passes} passes, and a coarse bound on the scores."
             if exact
             else "Its own weights.",
@@ -83,6 +92,6 @@ def training_disclosures(
 
 def _opaque(received: int) -> str:
     return (
-        f"No value of any single row. The rest of the {received / 1e6:,.1f} MB that it received "
-        "was blinded ids, ciphertexts and masked shares."
+        f"No message with a value of a single row. The rest of the {received / 1e6:,.1f} MB that "
+        "it received was blinded ids, ciphertexts and masked shares."
     )

@@ -1,6 +1,5 @@
 """The guest's side of a whole training job."""
 
-import uuid
 import warnings
 from dataclasses import dataclass
 
@@ -10,14 +9,23 @@ from vfl._job import running
 from vfl._party import Party
 from vfl._remote import AnyParty, RemoteParty
 from vfl._vertical.alignment import Host, as_host, open_job
-from vfl._vertical.checkpoints import GuestCheckpoint, Slot, fingerprint, rows_fingerprint
+from vfl._vertical.checkpoints import (
+    GuestCheckpoint,
+    Resumption,
+    Slot,
+    fingerprint,
+    rows_fingerprint,
+)
 from vfl._vertical.disclosures import training_disclosures
 from vfl._vertical.hosting import LocalHosting
 from vfl._vertical.labels import ClassWeight, Labels, Problems
 from vfl._vertical.parts import GuestPart, HostEntry, HostPart, LinearPart, LogisticSettings
 from vfl._vertical.preparation import Choices
-from vfl._vertical.protocols import training
-from vfl._vertical.protocols.planning import Terms, guest_plan
+from vfl._vertical.protocols.exact_training import guest_train_exact
+from vfl._vertical.protocols.final_weights import Solution, guest_finish
+from vfl._vertical.protocols.planning import Agreement, Terms, guest_floors, guest_plan
+from vfl._vertical.protocols.taylor_training import guest_train_taylor
+from vfl._vertical.sigmoid import MAX_BOUND
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,8 +33,7 @@ class Fitted:
     guest: GuestPart
     hosts: dict[str, HostPart]
     """The parts of the hosts in this process."""
-    converged: bool
-    out_of_range: bool
+    why_unconverged: str | None
     rows: int
     bytes_crossed: int
 
@@ -47,19 +54,20 @@ def fit_logistic(
     columns = read_features(guest)
     hosts = [as_host(party) for party in parties if party is not guest]
     slot = _arrange_checkpoints(guest, hosts, settings)
-    saved = slot.read()
+    found = slot.read()
 
     with running(guest.name, n_jobs, verbose=verbose) as job:
         aligned = open_job(job, guest, hosts, "train", "lr")
         aligned.require_rows(guest)
         channels, rows = aligned.channels, aligned.rows
-        guest._floors.check_rows(guest.name, len(rows))
+        floors = guest_floors(channels, guest._floors)
+        floors.check_rows(len(rows))
         problems = Problems.of(labels.subset(rows), class_weight, at_most_one=not exact)
         shared = {name: cells[rows] for name, cells in columns.items()}
-        choices = Choices(guest.name, shared, len(rows), guest._floors)
+        choices = Choices(guest.name, shared, problems.members, floors)
 
         data = rows_fingerprint(guest._keys(), rows, [labels.values, *columns.values()])
-        state = fingerprint(data, guest._floors)
+        resumption = Resumption.of(slot, fingerprint(data, floors), found)
         terms = Terms(
             settings.sigmoid,
             settings.key_bits,
@@ -67,22 +75,19 @@ def fit_logistic(
             problems=problems.count,
             weighted=not exact and bool((problems.weights != 1).any()),
             max_passes=settings.max_iter,
-            resume=saved.run if saved and saved.fingerprint == state else "",
+            floors=floors,
+            resume=resumption.saved.run if resumption.saved else "",
         )
-        new_run = uuid.uuid4().hex
-        plan = guest_plan(channels, terms, new_run, guest.name, guest._floors, choices, problems)
-        if saved:
-            _announce(resumed=plan.resumed, passes=sum(search.passes for search in saved.searches))
+        plan = guest_plan(channels, terms, guest.name, choices, problems)
+        if found:
+            _announce(resumed=plan.resumed, passes=sum(search.passes for search in found.searches))
         if exact:
-            saved = saved if plan.resumed else None
-            solution = training.guest_train_exact(
-                channels, terms, plan, problems, slot, saved, state, job.workers, job.progress
+            solution = guest_train_exact(
+                channels, plan, problems, resumption, job.workers, job.progress
             )
         else:
-            solution = training.guest_train_taylor(
-                channels, terms, plan, problems, job.workers, job.progress
-            )
-        intercept_shares = training.guest_finish(channels, solution)
+            solution = guest_train_taylor(channels, plan, problems, job.workers, job.progress)
+        intercept_shares = guest_finish(channels, solution)
     slot.clear()
 
     part = GuestPart(
@@ -99,13 +104,12 @@ def fit_logistic(
             for host, share in zip(hosts, intercept_shares, strict=True)
         ],
         passes=solution.passes,
-        disclosures=training_disclosures(guest, aligned, terms, plan, sum(solution.passes)),
+        disclosures=training_disclosures(guest, aligned, plan, sum(solution.passes)),
     )
     return Fitted(
         part,
         {host.name: host.part for host in hosts if isinstance(host, LocalHosting) and host.part},
-        solution.converged,
-        solution.out_of_range,
+        _why_unconverged(solution, plan),
         len(rows),
         sum(channel.bytes_sent + channel.bytes_received for channel in channels),
     )
@@ -136,6 +140,24 @@ def _announce(*, resumed: bool, passes: int) -> None:
         "floors have changed, or its checkpoint is gone."
     )
     warnings.warn(text, DataWarning, stacklevel=4)
+
+
+def _why_unconverged(solution: Solution, plan: Agreement) -> str | None:
+    if solution.converged:
+        return None
+    if solution.out_of_range:
+        return (
+            f"scores would pass {MAX_BOUND:g}. The classes may be separable, or a column may have "
+            "extreme values: lower C, or clip such columns."
+        )
+    if max(solution.passes) < plan.max_passes:
+        return "the loss is so flat that rounding hides its minimum. Lower C."
+    if plan.max_passes < plan.terms.max_passes:
+        return (
+            f"the privacy floor cells_per_sum allows only {plan.max_passes} passes on so few rows. "
+            "Lower C or use more rows."
+        )
+    return f"{plan.max_passes} passes were not enough. Lower C or raise max_iter."
 
 
 def _labelled(parties: list[AnyParty]) -> Party:

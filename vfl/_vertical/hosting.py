@@ -4,18 +4,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from vfl._columns import Cells, read_features
 from vfl._errors import InputError
 from vfl._party import Party
-from vfl._vertical.checkpoints import HostCheckpoint, Slot, fingerprint, rows_fingerprint
+from vfl._vertical.checkpoints import (
+    HostCheckpoint,
+    Resumption,
+    Slot,
+    fingerprint,
+    rows_fingerprint,
+)
 from vfl._vertical.parts import HostPart
 from vfl._vertical.preparation import Choices
-from vfl._vertical.protocols import training
+from vfl._vertical.protocols.exact_training import host_train_exact
+from vfl._vertical.protocols.final_weights import host_finish
 from vfl._vertical.protocols.handshake import Request, host_open
-from vfl._vertical.protocols.planning import Terms, host_plan
+from vfl._vertical.protocols.planning import host_plan, host_terms
 from vfl._vertical.protocols.scoring import host_score
-from vfl_crypto.channel import Channel, require
-from vfl_crypto.paillier.keys import check_key_bits
+from vfl._vertical.protocols.taylor_training import host_train_taylor
+from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 from vfl_psi.diffie_hellman import Rows, host_intersect
 
@@ -117,30 +126,27 @@ def _train(
     rows: Rows,
     workers: Workers,
 ) -> None:
-    name, floors = inputs.party.name, inputs.party._floors
-    terms = guest.receive(Terms)
-    check_key_bits(terms.key_bits)
-    exact = terms.sigmoid == "exact"
-    require(exact or request.hosts == 1 or not terms.weighted, "terms that no protocol covers")
-    floors.check_rows(name, len(rows))
+    name = inputs.party.name
+    terms = host_terms(guest, inputs.party._floors)
+    terms.floors.check_rows(len(rows))
     shared = {column: cells[rows] for column, cells in inputs.columns.items()}
-    choices = Choices(name, shared, len(rows), floors)
+    choices = Choices(name, shared, np.ones((len(rows), 1)), terms.floors)
 
     data = rows_fingerprint(inputs.keys, rows, inputs.columns.values())
-    state = fingerprint(data, list(shared), floors, terms.penalty, terms.problems)
-    saved = hosting.checkpoint(terms.resume).read() if terms.resume else None
-    can_resume = saved is not None and (saved.run, saved.fingerprint) == (terms.resume, state)
-    plan = host_plan(guest, request, terms, name, floors, choices, can_resume=can_resume)
+    state = fingerprint(data, list(shared), terms.floors, terms.penalty, terms.problems)
+    earlier = hosting.checkpoint(terms.resume)
+    saved = Resumption.of(earlier, state, earlier.read() if terms.resume else None).saved
+    can_resume = saved is not None and saved.run == terms.resume
+    plan = host_plan(guest, request, terms, name, choices, can_resume=can_resume)
     if terms.resume and not plan.resumed:
-        hosting.checkpoint(terms.resume).clear()
-    slot = hosting.checkpoint(plan.run)
+        earlier.clear()
+    resumption = Resumption(hosting.checkpoint(plan.run), state, saved)
 
-    if exact:
-        saved = saved if plan.resumed else None
-        linear = training.host_train_exact(guest, request, terms, plan, slot, saved, state, workers)
+    if terms.sigmoid == "exact":
+        linear = host_train_exact(guest, request, plan, resumption, workers)
     else:
-        linear = training.host_train_taylor(guest, request, terms, plan, workers)
+        linear = host_train_taylor(guest, request, plan, workers)
     # First the checkpoint goes, so that a finished run can never be resumed over its own part.
-    slot.clear()
+    resumption.slot.clear()
     hosting.keep_part(HostPart(plan.run, name, guest.peer, inputs.party._id_columns, linear))
-    training.host_finish(guest, linear)
+    host_finish(guest, linear)

@@ -86,11 +86,12 @@ class Problems:
 
     label: str
     classes: NDArray[Any]
+    members: Matrix
+    """An indicator column for each class."""
     targets: Matrix
     weights: Matrix
     """The class weights over `weight_scale`, which the penalty is divided by too."""
     weight_scale: float
-    rarer: int
 
     @classmethod
     def of(cls, labels: Labels, class_weight: ClassWeight, *, at_most_one: bool) -> "Problems":
@@ -107,8 +108,11 @@ class Problems:
         size = weights.max() if at_most_one else np.sqrt(np.square(weights).mean(axis=0).max())
         # Hosts learn the scale through the penalty, so it is only a power of two.
         scale = 2.0 ** math.ceil(math.log2(size))
-        rarer = int(members.sum(axis=0).min())
-        return cls(labels.name, classes, targets, weights / scale, scale, rarer)
+        return cls(labels.name, classes, members, targets, weights / scale, scale)
+
+    @property
+    def rarer(self) -> int:
+        return int(self.members.sum(axis=0).min())
 
     @property
     def count(self) -> int:

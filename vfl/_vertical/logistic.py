@@ -30,7 +30,6 @@ from vfl._vertical.parts import (
 )
 from vfl._vertical.predicting import linear_scores
 from vfl._vertical.protocols.planning import MAX_PASSES
-from vfl._vertical.sigmoid import MAX_BOUND
 from vfl_crypto.paillier.keys import check_key_bits
 
 
@@ -105,13 +104,7 @@ class HeteroLogisticRegression(BaseEstimator):
         fitted = fit_logistic(checked_parties(parties), settings, self.n_jobs, verbose=self.verbose)
         self._adopt(fitted.guest, fitted.hosts)
         self._rows, self._bytes_crossed = fitted.rows, fitted.bytes_crossed
-        if not fitted.converged:
-            cause = (
-                f"scores would pass {MAX_BOUND:g}. The classes may be separable, or a column may "
-                "have extreme values: lower C, or clip such columns."
-                if fitted.out_of_range
-                else f"{max(self.n_iter_)} passes were not enough. Lower C or raise max_iter."
-            )
+        if cause := fitted.why_unconverged:
             warnings.warn(f"The model has not converged: {cause}", ConvergenceWarning, stacklevel=2)
         return self
 

@@ -1,7 +1,6 @@
 """A party's own preprocessing of the shared rows, within its privacy floors."""
 
 import warnings
-from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -10,9 +9,9 @@ from vfl._columns import Cells, gaps_in
 from vfl._errors import DataWarning, InputError, PrivacyWarning, listing
 from vfl._floors import COMFORTABLE_LEVERAGE, Floors
 from vfl._vertical.encoding import Encoder, Matrix, Numbers, Unused, encode, fit_encoder, is_spread
+from vfl._vertical.leverage import greatest_leverage, principal_axes
 
 MAX_FEATURES = 1000
-_RANK_TOLERANCE = 1e-11
 
 
 class Standardised:
@@ -29,32 +28,22 @@ class Standardised:
         deviation = encoded.std(axis=0)
         self.scale = np.where(numeric.astype(bool) & self.varies & (deviation > 0), deviation, 1.0)
         self.matrix: Matrix = (encoded - self.center) / self.scale
-        variances, axes = np.linalg.eigh(self.matrix.T @ self.matrix / rows)
-        kept = variances > _RANK_TOLERANCE
-        self.variances, self.axes = variances[kept], axes[:, kept] * self.varies[:, None]
+        self.variances, axes = principal_axes(self.matrix)
+        self.axes = axes * self.varies[:, None]
 
     @property
     def width(self) -> int:
         """The number of independent columns, which is how many sums a gradient opens."""
         return len(self.variances)
 
-    @cached_property
-    def leverages(self) -> Matrix:
-        whitened = self.matrix @ (self.axes / np.sqrt(self.variances))
-        return np.asarray((1 + np.square(whitened).sum(axis=1)) / len(whitened))
-
-    def culprit(self) -> tuple[int, int]:
-        """The owner of the feature that adds most to the greatest leverage."""
-        row = self.matrix[self.leverages.argmax()]
-        return self.owners[int(np.argmax(row * (self.axes @ (row @ self.axes / self.variances))))]
-
 
 class Preparation:
     """One way to prepare a party's columns, with or without flags for gaps."""
 
     def __init__(
-        self, party: str, columns: dict[str, Cells], rows: int, floors: Floors, *, flags: bool
+        self, party: str, columns: dict[str, Cells], groups: Matrix, floors: Floors, *, flags: bool
     ) -> None:
+        rows = len(groups)
         self._party, self._columns, self._floors = party, columns, floors
         self._notices: list[tuple[str, type[Warning]]] = []
         encoders = [
@@ -71,7 +60,7 @@ class Preparation:
         self.features = Standardised(encoders, columns, rows)
         # In a table too wide for the floors every row dominates, and the job is refused anyway.
         if 0 < self.features.width * floors.rows_per_column <= rows:
-            self._limit_leverage(rows)
+            self._limit_leverage(groups)
 
     def warn(self) -> None:
         for text, category in self._notices:
@@ -89,10 +78,11 @@ class Preparation:
             )
             self._notices.append((text, PrivacyWarning))
 
-    def _limit_leverage(self, rows: int) -> None:
+    def _limit_leverage(self, groups: Matrix) -> None:
         while self.features.width:
-            leverage = min(1.0, float(self.features.leverages.max()))
-            index, place = self.features.culprit()
+            row, by_column = greatest_leverage(np.hstack([self.features.matrix, groups]))
+            leverage = min(1.0, float(by_column.sum()))
+            index, place = self.features.owners[by_column[: -groups.shape[1]].argmax()]
             encoders = list(self.features.encoders)
             exposed = (
                 f"one row dominates column {encoders[index].name!r} (leverage {leverage:.2f}), "
@@ -103,11 +93,11 @@ class Preparation:
                     remedy = "Clip the column, take its logarithm or remove the row."
                     self._notices.append((f"{exposed} {remedy}", PrivacyWarning))
                 return
-            encoders[index], action = self._tamed(encoders[index], place)
+            encoders[index], action = self._tamed(encoders[index], place, row)
             self._notices.append((f"{exposed} {action}", PrivacyWarning))
-            self.features = Standardised(encoders, self._columns, rows)
+            self.features = Standardised(encoders, self._columns, len(groups))
 
-    def _tamed(self, encoder: Encoder, place: int) -> tuple[Encoder, str]:
+    def _tamed(self, encoder: Encoder, place: int, row: int) -> tuple[Encoder, str]:
         if isinstance(encoder, Numbers):
             if place:
                 return msgspec.structs.replace(encoder, flagged=False), "Its gaps are not flagged."
@@ -116,22 +106,28 @@ class Preparation:
             tail = min(max(fewest, 2), len(values) // 2)
             low, high = np.sort(values)[[tail - 1, -tail]].tolist()
             clipped = msgspec.structs.replace(encoder, clip=(low, high))
-            helps = not low <= values[self.features.leverages.argmax()] <= high
+            helps = not low <= values[row] <= high
             if helps and is_spread(clipped, cells, fewest):
                 return clipped, f"It is clipped at the value {tail} rows in from each end."
         return Unused(encoder.name), "It is left out."
 
 
 class Choices:
-    """A party's preparations with and without flags, of which the floors allow one or both."""
+    """A party's preparations with and without flags, of which the floors allow one or both.
 
-    def __init__(self, party: str, columns: dict[str, Cells], rows: int, floors: Floors) -> None:
+    `groups` has an indicator column for each set of rows that is summed over as well: the
+    classes for a guest, and all rows for a host.
+    """
+
+    def __init__(
+        self, party: str, columns: dict[str, Cells], groups: Matrix, floors: Floors
+    ) -> None:
         self._party = party
-        self.plain = self.flagged = Preparation(party, columns, rows, floors, flags=False)
+        self.plain = self.flagged = Preparation(party, columns, groups, floors, flags=False)
         advice = widest_columns(party, self.plain.features.encoders)
-        floors.check_columns(party, rows, self.plain.features.width, advice)
+        floors.check_columns(party, len(groups), self.plain.features.width, advice)
         if any(gaps_in(cells).any() for cells in columns.values()):
-            self.flagged = Preparation(party, columns, rows, floors, flags=True)
+            self.flagged = Preparation(party, columns, groups, floors, flags=True)
 
     def take(self, *, flags: bool) -> Standardised:
         chosen = self.flagged if flags else self.plain

@@ -91,7 +91,8 @@ class Scales:
 
     @property
     def _unit(self) -> int:
-        return (1 << self.feature.bits) + 1
+        """1 in fixed point, with room for rounding and for the error of whitening."""
+        return (1 << self.feature.bits) * 257 // 256 + 1
 
     def _sum(self, bits: int) -> FixedPoint:
         return FixedPoint(bits, 1.95 * self.rows)

@@ -7,13 +7,12 @@ Host learns:  nothing. It sees ciphertexts and masked sums.
 """
 
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 
 from vfl._vertical.encoding import Matrix
+from vfl._vertical.protocols.column_exchange import Side
 from vfl._vertical.scales import Scales
-from vfl._vertical.whitening import Block
 from vfl_crypto import shares
 from vfl_crypto.channel import Channel, Message
 from vfl_crypto.column_products import MaskedProducts, Multiplier, Owner, receive_columns
@@ -27,70 +26,48 @@ class CrossShare(Message, tag="train/cross-share/1"):
     share: bytes
 
 
-@dataclass(frozen=True, repr=False)
-class Side:
-    """A party that has encrypted its columns."""
-
-    block: Block
-    columns: Integers
-    """The block in fixed point, as it was encrypted."""
-    owner: Owner
-    scales: Scales
-    workers: Workers
-
-
-def guest_cross(
-    host: Channel,
-    host_columns: Multiplier,
-    vectors: Matrix,
-    scales: Scales,
-    workers: Workers,
-    tick: Tick,
-) -> Matrix:
-    """Return `vectors.T @ (the host's columns)`."""
+def guest_cross(hosts: list[Channel], side: Side, vectors: Matrix, tick: Tick) -> list[Matrix]:
+    """Return `vectors.T @ columns` for each host's columns."""
     sizes = np.sqrt(np.square(vectors).mean(axis=0))
     sizes[sizes == 0] = 1
-    masked, share = host_columns.multiply(scales.feature.encode(vectors / sizes), workers, tick)
-    host.send(masked)
-    products = scales.cross_product.decode(share, _receive_share(host, *share.shape))
-    return np.asarray(products * sizes[:, None])
+    multipliers = side.scales.feature.encode(vectors / sizes)
+    products = []
+    for host, columns in zip(hosts, side.host_columns, strict=True):
+        masked, share = columns.multiply(multipliers, side.workers, tick)
+        host.send(masked)
+        sums = side.scales.cross_product.decode(share, _receive_share(host, *share.shape))
+        products.append(sums * sizes[:, None])
+    return products
 
 
-def host_cross(guest: Channel, own: Owner, vectors: int, workers: Workers) -> None:
-    _send_share(guest, own.share(guest.receive(MaskedProducts), vectors, workers))
+def host_cross(guest: Channel, side: Side, vectors: int) -> None:
+    _send_share(guest, side.own.share(guest.receive(MaskedProducts), vectors, side.workers))
 
 
 def guest_relay_cross(
-    hosts: list[Channel], encrypted: list[list[Message]], widths: list[int], scales: Scales
+    hosts: list[Channel], widths: list[int], scales: Scales
 ) -> dict[tuple[int, int], Matrix]:
-    """Return the cross-products of each two hosts, numbered from 1.
-
-    The earlier host multiplies the later one's encrypted columns, which the guest passes on.
-    """
+    """Return the cross-products of each two hosts, numbered from 1. The earlier one multiplies."""
     products = {}
     for first, second in itertools.combinations(range(len(hosts)), 2):
-        for message in encrypted[second]:
-            hosts[first].send(message)
         hosts[second].send(hosts[first].receive(MaskedProducts))
         halves = [_receive_share(hosts[h], widths[first], widths[second]) for h in (first, second)]
         products[first + 1, second + 1] = scales.cross_product.decode(*halves)
     return products
 
 
-def host_cross_with_hosts(guest: Channel, position: int, widths: list[int], side: Side) -> None:
-    for width in widths[:position]:
-        host_cross(guest, side.owner, width, side.workers)
-    for width in widths[position + 1 :]:
-        layout = side.scales.layout(width)
-        later = Multiplier(layout, receive_columns(guest, layout), side.workers)
+def host_cross_with_hosts(guest: Channel, side: Side, earlier_widths: list[int]) -> None:
+    for width in earlier_widths:
+        host_cross(guest, side, width)
+    for later in side.host_columns:
         _multiply_and_open(guest, later, side.columns, side.workers)
 
 
 def guest_weighted_gram(
-    host: Channel, weights: Matrix, width: int, scales: Scales, workers: Workers, tick: Tick
+    host: Channel, side: Side, weights: Matrix, width: int, tick: Tick
 ) -> Matrix:
     """For each problem, the host's X.T @ diag(weights) @ X + 4 * (its penalty's Hessian)."""
-    problems = weights.shape[1]
+    problems, scales, workers = weights.shape[1], side.scales, side.workers
     # The penalty enters as one more row, of weight 1, so that it is never opened alone.
     padded = scales.feature.encode(np.vstack([weights, np.ones(problems)]))
     own, messages = Owner.encrypt(scales.weights_layout(problems), padded, workers)
@@ -105,7 +82,7 @@ def guest_weighted_gram(
     return gram
 
 
-def host_weighted_gram(guest: Channel, problems: int, side: Side) -> None:
+def host_weighted_gram(guest: Channel, side: Side, problems: int) -> None:
     block, scales, workers = side.block, side.scales, side.workers
     layout = scales.weights_layout(problems)
     weights = Multiplier(layout, receive_columns(guest, layout), workers)

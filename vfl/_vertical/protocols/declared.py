@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from vfl._vertical.protocols import (
     cross_products,
+    final_weights,
     gradient,
     handshake,
     host_streams,
     planning,
     scoring,
-    training,
 )
 from vfl_crypto import column_products, row_products
 from vfl_crypto.channel import Message
@@ -34,12 +34,18 @@ ALIGN = Declared(
     to_guest=(handshake.Hello, handshake.Accepted, psi.BlindedIds, psi.Matches, psi.Confirmed),
 )
 TRAIN_TAYLOR = ALIGN + Declared(
-    to_host=(planning.Terms, planning.Plan, column_products.MaskedProducts, training.FinalWeights),
+    to_host=(
+        planning.Terms,
+        planning.Plan,
+        column_products.MaskedProducts,
+        final_weights.FinalWeights,
+    ),
     to_guest=(
+        planning.HostFloors,
         planning.Offer,
         *_ENCRYPTED_COLUMNS,
         cross_products.CrossShare,
-        training.InterceptShare,
+        final_weights.InterceptShare,
     ),
 )
 TAYLOR_CLASS_WEIGHTS = Declared(_ENCRYPTED_COLUMNS, (column_products.MaskedProducts,))
@@ -65,6 +71,5 @@ SEVERAL_HOSTS = Declared(
         host_streams.HostKey,
         column_products.MaskedProducts,
         gradient.ScoreShare,
-        gradient.ResidualShare,
     ),
 )

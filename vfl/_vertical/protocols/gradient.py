@@ -6,17 +6,18 @@ into shares of the residuals, and Paillier column products turn those into share
 Guest learns: the gradient, with each host's block in that host's secret coordinates, and a
               coarse bound on each host's scores.
 Host learns:  its own weights for this pass, and the coarse bound of the sigmoid's expansion.
-Not covered:  the guest and the lead host together can read the other hosts' scores.
+Not covered:  the guest and the lead host together can read the other hosts' scores. No
+              other pair can.
 """
 
-from dataclasses import dataclass
+import math
 from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from vfl._vertical.encoding import Matrix
-from vfl._vertical.protocols.cross_products import Side
+from vfl._vertical.protocols.column_exchange import Side
 from vfl._vertical.sigmoid import (
     MAX_BOUND,
     Inputs,
@@ -39,13 +40,13 @@ class Step(Message, tag="train/step/1"):
 
 
 class ScoreBound(Message, tag="train/score-bound/1"):
-    """Host to guest."""
+    """Host to guest. None says that these weights are too large for its fixed-point sums."""
 
-    bound: Annotated[float, msgspec.Meta(ge=2, le=2 * MAX_BOUND)]
+    bound: Annotated[float, msgspec.Meta(ge=2, le=2 * MAX_BOUND)] | None
 
 
 class AgreedBound(Message, tag="train/agreed-bound/1"):
-    """Guest to host. None calls the pass off, because scores are out of range."""
+    """Guest to host. None calls the pass off, because the weights are too large."""
 
     bound: Annotated[float, msgspec.Meta(ge=2, le=MAX_BOUND)] | None
 
@@ -56,31 +57,16 @@ class ScoreShare(Message, tag="train/score-share/1"):
     share: bytes
 
 
-class ResidualShare(Message, tag="train/residual-share/1"):
-    """Lead host to guest: its share of the residuals, less a stream that one other host has."""
-
-    share: bytes
-
-
 class GradientShare(Message, tag="train/gradient-share/1"):
     """Host to guest: its share of one party's block of the gradient."""
 
     share: bytes
 
 
-@dataclass(frozen=True, repr=False)
-class Lead:
-    """What the lead host has besides its `Side`."""
-
-    lattice: row_products.Multiplier
-    guest_columns: Multiplier
-
-
 def guest_gradient(
     hosts: list[Channel],
     side: Side,
     lattice: row_products.KeyHolder,
-    host_columns: list[Multiplier],
     targets: Matrix,
     row_weights: Matrix,
     weights: list[Matrix],
@@ -91,7 +77,9 @@ def guest_gradient(
     for host, block in zip(hosts, weights[1:], strict=True):
         host.send(Step(pack_array(block, "<f8")))
     scores = side.block.matrix @ weights[0]
-    bound = agreed_bound(coarse_bound(scores), [host.receive(ScoreBound).bound for host in hosts])
+    offered = [_own_bound(side, scores, weights[0]), *(h.receive(ScoreBound).bound for h in hosts)]
+    bounds = [bound for bound in offered if bound is not None]
+    bound = agreed_bound(bounds[0], bounds[1:]) if bounds == offered else math.inf
     for host in hosts:
         host.send(AgreedBound(bound if bound <= MAX_BOUND else None))
     if bound > MAX_BOUND:
@@ -114,83 +102,112 @@ def guest_gradient(
         lattice.share(factors, rows, expansion.terms),
         scales.residual.encode(row_weights * (0.5 - targets)),
     )
-    # The guest and each host now get their own pair of shares of the same residuals.
-    with_hosts = [residuals] + [
-        shares.add(residuals, shares.from_bytes(lead.receive(ResidualShare).share, rows))
-        for _ in others
-    ]
 
+    # Each block of the gradient is the sum of one share from the guest, one from the lead host,
+    # and one from the block's owner if it is neither.
     host_blocks = []
-    for host, columns, share in zip(hosts, host_columns, with_hosts, strict=True):
-        masked, block_share = _multiply(side, columns, share)
+    for host, columns in zip(hosts, side.host_columns, strict=True):
+        masked, share = _multiply(side, columns, residuals)
         host.send(masked)
-        host_blocks.append(block_share)
-    own_block = _own_share(side, lead.receive(MaskedProducts), residuals, weights[0])
-    opened = [
-        scales.gradient.decode(share, shares.from_bytes(h.receive(GradientShare).share, len(share)))
-        for h, share in zip([lead, *hosts], [own_block, *host_blocks], strict=True)
-    ]
-    return np.concatenate(opened)
+        host_blocks.append([share])
+    own = [_decrypt(side, lead), *_local_terms(side, weights[0], residuals)]
+    own.append(_receive_share(lead, side.block.width))
+    for host, block_shares in zip(others, host_blocks[1:], strict=True):
+        host.send(lead.receive(MaskedProducts))
+        block_shares.append(_receive_share(lead, len(block_shares[0])))
+    for host, block_shares in zip(hosts, host_blocks, strict=True):
+        block_shares.append(_receive_share(host, len(block_shares[0])))
+    return np.concatenate([scales.gradient.decode(*parts) for parts in [own, *host_blocks]])
 
 
-def host_gradient(
-    guest: Channel, side: Side, lead: Lead | None, streams: list[ByteSource], step: Step
+def lead_gradient(
+    guest: Channel,
+    side: Side,
+    lattice: row_products.Multiplier,
+    streams: list[ByteSource],
+    step: Step,
 ) -> None:
     """Answer `step`, which the caller has received."""
     scales, rows = side.scales, side.scales.rows
-    weights = unpack_array(step.weights, "<f8", side.block.width)
-    scores = side.block.matrix @ weights
-    guest.send(ScoreBound(coarse_bound(scores)))
-    bound = guest.receive(AgreedBound).bound
+    weights, scores, bound = _host_agree_bound(guest, side, step)
     if bound is None:
         return
 
-    score_pads = [shares.uniform(rows, source=stream) for stream in streams]
-    residual_pads = [shares.uniform(rows, source=stream) for stream in streams]
-    if lead is None:
-        hidden = shares.add(SineSeries(bound).phases(scores), -score_pads[0])
-        guest.send(ScoreShare(shares.to_bytes(hidden)))
-        residuals = residual_pads[0]
-        masked_own = guest.receive(MaskedProducts)
+    expansion: SineSeries | Interpolation
+    inputs: Inputs
+    if streams:
+        expansion = SineSeries(bound)
+        pads = [shares.uniform(rows, source=stream) for stream in streams]
+        inputs = shares.add(expansion.phases(scores), *pads)
     else:
-        expansion: SineSeries | Interpolation
-        inputs: Inputs
-        if streams:
-            expansion = SineSeries(bound)
-            inputs = shares.add(expansion.phases(scores), *score_pads)
-        else:
-            expansion, inputs = Interpolation(bound), scores
-        residuals = lead.lattice.share(
-            lambda run: scales.host_factor.encode(expansion.host_factors(inputs[run])),
-            rows,
-            expansion.terms,
-        )
-        for pad in residual_pads:
-            guest.send(ResidualShare(shares.to_bytes(shares.add(residuals, -pad))))
-        masked, guest_block = _multiply(side, lead.guest_columns, residuals)
-        masked_own = guest.receive(MaskedProducts)
+        expansion, inputs = Interpolation(bound), scores
+
+    def factors(run: slice) -> Integers:
+        return scales.host_factor.encode(expansion.host_factors(inputs[run]))
+
+    residuals = lattice.share(factors, rows, expansion.terms)
+
+    assert side.guest_columns is not None
+    products = [_multiply(side, c, residuals) for c in [side.guest_columns, *side.host_columns]]
+    own = [_decrypt(side, guest), *_local_terms(side, weights, residuals)]
+    for masked, share in products:
         guest.send(masked)
-        guest.send(GradientShare(shares.to_bytes(guest_block)))
-    guest.send(GradientShare(shares.to_bytes(_own_share(side, masked_own, residuals, weights))))
+        _send_share(guest, share)
+    _send_share(guest, *own)
+
+
+def other_gradient(guest: Channel, side: Side, stream: ByteSource, step: Step) -> None:
+    """Answer `step` as a host that is not the lead. It never holds a share of the residuals."""
+    weights, scores, bound = _host_agree_bound(guest, side, step)
+    if bound is None:
+        return
+    pad = shares.uniform(len(scores), source=stream)
+    guest.send(ScoreShare(shares.to_bytes(shares.add(SineSeries(bound).phases(scores), -pad))))
+    from_guest, from_lead = _decrypt(side, guest), _decrypt(side, guest)
+    _send_share(guest, from_guest, from_lead, _penalty(side, weights))
+
+
+def _host_agree_bound(
+    guest: Channel, side: Side, step: Step
+) -> tuple[Matrix, Matrix, float | None]:
+    weights = unpack_array(step.weights, "<f8", side.block.width)
+    scores = side.block.matrix @ weights
+    guest.send(ScoreBound(_own_bound(side, scores, weights)))
+    return weights, scores, guest.receive(AgreedBound).bound
+
+
+def _own_bound(side: Side, scores: Matrix, weights: Matrix) -> float | None:
+    fits = np.abs(side.block.penalty_hessian @ weights).max() <= side.scales.penalty_gradient.limit
+    return coarse_bound(scores) if fits else None
 
 
 def _multiply(
     side: Side, peer_columns: Multiplier, residuals: Integers
 ) -> tuple[MaskedProducts, Integers]:
-    """Start on the peer's block. `_own_share` finishes it there."""
+    """Start on the peer's block. `_decrypt` finishes it there."""
     dropped = side.scales.dropped_share_bits
     rounded = (residuals + (1 << dropped) // 2) >> dropped
     masked, share = peer_columns.multiply(rounded[:, None], side.workers)
     return masked, shares.shifted_left(share[0], dropped)
 
 
-def _own_share(
-    side: Side, masked: MaskedProducts, residuals: Integers, weights: Matrix
-) -> Integers:
-    """A party's share of its own block. Its penalty is inside, and so never opened alone."""
-    decrypted = side.owner.share(masked, 1, side.workers)[0]
-    return shares.add(
-        shares.shifted_left(decrypted, side.scales.dropped_share_bits),
-        shares.column_products(side.columns, residuals),
-        side.scales.penalty_gradient.encode(side.block.penalty_hessian @ weights),
-    )
+def _decrypt(side: Side, peer: Channel) -> Integers:
+    decrypted = side.own.share(peer.receive(MaskedProducts), 1, side.workers)[0]
+    return shares.shifted_left(decrypted, side.scales.dropped_share_bits)
+
+
+def _local_terms(side: Side, weights: Matrix, residuals: Integers) -> list[Integers]:
+    return [shares.column_products(side.columns, residuals), _penalty(side, weights)]
+
+
+def _penalty(side: Side, weights: Matrix) -> Integers:
+    """It goes inside a share, and so is never opened alone."""
+    return side.scales.penalty_gradient.encode(side.block.penalty_hessian @ weights)
+
+
+def _send_share(guest: Channel, *terms: Integers) -> None:
+    guest.send(GradientShare(shares.to_bytes(shares.add(*terms))))
+
+
+def _receive_share(host: Channel, width: int) -> Integers:
+    return shares.from_bytes(host.receive(GradientShare).share, width)

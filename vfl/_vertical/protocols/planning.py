@@ -1,9 +1,14 @@
 """Agree on a training job's settings and shape, within every party's privacy floors.
 
+The strictest value of each floor applies to all, since one party's sparse column would expose
+another's rows.
+
 Guest learns: each host's floors, and its number of independent columns with and without flags.
-Host learns:  the settings, every party's number of columns, and whether its own flags fit.
+Host learns:  the settings, the joint floors, every party's number of columns, and whether its
+              own flags fit, which puts a bound on the size of the rarest class.
 """
 
+import uuid
 import warnings
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -13,13 +18,21 @@ import numpy as np
 
 from vfl._errors import InputError, PrivacyWarning
 from vfl._floors import COMFORTABLE_RARER_PER_COLUMN, COMFORTABLE_ROWS_PER_COLUMN, Floors
+from vfl._vertical.encoding import Matrix
 from vfl._vertical.labels import MAX_CLASSES, Problems
 from vfl._vertical.preparation import MAX_FEATURES, Choices, Standardised
 from vfl._vertical.protocols.handshake import Request, RunId
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+from vfl_crypto.paillier.keys import check_key_bits
 
 MAX_PASSES = 1000
 _Width = Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
+
+
+class HostFloors(Message, tag="train/floors/1"):
+    """Host to guest."""
+
+    floors: Floors
 
 
 class Terms(Message, tag="train/terms/1"):
@@ -31,6 +44,7 @@ class Terms(Message, tag="train/terms/1"):
     problems: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
     weighted: bool
     max_passes: Annotated[int, msgspec.Meta(ge=1, le=MAX_PASSES)]
+    floors: Floors
     resume: RunId
     """The run that the guest would like to continue, or empty."""
 
@@ -40,7 +54,6 @@ class Offer(Message, tag="train/offer/1"):
 
     plain_width: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)]
     flagged_width: _Width
-    floors: Floors
     can_resume: bool
 
 
@@ -55,28 +68,59 @@ class Plan(Message, tag="train/plan/1"):
 
 @dataclass(frozen=True, repr=False)
 class Agreement:
+    terms: Terms
     run: str
-    resumed: bool
     features: Standardised
     guest_width: int
     host_widths: list[int]
 
+    def __post_init__(self) -> None:
+        if self.terms.sigmoid == "exact":
+            self.terms.floors.check_passes(self._allowed_passes)
+
+    @property
+    def rows(self) -> int:
+        return len(self.features.matrix)
+
+    @property
+    def resumed(self) -> bool:
+        return self.run == self.terms.resume
+
+    @property
+    def max_passes(self) -> int:
+        """For each problem."""
+        return min(self.terms.max_passes, self._allowed_passes)
+
+    @property
+    def _allowed_passes(self) -> int:
+        shape = self.rows, self.guest_width, self.host_widths, self.terms.problems
+        return self.terms.floors.most_passes(*shape)
+
+    def by_party(self, weights: Matrix) -> list[Matrix]:
+        """The guest's block, with its intercept, and then each host's."""
+        return np.split(weights, np.cumsum([self.guest_width + 1, *self.host_widths[:-1]]))
+
+
+def guest_floors(hosts: list[Channel], own: Floors) -> Floors:
+    return own.strictest(*(host.receive(HostFloors).floors for host in hosts))
+
+
+def host_terms(guest: Channel, own: Floors) -> Terms:
+    guest.send(HostFloors(own))
+    terms = guest.receive(Terms)
+    check_key_bits(terms.key_bits)
+    require(own.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
+    return terms
+
 
 def guest_plan(
-    hosts: list[Channel],
-    terms: Terms,
-    new_run: str,
-    name: str,
-    floors: Floors,
-    choices: Choices,
-    problems: Problems,
+    hosts: list[Channel], terms: Terms, name: str, choices: Choices, problems: Problems
 ) -> Agreement:
     for host in hosts:
         host.send(terms)
     offers = [host.receive(Offer) for host in hosts]
-    rows = len(problems.targets)
-    all_floors = {name: floors} | {h.peer: o.floors for h, o in zip(hosts, offers, strict=True)}
-    allowed = min(each.widest_allowed(rows, problems.rarer) for each in all_floors.values())
+    rows, floors = len(problems.targets), terms.floors
+    allowed = floors.widest_allowed(rows, problems.rarer)
     options = [(choices.plain.features.width, choices.flagged.features.width)]
     options += [(offer.plain_width, offer.flagged_width) for offer in offers]
     # A host with nothing but flags keeps them, and the floors then refuse the job.
@@ -86,50 +130,42 @@ def guest_plan(
     ]
     widths = [option[flag] for option, flag in zip(options, flags, strict=True)]
     widest = max(widths)
-    for party, each in all_floors.items():
-        each.check_columns(party, rows, widest)
-        each.check_rarer_class(party, problems.label, problems.rarer, widest)
+    widest_party = [name, *(host.peer for host in hosts)][widths.index(widest)]
+    floors.check_columns(widest_party, rows, widest)
+    floors.check_rarer_class(f"{name}: label {problems.label!r}", problems.rarer, widest)
 
-    resumed = bool(terms.resume) and all(offer.can_resume for offer in offers)
-    run = terms.resume if resumed else new_run
-    features = choices.take(flags=flags[0])
+    resumed = terms.resume and all(offer.can_resume for offer in offers)
+    run = terms.resume if resumed else uuid.uuid4().hex
+    agreement = Agreement(terms, run, choices.take(flags=flags[0]), widths[0], widths[1:])
     _warn_if_close(rows, problems.rarer, widest)
     for host, flag in zip(hosts, flags[1:], strict=True):
         host.send(Plan(run, flag, pack_array(np.array(widths), "<u2")))
-    return Agreement(run, resumed, features, widths[0], widths[1:])
+    return agreement
 
 
 def host_plan(
-    guest: Channel,
-    request: Request,
-    terms: Terms,
-    name: str,
-    floors: Floors,
-    choices: Choices,
-    *,
-    can_resume: bool,
+    guest: Channel, request: Request, terms: Terms, name: str, choices: Choices, *, can_resume: bool
 ) -> Agreement:
-    """Answer `terms`, which the caller has received."""
     plain, flagged = choices.plain.features, choices.flagged.features
+    require(terms.sigmoid == "exact" or request.hosts == 1 or not terms.weighted, "unusable terms")
     if not flagged.width:
         choices.flagged.warn()
         message = f"{name} has no column that varies enough over the shared rows to train on."
         raise InputError(message, for_peers=message)
-    guest.send(Offer(plain.width, flagged.width, floors, can_resume))
+    guest.send(Offer(plain.width, flagged.width, can_resume))
     plan = guest.receive(Plan)
     features = choices.take(flags=plan.flags)
     guest_width, *widths = unpack_array(plan.widths, "<u2", 1 + request.hosts).tolist()
-    resumed = plan.run == terms.resume
     require(
         plan.run
-        and (can_resume or not resumed)
+        and (can_resume or plan.run != terms.resume)
         and widths[request.position] == features.width
         and min(widths) > 0
         and max(guest_width, *widths) <= MAX_FEATURES,
         "a plan that does not fit the offer",
     )
-    floors.check_columns(name, len(features.matrix), max(guest_width, *widths))
-    return Agreement(plan.run, resumed, features, guest_width, widths)
+    terms.floors.check_columns("A party", len(features.matrix), max(guest_width, *widths))
+    return Agreement(terms, plan.run, features, guest_width, widths)
 
 
 def _warn_if_close(rows: int, rarer: int, widest: int) -> None:

@@ -1,0 +1,39 @@
+"""Leverage: how nearly some combination of the opened sums singles out one row."""
+
+import warnings
+
+import numpy as np
+
+from vfl._errors import PrivacyFloorError, PrivacyWarning
+from vfl._floors import COMFORTABLE_LEVERAGE, Floors
+from vfl._vertical.encoding import Matrix
+
+_RANK_TOLERANCE = 1e-11
+
+
+def principal_axes(matrix: Matrix) -> tuple[Matrix, Matrix]:
+    """Mean squares and directions, without those that are zero but for rounding."""
+    variances, axes = np.linalg.eigh(matrix.T @ matrix / len(matrix))
+    kept = variances > _RANK_TOLERANCE * variances.max(initial=1.0)
+    return variances[kept], axes[:, kept]
+
+
+def greatest_leverage(matrix: Matrix) -> tuple[int, Matrix]:
+    """The row that the columns' span comes closest to isolating, and its leverage by column."""
+    variances, axes = principal_axes(matrix)
+    row = int(np.square(matrix @ (axes / np.sqrt(variances))).sum(axis=1).argmax())
+    return row, matrix[row] * (axes @ (matrix[row] @ axes / variances)) / len(matrix)
+
+
+def check_weighted_sums(vectors: Matrix, floors: Floors) -> None:
+    """With class weights, the Taylor form opens sums that each rest mostly on one class."""
+    sizes = np.sqrt(np.square(vectors).mean(axis=0))
+    leverage = min(1.0, greatest_leverage(vectors / np.where(sizes, sizes, 1))[1].sum())
+    message = (
+        f"With class weights and the Taylor sigmoid, one row dominates a sum (leverage "
+        f'{leverage:.2f}, see max_leverage). Use sigmoid="exact", or merge rare categories.'
+    )
+    if leverage > floors.max_leverage:
+        raise PrivacyFloorError(message, for_peers="One row would dominate a sum (max_leverage).")
+    if leverage > COMFORTABLE_LEVERAGE:
+        warnings.warn(message, PrivacyWarning, stacklevel=2)

@@ -1,0 +1,121 @@
+"""Train with the exact sigmoid: cross-products give a start, then each pass opens a gradient.
+
+The guest runs the optimiser. It knows a host's weights only in coordinates that the host has
+whitened and secretly rotated. `cross_products` and `gradient` say what each step opens.
+A resumed run repeats no finished pass, and has fresh keys and masks.
+"""
+
+import numpy as np
+
+from vfl._progress import Progress
+from vfl._vertical import quadratic
+from vfl._vertical.bfgs import Search
+from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint, Resumption
+from vfl._vertical.encoding import Matrix
+from vfl._vertical.labels import Problems
+from vfl._vertical.parts import LinearPart
+from vfl._vertical.protocols import cross_products as cross
+from vfl._vertical.protocols.column_exchange import Side, guest_exchange, host_exchange
+from vfl._vertical.protocols.final_weights import FinalWeights, Solution, host_part
+from vfl._vertical.protocols.gradient import Step, guest_gradient, lead_gradient, other_gradient
+from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.protocols.host_streams import guest_relay_keys, host_streams
+from vfl._vertical.protocols.planning import Agreement
+from vfl._vertical.scales import Scales
+from vfl._vertical.whitening import Block, secret_transform
+from vfl_crypto import row_products
+from vfl_crypto.channel import Channel, require
+from vfl_crypto.workers import Tick, Workers
+
+
+def guest_train_exact(
+    hosts: list[Channel],
+    plan: Agreement,
+    problems: Problems,
+    resumption: Resumption[GuestCheckpoint],
+    workers: Workers,
+    progress: Progress,
+) -> Solution:
+    terms, saved = plan.terms, resumption.saved if plan.resumed else None
+    scales = Scales(plan.rows, terms.key_bits, exact=True)
+    transform = saved.transform if saved else secret_transform(plan.features, terms.penalty)
+    block = Block(plan.features, transform, terms.penalty, intercept=True)
+    side = guest_exchange(hosts, block, plan, scales, workers, progress.stage("Encrypting columns"))
+
+    if saved is None:
+        start = _guest_start(hosts, side, plan, problems, progress.stage("Cross-products"))
+        saved = GuestCheckpoint(plan.run, resumption.fingerprint, transform, *start)
+        resumption.slot.write(saved)
+
+    guest_relay_keys(hosts)
+    lattice = row_products.KeyHolder(hosts[0], workers)
+    noise = scales.residual_noise**2 * plan.rows * saved.correlations
+    tick = progress.stage("Training")
+    for problem, search in enumerate(saved.searches):
+        targets, row_weights = problems.targets[:, problem], problems.weights[:, problem]
+        while not (
+            search.is_settled(noise) or search.out_of_range or search.passes >= plan.max_passes
+        ):
+            weights = plan.by_party(search.proposal())
+            search.update(guest_gradient(hosts, side, lattice, targets, row_weights, weights))
+            resumption.slot.write(saved)
+            tick((problem + search.fraction_done()) / problems.count)
+
+    # Near the optimum the next step is safe to take unchecked.
+    final = [s.proposal() if s.is_settled(noise) else s.weights for s in saved.searches]
+    return Solution(
+        block,
+        plan.by_party(np.column_stack(final)),
+        [search.passes for search in saved.searches],
+        all(search.has_converged(noise) for search in saved.searches),
+        any(search.out_of_range for search in saved.searches),
+    )
+
+
+def host_train_exact(
+    guest: Channel,
+    request: Request,
+    plan: Agreement,
+    resumption: Resumption[HostCheckpoint],
+    workers: Workers,
+) -> LinearPart:
+    terms, saved = plan.terms, resumption.saved if plan.resumed else None
+    scales = Scales(plan.rows, terms.key_bits, exact=True)
+    transform = saved.transform if saved else secret_transform(plan.features, terms.penalty)
+    block = Block(plan.features, transform, terms.penalty, intercept=False)
+    side = host_exchange(guest, request.position, block, plan, scales, workers)
+
+    if saved is None:
+        resumption.slot.write(HostCheckpoint(plan.run, resumption.fingerprint, transform))
+        cross.host_cross(guest, side, plan.guest_width + terms.problems)
+        cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
+
+    streams = host_streams(guest, request)
+    lattice = row_products.Multiplier(guest, workers) if request.position == 0 else None
+    passes_left = plan.max_passes * terms.problems
+    while isinstance(message := guest.receive(Step, FinalWeights), Step):
+        passes_left -= 1
+        require(passes_left >= 0, "more steps than were agreed")
+        if lattice:
+            lead_gradient(guest, side, lattice, streams, message)
+        else:
+            other_gradient(guest, side, streams[0], message)
+    assert isinstance(message, FinalWeights)
+    return host_part(block, terms.problems, message)
+
+
+def _guest_start(
+    hosts: list[Channel], side: Side, plan: Agreement, problems: Problems, tick: Tick
+) -> tuple[Matrix, list[Search]]:
+    """Return the correlations of all parties' columns, and a search for each problem."""
+    own, width = side.block.matrix, plan.guest_width
+    residuals = quadratic.first_residuals(problems)
+    crosses = cross.guest_cross(hosts, side, np.hstack([own[:, 1:], residuals]), tick)
+    upper = cross.guest_relay_cross(hosts, plan.host_widths, side.scales)
+    for party, sums in enumerate(crosses, 1):
+        # A host's columns are centred, so their products with the intercept are zero.
+        upper[0, party] = np.pad(sums[:width], [(1, 0), (0, 0)])
+    diagonal = [plan.rows * np.eye(size) for size in [width + 1, *plan.host_widths]]
+    correlations = quadratic.joint_matrix(diagonal, upper) / plan.rows
+    gradients = np.hstack([residuals.T @ own, *(sums[width:] for sums in crosses)])
+    return correlations, quadratic.start_searches(problems, correlations, gradients, side.scales)

@@ -1,0 +1,50 @@
+"""End a training job: each host gets its weights, and stores its part of the model.
+
+Guest learns: each host's one-number share of the intercept.
+Host learns:  its own weights.
+"""
+
+from dataclasses import dataclass
+
+from vfl._vertical.encoding import Matrix
+from vfl._vertical.parts import LinearPart
+from vfl._vertical.whitening import Block
+from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
+
+
+class FinalWeights(Message, tag="train/final-weights/1"):
+    """Guest to host: the host's weights for every problem, in its secret coordinates."""
+
+    weights: bytes
+
+
+class InterceptShare(Message, tag="train/intercept-share/1"):
+    """Host to guest, once its part is stored: its term of the score when its columns are zero."""
+
+    share: bytes
+
+
+@dataclass(frozen=True, repr=False)
+class Solution:
+    block: Block
+    weights: list[Matrix]
+    """A block for each party, the guest's first, with a column for each problem."""
+    passes: list[int]
+    converged: bool = True
+    out_of_range: bool = False
+
+
+def guest_finish(hosts: list[Channel], solution: Solution) -> list[Matrix]:
+    """Return each host's share of the intercept."""
+    for host, weights in zip(hosts, solution.weights[1:], strict=True):
+        host.send(FinalWeights(pack_array(weights, "<f8")))
+    problems = len(solution.passes)
+    return [unpack_array(host.receive(InterceptShare).share, "<f8", problems) for host in hosts]
+
+
+def host_finish(guest: Channel, part: LinearPart) -> None:
+    guest.send(InterceptShare(pack_array(part.intercept_share(), "<f8")))
+
+
+def host_part(block: Block, problems: int, final: FinalWeights) -> LinearPart:
+    return LinearPart.of(block, unpack_array(final.weights, "<f8", block.width, problems))
