@@ -18,6 +18,7 @@ lint: .venv/all-installed
 
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.credit_job
+	$(BIN)/python -m benchmarks.network_job
 
 check-install:
 	$(PYTHON) benchmarks/check_install.py

@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import vfl
+from vfl._cli.app import main
 from vfl._job import running
 
 ROOT = Path(__file__).parents[1]
@@ -87,3 +88,19 @@ def gap_to_pooled(model, parties, table, **settings):
 
 def fit(parties, **settings):
     return vfl.HeteroLogisticRegression(**{"n_jobs": 1, **settings}).fit(parties)
+
+
+def cli(*arguments):
+    """Run a `vfl` command in this process, and return its exit status."""
+    with pytest.raises(SystemExit) as stop:
+        main([str(argument) for argument in arguments])
+    return stop.value.code
+
+
+def write_files(folder, table, hosts=1):
+    """Write each party's CSV file, and return the options that name them."""
+    options = []
+    for name, part in zip(["bank", "bureau", "telco"], split(table, hosts), strict=False):
+        part.to_csv(folder / f"{name}.csv", index=False)
+        options += ["--host" if options else "--guest", folder / f"{name}.csv"]
+    return options

@@ -34,7 +34,9 @@ def test_the_credit_job():
     scores = vfl.HeteroLogisticRegression().fit(parties(training)).predict_proba(parties(test))[1]
     reference = pooled(training.drop(columns=["id", "default"]), training["default"])
     expected = reference.predict_proba(test.drop(columns=["id", "default"]))[:, 1]
-    assert np.abs(scores[test["id"]] - expected).max() < 1e-3
+    gap = np.abs(scores[test["id"]] - expected).max()
+    print(f"credit job: within {gap:.1e}")
+    assert gap < 1e-3
 
 
 @pytest.mark.filterwarnings(LEVERAGE_WARNING)

@@ -8,7 +8,7 @@ Host learns:  the settings, the joint floors, every party's number of columns, a
               own flags fit, which puts a bound on the size of the rarest class.
 """
 
-import uuid
+import secrets
 import warnings
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -135,7 +135,7 @@ def guest_plan(
     floors.check_rarer_class(f"{name}: label {problems.label!r}", problems.rarer, widest)
 
     resumed = terms.resume and all(offer.can_resume for offer in offers)
-    run = terms.resume if resumed else uuid.uuid4().hex
+    run = terms.resume if resumed else secrets.token_hex(16)
     agreement = Agreement(terms, run, choices.take(flags=flags[0]), widths[0], widths[1:])
     _warn_if_close(rows, problems.rarer, widest)
     for host, flag in zip(hosts, flags[1:], strict=True):

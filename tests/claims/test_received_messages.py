@@ -1,0 +1,85 @@
+"""Whatever arrives, the receiver raises a clean error and holds little memory."""
+
+import contextlib
+import tracemalloc
+
+import msgspec
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import vfl
+from tests.support import fit, made_table, parties_of
+from vfl._vertical.protocols import declared
+from vfl_crypto.channel import Channel, decode
+from vfl_crypto.errors import ProtocolError
+
+EVERYTHING = declared.TRAIN_EXACT + declared.SEVERAL_HOSTS + declared.SCORE
+KINDS = sorted({*EVERYTHING.to_host, *EVERYTHING.to_guest}, key=lambda kind: kind.tag())
+HUGE_HEADERS = [bytes([marker]) + b"\xff" * 4 for marker in b"\xc6\xc9\xdb\xdd\xdf"]
+
+values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**64 - 1)
+    | st.floats()
+    | st.text()
+    | st.binary(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=4,
+)
+
+
+@st.composite
+def near_messages(draw):
+    kind = draw(st.sampled_from(KINDS))
+    fields = {
+        name: draw(st.binary() | st.integers(0, 3) | values) for name in kind.__struct_fields__
+    }
+    pairs = draw(st.permutations([("type", kind.tag()), *fields.items()]))
+    data = msgspec.msgpack.encode(dict(pairs))
+    at = draw(st.integers(0, len(data)))
+    patch = draw(st.binary(max_size=4) | st.sampled_from(HUGE_HEADERS))
+    return draw(st.sampled_from([data, data[:at] + patch + data[at + draw(st.integers(0, 4)) :]]))
+
+
+@settings(max_examples=1500)
+@given(st.binary() | near_messages())
+@example(b"\x82\xa1x" + b"\x91" * 200_000)
+@example(b"\x82\xa1x\xdd\xff\xff\xff\xff")
+@example(b"\x81\xa4type\xa2\xff\xfe")
+def test_the_decoder_gives_a_message_or_a_clean_error_in_bounded_memory(data):
+    with contextlib.suppress(ProtocolError):
+        decode(b"", *KINDS)  # Builds the decoder, which is not what is measured.
+    tracemalloc.start()
+    try:
+        with contextlib.suppress(ProtocolError):
+            message = decode(data, *KINDS)
+            assert decode(msgspec.msgpack.encode(message), *KINDS).tag() == message.tag()
+        assert tracemalloc.get_traced_memory()[1] < 8 * len(data) + 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_decoding_error_does_not_quote_the_message():
+    with pytest.raises(ProtocolError) as caught:
+        decode(msgspec.msgpack.encode({"type": "private words"}), *KINDS)
+    assert "private" not in str(caught.value)
+
+
+BYTE_FIELDS = [(k, f.name) for k in KINDS for f in msgspec.structs.fields(k) if f.type is bytes]
+
+
+@pytest.mark.filterwarnings("ignore:The model has not converged")
+@pytest.mark.parametrize(("kind", "field"), BYTE_FIELDS)
+def test_every_field_of_bytes_is_checked_by_its_receiver(monkeypatch, kind, field):
+    def send(self, message, send=Channel.send):
+        if isinstance(message, kind):
+            message = msgspec.structs.replace(message, **{field: getattr(message, field)[:-8]})
+        send(self, message)
+
+    monkeypatch.setattr(Channel, "send", send)
+    several = kind.tag() in ("hosts/key/1", "train/score-share/1")
+    parties = parties_of(made_table(200), hosts=2 if several else 1)
+    with pytest.raises(vfl.Error, match=r"peer sent|bits is refused"):
+        fit(parties, max_iter=1).predict(parties)

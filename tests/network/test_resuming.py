@@ -1,0 +1,80 @@
+import contextlib
+import shutil
+
+import msgspec
+import pandas as pd
+import pytest
+
+import vfl
+from tests.support import SAMPLES, fit, gap_to_pooled, made_table, parties_of
+from vfl._transport.recording import recorded_views
+from vfl._vertical.protocols.gradient import Step
+from vfl_crypto.channel import Channel
+
+TABLE = made_table(200)
+
+
+def interrupted_fit(parties, steps):
+    """Return the guest's view of a job that Ctrl-C stops after that many `Step` messages."""
+    sent = []
+
+    def send(self, message, send=Channel.send):
+        sent.append(type(message))
+        if sent.count(Step) > steps:
+            raise KeyboardInterrupt
+        send(self, message)
+
+    with pytest.MonkeyPatch.context() as patch, recorded_views() as views:
+        patch.setattr(Channel, "send", send)
+        with pytest.raises(KeyboardInterrupt):
+            fit(parties)
+    return views["bank"]
+
+
+@contextlib.contextmanager
+def served(bank, bureau, table, hosts=1):
+    guest, host, *local = parties_of(table, hosts)
+    with bureau.server(customers=host.table) as server:
+        yield [guest, *local, bank.connect(bureau, server.port)]
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_a_job_resumes_with_fresh_keys_even_if_the_rows_are_reordered(bank, bureau, hosts):
+    with served(bank, bureau, TABLE, hosts) as parties:
+        first = interrupted_fit(parties, steps=2 * hosts)
+    with served(bank, bureau, TABLE[::-1], hosts) as parties:
+        with recorded_views() as views, pytest.warns(vfl.DataWarning, match="after its 2 finished"):
+            model = fit(parties)
+        assert gap_to_pooled(model, parties, TABLE[::-1]) < 1e-3
+    repeated = {crossing.data for crossing in first} & {crossing.data for crossing in views["bank"]}
+    kinds = {msgspec.msgpack.decode(data)["type"] for data in repeated}
+    assert not any(kind.startswith(("paillier", "bfv")) or "share" in kind for kind in kinds)
+    assert not any(b"train/cross-share" in crossing.data for crossing in views["bank"])
+    assert not [*bank.home.path.glob("checkpoints/*"), *bureau.home.path.rglob("*.checkpoint")]
+
+
+@pytest.mark.parametrize("column", ["g0", "h0", "y"])
+def test_one_changed_cell_starts_the_job_afresh(bank, bureau, column):
+    with served(bank, bureau, TABLE) as parties:
+        interrupted_fit(parties, steps=1)
+    changed = TABLE.copy()
+    changed.loc[0, column] = 1 - changed.loc[0, column]
+    with served(bank, bureau, changed) as parties:
+        with pytest.warns(vfl.DataWarning, match="again from the beginning"):
+            model = fit(parties)
+        assert gap_to_pooled(model, parties, changed) < 1e-3
+
+
+def test_home_folders_of_format_1_resume_and_score(bank, bureau):
+    """The samples hold peers, a policy, a log, a model part and both sides' checkpoints."""
+    stored = SAMPLES / "homes-v1"
+    for site in (bank, bureau):
+        shutil.copytree(stored / site.name, site.home.path, dirs_exist_ok=True)
+        site.certificate.write_text(site.home.identity().certificate)
+    table = pd.read_csv(stored / "rows.csv")
+    with served(bank, bureau, table) as parties:
+        with pytest.warns(vfl.DataWarning, match="Resuming"):
+            assert gap_to_pooled(fit(parties), parties, table) < 1e-3
+        assert gap_to_pooled(vfl.load(stored / "model"), parties, table, C=0.5) < 1e-3
+        with pytest.raises(vfl.Error, match="max_trainings"):
+            fit(parties)

@@ -1,0 +1,120 @@
+import contextlib
+import os
+import threading
+import time
+
+import pytest
+
+import vfl
+from tests.support import made_table, parties_of
+from vfl._transport import frames
+from vfl._transport.frames import FRAME_BYTES, FrameLink
+from vfl._transport.grpc_link import Listener, dial
+from vfl._vertical.protocols.handshake import Hello
+from vfl_crypto.alarm import Alarm
+from vfl_crypto.channel import Channel
+
+
+@contextlib.contextmanager
+def listening(bank, bureau, role, max_jobs=4):
+    """Yield a function that opens a link to `role(link)` at the host."""
+
+    def serve(peer, link, alarm):
+        try:
+            role(link)
+            link.finish()
+        except vfl.Error as error:
+            alarm.trip(error)
+
+    listener = Listener(bureau.home, "127.0.0.1:0", max_jobs, serve)
+    credentials = bank.connect(bureau, listener.port)._credentials()
+    try:
+        yield lambda alarm=None: dial(*credentials, alarm or Alarm())
+    finally:
+        listener.stop()
+
+
+def echo(link):
+    link.send(link.receive())
+
+
+def test_messages_of_any_size_around_the_frame_limit_arrive_whole(bank, bureau):
+    with listening(bank, bureau, echo) as open_link:
+        for size in (1, FRAME_BYTES - 1, FRAME_BYTES, 2 * FRAME_BYTES - 2, 50 * FRAME_BYTES):
+            with open_link() as link:
+                link.send(message := os.urandom(size))
+                assert link.receive() == message
+
+
+def test_a_message_over_the_limit_is_refused_by_both_ends(bank, bureau, monkeypatch):
+    monkeypatch.setattr(frames, "MAX_MESSAGE_BYTES", 3 << 20)
+    with listening(bank, bureau, echo) as open_link, open_link() as link:
+        with pytest.raises(vfl.Error, match="over the limit of 3 MiB"):
+            link.send(bytes((3 << 20) + 1))
+        with pytest.raises(vfl.Error, match="bank sent a message over the limit"):
+            for _ in range(500):
+                link._outbox.put(bytes(FRAME_BYTES))
+            link.receive()
+
+
+def test_a_slow_reader_holds_the_sender_back(bank, bureau):
+    sent = []
+
+    def flood(link):
+        for _ in range(400):
+            link.send(bytes(FRAME_BYTES - 1))
+            sent.append(1)
+
+    with listening(bank, bureau, flood) as open_link, open_link() as link:
+        link.receive()
+        seen = -1
+        while seen < len(sent):
+            seen = len(sent)
+            time.sleep(1)
+        assert seen < 150
+        assert sum(len(link.receive()) for _ in range(399)) == 399 * (FRAME_BYTES - 1)
+
+
+def test_a_busy_server_says_so_and_then_takes_the_next_job(bank, bureau):
+    release = threading.Event()
+
+    def hold(link):
+        link.send(b"begun")
+        release.wait(60)
+
+    with listening(bank, bureau, hold, max_jobs=1) as open_link:
+        with open_link() as first:
+            first.receive()
+            with pytest.raises(vfl.Error, match="as many jobs"), open_link() as second:
+                second.receive()
+            release.set()
+        time.sleep(0.5)
+        with open_link() as third:
+            assert third.receive() == b"begun"
+
+
+@pytest.mark.parametrize(
+    ("incoming", "cause"),
+    [
+        ([b""], "invalid frame"),
+        ([b"\0"], "invalid frame"),
+        ([b"\x09data"], "invalid frame"),
+        ([b"\0half", b"\2"], "ended the job early"),
+        ([b"\3\x1b[2Jgone\xff" + b"x" * 5000], r"^peer stopped the job:  \[2Jgone.x{1,600}$"),
+    ],
+)
+def test_odd_frames_are_clean_errors(incoming, cause):
+    link = FrameLink("peer", Alarm())
+    link.take_incoming(incoming)
+    with pytest.raises(vfl.Error, match=cause):
+        link.receive()
+
+
+def test_different_protocol_versions_stop_at_the_handshake(bank, bureau):
+    def newer(link):
+        Channel(link, "bank").send(Hello(99, "9.0"))
+        while link.receive():
+            pass
+
+    with listening(bank, bureau, newer), pytest.raises(vfl.Error, match=r"bureau runs vfl 9\.0"):
+        vfl.align([parties_of(made_table(5))[0], bank.remote("bureau")])
