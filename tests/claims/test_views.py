@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 
 import msgspec
 import numpy as np
@@ -9,7 +10,7 @@ import phe
 import pytest
 
 import vfl
-from tests.support import fit, made_table, parties_of
+from tests.support import ROOT, fit, made_table, parties_of
 from vfl._transport.recording import recorded_views
 from vfl._vertical import fitting, hosting
 from vfl._vertical.protocols import declared, gradient, host_streams, scoring
@@ -62,6 +63,13 @@ def test_only_declared_messages_cross(job):
         model.predict(parties)
     scoring_list = declared.SCORE + declared.SEVERAL_HOSTS if hosts > 1 else declared.SCORE
     assert undeclared(views, scoring_list) == set()
+
+
+def test_the_manual_describes_exactly_the_declared_messages():
+    manual = "".join(page.read_text() for page in (ROOT / "docs" / "protocols").iterdir())
+    everything = declared.TRAIN_EXACT + declared.SEVERAL_HOSTS + declared.SCORE
+    tags = {kind.tag() for kind in everything.to_host + everything.to_guest}
+    assert set(re.findall(r"`(\w+/[\w-]+/\d+)`", manual)) == tags
 
 
 def test_control_an_undeclared_message_is_caught(monkeypatch):
