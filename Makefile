@@ -19,6 +19,7 @@ lint: .venv/all-installed
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.credit_job
 	$(BIN)/python -m benchmarks.network_job
+	$(BIN)/pytest -m full_size -rP
 
 check-install:
 	$(PYTHON) benchmarks/check_install.py

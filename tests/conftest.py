@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from hypothesis import settings
 
@@ -10,6 +12,19 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def key():
     return generate_key(2048)
+
+
+@pytest.fixture(scope="session")
+def _few_keys(key):
+    return itertools.cycle([key, *(generate_key(2048) for _ in range(3))])
+
+
+@pytest.fixture(autouse=True)
+def _reuse_keys(request, monkeypatch):
+    """A key and its tables cost more than the rest of a small job."""
+    if not request.node.get_closest_marker("fresh_keys"):
+        keys = request.getfixturevalue("_few_keys")
+        monkeypatch.setattr("vfl_crypto.column_products.generate_key", lambda bits: next(keys))
 
 
 @pytest.fixture(autouse=True)

@@ -170,6 +170,7 @@ def kinds_that_repeat(job):
     return {kind for (_, kind), values in both.items() if len(set(values)) < len(values)}
 
 
+@pytest.mark.fresh_keys
 @pytest.mark.parametrize("job", JOBS)
 def test_no_masked_value_repeats_when_a_job_runs_twice(job):
     assert kinds_that_repeat(job) == set()

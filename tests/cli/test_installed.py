@@ -27,9 +27,10 @@ def test_the_demo_runs_from_a_wheel_and_its_next_command_works(tmp_path):
     assert python("-c", places, **outside).count(str(tmp_path / "site")) == 4
 
     report = python("-m", "vfl", "demo", "--out", "my demo", **outside)
-    auc = {name: float(value) for name, value in re.findall(r"^(\w+)\D+(0\.\d{4}) ", report, re.M)}
+    auc = {name: float(value) for name, value in re.findall(r"^(\w+).*? (0\.\d{4}) ", report, re.M)}
     assert auc["Bank"] + 0.02 < auc["Federation"]
     assert abs(auc["Federation"] - auc["Pooled"]) < 2e-4
+    assert float(re.search(r"within (\S+) of it", report)[1]) < 1e-3
     assert "bureau learned" in report
 
     predict = shlex.split(next(line for line in report.splitlines() if " predict " in line))

@@ -38,6 +38,7 @@ def served(bank, bureau, table, hosts=1):
         yield [guest, *local, bank.connect(bureau, server.port)]
 
 
+@pytest.mark.fresh_keys
 @pytest.mark.parametrize("hosts", [1, 2])
 def test_a_job_resumes_with_fresh_keys_even_if_the_rows_are_reordered(bank, bureau, hosts):
     with served(bank, bureau, TABLE, hosts) as parties:

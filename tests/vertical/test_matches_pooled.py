@@ -24,6 +24,7 @@ def fate_pair(guest_file, id_column="id", label="y"):
     return parties, guest.merge(host, on=id_column)
 
 
+@pytest.mark.full_size
 def test_the_credit_job():
     training, test = credit.training_and_test()
 
@@ -44,7 +45,7 @@ def test_the_credit_job():
     "file",
     [
         "breast_hetero_guest.csv",
-        "default_credit_hetero_guest.csv.gz",
+        pytest.param("default_credit_hetero_guest.csv.gz", marks=pytest.mark.full_size),
         "vehicle_scale_hetero_guest.csv",
     ],
 )
@@ -208,6 +209,12 @@ def test_a_rounded_total_beside_its_parts_without_a_penalty(seed):
     features = table.drop(columns=["id", "y"])
     plain = Ridge(alpha=0, solver="svd").fit(features, 4 * (table.y - 0.5))
     assert np.abs(found.to_numpy() - expit(plain.predict(features))).max() < 1e-3
+
+
+@pytest.mark.fresh_keys
+def test_larger_keys():
+    parties = parties_of(table := made_table(200))
+    assert gap_to_pooled(fit(parties, key_bits=2304), parties, table) < 1e-3
 
 
 def test_too_few_passes_are_reported():
