@@ -73,7 +73,12 @@ def test_one_row_an_unknown_row_and_no_rows(model, expected):
 def test_new_gaps_and_unseen_categories_get_the_usual_value(model):
     odd = TABLE.assign(h0=np.nan, h_code="unseen")
     usual = TABLE.assign(h0=TABLE.h0.median(), h_code=0)
-    assert model.predict_proba(parties_of(odd)).equals(model.predict_proba(parties_of(usual)))
+    with pytest.warns(vfl.DataWarning) as caught:
+        found = model.predict_proba(parties_of(odd))
+    assert found.equals(model.predict_proba(parties_of(usual)))
+    empty, unknown = (str(warning.message) for warning in caught)
+    assert "bureau: column 'h0' has no values" in empty
+    assert "'h_code' has values unknown from training in 400 row" in unknown
 
 
 @pytest.mark.parametrize(("value", "cause"), [("high", "not plain numbers"), (1e30, "units")])

@@ -1,5 +1,6 @@
 """Puts the commands together, and turns errors and warnings into plain lines."""
 
+import io
 import sys
 import warnings
 from collections.abc import Callable
@@ -51,6 +52,8 @@ def _show_warning(message: Warning | str, *details: object, **more: object) -> N
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Users' names may not fit the locale.
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         warnings.simplefilter("always", UserWarning)

@@ -5,9 +5,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells
+from vfl._columns import Cells, gaps_in
 
 Matrix = NDArray[np.float64]
+_ENOUGH_TO_JUDGE = 20
 
 
 class _Encoder(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind"):
@@ -84,6 +85,22 @@ def _fit_categories(name: str, cells: Cells, fewest: int, *, flags: bool) -> Enc
     levels = [level for _, level in sorted(common)]
     other = bool(counts[counts < fewest].sum() >= fewest)
     return Categories(name, levels, other) if len(levels) + other > 1 else Unused(name)
+
+
+def change_since_training(encoder: Numbers | Categories, cells: Cells) -> str | None:
+    """A sign that a column to be scored is not written as it was, which no error would show."""
+    present = cells[~gaps_in(cells)]
+    if len(cells) >= _ENOUGH_TO_JUDGE and not len(present):
+        return "has no values, so every row gets the one for a gap."
+    if isinstance(encoder, Categories) and len(present):
+        unknown = int((~pd.Index(present, dtype=object).isin(encoder.levels)).sum())
+        # Unknown values were under 5% of the training rows, or they would have a level.
+        if unknown == len(present) >= _ENOUGH_TO_JUDGE or (
+            not encoder.other and unknown > 0.05 * len(cells)
+        ):
+            level = "as 'other'" if encoder.other else "as its commonest value"
+            return f"has values unknown from training in {unknown:,} row(s), which count {level}."
+    return None
 
 
 def encode(encoders: list[Encoder], columns: dict[str, Cells], rows: int) -> Matrix:

@@ -1,5 +1,6 @@
 """The stored form of a model: one part for each party."""
 
+import warnings
 from pathlib import Path
 from typing import Literal, Self
 
@@ -8,10 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl._columns import Cells, as_numbers, as_text
-from vfl._errors import InputError
+from vfl._errors import DataWarning, InputError
 from vfl._party import Party
 from vfl._storage import Array, Document, write_files
-from vfl._vertical.encoding import Categories, Encoder, Matrix, Unused, encode
+from vfl._vertical.encoding import (
+    Categories,
+    Encoder,
+    Matrix,
+    Unused,
+    change_since_training,
+    encode,
+)
 from vfl._vertical.whitening import Block
 
 Label = bool | int | float | str
@@ -48,12 +56,14 @@ class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
     def read(self, party: Party) -> dict[str, Cells]:
         used = [encoder for encoder in self.encoders if not isinstance(encoder, Unused)]
         frame = party._require([encoder.name for encoder in used], "by the model")
-        return {
-            e.name: (as_text if isinstance(e, Categories) else as_numbers)(
-                party, e.name, frame[e.name]
-            )
-            for e in used
-        }
+        columns = {}
+        for encoder in used:
+            read = as_text if isinstance(encoder, Categories) else as_numbers
+            columns[encoder.name] = cells = read(party, encoder.name, frame[encoder.name])
+            if change := change_since_training(encoder, cells):
+                text = f"{party.name}: column {encoder.name!r} {change}"
+                warnings.warn(text, DataWarning, stacklevel=2)
+        return columns
 
     def scores(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
         chosen = {name: cells[rows] for name, cells in columns.items()}
