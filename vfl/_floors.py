@@ -80,23 +80,26 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def most_passes(
         self, rows: int, guest_width: int, host_widths: list[int], problems: int
     ) -> int:
-        """The passes for each problem that keep the opened sums few beside any host's cells.
+        """The passes for each problem that keep the opened sums few beside any party's cells.
 
-        Each sum is an equation in the hosts' cells. With as many equations as a host has cells,
-        the guest can solve for its columns.
+        Each sum is an equation in the others' cells. With as many equations as a party has cells,
+        its columns can be solved for.
         """
         if not self.cells_per_sum:
             return sys.maxsize
-        sums = rows * min(host_widths) // self.cells_per_sum
-        cross_products = (guest_width + problems + sum(host_widths[1:])) * min(host_widths)
-        return (sums - cross_products) // (problems * (1 + guest_width + sum(host_widths)))
+        narrowest, total = min(host_widths), guest_width + sum(host_widths)
+        cross_products = (total - narrowest + problems) * narrowest
+        passes = (rows * narrowest // self.cells_per_sum - cross_products) // (1 + total)
+        if guest_width:  # A host's weights are equations in the guest's columns and label.
+            passes = min(passes, rows * (guest_width + 1) // self.cells_per_sum // max(host_widths))
+        return passes // problems
 
     def check_passes(self, passes: int) -> None:
         if passes < _FEWEST_USEFUL_PASSES:
             message = (
-                "A host has too few cells for this job. The privacy floor is "
-                f"{self.cells_per_sum} of them for each opened sum (cells_per_sum), or the guest "
-                f"could solve for its columns, and that allows only {max(0, passes)} pass(es). Use "
+                "A party has too few cells for this job. The privacy floor is "
+                f"{self.cells_per_sum} of them for each opened sum (cells_per_sum), or its "
+                f"columns could be solved for, and that allows only {max(0, passes)} pass(es). Use "
                 'more rows, fewer columns at the other parties, or sigmoid="taylor".'
             )
             raise PrivacyFloorError(message, for_peers=message)

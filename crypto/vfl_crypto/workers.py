@@ -101,5 +101,5 @@ def _follow_parent(parent: int) -> None:
             time.sleep(1)
         os._exit(1)
 
-    if os.getppid() == parent:
+    if os.name == "posix":  # Elsewhere an orphan keeps its parent's id.
         threading.Thread(target=watch, daemon=True).start()

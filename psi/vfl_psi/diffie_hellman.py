@@ -94,11 +94,13 @@ def host_intersect(
     guest_size: int,
     ids: Sequence[bytes],
     workers: Workers,
-    approve: Callable[[int], None] = lambda count: None,
+    approve_matches: Callable[[int], None] = lambda count: None,
+    approve_rows: Callable[[Rows], None] = lambda rows: None,
 ) -> Rows:
     """Return the positions in `ids` of the shared ids, in the agreed order.
 
-    `approve` gets the number of matches while the guest knows none, and may raise.
+    Either approval may raise. The number of matches comes while the guest knows none of them,
+    and the shared rows before they are confirmed.
     """
     key, order = BlindingKey(), randomness.permutation(len(ids))
     blinded = list(_blind(key, ids, order, workers))
@@ -113,7 +115,7 @@ def host_intersect(
         require(len(tags) == (run.stop - run.start) * TAG_BYTES, "the wrong number of tags")
         numbered = enumerate(cut(tags, TAG_BYTES), run.start)
         pairs += [(point_of.pop(tag), at) for at, tag in numbered if tag in point_of]
-    approve(len(pairs))
+    approve_matches(len(pairs))
     matched = np.array(pairs, np.int64).reshape(-1, 2)
     guest.send(Matches(pack_array(matched[:, 0], "<u4"), pack_array(matched[:, 1], "<u4")))
 
@@ -123,6 +125,7 @@ def host_intersect(
         len(shared) <= len(pairs) and selection.digest == _digest(ids, shared),
         "a list of shared ids that does not match",
     )
+    approve_rows(shared)
     guest.send(Confirmed())
     return shared
 

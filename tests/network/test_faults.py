@@ -54,7 +54,7 @@ class Case:
                 model = fit(parties)
             steps = sum(b"train/step/1" in crossing.data[:30] for crossing in views["bank"])
             assert steps == model.n_iter_[0] - min(passes_kept.get(self.phase, 0), model.n_iter_[0])
-            assert not list(self.site.home.path.glob("checkpoints/*"))
+            assert not list(self.site.home.path.glob("checkpoints/*.json"))
         tolerance = 1e-3 if self.phase != "scoring" else 1e-4
         reference = expected["taylor" if self.phase == "scoring" else "exact"]
         assert np.abs(model.predict_proba(parties) - reference).max().max() < tolerance
@@ -106,7 +106,9 @@ def test_a_lost_host_is_named_and_the_job_resumes(cases, bureau, started, expect
         server.kill()
     port = port_of(started(bureau.spawn_server(file)))
     for case in cases[:-1]:
-        case.assert_recovers([GUEST, case.site.connect(bureau, port)], expected, {"training": 2})
+        case.assert_recovers(
+            [GUEST, case.site.connect(bureau, port)], expected, {"training": 2, "finishing": 1000}
+        )
 
 
 def test_a_lost_guest_is_named_and_the_job_resumes(cases, bureau, started, expected, tmp_path):
@@ -118,7 +120,7 @@ def test_a_lost_guest_is_named_and_the_job_resumes(cases, bureau, started, expec
         command = ["train", *parties, "--id", "id", "--label", "y", "--out", "model"]
         if case.phase == "scoring":
             command = ["predict", "earlier", *parties, "--out", "scores.csv"]
-        guest = started(case.site.spawn(*command, fault=case.options("guest")))
+        case.process = started(case.site.spawn(*command, fault=case.options("guest")))
 
     waiting = {case.site.name: case for case in cases}
     while waiting:
@@ -130,7 +132,9 @@ def test_a_lost_guest_is_named_and_the_job_resumes(cases, bureau, started, expec
         else:
             assert f"connection to {case.site.name} was lost" in line
             case.assert_noticed_in_time(time.time())
-    assert guest.wait(60) == 0
+    assert cases[-1].process.wait(60) == 0
 
     for case, remote in zip(cases[:-1], remotes, strict=False):
+        case.process.kill()
+        case.process.wait()
         case.assert_recovers([GUEST, remote], expected, {"training": 2, "finishing": 1000})

@@ -64,6 +64,21 @@ def test_a_small_intersection_is_refused_before_the_guest_learns_it(bureau, remo
     assert align(remote, first(5)) == 5
 
 
+def test_a_small_joint_intersection_is_refused_and_other_hosts_hear_no_details(
+    bank, bureau, remote, tmp_path, capsys
+):
+    few = vfl.Party("few", HOST.table[:5], id="id")
+    with refused("min_shared_ids"):
+        vfl.align([GUEST, remote, few], n_jobs=1)
+    telco = Site(tmp_path / "telco", "telco")
+    telco.trust(bank)
+    with telco.server(customers=HOST.table) as server, refused("allow.tables"):
+        vfl.align([GUEST, bank.connect(telco, server.port), bank.remote("bureau", "mistyped")])
+    [told] = [line for line in capsys.readouterr().err.splitlines() if "bank stopped" in line]
+    assert told.endswith("bureau stopped the job, or could not be reached.")
+    assert "mistyped" not in str(bureau.log())
+
+
 def test_ids_probed_add_up_across_jobs_and_restarts(bank, bureau):
     bureau.write_policy("[limits]\nmax_ids_probed = 500")
     with bureau.server(customers=HOST.table) as server:

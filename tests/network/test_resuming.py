@@ -51,7 +51,7 @@ def test_a_job_resumes_with_fresh_keys_even_if_the_rows_are_reordered(bank, bure
     kinds = {msgspec.msgpack.decode(data)["type"] for data in repeated}
     assert not any(kind.startswith(("paillier", "bfv")) or "share" in kind for kind in kinds)
     assert not any(b"train/cross-share" in crossing.data for crossing in views["bank"])
-    assert not [*bank.home.path.glob("checkpoints/*"), *bureau.home.path.rglob("*.checkpoint")]
+    assert not [*bank.home.path.glob("checkpoints/*.json"), *bureau.home.path.rglob("*.checkpoint")]
 
 
 @pytest.mark.parametrize("column", ["g0", "h0", "y"])
@@ -64,6 +64,33 @@ def test_one_changed_cell_starts_the_job_afresh(bank, bureau, column):
         with pytest.warns(vfl.DataWarning, match="again from the beginning"):
             model = fit(parties)
         assert gap_to_pooled(model, parties, changed) < 1e-3
+
+
+@pytest.mark.parametrize("damaged", ["bank", "bureau"])
+def test_a_damaged_checkpoint_starts_the_job_afresh(bank, bureau, tmp_path, damaged):
+    with served(bank, bureau, TABLE) as parties:
+        interrupted_fit(parties, steps=1)
+        home = tmp_path / damaged / "home"
+        [checkpoint] = [*home.glob("checkpoints/*.json"), *home.rglob("*.checkpoint")]
+        checkpoint.write_text("{")
+        with pytest.warns(vfl.DataWarning, match="again"):
+            assert gap_to_pooled(fit(parties), parties, TABLE) < 1e-3
+
+
+def test_a_job_that_is_running_is_not_resumed_by_its_twin(bank, bureau, monkeypatch):
+    models = []
+
+    def send(self, message, send=Channel.send):
+        if isinstance(message, Step) and not models:
+            models.append(None)
+            models[0] = fit(parties)
+        send(self, message)
+
+    monkeypatch.setattr(Channel, "send", send)
+    with served(bank, bureau, TABLE) as parties:
+        models.append(fit(parties))
+        assert max(gap_to_pooled(model, parties, TABLE) for model in models) < 1e-3
+    assert models[0]._part.run != models[1]._part.run
 
 
 def test_home_folders_of_format_1_resume_and_score(bank, bureau):

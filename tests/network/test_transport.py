@@ -93,6 +93,21 @@ def test_a_busy_server_says_so_and_then_takes_the_next_job(bank, bureau):
             assert third.receive() == b"begun"
 
 
+@pytest.mark.parametrize("cause", ["No request came", "no longer trusts"])
+def test_an_idle_peer_cannot_keep_the_servers_places(bank, bureau, monkeypatch, cause):
+    monkeypatch.setattr("vfl._serving.server._REQUEST_SECONDS", 3 if "request" in cause else 60)
+    with bureau.server(max_jobs=2, customers=made_table(5)) as server:
+        credentials = bank.connect(bureau, server.port)._credentials()
+        with dial(*credentials, Alarm()) as idle:
+            idle.receive()
+            with pytest.raises(vfl.Error, match="one peer"), dial(*credentials, Alarm()) as second:
+                second.receive()
+            if "trusts" in cause:
+                bureau.home.untrust("bank")
+            with pytest.raises(vfl.Error, match=cause):
+                idle.receive()
+
+
 @pytest.mark.parametrize(
     ("incoming", "cause"),
     [

@@ -96,6 +96,13 @@ def test_untrusting_takes_effect_without_a_restart(bank, bureau, server):
         shared_rows(remote)
 
 
+def test_a_damaged_peer_file_locks_out_that_peer_alone(bank, bureau, server):
+    (bureau.home.path / "peers" / "other.json").write_text("{")
+    with pytest.warns(vfl.DataWarning, match="other.json is damaged"):
+        assert shared_rows(bank.connect(bureau, server.port)) == 200
+        assert bureau.cli("untrust", "other") == 0
+
+
 def test_the_hosts_own_certificate_admits_nobody(bureau):
     assert bureau.cli("untrust", "bank") == 0
     with bureau.server(customers=HOST.table) as server:
@@ -167,6 +174,7 @@ def test_a_new_key_for_a_known_name_needs_consent(bank, bureau, capsys):
         ("trust leaf.key", "not a certificate"),
         ("trust leaf.pem", "issued by a CA"),
         ("trust ca.pem", "--name"),
+        ("trust padded.pem --name leaf", "do not form one chain"),
         ("trust old.pem", "expired"),
         ("trust bank.crt --name other", "not for 'other'"),
         ("trust bank.crt --address unix:/socket", "not an address"),
@@ -179,6 +187,8 @@ def test_mistakes_get_one_message(bank, capsys, command, cause):
     if ".pem" in command or ".key" in command:
         issue(bank.folder, "leaf", "leaf", issue(bank.folder, "ca", "ca", ca=True))
         issue(bank.folder, "old", "old", days=-1)
+        padded = (bank.folder / "ca.pem").read_text() + bank.certificate.read_text()
+        (bank.folder / "padded.pem").write_text(padded)
     identity = bank.home.identity()
     assert bank.cli(*command.split()) == 1
     assert cause in capsys.readouterr().err

@@ -87,7 +87,7 @@ def test_a_host_can_refuse_before_the_guest_learns_a_match():
         raise Error(f"only {count}")
 
     with recorded_views() as views, pytest.raises(Error, match="only 5"):
-        intersect(numbered(0, 10), numbered(5, 20), approve=approve)
+        intersect(numbered(0, 10), numbered(5, 20), approve_matches=approve)
     sent = [crossing.data for crossing in views["host0"] if not crossing.received]
     assert [type(decode(data, psi.BlindedIds, psi.Matches)) for data in sent] == [psi.BlindedIds]
 

@@ -82,6 +82,12 @@ def test_a_job_whose_gradients_would_solve_for_a_hosts_column_is_refused():
         fit(parties_of(table))
 
 
+def test_a_job_whose_weights_would_solve_for_the_guests_column_is_refused():
+    table = with_host_columns(made_table(200), 16).drop(columns="g1").assign(y=np.arange(200) % 3)
+    with pytest.raises(vfl.Error, match="cells_per_sum"):
+        fit(parties_of(table))
+
+
 def test_training_stops_before_the_sums_reach_half_a_hosts_cells():
     table = narrow_host(200, 8).assign(y=lambda t: (t.g0 + t.h0 > 0).astype(int))
     with pytest.warns(ConvergenceWarning, match="cells_per_sum allows only 9 passes"):
@@ -162,6 +168,16 @@ def test_a_row_that_only_a_combination_exposes_costs_a_column():
     with pytest.warns(vfl.PrivacyWarning, match="leverage 1.00.*left out"):
         weights = quick_fit(table).coef_["bank"]
     assert (weights[["g0", "g_copy"]] == 0).sum() == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*one row dominates")
+def test_the_same_columns_are_left_out_whatever_the_row_order():
+    table = made_table(300)
+    table["h_two"] = table.h0 + table.h1 + (table.index == 1)
+    table["h_three"] = table.h0 + table.h1 + table.k0 + (table.index == 2)
+    fits = [quick_fit(table.sample(frac=1, random_state=seed)).coef_ for seed in range(8)]
+    [left_out] = {tuple(weights.index[weights == 0]) for weights in fits}
+    assert left_out
 
 
 def test_a_high_leverage_is_warned_of_and_left_alone():

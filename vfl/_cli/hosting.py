@@ -86,7 +86,7 @@ def list_parts() -> None:
 def show_part(model: _Model, guest: _Guest = None) -> None:
     """Show this host's columns and weights in one model."""
     store = PartStore(Home.locate())
-    stored = store.find(model, guest)
+    stored = store.find(model, guest)[0]
     if not stored.finished:
         raise InputError(f"Model {model} is unfinished, and has no weights yet.")
     linear = store.read(stored.guest, stored.run).linear
@@ -97,6 +97,6 @@ def show_part(model: _Model, guest: _Guest = None) -> None:
 
 def delete_part(model: _Model, guest: _Guest = None) -> None:
     """Delete this host's part of a model for good. Its guest can no longer score with it."""
-    stored = PartStore(Home.locate()).find(model, guest)
-    stored.delete()
+    for stored in PartStore(Home.locate()).find(model, guest):
+        stored.delete()
     print(f"Deleted {stored.guest}'s model {model}.")

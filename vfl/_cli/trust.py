@@ -73,6 +73,8 @@ def trust(
             f"{file} was issued by a CA. Trust that CA's certificate, followed by any above it up "
             "to the root, and give the peer's name with --name."
         )
+    if not all(map(certificates.is_issued_by, chain, chain[1:])):
+        raise InputError(f"{file} holds certificates that do not form one chain.")
     if name is None and len(names) != 1:
         raise InputError(f"{file} does not name one party. Give the peer's name with --name.")
     name = names[0] if name is None else name
@@ -96,7 +98,7 @@ def trust(
 
 
 def untrust(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
-    """Stop trusting a peer. A running server refuses its next job."""
+    """Stop trusting a peer. A running server ends its jobs and refuses new ones."""
     Home.locate().untrust(name)
     print(f"{name} is no longer trusted.")
 

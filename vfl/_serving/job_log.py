@@ -62,7 +62,7 @@ class JobLog:
             file.write(msgspec.json.encode(entry) + b"\n")
             file.flush()
             os.fsync(file.fileno())
-            self._entries.append(entry)
+            self._count(entry)
 
     def usage(self, peer: str, days: int) -> Usage:
         since = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days)
@@ -77,12 +77,16 @@ class JobLog:
             {entry.model: entry.scores_per_row for entry in started if entry.action == "score"},
         )
 
+    def _count(self, entry: Entry) -> None:
+        if entry.event in ("started", "matched"):
+            self._entries.append(entry)
+
     def _open(self) -> BinaryIO:
         return os.fdopen(os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "a+b")
 
     def _load(self, line: bytes, number: int) -> None:
         try:
-            self._entries.append(msgspec.json.decode(line, type=Entry))
+            self._count(msgspec.json.decode(line, type=Entry))
         except msgspec.ValidationError as error:
             raise InputError(f"{self._path}, line {number} is not a log entry: {error}.") from None
         except (msgspec.DecodeError, UnicodeDecodeError):

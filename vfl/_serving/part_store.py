@@ -61,7 +61,8 @@ class PartStore:
 
     def add(self, part: HostPart) -> None:
         path = self._part_path(part.guest, part.run)
-        if path.exists():
+        # A run that lost its guest at the very end is resumed to the same part.
+        if path.exists() and self.read(part.guest, part.run).to_json() != part.to_json():
             raise SharedError(f"Model {part.run} already exists, and is never replaced.")
         part.write(path)
 
@@ -69,13 +70,14 @@ class PartStore:
         files = [p for p in self._folder.glob("*/*") if p.suffix in (_FINISHED, _UNFINISHED)]
         return sorted(map(Stored, files), key=lambda stored: stored.written)
 
-    def find(self, run: str, guest: str | None) -> Stored:
+    def find(self, run: str, guest: str | None) -> list[Stored]:
+        """A run's files. A finished part comes before a checkpoint that outlived it."""
         found = [s for s in self.all() if s.run == run and guest in (None, s.guest)]
         if not found:
             raise InputError(f"There is no model {run!r} here. `vfl parts list` shows them all.")
         if len({stored.guest for stored in found}) > 1:
             raise InputError(f"Several guests have a model {run}. Choose one with --guest.")
-        return found[0]
+        return sorted(found, key=lambda stored: not stored.finished)
 
     def _part_path(self, guest: str, run: str) -> Path:
         return self._folder / guest / f"{run}{_FINISHED}"

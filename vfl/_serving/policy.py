@@ -17,6 +17,7 @@ _MAX_FILE_BYTES = 1 << 20
 class Refusal(SharedError):
     def __init__(self, rule: str, explanation: str) -> None:
         super().__init__(f"Refused by the host's policy ({rule}): {explanation}")
+        self.rule = rule
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

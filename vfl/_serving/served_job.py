@@ -37,7 +37,7 @@ class ServedJob:
         self._note(
             action=request.action,
             algorithm=request.algorithm,
-            table=request.table,
+            table=request.table if request.table in self._tables else "",
             model=request.model,
             ids=request.ids,
         )

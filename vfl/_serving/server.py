@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 import traceback
 import warnings
 from typing import Self
@@ -15,7 +16,7 @@ from vfl._serving.job_log import Event, JobLog
 from vfl._serving.part_store import PartStore
 from vfl._serving.policy import Policy, Refusal
 from vfl._serving.served_job import ServedJob
-from vfl._transport.frames import FrameLink, PeerError, public_reason
+from vfl._transport.frames import FrameLink, public_reason
 from vfl._transport.grpc_link import Listener
 from vfl._trust.home import Home
 from vfl._vertical.hosting import host_job
@@ -24,6 +25,8 @@ from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 
 _SHUTDOWN_SECONDS = 10
+_REQUEST_SECONDS = 60
+_WATCH_SECONDS = 2
 
 
 class Server:
@@ -34,7 +37,9 @@ class Server:
         self._policy_file = home.path / "policy.toml"
         _warn_of_unknown_names(Policy.read(self._policy_file), home, tables)
         self._log, self._store = JobLog(home.path / "log.jsonl"), PartStore(home)
-        self._running: dict[Alarm, threading.Thread] = {}
+        self._home = home
+        self._running: dict[Alarm, tuple[str, threading.Thread]] = {}
+        self._most_for_one_peer = max(1, max_jobs - 1)
         self._listener = Listener(home, address, max_jobs, self._serve)
         self._blas = threadpool_limits(1, user_api="blas")
         self.port = self._listener.port
@@ -46,16 +51,18 @@ class Server:
         for alarm in list(self._running):
             alarm.trip(SharedError("Its server is shutting down."))
         self._listener.stop()
-        for thread in list(self._running.values()):
+        for _, thread in list(self._running.values()):
             thread.join(_SHUTDOWN_SECONDS)
         self._blas.restore_original_limits()
 
     def _serve(self, peer: str, link: FrameLink, alarm: Alarm) -> None:
-        self._running[alarm] = threading.current_thread()
+        self._running[alarm] = peer, threading.current_thread()
         job = ServedJob(peer, self._tables, self._policy_file, self._log, self._store)
+        threading.Thread(target=self._watch, args=(peer, job, alarm), daemon=True).start()
         try:
             with Workers(self._processes, alarm) as workers:
                 try:
+                    self._check_share(peer)
                     host_job(Channel(link, peer), job, workers)
                     job.record("finished")
                     link.finish()
@@ -65,12 +72,28 @@ class Server:
         finally:
             del self._running[alarm]
 
+    def _check_share(self, peer: str) -> None:
+        """One peer never takes the last place from the others."""
+        live = [name for alarm, (name, _) in list(self._running.items()) if alarm.cause is None]
+        if live.count(peer) > self._most_for_one_peer:
+            raise SharedError(f"It already runs as many jobs for {peer} as it allows one peer.")
+
+    def _watch(self, peer: str, job: ServedJob, alarm: Alarm) -> None:
+        """End a job that never says what it wants, or whose guest loses the host's trust."""
+        deadline = time.monotonic() + _REQUEST_SECONDS
+        while alarm in self._running:
+            if not job.entry.action and time.monotonic() > deadline:
+                alarm.trip(SharedError(f"No request came within {_REQUEST_SECONDS} seconds."))
+            if not self._home.is_trusted(peer):
+                alarm.trip(SharedError(f"It no longer trusts {peer}."))
+            time.sleep(_WATCH_SECONDS)
+
     def _fail(self, job: ServedJob, alarm: Alarm, cause: BaseException) -> None:
         event: Event = "refused" if isinstance(cause, Refusal) else "failed"
-        # The log takes no words that a peer chose.
-        reason = "The guest stopped or was lost." if isinstance(cause, PeerError) else None
+        # A refusal's full text could bring words that the peer chose into the log.
+        reason = cause.rule if isinstance(cause, Refusal) else public_reason(cause)
         try:
-            job.record(event, reason=reason or public_reason(cause))
+            job.record(event, reason=reason)
         except Error as error:
             _report(job, str(error))
         finally:

@@ -7,7 +7,6 @@ the sender back. A last frame tells the peer that the job is over, or why it fai
 import threading
 from collections.abc import Iterable, Iterator
 
-from vfl._errors import SharedError
 from vfl._transport.memory import Mailbox
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.errors import Error, ProtocolError
@@ -19,8 +18,12 @@ _MORE, _LAST, _END, _ABORT = b"\0", b"\1", b"\2", b"\3"
 _REASON_CHARACTERS = 600
 
 
-class PeerError(SharedError):
+class PeerError(Error):
     """Another party failed, refused the job, or cannot be reached."""
+
+    def __init__(self, peer: str, message: str) -> None:
+        # One host's words, which may list its tables, are not for the other hosts.
+        super().__init__(message, for_peers=f"{peer} stopped the job, or could not be reached.")
 
 
 def public_reason(cause: BaseException) -> str:
@@ -62,8 +65,8 @@ class FrameLink:
 
     def finish(self) -> None:
         """This side is done, and no longer cares what happens to the connection."""
-        self._finished.set()
         self._outbox.put(_END)
+        self._finished.set()
 
     def fail(self, cause: BaseException) -> None:
         if not self._finished.is_set():
@@ -76,6 +79,8 @@ class FrameLink:
                 frame = self._outbox.get()
             except BaseException as cause:
                 frame = _ABORT + public_reason(cause).encode(errors="replace")
+            if frame == _END:  # Before the peer can answer by hanging up.
+                self._finished.set()
             yield frame
             if frame[:1] in (_END, _ABORT):
                 return
@@ -86,7 +91,7 @@ class FrameLink:
             if frame.startswith(_ABORT):
                 text = frame[1 : 1 + _REASON_CHARACTERS].decode(errors="replace")
                 reason = "".join(c if c.isprintable() else " " for c in text)
-                self.fail(PeerError(f"{self._peer} stopped the job: {reason}"))
+                self.fail(PeerError(self._peer, f"{self._peer} stopped the job: {reason}"))
                 return True
             if frame != _END and not (frame[:1] in (_MORE, _LAST) and len(frame) > 1):
                 self.fail(ProtocolError(f"{self._peer} sent an invalid frame."))

@@ -11,7 +11,6 @@ from vfl._errors import InputError
 from vfl._transport.frames import FRAME_BYTES, FrameLink, PeerError
 from vfl._trust.home import Home, Identity, Peer
 from vfl_crypto.alarm import POLL_SECONDS, Alarm
-from vfl_crypto.errors import Error
 
 # gRPC reads these once, on import. Workers start by exec, so its fork handlers only add noise.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -40,7 +39,7 @@ _OPTIONS = [
 
 def _lost(peer: str) -> PeerError:
     return PeerError(
-        f"The connection to {peer} was lost: it was stopped or frozen, or the network failed."
+        peer, f"The connection to {peer} was lost: it was stopped or frozen, or the network failed."
     )
 
 
@@ -87,7 +86,7 @@ def dial(identity: Identity, peer: Peer, alarm: Alarm) -> Iterator[FrameLink]:
             ended.wait(_FAREWELL_SECONDS)
 
 
-def _unreachable(peer: Peer, call: Any) -> Error:
+def _unreachable(peer: Peer, call: Any) -> PeerError:
     details = call.details() or ""
     if call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
         cause = "It is running as many jobs as it allows. Try again later."
@@ -100,10 +99,7 @@ def _unreachable(peer: Peer, call: Any) -> Error:
             "It may not trust your certificate (it needs `vfl trust` on yours), or the address "
             f"may be wrong or blocked. gRPC says: {details[:300]!r}"
         )
-    return Error(
-        f"Cannot start a job with {peer.name} at {peer.address}. {cause}",
-        for_peers=f"It could not reach {peer.name}.",
-    )
+    return PeerError(peer.name, f"Cannot start a job with {peer.name} at {peer.address}. {cause}")
 
 
 class Listener:
@@ -155,10 +151,7 @@ class Listener:
 
     def _job(self, frames: Iterator[bytes], context: Any) -> Iterator[bytes]:
         # TLS has shown that some trusted root vouches for the caller. This settles who it is.
-        try:
-            peer = self._home.identify(context.auth_context()["x509_pem_cert"][0])
-        except Error:
-            peer = None
+        peer = self._home.identify(context.auth_context()["x509_pem_cert"][0])
         if peer is None:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, "the certificate is not trusted")
             return

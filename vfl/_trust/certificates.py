@@ -76,8 +76,9 @@ def to_pem(chain: list[x509.Certificate]) -> str:
 
 
 def fingerprint(pem: str) -> str:
-    """Of the first certificate, as `openssl x509 -fingerprint -sha256` prints it."""
-    return "SHA-256 " + parse(pem)[0].fingerprint(hashes.SHA256()).hex(":").upper()
+    """Of each certificate, as `openssl x509 -fingerprint -sha256` prints it. All are trusted."""
+    digests = (link.fingerprint(hashes.SHA256()).hex(":").upper() for link in parse(pem))
+    return ", issued by ".join(f"SHA-256 {digest}" for digest in digests)
 
 
 def dns_names(certificate: x509.Certificate) -> list[str]:

@@ -2,11 +2,12 @@
 
 import os
 import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from vfl._errors import InputError, listing
+from vfl._errors import DataWarning, InputError, listing
 from vfl._storage import Document, explained
 from vfl._trust import certificates
 
@@ -79,7 +80,14 @@ class Home:
         identity.write(self._identity_file)
 
     def peers(self) -> list[Peer]:
-        return [Peer.read(file) for file in sorted((self.path / "peers").glob("*.json"))]
+        """One damaged file must not lock out the other peers."""
+        peers = []
+        for file in sorted((self.path / "peers").glob("*.json")):
+            try:
+                peers.append(Peer.read(file))
+            except InputError as error:
+                warnings.warn(f"{error} That peer is not trusted.", DataWarning, stacklevel=2)
+        return peers
 
     def find_peer(self, name: str) -> Peer | None:
         return next((peer for peer in self.peers() if peer.name == name), None)
@@ -92,6 +100,9 @@ class Home:
             f"No peer named {name!r} is trusted in {self.path} (trusted: {known}). Run "
             "`vfl trust PEER.crt --address HOST:PORT` first."
         )
+
+    def is_trusted(self, name: str) -> bool:
+        return is_name(name) and self._peer_file(name).exists()
 
     def identify(self, presented: bytes) -> Peer | None:
         """The one peer that a certificate stands for."""
@@ -106,7 +117,9 @@ class Home:
         peer.write(self._peer_file(peer.name))
 
     def untrust(self, name: str) -> None:
-        file = self._peer_file(self.peer(name).name)
+        file = self._peer_file(name)
+        if not self.is_trusted(name):
+            raise InputError(f"No peer named {name!r} is trusted in {self.path}.")
         with explained("remove", file):
             file.unlink()
 

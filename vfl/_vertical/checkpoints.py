@@ -1,16 +1,11 @@
 """What each party keeps so that an interrupted job can go on. It holds no key and no mask."""
 
-import hashlib
-from collections.abc import Iterable
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import msgspec
-import numpy as np
-from numpy.typing import NDArray
-
-from vfl._columns import Cells
+from vfl._errors import DataWarning, InputError
 from vfl._storage import Array, Document, explained
 from vfl._vertical.bfgs import Search
 
@@ -40,7 +35,13 @@ class Slot(Generic[D]):
     path: Path | None
 
     def read(self) -> D | None:
-        return self.kind.read(self.path) if self.path and self.path.exists() else None
+        if not self.path or not self.path.exists():
+            return None
+        try:
+            return self.kind.read(self.path)
+        except InputError as error:
+            warnings.warn(f"{error} The job starts again without it.", DataWarning, stacklevel=2)
+            return None
 
     def write(self, checkpoint: D) -> None:
         if self.path:
@@ -63,15 +64,3 @@ class Resumption(Generic[D]):
     @classmethod
     def of(cls, slot: Slot[D], fingerprint: str, found: D | None) -> "Resumption[D]":
         return cls(slot, fingerprint, found if found and found.fingerprint == fingerprint else None)
-
-
-def fingerprint(*values: object) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()
-
-
-def rows_fingerprint(keys: list[bytes], rows: NDArray[np.intp], columns: Iterable[Cells]) -> str:
-    """Equal for the same ids and cells, in whatever order the rows come."""
-    order = sorted(rows.tolist(), key=keys.__getitem__)
-    return fingerprint(
-        [keys[row] for row in order], *(fingerprint(cells[order].tolist()) for cells in columns)
-    )

@@ -1,22 +1,16 @@
 """The guest's side of a whole training job."""
 
-import warnings
 from dataclasses import dataclass
 
 from vfl._columns import read_features
-from vfl._errors import DataWarning, InputError, listing
+from vfl._errors import InputError, listing
 from vfl._job import running
 from vfl._party import Party
 from vfl._remote import AnyParty, RemoteParty
-from vfl._vertical.alignment import Host, as_host, open_job
-from vfl._vertical.checkpoints import (
-    GuestCheckpoint,
-    Resumption,
-    Slot,
-    fingerprint,
-    rows_fingerprint,
-)
+from vfl._vertical.alignment import as_host, open_job
+from vfl._vertical.checkpoints import Resumption
 from vfl._vertical.disclosures import training_disclosures
+from vfl._vertical.guest_checkpoints import announce_checkpoint, checkpoint_slot
 from vfl._vertical.hosting import LocalHosting
 from vfl._vertical.labels import ClassWeight, Labels, Problems
 from vfl._vertical.parts import GuestPart, HostEntry, HostPart, LinearPart, LogisticSettings
@@ -25,6 +19,7 @@ from vfl._vertical.protocols.exact_training import guest_train_exact
 from vfl._vertical.protocols.final_weights import Solution, guest_finish
 from vfl._vertical.protocols.planning import Agreement, Terms, guest_floors, guest_plan
 from vfl._vertical.protocols.taylor_training import guest_train_taylor
+from vfl._vertical.shared_rows import SharedRows, fingerprint
 from vfl._vertical.sigmoid import MAX_BOUND
 
 
@@ -53,20 +48,22 @@ def fit_logistic(
     labels.check_weights(class_weight)
     columns = read_features(guest)
     hosts = [as_host(party) for party in parties if party is not guest]
-    slot = _arrange_checkpoints(guest, hosts, settings)
-    found = slot.read()
 
-    with running(guest.name, n_jobs, verbose=verbose) as job:
+    with (
+        checkpoint_slot(guest, hosts, settings) as slot,
+        running(guest.name, n_jobs, verbose=verbose) as job,
+    ):
+        found = slot.read()
         aligned = open_job(job, guest, hosts, "train", "lr")
         aligned.require_rows(guest)
         channels, rows = aligned.channels, aligned.rows
         floors = guest_floors(channels, guest._floors)
         floors.check_rows(len(rows))
         problems = Problems.of(labels.subset(rows), class_weight, at_most_one=not exact)
-        shared = {name: cells[rows] for name, cells in columns.items()}
-        choices = Choices(guest.name, shared, problems.members, floors)
+        shared = SharedRows(guest._keys(), rows)
+        choices = Choices(guest.name, columns, shared, problems.members, floors)
 
-        data = rows_fingerprint(guest._keys(), rows, [labels.values, *columns.values()])
+        data = shared.fingerprint([labels.values, *columns.values()]), choices.fingerprint()
         resumption = Resumption.of(slot, fingerprint(data, floors), found)
         terms = Terms(
             settings.sigmoid,
@@ -80,7 +77,7 @@ def fit_logistic(
         )
         plan = guest_plan(channels, terms, guest.name, choices, problems)
         if found:
-            _announce(resumed=plan.resumed, passes=sum(search.passes for search in found.searches))
+            announce_checkpoint(found, resumed=plan.resumed)
         if exact:
             solution = guest_train_exact(
                 channels, plan, problems, resumption, job.workers, job.progress
@@ -88,7 +85,7 @@ def fit_logistic(
         else:
             solution = guest_train_taylor(channels, plan, problems, job.workers, job.progress)
         intercept_shares = guest_finish(channels, solution)
-    slot.clear()
+        slot.clear()
 
     part = GuestPart(
         run=plan.run,
@@ -113,33 +110,6 @@ def fit_logistic(
         len(rows),
         sum(channel.bytes_sent + channel.bytes_received for channel in channels),
     )
-
-
-def _arrange_checkpoints(
-    guest: Party, hosts: list[Host], settings: LogisticSettings
-) -> Slot[GuestCheckpoint]:
-    """Only a job with a remote host has a home folder to keep them in, and a network to fail."""
-    homes = [host._home for host in hosts if isinstance(host, RemoteParty)]
-    if not homes or settings.sigmoid != "exact":
-        return Slot(GuestCheckpoint, None)
-    tables = [(h.name, h._table_name if isinstance(h, RemoteParty) else "") for h in hosts]
-    columns = guest._feature_names(), str(guest.label)
-    job = fingerprint(guest.name, columns, tables, settings.C, settings.class_weight)[:32]
-    folder = homes[0].path / "checkpoints"
-    for number, host in enumerate(hosts, 1):
-        if isinstance(host, LocalHosting):
-            host.checkpoint_path = folder / f"{job}-host-{number}.json"
-    return Slot(GuestCheckpoint, folder / f"{job}.json")
-
-
-def _announce(*, resumed: bool, passes: int) -> None:
-    text = (
-        f"Resuming an interrupted run of this job after its {passes} finished pass(es)."
-        if resumed
-        else "An interrupted run of this job starts again from the beginning: a party's data or "
-        "floors have changed, or its checkpoint is gone."
-    )
-    warnings.warn(text, DataWarning, stacklevel=4)
 
 
 def _why_unconverged(solution: Solution, plan: Agreement) -> str | None:

@@ -1,5 +1,6 @@
 """A host's side of a whole job. The same code serves a local party and a network server."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -7,15 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from vfl._columns import Cells, read_features
-from vfl._errors import InputError
+from vfl._errors import InputError, SharedError
 from vfl._party import Party
-from vfl._vertical.checkpoints import (
-    HostCheckpoint,
-    Resumption,
-    Slot,
-    fingerprint,
-    rows_fingerprint,
-)
+from vfl._vertical.checkpoints import HostCheckpoint, Resumption, Slot
 from vfl._vertical.parts import HostPart
 from vfl._vertical.preparation import Choices
 from vfl._vertical.protocols.exact_training import host_train_exact
@@ -24,6 +19,7 @@ from vfl._vertical.protocols.handshake import Request, host_open
 from vfl._vertical.protocols.planning import host_plan, host_terms
 from vfl._vertical.protocols.scoring import host_score
 from vfl._vertical.protocols.taylor_training import host_train_taylor
+from vfl._vertical.shared_rows import SharedRows, fingerprint
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 from vfl_psi.diffie_hellman import Rows, host_intersect
@@ -88,9 +84,13 @@ class _Inputs:
 def host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
     request, inputs = host_open(guest, lambda request: _admit(hosting, request))
     rows = host_intersect(
-        guest, request.ids, inputs.keys, workers, lambda n: hosting.approve_matches(request, n)
+        guest,
+        request.ids,
+        inputs.keys,
+        workers,
+        approve_matches=functools.partial(hosting.approve_matches, request),
+        approve_rows=functools.partial(hosting.approve_rows, request),
     )
-    hosting.approve_rows(request, rows)
     if request.action == "train":
         _train(guest, hosting, request, inputs, rows, workers)
     elif inputs.part is not None:
@@ -129,11 +129,11 @@ def _train(
     name = inputs.party.name
     terms = host_terms(guest, inputs.party._floors)
     terms.floors.check_rows(len(rows))
-    shared = {column: cells[rows] for column, cells in inputs.columns.items()}
-    choices = Choices(name, shared, np.ones((len(rows), 1)), terms.floors)
+    shared = SharedRows(inputs.keys, rows)
+    choices = Choices(name, inputs.columns, shared, np.ones((len(rows), 1)), terms.floors)
 
-    data = rows_fingerprint(inputs.keys, rows, inputs.columns.values())
-    state = fingerprint(data, list(shared), terms.floors, terms.penalty, terms.problems)
+    data = shared.fingerprint(inputs.columns.values()), choices.fingerprint()
+    state = fingerprint(data, terms.floors, terms.penalty, terms.problems)
     earlier = hosting.checkpoint(terms.resume)
     saved = Resumption.of(earlier, state, earlier.read() if terms.resume else None).saved
     can_resume = saved is not None and saved.run == terms.resume
@@ -146,7 +146,10 @@ def _train(
         linear = host_train_exact(guest, request, plan, resumption, workers)
     else:
         linear = host_train_taylor(guest, request, plan, workers)
-    # First the checkpoint goes, so that a finished run can never be resumed over its own part.
-    resumption.slot.clear()
-    hosting.keep_part(HostPart(plan.run, name, guest.peer, inputs.party._id_columns, linear))
+    try:
+        hosting.keep_part(HostPart(plan.run, name, guest.peer, inputs.party._id_columns, linear))
+    except SharedError:
+        resumption.slot.clear()  # The run's id is taken, so resuming it could never succeed.
+        raise
     host_finish(guest, linear)
+    resumption.slot.clear()

@@ -1,5 +1,6 @@
 """A party's own preprocessing of the shared rows, within its privacy floors."""
 
+import copy
 import warnings
 
 import msgspec
@@ -10,6 +11,7 @@ from vfl._errors import DataWarning, InputError, PrivacyWarning, listing
 from vfl._floors import COMFORTABLE_LEVERAGE, Floors
 from vfl._vertical.encoding import Encoder, Matrix, Numbers, Unused, encode, fit_encoder, is_spread
 from vfl._vertical.leverage import greatest_leverage, principal_axes
+from vfl._vertical.shared_rows import SharedRows, fingerprint
 
 MAX_FEATURES = 1000
 
@@ -120,16 +122,22 @@ class Choices:
     """
 
     def __init__(
-        self, party: str, columns: dict[str, Cells], groups: Matrix, floors: Floors
+        self, party: str, table: dict[str, Cells], rows: SharedRows, groups: Matrix, floors: Floors
     ) -> None:
-        self._party = party
+        self._party, self._rows = party, rows
+        columns = {name: cells[rows.sorted] for name, cells in table.items()}
+        groups = groups[rows.sorting]
         self.plain = self.flagged = Preparation(party, columns, groups, floors, flags=False)
         advice = widest_columns(party, self.plain.features.encoders)
         floors.check_columns(party, len(groups), self.plain.features.width, advice)
         if any(gaps_in(cells).any() for cells in columns.values()):
             self.flagged = Preparation(party, columns, groups, floors, flags=True)
 
+    def fingerprint(self) -> str:
+        return fingerprint(self.plain.features.encoders, self.flagged.features.encoders)
+
     def take(self, *, flags: bool) -> Standardised:
+        """The chosen features, with their rows in the agreed order."""
         chosen = self.flagged if flags else self.plain
         chosen.warn()
         if chosen.features.width < self.flagged.features.width:
@@ -139,7 +147,9 @@ class Choices:
                 PrivacyWarning,
                 stacklevel=2,
             )
-        return chosen.features
+        features = copy.copy(chosen.features)
+        features.matrix = features.matrix[np.argsort(self._rows.sorting)]
+        return features
 
 
 def widest_columns(party: str, encoders: list[Encoder]) -> str:

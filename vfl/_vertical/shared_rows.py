@@ -1,0 +1,28 @@
+"""A party's shared rows in an order of its own, which unlike the agreed one never changes."""
+
+import hashlib
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl._columns import Cells
+
+
+class SharedRows:
+    """Sorted by id, the same rows are prepared to the last bit alike in every run."""
+
+    def __init__(self, keys: list[bytes], agreed: NDArray[np.intp]) -> None:
+        self.keys = [keys[row] for row in agreed]
+        self.sorting = np.array(sorted(range(len(agreed)), key=self.keys.__getitem__), np.intp)
+        """Takes the agreed order to the sorted one."""
+        self.sorted = agreed[self.sorting]
+
+    def fingerprint(self, columns: Iterable[Cells]) -> str:
+        cells = (fingerprint(column[self.sorted].tolist()) for column in columns)
+        return fingerprint(sorted(self.keys), *cells)
+
+
+def fingerprint(*values: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()
