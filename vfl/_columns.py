@@ -1,5 +1,6 @@
 """Reads a party's columns as numbers or as text, and refuses what is neither."""
 
+import re
 import warnings
 from typing import Any
 
@@ -22,6 +23,8 @@ _FEW_VALUES = 20
 _PLAIN_NUMBERS = "Write numbers like -1234.5, with no separator or unit, and leave gaps empty."
 _TRUTH = {"true": "1", "false": "0"}
 _FORMATTED_NUMBER = r"[-+\u2212($€£¥\s']*\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-%)$€£¥\s]*"
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+_DATE = r"\d{1,4}[-/]\d\d?[-/]\d{1,4}(?:[T ].*)?"
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TEXT_KINDS = {"string", "mixed", "mixed-integer"}
 
@@ -47,6 +50,14 @@ def read_column(party: Party, name: str, column: pd.Series) -> Cells:
     parsed = ~np.isnan(_parse(counts.index))
     formatted = ~parsed & counts.index.str.fullmatch(_FORMATTED_NUMBER)
     if counts[parsed | formatted].sum() <= counts.sum() / 2:
+        if len(counts) and counts.index.str.fullmatch(_DATE).all():
+            _notice(
+                party, name, "holds dates, and is read as categories. Numbers may serve better."
+            )
+        return text
+    if counts.index.str.isdigit().all() and counts.index.str.match("0.").any():
+        if party._cells_are_untyped or len(counts) > _FEW_VALUES:
+            _notice(party, name, "has leading zeros, as codes do, and is read as categories.")
         return text
     if parsed.all() and party._cells_are_untyped:
         return as_numbers(party, name, column)
@@ -84,10 +95,11 @@ def as_text(party: Party, name: str, column: pd.Series) -> Cells:
 
 
 def _text(value: object) -> str:
-    # A gap turns a column of integer codes into floats, and 2.0 must still be "2".
+    # A gap turns a column of integer codes into floats, and in a file too 2.0 must still be "2".
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return normalise(str(value))
+    text = normalise(str(value))
+    return text.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(text) else text
 
 
 def _parse(words: pd.Index) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import re
 import unicodedata
 import uuid
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from vfl._errors import InputError, listing
+
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\S*")
 
 
 def normalise(text: str) -> str:
@@ -47,7 +50,9 @@ def _id_texts(where: str, column: pd.Series) -> list[str]:
 
 def _id_text(where: str, cell: object) -> str:
     if isinstance(cell, str):
-        return normalise(cell)
+        text = normalise(cell)
+        # A time has one spelling, whether it came as text, a date or a timestamp.
+        return text.replace(" ", "T").removesuffix("T00:00:00") if _TIME.fullmatch(text) else text
     if isinstance(cell, float | np.floating):
         exact_below = 2 ** (np.finfo(type(cell)).nmant + 1)
         if float(cell).is_integer() and abs(float(cell)) < exact_below:
@@ -57,7 +62,7 @@ def _id_text(where: str, cell: object) -> str:
             "Read the column as text, for example with pandas.read_csv(..., dtype=str)."
         )
     if isinstance(cell, datetime.date):
-        return cell.isoformat().removesuffix("T00:00:00")
+        return _id_text(where, cell.isoformat())
     if isinstance(cell, decimal.Decimal):
         return f"{cell:f}"
     if isinstance(cell, int | np.integer | uuid.UUID):

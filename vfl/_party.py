@@ -51,6 +51,12 @@ class Party:
             raise InputError(f"{name}: the table must be a DataFrame, not {type(table).__name__}.")
         if len(table) > MAX_ROWS:
             raise InputError(f"{name}: {len(table):,} rows are over the limit of {MAX_ROWS:,}.")
+        names = [label, *(id if isinstance(id, list | tuple) else [id])]
+        if not all(isinstance(column, Hashable) for column in names):
+            raise InputError(f"{name}: id takes column names, and label takes one column's name.")
+        if table.columns.nlevels > 1:  # As `groupby(...).agg(...)` leaves them.
+            flat = ["_".join(str(part) for part in parts if part != "") for parts in table.columns]
+            table = table.set_axis(flat, axis=1)
         self.name = name
         self.id = id
         self.label = label

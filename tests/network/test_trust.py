@@ -23,7 +23,7 @@ def shared_rows(remote):
     return len(vfl.align([GUEST, remote], n_jobs=1)[0].table)
 
 
-def issue(folder, file, name, issuer=None, *, ca=False, days=30):
+def issue(folder, file, name, issuer=None, *, ca=False, days=30, uses=None):
     """Write a key and its certificate chain, and return what is needed to issue under them."""
     key = rsa.generate_private_key(65537, 2048)
     subject = x509.Name.from_rfc4514_string(f"CN={name},O={file}")
@@ -36,6 +36,8 @@ def issue(folder, file, name, issuer=None, *, ca=False, days=30):
     builder = builder.not_valid_after(now + datetime.timedelta(days))
     if not ca:
         builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False)
+    if uses:
+        builder = builder.add_extension(x509.ExtendedKeyUsage(uses), False)
     pem = serialization.Encoding.PEM
     chain = builder.sign(signer, hashes.SHA256()).public_bytes(pem) + above
     (folder / f"{file}.pem").write_bytes(chain)
@@ -45,8 +47,8 @@ def issue(folder, file, name, issuer=None, *, ca=False, days=30):
     return key, subject, chain
 
 
-def certified_site(folder, file, name, issuer):
-    issue(folder, file, name, issuer)
+def certified_site(folder, file, name, issuer, **options):
+    issue(folder, file, name, issuer, **options)
     files = ["--key", folder / f"{file}.key", "--certificate", folder / f"{file}.pem"]
     return Site(folder / file, name, *files)
 
@@ -134,6 +136,12 @@ def test_organisations_use_their_own_cas(bank, tmp_path):
             with pytest.raises(vfl.Error, match="not trusted"):
                 shared_rows(remote_for(certified_site(tmp_path, f"false-{name}", name, issuing)))
     assert {entry["peer"] for entry in host.log()} == {"lender", "bank"}
+
+
+def test_a_certificate_for_clients_alone_cannot_serve(tmp_path):
+    site = certified_site(tmp_path, "client", "client", None, uses=[x509.OID_CLIENT_AUTH])
+    with pytest.raises(vfl.Error, match="does not allow server authentication"):
+        site.server(customers=HOST.table)
 
 
 def test_trust_shows_the_fingerprint_that_init_showed(bank, bureau, capsys):

@@ -30,6 +30,11 @@ def shared_positions(guest_ids, host_ids):
         ([" Jos\u00e9\t", "NA"], ["NA", "Jose\u0301"], [(0, 1), (1, 0)]),
         (pd.Categorical(["a", "b"]), ["b"], [(1, 0)]),
         (pd.to_datetime(["2020-01-02"]), ["2020-01-02"], [(0, 0)]),
+        (
+            pd.date_range("2020", periods=2, freq="h"),
+            ["2020-01-01T00:00:00", "2020-01-01 01:00:00"],
+            [(0, 0), (1, 1)],
+        ),
         ([datetime.date(2020, 1, 2), decimal.Decimal(5)], ["5", "2020-01-02"], [(0, 1), (1, 0)]),
     ],
 )
@@ -77,6 +82,12 @@ def test_the_id_may_be_the_index():
     assert sorted(guest.table["id"]) == sorted(host.table["id"]) == sorted(table["id"])
 
 
+def test_an_aggregated_table_gets_flat_names():
+    table = made_table(5).groupby("id").agg({"h0": ["mean", "max"]})
+    for form in (table, table.reset_index()):
+        assert list(vfl.Party("h", form, id="id").table) == ["id", "h0_mean", "h0_max"]
+
+
 def test_alignment_keeps_every_value_and_the_order_of_the_parties():
     cells = pd.DataFrame({"id": [" a", "b", "c", "d", "e"], "cell": ["0", "", "NA", "a,b", None]})
     before = cells.copy()
@@ -109,6 +120,7 @@ def test_ids_edited_after_the_party_was_made_are_refused_before_anything_is_sent
     [
         (lambda t: vfl.Party("bank", t, id="key"), "lacks 'key'"),
         (lambda t: vfl.Party("bank", t, id=[]), "one or more"),
+        (lambda t: vfl.Party("bank", t, id="id", label=t.y), "one column's name"),
         (lambda t: vfl.Party("bank", t.to_numpy(), id="id"), "DataFrame"),
         (lambda t: vfl.Party(t, "bank", id="id"), "name comes first"),
         (lambda t: vfl.Party("bank", t[["id", "g0", "g0"]], id="id"), "more than one column"),

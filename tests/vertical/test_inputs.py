@@ -43,6 +43,8 @@ def test_labels_come_back_as_given(no, yes, dtype, tmp_path):
     [
         ({"y": TABLE.y.where(ROWS > 2)}, "bank: label 'y' is missing in 3 row"),
         ({"y": np.where(ROWS < 2, " ", TABLE.y.astype(str))}, "missing in 2 row"),
+        ({"y": ["0", "1", "1", "?"] * 50}, "missing in 50 row"),
+        ({"y": ["no", "yes", "no", "yes "] * 50}, "one class in two ways"),
         ({"y": 1}, "bank: label 'y' has 1 class"),
         ({"y": TABLE.g0}, "200 classes, over the limit"),
         ({"y": [0, "a"] * 100}, "mixed"),
@@ -136,6 +138,13 @@ def test_digits_in_text_are_numbers_only_when_there_are_many():
         np.testing.assert_array_equal(read([*map(str, range(50)), " "]), [*range(50), np.nan])
     with pytest.warns(vfl.DataWarning, match="read as categories"):
         assert read(["0", "1", "2", "3+"])[-1] == "3+"
+
+
+def test_codes_and_dates_in_text_are_categories_with_a_warning():
+    with pytest.warns(vfl.DataWarning, match="leading zeros"):
+        assert read([f"{code:05}" for code in range(50)])[7] == "00007"
+    with pytest.warns(vfl.DataWarning, match="holds dates"):
+        assert read(["2020-01-02", "1/2/2020"])[0] == "2020-01-02"
 
 
 def test_scikit_learns_habits():

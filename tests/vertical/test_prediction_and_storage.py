@@ -39,7 +39,7 @@ def test_scores_follow_the_weights_in_the_guests_order(model, expected):
 
 def test_columns_are_matched_by_name_and_the_label_is_optional(model, expected):
     guest, host = split(TABLE)
-    host = host.iloc[:, ::-1].assign(extra="x", h_code=host.h_code.astype(float))
+    host = host.iloc[:, ::-1].assign(extra="x", h_code=host.h_code.astype(float).astype(str))
     assert model.predict_proba(unlabelled(guest[["g1", "id", "g0"]], host)).equals(expected)
     assert model.predict_proba(parties_of(TABLE.drop(columns="y"))).equals(expected)
 
@@ -78,7 +78,7 @@ def test_new_gaps_and_unseen_categories_get_the_usual_value(model):
     assert found.equals(model.predict_proba(parties_of(usual)))
     empty, unknown = (str(warning.message) for warning in caught)
     assert "bureau: column 'h0' has no values" in empty
-    assert "'h_code' has values unknown from training in 400 row" in unknown
+    assert "'h_code' has values unknown from training in 400 of" in unknown
 
 
 @pytest.mark.parametrize(("value", "cause"), [("high", "not plain numbers"), (1e30, "units")])

@@ -9,6 +9,7 @@ from typing import Any
 
 from vfl._errors import InputError
 from vfl._transport.frames import FRAME_BYTES, FrameLink, PeerError
+from vfl._trust.certificates import check_usable
 from vfl._trust.home import Home, Identity, Peer
 from vfl_crypto.alarm import POLL_SECONDS, Alarm
 
@@ -46,6 +47,7 @@ def _lost(peer: str) -> PeerError:
 @contextlib.contextmanager
 def dial(identity: Identity, peer: Peer, alarm: Alarm) -> Iterator[FrameLink]:
     """Open a job's stream to a host. Failures arrive through the alarm."""
+    check_usable(identity.certificate, as_server=False)
     credentials = grpc.ssl_channel_credentials(
         peer.certificate.encode(), identity.key.encode(), identity.certificate.encode()
     )
@@ -114,6 +116,7 @@ class Listener:
     ) -> None:
         self._home, self._serve = home, serve
         self._identity = home.identity()
+        check_usable(self._identity.certificate, as_server=True)
         self._server = grpc.server(
             ThreadPoolExecutor(max_jobs),
             handlers=[

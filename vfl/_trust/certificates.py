@@ -55,6 +55,24 @@ def issued_pair(name: str, key_file: Path, certificate_file: Path) -> tuple[str,
     return _key_pem(key), to_pem(chain)
 
 
+def check_usable(pem: str, *, as_server: bool) -> None:
+    """TLS would fail too, but only the peer would hear of it, and not why."""
+    certificate = parse(pem)[0]
+    use = ExtendedKeyUsageOID.SERVER_AUTH if as_server else ExtendedKeyUsageOID.CLIENT_AUTH
+    uses = [e.value for e in certificate.extensions if isinstance(e.value, x509.ExtendedKeyUsage)]
+    if uses and use not in uses[0]:
+        fault = f"does not allow {'server' if as_server else 'client'} authentication"
+    elif _has_expired(certificate):
+        fault = "has expired"
+    else:
+        return
+    raise InputError(f"Your own certificate {fault}. Set another with `vfl init --replace`.")
+
+
+def _has_expired(certificate: x509.Certificate) -> bool:
+    return certificate.not_valid_after_utc < datetime.datetime.now(datetime.UTC)
+
+
 def read_chain(path: Path) -> list[x509.Certificate]:
     data = read_limited(path, _MAX_FILE_BYTES)
     try:
@@ -62,7 +80,7 @@ def read_chain(path: Path) -> list[x509.Certificate]:
         dns_names(chain[0])
     except (ValueError, x509.InvalidVersion, x509.DuplicateExtension):
         raise InputError(f"{path} is not a certificate in PEM.") from None
-    if chain[0].not_valid_after_utc < datetime.datetime.now(datetime.UTC):
+    if _has_expired(chain[0]):
         raise InputError(f"{path} expired on {chain[0].not_valid_after_utc:%Y-%m-%d}.")
     return chain
 

@@ -19,7 +19,7 @@ Host = LocalHosting | RemoteParty
 
 NO_OVERLAP_CAUSES = (
     "The id columns may hold different keys, be listed in another order, or be written "
-    "differently: leading zeros, letter case, prefixes and a trailing .0 all count."
+    "differently: leading zeros, letter case, prefixes, date formats and a trailing .0 count."
 )
 
 

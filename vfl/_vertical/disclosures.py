@@ -91,7 +91,8 @@ def training_disclosures(
 
 
 def _opaque(received: int) -> str:
+    size = f"{received / 1e6:,.0f} MB" if received >= 1e7 else f"{received / 1e3:,.0f} kB"
     return (
-        f"No message with a value of a single row. The rest of the {received / 1e6:,.1f} MB that "
+        f"No message with a value of a single row. The rest of the {size} that "
         "it received was blinded ids, ciphertexts and masked shares."
     )

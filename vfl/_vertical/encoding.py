@@ -99,7 +99,8 @@ def change_since_training(encoder: Numbers | Categories, cells: Cells) -> str | 
             not encoder.other and unknown > 0.05 * len(cells)
         ):
             level = "as 'other'" if encoder.other else "as its commonest value"
-            return f"has values unknown from training in {unknown:,} row(s), which count {level}."
+            rows = f"{unknown:,} of the table's rows"
+            return f"has values unknown from training in {rows}, which count {level}."
     return None
 
 

@@ -17,7 +17,7 @@ from vfl._vertical.protocols.exact_training import host_train_exact
 from vfl._vertical.protocols.final_weights import host_finish
 from vfl._vertical.protocols.handshake import Request, host_open
 from vfl._vertical.protocols.planning import host_plan, host_terms
-from vfl._vertical.protocols.scoring import host_score
+from vfl._vertical.protocols.scoring import MAX_TERM, host_score
 from vfl._vertical.protocols.taylor_training import host_train_taylor
 from vfl._vertical.shared_rows import SharedRows, fingerprint
 from vfl_crypto.channel import Channel
@@ -95,7 +95,13 @@ def host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
         _train(guest, hosting, request, inputs, rows, workers)
     elif inputs.part is not None:
         scores = inputs.part.linear.scores(inputs.columns, rows)
-        host_score(guest, request, inputs.party.name, scores)
+        if len(wild := rows[~(np.abs(scores) <= MAX_TERM).all(axis=1)]):
+            advice = f"a score passes {MAX_TERM:g}. Check that the units are as in training."
+            raise InputError(
+                f"{inputs.party.name}: in data row {wild.min() + 1:,}, {advice}",
+                for_peers=f"In one of its rows, {advice}",
+            )
+        host_score(guest, request, scores)
 
 
 def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:

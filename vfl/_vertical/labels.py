@@ -32,9 +32,11 @@ class Labels:
         if name in party._id_columns:
             raise InputError(f"{where} is also part of the id. Choose another column.")
         text = pd.Series(as_text(party, name, column), dtype=object)
-        gaps = text == ""
+        typed, gaps = _typed(text)
         if party._cells_are_untyped:
-            column, gaps = _typed(text)
+            column = typed
+        elif isinstance(column.dtype, pd.CategoricalDtype):
+            gaps = text == ""
         if gaps.any():
             raise InputError(f"{where} is missing in {gaps.sum():,} row(s). Remove those rows.")
         column = column.astype(object).infer_objects()
@@ -43,6 +45,10 @@ class Labels:
             raise InputError(f"{where} holds {kind} values. Use text, numbers or booleans alone.")
         if kind == "floating" and not np.isfinite(column.to_numpy(float)).all():
             raise InputError(f"{where} holds infinity. Remove those rows.")
+        if kind == "string" and column.nunique() > text.nunique():
+            raise InputError(
+                f"{where} spells one class in two ways, such as with a space after it."
+            )
         return cls(party.name, name, column.to_numpy())
 
     def subset(self, rows: NDArray[np.intp]) -> "Labels":
@@ -71,7 +77,7 @@ class Labels:
 
 
 def _typed(text: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Labels from a file, and their gaps. Digits become numbers, so that 10 is greater than 9."""
+    """Labels as a file means them, and their gaps. As numbers, 10 is greater than 9."""
     gaps = text.str.lower().isin(GAP_WORDS)
     numbers = pd.to_numeric(text[~gaps], errors="coerce")
     if len(numbers) and numbers.notna().all():

@@ -167,7 +167,7 @@ class HeteroLogisticRegression(BaseEstimator):
 
     def _settings(self) -> LogisticSettings:
         if not (isinstance(self.C, numbers.Real) and self.C >= 1e-50):
-            raise InputError(f"C must be a positive number or numpy.inf, not {self.C!r}.")
+            raise InputError(f"C must be a number from 1e-50 up, or numpy.inf, not {self.C!r}.")
         if self.sigmoid not in ("exact", "taylor"):
             raise InputError(f'sigmoid must be "exact" or "taylor", not {self.sigmoid!r}.')
         if not (isinstance(self.max_iter, numbers.Integral) and 1 <= self.max_iter <= MAX_PASSES):

@@ -5,16 +5,15 @@ Host learns:  which of its ids were scored, from the alignment.
 Not covered:  scoring the same ids under many models reveals the host's columns.
 """
 
-from vfl._errors import InputError
 from vfl._vertical.encoding import Matrix
 from vfl._vertical.protocols.handshake import MAX_HOSTS, Request
 from vfl._vertical.protocols.host_streams import guest_relay_keys, host_streams
 from vfl_crypto import shares
 from vfl_crypto.channel import Channel, Message
-from vfl_crypto.errors import EncodingError
 from vfl_crypto.fixed_point import FixedPoint
 
-_TERM = FixedPoint(bits=24, limit=1e9)
+MAX_TERM = 1e9
+_TERM = FixedPoint(bits=24, limit=MAX_TERM)
 _TOTAL = FixedPoint(_TERM.bits, MAX_HOSTS * _TERM.limit)
 
 
@@ -32,12 +31,8 @@ def guest_score(hosts: list[Channel], rows: int, problems: int) -> list[Matrix]:
     ]
 
 
-def host_score(guest: Channel, request: Request, name: str, scores: Matrix) -> None:
-    try:
-        terms = _TERM.encode(scores)
-    except EncodingError:
-        message = f"{name}: a row's score passes 1e9. Check that its units are as in training."
-        raise InputError(message, for_peers=message) from None
+def host_score(guest: Channel, request: Request, scores: Matrix) -> None:
+    terms = _TERM.encode(scores)
     streams = host_streams(guest, request)
     sign = -1 if request.position else 1
     for column in terms.T:
