@@ -7,15 +7,13 @@ import functools
 import math
 import operator
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from vfl_crypto.errors import ProtocolError
-
-Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 32)]
 
 
 class Message(msgspec.Struct, forbid_unknown_fields=True):

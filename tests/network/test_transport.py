@@ -93,6 +93,19 @@ def test_a_busy_server_says_so_and_then_takes_the_next_job(bank, bureau):
             assert third.receive() == b"begun"
 
 
+@pytest.mark.parametrize("max_jobs", [1, 2])
+def test_a_finished_job_gives_up_its_place_at_once(bank, bureau, monkeypatch, max_jobs):
+    def slow_to_end(self, *exception):
+        if threading.current_thread() is not threading.main_thread():
+            time.sleep(1)
+
+    monkeypatch.setattr("vfl_crypto.workers.Workers.__exit__", slow_to_end)
+    guest, host = parties_of(made_table(200))
+    with bureau.server(max_jobs=max_jobs, customers=host.table) as server:
+        parties = [guest, bank.connect(bureau, server.port)]
+        assert [len(vfl.align(parties, n_jobs=1)[0].table) for _ in range(10)] == [200] * 10
+
+
 @pytest.mark.parametrize("cause", ["No request came", "no longer trusts"])
 def test_an_idle_peer_cannot_keep_the_servers_places(bank, bureau, monkeypatch, cause):
     monkeypatch.setattr("vfl._serving.server._REQUEST_SECONDS", 3 if "request" in cause else 60)

@@ -38,7 +38,7 @@ class Server:
         _warn_of_unknown_names(Policy.read(self._policy_file), home, tables)
         self._log, self._store = JobLog(home.path / "log.jsonl"), PartStore(home)
         self._home = home
-        self._running: dict[Alarm, tuple[str, threading.Thread]] = {}
+        self._running: dict[Alarm, tuple[ServedJob, threading.Thread]] = {}
         self._most_for_one_peer = max(1, max_jobs - 1)
         self._listener = Listener(home, address, max_jobs, self._serve)
         self._blas = threadpool_limits(1, user_api="blas")
@@ -56,8 +56,8 @@ class Server:
         self._blas.restore_original_limits()
 
     def _serve(self, peer: str, link: FrameLink, alarm: Alarm) -> None:
-        self._running[alarm] = peer, threading.current_thread()
         job = ServedJob(peer, self._tables, self._policy_file, self._log, self._store)
+        self._running[alarm] = job, threading.current_thread()
         threading.Thread(target=self._watch, args=(peer, job, alarm), daemon=True).start()
         try:
             with Workers(self._processes, alarm) as workers:
@@ -74,7 +74,9 @@ class Server:
 
     def _check_share(self, peer: str) -> None:
         """One peer never takes the last place from the others."""
-        live = [name for alarm, (name, _) in list(self._running.items()) if alarm.cause is None]
+        # A job that has ended stays listed while its workers stop, and the next may begin by then.
+        entries = [job.entry for job, _ in list(self._running.values())]
+        live = [entry.peer for entry in entries if entry.event in ("started", "matched")]
         if live.count(peer) > self._most_for_one_peer:
             raise SharedError(f"It already runs as many jobs for {peer} as it allows one peer.")
 
