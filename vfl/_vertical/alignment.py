@@ -27,6 +27,8 @@ NO_OVERLAP_CAUSES = (
 class Aligned:
     channels: list[Channel]
     host_sizes: list[int]
+    keys: list[bytes]
+    """All of the guest's, which `rows` indexes."""
     rows: Rows
 
     def require_rows(self, guest: Party) -> None:
@@ -92,4 +94,5 @@ def open_job(
         requests.append(Request(action, algorithm, table, model, *shape))
     sizes = guest_open(channels, requests)
     tick = job.progress.stage("Matching ids")
-    return Aligned(channels, sizes, guest_intersect(channels, sizes, keys, job.workers, tick))
+    rows = guest_intersect(channels, sizes, keys, job.workers, tick)
+    return Aligned(channels, sizes, keys, rows)

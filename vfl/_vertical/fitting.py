@@ -12,7 +12,7 @@ from vfl._vertical.checkpoints import Resumption
 from vfl._vertical.disclosures import training_disclosures
 from vfl._vertical.guest_checkpoints import announce_checkpoint, checkpoint_slot
 from vfl._vertical.hosting import LocalHosting
-from vfl._vertical.labels import ClassWeight, Labels, Problems
+from vfl._vertical.labels import Labels, Problems
 from vfl._vertical.parts import GuestPart, HostEntry, HostPart, LinearPart, LogisticSettings
 from vfl._vertical.preparation import Choices
 from vfl._vertical.protocols.exact_training import guest_train_exact
@@ -38,8 +38,7 @@ def fit_logistic(
 ) -> Fitted:
     guest = _labelled(parties)
     exact = settings.sigmoid == "exact"
-    listed = settings.class_weight
-    class_weight: ClassWeight = dict(listed) if isinstance(listed, list) else listed
+    class_weight = settings.given_class_weight()
     if class_weight and not exact and len(parties) > 2:
         raise InputError(
             'sigmoid="taylor" takes class weights with one host only. Use sigmoid="exact".'
@@ -60,7 +59,7 @@ def fit_logistic(
         floors = guest_floors(channels, guest._floors)
         floors.check_rows(len(rows))
         problems = Problems.of(labels.subset(rows), class_weight, at_most_one=not exact)
-        shared = SharedRows(guest._keys(), rows)
+        shared = SharedRows(aligned.keys, rows)
         choices = Choices(guest.name, columns, shared, problems.members, floors)
 
         data = shared.fingerprint([labels.values, *columns.values()]), choices.fingerprint()

@@ -202,10 +202,10 @@ def _stored_weights(weights: Any) -> Literal["balanced"] | list[tuple[Label, flo
 def load(path: str | os.PathLike[str]) -> HeteroLogisticRegression:
     """Read a folder that `save` wrote. Nothing in it is executed or unpickled."""
     part, host_parts = read_parts(Path(path))
-    settings, weights = part.settings, part.settings.class_weight
+    settings = part.settings
     model = HeteroLogisticRegression(
         C=math.inf if settings.C is None else settings.C,
-        class_weight=dict(weights) if isinstance(weights, list) else weights,
+        class_weight=settings.given_class_weight(),
         sigmoid=settings.sigmoid,
         key_bits=settings.key_bits,
         max_iter=settings.max_iter,

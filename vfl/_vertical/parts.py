@@ -20,6 +20,7 @@ from vfl._vertical.encoding import (
     change_since_training,
     encode,
 )
+from vfl._vertical.labels import ClassWeight
 from vfl._vertical.whitening import Block
 
 Label = bool | int | float | str
@@ -96,6 +97,11 @@ class LogisticSettings(
     key_bits: int
     max_iter: int
     random_state: int | None
+
+    def given_class_weight(self) -> ClassWeight:
+        """As the estimator takes it. JSON's keys are text, so a dict is stored as pairs."""
+        stored = self.class_weight
+        return dict(stored) if isinstance(stored, list) else stored
 
 
 class GuestPart(Document, tag="vfl/guest-part"):

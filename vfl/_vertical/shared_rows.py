@@ -14,14 +14,15 @@ class SharedRows:
     """Sorted by id, the same rows are prepared to the last bit alike in every run."""
 
     def __init__(self, keys: list[bytes], agreed: NDArray[np.intp]) -> None:
-        self.keys = [keys[row] for row in agreed]
-        self.sorting = np.array(sorted(range(len(agreed)), key=self.keys.__getitem__), np.intp)
+        self._keys = keys
+        order = sorted(range(len(agreed)), key=lambda at: keys[agreed[at]])
+        self.sorting = np.array(order, np.intp)
         """Takes the agreed order to the sorted one."""
         self.sorted = agreed[self.sorting]
 
     def fingerprint(self, columns: Iterable[Cells]) -> str:
         cells = (fingerprint(column[self.sorted].tolist()) for column in columns)
-        return fingerprint(sorted(self.keys), *cells)
+        return fingerprint([self._keys[row] for row in self.sorted], *cells)
 
 
 def fingerprint(*values: object) -> str:
