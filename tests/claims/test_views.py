@@ -212,7 +212,7 @@ def test_a_hosts_coordinates_are_fresh_in_each_run():
     for _ in range(2):
         with recorded_views() as views:
             fit(parties_of(TABLE), sigmoid="taylor")
-        finals.append(np.frombuffer(received(views["bureau"])[-1]["weights"]))
+        finals.append(np.frombuffer(received(views["bureau"])[-2]["weights"]))
     assert np.linalg.norm(finals[0]) == pytest.approx(np.linalg.norm(finals[1]), rel=1e-3)
     assert np.abs(finals[0] - finals[1]).max() > 1e-3
 

@@ -23,8 +23,10 @@ def send(self, message, send=Channel.send):
         Path(marker).touch()
         if fault == "BUSY":
             ctypes.PyDLL(None).sleep(BUSY_SECONDS)  # Holds the interpreter, as a long C call does.
-        else:
-            os.kill(os.getpid(), getattr(signal, f"SIG{fault}"))
+        elif fault == "INT":
+            os.kill(os.getpid(), signal.SIGINT)
+        else:  # Aimed at this thread, which would otherwise run on for a moment.
+            signal.raise_signal(getattr(signal, f"SIG{fault}"))
     send(self, message)
 
 

@@ -39,6 +39,7 @@ TRAIN_TAYLOR = ALIGN + Declared(
         planning.Plan,
         column_products.MaskedProducts,
         final_weights.FinalWeights,
+        final_weights.Finished,
     ),
     to_guest=(
         planning.HostFloors,

@@ -24,6 +24,10 @@ class InterceptShare(Message, tag="train/intercept-share/1"):
     share: bytes
 
 
+class Finished(Message, tag="train/finished/1"):
+    """Guest to host: every share has arrived, so the host's checkpoint can go."""
+
+
 @dataclass(frozen=True, repr=False)
 class Solution:
     block: Block
@@ -39,11 +43,15 @@ def guest_finish(hosts: list[Channel], solution: Solution) -> list[Matrix]:
     for host, weights in zip(hosts, solution.weights[1:], strict=True):
         host.send(FinalWeights(pack_array(weights, "<f8")))
     problems = len(solution.passes)
-    return [unpack_array(host.receive(InterceptShare).share, "<f8", problems) for host in hosts]
+    shares = [unpack_array(host.receive(InterceptShare).share, "<f8", problems) for host in hosts]
+    for host in hosts:
+        host.send(Finished())
+    return shares
 
 
 def host_finish(guest: Channel, part: LinearPart) -> None:
     guest.send(InterceptShare(pack_array(part.intercept_share(), "<f8")))
+    guest.receive(Finished)
 
 
 def host_part(block: Block, problems: int, final: FinalWeights) -> LinearPart:
