@@ -19,6 +19,9 @@ lint: .venv/all-installed
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.credit_job
 	$(BIN)/python -m benchmarks.network_job
+	$(BIN)/python -m benchmarks.fm_credit
+	$(BIN)/python -m benchmarks.published_credit
+	$(BIN)/python -m benchmarks.movielens
 	$(BIN)/pytest -m full_size -rP
 
 check-install:

@@ -90,6 +90,27 @@ def fit(parties, **settings):
     return vfl.HeteroLogisticRegression(**{"n_jobs": 1, **settings}).fit(parties)
 
 
+def in_one_process(estimator, parties, **settings):
+    return estimator(**{"n_jobs": 1, **settings}).fit(parties)
+
+
+def made_ratings(users=60, items=40, seed=0):
+    """Ratings from 1 to 5 by users and items with two factors each. A third are missing."""
+    generator = np.random.default_rng(seed)
+    tastes, traits = generator.normal(size=(users, 2)), generator.normal(size=(items, 2))
+    user, item = np.nonzero(generator.random((users, items)) < 2 / 3)
+    scores = 0.7 * (tastes[user] * traits[item]).sum(axis=1) + generator.normal(3, 0.2, len(user))
+    return pd.DataFrame({"user": [f"u{u}" for u in user], "item": item, "stars": scores.clip(1, 5)})
+
+
+def raters(ratings, count=2):
+    """Each party has every count-th item."""
+    return [
+        vfl.Party(name, ratings[ratings.item % count == at], "user", "stars", item="item")
+        for at, name in enumerate(["bank", "bureau", "telco"][:count])
+    ]
+
+
 def cli(*arguments):
     """Run a `vfl` command in this process, and return its exit status."""
     with pytest.raises(SystemExit) as stop:

@@ -5,12 +5,24 @@ from vfl._party import Party
 from vfl._remote import connect
 from vfl._version import __version__
 from vfl._vertical.alignment import align
-from vfl._vertical.logistic import HeteroLogisticRegression, load
+from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor
+from vfl._vertical.linear_models import (
+    HeteroLinearRegression,
+    HeteroLogisticRegression,
+    HeteroPoissonRegression,
+)
+from vfl._vertical.loading import load
+from vfl._vertical.svd.estimator import HeteroSVD
 
 __all__ = [
     "DataWarning",
     "Error",
+    "HeteroFMClassifier",
+    "HeteroFMRegressor",
+    "HeteroLinearRegression",
     "HeteroLogisticRegression",
+    "HeteroPoissonRegression",
+    "HeteroSVD",
     "Party",
     "PrivacyWarning",
     "__version__",

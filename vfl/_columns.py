@@ -33,9 +33,10 @@ def gaps_in(cells: Cells) -> NDArray[np.bool_]:
     return np.asarray(cells == "" if cells.dtype == object else np.isnan(cells))
 
 
-def read_features(party: Party) -> dict[str, Cells]:
+def read_features(party: Party, but: str | None = None) -> dict[str, Cells]:
     frame = party._frame()
-    return {name: read_column(party, name, frame[name]) for name in party._feature_names()}
+    names = [name for name in party._feature_names() if name != but]
+    return {name: read_column(party, name, frame[name]) for name in names}
 
 
 def read_column(party: Party, name: str, column: pd.Series) -> Cells:

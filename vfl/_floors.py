@@ -1,12 +1,13 @@
 """Privacy floors: the smallest sums that a party lets a job open. They are heuristics."""
 
 import sys
+import warnings
 from collections.abc import Mapping
 from typing import Annotated, Self
 
 import msgspec
 
-from vfl._errors import InputError, PrivacyFloorError
+from vfl._errors import InputError, PrivacyFloorError, PrivacyWarning
 
 _Rows = Annotated[int, msgspec.Meta(ge=1, le=1 << 32)]
 
@@ -23,6 +24,7 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rows_per_value: _Rows = 10
     cells_per_sum: Annotated[int, msgspec.Meta(ge=0, le=1 << 32)] = 2
     max_leverage: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.9
+    min_batch_rows: _Rows = 2000
 
     @classmethod
     def from_mapping(cls, party: str, values: Mapping[str, float] | None) -> Self:
@@ -43,6 +45,10 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         }
         return msgspec.structs.replace(self, **floors)
 
+    def without_batches(self) -> dict[str, float]:
+        """The floors that shape a job in which every pass takes all rows."""
+        return {k: v for k, v in msgspec.structs.asdict(self).items() if k != "min_batch_rows"}
+
     def check_rows(self, rows: int) -> None:
         if rows < self.min_rows:
             message = (
@@ -62,7 +68,7 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             )
             raise PrivacyFloorError(f"{message} {advice}".strip(), for_peers=message)
 
-    def check_rarer_class(self, label: str, rarer: int, columns: int) -> None:
+    def check_rarer(self, label: str, rarer: int, which: str, columns: int) -> None:
         if rarer < self.rarer_per_column * columns:
             floor = (
                 f"The privacy floor is {self.rarer_per_column} for each of the widest party's "
@@ -70,8 +76,8 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 "rows. Use more rows or fewer columns."
             )
             raise PrivacyFloorError(
-                f"{label} has only {rarer:,} shared row(s) of its rarest class. {floor}",
-                for_peers=f"The rarest class has too few shared rows. {floor}",
+                f"{label} has only {rarer:,} shared row(s) {which}. {floor}",
+                for_peers=f"The label has too few shared rows {which}. {floor}",
             )
 
     def widest_allowed(self, rows: int, rarer: int) -> int:
@@ -100,6 +106,19 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 "A party has too few cells for this job. The privacy floor is "
                 f"{self.cells_per_sum} of them for each opened sum (cells_per_sum), or its "
                 f"columns could be solved for, and that allows only {max(0, passes)} pass(es). Use "
-                'more rows, fewer columns at the other parties, or sigmoid="taylor".'
+                "more rows or fewer columns at the other parties, or for a logistic regression "
+                'sigmoid="taylor".'
             )
             raise PrivacyFloorError(message, for_peers=message)
+
+
+def warn_if_close(rows: int, rarer: int, which: str, widest: int) -> None:
+    if rows < COMFORTABLE_ROWS_PER_COLUMN * widest or rarer < COMFORTABLE_RARER_PER_COLUMN * widest:
+        warnings.warn(
+            f"For each of the widest party's {widest} columns there are {rows // widest:,} shared "
+            f"rows, and the label has {rarer // widest:,} {which}. Below "
+            f"{COMFORTABLE_ROWS_PER_COLUMN} and {COMFORTABLE_RARER_PER_COLUMN}, the opened sums "
+            "help to guess single rows. More rows or fewer columns are safer.",
+            PrivacyWarning,
+            stacklevel=2,
+        )

@@ -19,21 +19,36 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def encode_ids(party: str, table: pd.DataFrame, columns: Sequence[str]) -> list[bytes]:
-    """One key for each row. Refuses ids that are empty, repeated or possibly damaged."""
-    parts = [_id_texts(f"{party}: id column {name!r}", table[name]) for name in columns]
+def id_keys(party: str, table: pd.DataFrame, role: str = "id") -> list[bytes]:
+    """One key for each row, from all its cells. Refuses ids that are empty or possibly damaged."""
+    parts = [_id_texts(f"{party}: {role} column {name!r}", cells) for name, cells in table.items()]
     # Lengths keep ("ab", "c") apart from ("a", "bc").
-    keys = [
+    return [
         "".join(f"{len(text)}:{text}" for text in row).encode(errors="surrogatepass")
         for row in zip(*parts, strict=True)
     ]
+
+
+def id_index(keys: list[bytes]) -> pd.Index:
+    """The ids as text again, or as tuples of it where they span several columns."""
+    ids = []
+    for key in keys:
+        rest, parts = key.decode(errors="surrogatepass"), []
+        while rest:
+            length, _, rest = rest.partition(":")
+            parts.append(rest[: int(length)])
+            rest = rest[int(length) :]
+        ids.append(parts[0] if len(parts) == 1 else tuple(parts))
+    return pd.Index(ids, tupleize_cols=False)
+
+
+def refuse_repeats(party: str, keys: Sequence[object], columns: Sequence[str]) -> None:
     if repeats := len(keys) - len(set(keys)):
         raise InputError(
             f"{party}: {repeats:,} row(s) repeat an earlier id in {listing(columns)}, once spaces "
             "around ids are removed and accents are composed. Keep one row for each id, or add a "
             "column to the id."
         )
-    return keys
 
 
 def _id_texts(where: str, column: pd.Series) -> list[str]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from vfl._errors import InputError, listing
 from vfl._floors import Floors
-from vfl._ids import encode_ids
+from vfl._ids import id_keys, refuse_repeats
 
 MAX_ROWS = 1 << 24
 
@@ -28,6 +28,9 @@ class Party:
         The column, or list of columns, that identifies a row. An index level also serves.
     label
         The column to predict. The party that has one is the guest.
+    item
+        For `HeteroSVD` alone: the column, or list of columns, that identifies what was rated. The
+        table then has a row for each rating, `id` is the user and `label` is the rating.
     unsafe_floors
         Changes this party's privacy floors, for example ``{"min_rows": 50}``. Lower floors let
         the other parties learn about single rows.
@@ -43,6 +46,7 @@ class Party:
         id: Hashable | Sequence[Hashable],
         label: Hashable | None = None,
         *,
+        item: Hashable | Sequence[Hashable] | None = None,
         unsafe_floors: Mapping[str, float] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
@@ -51,23 +55,28 @@ class Party:
             raise InputError(f"{name}: the table must be a DataFrame, not {type(table).__name__}.")
         if len(table) > MAX_ROWS:
             raise InputError(f"{name}: {len(table):,} rows are over the limit of {MAX_ROWS:,}.")
-        names = [label, *(id if isinstance(id, list | tuple) else [id])]
+        names = [label, *_listed(id), *_listed(item)]
         if not all(isinstance(column, Hashable) for column in names):
-            raise InputError(f"{name}: id takes column names, and label takes one column's name.")
+            raise InputError(f"{name}: id and item take names, and label takes one column's name.")
         if table.columns.nlevels > 1:  # As `groupby(...).agg(...)` leaves them.
             flat = ["_".join(str(part) for part in parts if part != "") for parts in table.columns]
             table = table.set_axis(flat, axis=1)
         self.name = name
         self.id = id
         self.label = label
+        self.item = item
         self._floors = Floors.from_mapping(name, unsafe_floors)
+        keyed = self._id_columns + self._item_columns
         in_index = [
             level
             for level in table.index.names
-            if level is not None and str(level) in self._id_columns and level not in table.columns
+            if level is not None and str(level) in keyed and level not in table.columns
         ]
         self.table = table.reset_index(in_index) if in_index else table.copy()
-        self._keys()
+        if item is None:
+            self._keys()
+        else:
+            self._pairs()
 
     def __repr__(self) -> str:
         rows, columns = self.table.shape
@@ -75,7 +84,11 @@ class Party:
 
     @property
     def _id_columns(self) -> list[str]:
-        return [str(name) for name in (self.id if isinstance(self.id, list | tuple) else [self.id])]
+        return [str(name) for name in _listed(self.id)]
+
+    @property
+    def _item_columns(self) -> list[str]:
+        return [] if self.item is None else [str(name) for name in _listed(self.item)]
 
     def _frame(self) -> pd.DataFrame:
         """The table with text for column names, checked again as the user may have edited it."""
@@ -96,10 +109,32 @@ class Party:
         return frame[list(names)]
 
     def _keys(self) -> list[bytes]:
-        columns = self._id_columns
+        self._require_one_row_an_id()
+        keys = self._encoded(self._id_columns, "id")
+        refuse_repeats(self.name, keys, self._id_columns)
+        return keys
+
+    def _pairs(self) -> tuple[list[bytes], list[bytes]]:
+        """Each rating's user and item."""
+        if set(self._id_columns) & set(self._item_columns):
+            raise InputError(f"{self.name}: id and item must name different columns.")
+        users, items = (
+            self._encoded(self._id_columns, "id"),
+            self._encoded(self._item_columns, "item"),
+        )
+        pairs = list(zip(users, items, strict=True))
+        refuse_repeats(self.name, pairs, self._id_columns + self._item_columns)
+        return users, items
+
+    def _require_one_row_an_id(self) -> None:
+        if self.item is not None:
+            fault = "holds ratings. Only HeteroSVD takes those, and it matches users by itself."
+            raise InputError(f"{self.name} {fault}", for_peers=f"That table {fault}")
+
+    def _encoded(self, columns: list[str], role: str) -> list[bytes]:
         if not columns or len(set(columns)) < len(columns):
-            raise InputError(f"{self.name}: id must name one or more different columns.")
-        return encode_ids(self.name, self._require(columns, "as the id"), columns)
+            raise InputError(f"{self.name}: {role} must name one or more different columns.")
+        return id_keys(self.name, self._require(columns, f"as the {role}"), role)
 
     def _feature_names(self) -> list[str]:
         skipped = {*self._id_columns, *([] if self.label is None else [str(self.label)])}
@@ -109,3 +144,7 @@ class Party:
         subset = copy.copy(self)
         subset.table = self.table.iloc[rows].reset_index(drop=True)
         return subset
+
+
+def _listed(names: object) -> list[object]:
+    return list(names) if isinstance(names, list | tuple) else [names]

@@ -33,20 +33,25 @@ class Document(msgspec.Struct, forbid_unknown_fields=True, tag_field="format"):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        kind = cls.__struct_config__.tag
-        with explained("read", path):
-            data = path.read_bytes()
-        try:
-            fields = msgspec.json.decode(data, type=dict[str, Any])
-            version = msgspec.convert(fields.pop("version", None), int)
-            if version != cls.VERSION:
-                raise InputError(
-                    f"{path} has format version {version}, and this release of vfl reads "
-                    f"version {cls.VERSION}. Upgrade vfl."
-                )
-            return msgspec.convert(fields, cls, dec_hook=_to_array)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise InputError(f"{path} is damaged, or is not a {kind} file.") from None
+        document: Self = read_document(path, cls, str(cls.__struct_config__.tag))
+        return document
+
+
+def read_document(path: Path, kinds: Any, name: str) -> Any:
+    """`kinds` is a kind of `Document`, or a union of them."""
+    with explained("read", path):
+        data = path.read_bytes()
+    try:
+        fields = msgspec.json.decode(data, type=dict[str, Any])
+        version = msgspec.convert(fields.pop("version", None), int)
+        if version != Document.VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this release of vfl reads "
+                f"version {Document.VERSION}. Upgrade vfl."
+            )
+        return msgspec.convert(fields, kinds, dec_hook=_to_array)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise InputError(f"{path} is damaged, or is not a {name} file.") from None
 
 
 def _to_array(kind: type, value: Any) -> Any:

@@ -17,6 +17,13 @@ from gmpy2 import mpz
 
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.errors import EncodingError
+from vfl_crypto.paillier.batches import (
+    PaillierKey,
+    decrypt_slots,
+    encrypt_rows,
+    mask_results,
+    offered_key,
+)
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey, generate_key
 from vfl_crypto.paillier.multiexp import Bases
 from vfl_crypto.paillier.packing import Packing
@@ -28,13 +35,6 @@ _ROWS_PER_PRODUCT = 16384
 _FEWEST_FOLDED_ROWS = 2048
 _TERMS_PER_TASK = 1 << 20
 """Rows times bits times multipliers: about half a second of work."""
-_RESULTS_PER_TASK = 32
-
-
-class PaillierKey(Message, tag="paillier/key/1"):
-    """Owner to multiplier: a fresh public key."""
-
-    modulus: bytes
 
 
 class EncryptedRows(Message, tag="paillier/rows/1"):
@@ -93,10 +93,9 @@ class Layout:
         """The strip and the rows of each `EncryptedRows` message."""
         return [(strip, piece) for strip, rows in self.blocks() for piece in _pieces(rows)]
 
-    def as_share(self, slots: list[list[int]]) -> Integers:
-        """Reduce the slots of each result to a share, with a row for each multiplier."""
-        reduced = np.array([[slot % MODULUS for slot in result] for result in slots], np.int64)
-        by_run = reduced.reshape(self.folds, -1, self.strips * self.packing.slots)
+    def as_share(self, slots: Integers) -> Integers:
+        """Gather the slots of each result into a share, with a row for each multiplier."""
+        by_run = slots.reshape(self.folds, -1, self.strips * self.packing.slots)
         width = self.columns
         return add(*(sums[:, run * width : (run + 1) * width] for run, sums in enumerate(by_run)))
 
@@ -119,26 +118,21 @@ class Owner:
             for strip, rows in pieces
         )
         messages: list[Message] = [PaillierKey(key.public.to_bytes())]
-        for done, ciphertexts in enumerate(workers.map(_encrypt_rows, tasks), 1):
+        for done, ciphertexts in enumerate(workers.map(encrypt_rows, tasks), 1):
             messages.append(EncryptedRows(ciphertexts))
             tick(done / len(pieces))
         return cls(layout, key), messages
 
     def share(self, masked: MaskedProducts, multipliers: int, workers: Workers) -> Integers:
         count = multipliers * self.layout.folds * self.layout.strips
-        results = self._key.public.ciphertexts_from_bytes(masked.ciphertexts, count)
-        tasks = (
-            (self._key, self.layout.packing, results[run])
-            for run in even_slices(count, _RESULTS_PER_TASK)
-        )
-        return self.layout.as_share([s for batch in workers.map(_decrypt, tasks) for s in batch])
+        slots = decrypt_slots(self._key, self.layout.packing, masked.ciphertexts, count, workers)
+        return self.layout.as_share(slots)
 
 
 def receive_columns(owner: Channel, layout: Layout) -> list[Message]:
     """The messages that `Owner.encrypt` made, ready to be used or passed on."""
     offered = owner.receive(PaillierKey)
-    key = PublicKey.from_bytes(offered.modulus)
-    require(key.bits == layout.key_bits, "a Paillier key of another size than was agreed")
+    key = offered_key(offered, layout.key_bits)
     messages: list[Message] = [offered]
     for _, rows in layout.pieces():
         messages.append(message := owner.receive(EncryptedRows))
@@ -167,13 +161,8 @@ class Multiplier:
         layout = self.layout
         _check_size(multipliers, layout.rows, layout.multiplier_rms)
         sums = self._encrypted_sums(layout.fold(multipliers), workers, tick)
-        masks = [layout.packing.draw_masks() for _ in sums]
-        tasks = (
-            (self._key, sums[run], [layout.packing.pack(mask) for mask in masks[run]])
-            for run in even_slices(len(sums), _RESULTS_PER_TASK)
-        )
-        masked = MaskedProducts(b"".join(workers.map(_add_masks, tasks)))
-        return masked, -layout.as_share(masks) % MODULUS
+        masked, masks = mask_results(self._key, layout.packing, sums, workers)
+        return MaskedProducts(masked), -layout.as_share(masks) % MODULUS
 
     def _encrypted_sums(self, multipliers: Integers, workers: Workers, tick: Tick) -> list[mpz]:
         strips, count = self.layout.strips, multipliers.shape[1]
@@ -204,18 +193,3 @@ def _pieces(rows: slice) -> Iterator[slice]:
 def _check_size(matrix: Integers, rows: int, rms: int) -> None:
     if len(matrix) != rows or np.square(matrix, dtype=float).mean(axis=0).max() > float(rms) ** 2:
         raise EncodingError("A column exceeds its agreed size, so its sums could overflow.")
-
-
-def _encrypt_rows(key: PrivateKey, packing: Packing, rows: Integers) -> bytes:
-    return key.public.ciphertexts_to_bytes(key.encrypt([packing.pack(r) for r in rows.tolist()]))
-
-
-def _add_masks(key: PublicKey, sums: list[mpz], masks: list[int]) -> bytes:
-    # Without the fresh randomness, the key holder could test guesses at the multipliers.
-    return key.ciphertexts_to_bytes(
-        total * key.encrypt(mask) % key.square for total, mask in zip(sums, masks, strict=True)
-    )
-
-
-def _decrypt(key: PrivateKey, packing: Packing, results: list[mpz]) -> list[list[int]]:
-    return [packing.unpack(key.decrypt(result)) for result in results]

@@ -15,7 +15,8 @@ from vfl_crypto.errors import SharedError
 from vfl_crypto.shares import Integers
 from vfl_crypto.workers import Workers, even_slices
 
-_ROWS_PER_TILE = bfv.SLOTS // 4
+_FEWEST_LANES = 4
+"""Unless there are fewer terms. Short tiles keep several workers busy."""
 _CIPHERTEXTS_PER_TILE = 16
 
 Factors = Callable[[slice], Integers]
@@ -69,7 +70,7 @@ class Multiplier:
         tiles = _tiles(rows, terms)
         # The mask's own noise is far below one product's, and is counted as one.
         self._products += sum(tile.ciphertexts + 1 for tile in tiles)
-        if bfv.privacy_margin_bits(self._products) < shares.STATISTICAL_BITS:
+        if tiles and bfv.privacy_margin_bits(self._products) < shares.STATISTICAL_BITS:
             raise SharedError("The job needs more lattice products than can be kept private.")
         tasks = (
             (
@@ -119,7 +120,7 @@ class _Tile:
 
 def _tiles(rows: int, terms: int) -> list[_Tile]:
     tiles = []
-    for run in even_slices(rows, _ROWS_PER_TILE):
+    for run in even_slices(rows, bfv.SLOTS // min(terms, _FEWEST_LANES)):
         most = _CIPHERTEXTS_PER_TILE * (bfv.SLOTS // (run.stop - run.start))
         tiles += [_Tile(run, slice(at, min(at + most, terms))) for at in range(0, terms, most)]
     return tiles

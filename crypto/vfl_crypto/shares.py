@@ -5,9 +5,10 @@ import os
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from vfl_crypto import randomness
-from vfl_crypto.channel import pack_array, require, unpack_array
+from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 from vfl_crypto.errors import EncodingError
 
 MODULUS = (1 << 60) - 3 * (1 << 15) + 1
@@ -18,6 +19,12 @@ STATISTICAL_BITS = 40
 
 Integers = NDArray[np.int64]
 _LIMB_BITS = 20
+
+
+class Share(Message):
+    """Base of the messages that carry a vector of values modulo the prime."""
+
+    share: bytes
 
 
 def uniform(*shape: int, source: randomness.ByteSource = os.urandom) -> Integers:
@@ -31,29 +38,47 @@ def uniform(*shape: int, source: randomness.ByteSource = os.urandom) -> Integers
 
 def add(first: Integers, *others: Integers) -> Integers:
     """Sum shares, or signed integers smaller than the modulus."""
-    total = first % MODULUS
+    result = first % MODULUS
     for other in others:
-        total = (total + other) % MODULUS
-    return total
+        result = (result + other) % MODULUS
+    return result
 
 
 def signed(values: Integers) -> Integers:
     return np.where(values > MODULUS // 2, values - MODULUS, values)
 
 
+def total(values: Integers) -> Integers:
+    """Sum along the first axis."""
+    return np.asarray(values.sum(axis=0, dtype=object) % MODULUS, np.int64)
+
+
+def multiply(first: Integers, second: Integers | int) -> Integers:
+    """Products modulo the prime, element by element."""
+    first, (high, low) = first % MODULUS, np.divmod(np.asarray(second) % MODULUS, 1 << 30)
+    return add(_times_short(_times_short(first, high), np.int64(1 << 30)), _times_short(first, low))
+
+
+def _times_short(values: Integers, short: Integers | np.int64) -> Integers:
+    # Floats find the quotient to within 1. The remainder is then small, so overflow cancels.
+    quotient = (values.astype(np.float64) * short / MODULUS).astype(np.int64)
+    return (values * short - quotient * MODULUS) % MODULUS
+
+
 def shifted_left(values: Integers, bits: int) -> Integers:
-    return np.asarray((values.astype(object) << bits) % MODULUS, np.int64)
+    return multiply(values, pow(2, bits, MODULUS))
 
 
-def column_products(columns: Integers, share: Integers) -> Integers:
-    """`columns.T @ share` modulo the prime, in limbs that cannot overflow 64 bits."""
-    if np.abs(columns).sum(axis=0, dtype=float).max(initial=0) >= 2.0 ** (62 - _LIMB_BITS):
+def weighted_sums(weights: Integers | csr_array, share: Integers) -> Integers:
+    """`weights @ share` modulo the prime, in limbs that cannot overflow 64 bits."""
+    if abs(weights).sum(axis=1, dtype=float).max(initial=0) >= 2.0 ** (62 - _LIMB_BITS):
         raise EncodingError("A column is too large to multiply by a share.")
-    total = np.zeros(columns.shape[1], object)
-    for shift in range(0, MODULUS.bit_length(), _LIMB_BITS):
-        limb = (share >> shift) & ((1 << _LIMB_BITS) - 1)
-        total += (limb @ columns).astype(object) << shift
-    return (total % MODULUS).astype(np.int64)
+    return add(
+        *(
+            shifted_left(weights @ ((share >> shift) & ((1 << _LIMB_BITS) - 1)), shift)
+            for shift in range(0, MODULUS.bit_length(), _LIMB_BITS)
+        )
+    )
 
 
 def to_bytes(values: Integers) -> bytes:
@@ -64,3 +89,13 @@ def from_bytes(data: bytes, *shape: int) -> Integers:
     values = unpack_array(data, "<i8", *shape)
     require(((values >= 0) & (values < MODULUS)).all(), "a share outside the modulus")
     return values
+
+
+def send_columns(peer: Channel, kind: type[Share], matrix: Integers) -> None:
+    """A message for each column, so that none grows with the width."""
+    for column in matrix.T:
+        peer.send(kind(to_bytes(column)))
+
+
+def receive_columns(peer: Channel, kind: type[Share], rows: int, columns: int) -> Integers:
+    return np.column_stack([from_bytes(peer.receive(kind).share, rows) for _ in range(columns)])

@@ -9,12 +9,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import vfl
-from tests.support import fit, made_table, parties_of
+from tests.claims.jobs import JOBS
 from vfl._vertical.protocols import declared
+from vfl._vertical.protocols.residuals import ScoreShare
 from vfl_crypto.channel import Channel, decode
 from vfl_crypto.errors import ProtocolError
 
-EVERYTHING = declared.TRAIN_EXACT + declared.SEVERAL_HOSTS + declared.SCORE
+EVERYTHING = declared.VERTICAL
 KINDS = sorted({*EVERYTHING.to_host, *EVERYTHING.to_guest}, key=lambda kind: kind.tag())
 HUGE_HEADERS = [bytes([marker]) + b"\xff" * 4 for marker in b"\xc6\xc9\xdb\xdd\xdf"]
 
@@ -79,7 +80,7 @@ def test_every_field_of_bytes_is_checked_by_its_receiver(monkeypatch, kind, fiel
         send(self, message)
 
     monkeypatch.setattr(Channel, "send", send)
-    several = kind.tag() in ("hosts/key/1", "train/score-share/1")
-    parties = parties_of(made_table(200), hosts=2 if several else 1)
+    skipped = ["taylor, two hosts"] * (kind is ScoreShare)  # Only passes send it.
+    job = next(job for name, job in JOBS.items() if job.sends(kind) and name not in skipped)
     with pytest.raises(vfl.Error, match=r"peer sent|bits is refused"):
-        fit(parties, max_iter=1).predict(parties)
+        job.fit().predict(job.parties())

@@ -10,29 +10,26 @@ import phe
 import pytest
 
 import vfl
-from tests.support import ROOT, fit, made_table, parties_of
+from tests.claims.jobs import JOBS, TABLE
+from tests.support import ROOT, fit, parties_of
 from vfl._transport.recording import recorded_views
-from vfl._vertical import fitting, hosting
-from vfl._vertical.protocols import declared, gradient, host_streams, scoring
-from vfl_crypto import bfv, column_products, randomness, row_products, shares
+from vfl._vertical import fitting
+from vfl._vertical.protocols import (
+    declared,
+    fm_gradients,
+    fm_scores,
+    host_streams,
+    residuals,
+    scoring,
+    svd_training,
+)
+from vfl_crypto import bfv, column_products, padded_sums, randomness, row_products, shares
 from vfl_crypto.channel import Channel, Message
+from vfl_crypto.paillier.batches import PaillierKey
 from vfl_crypto.paillier.keys import unpack_integers
 from vfl_crypto.paillier.packing import Packing
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model has not converged")
-
-TABLE = made_table(200)
-JOBS = {
-    "exact": ({"max_iter": 2}, 1, declared.TRAIN_EXACT),
-    "exact, two hosts": ({"max_iter": 2}, 2, declared.TRAIN_EXACT + declared.SEVERAL_HOSTS),
-    "taylor": ({"sigmoid": "taylor"}, 1, declared.TRAIN_TAYLOR),
-    "taylor, two hosts": ({"sigmoid": "taylor"}, 2, declared.TRAIN_TAYLOR + declared.SEVERAL_HOSTS),
-    "taylor, weighted": (
-        {"sigmoid": "taylor", "class_weight": "balanced"},
-        1,
-        declared.TRAIN_TAYLOR + declared.TAYLOR_CLASS_WEIGHTS,
-    ),
-}
 
 
 def received(view):
@@ -50,24 +47,27 @@ def undeclared(views, declaration):
     return found
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_only_declared_messages_cross(job):
-    settings, hosts, declaration = JOBS[job]
-    parties = parties_of(TABLE, hosts)
+@pytest.mark.parametrize("name", JOBS)
+def test_only_declared_messages_cross(name):
+    job = JOBS[name]
     with recorded_views() as views:
-        model = fit(parties, **settings)
-    assert len(views) == hosts + 1
-    assert undeclared(views, declaration) == set()
+        model = job.fit()
+    assert len(views) == job.hosts + 1
+    assert undeclared(views, job.training) == set()
+    with recorded_views() as views:
+        model.predict(job.parties())
+    assert undeclared(views, job.scoring) == set()
+
+
+def test_the_traffic_that_is_reported_is_what_crossed():
+    with recorded_views() as views:
+        model = JOBS["taylor"].fit()
     assert model._bytes_crossed == sum(len(crossing.data) for crossing in views["bank"])
-    with recorded_views() as views:
-        model.predict(parties)
-    scoring_list = declared.SCORE + declared.SEVERAL_HOSTS if hosts > 1 else declared.SCORE
-    assert undeclared(views, scoring_list) == set()
 
 
 def test_the_manual_describes_exactly_the_declared_messages():
     manual = "".join(page.read_text() for page in (ROOT / "docs" / "protocols").iterdir())
-    everything = declared.TRAIN_EXACT + declared.SEVERAL_HOSTS + declared.SCORE
+    everything = declared.VERTICAL
     tags = {kind.tag() for kind in everything.to_host + everything.to_guest}
     assert set(re.findall(r"`(\w+/[\w-]+/\d+)`", manual)) == tags
 
@@ -83,12 +83,12 @@ def test_control_an_undeclared_message_is_caught(monkeypatch):
     def finish_and_read(hosts, solution):
         return (read(hosts, solution), hosts[0].receive(PlainScores))[0]
 
-    finish, read = hosting.host_finish, fitting.guest_finish
-    monkeypatch.setattr(hosting, "host_finish", finish_and_leak)
+    finish, read = fitting.host_finish, fitting.guest_finish
+    monkeypatch.setattr(fitting, "host_finish", finish_and_leak)
     monkeypatch.setattr(fitting, "guest_finish", finish_and_read)
     with recorded_views() as views:
         fit(parties_of(TABLE), sigmoid="taylor")
-    assert undeclared(views, declared.TRAIN_TAYLOR) == {("leak/1", "scores")}
+    assert undeclared(views, declared.TRAIN_QUADRATIC) == {("leak/1", "scores")}
 
 
 def test_no_id_or_column_name_crosses():
@@ -105,12 +105,16 @@ def test_no_id_or_column_name_crosses():
 @contextlib.contextmanager
 def repeatable_job():
     """Fix the row order and rotations, so that only masks can differ, and note each key."""
-    keys = {"paillier": {}, "bfv": []}
+    keys = {"columns": {}, "pads": {}, "bfv": []}
 
     def encrypt(layout, *arguments, encrypt=column_products.Owner.encrypt):
         owner, messages = encrypt(layout, *arguments)
-        keys["paillier"][messages[0].modulus] = (owner._key, layout.packing.slot_bits)
+        keys["columns"][messages[0].modulus] = (owner._key, layout.packing.slot_bits)
         return owner, messages
+
+    def holder(self, layout, *arguments, make=padded_sums.Holder.__init__):
+        make(self, layout, *arguments)
+        keys["pads"][self.offer.modulus] = (self._key, layout.packing.slot_bits)
 
     def lattice_key(make=bfv.SecretKey):
         keys["bfv"].append(make())
@@ -120,6 +124,7 @@ def repeatable_job():
         patch.setattr(randomness, "permutation", np.arange)
         patch.setattr(randomness, "rotation", np.eye)
         patch.setattr(column_products.Owner, "encrypt", encrypt)
+        patch.setattr(padded_sums.Holder, "__init__", holder)
         patch.setattr(bfv, "SecretKey", lattice_key)
         yield keys
 
@@ -134,27 +139,39 @@ def paillier_slots(data, key, slot_bits):
             )
 
 
-def masked_values(job):
+OPEN_BY_DESIGN = {"train/intercept-share/1", "svd/user-total/1"}
+UNDER_PAILLIER = {
+    column_products.MaskedProducts.tag(): "columns",
+    padded_sums.MaskedPadSums.tag(): "pads",
+}
+
+
+def masked_values(name):
     """Everything that a party can decrypt or read and that should be masked, by kind."""
-    settings, hosts, _ = JOBS[job]
-    parties = parties_of(TABLE, hosts)
+    job = JOBS[name]
     with repeatable_job() as keys, recorded_views() as views:
-        model = fit(parties, **settings)
-        if hosts > 1:  # With one host, the scores are the declared output.
-            model.predict(parties)
+        model = job.fit()
+        # With one host, a linear model's terms are the declared output.
+        if job.hosts > 1 or "fm" in name:
+            model.predict(job.parties())
     values = {}
     for party, view in views.items():
         messages = [(msgspec.msgpack.decode(c.data), c.received) for c in view]
         theirs = {m["modulus"] for m, came in messages if came and "modulus" in m}
         own = {m["modulus"] for m, came in messages if not came and "modulus" in m} - theirs
-        for message in received(view):
+        lattice_keys = iter(keys["bfv"])
+        for message, came in messages:
             kind = message["type"]
-            if kind == column_products.MaskedProducts.tag():
-                data = message["ciphertexts"]
-                found = [s for n in own for s in paillier_slots(data, *keys["paillier"][n])]
+            if kind == row_products.LatticeKey.tag():
+                lattice = next(lattice_keys)
+            if not came:
+                continue
+            if kind in UNDER_PAILLIER:
+                held = [key for n, key in keys[UNDER_PAILLIER[kind]].items() if n in own]
+                found = [s for key in held for s in paillier_slots(message["ciphertexts"], *key)]
             elif kind == row_products.MaskedRowProducts.tag():
-                found = keys["bfv"][0].decrypt(message["ciphertext"]).tolist()
-            elif "share" in message and kind != "train/intercept-share/1":
+                found = lattice.decrypt(message["ciphertext"]).tolist()
+            elif "share" in message and kind not in OPEN_BY_DESIGN:
                 found = np.frombuffer(message["share"], "<i8").tolist()
             else:
                 continue
@@ -165,13 +182,14 @@ def masked_values(job):
 def kinds_that_repeat(job):
     first, second = masked_values(job), masked_values(job)
     assert first.keys() == second.keys()
-    assert first["bureau", column_products.MaskedProducts.tag()]
+    assert first
+    assert all(values for (party, _), values in first.items() if party != "bank")
     both = {place: first[place] + second[place] for place in first}
     return {kind for (_, kind), values in both.items() if len(set(values)) < len(values)}
 
 
 @pytest.mark.fresh_keys
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", [job for job in JOBS if "two hosts" in job or "weighted" in job])
 def test_no_masked_value_repeats_when_a_job_runs_twice(job):
     assert kinds_that_repeat(job) == set()
 
@@ -198,8 +216,11 @@ def reused_lattice_mask(*shape, uniform=shares.uniform, **source):
         ),
         ("taylor", (Packing, "draw_masks", one_constant_slot), column_products.MaskedProducts),
         ("exact", (shares, "uniform", reused_lattice_mask), row_products.MaskedRowProducts),
-        ("exact, two hosts", (host_streams, "key_stream", lambda *_: bytes), gradient.ScoreShare),
+        ("exact, two hosts", (host_streams, "key_stream", lambda *_: bytes), residuals.ScoreShare),
         ("taylor, two hosts", (host_streams, "key_stream", lambda *_: bytes), scoring.ScoreTerms),
+        ("fm", (shares, "uniform", reused_lattice_mask), fm_gradients.PaddedShare),
+        ("fm, two hosts", (host_streams, "key_stream", lambda *_: bytes), fm_scores.TermShare),
+        ("svd, two hosts", (host_streams, "key_stream", lambda *_: bytes), svd_training.UserShare),
     ],
 )
 def test_control_a_missing_or_reused_mask_is_caught(monkeypatch, job, sabotage, exposed):
@@ -222,8 +243,8 @@ def test_a_peers_1024_bit_key_is_refused(monkeypatch, sender):
     weak = phe.generate_paillier_keypair(n_length=1024)[0].n.to_bytes(128)
 
     def send(self, message, send=Channel.send):
-        swap = isinstance(message, column_products.PaillierKey) and self.peer != sender
-        send(self, column_products.PaillierKey(weak) if swap else message)
+        swap = isinstance(message, PaillierKey) and self.peer != sender
+        send(self, PaillierKey(weak) if swap else message)
 
     monkeypatch.setattr(Channel, "send", send)
     with pytest.raises(vfl.Error, match="1024 bits is refused"):

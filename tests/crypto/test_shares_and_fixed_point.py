@@ -55,9 +55,9 @@ def test_column_products_equal_big_integer_arithmetic():
     columns = np.random.default_rng(0).integers(-(2**28), 2**28, (500, 3))
     share = shares.uniform(500)
     expected = (share.astype(object) @ columns.astype(object)) % MODULUS
-    assert shares.column_products(columns, share).tolist() == expected.tolist()
+    assert shares.weighted_sums(columns.T, share).tolist() == expected.tolist()
     with pytest.raises(EncodingError):
-        shares.column_products(columns << 10, share)
+        shares.weighted_sums(columns.T << 10, share)
 
 
 def test_uniform_shares_fill_the_modulus():

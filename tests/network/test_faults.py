@@ -26,6 +26,12 @@ PHASES = {
     "scoring": (("score/terms/1", 1), ("psi/selection/1", 1)),
 }
 CASES = [(fault, phase) for fault in ("KILL", "STOP") for phase in PHASES]
+SOME_CASES = [
+    ("KILL", "matching"),
+    ("STOP", "training"),
+    ("KILL", "finishing"),
+    ("STOP", "scoring"),
+]
 BUSY = ("BUSY", "training")
 
 
@@ -67,10 +73,12 @@ def expected():
     }
 
 
-@pytest.fixture
-def cases(tmp_path, bureau):
+@pytest.fixture(
+    params=[SOME_CASES, pytest.param(CASES, marks=pytest.mark.full_size)], ids=["some", "all"]
+)
+def cases(request, tmp_path, bureau):
     write_files(tmp_path, TABLE)
-    cases = [Case(tmp_path, *case, bureau) for case in [*CASES, BUSY]]
+    cases = [Case(tmp_path, *case, bureau) for case in [*request.param, BUSY]]
     with bureau.server(customers=HOST.table) as server:
         for case in cases:
             if case.phase == "scoring":
@@ -79,7 +87,7 @@ def cases(tmp_path, bureau):
                 case.earlier.save(case.site.folder / "earlier")
     earlier = {path: path.read_bytes() for path in tmp_path.glob("bureau/home/parts/*/*")}
     earlier |= {path: path.read_bytes() for path in tmp_path.glob("*/earlier/*")}
-    assert len(earlier) == 4
+    assert len(earlier) == 2 * sum(case.phase == "scoring" for case in cases)
     yield cases
     assert {path: path.read_bytes() for path in earlier} == earlier
 

@@ -9,7 +9,7 @@ from tests.network.sites import Site
 from tests.support import ROOT, fit, made_table, parties_of
 from vfl._serving.policy import Policy
 from vfl._transport.recording import recorded_views
-from vfl._vertical import hosting
+from vfl._vertical import fitting
 
 TABLE = made_table(300).assign(id=lambda t: "person-" + t.id)
 GUEST, HOST = parties_of(TABLE)
@@ -159,7 +159,7 @@ def test_a_failure_reaches_the_guest_without_private_data(
     with pytest.raises(vfl.Error, match="bureau stopped the job: Its data") as bad_cell:
         train(bank.remote("bureau", "dirty"))
     with monkeypatch.context() as patch:
-        patch.setattr(hosting, "Choices", lambda *arguments: {}["h_" + "secret"])
+        patch.setattr(fitting, "host_train_linear", lambda *arguments: {}["h_" + "secret"])
         with pytest.raises(vfl.Error, match=r"internal error \(KeyError\)") as crash:
             train(remote)
     assert align(remote) == 300
@@ -174,7 +174,7 @@ def test_the_guests_failure_reaches_the_host_without_private_data(bank, bureau, 
     with bureau.server(customers=HOST.table) as server, pytest.raises(vfl.Error, match="'fraud'"):
         train(bank.connect(bureau, server.port), guest)
     told = capsys.readouterr().err
-    assert "bank stopped the job: The rarest class has too few" in told
+    assert "bank stopped the job: The label has too few" in told
     assert "fraud" not in told
 
 

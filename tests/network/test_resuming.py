@@ -14,13 +14,13 @@ from vfl_crypto.channel import Channel
 TABLE = made_table(200)
 
 
-def interrupted_fit(parties, steps):
-    """Return the guest's view of a job that Ctrl-C stops after that many `Step` messages."""
+def interrupted_fit(parties, steps, kind=Step, fit=fit):
+    """Return the guest's view of a job that Ctrl-C stops after that many messages of one kind."""
     sent = []
 
     def send(self, message, send=Channel.send):
         sent.append(type(message))
-        if sent.count(Step) > steps:
+        if sent.count(kind) > steps:
             raise KeyboardInterrupt
         send(self, message)
 

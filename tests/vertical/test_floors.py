@@ -33,7 +33,7 @@ def test_below_a_floor_no_column_is_encrypted(table, floor):
 
 def test_at_the_floors_training_goes_ahead_with_a_warning():
     table = with_host_columns(made_table(200), 16).assign(y=np.arange(200) < 60)
-    with pytest.warns(vfl.PrivacyWarning, match="10 shared rows and 3 of the rarest"):
+    with pytest.warns(vfl.PrivacyWarning, match="10 shared rows.* 3 of its rarest"):
         assert len(quick_fit(table).coef_) == 22
 
 

@@ -39,7 +39,7 @@ def test_the_bound_is_coarse():
 
 @pytest.mark.parametrize("rows", [2, 200, 1024, 1025, 24_000, MAX_ROWS])
 def test_every_job_size_has_headroom(rows):
-    exact, taylor = Scales(rows, 2048, exact=True), Scales(rows, 2048, exact=False)
+    exact, taylor = Scales(rows, 2048, "logistic"), Scales(rows, 2048, "taylor")
     assert exact.guest_factor.bits + exact.host_factor.bits == exact.residual.bits
     assert exact.feature.bits + exact.residual.bits == exact.gradient.bits
     for sums in (exact.gradient, exact.cross_product, taylor.cross_product):

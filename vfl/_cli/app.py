@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import vfl
-from vfl._cli import demo, hosting, jobs, trust
+from vfl._cli import demo, hosting, jobs, training, trust
 
 # Typer's own tracebacks can print local variables, which here include keys and data.
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, jobs.align, jobs.train, jobs.predict),
+    *(demo.demo, jobs.align, training.train, jobs.predict),
     *(trust.init, trust.trust, trust.untrust, trust.peers, hosting.serve),
 ]
 for command in _COMMANDS:

@@ -5,7 +5,7 @@ import sys
 import time
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from vfl._cli import credit
 from vfl._cli.credit import ID, LABEL
 from vfl._errors import InputError
 from vfl._storage import check_writable, write_files
-from vfl._vertical.parts import GUEST_FILE
+from vfl._vertical.model_folder import GUEST_FILE
 
 _LACKING = 0.03
 
@@ -29,6 +29,10 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the CSV files and the model here.")
     ] = None,
+    kind: Annotated[
+        Literal["lr", "fm"],
+        typer.Option("--model", help="Logistic regression, or a factorization machine."),
+    ] = "lr",
 ) -> None:
     """Watch a bank and a bureau train a credit-default model without sharing their tables."""
     training, test = credit.training_and_test()
@@ -45,7 +49,10 @@ def demo(
     )
 
     started = time.perf_counter()
-    model = vfl.HeteroLogisticRegression(verbose=True).fit(_parties(bank, bureau))
+    model = (
+        vfl.HeteroFMClassifier(random_state=0) if kind == "fm" else vfl.HeteroLogisticRegression()
+    )
+    model.set_params(verbose=True).fit(_parties(bank, bureau))
     seconds = time.perf_counter() - started
     with warnings.catch_warnings(action="ignore", category=vfl.DataWarning):  # Counted below.
         probabilities = model.set_params(verbose=False).predict_proba(
@@ -55,7 +62,13 @@ def demo(
     scored = test.set_index(ID).loc[federated.index]
     alone = _plain_model_scores(bank, scored)
     pooled = _plain_model_scores(bank.merge(bureau, on=ID), scored)
-    difference = np.abs(federated - pooled).max()
+    if kind == "fm":
+        work = f"{model.n_iter_} epochs"
+        comparison = "It and the bank's are logistic regressions, which miss how columns interact."
+    else:
+        work = f"{np.sum(model.n_iter_)} encrypted passes"
+        gap = np.abs(federated - pooled).max()
+        comparison = f"The federation's probabilities are within {gap:.1e} of it."
 
     print(
         f"\nRows matched: {model._rows:,} to train, {len(scored):,} of {len(new_bank):,} to test\n"
@@ -66,8 +79,8 @@ def demo(
     print(_quality("Pooled scikit-learn *", scored[LABEL], pooled))
     print(
         "* A reference that only a demo can compute, since it needs both tables in one place.\n"
-        f"  The federation's probabilities are within {difference:.1e} of it.\n\n"
-        f"Matching and training took {seconds:.0f} s and {model.n_iter_[0]} encrypted passes, and "
+        f"  {comparison}\n\n"
+        f"Matching and training took {seconds:.0f} s and {work}, and "
         f"{model._bytes_crossed / 1e6:,.0f} MB crossed between the two.\n\n{model.disclosures_}\n"
     )
     if out is None:

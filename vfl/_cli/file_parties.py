@@ -19,10 +19,12 @@ class FileParty(Party):
     _cells_are_untyped = True
 
 
-def as_written(name: str, sheet: Sheet, id_columns: Sequence[str]) -> Party:
+def as_written(
+    name: str, sheet: Sheet, id_columns: Sequence[str], item: str | None = None
+) -> Party:
     """A party whose cells are exactly the file's."""
-    party = FileParty(name, sheet.cells, list(id_columns))
-    for column in id_columns:
+    party = FileParty(name, sheet.cells, list(id_columns), item=item)
+    for column in party._id_columns + party._item_columns:
         if rounded := sum(sheet.cells[column].str.fullmatch(_ROUNDED_ID)):
             raise InputError(
                 f"{name}: id column {column!r} has {rounded:,} id(s) written like 1.23E+15, so a "
@@ -32,7 +34,11 @@ def as_written(name: str, sheet: Sheet, id_columns: Sequence[str]) -> Party:
 
 
 def for_a_model(
-    name: str, sheet: Sheet, id_columns: Sequence[str], label: str | None = None
+    name: str,
+    sheet: Sheet,
+    id_columns: Sequence[str],
+    label: str | None = None,
+    item: str | None = None,
 ) -> Party:
     """A party whose numbers are written plainly, with no column that only counts the rows."""
     cells = sheet.cells
@@ -43,9 +49,9 @@ def for_a_model(
     cells = cells.loc[:, [n != "" or c.str.strip().any() for n, c in cells.items()]]
     if "" in cells.columns:
         raise InputError(f"{sheet.path}: a column has values but no name. Name it or remove it.")
-    party = as_written(name, Sheet(sheet.path, sheet.delimiter, cells), id_columns)
+    party = as_written(name, Sheet(sheet.path, sheet.delimiter, cells), id_columns, item)
     party.label = label
-    others = [column for column in cells.columns if column not in id_columns]
+    others = [column for column in cells.columns if column not in [*id_columns, item]]
     party.table = party.table.assign(**_plain_numbers(sheet, cells[others]))
     return party
 

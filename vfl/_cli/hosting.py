@@ -6,7 +6,6 @@ import warnings
 from pathlib import Path
 from typing import Annotated
 
-import pandas as pd
 import typer
 
 from vfl._cli.arguments import Ids, Jobs
@@ -18,6 +17,7 @@ from vfl._errors import DataWarning, InputError
 from vfl._party import Party
 from vfl._serving.part_store import PartStore
 from vfl._trust.home import Home, check_address, check_name
+from vfl._vertical.svd.ratings import Ratings
 
 _Model = Annotated[str, typer.Argument(metavar="MODEL", help="The id that `vfl parts list` shows.")]
 _Guest = Annotated[
@@ -31,6 +31,12 @@ def serve(
     ],
     ids: Ids,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 picks a free one.")],
+    item: Annotated[
+        str | None, typer.Option(metavar="COL", help="A table with this column holds ratings.")
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="COL", help="The rating, with --item.")
+    ] = None,
     max_jobs: Annotated[int, typer.Option(min=1, max=64, help="Jobs that may run at once.")] = 4,
     jobs: Jobs = None,
 ) -> None:
@@ -40,7 +46,7 @@ def serve(
     home = Home.locate()
     name = home.identity().name
     check_address(listen)
-    parties = _read_tables(name, tables, ids)
+    parties = _read_tables(name, tables, ids, item, label)
     if not home.peers():
         warnings.warn(
             "No peer is trusted yet: run `vfl trust PEER.crt`.", DataWarning, stacklevel=1
@@ -58,18 +64,29 @@ def serve(
         print("Stopped.")
 
 
-def _read_tables(party: str, arguments: list[str], ids: list[str]) -> dict[str, Party]:
+def _read_tables(
+    party: str, arguments: list[str], ids: list[str], item: str | None, label: str | None
+) -> dict[str, Party]:
+    if (item is None) != (label is None):
+        raise InputError("A table of ratings needs both --item and --label.")
     tables: dict[str, Party] = {}
     for argument in arguments:
         name, _, file = argument.partition("=")
         if not file or name in tables:
             raise InputError(f"--table {argument!r} must be NAME=FILE, with a name of its own.")
         check_name(name, "table")
-        tables[name] = for_a_model(party, read_sheet(Path(file).expanduser(), ids), ids)
+        sheet = read_sheet(Path(file).expanduser(), ids, [item, label] if item and label else [])
+        if item in sheet.cells.columns:
+            tables[name] = for_a_model(party, sheet, ids, label, item)
+            Ratings.read(tables[name])
+            continue
+        tables[name] = for_a_model(party, sheet, ids)
         try:
             read_features(tables[name])
         except InputError as error:
             warnings.warn(f"Table {name} cannot be trained on. {error}", DataWarning, stacklevel=1)
+    if item is not None and all(table.item is None for table in tables.values()):
+        raise InputError(f"No table has the --item column {item!r}.")
     return tables
 
 
@@ -89,10 +106,9 @@ def show_part(model: _Model, guest: _Guest = None) -> None:
     stored = store.find(model, guest)[0]
     if not stored.finished:
         raise InputError(f"Model {model} is unfinished, and has no weights yet.")
-    linear = store.read(stored.guest, stored.run).linear
+    weights = store.read(stored.guest, stored.run).table()
     print(f"Model {model}, trained by {stored.guest}, stored {stored.written:%Y-%m-%d %H:%M} UTC")
-    weights = pd.DataFrame(linear.coefficients, linear.features())
-    print(weights_table(weights.set_axis(["coef"], axis=1) if weights.shape[1] == 1 else weights))
+    print(f"File: {stored.path}", weights_table(weights), sep="\n")
 
 
 def delete_part(model: _Model, guest: _Guest = None) -> None:

@@ -1,5 +1,8 @@
 """Results as the commands print and write them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import pandas as pd
 
 from vfl._cli.csv_files import as_plain_text, to_bytes
@@ -17,20 +20,22 @@ def _printable(name: object) -> str:
 
 
 def scores_file(probabilities: pd.DataFrame) -> bytes:
-    ids = probabilities.index.to_frame(index=False)
+    if probabilities.shape[1] == 2:
+        return amounts_file(probabilities.iloc[:, 1:])
     classes = [as_plain_text(str(label)) for label in probabilities.columns]
-    several = len(classes) > 2
-    header = [*map(as_plain_text, ids.columns), "score", "status"]
-    if several:
-        header += ["class", *(f"score_{label}" for label in probabilities.columns)]
-    rows = []
-    for key, scores in zip(ids.to_numpy(), probabilities.to_numpy(), strict=True):
-        row: list[object] = list(map(as_plain_text, key))
-        if pd.isna(scores[0]):
-            row += ["", "missing_at_host"]
-        elif several:
-            row += [scores.max(), "ok", classes[scores.argmax()], *scores]
-        else:
-            row += [scores[1], "ok"]
-        rows.append(row + [""] * (len(header) - len(row)))
-    return to_bytes(header, rows, ",")
+    header = ["class", *(f"score_{label}" for label in probabilities.columns)]
+    return _file(probabilities, header, lambda row: [row.max(), "ok", classes[row.argmax()], *row])
+
+
+def amounts_file(scores: pd.DataFrame) -> bytes:
+    return _file(scores, [], lambda row: [row[0], "ok"])
+
+
+def _file(scores: pd.DataFrame, extra: list[str], cells: Callable[[Any], list[object]]) -> bytes:
+    ids = scores.index.to_frame(index=False)
+    missing: list[object] = ["", "missing_at_host", *[""] * len(extra)]
+    rows = (
+        [*map(as_plain_text, key), *(missing if pd.isna(row[0]) else cells(row))]
+        for key, row in zip(ids.to_numpy(), scores.to_numpy(), strict=True)
+    )
+    return to_bytes([*map(as_plain_text, ids.columns), "score", "status", *extra], rows, ",")

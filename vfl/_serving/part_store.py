@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vfl._errors import InputError, SharedError
+from vfl._serving.scored_ids import ScoredIds
 from vfl._storage import explained
 from vfl._trust.home import Home
-from vfl._vertical.parts import HostPart
+from vfl._vertical.model_folder import AnyHostPart, read_host_part
+from vfl._vertical.parts import BaseHostPart
 
-_FINISHED, _UNFINISHED = ".json", ".checkpoint"
+_FINISHED, _UNFINISHED, _SCORED = ".json", ".checkpoint", ".scored"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Stored:
     def delete(self) -> None:
         with explained("remove", self.path):
             self.path.unlink()
+            self.path.with_suffix(_SCORED).unlink(missing_ok=True)
 
 
 class PartStore:
@@ -47,19 +50,22 @@ class PartStore:
     def checkpoint_path(self, guest: str, run: str) -> Path:
         return self._folder / guest / f"{run}{_UNFINISHED}"
 
-    def read(self, guest: str, run: str) -> HostPart:
+    def scored_ids(self, guest: str, run: str) -> ScoredIds:
+        return ScoredIds(self._folder / guest / f"{run}{_SCORED}")
+
+    def read(self, guest: str, run: str) -> AnyHostPart:
         path = self._part_path(guest, run)
         if not path.is_file():
             raise SharedError(
                 f"It has no model {run} of {guest}'s. The model was deleted, or was trained by "
                 "another guest or with another host."
             )
-        part = HostPart.read(path)
+        part = read_host_part(path)
         if (part.guest, part.run) != (guest, run):
             raise InputError(f"{path} holds {part.guest}'s part of run {part.run}.")
         return part
 
-    def add(self, part: HostPart) -> None:
+    def add(self, part: BaseHostPart) -> None:
         path = self._part_path(part.guest, part.run)
         # A run that lost its guest at the very end is resumed to the same part.
         if path.exists() and self.read(part.guest, part.run).to_json() != part.to_json():

@@ -2,13 +2,14 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 import msgspec
 
 from vfl._errors import InputError, SharedError, listing
 from vfl._floors import Floors
 from vfl._storage import read_limited
+from vfl._vertical.protocols.handshake import Algorithm
 
 _Limit = Annotated[int, msgspec.Meta(ge=0)]
 _MAX_FILE_BYTES = 1 << 20
@@ -29,12 +30,13 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_rows_scored: _Limit = 20_000_000
     max_trainings: _Limit = 200
     max_models_scored: _Limit = 20
+    max_fm_scores_per_id: _Limit = 4
 
 
 class Allow(msgspec.Struct, forbid_unknown_fields=True):
     peer: str
     tables: list[str]
-    algorithms: list[Literal["align", "lr"]]
+    algorithms: list[Algorithm]
     limits: dict[str, int] = {}
 
 
@@ -79,7 +81,7 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
 
     def grant(self, peer: str, table: str, algorithm: str, served: list[str]) -> Limits:
         """The limits of the first rule that allows this use, or else a refusal."""
-        everything = [Allow(peer, served, ["align", "lr"])]
+        everything = [Allow(peer, served, list(get_args(Algorithm)))]
         rules = [r for r in (everything if self.allow is None else self.allow) if r.peer == peer]
         usable = [name for name in served if any(name in rule.tables for rule in rules)]
         # The same words whether the table is closed to this peer or does not exist.

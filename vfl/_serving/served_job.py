@@ -12,9 +12,10 @@ from vfl._serving.job_log import Entry, Event, JobLog
 from vfl._serving.part_store import PartStore
 from vfl._serving.policy import Limits, Policy, Refusal
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES
-from vfl._vertical.checkpoints import HostCheckpoint, Slot
-from vfl._vertical.parts import HostPart
+from vfl._vertical.checkpoints import D, Slot
+from vfl._vertical.parts import BaseHostPart
 from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.svd.parts import SvdHostPart
 from vfl_psi.diffie_hellman import Rows
 
 
@@ -68,19 +69,29 @@ class ServedJob:
                 self._check("max_rows_scored", used.rows_scored + count, "rows scored")
             self.record("matched", rows=count)
 
-    def approve_rows(self, request: Request, rows: Rows) -> None:
+    def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
         self._check_overlap(request, len(rows))
         self._note(rows=len(rows))
+        if (request.action, request.algorithm) == ("score", "fm"):
+            most, days = self._limits.max_fm_scores_per_id, self._limits.window_days
+            scored = self._store.scored_ids(self._peer, request.model)
+            if not scored.admit([keys[row] for row in rows], most, days):
+                raise Refusal(
+                    "max_fm_scores_per_id",
+                    f"this job would score an id more than {most} time(s) under one factorization "
+                    f"machine in {days} day(s). Keep the earlier scores, or ask the host for more.",
+                )
 
-    def checkpoint(self, run: str) -> Slot[HostCheckpoint]:
-        return Slot(HostCheckpoint, self._store.checkpoint_path(self._peer, run))
+    def checkpoint(self, kind: type[D], run: str) -> Slot[D]:
+        return Slot(kind, self._store.checkpoint_path(self._peer, run))
 
-    def find_part(self, run: str) -> HostPart:
+    def find_part(self, run: str) -> BaseHostPart:
         part = self._store.read(self._peer, run)
-        self._note(scores_per_row=part.linear.coefficients.shape[1])
+        if not isinstance(part, SvdHostPart):
+            self._note(scores_per_row=part.scores_per_row)
         return part
 
-    def keep_part(self, part: HostPart) -> None:
+    def keep_part(self, part: BaseHostPart) -> None:
         self._note(model=part.run)
         self._store.add(part)
 

@@ -19,7 +19,7 @@ from vfl._serving.served_job import ServedJob
 from vfl._transport.frames import FrameLink, public_reason
 from vfl._transport.grpc_link import Listener
 from vfl._trust.home import Home
-from vfl._vertical.hosting import host_job
+from vfl._vertical.host_job import host_job
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers

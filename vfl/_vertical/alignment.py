@@ -9,8 +9,10 @@ from vfl._errors import InputError, listing
 from vfl._job import Job, running
 from vfl._party import Party
 from vfl._remote import AnyParty, RemoteParty
-from vfl._vertical.hosting import LocalHosting, host_job
-from vfl._vertical.protocols.handshake import MAX_HOSTS, Request, guest_open
+from vfl._vertical.encoding import Matrix
+from vfl._vertical.hosting import LocalHosting
+from vfl._vertical.parts import BaseHostPart, HostEntry
+from vfl._vertical.protocols.handshake import MAX_HOSTS, Algorithm, Request, guest_open
 from vfl_crypto.channel import Channel
 from vfl_psi.diffie_hellman import Rows, guest_intersect
 
@@ -30,6 +32,10 @@ class Aligned:
     keys: list[bytes]
     """All of the guest's, which `rows` indexes."""
     rows: Rows
+
+    @property
+    def bytes_crossed(self) -> int:
+        return sum(channel.bytes_sent + channel.bytes_received for channel in self.channels)
 
     def require_rows(self, guest: Party) -> None:
         if not len(self.rows):
@@ -73,15 +79,29 @@ def as_host(party: AnyParty) -> Host:
     return LocalHosting(party) if isinstance(party, Party) else party
 
 
+def local_parts(hosts: Sequence[Host]) -> dict[str, BaseHostPart]:
+    return {host.name: host.part for host in hosts if isinstance(host, LocalHosting) and host.part}
+
+
+def host_entries(hosts: Sequence[Host], intercept_shares: Sequence[Matrix] = ()) -> list[HostEntry]:
+    shares: Sequence[Matrix | None] = intercept_shares or [None] * len(hosts)
+    pairs = zip(hosts, shares, strict=True)
+    return [HostEntry(host.name, isinstance(host, RemoteParty), share) for host, share in pairs]
+
+
 def open_job(
     job: Job,
     guest: Party,
     hosts: Sequence[Host],
     action: Literal["align", "train", "score"],
-    algorithm: Literal["align", "lr"],
+    algorithm: Algorithm,
     model: str = "",
+    keys: list[bytes] | None = None,
 ) -> Aligned:
-    keys = guest._keys()
+    """`keys` stands in for the guest's ids, if its table has several rows for each."""
+    from vfl._vertical.host_job import host_job  # It imports every model, and they this module.
+
+    keys = guest._keys() if keys is None else keys
     channels, requests = [], []
     for position, host in enumerate(hosts):
         if isinstance(host, RemoteParty):

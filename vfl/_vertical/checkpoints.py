@@ -3,28 +3,48 @@
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Annotated, ClassVar, Generic, TypeVar
+
+import msgspec
 
 from vfl._errors import DataWarning, InputError
 from vfl._storage import Array, Document, explained
 from vfl._vertical.bfgs import Search
 
 
-class HostCheckpoint(Document, tag="vfl/host-checkpoint"):
+class Checkpoint(Document):
+    SUFFIX: ClassVar[str] = ""
+    """Keeps apart the files of a job that has two kinds."""
     run: str
     fingerprint: str
+
+
+class HostCheckpoint(Checkpoint, tag="vfl/host-checkpoint"):
     transform: Array
 
 
-class GuestCheckpoint(Document, tag="vfl/guest-checkpoint"):
-    run: str
-    fingerprint: str
+class GuestCheckpoint(Checkpoint, tag="vfl/guest-checkpoint"):
     transform: Array
     correlations: Array
     searches: list[Search]
 
 
-D = TypeVar("D", HostCheckpoint, GuestCheckpoint)
+class Epoch(msgspec.Struct, forbid_unknown_fields=True):
+    number: int
+    arrays: dict[str, Array]
+
+    def __repr__(self) -> str:
+        return f"<epoch {self.number}>"
+
+
+class EpochCheckpoint(Checkpoint, tag="vfl/epoch-checkpoint"):
+    """A party's own weights and optimiser after its latest epochs, the newest last."""
+
+    SUFFIX = "-epochs"
+    epochs: Annotated[list[Epoch], msgspec.Meta(min_length=1)]
+
+
+D = TypeVar("D", bound=Checkpoint)
 
 
 @dataclass(frozen=True)
@@ -33,6 +53,10 @@ class Slot(Generic[D]):
 
     kind: type[D]
     path: Path | None
+
+    @classmethod
+    def at(cls, kind: type[D], stem: Path | None) -> "Slot[D]":
+        return cls(kind, stem and stem.with_name(f"{stem.name}{kind.SUFFIX}.json"))
 
     def read(self) -> D | None:
         if not self.path or not self.path.exists():
@@ -64,3 +88,13 @@ class Resumption(Generic[D]):
     @classmethod
     def of(cls, slot: Slot[D], fingerprint: str, found: D | None) -> "Resumption[D]":
         return cls(slot, fingerprint, found if found and found.fingerprint == fingerprint else None)
+
+
+def announce_checkpoint(progress: str, *, resumed: bool) -> None:
+    text = (
+        f"Resuming an interrupted run of this job after its {progress}."
+        if resumed
+        else "An interrupted run of this job starts again from the beginning: a party's data, "
+        "the floors or the settings have changed, or a checkpoint is gone."
+    )
+    warnings.warn(text, DataWarning, stacklevel=2)

@@ -6,6 +6,18 @@ from vfl._party import Party
 from vfl._vertical.alignment import Aligned
 from vfl._vertical.protocols.planning import Agreement
 
+_FOR_CLASSES = (
+    "the sigmoid, the number of classes and the penalty, which shows the size of any class "
+    "weights to within a factor of 2"
+)
+_SETTINGS = {
+    "logistic": _FOR_CLASSES,
+    "taylor": _FOR_CLASSES,
+    "squared": "the penalty, with the label's spread to within a factor of 2",
+    "poisson": "the penalty, which shows the mean count to within a factor of 2, and can show "
+    "the total exposure",
+}
+
 
 class Disclosures(dict[str, list[str]]):
     """For each party's name, sentences on what it saw. Prints as a report."""
@@ -23,11 +35,11 @@ class Disclosures(dict[str, list[str]]):
     __repr__ = __str__
 
 
-def training_disclosures(
+def linear_disclosures(
     guest: Party, aligned: Aligned, plan: Agreement, passes: int
 ) -> dict[str, list[str]]:
     rows, channels, terms = plan.rows, aligned.channels, plan.terms
-    exact, several = terms.sigmoid == "exact", len(channels) > 1
+    exact, several = terms.iterative, len(channels) > 1
     hosts = " and ".join(channel.peer for channel in channels)
 
     seen = [f"The {rows:,} ids that all parties share."]
@@ -53,7 +65,7 @@ def training_disclosures(
         seen.append(f"In each pass, a coarse bound on the largest score of {hosts}.")
     seen += [
         f"One number from {hosts} for each intercept.",
-        _opaque(sum(channel.bytes_received for channel in channels)),
+        opaque(sum(channel.bytes_received for channel in channels)),
         f"At prediction: each scored row's score, and so what {hosts} added to it.",
     ]
 
@@ -69,28 +81,28 @@ def training_disclosures(
             f"The {rows:,} ids that all parties share.",
             f"That {guest.name} has {len(guest.table):,} rows and {plan.guest_width} independent "
             "columns, but not the columns' names.",
-            "The settings: the sigmoid, key size, floors, number of classes and penalty, which "
-            "shows the size of any class weights to within a factor of 2.",
-            "If it has gaps, whether the rarest class is large enough for it to flag them.",
+            f"The settings: the key size, the floors and {_SETTINGS[terms.loss]}.",
+            "If it has gaps, whether the label has enough rare rows for it to flag them.",
             f"Its own weights at each of {passes} passes, and a coarse bound on the scores."
             if exact
             else "Its own weights.",
         ]
-        if several:
-            seen.append(
-                f"How many ids it shares with {guest.name} alone, and how many columns the other "
-                "hosts have."
-            )
-        if several and position == 0:
-            seen.append(
-                f"If it colluded with {guest.name}, the two could read the other hosts' scores."
-            )
-        seen += [_opaque(host.bytes_sent), "At prediction: which of its ids are scored."]
+        seen += among_hosts(guest.name, len(channels), position)
+        seen += [opaque(host.bytes_sent), "At prediction: which of its ids are scored."]
         disclosures[host.peer] = seen
     return disclosures
 
 
-def _opaque(received: int) -> str:
+def among_hosts(guest: str, hosts: int, position: int) -> list[str]:
+    """What a host sees only if there are others."""
+    seen = [
+        f"How many ids it shares with {guest} alone, and how many columns the other hosts have.",
+        f"If it colluded with {guest}, the two could read the other hosts' scores.",
+    ]
+    return seen[: 1 if position else 2] if hosts > 1 else []
+
+
+def opaque(received: int) -> str:
     size = f"{received / 1e6:,.0f} MB" if received >= 1e7 else f"{received / 1e3:,.0f} kB"
     return (
         f"No message with a value of a single row. The rest of the {size} that "

@@ -51,10 +51,15 @@ class Categories(_Encoder, tag="categories"):
         named = [f"{self.name}={v}" if v else f"{self.name} is missing" for v in self.levels]
         return [*named, f"{self.name} is other"] if self.other else named
 
-    def encode(self, cells: Cells) -> Matrix:
+    def codes(self, cells: Cells) -> NDArray[np.intp]:
+        """The feature that is 1 in each row."""
         codes = pd.Index(self.levels, dtype=object).get_indexer(pd.Index(cells, dtype=object))
         codes[codes < 0] = len(self.levels) if self.other else 0
-        return np.equal.outer(codes, np.arange(len(self.levels) + self.other)).astype(np.float64)
+        return codes
+
+    def encode(self, cells: Cells) -> Matrix:
+        features = np.arange(len(self.levels) + self.other)
+        return np.equal.outer(self.codes(cells), features).astype(np.float64)
 
 
 Encoder = Unused | Numbers | Categories

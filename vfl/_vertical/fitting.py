@@ -1,88 +1,84 @@
-"""The guest's side of a whole training job."""
+"""Each side of a whole job that trains a linear model."""
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from vfl._columns import read_features
+import numpy as np
+
+from vfl._columns import Cells, read_features
 from vfl._errors import InputError, listing
 from vfl._job import running
 from vfl._party import Party
-from vfl._remote import AnyParty, RemoteParty
-from vfl._vertical.alignment import as_host, open_job
-from vfl._vertical.checkpoints import Resumption
-from vfl._vertical.disclosures import training_disclosures
-from vfl._vertical.guest_checkpoints import announce_checkpoint, checkpoint_slot
-from vfl._vertical.hosting import LocalHosting
-from vfl._vertical.labels import Labels, Problems
-from vfl._vertical.parts import GuestPart, HostEntry, HostPart, LinearPart, LogisticSettings
-from vfl._vertical.preparation import Choices
-from vfl._vertical.protocols.exact_training import guest_train_exact
-from vfl._vertical.protocols.final_weights import Solution, guest_finish
-from vfl._vertical.protocols.planning import Agreement, Terms, guest_floors, guest_plan
-from vfl._vertical.protocols.taylor_training import guest_train_taylor
-from vfl._vertical.shared_rows import SharedRows, fingerprint
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
+from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint, Slot
+from vfl._vertical.disclosures import linear_disclosures
+from vfl._vertical.guest_checkpoints import checkpoint_stem
+from vfl._vertical.hosting import Hosting, keep_part, slots_at
+from vfl._vertical.labels import Amounts
+from vfl._vertical.parts import BaseHostPart, GuestPart, HostPart, LinearPart
+from vfl._vertical.protocols.final_weights import Solution, guest_finish, host_finish
+from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.protocols.linear_training import (
+    Table,
+    guest_train_linear,
+    host_train_linear,
+    linear_terms,
+)
+from vfl._vertical.protocols.planning import Agreement, guest_floors, host_floors, host_terms
+from vfl._vertical.settings import LinearSettings, LogisticSettings, PoissonSettings
+from vfl._vertical.shared_rows import SharedRows
 from vfl._vertical.sigmoid import MAX_BOUND
+from vfl_crypto.channel import Channel
+from vfl_crypto.workers import Workers
+
+G = TypeVar("G")
 
 
 @dataclass(frozen=True, repr=False)
-class Fitted:
-    guest: GuestPart
-    hosts: dict[str, HostPart]
+class Fitted(Generic[G]):
+    guest: G
+    hosts: dict[str, BaseHostPart]
     """The parts of the hosts in this process."""
     why_unconverged: str | None
     rows: int
     bytes_crossed: int
 
 
-def fit_logistic(
-    parties: list[AnyParty], settings: LogisticSettings, n_jobs: int | None, *, verbose: bool
-) -> Fitted:
-    guest = _labelled(parties)
-    exact = settings.sigmoid == "exact"
-    class_weight = settings.given_class_weight()
-    if class_weight and not exact and len(parties) > 2:
+def fit_linear(
+    parties: list[AnyParty], settings: LinearSettings, n_jobs: int | None, *, verbose: bool
+) -> Fitted[GuestPart]:
+    guest = labelled(parties)
+    weighted = isinstance(settings, LogisticSettings) and settings.class_weight
+    if weighted and settings.loss == "taylor" and len(parties) > 2:
         raise InputError(
             'sigmoid="taylor" takes class weights with one host only. Use sigmoid="exact".'
         )
-    labels = Labels.read(guest)
-    labels.check_weights(class_weight)
-    columns = read_features(guest)
+    labels = settings.read_label(guest)
+    exposure = settings.exposure if isinstance(settings, PoissonSettings) else None
+    columns = read_features(guest, but=exposure)
+    sources: list[Cells] = [
+        labels.values,
+        *([labels.exposure] if isinstance(labels, Amounts) else []),
+    ]
     hosts = [as_host(party) for party in parties if party is not guest]
 
     with (
-        checkpoint_slot(guest, hosts, settings) as slot,
+        checkpoint_stem(guest, hosts, settings.job_name()) as stem,
         running(guest.name, n_jobs, verbose=verbose) as job,
     ):
-        found = slot.read()
-        aligned = open_job(job, guest, hosts, "train", "lr")
+        aligned = open_job(job, guest, hosts, "train", settings.algorithm)
         aligned.require_rows(guest)
         channels, rows = aligned.channels, aligned.rows
         floors = guest_floors(channels, guest._floors)
         floors.check_rows(len(rows))
-        problems = Problems.of(labels.subset(rows), class_weight, at_most_one=not exact)
-        shared = SharedRows(aligned.keys, rows)
-        choices = Choices(guest.name, columns, shared, problems.members, floors)
-
-        data = shared.fingerprint([labels.values, *columns.values()]), choices.fingerprint()
-        resumption = Resumption.of(slot, fingerprint(data, floors), found)
-        terms = Terms(
-            settings.sigmoid,
-            settings.key_bits,
-            penalty=0.0 if settings.C is None else 1 / (settings.C * problems.weight_scale),
-            problems=problems.count,
-            weighted=not exact and bool((problems.weights != 1).any()),
-            max_passes=settings.max_iter,
-            floors=floors,
-            resume=resumption.saved.run if resumption.saved else "",
+        problems, penalty = settings.objective(labels, rows)
+        terms = linear_terms(problems, penalty, floors, settings.key_bits, settings.max_iter)
+        table = Table(guest.name, columns, SharedRows(aligned.keys, rows))
+        slot = Slot.at(GuestCheckpoint, stem if terms.iterative else None)
+        plan, solution = guest_train_linear(
+            channels, table, sources, problems, terms, slot, job.workers, job.progress
         )
-        plan = guest_plan(channels, terms, guest.name, choices, problems)
-        if found:
-            announce_checkpoint(found, resumed=plan.resumed)
-        if exact:
-            solution = guest_train_exact(
-                channels, plan, problems, resumption, job.workers, job.progress
-            )
-        else:
-            solution = guest_train_taylor(channels, plan, problems, job.workers, job.progress)
         intercept_shares = guest_finish(channels, solution)
         slot.clear()
 
@@ -90,50 +86,66 @@ def fit_logistic(
         run=plan.run,
         party=guest.name,
         id_columns=guest._id_columns,
+        disclosures=linear_disclosures(guest, aligned, plan, sum(solution.passes)),
+        hosts=host_entries(hosts, intercept_shares),
         label=labels.name,
         classes=problems.classes.tolist(),
         settings=settings,
         linear=LinearPart.of(solution.block, solution.weights[0]),
-        intercept=solution.weights[0][0],
-        hosts=[
-            HostEntry(host.name, isinstance(host, RemoteParty), share)
-            for host, share in zip(hosts, intercept_shares, strict=True)
-        ],
+        intercept=np.asarray(solution.weights[0][0] + problems.shift),
         passes=solution.passes,
-        disclosures=training_disclosures(guest, aligned, plan, sum(solution.passes)),
+        unit=terms.unit,
     )
-    return Fitted(
-        part,
-        {host.name: host.part for host in hosts if isinstance(host, LocalHosting) and host.part},
-        _why_unconverged(solution, plan),
-        len(rows),
-        sum(channel.bytes_sent + channel.bytes_received for channel in channels),
-    )
+    cause = _why_unconverged(solution, plan)
+    return Fitted(part, local_parts(hosts), cause, len(rows), aligned.bytes_crossed)
+
+
+def host_fit_linear(
+    guest: Channel, hosting: Hosting, request: Request, party: Party, table: Table, workers: Workers
+) -> None:
+    host_floors(guest, party._floors)
+    terms = host_terms(guest, request, party._floors)
+    slot_of = slots_at(hosting, HostCheckpoint)
+    run, linear = host_train_linear(guest, request, table, terms, slot_of, workers)
+    names = run, party.name, party._id_columns, guest.peer
+    keep_part(hosting, HostPart(*names, linear, request.algorithm, terms.unit), slot_of(run).clear)
+    host_finish(guest, linear)
+    slot_of(run).clear()
+
+
+def labelled(parties: list[AnyParty]) -> Party:
+    """The guest."""
+    found = [p for p in parties if isinstance(p, Party) and p.label is not None]
+    for party in found:
+        party._require_one_row_an_id()
+    if len(found) != 1:
+        names = listing(party.name for party in found) or "none"
+        raise InputError(
+            f"Exactly one party, the guest, needs label=... to train. Parties with one: {names}."
+        )
+    return found[0]
 
 
 def _why_unconverged(solution: Solution, plan: Agreement) -> str | None:
     if solution.converged:
         return None
+    counts = plan.terms.loss == "poisson"
+    remedy = "Raise alpha" if counts else "Lower C"
+    if solution.out_of_range and counts:
+        return (
+            "a few rows' expected counts would dwarf all others, which would overflow the sums or "
+            f"expose those rows. {remedy}, or clip columns with extreme values."
+        )
     if solution.out_of_range:
         return (
             f"scores would pass {MAX_BOUND:g}. The classes may be separable, or a column may have "
             "extreme values: lower C, or clip such columns."
         )
     if max(solution.passes) < plan.max_passes:
-        return "the loss is so flat that rounding hides its minimum. Lower C."
+        return f"the loss is so flat that rounding hides its minimum. {remedy}."
     if plan.max_passes < plan.terms.max_passes:
         return (
             f"the privacy floor cells_per_sum allows only {plan.max_passes} passes on so few rows. "
-            "Lower C or use more rows."
+            f"{remedy} or use more rows."
         )
-    return f"{plan.max_passes} passes were not enough. Lower C or raise max_iter."
-
-
-def _labelled(parties: list[AnyParty]) -> Party:
-    labelled = [p for p in parties if isinstance(p, Party) and p.label is not None]
-    if len(labelled) != 1:
-        found = listing(party.name for party in labelled) or "none"
-        raise InputError(
-            f"Exactly one party, the guest, needs label=... to train. Parties with one: {found}."
-        )
-    return labelled[0]
+    return f"{plan.max_passes} passes were not enough. {remedy} or raise max_iter."

@@ -1,6 +1,5 @@
-"""The guest's labels, as one weighted yes-or-no problem for each class that needs one."""
+"""Reads the guest's label: classes, amounts or counts."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import GAP_WORDS, as_text
+from vfl._columns import GAP_WORDS, as_numbers, as_text
 from vfl._errors import InputError, listing
 from vfl._party import Party
 from vfl._vertical.encoding import Matrix
@@ -27,10 +26,7 @@ class Labels:
     @classmethod
     def read(cls, party: Party) -> "Labels":
         name = str(party.label)
-        where = f"{party.name}: label {name!r}"
-        column = party._require([name], "as the label")[name]
-        if name in party._id_columns:
-            raise InputError(f"{where} is also part of the id. Choose another column.")
+        where, column = f"{party.name}: label {name!r}", _column(party, name, "label")
         text = pd.Series(as_text(party, name, column), dtype=object)
         typed, gaps = _typed(text)
         if party._cells_are_untyped:
@@ -87,39 +83,57 @@ def _typed(text: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 
 @dataclass(frozen=True, repr=False)
-class Problems:
-    """A column for each problem: one for two classes, else each class against the rest."""
-
-    label: str
-    classes: NDArray[Any]
-    members: Matrix
-    """An indicator column for each class."""
-    targets: Matrix
-    weights: Matrix
-    """The class weights over `weight_scale`, which the penalty is divided by too."""
-    weight_scale: float
+class Amounts:
+    party: str
+    name: str
+    values: Matrix
+    exposure: Matrix
 
     @classmethod
-    def of(cls, labels: Labels, class_weight: ClassWeight, *, at_most_one: bool) -> "Problems":
-        """Scale weights to a root mean square of at most 1, or each to at most 1."""
-        classes = labels.classes()
-        members = np.equal.outer(labels.values, classes).astype(np.float64)
-        targets = members[:, 1:] if len(classes) == 2 else members
-        if class_weight == "balanced":
-            rates = targets.mean(axis=0)
-            weights = np.where(targets, 0.5 / rates, 0.5 / (1 - rates))
-        else:
-            by_class = [float((class_weight or {}).get(c, 1)) for c in classes.tolist()]
-            weights = np.tile((members @ by_class)[:, None], targets.shape[1])
-        size = weights.max() if at_most_one else np.sqrt(np.square(weights).mean(axis=0).max())
-        # Hosts learn the scale through the penalty, so it is only a power of two.
-        scale = 2.0 ** math.ceil(math.log2(size))
-        return cls(labels.name, classes, members, targets, weights / scale, scale)
+    def read(cls, party: Party) -> "Amounts":
+        values = _complete_numbers(party, str(party.label), "label")
+        return cls(party.name, str(party.label), values, np.ones(len(values)))
 
-    @property
-    def rarer(self) -> int:
-        return int(self.members.sum(axis=0).min())
+    @classmethod
+    def read_counts(cls, party: Party, exposure: str | None) -> "Amounts":
+        counts = cls.read(party)
+        _refuse(party, "label", counts.name, counts.values < 0, "is negative")
+        if exposure == counts.name:
+            raise InputError(f"{party.name}: {exposure!r} cannot be both label and exposure.")
+        exposures = read_exposure(party, exposure)
+        _refuse(party, "exposure", str(exposure), exposures < 1e-100, "is zero")
+        return cls(party.name, counts.name, counts.values, exposures)
 
-    @property
-    def count(self) -> int:
-        return int(self.targets.shape[1])
+    def subset(self, rows: NDArray[np.intp]) -> "Amounts":
+        return Amounts(self.party, self.name, self.values[rows], self.exposure[rows])
+
+
+def read_exposure(party: Party, name: str | None) -> Matrix:
+    if name is None:
+        return np.ones(len(party.table))
+    values = _complete_numbers(party, name, "exposure")
+    _refuse(party, "exposure", name, values < 0, "is negative")
+    return values
+
+
+def _column(party: Party, name: str, role: str) -> pd.Series:
+    column = party._require([name], f"as the {role}")[name]
+    if name in party._id_columns:
+        raise InputError(
+            f"{party.name}: {role} {name!r} is also part of the id. Choose another column."
+        )
+    return column
+
+
+def _complete_numbers(party: Party, name: str, role: str) -> Matrix:
+    values = as_numbers(party, name, _column(party, name, role))
+    _refuse(party, role, name, np.isnan(values), "is missing")
+    return values
+
+
+def _refuse(party: Party, role: str, name: str, bad: NDArray[np.bool_], fault: str) -> None:
+    if bad.any():
+        raise InputError(
+            f"{party.name}: {role} {name!r} {fault} in {bad.sum():,} row(s), the first being data "
+            f"row {bad.argmax() + 1:,}. Correct or remove those rows."
+        )

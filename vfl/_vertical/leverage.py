@@ -25,6 +25,17 @@ def greatest_leverage(matrix: Matrix) -> tuple[int, Matrix]:
     return row, matrix[row] * (axes @ (matrix[row] @ axes / variances)) / len(matrix)
 
 
+def check_label(party: str, label: str, batches: list[Matrix], floors: Floors) -> None:
+    """A host's columns times a label with one outlier are, in effect, that row of the host's."""
+    squares = [np.square(values - values.mean()) for values in batches]
+    leverage = max((each.max() / each.sum() for each in squares if each.any()), default=0.0)
+    message = (
+        f"{party}: one row dominates label {label!r} (leverage {leverage:.2f}, see max_leverage), "
+        "and any sum tells much about it. Clip the label, take its logarithm or remove the row."
+    )
+    _judge(leverage, message, floors)
+
+
 def check_weighted_sums(vectors: Matrix, floors: Floors) -> None:
     """With class weights, the Taylor form opens sums that each rest mostly on one class."""
     sizes = np.sqrt(np.square(vectors).mean(axis=0))
@@ -33,6 +44,10 @@ def check_weighted_sums(vectors: Matrix, floors: Floors) -> None:
         f"With class weights and the Taylor sigmoid, one row dominates a sum (leverage "
         f'{leverage:.2f}, see max_leverage). Use sigmoid="exact", or merge rare categories.'
     )
+    _judge(leverage, message, floors)
+
+
+def _judge(leverage: float, message: str, floors: Floors) -> None:
     if leverage > floors.max_leverage:
         raise PrivacyFloorError(message, for_peers="One row would dominate a sum (max_leverage).")
     if leverage > COMFORTABLE_LEVERAGE:

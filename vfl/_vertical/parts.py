@@ -1,17 +1,17 @@
 """The stored form of a model: one part for each party."""
 
 import warnings
-from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import msgspec
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._columns import Cells, as_numbers, as_text
 from vfl._errors import DataWarning, InputError
 from vfl._party import Party
-from vfl._storage import Array, Document, write_files
+from vfl._storage import Array, Document
 from vfl._vertical.encoding import (
     Categories,
     Encoder,
@@ -20,11 +20,40 @@ from vfl._vertical.encoding import (
     change_since_training,
     encode,
 )
-from vfl._vertical.labels import ClassWeight
+from vfl._vertical.protocols.handshake import Algorithm
+from vfl._vertical.protocols.scoring import MAX_TERM
+from vfl._vertical.settings import Label, LinearSettings
 from vfl._vertical.whitening import Block
 
-Label = bool | int | float | str
-GUEST_FILE = "guest.json"
+
+class HostEntry(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    remote: bool
+    intercept_share: Array | None
+    """A linear model's alone."""
+
+
+class BaseHostPart(Document):
+    run: str
+    party: str
+    id_columns: list[str]
+    guest: str
+
+    def table(self) -> pd.DataFrame:
+        """The weights, for the host to look at."""
+        raise NotImplementedError
+
+
+class BaseGuestPart(Document):
+    run: str
+    party: str
+    id_columns: list[str]
+    disclosures: dict[str, list[str]]
+    hosts: list[HostEntry]
+
+    def fits(self, host: BaseHostPart) -> bool:
+        """Whether a host's part is of the same kind and shape."""
+        raise NotImplementedError
 
 
 class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
@@ -54,18 +83,6 @@ class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
     def intercept_share(self) -> Matrix:
         return np.asarray(-self.center @ self.coefficients)
 
-    def read(self, party: Party) -> dict[str, Cells]:
-        used = [encoder for encoder in self.encoders if not isinstance(encoder, Unused)]
-        frame = party._require([encoder.name for encoder in used], "by the model")
-        columns = {}
-        for encoder in used:
-            read = as_text if isinstance(encoder, Categories) else as_numbers
-            columns[encoder.name] = cells = read(party, encoder.name, frame[encoder.name])
-            if change := change_since_training(encoder, cells):
-                text = f"{party.name}: column {encoder.name!r} {change}"
-                warnings.warn(text, DataWarning, stacklevel=2)
-        return columns
-
     def scores(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
         chosen = {name: cells[rows] for name, cells in columns.items()}
         centred = encode(self.encoders, chosen, len(rows)) - self.center
@@ -73,86 +90,81 @@ class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
         return np.asarray(np.einsum("rf,fp->rp", centred, self.coefficients))
 
 
-class HostPart(Document, tag="vfl/host-part"):
-    run: str
-    party: str
-    guest: str
-    id_columns: list[str]
+class HostPart(BaseHostPart, tag="vfl/host-part"):
     linear: LinearPart
+    algorithm: Algorithm = "lr"
+    unit: float = 1.0
+    """The size of a score. Terms are sent as multiples of it."""
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return self.linear.encoders
+
+    @property
+    def scores_per_row(self) -> int:
+        return int(self.linear.coefficients.shape[1])
+
+    def terms(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
+        scores = self.linear.scores(columns, rows) / self.unit
+        if len(wild := rows[~(np.abs(scores) <= MAX_TERM).all(axis=1)]):
+            advice = (
+                f"a score passes {MAX_TERM * self.unit:g}. Check that the units are as in training."
+            )
+            raise InputError(
+                f"{self.party}: in data row {wild.min() + 1:,}, {advice}",
+                for_peers=f"In one of its rows, {advice}",
+            )
+        return scores
+
+    def table(self) -> pd.DataFrame:
+        names = ["coef"] if self.scores_per_row == 1 else None
+        return pd.DataFrame(self.linear.coefficients, self.linear.features(), names)
 
 
-class HostEntry(msgspec.Struct, forbid_unknown_fields=True):
-    name: str
-    remote: bool
-    intercept_share: Array
-
-
-class LogisticSettings(
-    msgspec.Struct, forbid_unknown_fields=True, tag="logistic", tag_field="kind"
-):
-    C: float | None
-    """None stands for infinity, which JSON lacks."""
-    class_weight: Literal["balanced"] | list[tuple[Label, float]] | None
-    sigmoid: Literal["exact", "taylor"]
-    key_bits: int
-    max_iter: int
-    random_state: int | None
-
-    def given_class_weight(self) -> ClassWeight:
-        """As the estimator takes it. JSON's keys are text, so a dict is stored as pairs."""
-        stored = self.class_weight
-        return dict(stored) if isinstance(stored, list) else stored
-
-
-class GuestPart(Document, tag="vfl/guest-part"):
-    run: str
-    party: str
-    id_columns: list[str]
+class GuestPart(BaseGuestPart, tag="vfl/guest-part"):
     label: str
     classes: list[Label]
-    settings: LogisticSettings
+    """Empty for a regression."""
+    settings: LinearSettings
     linear: LinearPart
     intercept: Array
     """The score where every party's features are at their centres."""
-    hosts: list[HostEntry]
     passes: list[int]
-    disclosures: dict[str, list[str]]
+    unit: float = 1.0
 
     def __post_init__(self) -> None:
-        problems = 1 if len(self.classes) == 2 else len(self.classes)
-        shapes = {self.intercept.shape, *(host.intercept_share.shape for host in self.hosts)}
+        problems = len(self.classes) if len(self.classes) > 2 else 1
+        shapes = {self.intercept.shape, *(np.asarray(h.intercept_share).shape for h in self.hosts)}
         if self.linear.features():
             shapes.add(self.linear.coefficients.shape[1:])
-        if not self.hosts or len(self.classes) < 2 or shapes != {(problems,)}:
+        classifies = self.algorithm == "lr"
+        if not self.hosts or (len(self.classes) > 1) != classifies or shapes != {(problems,)}:
             raise ValueError("weights do not fit the classes")
 
+    @property
+    def algorithm(self) -> Algorithm:
+        return self.settings.algorithm
 
-def write_parts(folder: Path, guest: GuestPart, hosts: dict[str, HostPart]) -> None:
-    files = {
-        _host_file(folder, number): hosts[host.name].to_json()
-        for number, host in enumerate(guest.hosts, 1)
-        if not host.remote
-    }
-    write_files({**files, folder / GUEST_FILE: guest.to_json()})
+    @property
+    def encoders(self) -> list[Encoder]:
+        return self.linear.encoders
 
-
-def read_parts(folder: Path) -> tuple[GuestPart, dict[str, HostPart]]:
-    guest = GuestPart.read(folder / GUEST_FILE)
-    hosts = {}
-    for number, host in enumerate(guest.hosts, 1):
-        if host.remote:
-            continue
-        path = _host_file(folder, number)
-        hosts[host.name] = part = HostPart.read(path)
-        if (part.run, part.party) != (guest.run, host.name):
-            raise InputError(
-                f"{path} is {part.party}'s part of run {part.run}, but {GUEST_FILE} needs "
-                f"{host.name}'s part of run {guest.run}. Parts of different runs do not fit."
-            )
-        if part.linear.coefficients.shape[1:] != guest.intercept.shape:
-            raise InputError(f"{path} is damaged: its weights do not fit the model's classes.")
-    return guest, hosts
+    def fits(self, host: BaseHostPart) -> bool:
+        own = self.algorithm, self.unit, len(self.intercept)
+        return (
+            isinstance(host, HostPart) and (host.algorithm, host.unit, host.scores_per_row) == own
+        )
 
 
-def _host_file(folder: Path, number: int) -> Path:
-    return folder / f"host-{number}.json"
+def read_columns(party: Party, encoders: list[Encoder]) -> dict[str, Cells]:
+    """The columns that a fitted model needs, each read as it was in training."""
+    used = [encoder for encoder in encoders if not isinstance(encoder, Unused)]
+    frame = party._require([encoder.name for encoder in used], "by the model")
+    columns = {}
+    for encoder in used:
+        read = as_text if isinstance(encoder, Categories) else as_numbers
+        columns[encoder.name] = cells = read(party, encoder.name, frame[encoder.name])
+        if change := change_since_training(encoder, cells):
+            text = f"{party.name}: column {encoder.name!r} {change}"
+            warnings.warn(text, DataWarning, stacklevel=2)
+    return columns

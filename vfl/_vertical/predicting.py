@@ -1,6 +1,7 @@
 """The guest's side of a whole scoring job."""
 
 import warnings
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,17 @@ from vfl._job import running
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES, Host, open_job
+from vfl._vertical.fm.parts import FmGuestPart
 from vfl._vertical.hosting import LocalHosting
-from vfl._vertical.parts import GuestPart, HostPart
+from vfl._vertical.parts import BaseHostPart, GuestPart, read_columns
+from vfl._vertical.protocols.fm_scores import guest_predict
 from vfl._vertical.protocols.scoring import guest_score
 
 
-def linear_scores(
+def joint_scores(
     parties: list[AnyParty],
-    model: GuestPart,
-    host_parts: dict[str, HostPart],
+    model: GuestPart | FmGuestPart,
+    host_parts: Mapping[str, BaseHostPart],
     n_jobs: int | None,
     *,
     verbose: bool,
@@ -34,15 +37,20 @@ def linear_scores(
     guest = by_name[model.party]
     if not isinstance(guest, Party):
         raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
-    columns = model.linear.read(guest)
+    columns = read_columns(guest, model.encoders)
     hosts = [_host(by_name[entry.name], host_parts.get(entry.name)) for entry in model.hosts]
     with running(guest.name, n_jobs, verbose=verbose) as job:
-        aligned = open_job(job, guest, hosts, "score", "lr", model.run)
-        terms = guest_score(aligned.channels, len(aligned.rows), len(model.intercept))
+        aligned = open_job(job, guest, hosts, "score", model.algorithm, model.run)
+        channels, rows = aligned.channels, aligned.rows
+        if isinstance(model, FmGuestPart):
+            own = model.factors.terms(guest.name, columns, rows)
+            found = guest_predict(channels, own, job.workers)
+        else:
+            terms = np.column_stack(guest_score(channels, len(rows), len(model.intercept)))
+            found = model.intercept + model.linear.scores(columns, rows) + model.unit * terms
 
-    scores = np.full((len(guest.table), len(model.intercept)), np.nan)
-    own = model.intercept + model.linear.scores(columns, aligned.rows)
-    scores[aligned.rows] = own + np.column_stack(terms)
+    scores = np.full((len(guest.table), found.shape[1]), np.nan)
+    scores[rows] = found
     if unscored := len(scores) - len(aligned.rows):
         causes = "" if len(aligned.rows) else f" {NO_OVERLAP_CAUSES}"
         warnings.warn(
@@ -55,7 +63,7 @@ def linear_scores(
     return pd.DataFrame(scores, index=ids.set_index(guest._id_columns).index)
 
 
-def _host(party: AnyParty, part: HostPart | None) -> Host:
+def _host(party: AnyParty, part: BaseHostPart | None) -> Host:
     """A host scores where it trained, because its part of the model is there."""
     if isinstance(party, Party) != (part is not None):
         needed = "a local vfl.Party" if part else f"vfl.connect({party.name!r}, table=...)"

@@ -47,7 +47,6 @@ class Preparation:
     ) -> None:
         rows = len(groups)
         self._party, self._columns, self._floors = party, columns, floors
-        self._notices: list[tuple[str, type[Warning]]] = []
         encoders = [
             fit_encoder(name, cells, floors.rows_per_value, flags=flags)
             for name, cells in columns.items()
@@ -56,9 +55,9 @@ class Preparation:
         if count > MAX_FEATURES:
             raise InputError(
                 f"{party}: the columns make {count:,} features, over the limit of "
-                f"{MAX_FEATURES:,}. {widest_columns(party, encoders)}".strip()
+                f"{MAX_FEATURES:,} for a linear model. {widest_columns(party, encoders)}".strip()
             )
-        self._note_unused([e.name for e in encoders if isinstance(e, Unused)])
+        self._notices = unused_notices(encoders, columns, floors)
         self.features = Standardised(encoders, columns, rows)
         # In a table too wide for the floors every row dominates, and the job is refused anyway.
         if 0 < self.features.width * floors.rows_per_column <= rows:
@@ -67,18 +66,6 @@ class Preparation:
     def warn(self) -> None:
         for text, category in self._notices:
             warnings.warn(f"{self._party}: {text}", category, stacklevel=2)
-
-    def _note_unused(self, names: list[str]) -> None:
-        columns = {name: self._columns[name] for name in names}
-        distinct = {name: set(cells[~gaps_in(cells)]) for name, cells in columns.items()}
-        if empty := [name for name, cells in distinct.items() if not len(cells)]:
-            self._notices.append((f"left out {listing(empty)}: no values.", DataWarning))
-        if sparse := [name for name, cells in distinct.items() if len(cells) > 1]:
-            text = (
-                f"left out {listing(sparse)}: fewer than {self._floors.rows_per_value} rows share "
-                "a value or differ from the rest (rows_per_value), and a sum would expose them."
-            )
-            self._notices.append((text, PrivacyWarning))
 
     def _limit_leverage(self, groups: Matrix) -> None:
         while self.features.width:
@@ -150,6 +137,23 @@ class Choices:
         features = copy.copy(chosen.features)
         features.matrix = features.matrix[np.argsort(self._rows.sorting)]
         return features
+
+
+def unused_notices(
+    encoders: list[Encoder], table: dict[str, Cells], floors: Floors
+) -> list[tuple[str, type[Warning]]]:
+    columns = {e.name: table[e.name] for e in encoders if isinstance(e, Unused)}
+    distinct = {name: set(cells[~gaps_in(cells)]) for name, cells in columns.items()}
+    notices: list[tuple[str, type[Warning]]] = []
+    if empty := [name for name, cells in distinct.items() if not len(cells)]:
+        notices.append((f"left out {listing(empty)}: no values.", DataWarning))
+    if sparse := [name for name, cells in distinct.items() if len(cells) > 1]:
+        text = (
+            f"left out {listing(sparse)}: fewer than {floors.rows_per_value} rows share "
+            "a value or differ from the rest (rows_per_value), and a sum would expose them."
+        )
+        notices.append((text, PrivacyWarning))
+    return notices
 
 
 def widest_columns(party: str, encoders: list[Encoder]) -> str:

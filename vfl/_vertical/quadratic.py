@@ -1,4 +1,4 @@
-"""What the guest computes from cross-products: a start for the search, or the Taylor model."""
+"""What the guest computes from cross-products: a start for the search, or a whole model."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from vfl._vertical.bfgs import Search
 from vfl._vertical.encoding import Matrix
-from vfl._vertical.labels import Problems
+from vfl._vertical.problems import Problems
 from vfl._vertical.scales import Scales
 from vfl._vertical.whitening import Block
 
@@ -32,39 +32,30 @@ def inverse(correlations: Matrix, scales: Scales) -> Matrix:
     return np.asarray((vectors[:, kept] / values[kept]) @ vectors[:, kept].T)
 
 
-def base_rates(problems: Problems) -> Matrix:
-    return np.asarray(np.average(problems.targets, axis=0, weights=problems.weights))
-
-
-def first_residuals(problems: Problems) -> Matrix:
-    """The residuals of the model with an intercept alone, which the guest knows by itself."""
-    return np.asarray(problems.weights * (base_rates(problems) - problems.targets))
-
-
 def start_searches(
     problems: Problems, correlations: Matrix, gradients: Matrix, scales: Scales
 ) -> list[Search]:
-    """`gradients` has a row for each problem: every party's columns times `first_residuals`."""
+    """`gradients` has a row for each problem: every party's columns times the base residuals."""
     precision = inverse(correlations, scales)
     searches = []
-    mean_weights = problems.weights.mean(axis=0)
-    for rate, weight, gradient in zip(base_rates(problems), mean_weights, gradients, strict=True):
+    intercepts, _, curvatures = problems.base_model()
+    for problem, gradient in enumerate(gradients):
         weights = np.zeros(len(gradient))
-        weights[0] = math.log(rate / (1 - rate))
-        curvature = scales.rows * weight * rate * (1 - rate)
-        tolerance = _TOLERANCE * math.sqrt(weight)
-        searches.append(Search(weights, gradient, precision / curvature, tolerance))
+        weights[0] = intercepts[problem]
+        tolerance = _TOLERANCE * math.sqrt(problems.weights[:, problem].mean())
+        inverse_hessian = precision / (scales.rows * curvatures[problem])
+        searches.append(Search(weights, gradient, inverse_hessian, tolerance))
     return searches
 
 
-def taylor_vectors(block: Block, problems: Problems, *, weighted: bool) -> Matrix:
+def normal_vectors(block: Block, problems: Problems, *, weighted: bool) -> Matrix:
     """What each host's columns must be multiplied by: weighted columns, then weighted targets."""
     distinct = problems.weights.T if weighted else problems.weights.T[:1]
-    targets = 4 * problems.weights * (problems.targets - 0.5)
+    targets = problems.weights * problems.quadratic_targets()
     return np.hstack([*(block.matrix * weights[:, None] for weights in distinct), targets])
 
 
-def taylor_weights(
+def least_squares(
     block: Block,
     vectors: Matrix,
     crosses: list[Matrix],
@@ -72,7 +63,7 @@ def taylor_weights(
     between_hosts: dict[tuple[int, int], Matrix],
     scales: Scales,
 ) -> Matrix:
-    """With sigmoid(z) = 1/2 + z/4 the loss is quadratic, and one linear system gives the model.
+    """When the loss is quadratic, one linear system gives the model.
 
     `crosses` holds each host's columns times `vectors`, and `host_grams` each host's own block
     for each problem. The result has a column for each problem.
@@ -83,7 +74,7 @@ def taylor_weights(
     for problem in range(count):
         start = problem * width if len(own) > width + count else 0
         columns = slice(start, start + width)
-        diagonal = [own[columns] + 4 * block.penalty_hessian, *(g[problem] for g in host_grams)]
+        diagonal = [own[columns] + block.penalty_hessian, *(g[problem] for g in host_grams)]
         upper = {(0, host): cross[columns] for host, cross in enumerate(crosses, 1)}
         hessian = joint_matrix(diagonal, upper | between_hosts)
         targets = np.concatenate([sums[problem - count] for sums in [own, *crosses]])

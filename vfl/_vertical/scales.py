@@ -4,13 +4,16 @@ import math
 from dataclasses import dataclass
 
 from vfl._vertical import sigmoid
+from vfl._vertical.problems import QUADRATIC_LOSSES, Loss
 from vfl_crypto import shares
+from vfl_crypto.arithmetic import TRUNCATABLE
 from vfl_crypto.column_products import Layout
 from vfl_crypto.fixed_point import FixedPoint
 
 _SUM_BITS = 58
 """What a sum over all rows may take, which leaves a factor of 2 for the penalty and rounding."""
 _USEFUL_RESIDUAL_BITS = 16
+_PRODUCT_BITS = TRUNCATABLE.bit_length() - 1
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,11 @@ class Scales:
 
     rows: int
     key_bits: int
-    exact: bool
+    loss: Loss
+
+    @property
+    def iterative(self) -> bool:
+        return self.loss not in QUADRATIC_LOSSES
 
     @property
     def _spare_bits(self) -> int:
@@ -30,7 +37,7 @@ class Scales:
 
     @property
     def feature(self) -> FixedPoint:
-        if self.exact:
+        if self.iterative:
             bits = min(16, max(11, self._spare_bits - 32))
         else:
             bits = min(20, self._spare_bits // 2)
@@ -57,9 +64,16 @@ class Scales:
         return FixedPoint(self.residual.bits // 2, 2)
 
     @property
+    def rate(self) -> FixedPoint:
+        """A party's factor of an expected count. The product of two can still be truncated."""
+        limit = math.sqrt(self.rows) + 1
+        return FixedPoint((_PRODUCT_BITS - math.ceil(math.log2(limit))) // 2, limit)
+
+    @property
     def dropped_share_bits(self) -> int:
         """A residual's lowest bits are noise, and a share without them is a shorter exponent."""
-        return max(0, self.residual.bits - _USEFUL_RESIDUAL_BITS)
+        useful = self.rate.bits if self.loss == "poisson" else _USEFUL_RESIDUAL_BITS
+        return max(0, self.residual.bits - useful)
 
     @property
     def gradient(self) -> FixedPoint:
@@ -73,6 +87,8 @@ class Scales:
     def residual_noise(self) -> float:
         """The typical error of one residual: rounded factors, rounded shares, a cut expansion."""
         shares_error = 2.0 ** (self.dropped_share_bits - self.residual.bits) / math.sqrt(12)
+        if self.loss == "poisson":
+            return math.hypot(2.0 ** -(self.rate.bits + 1), shares_error)
         return math.hypot(2.0 ** -(self.host_factor.bits + 1), shares_error, sigmoid.TYPICAL_ERROR)
 
     @property
@@ -81,8 +97,10 @@ class Scales:
         return 2.0**-self.feature.bits / math.sqrt(6 * self.rows)
 
     def layout(self, columns: int) -> Layout:
-        """For a party's columns, which meet shares with the exact sigmoid and else only columns."""
-        multiplier = (shares.MODULUS >> self.dropped_share_bits) + 1 if self.exact else self._unit
+        """For a party's columns, which meet shares in the passes, and else only columns."""
+        multiplier = (
+            (shares.MODULUS >> self.dropped_share_bits) + 1 if self.iterative else self._unit
+        )
         return Layout(self.key_bits, self.rows, columns, self._unit, multiplier)
 
     def weights_layout(self, problems: int) -> Layout:

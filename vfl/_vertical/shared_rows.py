@@ -27,3 +27,10 @@ class SharedRows:
 
 def fingerprint(*values: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()
+
+
+def private_generator(seed: int | None, own_fingerprint: str) -> np.random.Generator:
+    """For starting weights, which a seed must repeat and yet not give away to another party."""
+    if seed is None:
+        return np.random.default_rng()
+    return np.random.default_rng(int(fingerprint(seed, own_fingerprint), 16))

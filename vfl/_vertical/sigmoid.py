@@ -27,9 +27,9 @@ _SATURATION = 11.0
 """The sigmoid is within 2e-5 of 0 or 1 beyond this score."""
 
 
-def coarse_bound(scores: Matrix) -> float:
+def coarse_bound(scores: Matrix, least: float = 2) -> float:
     """All that a party says of its scores: their size, rounded up to a power of sqrt(2)."""
-    size = float(np.clip(np.nan_to_num(np.abs(scores).max(), nan=np.inf), 2, 2 * MAX_BOUND))
+    size = float(np.clip(np.nan_to_num(np.abs(scores).max(), nan=np.inf), least, 2 * MAX_BOUND))
     return float(2 ** (math.ceil(2 * math.log2(size)) / 2))
 
 
@@ -96,12 +96,26 @@ class SineSeries:
         self._harmonics = 2 * np.arange(math.ceil(self._HIGHEST_FREQUENCY / step)) + 1
         # Each party takes the root of a coefficient, which keeps rounding errors smallest.
         self._amplitudes = np.sqrt(step / np.sinh(math.pi * self._harmonics * step / 2))
+        self._frequencies = self._harmonics * step / 2
         self.terms = 2 * len(self._harmonics)
 
     def phases(self, scores: Matrix) -> Integers:
         """Scores scaled so that the modulus is one period: shares of them may wrap freely."""
         turns = np.clip(scores, -self._clip, self._clip) / self._period
         return shares.add(np.rint(turns * shares.MODULUS).astype(np.int64))
+
+    def phases_of_shares(self, scores: Integers, bits: int) -> Integers:
+        """The same for shares of scores with that many binary places, which cannot be clipped."""
+        return shares.multiply(scores, round(shares.MODULUS / self._period / 2**bits))
+
+    @property
+    def integral_constant(self) -> float:
+        return math.log(2) + float((self._amplitudes**2 / self._frequencies).sum())
+
+    def integral_factors(self, phases: Integers, *, first: bool) -> Matrix:
+        """Their products and that constant add up to log(2 cosh(z / 2)), the series' integral."""
+        sines, cosines = (wave / np.sqrt(self._frequencies) for wave in self._waves(phases))
+        return np.hstack([sines, -cosines if first else cosines])
 
     def guest_factors(self, phases: Inputs) -> Matrix:
         return np.hstack(self._waves(phases))

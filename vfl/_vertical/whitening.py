@@ -7,13 +7,13 @@ from vfl._vertical.preparation import Standardised
 from vfl_crypto import randomness
 
 
-def secret_transform(features: Standardised, penalty: float) -> Matrix:
+def secret_transform(features: Standardised, ridge: float) -> Matrix:
     """Whiten, then rotate at random.
 
-    The penalty is whitened along with the data, so that X.T @ X + 4 * (penalty's Hessian) is
-    `rows` times the identity. That block of the Hessian at zero then need not be opened.
+    `ridge`, the penalty over the loss's curvature, is whitened along with the data. The party's
+    block of the Hessian at zero is then a multiple of the identity, and need not be opened.
     """
-    spread = np.sqrt(features.variances + 4 * penalty / len(features.matrix))
+    spread = np.sqrt(features.variances + ridge / len(features.matrix))
     return np.asarray((features.axes / spread) @ randomness.rotation(features.width))
 
 

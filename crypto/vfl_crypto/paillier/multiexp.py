@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from operator import mul
 from typing import Self
 
-from gmpy2 import mpz
+import numpy as np
+from gmpy2 import invert, mpz
+from scipy.sparse import csr_array
 
 from vfl_crypto.channel import require
 from vfl_crypto.paillier.keys import PublicKey, pack_integers, unpack_integers
@@ -48,6 +50,27 @@ class Bases:
             for column in multipliers.T
         ]
 
+    def sparse_dot(self, weights: csr_array) -> dict[int, mpz]:
+        """One ciphertext for each row of `weights` that is not empty. NOT re-randomised."""
+        key = self.key
+        lows = unpack_integers(self.lows, key.bits // 8)
+        logs = unpack_integers(self.logs, key.bits // 8)
+
+        def power(places: Integers, exponents: Integers) -> mpz:
+            return _pippenger([lows[at] for at in places.tolist()], exponents, key.square)
+
+        results = {}
+        for row in np.flatnonzero(np.diff(weights.indptr)).tolist():
+            entries = slice(weights.indptr[row], weights.indptr[row + 1])
+            places, exponents = weights.indices[entries], weights.data[entries]
+            below = exponents < 0
+            low = power(places[~below], exponents[~below])
+            if below.any():
+                low *= invert(power(places[below], -exponents[below]), key.square)
+            log = sum(map(mul, (logs[at] for at in places.tolist()), exponents.tolist()), mpz(0))
+            results[row] = join(low, log, key.n)
+        return results
+
 
 def _product(values: list[mpz], modulus: mpz) -> mpz:
     product = mpz(1)
@@ -57,7 +80,7 @@ def _product(values: list[mpz], modulus: mpz) -> mpz:
 
 
 def _pippenger(bases: list[mpz], exponents: Integers, modulus: mpz) -> mpz:
-    bits = int(exponents.max()).bit_length()
+    bits = int(exponents.max(initial=0)).bit_length()
     window = min(range(1, 17), key=lambda w: -(-bits // w) * (len(bases) + _BUCKET_COST * 2**w))
     result = mpz(1)
     for place in reversed(range(0, bits, window)):

@@ -1,7 +1,7 @@
 """Each party encrypts its columns once, under its own key, for the parties that multiply them.
 
 The guest gets every host's columns, and each host those of the hosts after it, by way of the
-guest. For the exact sigmoid the lead host also gets the guest's.
+guest. If there will be passes, the lead host also gets the guest's.
 
 Each learns: public keys and ciphertexts.
 """
@@ -48,7 +48,7 @@ def guest_exchange(
     columns = scales.feature.encode(block.matrix)
     owner = None
     own_messages: list[Message] = []
-    if scales.exact:
+    if scales.iterative:
         owner, own_messages = Owner.encrypt(scales.layout(block.width), columns, workers, tick)
     layouts = [scales.layout(width) for width in plan.host_widths]
     encrypted = list(map(receive_columns, hosts, layouts))
@@ -73,6 +73,6 @@ def host_exchange(
     owner, messages = Owner.encrypt(scales.layout(block.width), columns, workers)
     while messages:
         guest.send(messages.pop(0))
-    guest_columns = receive(plan.guest_width + 1) if scales.exact and position == 0 else None
+    guest_columns = receive(plan.guest_width + 1) if scales.iterative and position == 0 else None
     later = [receive(width) for width in plan.host_widths[position + 1 :]]
     return Side(block, columns, owner, guest_columns, later, scales, workers)

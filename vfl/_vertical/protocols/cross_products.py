@@ -14,16 +14,14 @@ from vfl._vertical.encoding import Matrix
 from vfl._vertical.protocols.column_exchange import Side
 from vfl._vertical.scales import Scales
 from vfl_crypto import shares
-from vfl_crypto.channel import Channel, Message
+from vfl_crypto.channel import Channel
 from vfl_crypto.column_products import MaskedProducts, Multiplier, Owner, receive_columns
-from vfl_crypto.shares import Integers
+from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Tick, Workers
 
 
-class CrossShare(Message, tag="train/cross-share/1"):
+class CrossShare(Share, tag="train/cross-share/1"):
     """Host to guest: its share of some cross-products."""
-
-    share: bytes
 
 
 def guest_cross(hosts: list[Channel], side: Side, vectors: Matrix, tick: Tick) -> list[Matrix]:
@@ -66,7 +64,7 @@ def host_cross_with_hosts(guest: Channel, side: Side, earlier_widths: list[int])
 def guest_weighted_gram(
     host: Channel, side: Side, weights: Matrix, width: int, tick: Tick
 ) -> Matrix:
-    """For each problem, the host's X.T @ diag(weights) @ X + 4 * (its penalty's Hessian)."""
+    """For each problem, the host's X.T @ diag(weights) @ X + its ridge term."""
     problems, scales, workers = weights.shape[1], side.scales, side.workers
     # The penalty enters as one more row, of weight 1, so that it is never opened alone.
     padded = scales.feature.encode(np.vstack([weights, np.ones(problems)]))
@@ -88,7 +86,7 @@ def host_weighted_gram(guest: Channel, side: Side, problems: int) -> None:
     weights = Multiplier(layout, receive_columns(guest, layout), workers)
     for column in range(block.width):
         products = block.matrix[:, column, None] * block.matrix[:, column:]
-        padded = np.vstack([products, 4 * block.penalty_hessian[column, column:]])
+        padded = np.vstack([products, block.penalty_hessian[column, column:]])
         _multiply_and_open(guest, weights, scales.feature_product.encode(padded), workers)
 
 

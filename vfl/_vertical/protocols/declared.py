@@ -4,15 +4,23 @@ from dataclasses import dataclass
 
 from vfl._vertical.protocols import (
     cross_products,
+    epochs,
     final_weights,
+    fm_gradients,
+    fm_planning,
+    fm_scores,
+    fm_training,
     gradient,
     handshake,
     host_streams,
     planning,
+    residuals,
     scoring,
+    svd_training,
 )
-from vfl_crypto import column_products, row_products
+from vfl_crypto import column_products, padded_sums, row_products
 from vfl_crypto.channel import Message
+from vfl_crypto.paillier.batches import PaillierKey
 from vfl_psi import diffie_hellman as psi
 
 Kinds = tuple[type[Message], ...]
@@ -27,13 +35,24 @@ class Declared:
         return Declared(self.to_host + other.to_host, self.to_guest + other.to_guest)
 
 
-_ENCRYPTED_COLUMNS = (column_products.PaillierKey, column_products.EncryptedRows)
+def _both_ways(*kinds: type[Message]) -> Declared:
+    return Declared(kinds, kinds)
+
+
+_ENCRYPTED_COLUMNS = (PaillierKey, column_products.EncryptedRows)
+_ROW_PRODUCTS = Declared(
+    (row_products.LatticeKey, row_products.EncryptedFactors), (row_products.MaskedRowProducts,)
+)
+_EPOCHS = Declared((epochs.Run, final_weights.Finished), (epochs.CanResume, epochs.Saved))
 
 ALIGN = Declared(
     to_host=(handshake.Hello, handshake.Request, psi.BlindedIds, psi.Tags, psi.Selection),
     to_guest=(handshake.Hello, handshake.Accepted, psi.BlindedIds, psi.Matches, psi.Confirmed),
 )
-TRAIN_TAYLOR = ALIGN + Declared(
+HOST_KEYS = _both_ways(host_streams.HostKey)
+"""With several hosts, in every job but an alignment."""
+
+TRAIN_QUADRATIC = ALIGN + Declared(
     to_host=(
         planning.Terms,
         planning.Plan,
@@ -50,27 +69,43 @@ TRAIN_TAYLOR = ALIGN + Declared(
     ),
 )
 TAYLOR_CLASS_WEIGHTS = Declared(_ENCRYPTED_COLUMNS, (column_products.MaskedProducts,))
-TRAIN_EXACT = TRAIN_TAYLOR + Declared(
-    to_host=(
-        *_ENCRYPTED_COLUMNS,
-        row_products.LatticeKey,
-        gradient.Step,
-        gradient.AgreedBound,
-        row_products.EncryptedFactors,
-    ),
-    to_guest=(
-        gradient.ScoreBound,
-        row_products.MaskedRowProducts,
-        column_products.MaskedProducts,
-        gradient.GradientShare,
-    ),
+_PASSES = _ROW_PRODUCTS + Declared(
+    (*_ENCRYPTED_COLUMNS, gradient.Step), (column_products.MaskedProducts, gradient.GradientShare)
 )
+TRAIN_LOGISTIC = (
+    TRAIN_QUADRATIC + _PASSES + Declared((residuals.AgreedBound,), (residuals.ScoreBound,))
+)
+TRAIN_POISSON = TRAIN_QUADRATIC + _PASSES + _both_ways(residuals.RateBound)
 SCORE = ALIGN + Declared(to_host=(), to_guest=(scoring.ScoreTerms,))
-SEVERAL_HOSTS = Declared(
-    to_host=(host_streams.HostKey, *_ENCRYPTED_COLUMNS),
-    to_guest=(
-        host_streams.HostKey,
-        column_products.MaskedProducts,
-        gradient.ScoreShare,
-    ),
+SEVERAL_HOSTS = HOST_KEYS + Declared(
+    _ENCRYPTED_COLUMNS, (column_products.MaskedProducts, residuals.ScoreShare)
 )
+
+TRAIN_FM = (
+    ALIGN
+    + _EPOCHS
+    + _ROW_PRODUCTS
+    + _both_ways(PaillierKey, padded_sums.EncryptedPads, padded_sums.MaskedPadSums)
+    + _both_ways(fm_gradients.PadSumShare, fm_gradients.PaddedShare)
+    + Declared(
+        to_host=(
+            *(fm_planning.FmTerms, fm_planning.Proposal, fm_planning.FmPlan),
+            *(epochs.Next, fm_scores.ScoreRange),
+        ),
+        to_guest=(planning.HostFloors, fm_planning.Shape, fm_scores.TermBounds),
+    )
+)
+"""A linear start adds the messages of that linear model."""
+FM_EARLY_STOPPING = Declared((), (fm_training.LossShare,))
+SCORE_FM = ALIGN + _ROW_PRODUCTS + Declared((), (fm_scores.FinalShare,))
+FM_SEVERAL_HOSTS = HOST_KEYS + Declared((), (fm_scores.TermShare,))
+
+TRAIN_SVD = (
+    ALIGN
+    + _EPOCHS
+    + _both_ways(svd_training.Bounded)
+    + Declared((svd_training.SvdTerms, svd_training.UserTotal), (svd_training.UserShare,))
+)
+
+_LINEAR = TRAIN_LOGISTIC + TRAIN_POISSON + SCORE + SEVERAL_HOSTS
+VERTICAL = _LINEAR + TRAIN_FM + FM_EARLY_STOPPING + SCORE_FM + FM_SEVERAL_HOSTS + TRAIN_SVD

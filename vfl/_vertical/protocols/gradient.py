@@ -1,36 +1,25 @@
-"""One pass: open to the guest the gradient of the logistic loss at some weights.
+"""One pass: open to the guest the gradient of a linear model's loss at some weights.
 
-Scores and residuals exist only as uniform shares. BFV row products turn shares of the scores
-into shares of the residuals, and Paillier column products turn those into shares of the sums.
+`residuals` gives the guest and the lead host shares of every row's residual. Paillier column
+products turn those into shares of the sums.
 
-Guest learns: the gradient, with each host's block in that host's secret coordinates, and a
-              coarse bound on each host's scores.
-Host learns:  its own weights for this pass, and the coarse bound of the sigmoid's expansion.
-Not covered:  the guest and the lead host together can read the other hosts' scores. No
-              other pair can.
+Guest learns: the gradient, with each host's block in that host's secret coordinates.
+Host learns:  its own weights for this pass.
 """
 
-import math
-from typing import Annotated
-
-import msgspec
 import numpy as np
 
 from vfl._vertical.encoding import Matrix
+from vfl._vertical.problems import Problems
+from vfl._vertical.protocols import residuals as per_row
 from vfl._vertical.protocols.column_exchange import Side
-from vfl._vertical.sigmoid import (
-    MAX_BOUND,
-    Inputs,
-    Interpolation,
-    SineSeries,
-    agreed_bound,
-    coarse_bound,
-)
-from vfl_crypto import row_products, shares
+from vfl._vertical.protocols.planning import Terms
+from vfl_crypto import shares
+from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
 from vfl_crypto.column_products import MaskedProducts, Multiplier
 from vfl_crypto.randomness import ByteSource
-from vfl_crypto.shares import Integers
+from vfl_crypto.shares import Integers, Share
 
 
 class Step(Message, tag="train/step/1"):
@@ -39,75 +28,43 @@ class Step(Message, tag="train/step/1"):
     weights: bytes
 
 
-class ScoreBound(Message, tag="train/score-bound/1"):
-    """Host to guest. None says that these weights are too large for its fixed-point sums."""
-
-    bound: Annotated[float, msgspec.Meta(ge=2, le=2 * MAX_BOUND)] | None
-
-
-class AgreedBound(Message, tag="train/agreed-bound/1"):
-    """Guest to host. None calls the pass off, because the weights are too large."""
-
-    bound: Annotated[float, msgspec.Meta(ge=2, le=MAX_BOUND)] | None
-
-
-class ScoreShare(Message, tag="train/score-share/1"):
-    """Other host to guest: its scores, less a stream that the lead host adds."""
-
-    share: bytes
-
-
-class GradientShare(Message, tag="train/gradient-share/1"):
+class GradientShare(Share, tag="train/gradient-share/1"):
     """Host to guest: its share of one party's block of the gradient."""
-
-    share: bytes
 
 
 def guest_gradient(
     hosts: list[Channel],
     side: Side,
-    lattice: row_products.KeyHolder,
-    targets: Matrix,
-    row_weights: Matrix,
+    terms: Terms,
+    arithmetic: Arithmetic,
+    problems: Problems,
+    problem: int,
     weights: list[Matrix],
-) -> Matrix | None:
-    """`weights` has a block for each party, the guest's first."""
+) -> tuple[Matrix, float] | None:
+    """Return the gradient and the typical error of a residual, unless the weights are refused.
+
+    `weights` has a block for each party, the guest's first.
+    """
     lead, *others = hosts
-    scales, rows = side.scales, side.scales.rows
     for host, block in zip(hosts, weights[1:], strict=True):
         host.send(Step(pack_array(block, "<f8")))
-    scores = side.block.matrix @ weights[0]
-    offered = [_own_bound(side, scores, weights[0]), *(h.receive(ScoreBound).bound for h in hosts)]
-    bounds = [bound for bound in offered if bound is not None]
-    bound = agreed_bound(bounds[0], bounds[1:]) if bounds == offered else math.inf
-    for host in hosts:
-        host.send(AgreedBound(bound if bound <= MAX_BOUND else None))
-    if bound > MAX_BOUND:
-        return None
-
-    expansion: SineSeries | Interpolation
-    inputs: Inputs
-    if others:
-        expansion = SineSeries(bound)
-        theirs = [shares.from_bytes(host.receive(ScoreShare).share, rows) for host in others]
-        inputs = shares.add(expansion.phases(scores), *theirs)
+    scores = _scores(side, terms, weights[0])
+    labels = problems.targets[:, problem], problems.weights[:, problem]
+    if terms.loss == "poisson":
+        # In whitened coordinates, a penalty's gradient is at most the weights' norm a row.
+        for_penalty = 2 * float(np.linalg.norm(np.concatenate(weights)))
+        residuals = per_row.guest_poisson(hosts, scores, arithmetic, *labels, for_penalty)
     else:
-        expansion, inputs = Interpolation(bound), scores
-
-    def factors(run: slice) -> Integers:
-        weighted = expansion.guest_factors(inputs[run]) * row_weights[run, None]
-        return scales.guest_factor.encode(weighted)
-
-    residuals = shares.add(
-        lattice.share(factors, rows, expansion.terms),
-        scales.residual.encode(row_weights * (0.5 - targets)),
-    )
+        residuals = per_row.guest_logistic(hosts, scores, arithmetic, *labels)
+    if residuals is None:
+        return None
+    assert residuals.share is not None
 
     # Each block of the gradient is the sum of one share from the guest, one from the lead host,
     # and one from the block's owner if it is neither.
     host_blocks = []
     for host, columns in zip(hosts, side.host_columns, strict=True):
-        masked, share = _multiply(side, columns, residuals)
+        masked, share = _multiply(side, columns, residuals.share)
         host.send(masked)
         host_blocks.append([share])
     own = [_decrypt(side, lead), *_local_terms(side, weights[0], residuals)]
@@ -117,38 +74,31 @@ def guest_gradient(
         block_shares.append(_receive_share(lead, len(block_shares[0])))
     for host, block_shares in zip(hosts, host_blocks, strict=True):
         block_shares.append(_receive_share(host, len(block_shares[0])))
-    return np.concatenate([scales.gradient.decode(*parts) for parts in [own, *host_blocks]])
+    sums = np.concatenate([side.scales.gradient.decode(*parts) for parts in [own, *host_blocks]])
+    return sums * residuals.scale, side.scales.residual_noise * residuals.scale
 
 
-def lead_gradient(
+def host_gradient(
     guest: Channel,
     side: Side,
-    lattice: row_products.Multiplier,
+    terms: Terms,
+    arithmetic: Arithmetic | None,
     streams: list[ByteSource],
     step: Step,
 ) -> None:
-    """Answer `step`, which the caller has received."""
-    scales, rows = side.scales, side.scales.rows
-    weights, scores, bound = _host_agree_bound(guest, side, step)
-    if bound is None:
+    """Answer `step`, which the caller has received. Only the lead has `arithmetic`."""
+    weights = unpack_array(step.weights, "<f8", side.block.width)
+    find = per_row.host_poisson if terms.loss == "poisson" else per_row.host_logistic
+    residuals = find(guest, _scores(side, terms, weights), arithmetic, streams)
+    if residuals is None:
         return
-
-    expansion: SineSeries | Interpolation
-    inputs: Inputs
-    if streams:
-        expansion = SineSeries(bound)
-        pads = [shares.uniform(rows, source=stream) for stream in streams]
-        inputs = shares.add(expansion.phases(scores), *pads)
-    else:
-        expansion, inputs = Interpolation(bound), scores
-
-    def factors(run: slice) -> Integers:
-        return scales.host_factor.encode(expansion.host_factors(inputs[run]))
-
-    residuals = lattice.share(factors, rows, expansion.terms)
-
+    if residuals.share is None:
+        from_guest, from_lead = _decrypt(side, guest), _decrypt(side, guest)
+        _send_share(guest, from_guest, from_lead, *_local_terms(side, weights, residuals))
+        return
     assert side.guest_columns is not None
-    products = [_multiply(side, c, residuals) for c in [side.guest_columns, *side.host_columns]]
+    theirs = [side.guest_columns, *side.host_columns]
+    products = [_multiply(side, columns, residuals.share) for columns in theirs]
     own = [_decrypt(side, guest), *_local_terms(side, weights, residuals)]
     for masked, share in products:
         guest.send(masked)
@@ -156,29 +106,9 @@ def lead_gradient(
     _send_share(guest, *own)
 
 
-def other_gradient(guest: Channel, side: Side, stream: ByteSource, step: Step) -> None:
-    """Answer `step` as a host that is not the lead. It never holds a share of the residuals."""
-    weights, scores, bound = _host_agree_bound(guest, side, step)
-    if bound is None:
-        return
-    pad = shares.uniform(len(scores), source=stream)
-    guest.send(ScoreShare(shares.to_bytes(shares.add(SineSeries(bound).phases(scores), -pad))))
-    from_guest, from_lead = _decrypt(side, guest), _decrypt(side, guest)
-    _send_share(guest, from_guest, from_lead, _penalty(side, weights))
-
-
-def _host_agree_bound(
-    guest: Channel, side: Side, step: Step
-) -> tuple[Matrix, Matrix, float | None]:
-    weights = unpack_array(step.weights, "<f8", side.block.width)
-    scores = side.block.matrix @ weights
-    guest.send(ScoreBound(_own_bound(side, scores, weights)))
-    return weights, scores, guest.receive(AgreedBound).bound
-
-
-def _own_bound(side: Side, scores: Matrix, weights: Matrix) -> float | None:
+def _scores(side: Side, terms: Terms, weights: Matrix) -> per_row.Scores:
     fits = np.abs(side.block.penalty_hessian @ weights).max() <= side.scales.penalty_gradient.limit
-    return coarse_bound(scores) if fits else None
+    return per_row.Scores(side.block.matrix @ weights, fits, side.scales, terms.floors.max_leverage)
 
 
 def _multiply(
@@ -196,13 +126,13 @@ def _decrypt(side: Side, peer: Channel) -> Integers:
     return shares.shifted_left(decrypted, side.scales.dropped_share_bits)
 
 
-def _local_terms(side: Side, weights: Matrix, residuals: Integers) -> list[Integers]:
-    return [shares.column_products(side.columns, residuals), _penalty(side, weights)]
-
-
-def _penalty(side: Side, weights: Matrix) -> Integers:
-    """It goes inside a share, and so is never opened alone."""
-    return side.scales.penalty_gradient.encode(side.block.penalty_hessian @ weights)
+def _local_terms(side: Side, weights: Matrix, residuals: per_row.Residuals) -> list[Integers]:
+    """The penalty goes inside a share, and so is never opened alone."""
+    penalty = side.block.penalty_hessian @ weights / residuals.scale
+    terms = [side.scales.penalty_gradient.encode(penalty)]
+    if residuals.share is not None:
+        terms.append(shares.weighted_sums(side.columns.T, residuals.share))
+    return terms
 
 
 def _send_share(guest: Channel, *terms: Integers) -> None:

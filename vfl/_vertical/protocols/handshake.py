@@ -14,10 +14,11 @@ from vfl._party import MAX_ROWS
 from vfl._version import __version__
 from vfl_crypto.channel import Channel, Message, require
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Rises whenever any message or its meaning changes."""
 MAX_HOSTS = 16
 
+Algorithm = Literal["align", "lr", "linear", "poisson", "fm", "svd"]
 RunId = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{32})?\Z")]
 _Word = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_.+-]{0,64}\Z")]
 _Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)]
@@ -35,7 +36,7 @@ class Request(Message, tag="job/request/1"):
     """Guest to host."""
 
     action: Literal["align", "train", "score"]
-    algorithm: Literal["align", "lr"]
+    algorithm: Algorithm
     table: _Word
     model: RunId
     id_columns: _Size

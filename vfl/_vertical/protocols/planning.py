@@ -9,44 +9,61 @@ Host learns:  the settings, the joint floors, every party's number of columns, a
 """
 
 import secrets
-import warnings
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
-from vfl._errors import InputError, PrivacyWarning
-from vfl._floors import COMFORTABLE_RARER_PER_COLUMN, COMFORTABLE_ROWS_PER_COLUMN, Floors
+from vfl._errors import InputError
+from vfl._floors import Floors, warn_if_close
 from vfl._vertical.encoding import Matrix
-from vfl._vertical.labels import MAX_CLASSES, Problems
+from vfl._vertical.labels import MAX_CLASSES
 from vfl._vertical.preparation import MAX_FEATURES, Choices, Standardised
+from vfl._vertical.problems import QUADRATIC_LOSSES, Loss, Problems, typical_curvature
 from vfl._vertical.protocols.handshake import Request, RunId
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 from vfl_crypto.paillier.keys import check_key_bits
 
 MAX_PASSES = 1000
+_LOSSES = {
+    "lr": ("logistic", "taylor"),
+    "linear": ("squared",),
+    "poisson": ("poisson",),
+    "fm": ("logistic", "squared"),
+}
 _Width = Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
 
 
-class HostFloors(Message, tag="train/floors/1"):
+class HostFloors(Message, tag="train/floors/2"):
     """Host to guest."""
 
     floors: Floors
 
 
-class Terms(Message, tag="train/terms/1"):
+class Terms(Message, tag="train/terms/2"):
     """Guest to host."""
 
-    sigmoid: Literal["exact", "taylor"]
+    loss: Loss
     key_bits: int
-    penalty: Annotated[float, msgspec.Meta(ge=0, le=1e100)]
+    penalty: Annotated[float, msgspec.Meta(ge=0, le=1e300)]
     problems: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
     weighted: bool
+    unit: Annotated[float, msgspec.Meta(ge=1e-101, le=1e101)]
+    """The size of a score: for a linear regression, a power of two near the label's spread."""
     max_passes: Annotated[int, msgspec.Meta(ge=1, le=MAX_PASSES)]
     floors: Floors
     resume: RunId
     """The run that the guest would like to continue, or empty."""
+
+    @property
+    def iterative(self) -> bool:
+        return self.loss not in QUADRATIC_LOSSES
+
+    @property
+    def ridge(self) -> float:
+        """The penalty as least squares would have it."""
+        return self.penalty / typical_curvature(self.loss)
 
 
 class Offer(Message, tag="train/offer/1"):
@@ -75,7 +92,7 @@ class Agreement:
     host_widths: list[int]
 
     def __post_init__(self) -> None:
-        if self.terms.sigmoid == "exact":
+        if self.terms.iterative:
             self.terms.floors.check_passes(self._allowed_passes)
 
     @property
@@ -105,11 +122,16 @@ def guest_floors(hosts: list[Channel], own: Floors) -> Floors:
     return own.strictest(*(host.receive(HostFloors).floors for host in hosts))
 
 
-def host_terms(guest: Channel, own: Floors) -> Terms:
+def host_floors(guest: Channel, own: Floors) -> None:
     guest.send(HostFloors(own))
+
+
+def host_terms(guest: Channel, request: Request, own: Floors) -> Terms:
     terms = guest.receive(Terms)
     check_key_bits(terms.key_bits)
     require(own.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
+    require(terms.loss in _LOSSES[request.algorithm], "terms for another model than it asked for")
+    require(not terms.weighted or (terms.loss, request.hosts) == ("taylor", 1), "unusable terms")
     return terms
 
 
@@ -132,12 +154,13 @@ def guest_plan(
     widest = max(widths)
     widest_party = [name, *(host.peer for host in hosts)][widths.index(widest)]
     floors.check_columns(widest_party, rows, widest)
-    floors.check_rarer_class(f"{name}: label {problems.label!r}", problems.rarer, widest)
+    label = f"{name}: label {problems.label!r}"
+    floors.check_rarer(label, problems.rarer, problems.rare_rows, widest)
 
     resumed = terms.resume and all(offer.can_resume for offer in offers)
     run = terms.resume if resumed else secrets.token_hex(16)
     agreement = Agreement(terms, run, choices.take(flags=flags[0]), widths[0], widths[1:])
-    _warn_if_close(rows, problems.rarer, widest)
+    warn_if_close(rows, problems.rarer, problems.rare_rows, widest)
     for host, flag in zip(hosts, flags[1:], strict=True):
         host.send(Plan(run, flag, pack_array(np.array(widths), "<u2")))
     return agreement
@@ -147,7 +170,6 @@ def host_plan(
     guest: Channel, request: Request, terms: Terms, name: str, choices: Choices, *, can_resume: bool
 ) -> Agreement:
     plain, flagged = choices.plain.features, choices.flagged.features
-    require(terms.sigmoid == "exact" or request.hosts == 1 or not terms.weighted, "unusable terms")
     if not flagged.width:
         choices.flagged.warn()
         message = f"{name} has no column that varies enough over the shared rows to train on."
@@ -166,15 +188,3 @@ def host_plan(
     )
     terms.floors.check_columns("A party", len(features.matrix), max(guest_width, *widths))
     return Agreement(terms, plan.run, features, guest_width, widths)
-
-
-def _warn_if_close(rows: int, rarer: int, widest: int) -> None:
-    if rows < COMFORTABLE_ROWS_PER_COLUMN * widest or rarer < COMFORTABLE_RARER_PER_COLUMN * widest:
-        warnings.warn(
-            f"For each of the widest party's {widest} columns there are {rows // widest:,} shared "
-            f"rows and {rarer // widest:,} of the rarest class. Below "
-            f"{COMFORTABLE_ROWS_PER_COLUMN} and {COMFORTABLE_RARER_PER_COLUMN}, the opened sums "
-            "help to guess single rows. More rows or fewer columns are safer.",
-            PrivacyWarning,
-            stacklevel=2,
-        )

@@ -7,20 +7,19 @@ Not covered:  scoring the same ids under many models reveals the host's columns.
 
 from vfl._vertical.encoding import Matrix
 from vfl._vertical.protocols.handshake import MAX_HOSTS, Request
-from vfl._vertical.protocols.host_streams import guest_relay_keys, host_streams
+from vfl._vertical.protocols.host_streams import cancelling_mask, guest_relay_keys, host_streams
 from vfl_crypto import shares
-from vfl_crypto.channel import Channel, Message
+from vfl_crypto.channel import Channel
 from vfl_crypto.fixed_point import FixedPoint
+from vfl_crypto.shares import Share
 
 MAX_TERM = 1e9
 _TERM = FixedPoint(bits=24, limit=MAX_TERM)
 _TOTAL = FixedPoint(_TERM.bits, MAX_HOSTS * _TERM.limit)
 
 
-class ScoreTerms(Message, tag="score/terms/1"):
+class ScoreTerms(Share, tag="score/terms/1"):
     """Host to guest: one problem's terms, under masks that cancel over all hosts."""
-
-    share: bytes
 
 
 def guest_score(hosts: list[Channel], rows: int, problems: int) -> list[Matrix]:
@@ -34,7 +33,5 @@ def guest_score(hosts: list[Channel], rows: int, problems: int) -> list[Matrix]:
 def host_score(guest: Channel, request: Request, scores: Matrix) -> None:
     terms = _TERM.encode(scores)
     streams = host_streams(guest, request)
-    sign = -1 if request.position else 1
-    for column in terms.T:
-        masks = [sign * shares.uniform(len(column), source=stream) for stream in streams]
-        guest.send(ScoreTerms(shares.to_bytes(shares.add(column, *masks))))
+    masks = cancelling_mask(request, streams, *terms.shape)
+    shares.send_columns(guest, ScoreTerms, shares.add(terms, masks))

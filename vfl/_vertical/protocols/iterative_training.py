@@ -1,4 +1,4 @@
-"""Train with the exact sigmoid: cross-products give a start, then each pass opens a gradient.
+"""Train a logistic or Poisson regression: cross-products give a start, each pass a gradient.
 
 The guest runs the optimiser. It knows a host's weights only in coordinates that the host has
 whitened and secretly rotated. `cross_products` and `gradient` say what each step opens.
@@ -12,23 +12,22 @@ from vfl._vertical import quadratic
 from vfl._vertical.bfgs import Search
 from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint, Resumption
 from vfl._vertical.encoding import Matrix
-from vfl._vertical.labels import Problems
 from vfl._vertical.parts import LinearPart
+from vfl._vertical.problems import Problems
 from vfl._vertical.protocols import cross_products as cross
 from vfl._vertical.protocols.column_exchange import Side, guest_exchange, host_exchange
 from vfl._vertical.protocols.final_weights import FinalWeights, Solution, host_part
-from vfl._vertical.protocols.gradient import Step, guest_gradient, lead_gradient, other_gradient
+from vfl._vertical.protocols.gradient import Step, guest_gradient, host_gradient
 from vfl._vertical.protocols.handshake import Request
-from vfl._vertical.protocols.host_streams import guest_relay_keys, host_streams
+from vfl._vertical.protocols.host_streams import guest_arithmetic, host_arithmetic
 from vfl._vertical.protocols.planning import Agreement
 from vfl._vertical.scales import Scales
 from vfl._vertical.whitening import Block, secret_transform
-from vfl_crypto import row_products
 from vfl_crypto.channel import Channel, require
 from vfl_crypto.workers import Tick, Workers
 
 
-def guest_train_exact(
+def guest_iterate(
     hosts: list[Channel],
     plan: Agreement,
     problems: Problems,
@@ -37,8 +36,8 @@ def guest_train_exact(
     progress: Progress,
 ) -> Solution:
     terms, saved = plan.terms, resumption.saved if plan.resumed else None
-    scales = Scales(plan.rows, terms.key_bits, exact=True)
-    transform = saved.transform if saved else secret_transform(plan.features, terms.penalty)
+    scales = Scales(plan.rows, terms.key_bits, terms.loss)
+    transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=True)
     side = guest_exchange(hosts, block, plan, scales, workers, progress.stage("Encrypting columns"))
 
@@ -47,32 +46,35 @@ def guest_train_exact(
         saved = GuestCheckpoint(plan.run, resumption.fingerprint, transform, *start)
         resumption.slot.write(saved)
 
-    guest_relay_keys(hosts)
-    lattice = row_products.KeyHolder(hosts[0], workers)
-    noise = scales.residual_noise**2 * plan.rows * saved.correlations
+    arithmetic = guest_arithmetic(hosts, workers)
     tick = progress.stage("Training")
+    final, converged = [], True
     for problem, search in enumerate(saved.searches):
-        targets, row_weights = problems.targets[:, problem], problems.weights[:, problem]
+        noise = scales.residual_noise**2 * plan.rows * saved.correlations
         while not (
             search.is_settled(noise) or search.out_of_range or search.passes >= plan.max_passes
         ):
             weights = plan.by_party(search.proposal())
-            search.update(guest_gradient(hosts, side, lattice, targets, row_weights, weights))
+            gradient = None
+            if opened := guest_gradient(hosts, side, terms, arithmetic, problems, problem, weights):
+                gradient, noise = opened[0], opened[1] ** 2 * plan.rows * saved.correlations
+            search.update(gradient)
             resumption.slot.write(saved)
             tick((problem + search.fraction_done()) / problems.count)
+        # Near the optimum the next step is safe to take unchecked.
+        final.append(search.proposal() if search.is_settled(noise) else search.weights)
+        converged &= search.has_converged(noise)
 
-    # Near the optimum the next step is safe to take unchecked.
-    final = [s.proposal() if s.is_settled(noise) else s.weights for s in saved.searches]
     return Solution(
         block,
         plan.by_party(np.column_stack(final)),
         [search.passes for search in saved.searches],
-        all(search.has_converged(noise) for search in saved.searches),
+        converged,
         any(search.out_of_range for search in saved.searches),
     )
 
 
-def host_train_exact(
+def host_iterate(
     guest: Channel,
     request: Request,
     plan: Agreement,
@@ -80,8 +82,8 @@ def host_train_exact(
     workers: Workers,
 ) -> LinearPart:
     terms, saved = plan.terms, resumption.saved if plan.resumed else None
-    scales = Scales(plan.rows, terms.key_bits, exact=True)
-    transform = saved.transform if saved else secret_transform(plan.features, terms.penalty)
+    scales = Scales(plan.rows, terms.key_bits, terms.loss)
+    transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=False)
     side = host_exchange(guest, request.position, block, plan, scales, workers)
 
@@ -90,16 +92,12 @@ def host_train_exact(
         cross.host_cross(guest, side, plan.guest_width + terms.problems)
         cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
 
-    streams = host_streams(guest, request)
-    lattice = row_products.Multiplier(guest, workers) if request.position == 0 else None
+    arithmetic, streams = host_arithmetic(guest, request, workers)
     passes_left = plan.max_passes * terms.problems
     while isinstance(message := guest.receive(Step, FinalWeights), Step):
         passes_left -= 1
         require(passes_left >= 0, "more steps than were agreed")
-        if lattice:
-            lead_gradient(guest, side, lattice, streams, message)
-        else:
-            other_gradient(guest, side, streams[0], message)
+        host_gradient(guest, side, terms, arithmetic, streams, message)
     assert isinstance(message, FinalWeights)
     return host_part(block, terms.problems, message)
 
@@ -109,7 +107,7 @@ def _guest_start(
 ) -> tuple[Matrix, list[Search]]:
     """Return the correlations of all parties' columns, and a search for each problem."""
     own, width = side.block.matrix, plan.guest_width
-    residuals = quadratic.first_residuals(problems)
+    _, residuals, _ = problems.base_model()
     crosses = cross.guest_cross(hosts, side, np.hstack([own[:, 1:], residuals]), tick)
     upper = cross.guest_relay_cross(hosts, plan.host_widths, side.scales)
     for party, sums in enumerate(crosses, 1):

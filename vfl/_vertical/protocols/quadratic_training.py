@@ -1,4 +1,4 @@
-"""Train with the sigmoid replaced by a line, which needs cross-products alone.
+"""Train a linear regression, or a logistic one with a line for its sigmoid, by cross-products.
 
 `cross_products` says what is opened. The guest solves one linear system.
 """
@@ -7,9 +7,9 @@ import numpy as np
 
 from vfl._progress import Progress
 from vfl._vertical import quadratic
-from vfl._vertical.labels import Problems
 from vfl._vertical.leverage import check_weighted_sums
 from vfl._vertical.parts import LinearPart
+from vfl._vertical.problems import Problems
 from vfl._vertical.protocols import cross_products as cross
 from vfl._vertical.protocols.column_exchange import guest_exchange, host_exchange
 from vfl._vertical.protocols.final_weights import FinalWeights, Solution, host_part
@@ -21,14 +21,14 @@ from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 
 
-def guest_train_taylor(
+def guest_solve(
     hosts: list[Channel], plan: Agreement, problems: Problems, workers: Workers, progress: Progress
 ) -> Solution:
     terms = plan.terms
-    scales = Scales(plan.rows, terms.key_bits, exact=False)
-    transform = secret_transform(plan.features, terms.penalty)
-    block = Block(plan.features, transform, terms.penalty, intercept=True)
-    vectors = quadratic.taylor_vectors(block, problems, weighted=terms.weighted)
+    scales = Scales(plan.rows, terms.key_bits, terms.loss)
+    transform = secret_transform(plan.features, terms.ridge)
+    block = Block(plan.features, transform, terms.ridge, intercept=True)
+    vectors = quadratic.normal_vectors(block, problems, weighted=terms.weighted)
     if terms.weighted:
         check_weighted_sums(vectors, terms.floors)
     tick = progress.stage("Encrypted cross-products")
@@ -41,17 +41,15 @@ def guest_train_taylor(
         grams = [cross.guest_weighted_gram(hosts[0], side, problems.weights, width, tick)]
     else:
         grams = [np.tile(plan.rows * np.eye(w), (problems.count, 1, 1)) for w in plan.host_widths]
-    weights = quadratic.taylor_weights(block, vectors, crosses, grams, between, scales)
-    return Solution(block, plan.by_party(weights), [1] * problems.count)
+    weights = quadratic.least_squares(block, vectors, crosses, grams, between, scales)
+    return Solution(block, plan.by_party(weights * terms.unit), [1] * problems.count)
 
 
-def host_train_taylor(
-    guest: Channel, request: Request, plan: Agreement, workers: Workers
-) -> LinearPart:
+def host_solve(guest: Channel, request: Request, plan: Agreement, workers: Workers) -> LinearPart:
     terms = plan.terms
-    scales = Scales(plan.rows, terms.key_bits, exact=False)
-    transform = secret_transform(plan.features, terms.penalty)
-    block = Block(plan.features, transform, terms.penalty, intercept=False)
+    scales = Scales(plan.rows, terms.key_bits, terms.loss)
+    transform = secret_transform(plan.features, terms.ridge)
+    block = Block(plan.features, transform, terms.ridge, intercept=False)
     vectors = (plan.guest_width + 1) * (terms.problems if terms.weighted else 1) + terms.problems
     side = host_exchange(guest, request.position, block, plan, scales, workers)
     cross.host_cross(guest, side, vectors)

@@ -1,0 +1,113 @@
+"""What the vertical estimators have in common."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, log_expit, softmax
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from vfl._errors import Error, InputError
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import checked_parties
+from vfl._vertical.disclosures import Disclosures
+from vfl._vertical.fitting import Fitted
+from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
+from vfl._vertical.model_folder import write_parts
+from vfl._vertical.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
+from vfl._vertical.predicting import joint_scores
+
+G = TypeVar("G", bound=BaseGuestPart)
+H = TypeVar("H", bound=BaseHostPart)
+TabularGuest = TypeVar("TabularGuest", GuestPart, FmGuestPart)
+TabularHost = TypeVar("TabularHost", HostPart, FmHostPart)
+
+
+class UnfittedError(Error, NotFittedError):
+    """A model was used before `fit`."""
+
+
+class Estimator(BaseEstimator, Generic[G, H]):
+    n_jobs: int | None
+    verbose: bool
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a folder with one JSON part for each party in this process."""
+        self._require_fitted()
+        if not hasattr(self, "_part"):
+            raise InputError("This model is a host's part alone. To keep it, copy its file.")
+        write_parts(Path(path), self._part, self._host_parts)
+
+    @classmethod
+    def _unfitted(cls, part: G) -> Self:
+        """An estimator with the arguments that the part was trained under."""
+        raise NotImplementedError
+
+    def _expose(self) -> None:
+        """Set the fitted attributes from the parts."""
+        raise NotImplementedError
+
+    def _adopt(self, part: G, host_parts: Mapping[str, BaseHostPart]) -> None:
+        self._part, self._host_parts = part, cast(dict[str, H], host_parts)
+        self.disclosures_ = Disclosures(part.disclosures)
+        self._expose()
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "disclosures_"):
+            raise UnfittedError("This model is not fitted yet. Call fit([guest, host]) first.")
+
+
+class TabularEstimator(Estimator[TabularGuest, TabularHost]):
+    """A model of one row for each id, whose score takes every party."""
+
+    def _adopt_fit(self, fitted: Fitted[TabularGuest]) -> None:
+        self._adopt(fitted.guest, fitted.hosts)
+        self._rows, self._bytes_crossed = fitted.rows, fitted.bytes_crossed
+
+    def _scores(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
+        self._require_fitted()
+        parts = self._part, self._host_parts
+        return joint_scores(checked_parties(parties), *parts, self.n_jobs, verbose=self.verbose)
+
+    def _expose_weights(self, index: pd.MultiIndex, weights: Any, intercept: Any) -> None:
+        """`weights` and `intercept` have a column for each problem."""
+        self.coef_: pd.Series | pd.DataFrame
+        self.intercept_: float | pd.Series
+        if self._part.classes:
+            self.classes_ = pd.Index(self._part.classes).to_numpy()
+        if len(intercept) == 1:
+            self.coef_ = pd.Series(weights[:, 0], index, name="coef")
+            self.intercept_ = float(intercept[0])
+        else:
+            self.coef_ = pd.DataFrame(weights, index, self.classes_)
+            self.intercept_ = pd.Series(intercept, self.classes_, name="intercept")
+
+
+class Classifier(TabularEstimator[TabularGuest, TabularHost]):
+    def predict_proba(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
+        """A row for each of the guest's ids and a column for each class; NaN if a host lacks it."""
+        return self._probabilities(self._scores(parties))
+
+    def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
+        """The likeliest class for each of the guest's ids; NaN if a host lacks it."""
+        probabilities = self._probabilities(self._scores(parties))
+        best = self.classes_[probabilities.fillna(0).to_numpy().argmax(axis=1)]
+        labels = pd.Series(best, probabilities.index, name=self._part.label)
+        return labels.where(probabilities.notna().all(axis=1).to_numpy())
+
+    def _probabilities(self, table: pd.DataFrame) -> pd.DataFrame:
+        scores = table.to_numpy()
+        if len(self.classes_) == 2:
+            probabilities = expit(np.hstack([-scores, scores]))
+        else:
+            probabilities = softmax(log_expit(scores), axis=1)
+        return pd.DataFrame(probabilities, table.index, self.classes_)
+
+
+def feature_index(names: Mapping[str, list[str]]) -> pd.MultiIndex:
+    pairs = [(party, feature) for party, features in names.items() for feature in features]
+    return pd.MultiIndex.from_tuples(pairs, names=["party", "feature"])

@@ -1,0 +1,1 @@
+"""Factorization machines: what each party computes by itself, and the whole jobs."""

@@ -1,0 +1,165 @@
+"""The vertical factorization machines, as their user calls them."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from vfl._arguments import choice, flag, real, seed, whole
+from vfl._party import MAX_ROWS
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import checked_parties
+from vfl._vertical.estimator import Classifier, TabularEstimator, feature_index
+from vfl._vertical.fm.jobs import fit_fm
+from vfl._vertical.fm.parts import FmGuestPart, FmHostPart, FmSettings
+from vfl._vertical.labels import Amounts, Labels
+from vfl._vertical.protocols.epochs import MAX_EPOCHS
+from vfl._vertical.protocols.fm_planning import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE
+from vfl_crypto.paillier.keys import check_key_bits
+
+_REFERENCE = """
+
+    Besides a weight, each feature has a short vector of factors, and the score gains the product
+    of every two features' values and vectors. So the model learns how one party's columns interact
+    with another's. No party sees a value of another's rows, and there is no third party.
+
+    Parameters
+    ----------
+    n_factors
+        The length of each feature's vector.
+    epochs
+        Passes over the batches. None takes 6, or more if that makes fewer than 72 steps.
+    batch_size
+        The least rows in a batch. None takes 2,000, or more if the privacy floors need it.
+    learning_rate, optimizer
+        The step, for "adam" or plain "sgd".
+    alpha
+        The L2 penalty: alpha / 2 times the squared weights and factors is added to the mean loss.
+    start
+        "linear" fits the linear model first and begins there. "zero" skips that.
+    early_stopping
+        Hold out `validation_fraction` of the rows, stop once `n_iter_no_change` epochs have not
+        lowered their loss, and keep the best epoch's weights.
+    key_bits
+        Size of the Paillier keys: 2048 to 4096, in steps of 256.
+    n_jobs
+        Worker processes. None and -1 use every core.
+    random_state
+        Makes the starting factors repeatable. Batches, keys and masks never use it.
+    verbose
+        Show progress bars on standard error.
+
+    Attributes
+    ----------
+    coef_, intercept_, factors_
+        The weights of the standardised features, for the parties in this process. `factors_` is a
+        DataFrame indexed like `coef_`, by (party, feature).
+    n_iter_
+        The epochs that were run.
+    validation_loss_
+        With early stopping, the mean held-out loss after each of them.
+    disclosures_
+        What each party saw: a dict from its name to sentences, which prints as a report.
+    """
+
+
+class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
+    def __init__(
+        self,
+        *,
+        n_factors: int = 4,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float = 0.02,
+        optimizer: Literal["adam", "sgd"] = "adam",
+        alpha: float = 1e-4,
+        start: Literal["linear", "zero"] = "linear",
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 2,
+        key_bits: int = 2048,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_factors = n_factors
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.optimizer = optimizer
+        self.alpha = alpha
+        self.start = start
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.key_bits = key_bits
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, parties: Sequence[AnyParty]) -> Self:
+        """Align the parties and train on their shared rows. The party with a label drives."""
+        settings, checked = self._settings(), checked_parties(parties)
+        read_label = Labels.read if isinstance(self, Classifier) else Amounts.read
+        fitted = fit_fm(checked, settings, read_label, self.n_jobs, verbose=self.verbose)
+        self._adopt_fit(fitted)
+        if cause := fitted.why_unconverged:
+            warnings.warn(f"Training ended early: {cause}", ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _settings(self) -> FmSettings:
+        check_key_bits(self.key_bits)
+        size = self.batch_size
+        return FmSettings(
+            whole("n_factors", self.n_factors, 1, MAX_FACTORS),
+            None if self.epochs is None else whole("epochs", self.epochs, 1, MAX_EPOCHS),
+            None if size is None else whole("batch_size", size, 1, 1000 * MAX_ROWS),
+            real("learning_rate", self.learning_rate, 1e-12, MAX_LEARNING_RATE),
+            choice("optimizer", self.optimizer, "adam", "sgd"),
+            real("alpha", self.alpha, 0, MAX_ALPHA),
+            choice("start", self.start, "linear", "zero"),
+            flag("early_stopping", self.early_stopping),
+            real("validation_fraction", self.validation_fraction, 1e-6, 0.9),
+            whole("n_iter_no_change", self.n_iter_no_change, 1, MAX_EPOCHS),
+            int(self.key_bits),
+            seed(self.random_state),
+        )
+
+    @classmethod
+    def _unfitted(cls, part: FmGuestPart) -> Self:
+        return cls(**msgspec.structs.asdict(part.settings))
+
+    def _expose(self) -> None:
+        guest = self._part
+        parts = {guest.party: guest.factors} | {n: p.factors for n, p in self._host_parts.items()}
+        index = feature_index({name: part.features.names() for name, part in parts.items()})
+        # Scaled so that the usual formula gives a regressor's prediction in the label's units.
+        weights = np.concatenate([part.weights[:-1] for part in parts.values()])
+        intercept = guest.factors.weights[-1, :, 0] * guest.unit + guest.shift
+        self._expose_weights(index, weights[:, :, 0] * guest.unit, intercept)
+        columns: pd.Index = pd.RangeIndex(guest.settings.n_factors, name="factor")
+        if len(intercept) > 1:
+            columns = pd.MultiIndex.from_product(
+                [guest.classes, columns], names=["class", "factor"]
+            )
+        factors = weights[:, :, 1:].reshape(len(index), -1) * np.sqrt(guest.unit)
+        self.factors_ = pd.DataFrame(factors, index, columns)
+        self.n_iter_ = guest.epochs
+        self.validation_loss_ = list(guest.losses)
+
+
+class HeteroFMClassifier(_FactorizationMachine, Classifier[FmGuestPart, FmHostPart]):
+    __doc__ = "A factorization machine for classes, trained on the true logistic loss." + _REFERENCE
+
+
+class HeteroFMRegressor(_FactorizationMachine):
+    __doc__ = "A factorization machine for amounts, trained on half the squared error." + _REFERENCE
+
+    def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
+        """An amount for each of the guest's ids; NaN if a host lacks it."""
+        scores = self._scores(parties)[0]
+        return (self._part.unit * scores + self._part.shift).rename(self._part.label)

@@ -1,0 +1,80 @@
+"""One party's side of training, apart from what it sends: its rows, sums and steps."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from vfl._columns import Cells
+from vfl._vertical.encoding import Matrix
+from vfl._vertical.fm.machine import Machine
+from vfl._vertical.fm.scales import Scales
+from vfl._vertical.protocols.fm_planning import FmAgreement
+from vfl._vertical.shared_rows import private_generator
+from vfl_crypto import shares
+from vfl_crypto.shares import Integers
+
+
+class Learner:
+    def __init__(self, plan: FmAgreement, machine: Machine) -> None:
+        self.plan, self.machine = plan, machine
+        self.scales = Scales(plan.terms.loss, plan.rows, len(plan.batches))
+        self.weights, self._factors = self.scales.quantised(plan.own.sums.weights)
+
+    def learn(self, batch: int, padded: Integers, pad_sums: Integers) -> None:
+        """Take a step for each feature whose sum ends with this batch.
+
+        `padded` has each row's residuals and products less their pads, and `pad_sums` makes up
+        for the pads in each sum.
+        """
+        terms, sums, machine = self.plan.terms, self.plan.own.sums, self.machine
+        for closed, places, rows in sums.closing(batch):
+            total = shares.weighted_sums(self.weights[places][:, rows], padded[rows])
+            opened = np.zeros((sums.features + len(sums.numeric) + 1, *machine.weights.shape[1:]))
+            opened[closed] = self._decoded(shares.add(total, pad_sums[places]), places)
+
+            # An indicator is its own square.
+            squares = opened[: sums.features, :, :1].copy()
+            squares[sums.numeric] = opened[sums.features : -1, :, :1]
+            gradient = np.concatenate([opened[: sums.features], opened[-1:]])
+            gradient[:-1, :, 1:] -= machine.weights[:-1, :, 1:] * squares
+            gradient /= rows.stop - rows.start
+            gradient[:-1] += terms.alpha * machine.weights[:-1]
+            if rows != sums.batches[batch]:  # Accumulated over the epoch.
+                gradient *= len(sums.batches)
+
+            moved = closed[closed < sums.features]
+            if len(opened) - 1 in closed:
+                moved = np.r_[moved, sums.features]
+            machine.step(moved, gradient[moved], terms.optimizer, terms.learning_rate)
+
+    def _decoded(self, totals: Integers, places: NDArray[np.intp]) -> Matrix:
+        problems, factors = self.plan.terms.problems, self.plan.terms.n_factors
+        full = places < self.plan.own.sums.full
+        decoded = np.zeros((len(places), problems, 1 + factors))
+        decoded[:, :, 0] = self.scales.residual_sum.decode(totals[:, :problems])
+        products = self.scales.product_sum.decode(totals[full, problems:])
+        decoded[full, :, 1:] = products.reshape(-1, problems, factors)
+        return np.asarray(decoded / self._factors[places, None, None])
+
+
+def random_start(plan: FmAgreement, fingerprint: str) -> Matrix:
+    """Small random factors, and zero for the linear weights and the intercept."""
+    terms, own = plan.terms, plan.own
+    weights = np.zeros((own.sums.features + 1, terms.problems, 1 + terms.n_factors))
+    # Narrower for a wide table, whose many pairs would add up to a large score.
+    spread = min(0.1, 0.4 / math.sqrt(len(own.features.encoders) or 1))
+    used = own.sums.used
+    shape = len(used), terms.problems, terms.n_factors
+    weights[used, :, 1:] = private_generator(terms.seed, fingerprint).normal(0, spread, shape)
+    return weights
+
+
+def start_columns(plan: FmAgreement) -> tuple[list[int], dict[str, Cells]]:
+    """The features that a linear start takes, and their values as plain columns."""
+    own, names = plan.own, plan.own.features.names()
+    chosen = sorted(set(own.features.commonest()) & set(own.sums.used.tolist()))
+    values = sparse.csc_array(own.matrix[: plan.rows])[:, chosen].toarray()
+    unique = [f"{names[at]} ({at})" if names.count(names[at]) > 1 else names[at] for at in chosen]
+    return chosen, dict(zip(unique, values.T, strict=True))

@@ -1,0 +1,114 @@
+"""The stored form of a factorization machine."""
+
+from typing import ClassVar, Literal
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vfl._columns import Cells
+from vfl._errors import InputError
+from vfl._storage import Array
+from vfl._vertical.encoding import Encoder
+from vfl._vertical.fm.features import Features
+from vfl._vertical.fm.machine import Optimizer, OwnTerms
+from vfl._vertical.fm.scales import PREDICTION
+from vfl._vertical.parts import BaseGuestPart, BaseHostPart
+from vfl._vertical.protocols.handshake import Algorithm
+from vfl._vertical.settings import Label
+
+
+class FmSettings(msgspec.Struct, forbid_unknown_fields=True):
+    n_factors: int
+    epochs: int | None
+    batch_size: int | None
+    learning_rate: float
+    optimizer: Optimizer
+    alpha: float
+    start: Literal["linear", "zero"]
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    key_bits: int
+    random_state: int | None
+
+
+class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
+    features: Features
+    weights: Array
+    """Features and then the intercept, by problems, by the linear weight and then the factors."""
+
+    def __post_init__(self) -> None:
+        shape = self.weights.shape
+        if len(shape) != 3 or shape[0] != len(self.features.names()) + 1 or shape[2] < 2:
+            raise ValueError("weights do not fit the columns")
+
+    def __repr__(self) -> str:
+        return "<FactorPart>"
+
+    def terms(self, party: str, columns: dict[str, Cells], rows: NDArray[np.intp]) -> OwnTerms:
+        matrix = self.features.matrix(columns, rows)
+        terms = OwnTerms.of(matrix, self.weights[:-1], self.weights[-1, :, 0])
+        fits = (np.abs(terms.linear) <= PREDICTION.linear_limit) & (
+            terms.norms <= PREDICTION.norm_limit
+        )
+        if len(wild := rows[~fits.all(axis=1)]):
+            fault = "the score is too large to compute. Train with a lower learning_rate."
+            raise InputError(
+                f"{party}: in data row {wild.min() + 1:,}, {fault}",
+                for_peers=f"In one of its rows, {fault}",
+            )
+        return terms
+
+    def table(self) -> pd.DataFrame:
+        """A row for each feature, and a column for each problem's weight and factors."""
+        features, problems, width = self.weights[:-1].shape
+        names = ["coef", *(f"factor {number}" for number in range(1, width))]
+        columns = names if problems == 1 else [f"{p}: {n}" for p in range(problems) for n in names]
+        values = self.weights[:-1].reshape(features, problems * width)
+        return pd.DataFrame(values, self.features.names(), columns)
+
+
+class FmHostPart(BaseHostPart, tag="vfl/fm-host-part"):
+    algorithm: ClassVar[Algorithm] = "fm"
+    factors: FactorPart
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return self.factors.features.encoders
+
+    @property
+    def scores_per_row(self) -> int:
+        return int(self.factors.weights.shape[1])
+
+    def table(self) -> pd.DataFrame:
+        return self.factors.table()
+
+
+class FmGuestPart(BaseGuestPart, tag="vfl/fm-guest-part"):
+    algorithm: ClassVar[Algorithm] = "fm"
+    label: str
+    classes: list[Label]
+    """Empty for a regressor."""
+    settings: FmSettings
+    factors: FactorPart
+    unit: float
+    shift: float
+    """A regressor predicts `unit * score + shift`."""
+    epochs: int
+    losses: list[float]
+
+    def __post_init__(self) -> None:
+        problems = len(self.classes) if len(self.classes) > 2 else 1
+        shape = problems, 1 + self.settings.n_factors
+        if not self.hosts or len(self.classes) == 1 or self.factors.weights.shape[1:] != shape:
+            raise ValueError("weights do not fit the classes")
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return self.factors.features.encoders
+
+    def fits(self, host: BaseHostPart) -> bool:
+        shape = self.factors.weights.shape[1:]
+        return isinstance(host, FmHostPart) and host.factors.weights.shape[1:] == shape

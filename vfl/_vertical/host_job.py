@@ -1,0 +1,84 @@
+"""A host's side of any job. The same code serves a local party and a network server."""
+
+import functools
+from dataclasses import dataclass, field
+
+from vfl._columns import Cells, read_features
+from vfl._errors import InputError, SharedError
+from vfl._party import Party
+from vfl._vertical.fitting import host_fit_linear
+from vfl._vertical.fm.jobs import host_fit_fm
+from vfl._vertical.fm.parts import FmHostPart
+from vfl._vertical.hosting import Hosting
+from vfl._vertical.parts import HostPart, read_columns
+from vfl._vertical.protocols.fm_scores import host_predict
+from vfl._vertical.protocols.handshake import Request, host_open
+from vfl._vertical.protocols.linear_training import Table
+from vfl._vertical.protocols.scoring import host_score
+from vfl._vertical.shared_rows import SharedRows
+from vfl._vertical.svd.jobs import host_fit_svd
+from vfl._vertical.svd.ratings import Ratings
+from vfl_crypto.channel import Channel
+from vfl_crypto.workers import Workers
+from vfl_psi.diffie_hellman import host_intersect
+
+
+@dataclass(repr=False)
+class _Inputs:
+    party: Party
+    keys: list[bytes] = field(default_factory=list)
+    columns: dict[str, Cells] = field(default_factory=dict)
+    ratings: Ratings | None = None
+    part: HostPart | FmHostPart | None = None
+
+
+def host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
+    request, inputs = host_open(guest, lambda request: _admit(hosting, request))
+    party, keys, columns, part = inputs.party, inputs.keys, inputs.columns, inputs.part
+    rows = host_intersect(
+        guest,
+        request.ids,
+        keys,
+        workers,
+        approve_matches=functools.partial(hosting.approve_matches, request),
+        approve_rows=functools.partial(hosting.approve_rows, request, keys),
+    )
+    if isinstance(part, FmHostPart):
+        host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)
+    elif part is not None:
+        host_score(guest, request, part.terms(columns, rows))
+    elif inputs.ratings is not None:
+        host_fit_svd(guest, hosting, request, party, inputs.ratings, rows)
+    elif request.algorithm == "fm":
+        host_fit_fm(guest, hosting, request, party, keys, columns, rows, workers)
+    elif request.action == "train":
+        table = Table(party.name, columns, SharedRows(keys, rows))
+        host_fit_linear(guest, hosting, request, party, table, workers)
+
+
+def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
+    """Find whatever is wrong with the host's table before any id is sent."""
+    party = hosting.admit(request)
+    if request.id_columns != len(party._id_columns):
+        message = (
+            f"The guest's id has {request.id_columns} column(s) and {party.name}'s has "
+            f"{len(party._id_columns)}. Both need the same id columns, in the same order."
+        )
+        raise InputError(message, for_peers=message)
+    inputs = _Inputs(party)
+    if request.action == "score":
+        part = hosting.find_part(request.model)
+        # The policy was asked about the request's algorithm, so the model must be of that one.
+        if not isinstance(part, HostPart | FmHostPart) or part.algorithm != request.algorithm:
+            raise SharedError(f"Model {request.model} cannot be scored as {request.algorithm!r}.")
+        inputs.keys, inputs.part = party._keys(), part
+        inputs.columns = read_columns(party, part.encoders)
+    elif request.algorithm == "svd":
+        inputs.ratings = Ratings.read(party)
+        inputs.keys = inputs.ratings.users
+    else:
+        inputs.keys = party._keys()
+        if request.action == "train":
+            inputs.columns = read_features(party)
+    hosting.approve_start(request)
+    return len(inputs.keys), inputs

@@ -1,0 +1,46 @@
+"""`vfl.load`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from vfl._errors import InputError
+from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor
+from vfl._vertical.fm.parts import FmGuestPart
+from vfl._vertical.linear_models import (
+    HeteroLinearRegression,
+    HeteroLogisticRegression,
+    HeteroPoissonRegression,
+)
+from vfl._vertical.model_folder import read_any_part, read_parts
+from vfl._vertical.svd.estimator import HeteroSVD
+from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
+
+_LINEAR: dict[str, Any] = {
+    "lr": HeteroLogisticRegression,
+    "linear": HeteroLinearRegression,
+    "poisson": HeteroPoissonRegression,
+}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a folder that `save` wrote, or the file in which a host keeps its rating model.
+
+    Nothing in either is executed or unpickled.
+    """
+    if Path(path).is_file():
+        single = read_any_part(Path(path))
+        if not isinstance(single, SvdHostPart):
+            raise InputError(f"{path} is one part of a model. Give the folder that `save` wrote.")
+        return HeteroSVD._of_host(single)
+    part, host_parts = read_parts(Path(path))
+    kind: Any
+    if isinstance(part, SvdGuestPart):
+        kind = HeteroSVD
+    elif isinstance(part, FmGuestPart):
+        kind = HeteroFMClassifier if part.classes else HeteroFMRegressor
+    else:
+        kind = _LINEAR[part.algorithm]
+    model = kind._unfitted(part)
+    model._adopt(part, host_parts)
+    return model

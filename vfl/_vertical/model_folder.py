@@ -1,0 +1,55 @@
+"""A saved model: a folder with one file for each party that was in the guest's process."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from vfl._errors import InputError
+from vfl._storage import read_document, write_files
+from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
+from vfl._vertical.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
+from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
+
+GUEST_FILE = "guest.json"
+AnyGuestPart = GuestPart | FmGuestPart | SvdGuestPart
+AnyHostPart = HostPart | FmHostPart | SvdHostPart
+
+
+def write_parts(folder: Path, guest: BaseGuestPart, hosts: Mapping[str, BaseHostPart]) -> None:
+    files = {
+        _host_file(folder, number): hosts[host.name].to_json()
+        for number, host in enumerate(guest.hosts, 1)
+        if not host.remote
+    }
+    write_files({**files, folder / GUEST_FILE: guest.to_json()})
+
+
+def read_parts(folder: Path) -> tuple[AnyGuestPart, dict[str, AnyHostPart]]:
+    guest: AnyGuestPart = read_document(folder / GUEST_FILE, AnyGuestPart, "vfl/guest-part")
+    hosts = {}
+    for number, host in enumerate(guest.hosts, 1):
+        if host.remote:
+            continue
+        path = _host_file(folder, number)
+        hosts[host.name] = part = read_host_part(path)
+        if (part.run, part.party) != (guest.run, host.name):
+            raise InputError(
+                f"{path} is {part.party}'s part of run {part.run}, but {GUEST_FILE} needs "
+                f"{host.name}'s part of run {guest.run}. Parts of different runs do not fit."
+            )
+        if not guest.fits(part):
+            raise InputError(f"{path} is damaged: its weights do not fit the guest's.")
+    return guest, hosts
+
+
+def read_host_part(path: Path) -> AnyHostPart:
+    part: AnyHostPart = read_document(path, AnyHostPart, "vfl/host-part")
+    return part
+
+
+def read_any_part(path: Path) -> AnyGuestPart | AnyHostPart:
+    part: AnyGuestPart | AnyHostPart = read_document(path, AnyGuestPart | AnyHostPart, "model")
+    return part
+
+
+def _host_file(folder: Path, number: int) -> Path:
+    return folder / f"host-{number}.json"

@@ -1,0 +1,174 @@
+"""Open to each party its own sums of the vectors that the guest and the lead host share.
+
+Those two each hold pads, and every party is an owner of sums, in the sense of
+`vfl_crypto.padded_sums`. The guest passes on what the lead and the other hosts exchange.
+
+Each party learns: its own sums, and nothing of another's but their number. Everything else that
+                   it receives is a ciphertext, or is uniform under a pad or a mask.
+Not covered:       the guest and the lead host together can read the vectors.
+"""
+
+import numpy as np
+
+from vfl._vertical.fm.learner import Learner
+from vfl._vertical.protocols.fm_planning import FmAgreement, Shape
+from vfl_crypto import shares
+from vfl_crypto.channel import Channel
+from vfl_crypto.padded_sums import EncryptedPads, Holder, Layout, MaskedPadSums, Owner
+from vfl_crypto.paillier.batches import PaillierKey
+from vfl_crypto.shares import Integers, Share
+from vfl_crypto.workers import Workers
+
+
+class PadSumShare(Share, tag="fm/pad-sum-share/1"):
+    """Holder to owner, as an epoch begins: its share of the owner's sums of one pad."""
+
+
+class PaddedShare(Share, tag="fm/padded-share/1"):
+    """Holder to owners, in each step: its share of one vector, less that vector's pad."""
+
+
+class _Role:
+    def __init__(self, learner: Learner, workers: Workers) -> None:
+        self._learner, self._plan, self._workers = learner, learner.plan, workers
+        terms = self._plan.terms
+        self._vectors = terms.vectors
+        self._layout = Layout(terms.key_bits, self._plan.batches, learner.scales.weight_limit)
+        self._padded = np.zeros((self._plan.rows, terms.vectors), np.int64)
+        self._pads = self._pad_sums = np.empty(0, np.int64)
+
+    def _holder(self, owners: list[Shape]) -> Holder:
+        return Holder(self._layout, [shape.sums for shape in owners], self._workers)
+
+    def _owner(self, offer: PaillierKey) -> Owner:
+        return Owner(self._layout, self._learner.weights, offer, self._workers)
+
+    def _receive_pads(self, peer: Channel) -> list[EncryptedPads]:
+        return [peer.receive(EncryptedPads) for _ in self._layout.runs()]
+
+    def _receive_padded(self, peer: Channel, batch: int) -> Integers:
+        rows = self._plan.batches[batch]
+        return shares.receive_columns(peer, PaddedShare, rows.stop - rows.start, self._vectors)
+
+    def _less_pads(self, vectors: Integers, batch: int) -> Integers:
+        return shares.add(vectors, -self._pads[self._plan.batches[batch]])
+
+    def _learn(self, batch: int, *parts: Integers) -> None:
+        self._padded[self._plan.batches[batch]] = shares.add(*parts)
+        self._learner.learn(batch, self._padded, self._pad_sums)
+
+
+class GuestGradients(_Role):
+    def __init__(self, hosts: list[Channel], learner: Learner, workers: Workers) -> None:
+        super().__init__(learner, workers)
+        self._hosts = hosts
+        self._own_pads = self._holder(self._plan.shapes[1:])
+        leads_key = hosts[0].receive(PaillierKey)
+        self._sums = self._owner(leads_key)
+        for position, host in enumerate(hosts):
+            for key in [self._own_pads.offer, leads_key][: 2 if position else 1]:
+                host.send(key)
+
+    def begin_epoch(self) -> None:
+        plan, holder, count = self._plan, self._own_pads, self._vectors
+        while len(holder.pads) < count:
+            self._restock()
+        self._pads = holder.pads.take(count)
+        owners = [plan.shapes[0], *plan.shapes[2:]]
+        own, *others = [_receive_pad_sums(self._hosts[0], plan, shape) for shape in owners]
+        self._pad_sums = shares.add(self._sums.shares.take(count), own)
+        for position, host in enumerate(self._hosts):
+            _send_pad_sums(
+                host, plan, plan.shapes[1 + position], holder.shares[position].take(count)
+            )
+            if position:
+                _send_pad_sums(host, plan, plan.shapes[1 + position], others[position - 1])
+
+    def step(self, batch: int, vectors: Integers) -> None:
+        lead, *others = self._hosts
+        leads, own = self._receive_padded(lead, batch), self._less_pads(vectors, batch)
+        shares.send_columns(lead, PaddedShare, own)
+        for host in others:
+            shares.send_columns(host, PaddedShare, shares.add(own, leads))
+        self._learn(batch, vectors, leads)
+
+    def _restock(self) -> None:
+        lead, *others = self._hosts
+        own = self._own_pads.draw_pads()
+        leads = self._receive_pads(lead)
+        for position, host in enumerate(self._hosts):
+            for message in own + leads if position else own:
+                host.send(message)
+        for_lead = [self._sums.sum_pads(leads)]
+        for_guest = [host.receive(MaskedPadSums) for host in self._hosts]
+        for_lead += [host.receive(MaskedPadSums) for host in others]
+        for masked in for_lead:
+            lead.send(masked)
+        for position, masked in enumerate(for_guest):
+            self._own_pads.decrypt(position, masked)
+
+
+class LeadGradients(_Role):
+    def __init__(self, guest: Channel, learner: Learner, workers: Workers) -> None:
+        super().__init__(learner, workers)
+        self._guest = guest
+        self._owners = [self._plan.shapes[0], *self._plan.shapes[2:]]
+        self._own_pads = self._holder(self._owners)
+        guest.send(self._own_pads.offer)
+        self._sums = self._owner(guest.receive(PaillierKey))
+
+    def begin_epoch(self) -> None:
+        plan, holder, count = self._plan, self._own_pads, self._vectors
+        while len(holder.pads) < count:
+            self._restock()
+        self._pads = holder.pads.take(count)
+        for shape, stock in zip(self._owners, holder.shares, strict=True):
+            _send_pad_sums(self._guest, plan, shape, stock.take(count))
+        guests = _receive_pad_sums(self._guest, plan, plan.own.shape)
+        self._pad_sums = shares.add(self._sums.shares.take(count), guests)
+
+    def step(self, batch: int, vectors: Integers) -> None:
+        shares.send_columns(self._guest, PaddedShare, self._less_pads(vectors, batch))
+        self._learn(batch, vectors, self._receive_padded(self._guest, batch))
+
+    def _restock(self) -> None:
+        for message in self._own_pads.draw_pads():
+            self._guest.send(message)
+        self._guest.send(self._sums.sum_pads(self._receive_pads(self._guest)))
+        for owner, masked in enumerate([self._guest.receive(MaskedPadSums) for _ in self._owners]):
+            self._own_pads.decrypt(owner, masked)
+
+
+class OtherGradients(_Role):
+    """A host that is not the lead holds no share, and sums the pads of both holders."""
+
+    def __init__(self, guest: Channel, learner: Learner, workers: Workers) -> None:
+        super().__init__(learner, workers)
+        self._guest = guest
+        self._sums = [self._owner(guest.receive(PaillierKey)) for _ in ("guest", "lead")]
+
+    def begin_epoch(self) -> None:
+        plan, count = self._plan, self._vectors
+        while len(self._sums[0].shares) < count:
+            pads = [self._receive_pads(self._guest) for _ in self._sums]
+            for masked in list(map(Owner.sum_pads, self._sums, pads)):
+                self._guest.send(masked)
+        theirs = [_receive_pad_sums(self._guest, plan, plan.own.shape) for _ in self._sums]
+        self._pad_sums = shares.add(*theirs, *(owner.shares.take(count) for owner in self._sums))
+
+    def step(self, batch: int) -> None:
+        self._learn(batch, self._receive_padded(self._guest, batch))
+
+
+def _send_pad_sums(peer: Channel, plan: FmAgreement, owner: Shape, share: Integers) -> None:
+    """The gradient needs no square times a factor sum, so those shares are withheld."""
+    residuals = plan.terms.problems
+    shares.send_columns(peer, PadSumShare, share[:, :residuals])
+    shares.send_columns(peer, PadSumShare, share[: owner.full, residuals:])
+
+
+def _receive_pad_sums(peer: Channel, plan: FmAgreement, owner: Shape) -> Integers:
+    residuals, vectors = plan.terms.problems, plan.terms.vectors
+    first = shares.receive_columns(peer, PadSumShare, owner.sums, residuals)
+    rest = shares.receive_columns(peer, PadSumShare, owner.full, vectors - residuals)
+    return np.hstack([first, np.pad(rest, [(0, owner.sums - owner.full), (0, 0)])])

@@ -1,0 +1,104 @@
+"""Train any linear model on aligned rows: plan, then solve by cross-products or by passes.
+
+This module sends nothing of its own. A factorization machine runs it too, for its start.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from vfl._columns import Cells
+from vfl._floors import Floors
+from vfl._progress import Progress
+from vfl._vertical.checkpoints import (
+    GuestCheckpoint,
+    HostCheckpoint,
+    Resumption,
+    Slot,
+    announce_checkpoint,
+)
+from vfl._vertical.leverage import check_label
+from vfl._vertical.parts import LinearPart
+from vfl._vertical.preparation import Choices
+from vfl._vertical.problems import Problems
+from vfl._vertical.protocols.final_weights import Solution
+from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.protocols.iterative_training import guest_iterate, host_iterate
+from vfl._vertical.protocols.planning import Agreement, Terms, guest_plan, host_plan
+from vfl._vertical.protocols.quadratic_training import guest_solve, host_solve
+from vfl._vertical.shared_rows import SharedRows, fingerprint
+from vfl_crypto.channel import Channel
+from vfl_crypto.workers import Workers
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """A party's columns, and the rows of them to train on."""
+
+    party: str
+    columns: dict[str, Cells]
+    rows: SharedRows
+
+
+def linear_terms(
+    problems: Problems, penalty: float, floors: Floors, key_bits: int, max_passes: int
+) -> Terms:
+    weighted = problems.loss == "taylor" and bool((problems.weights != 1).any())
+    shape = problems.count, weighted, problems.unit
+    return Terms(problems.loss, key_bits, penalty, *shape, max_passes, floors, resume="")
+
+
+def guest_train_linear(
+    hosts: list[Channel],
+    table: Table,
+    labels: list[Cells],
+    problems: Problems,
+    terms: Terms,
+    slot: Slot[GuestCheckpoint],
+    workers: Workers,
+    progress: Progress,
+) -> tuple[Agreement, Solution]:
+    """`labels` has the columns that `problems` came from, for the checkpoint's fingerprint."""
+    if not len(problems.classes):
+        check_label(table.party, problems.label, [problems.groups[:, -1]], terms.floors)
+    choices = Choices(table.party, table.columns, table.rows, problems.groups, terms.floors)
+    data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
+    found = slot.read()
+    resumption = Resumption.of(slot, fingerprint(data, terms.floors.without_batches()), found)
+    if resumption.saved:
+        terms = msgspec.structs.replace(terms, resume=resumption.saved.run)
+    plan = guest_plan(hosts, terms, table.party, choices, problems)
+    if found:
+        passes = sum(search.passes for search in found.searches)
+        announce_checkpoint(f"{passes} finished pass(es)", resumed=plan.resumed)
+    if terms.iterative:
+        return plan, guest_iterate(hosts, plan, problems, resumption, workers, progress)
+    return plan, guest_solve(hosts, plan, problems, workers, progress)
+
+
+def host_train_linear(
+    guest: Channel,
+    request: Request,
+    table: Table,
+    terms: Terms,
+    slot_of: Callable[[str], Slot[HostCheckpoint]],
+    workers: Workers,
+) -> tuple[str, LinearPart]:
+    """Return the run's id and the host's weights. The caller clears that run's checkpoint."""
+    rows, floors = len(table.rows.sorted), terms.floors
+    floors.check_rows(rows)
+    choices = Choices(table.party, table.columns, table.rows, np.ones((rows, 1)), floors)
+    data = table.rows.fingerprint(table.columns.values()), choices.fingerprint()
+    state = fingerprint(data, floors.without_batches(), terms.penalty, terms.problems)
+    earlier = slot_of(terms.resume)
+    saved = Resumption.of(earlier, state, earlier.read() if terms.resume else None).saved
+    can_resume = saved is not None and saved.run == terms.resume
+    plan = host_plan(guest, request, terms, table.party, choices, can_resume=can_resume)
+    if terms.resume and not plan.resumed:
+        earlier.clear()
+    if terms.iterative:
+        resumption = Resumption(slot_of(plan.run), state, saved)
+        return plan.run, host_iterate(guest, request, plan, resumption, workers)
+    return plan.run, host_solve(guest, request, plan, workers)

@@ -1,0 +1,213 @@
+"""Turn the parties' scores into shares of every row's residual, held by the guest and lead host.
+
+Guest learns: a coarse bound on each host's scores.
+Host learns:  one coarse bound: the range of the sigmoid's expansion, or the size of the counts.
+Not covered:  the guest and the lead host together can read the other hosts' scores. No
+              other pair can.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from vfl._vertical.encoding import Matrix
+from vfl._vertical.scales import Scales
+from vfl._vertical.sigmoid import (
+    MAX_BOUND,
+    Inputs,
+    Interpolation,
+    SineSeries,
+    agreed_bound,
+    coarse_bound,
+)
+from vfl_crypto import shares
+from vfl_crypto.arithmetic import Arithmetic
+from vfl_crypto.channel import Channel, Message
+from vfl_crypto.randomness import ByteSource
+from vfl_crypto.shares import Integers, Share
+
+_MAX_SCALE_BITS = 18
+"""Rates that may pass 2**18 times the mean leave too few binary places for the others."""
+
+
+class ScoreBound(Message, tag="train/score-bound/1"):
+    """Host to guest. None says that these weights are too large for its fixed-point sums."""
+
+    bound: Annotated[float, msgspec.Meta(ge=2, le=2 * MAX_BOUND)] | None
+
+
+class AgreedBound(Message, tag="train/agreed-bound/1"):
+    """Guest to host. None calls the pass off, because the weights are too large."""
+
+    bound: Annotated[float, msgspec.Meta(ge=2, le=MAX_BOUND)] | None
+
+
+class RateBound(Message, tag="train/rate-bound/1"):
+    """Both ways: a power of two above a host's exp(score), then one above the residuals' size.
+
+    None refuses the weights, which are too large or would let one row dominate the sums.
+    """
+
+    bits: Annotated[int, msgspec.Meta(ge=0, le=_MAX_SCALE_BITS)] | None
+
+
+class ScoreShare(Share, tag="train/score-share/1"):
+    """Other host to guest: its term for each row, less a stream that the lead host adds."""
+
+
+@dataclass(frozen=True, repr=False)
+class Residuals:
+    share: Integers | None
+    """None at a host that is not the lead."""
+    scale: float = 1.0
+    """What they were divided by, to bring their root mean square below 1."""
+
+
+@dataclass(frozen=True, repr=False)
+class Scores:
+    """One party's, at the weights of a pass."""
+
+    values: Matrix
+    penalty_fits: bool
+    scales: Scales
+    max_leverage: float
+
+
+def guest_logistic(
+    hosts: list[Channel], own: Scores, arithmetic: Arithmetic, targets: Matrix, weights: Matrix
+) -> Residuals | None:
+    scales, rows = own.scales, own.scales.rows
+    offered = [_sigmoid_bound(own), *(host.receive(ScoreBound).bound for host in hosts)]
+    bounds = [bound for bound in offered if bound is not None]
+    bound = agreed_bound(bounds[0], bounds[1:]) if bounds == offered else math.inf
+    for host in hosts:
+        host.send(AgreedBound(bound if bound <= MAX_BOUND else None))
+    if bound > MAX_BOUND:
+        return None
+
+    expansion: SineSeries | Interpolation
+    inputs: Inputs
+    if theirs := _others_shares(hosts, rows):
+        expansion = SineSeries(bound)
+        inputs = shares.add(expansion.phases(own.values), *theirs)
+    else:
+        expansion, inputs = Interpolation(bound), own.values
+
+    def factors(run: slice) -> Integers:
+        return scales.guest_factor.encode(expansion.guest_factors(inputs[run]) * weights[run, None])
+
+    sigmoids = arithmetic.lattice.share(factors, rows, expansion.terms)
+    return Residuals(shares.add(sigmoids, scales.residual.encode(weights * (0.5 - targets))))
+
+
+def host_logistic(
+    guest: Channel, own: Scores, arithmetic: Arithmetic | None, streams: list[ByteSource]
+) -> Residuals | None:
+    """Only the lead has `arithmetic`."""
+    scales, rows = own.scales, own.scales.rows
+    guest.send(ScoreBound(_sigmoid_bound(own)))
+    bound = guest.receive(AgreedBound).bound
+    if bound is None:
+        return None
+    if arithmetic is None:
+        return _hand_over(guest, SineSeries(bound).phases(own.values), streams[0])
+
+    expansion: SineSeries | Interpolation
+    inputs: Inputs
+    if streams:
+        expansion = SineSeries(bound)
+        inputs = shares.add(expansion.phases(own.values), *_pads(streams, rows))
+    else:
+        expansion, inputs = Interpolation(bound), own.values
+
+    def factors(run: slice) -> Integers:
+        return scales.host_factor.encode(expansion.host_factors(inputs[run]))
+
+    return Residuals(arithmetic.lattice.share(factors, rows, expansion.terms))
+
+
+def guest_poisson(
+    hosts: list[Channel],
+    own: Scores,
+    arithmetic: Arithmetic,
+    targets: Matrix,
+    exposures: Matrix,
+    least_scale: float,
+) -> Residuals | None:
+    """The expected count is the product of every party's exp(score)."""
+    scales = own.scales
+    offered = [host.receive(RateBound).bits for host in hosts]
+    bounds = [bits for bits in offered if bits is not None]
+    bits = None
+    if bounds == offered and _rate_bits(own) is not None:
+        # Each host divides its factor by its bound, and the guest makes up for that.
+        rates = np.ldexp(exposures * np.exp(own.values), sum(bounds))
+        size = max(1.0, least_scale, _rms(rates) + _rms(targets))
+        bits = math.ceil(math.log2(size)) if size <= 2**_MAX_SCALE_BITS else None
+    for host in hosts:
+        host.send(RateBound(bits))
+    if bits is None:
+        return None
+    factor = scales.rate.encode(np.ldexp(rates, -bits))
+    expected = _product(arithmetic, scales, factor, _others_shares(hosts, scales.rows))
+    observed = scales.residual.encode(np.ldexp(targets, -bits))
+    return Residuals(shares.add(expected, -observed), 2.0**bits)
+
+
+def host_poisson(
+    guest: Channel, own: Scores, arithmetic: Arithmetic | None, streams: list[ByteSource]
+) -> Residuals | None:
+    scales, own_bits = own.scales, _rate_bits(own)
+    guest.send(RateBound(own_bits))
+    bits = guest.receive(RateBound).bits
+    if bits is None or own_bits is None:
+        return None
+    factor = scales.rate.encode(np.ldexp(np.exp(own.values), -own_bits))
+    if arithmetic is None:
+        return _hand_over(guest, factor, streams[0], 2.0**bits)
+    return Residuals(_product(arithmetic, scales, factor, _pads(streams, scales.rows)), 2.0**bits)
+
+
+def _sigmoid_bound(own: Scores) -> float | None:
+    return coarse_bound(own.values) if own.penalty_fits else None
+
+
+def _rate_bits(own: Scores) -> int | None:
+    greatest = float(own.values.max())
+    if not greatest <= _MAX_SCALE_BITS * math.log(2):
+        return None
+    # A step that overshoots makes one row's rate dwarf the rest. The gradient would be that row.
+    if 1 / np.exp(2 * (own.values - greatest)).sum() > own.max_leverage:
+        return None
+    return math.ceil(max(0.0, greatest) / math.log(2))
+
+
+def _product(
+    arithmetic: Arithmetic, scales: Scales, own: Integers, others: list[Integers]
+) -> Integers:
+    """Shares of the guest's factor times the lead's, times the shared factor of each other host."""
+    product = arithmetic.inner(own[:, None])
+    for other in others:
+        product = arithmetic.multiply(arithmetic.truncate(product, scales.rate.bits), other)
+    return arithmetic.truncate(product, 2 * scales.rate.bits - scales.residual.bits)
+
+
+def _hand_over(guest: Channel, terms: Integers, stream: ByteSource, scale: float = 1) -> Residuals:
+    [pad] = _pads([stream], len(terms))
+    guest.send(ScoreShare(shares.to_bytes(shares.add(terms, -pad))))
+    return Residuals(None, scale)
+
+
+def _others_shares(hosts: list[Channel], rows: int) -> list[Integers]:
+    return [shares.from_bytes(host.receive(ScoreShare).share, rows) for host in hosts[1:]]
+
+
+def _pads(streams: list[ByteSource], rows: int) -> list[Integers]:
+    return [shares.uniform(rows, source=stream) for stream in streams]
+
+
+def _rms(values: Matrix) -> float:
+    return math.sqrt(np.square(values).mean())

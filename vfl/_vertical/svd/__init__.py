@@ -1,0 +1,1 @@
+"""Rating models over parties that share users and hold different items."""
