@@ -103,10 +103,12 @@ def made_ratings(users=60, items=40, seed=0):
     return pd.DataFrame({"user": [f"u{u}" for u in user], "item": item, "stars": scores.clip(1, 5)})
 
 
-def raters(ratings, count=2):
+def raters(ratings, count=2, **options):
     """Each party has every count-th item."""
     return [
-        vfl.Party(name, ratings[ratings.item % count == at], "user", "stars", item="item")
+        vfl.Party(
+            name, ratings[ratings.item % count == at], "user", "stars", item="item", **options
+        )
         for at, name in enumerate(["bank", "bureau", "telco"][:count])
     ]
 

@@ -21,7 +21,7 @@ class Job:
 
     def parties(self):
         if self.estimator is vfl.HeteroSVD:
-            return raters(made_ratings(20, 12), self.hosts + 1)
+            return raters(made_ratings(20, 60), self.hosts + 1)
         return parties_of(made_table(self.rows), self.hosts)
 
     def fit(self):

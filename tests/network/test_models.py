@@ -21,7 +21,7 @@ from vfl._vertical.protocols import epochs, gradient
 from vfl._vertical.protocols.final_weights import Finished
 
 TABLE = made_table(200)
-RATINGS = made_ratings(240, 12)
+RATINGS = made_ratings(210, 48)
 FM = functools.partial(
     in_one_process, vfl.HeteroFMRegressor, epochs=3, n_factors=1, optimizer="sgd", random_state=0
 )
@@ -122,7 +122,7 @@ def test_the_policy_limits_algorithms_and_repeated_scores_under_a_machine(
     bank, bureau, monkeypatch
 ):
     rule = 'allow = [{{peer = "bank", tables = ["customers"], algorithms = ["{}"]}}]\n'
-    bureau.write_policy(rule.format("fm") + "limits = {max_fm_scores_per_id = 1}")
+    bureau.write_policy(rule.format("fm"))
     with served(bank, bureau, TABLE) as (guest, host):
         model = FM([guest, host], epochs=1)
         with pytest.raises(vfl.Error, match="may not run 'linear'"):
@@ -132,6 +132,8 @@ def test_the_policy_limits_algorithms_and_repeated_scores_under_a_machine(
         with pytest.raises(vfl.Error, match="max_fm_scores_per_id"):
             model.predict([both, host])
         assert model.predict([rest, host]).notna().all()
+        bureau.write_policy("limits = {max_fm_scores_per_id = 2}")
+        assert model.predict([both, host]).notna().all()
 
         bureau.write_policy(rule.format("lr"))
         monkeypatch.setattr(type(model._part), "algorithm", "lr")

@@ -62,9 +62,9 @@ class PlainFM:
         return self.intercept + x @ weights[:, :, 0] + interactions
 
     def epochs(self, x, y, loss, optimizer, batches, epochs, learning_rate, alpha):
-        """Yields after each epoch. A feature in under 30 rows of a batch steps once an epoch."""
+        """Yields after each epoch. A feature in under 100 rows of a batch steps once an epoch."""
         cuts = [slice(len(x) * b // batches, len(x) * (b + 1) // batches) for b in range(batches)]
-        rare = torch.stack([(x[cut] != 0).sum(0) for cut in cuts]).min(0).values < 30
+        rare = torch.stack([(x[cut] != 0).sum(0) for cut in cuts]).min(0).values < 100
         common = [self.intercept, *(row for row, r in zip(self.rows, rare, strict=True) if not r)]
         held = [row for row, r in zip(self.rows, rare, strict=True) if r]
         each_step = optimizer(common, lr=learning_rate)
@@ -75,6 +75,9 @@ class PlainFM:
                 (loss(self.scores(x[cut]), y[cut]).sum(1).mean() + penalty).backward()
                 each_step.step()
                 each_step.zero_grad()
+            for row, count in zip(self.rows, (x != 0).sum(0), strict=True):
+                if count < 100:  # Too rare for factors.
+                    row.grad[:, 1:] = 0
             each_epoch.step()
             each_epoch.zero_grad()
             yield

@@ -91,12 +91,15 @@ def test_a_regressor_with_three_parties_rare_categories_and_early_stopping_follo
     table = made_table(1000)
     generator = np.random.default_rng(1)
     for name in ("g_kind", "k_kind"):
-        table[name] = generator.choice([*"abcde"], 1000, p=[0.5, 0.41, 0.03, 0.03, 0.03])
+        table[name] = generator.choice([*"abcde"], 1000, p=[0.35, 0.32, 0.17, 0.08, 0.08])
     table["y"] = 500 + 40 * (table.g0 * table.k0 + table.h0 + (table.k_kind == "c"))
     settings = {"epochs": 5, "learning_rate": 0.9, "alpha": 0.05, "optimizer": "sgd"}
     stopping = {"early_stopping": True, "validation_fraction": 0.2, "n_iter_no_change": 1}
     parties = parties_of(table, hosts=2, **SMALL_BATCHES)
-    with recorded_start() as starts:
+    with (
+        recorded_start() as starts,
+        pytest.warns(vfl.PrivacyWarning, match="2 feature.*no factors"),
+    ):
         model = in_one_process(
             vfl.HeteroFMRegressor,
             parties,
@@ -162,7 +165,9 @@ def test_each_value_of_a_wide_column_gets_its_own_gradient_for_one_more_cipherte
     code = generator.permutation(rows) % values
     table = pd.DataFrame({"id": range(rows), "h_shop": [f"s{c}" for c in code], "y": effects[code]})
     model = vfl.HeteroFMRegressor(epochs=1, n_factors=1, start="zero", n_jobs=1)
-    model.fit(parties_of(table))
+    with pytest.warns(vfl.PrivacyWarning, match="a weight but no factors"):
+        model.fit(parties_of(table))
+    assert not model.factors_.any().any()
     # Adam's first step is the learning rate, against the sign of the gradient.
     found = model.coef_["bureau"][[f"h_shop=s{c}" for c in range(values)]]
     np.testing.assert_allclose(found, model.learning_rate * effects, rtol=1e-3)
@@ -209,6 +214,22 @@ def test_epochs_stop_at_the_floor_on_opened_sums():
 def test_unusable_settings_are_refused(settings, cause):
     with pytest.raises(vfl.Error, match=cause):
         in_one_process(vfl.HeteroFMClassifier, parties_of(made_table(400)), **settings)
+
+
+def test_factors_at_one_party_alone_are_refused():
+    with pytest.raises(vfl.Error, match="Only one party has a column"):
+        in_one_process(
+            vfl.HeteroFMClassifier, parties_of(made_table(400).drop(columns=["g0", "g1"]))
+        )
+
+
+def test_a_label_that_would_dominate_the_held_out_loss_is_refused():
+    table = in_batch_order(made_table(600))
+    table = table.assign(y=[*table.g0[:-1], 1e4])
+    with pytest.raises(vfl.Error, match="one row dominates label"):
+        in_one_process(
+            vfl.HeteroFMRegressor, parties_of(table), early_stopping=True, validation_fraction=0.4
+        )
 
 
 def test_a_host_holds_to_its_batch_floor_whatever_the_guest_proposes(monkeypatch):

@@ -42,24 +42,30 @@ def words(*counts):
     return np.random.default_rng(len(counts)).permutation(values)
 
 
-def test_common_values_are_summed_for_each_batch_and_rare_ones_once():
-    sums = sums_of(kind=words(2000, 1900, 50, 40, 5, 5))
-    assert sorted(sums.weights.sum(axis=1))[:3] == [10, 40, 50]
-    assert (sums.full, sums.count) == (2 * 2 + 3, 2 * 2 + 3 + 2)
+def sizes(weights):
+    return sorted(weights.sum(axis=1))
 
 
-def test_a_rare_value_cannot_be_had_from_a_batchs_total_less_the_common_ones():
-    sums = sums_of(kind=words(2500, 1488, 12))
+def test_common_values_are_summed_for_each_batch_and_rare_ones_once_and_without_factors():
+    sums = sums_of(kind=words(1900, 1800, 150, 100, 40, 5, 5))
+    assert sizes(sums.weights[sums.full :]) == [10, 40, 100, 2000, 2000]
+    assert (sums.full, sizes(sums.weights[: sums.full])[0]) == (2 * 2 + 1, 150)
+
+
+def test_a_rare_value_cannot_be_had_from_a_total_less_the_common_ones():
+    sums = sums_of(kind=words(2500, 1488, 12), other=words(2000, 2000))
     assert exact_leverages(sums.weights).max() < 1 / 10
+    assert exact_leverages(sums.weights[: sums.full]).max() < 1 / 100
 
 
-def test_a_number_that_seldom_differs_is_summed_once():
-    sums = sums_of(amount=np.where(np.arange(ROWS) % 100, 7, GENERATOR.normal(size=ROWS)))
-    assert (sums.full, sums.count) == (1, 2 + 2)
+@pytest.mark.parametrize(("every", "full", "count"), [(25, 1, 2 + 2), (100, 0, 1 + 2)])
+def test_a_number_that_seldom_differs_is_summed_once(every, full, count):
+    sums = sums_of(amount=np.where(np.arange(ROWS) % every, 7, GENERATOR.normal(size=ROWS)))
+    assert (sums.full, sums.count) == (full, count)
 
 
 def test_a_row_that_two_columns_single_out_is_left_out_of_every_sum():
-    town = words(*[40] * 100)
+    town = words(*[200] * 20)
     district = town.copy()
     district[7] = town[0] if town[7] != town[0] else town[1]
     sums = sums_of(town=town, district=district)

@@ -113,6 +113,14 @@ def one_changed(values, to):
         (vfl.HeteroLinearRegression(alpha=-1), {}, "alpha must be a number from 0"),
         (vfl.HeteroPoissonRegression(), {"y": one_changed(COUNTS, -1)}, "negative.*data row 300"),
         (vfl.HeteroPoissonRegression(exposure="g0"), {"g0": one_changed(YEARS, 0)}, "is zero"),
+        (
+            vfl.HeteroPoissonRegression(exposure="g0"),
+            {
+                "g0": one_changed(YEARS, 1e4),
+                "y": one_changed(COUNTS, 1e4 * COUNTS.sum() / YEARS.sum()),
+            },
+            "one row dominates the exposure",
+        ),
         (vfl.HeteroPoissonRegression(exposure="y"), {}, "both label and exposure"),
         (vfl.HeteroPoissonRegression(exposure=YEARS), {}, "the name of one of the guest's"),
     ],

@@ -6,7 +6,7 @@ import vfl
 from tests.support import in_one_process, made_ratings, made_table, parties_of, raters
 from vfl._vertical.protocols.svd_training import Rater
 
-RATINGS = made_ratings(150, 36)
+RATINGS = made_ratings(100, 90)
 HELD_OUT = np.random.default_rng(0).random(len(RATINGS)) < 0.3
 TRAINING, TEST = RATINGS[~HELD_OUT], RATINGS[HELD_OUT]
 SETTINGS = {"n_factors": 3, "learning_rate": 0.05, "alpha": 0.02, "random_state": 0}
@@ -23,15 +23,17 @@ def error(model, parties):
 
 @pytest.mark.parametrize(("count", "implicit"), [(2, False), (3, True)])
 def test_sharing_users_nears_the_noise_and_beats_training_alone(count, implicit):
-    together = fitted(raters(TRAINING, count), implicit=implicit)
-    # Parties that have one user in common learn nothing from each other of the rest.
-    apart = TRAINING.assign(user=TRAINING.user + "-" + (TRAINING.item % count).astype(str))
-    apart.loc[TRAINING.user == "u0", "user"] = "u0"
-    test = TEST[TEST.user != "u0"]
-    renamed = test.assign(user=test.user + "-" + (test.item % count).astype(str))
-    alone = error(fitted(raters(apart, count), implicit=implicit), raters(renamed, count))
-    assert error(together, raters(test, count)) < min(0.35, 0.9 * alone)
-    assert test.stars.std() > 0.8
+    training, floors = TRAINING[::3], {"unsafe_floors": {"rows_per_value": 1}}
+    together = fitted(raters(training, count, **floors), implicit=implicit)
+
+    def apart(table):
+        """Parties that have one user in common learn nothing from each other of the rest."""
+        renamed = table.user + "-" + (table.item % count).astype(str)
+        return raters(table.assign(user=renamed.mask(table.user == "u0", "u0")), count)
+
+    alone = error(fitted(apart(training), implicit=implicit), apart(TEST))
+    assert error(together, raters(TEST, count)) < min(0.35, 0.9 * alone)
+    assert TEST.stars.std() > 0.8
 
 
 def test_shared_users_get_the_average_weighted_by_their_ratings_and_others_stay_home(monkeypatch):
@@ -50,11 +52,21 @@ def test_shared_users_get_the_average_weighted_by_their_ratings_and_others_stay_
     counts = [party.table.user.value_counts() for party in parties]
     total = own[0].mul(counts[0], axis=0) + own[1].mul(counts[1], axis=0)
     expected = total.div(counts[0] + counts[1], axis=0).dropna()
-    assert len(expected) == 149
+    assert len(expected) == 99
     for party in parties:
         np.testing.assert_allclose(users.loc[party.name].loc[expected.index], expected, atol=1e-9)
     np.testing.assert_array_equal(users.loc["bank", "u7"], own[0].loc["u7"])
     assert "work out bureau's counts and user factors" in " ".join(model.disclosures_["bank"])
+
+
+def test_a_party_adds_nothing_for_a_user_with_few_ratings_there():
+    few = TRAINING.groupby(["user", TRAINING.item % 2]).cumcount() < 9
+    thin = TRAINING[
+        few | (TRAINING.user != "u1") & ((TRAINING.user != "u2") | (TRAINING.item % 2 == 0))
+    ]
+    other = thin.assign(stars=thin.stars.mask(thin.item % 2 == 1, 6 - thin.stars))
+    first, second = (fitted(raters(t), epochs=1).user_factors_.loc["bank"] for t in (thin, other))
+    assert (first == second).all(axis=1).pipe(lambda same: set(same.index[same])) == {"u1", "u2"}
 
 
 def test_a_seed_repeats_the_model_whatever_the_order_of_rows_or_the_scale_of_ratings():

@@ -30,7 +30,8 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_rows_scored: _Limit = 20_000_000
     max_trainings: _Limit = 200
     max_models_scored: _Limit = 20
-    max_fm_scores_per_id: _Limit = 4
+    max_fm_scores_per_id: _Limit | None = None
+    """By default the model's number of factors, up to 4."""
 
 
 class Allow(msgspec.Struct, forbid_unknown_fields=True):

@@ -13,10 +13,13 @@ from vfl._serving.part_store import PartStore
 from vfl._serving.policy import Limits, Policy, Refusal
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES
 from vfl._vertical.checkpoints import D, Slot
+from vfl._vertical.fm.parts import FmHostPart
 from vfl._vertical.parts import BaseHostPart
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.svd.parts import SvdHostPart
 from vfl_psi.diffie_hellman import Rows
+
+_MOST_FM_SCORES = 4
 
 
 class ServedJob:
@@ -27,7 +30,7 @@ class ServedJob:
     ) -> None:
         self._peer, self._tables, self._policy_file = peer, tables, policy_file
         self._log, self._store = log, store
-        self._limits = Limits()
+        self._limits, self._factors = Limits(), 0
         self.entry = Entry(_now(), uuid.uuid4().hex[:12], peer, "started")
 
     def record(self, event: Event, **facts: object) -> None:
@@ -74,6 +77,7 @@ class ServedJob:
         self._note(rows=len(rows))
         if (request.action, request.algorithm) == ("score", "fm"):
             most, days = self._limits.max_fm_scores_per_id, self._limits.window_days
+            most = min(_MOST_FM_SCORES, self._factors) if most is None else most
             scored = self._store.scored_ids(self._peer, request.model)
             if not scored.admit([keys[row] for row in rows], most, days):
                 raise Refusal(
@@ -89,6 +93,8 @@ class ServedJob:
         part = self._store.read(self._peer, run)
         if not isinstance(part, SvdHostPart):
             self._note(scores_per_row=part.scores_per_row)
+        if isinstance(part, FmHostPart):
+            self._factors = part.factors.weights.shape[2] - 1
         return part
 
     def keep_part(self, part: BaseHostPart) -> None:

@@ -133,8 +133,9 @@ def _why_unconverged(solution: Solution, plan: Agreement) -> str | None:
     remedy = "Raise alpha" if counts else "Lower C"
     if solution.out_of_range and counts:
         return (
-            "a few rows' expected counts would dwarf all others, which would overflow the sums or "
-            f"expose those rows. {remedy}, or clip columns with extreme values."
+            "a party's exp(score) would overflow the sums, or let one row dominate them. A column "
+            "may have extreme values, or two parties' columns may nearly cancel each other. "
+            f"{remedy}, or clip or remove such columns."
         )
     if solution.out_of_range:
         return (

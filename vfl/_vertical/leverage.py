@@ -36,6 +36,16 @@ def check_label(party: str, label: str, batches: list[Matrix], floors: Floors) -
     _judge(leverage, message, floors)
 
 
+def check_exposure(party: str, exposures: Matrix, floors: Floors) -> None:
+    """A row's residual grows with its exposure."""
+    leverage = np.square(exposures).max() / np.square(exposures).sum()
+    message = (
+        f"{party}: one row dominates the exposure (leverage {leverage:.2f}, see max_leverage), and "
+        "any sum tells much about it. Split the row or remove it."
+    )
+    _judge(leverage, message, floors)
+
+
 def check_weighted_sums(vectors: Matrix, floors: Floors) -> None:
     """With class weights, the Taylor form opens sums that each rest mostly on one class."""
     sizes = np.sqrt(np.square(vectors).mean(axis=0))

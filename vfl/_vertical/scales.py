@@ -40,7 +40,8 @@ class Scales:
         if self.iterative:
             bits = min(16, max(11, self._spare_bits - 32))
         else:
-            bits = min(20, self._spare_bits // 2)
+            # The Taylor model is approximate anyway, and shorter exponents are faster.
+            bits = min(20 if self.loss == "taylor" else 26, self._spare_bits // 2)
         return FixedPoint(bits, math.sqrt(self.rows) + 1)
 
     @property

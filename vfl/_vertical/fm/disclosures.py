@@ -18,7 +18,8 @@ def fm_disclosures(
         return (
             f"Its own gradient, and so its own weights: {plan.opened(party):,} sums in each of "
             f"{epochs} epoch(s), {cover or f'each over all {plan.rows:,} rows'}. A rare feature is "
-            f"summed over all its rows, which are at least {terms.floors.rows_per_value}."
+            f"summed over all its rows. That shows the mean residual of as few as "
+            f"{terms.floors.rows_per_value}."
         )
 
     seen = [ids, *["Which of its other ids each host holds."] * (len(channels) > 1)]
@@ -39,7 +40,7 @@ def fm_disclosures(
         opaque(sum(channel.bytes_received for channel in channels)),
         "At prediction: each scored row's score, and no factor sum. Scoring one id "
         f"{terms.n_factors + 1} times with different columns of its own would give away the "
-        f"factor sum of {hosts} for that id, so a host's policy limits repeats.",
+        f"factor sum of {hosts} for that id, which a host's default policy refuses.",
     ]
 
     disclosures = {guest.name: seen}

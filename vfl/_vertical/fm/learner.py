@@ -65,9 +65,9 @@ def random_start(plan: FmAgreement, fingerprint: str) -> Matrix:
     weights = np.zeros((own.sums.features + 1, terms.problems, 1 + terms.n_factors))
     # Narrower for a wide table, whose many pairs would add up to a large score.
     spread = min(0.1, 0.4 / math.sqrt(len(own.features.encoders) or 1))
-    used = own.sums.used
-    shape = len(used), terms.problems, terms.n_factors
-    weights[used, :, 1:] = private_generator(terms.seed, fingerprint).normal(0, spread, shape)
+    rows = own.sums.with_factors
+    shape = len(rows), terms.problems, terms.n_factors
+    weights[rows, :, 1:] = private_generator(terms.seed, fingerprint).normal(0, spread, shape)
     return weights
 
 

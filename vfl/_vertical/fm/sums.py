@@ -1,7 +1,8 @@
 """Which sums over rows a party opens to itself in an epoch, within the privacy floors.
 
 A feature that is common in every batch is summed for each batch. Any other is summed once, over
-all rows. A row that some combination of those sums would single out is left out of all of them.
+all rows, and if even those are few it gets no factors. A row that some combination of the sums
+would single out is left out of all of them.
 """
 
 import warnings
@@ -15,8 +16,9 @@ from vfl._floors import COMFORTABLE_LEVERAGE, Floors
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.leverage import leverages_above
 
-_COMMON = 3
-"""Times `rows_per_value`. Many sums at the floor itself would tell much, and cost much."""
+_FOR_FACTORS = 10
+"""Times `rows_per_value`. Factors take several sums of the same rows in every epoch, and the owner
+knows its own part of each. Over 10 rows, those can be solved for the labels."""
 _MOST_ROUNDS = 30
 Flags = NDArray[np.bool_]
 
@@ -24,9 +26,9 @@ Flags = NDArray[np.bool_]
 class Sums:
     """`weights` has a row for each sum and a column for each training row.
 
-    The first `full` sums are of features, and meet the residuals and their products with the
-    factor sums. The rest are of squared numbers and of the guest's constant, and meet the
-    residuals alone. Together these are the *terms*.
+    The *terms* are the features, the squared numbers and the guest's constant. The first `full`
+    sums are of features with factors, and meet the residuals and their products with the factor
+    sums. The rest meet the residuals alone.
     """
 
     def __init__(
@@ -74,6 +76,12 @@ class Sums:
         return closing
 
     def warn(self) -> None:
+        if rare := len(self.used) - len(self.with_factors):
+            self._warn(
+                f"{rare:,} feature(s) get a weight but no factors, because a sum would rest on "
+                f"fewer than {_FOR_FACTORS * self._floors.rows_per_value} rows. Even a weight "
+                "shows the mean residual of its rows. Raise rows_per_value to merge such values."
+            )
         if left_out := int((~self._kept).sum()):
             self._warn(
                 f"{left_out:,} row(s) are left out of its own gradient, because a sum would "
@@ -94,35 +102,42 @@ class Sums:
         by_batch = sparse.csr_array((kept * 1.0, (self._batch_of, np.arange(len(kept)))))
         counts = sparse.csc_array(by_batch @ self._unusual)
         used = counts.sum(axis=0) >= fewest
-        common = (counts >= _COMMON * fewest).sum(axis=0) == batches
-        for levels in self._features.categorical():
-            self._hold_back(common, levels, by_batch)
+        many = _FOR_FACTORS * fewest
+        factors = counts.sum(axis=0) >= many
+        self._hold_back(factors, sparse.csr_array(kept[None] * 1.0), many)
+        common = factors & ((counts >= many).sum(axis=0) == batches)
+        self._hold_back(common, by_batch, many)
+        self.used, self.with_factors = np.flatnonzero(used), np.flatnonzero(factors)
 
         constant = np.ones(self._terms.shape[1] - self.features - len(self.numeric), bool)
         self._each_batch = np.r_[common, common[self.numeric], constant]
-        self._each_epoch = np.r_[used, used[self.numeric], constant] & ~self._each_batch
-        self._first = np.r_[0, np.cumsum(self._each_batch * batches + self._each_epoch)]
-        self.full = int(self._first[self.features])
-        self.used = np.flatnonzero(used)
+        self._each_epoch = np.r_[used, factors[self.numeric], constant] & ~self._each_batch
+        sizes = self._each_batch * batches + self._each_epoch
+        order = np.r_[self.with_factors, np.setdiff1d(np.arange(len(sizes)), self.with_factors)]
+        self._first = np.empty(len(sizes), np.intp)
+        self._first[order] = np.cumsum(sizes[order]) - sizes[order]
+        self.full = int(sizes[self.with_factors].sum())
 
         rows, terms = self._terms.row, self._terms.col
         chosen = kept[rows] & (self._each_batch | self._each_epoch)[terms]
         sums = self._first[terms] + self._each_batch[terms] * self._batch_of[rows]
         self.weights = sparse.csr_array(
-            (self._terms.data[chosen], (sums[chosen], rows[chosen])), (self._first[-1], len(kept))
+            (self._terms.data[chosen], (sums[chosen], rows[chosen])), (sizes.sum(), len(kept))
         )
         return np.asarray(kept & (self._unusual @ ~used > 0))
 
-    def _hold_back(self, common: Flags, levels: slice, by_batch: sparse.csr_array) -> None:
-        """A batch's total, less its common levels, is a sum over the rest: keep the rest large."""
-        chosen = levels.start + np.flatnonzero(common[levels])
-        members = (by_batch @ sparse.csc_array(self._terms)[:, chosen]).toarray()
-        rest = by_batch.sum(axis=1) - members.sum(axis=1)
-        for at in np.argsort(members.sum(axis=0), kind="stable"):
-            if not ((rest > 0) & (rest < self._floors.rows_per_value)).any():
-                return
-            common[chosen[at]] = False
-            rest = rest + members[:, at]
+    def _hold_back(self, chosen: Flags, groups: sparse.csr_array, fewest: int) -> None:
+        """A group's total, less a column's chosen values, is a sum over the rest: keep it large."""
+        terms = sparse.csc_array(self._terms)
+        for levels in self._features.categorical():
+            picked = levels.start + np.flatnonzero(chosen[levels])
+            members = (groups @ terms[:, picked]).toarray()
+            rest = groups.sum(axis=1) - members.sum(axis=1)
+            for at in np.argsort(members.sum(axis=0), kind="stable"):
+                if not ((rest > 0) & (rest < fewest)).any():
+                    break
+                chosen[picked[at]] = False
+                rest = rest + members[:, at]
 
     def _dominant_rows(self) -> Flags:
         most = self._floors.max_leverage

@@ -81,7 +81,7 @@ class Proposal(Message, tag="fm/proposal/1"):
 
 
 class Shape(Message, tag="fm/shape/1"):
-    """Host to guest: its features, its sums in an epoch, and how many of those are of features."""
+    """Host to guest: its features, its sums in an epoch, and how many of those are for factors."""
 
     features: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)]
     sums: _Count
@@ -136,6 +136,13 @@ class FmAgreement:
     """The guest's first."""
 
     def __post_init__(self) -> None:
+        if sum(shape.full > 0 for shape in self.shapes) == 1:
+            message = (
+                "Only one party has a column that is common enough for factors. With no other's "
+                "factor sum to blur them, its sums could be solved for single rows, and there is "
+                "no interaction across parties to learn. Use a linear model."
+            )
+            raise PrivacyFloorError(message, for_peers=message)
         if not self.epochs:
             message = (
                 "A party has too few cells for even one epoch. The privacy floor is "
@@ -194,7 +201,7 @@ def guest_fm_plan(
             host.send(proposal)
         own = Prepared(name, columns, rows, terms, proposal, guest=True)
         shapes = [own.shape, *(host.receive(Shape) for host in hosts)]
-        require(all(0 < s.features <= s.full <= s.sums for s in shapes[1:]), "unusable counts")
+        require(all(0 < s.features <= s.sums >= s.full for s in shapes[1:]), "unusable counts")
         rarer = min(int(problems.rare[batch].sum(axis=0).min()) for batch in own.sums.batches)
         try:
             _check_sums(names, shapes, own, floors)
@@ -211,9 +218,10 @@ def guest_fm_plan(
 
     plan = FmAgreement(terms, own, shapes)
     if terms.loss == "squared":
-        check_label(name, problems.label, [problems.targets[b, 0] for b in plan.batches], floors)
+        groups = [*plan.batches, *[slice(training, None)] * bool(terms.held_out)]
+        check_label(name, problems.label, [problems.targets[b, 0] for b in groups], floors)
     own.warn()
-    columns_a_batch = math.ceil(max(shape.full for shape in shapes) / proposal.batches)
+    columns_a_batch = math.ceil(max(max(s.full, s.features) for s in shapes) / proposal.batches)
     warn_if_close(training // proposal.batches, rarer, problems.rare_rows, columns_a_batch)
     table = np.array([(shape.features, shape.sums, shape.full) for shape in shapes])
     for host in hosts:
@@ -252,7 +260,7 @@ def host_fm_plan(
     shapes = [Shape(*counts) for counts in table]
     require(
         shapes[1 + request.position] == own.shape
-        and all(s.features <= s.full <= s.sums and s.sums for s in shapes),
+        and all(max(1, s.features, s.full) <= s.sums for s in shapes),
         "a plan that does not fit the offer",
     )
     _check_sums(["A party"] * len(shapes), shapes, own, terms.floors)

@@ -19,7 +19,7 @@ from vfl._vertical.checkpoints import (
     Slot,
     announce_checkpoint,
 )
-from vfl._vertical.leverage import check_label
+from vfl._vertical.leverage import check_exposure, check_label
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.preparation import Choices
 from vfl._vertical.problems import Problems
@@ -63,6 +63,8 @@ def guest_train_linear(
     """`labels` has the columns that `problems` came from, for the checkpoint's fingerprint."""
     if not len(problems.classes):
         check_label(table.party, problems.label, [problems.groups[:, -1]], terms.floors)
+    if problems.loss == "poisson":
+        check_exposure(table.party, problems.weights[:, 0], terms.floors)
     choices = Choices(table.party, table.columns, table.rows, problems.groups, terms.floors)
     data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
     found = slot.read()

@@ -7,7 +7,7 @@ Not covered:  the guest and the lead host together can read the other hosts' sco
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import msgspec
@@ -141,10 +141,10 @@ def guest_poisson(
     scales = own.scales
     offered = [host.receive(RateBound).bits for host in hosts]
     bounds = [bits for bits in offered if bits is not None]
-    bits = None
+    bits, own = None, replace(own, values=own.values + np.log(exposures))
     if bounds == offered and _rate_bits(own) is not None:
         # Each host divides its factor by its bound, and the guest makes up for that.
-        rates = np.ldexp(exposures * np.exp(own.values), sum(bounds))
+        rates = np.ldexp(np.exp(own.values), sum(bounds))
         size = max(1.0, least_scale, _rms(rates) + _rms(targets))
         bits = math.ceil(math.log2(size)) if size <= 2**_MAX_SCALE_BITS else None
     for host in hosts:

@@ -5,7 +5,8 @@ This is WEAKER than the other models' protocols, as it opens a value for each sh
 Each party learns: each shared user's total number of ratings, and averaged bias and factors after
                    every epoch. Taking away its own share leaves the other parties' sum, which
                    with two parties is the other's own counts and user factors.
-Not opened:        items, their factors, single ratings, and users that are not shared.
+Not opened:        items, their factors, users that are not shared, and anything of a user who has
+                   fewer than `rows_per_value` ratings at that party.
 """
 
 from dataclasses import dataclass
@@ -69,6 +70,8 @@ class Rater:
     ratings: Ratings
     shared: NDArray[np.intp]
     terms: SvdTerms
+    fewest: int
+    """A user with fewer ratings here adds nothing to the average, which would show them."""
 
     def __post_init__(self) -> None:
         values = self.ratings.values
@@ -76,21 +79,24 @@ class Rater:
         self._mean, self._spread = float(values.mean()), float(values.std()) or 1.0
         self._history = self.ratings.history() if self.terms.implicit else None
         self.fingerprint = fingerprint(
-            self.ratings.fingerprint(), np.sort(self.shared).tolist(), self.terms
+            self.ratings.fingerprint(), np.sort(self.shared).tolist(), self.terms, self.fewest
         )
         self.factors = Factors.start(self.ratings, self.terms.n_factors, self._generator(0))
-        self.counts = self.ratings.counts()[self.shared, None]
+        counts = self.ratings.counts()[self.shared, None]
+        self.counts = np.where(counts >= self.fewest, counts, 0)
         self._weights = np.ones(len(self.ratings.users))
 
     def weigh_users(self, totals: Matrix) -> None:
         require((totals >= self.counts).all(), "fewer ratings in all than one party has")
-        self._weights[self.shared] = (self.counts / totals)[:, 0]
+        averaged = totals[:, 0] > 0
+        self.shared = self.shared[averaged]
+        self._weights[self.shared] = (self.counts[averaged] / totals[averaged])[:, 0]
 
     def descend(self, epoch: int) -> bool:
         """Return whether the factors are still in bounds."""
         terms, targets = self.terms, (self.ratings.values - self._mean) / self._spread
         # Averaging will shrink a step by the user's weight, so the step is longer by as much.
-        rates = terms.learning_rate / self._weights, terms.learning_rate
+        rates = terms.learning_rate / np.where(self._weights, self._weights, 1), terms.learning_rate
         generator = self._generator(epoch)
         self.factors.descend(self.ratings, targets, self._history, *rates, terms.alpha, generator)
         return self.factors.are_bounded()

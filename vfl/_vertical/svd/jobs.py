@@ -33,7 +33,10 @@ def fit_svd(
     ):
         aligned = open_job(job, guest, hosts, "train", "svd", keys=ratings.users)
         aligned.require_rows(guest)
-        channels, rater = aligned.channels, Rater(ratings, aligned.rows, terms)
+        channels, rater = (
+            aligned.channels,
+            Rater(ratings, aligned.rows, terms, guest._floors.rows_per_value),
+        )
         for host in channels:
             host.send(terms)
         journal = guest_resume(channels, Slot.at(EpochCheckpoint, stem), rater.fingerprint)
@@ -60,7 +63,7 @@ def fit_svd(
 def host_fit_svd(
     guest: Channel, hosting: Hosting, request: Request, party: Party, ratings: Ratings, shared: Rows
 ) -> None:
-    rater = Rater(ratings, shared, guest.receive(SvdTerms))
+    rater = Rater(ratings, shared, guest.receive(SvdTerms), party._floors.rows_per_value)
     journal = host_resume(guest, slots_at(hosting, EpochCheckpoint), rater.fingerprint)
     host_train_svd(guest, request, rater, journal)
     part = SvdHostPart(
@@ -86,10 +89,11 @@ def _everyone_saw(only_other: str | None, rater: Rater) -> list[str]:
         else "It can take away its own, which leaves the other parties' sum."
     )
     return [
-        f"The {len(rater.shared):,} users that all parties share.",
+        f"The {len(rater.counts):,} users that all parties share.",
         "For each of those users: the number of ratings at all parties, and the averaged bias and "
         f"{rater.terms.n_factors} factors after each of {rater.terms.epochs} epochs. {consequence}",
         "That is a value for each person, and weaker than what the other models promise. It shows "
-        "how a user rates at the other parties, and says most about one with few ratings there.",
+        "how high a user rates at the other parties, and which users rate alike. A party adds "
+        "nothing for a user who has fewer ratings there than its floor rows_per_value.",
         "No item's id or factors, and no single rating, was sent. Prediction sends nothing.",
     ]
