@@ -22,6 +22,8 @@ bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.fm_credit
 	$(BIN)/python -m benchmarks.published_credit
 	$(BIN)/python -m benchmarks.movielens
+	$(BIN)/python -m benchmarks.horizontal_credit
+	$(BIN)/python -m benchmarks.secure_sum
 	$(BIN)/pytest -m full_size -rP
 
 check-install:
@@ -36,5 +38,5 @@ check-install:
 	@touch $@
 
 .venv/all-installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(INSTALL) -e '.[audit,dev]'
+	$(INSTALL) -e '.[audit,torch,dev]'
 	@touch $@ .venv/core-installed

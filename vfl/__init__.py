@@ -1,6 +1,12 @@
-"""Vertical federated learning with no third party. The names in `__all__` are the stable API."""
+"""Federated learning with no third party. The names in `__all__` are the stable API."""
+
+import importlib
+from typing import Any
 
 from vfl._errors import DataWarning, Error, PrivacyWarning
+from vfl._horizontal.privacy import DP
+from vfl._horizontal.tabular.estimators import HomoFMClassifier, HomoLogisticRegression
+from vfl._loading import load
 from vfl._party import Party
 from vfl._remote import connect
 from vfl._version import __version__
@@ -11,10 +17,10 @@ from vfl._vertical.linear_models import (
     HeteroLogisticRegression,
     HeteroPoissonRegression,
 )
-from vfl._vertical.loading import load
 from vfl._vertical.svd.estimator import HeteroSVD
 
 __all__ = [
+    "DP",
     "DataWarning",
     "Error",
     "HeteroFMClassifier",
@@ -23,6 +29,8 @@ __all__ = [
     "HeteroLogisticRegression",
     "HeteroPoissonRegression",
     "HeteroSVD",
+    "HomoFMClassifier",
+    "HomoLogisticRegression",
     "Party",
     "PrivacyWarning",
     "__version__",
@@ -30,3 +38,9 @@ __all__ = [
     "connect",
     "load",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "horizontal":  # It needs torch, which `import vfl` must not load.
+        return importlib.import_module("vfl.horizontal")
+    raise AttributeError(f"module 'vfl' has no attribute {name!r}")

@@ -15,6 +15,14 @@ class PrivacyFloorError(Error):
     """The job would open sums over too few rows."""
 
 
+class DivergedError(SharedError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Training diverged: the scores grew too large, so every party stopped and no model was "
+            "kept. Lower learning_rate, or raise the penalty."
+        )
+
+
 class PrivacyWarning(UserWarning):
     """A privacy floor changed a column, or the job is close to one."""
 

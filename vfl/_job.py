@@ -44,10 +44,12 @@ class Job:
         self._endings.callback(thread.join)
         return Channel(near, name, view_of(self._driver))
 
-    def dial(self, party: RemoteParty) -> Channel:
+    def dial(self, party: RemoteParty, *, dispensable: bool = False) -> Channel:
+        """Losing a `dispensable` party fails the calls on its channel, and not the job."""
         from vfl._transport.grpc_link import dial  # Local jobs need not load gRPC.
 
-        link = self._endings.enter_context(dial(*party._credentials(), self._alarm))
+        alarm = Alarm(self._alarm) if dispensable else self._alarm
+        link = self._endings.enter_context(dial(*party._credentials(), alarm))
         return Channel(link, party.name, view_of(self._driver))
 
 

@@ -41,17 +41,21 @@ def read_document(path: Path, kinds: Any, name: str) -> Any:
     """`kinds` is a kind of `Document`, or a union of them."""
     with explained("read", path):
         data = path.read_bytes()
+    return decode_document(data, kinds, str(path), name)
+
+
+def decode_document(data: bytes, kinds: Any, source: str, name: str) -> Any:
     try:
         fields = msgspec.json.decode(data, type=dict[str, Any])
         version = msgspec.convert(fields.pop("version", None), int)
         if version != Document.VERSION:
             raise InputError(
-                f"{path} has format version {version}, and this release of vfl reads "
+                f"{source} has format version {version}, and this release of vfl reads "
                 f"version {Document.VERSION}. Upgrade vfl."
             )
         return msgspec.convert(fields, kinds, dec_hook=_to_array)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        raise InputError(f"{path} is damaged, or is not a {name} file.") from None
+        raise InputError(f"{source} is damaged, or is not a {name} file.") from None
 
 
 def _to_array(kind: type, value: Any) -> Any:

@@ -23,3 +23,7 @@ class ProtocolError(SharedError):
 
 class EncodingError(Error, ValueError):
     """A number has no fixed-point form, or a sum could wrap around the modulus."""
+
+
+class PeerLostError(Error):
+    """Another party failed, refused the job, or cannot be reached."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import vfl
 from tests.support import in_one_process, made_ratings, made_table, parties_of, raters
+from vfl._declarations import Declared
 from vfl._vertical.protocols import declared
-from vfl._vertical.protocols.declared import Declared
 
 TABLE = made_table(200)
 

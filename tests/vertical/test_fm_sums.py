@@ -10,12 +10,12 @@ import vfl
 from tests.support import made_table, parties_of, run_roles
 from vfl._columns import read_features
 from vfl._floors import Floors
+from vfl._labels import Labels
 from vfl._vertical.fm.batches import batch_counts, cut
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.leverage import leverages_above
 from vfl._vertical.fm.scales import Scales
 from vfl._vertical.fm.sums import Sums
-from vfl._vertical.labels import Labels
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols.fm_planning import FmTerms, guest_fm_plan, host_fm_plan
 from vfl._vertical.protocols.handshake import Request

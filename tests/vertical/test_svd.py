@@ -21,6 +21,7 @@ def error(model, parties):
     return np.sqrt(np.square(model.predict(parties).to_numpy() - truth).mean())
 
 
+@pytest.mark.filterwarnings("ignore:.*no rating for in training")
 @pytest.mark.parametrize(("count", "implicit"), [(2, False), (3, True)])
 def test_sharing_users_nears_the_noise_and_beats_training_alone(count, implicit):
     training, floors = TRAINING[::3], {"unsafe_floors": {"rows_per_value": 1}}

@@ -13,14 +13,13 @@ from vfl._trust.home import is_name
 Source = Path | RemoteParty
 
 Guest = Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of the party with labels.")]
-Hosts = Annotated[
-    list[str],
-    typer.Option(
-        "--host",
-        metavar="FILE|PEER:TABLE",
-        help="A host's CSV file, or a table that a trusted peer serves. Repeat for several hosts.",
-    ),
-]
+_HOST = typer.Option(
+    "--host",
+    metavar="FILE|PEER:TABLE",
+    help="A host's CSV file, or a table that a trusted peer serves. Repeat for several hosts.",
+)
+Hosts = Annotated[list[str], _HOST]
+OptionalHosts = Annotated[list[str] | None, _HOST]
 Ids = Annotated[
     list[str], typer.Option("--id", metavar="COL", help="The id column. Repeat for a composite id.")
 ]
@@ -40,11 +39,11 @@ def source(host: str) -> Source:
     if not (is_name(peer) and is_name(table)):
         return Path(host)
     if Path(host).exists():
-        raise InputError(f"--host {host} could be a peer's table or a file. For the file: ./{host}")
+        raise InputError(f"{host} could be a peer's table or a file. For the file: ./{host}")
     return connect(peer, table)
 
 
-def party_names(sources: Sequence[Source]) -> list[str]:
+def party_names(sources: Sequence[Source], *, horizontal: bool = False) -> list[str]:
     """Local parties are named after their files, or by role if that would not tell them apart."""
     remote = {at: place.name for at, place in enumerate(sources) if isinstance(place, RemoteParty)}
     names = [
@@ -55,7 +54,10 @@ def party_names(sources: Sequence[Source]) -> list[str]:
     if distinct and all(name.strip() and name.isprintable() for name in names):
         return names
     hosts = ["host"] if len(sources) == 2 else [f"host-{at}" for at in range(1, len(sources))]
-    return [remote.get(at, role) for at, role in enumerate(["guest", *hosts])]
+    roles = (
+        [f"party-{at}" for at in range(1, len(sources) + 1)] if horizontal else ["guest", *hosts]
+    )
+    return [remote.get(at, role) for at, role in enumerate(roles)]
 
 
 def protect_inputs(outputs: Iterable[Path], inputs: Sequence[Source]) -> None:

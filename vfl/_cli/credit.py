@@ -29,3 +29,9 @@ def bank_and_bureau(table: pd.DataFrame, lacking: float = 0) -> tuple[pd.DataFra
         for columns in (table.drop(columns=BUREAU_COLUMNS), table[[ID, *BUREAU_COLUMNS]])
     )
     return bank, bureau
+
+
+def banks_by_age(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Five banks with the same columns, each with the customers of one age band."""
+    bands = pd.cut(table["AGE"], [0, 26, 31, 37, 45, 200], labels=False)
+    return {f"bank-{band + 1}": table[bands == band] for band in range(5)}

@@ -1,7 +1,6 @@
 """`vfl demo`."""
 
-import shlex
-import sys
+import functools
 import time
 import warnings
 from pathlib import Path
@@ -11,16 +10,12 @@ import numpy as np
 import pandas as pd
 import typer
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import vfl
 from vfl._cli import credit
+from vfl._cli import demo_tools as tools
 from vfl._cli.credit import ID, LABEL
-from vfl._errors import InputError
-from vfl._storage import check_writable, write_files
-from vfl._vertical.model_folder import GUEST_FILE
+from vfl._cli.horizontal_demo import horizontal_demo
 
 _LACKING = 0.03
 
@@ -33,18 +28,24 @@ def demo(
         Literal["lr", "fm"],
         typer.Option("--model", help="Logistic regression, or a factorization machine."),
     ] = "lr",
+    horizontal: Annotated[
+        bool, typer.Option("--horizontal", help="Five banks instead, under each protection.")
+    ] = False,
 ) -> None:
     """Watch a bank and a bureau train a credit-default model without sharing their tables."""
+    if horizontal:
+        horizontal_demo(out, kind)
+        return
     training, test = credit.training_and_test()
     bank, bureau = credit.bank_and_bureau(training, _LACKING)
     new_bank, new_bureau = credit.bank_and_bureau(test, _LACKING)
     if out is not None:
         tables = {"bank": bank, "bureau": bureau, "new_bank": new_bank, "new_bureau": new_bureau}
-        _write_tables(out, tables)
+        tools.write_tables(out, tables)
     print(
         f"A bank has {len(bank):,} customers, {bank.shape[1] - 2} columns and who defaulted.\n"
         f"A bureau has {len(bureau):,} customers and {bureau.shape[1] - 1} other columns.\n"
-        "Data: Default of Credit Card Clients (Yeh and Lien 2009, UCI, CC BY 4.0).\n",
+        f"{tools.CREDIT}\n",
         flush=True,
     )
 
@@ -60,8 +61,8 @@ def demo(
         )
     federated = probabilities[1].dropna()
     scored = test.set_index(ID).loc[federated.index]
-    alone = _plain_model_scores(bank, scored)
-    pooled = _plain_model_scores(bank.merge(bureau, on=ID), scored)
+    alone = tools.plain_model_scores(bank, scored)
+    pooled = tools.plain_model_scores(bank.merge(bureau, on=ID), scored)
     if kind == "fm":
         work = f"{model.n_iter_} epochs"
         comparison = "It and the bank's are logistic regressions, which miss how columns interact."
@@ -84,7 +85,7 @@ def demo(
         f"{model._bytes_crossed / 1e6:,.0f} MB crossed between the two.\n\n{model.disclosures_}\n"
     )
     if out is None:
-        print("To keep the files and the model, run this again with --out DIR.")
+        print(tools.KEEP)
     else:
         model.save(out / "model")
         print(_next_steps(out))
@@ -94,23 +95,6 @@ def _parties(bank: pd.DataFrame, bureau: pd.DataFrame) -> list[vfl.Party]:
     return [vfl.Party("bank", bank, id=ID, label=LABEL), vfl.Party("bureau", bureau, id=ID)]
 
 
-def _write_tables(out: Path, tables: dict[str, pd.DataFrame]) -> None:
-    files = {out / f"{n}.csv": table.to_csv(index=False).encode() for n, table in tables.items()}
-    for path, data in files.items():
-        check_writable(path)
-        if path.exists() and path.read_bytes() != data:
-            raise InputError(f"{path} exists and is not the demo's. Choose another --out.")
-    check_writable(out / "model" / GUEST_FILE)
-    write_files(files)
-
-
-def _plain_model_scores(training: pd.DataFrame, test: pd.DataFrame) -> pd.Series:
-    features = training.drop(columns=[ID, LABEL])
-    model = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, solver="newton-cholesky"))
-    model.fit(features, training[LABEL])
-    return pd.Series(model.predict_proba(test[features.columns])[:, 1], test.index)
-
-
 def _quality(name: str, labels: pd.Series, scores: pd.Series) -> str:
     false_rate, true_rate, _ = metrics.roc_curve(labels, scores)
     auc, ks = metrics.auc(false_rate, true_rate), np.max(true_rate - false_rate)
@@ -118,13 +102,7 @@ def _quality(name: str, labels: pd.Series, scores: pd.Series) -> str:
 
 
 def _next_steps(out: Path) -> str:
-    def at(name: str) -> str:
-        return shlex.quote(str(out.absolute() / name if str(out).startswith("-") else out / name))
-
-    # The command may not be on the PATH, as after `make demo`.
-    program = Path(sys.argv[0])
-    words = [sys.executable, "-m", "vfl"] if program.stem != "vfl" else [str(program)]
-    command = shlex.join(words)
+    at, command = functools.partial(tools.quoted, out), tools.command()
     files = f"--guest {at('bank.csv')} --host {at('bureau.csv')} --id {ID}"
     return (
         f"The parties' files and the model are in {out}. To go on:\n"

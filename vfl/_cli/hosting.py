@@ -35,7 +35,10 @@ def serve(
         str | None, typer.Option(metavar="COL", help="A table with this column holds ratings.")
     ] = None,
     label: Annotated[
-        str | None, typer.Option(metavar="COL", help="The rating, with --item.")
+        str | None,
+        typer.Option(
+            metavar="COL", help="The label, for horizontal jobs. With --item, the rating."
+        ),
     ] = None,
     max_jobs: Annotated[int, typer.Option(min=1, max=64, help="Jobs that may run at once.")] = 4,
     jobs: Jobs = None,
@@ -67,26 +70,30 @@ def serve(
 def _read_tables(
     party: str, arguments: list[str], ids: list[str], item: str | None, label: str | None
 ) -> dict[str, Party]:
-    if (item is None) != (label is None):
-        raise InputError("A table of ratings needs both --item and --label.")
+    if item is not None and label is None:
+        raise InputError("A table of ratings needs --label as well as --item.")
     tables: dict[str, Party] = {}
     for argument in arguments:
         name, _, file = argument.partition("=")
         if not file or name in tables:
             raise InputError(f"--table {argument!r} must be NAME=FILE, with a name of its own.")
         check_name(name, "table")
-        sheet = read_sheet(Path(file).expanduser(), ids, [item, label] if item and label else [])
+        sheet = read_sheet(Path(file).expanduser(), ids, [name for name in (item, label) if name])
         if item in sheet.cells.columns:
             tables[name] = for_a_model(party, sheet, ids, label, item)
             Ratings.read(tables[name])
             continue
-        tables[name] = for_a_model(party, sheet, ids)
+        tables[name] = for_a_model(
+            party, sheet, ids, label if label in sheet.cells.columns else None
+        )
         try:
             read_features(tables[name])
         except InputError as error:
             warnings.warn(f"Table {name} cannot be trained on. {error}", DataWarning, stacklevel=1)
     if item is not None and all(table.item is None for table in tables.values()):
         raise InputError(f"No table has the --item column {item!r}.")
+    if label is not None and all(table.label is None for table in tables.values()):
+        raise InputError(f"No table has the --label column {label!r}.")
     return tables
 
 
@@ -102,11 +109,10 @@ def list_parts() -> None:
 
 def show_part(model: _Model, guest: _Guest = None) -> None:
     """Show this host's columns and weights in one model."""
-    store = PartStore(Home.locate())
-    stored = store.find(model, guest)[0]
+    stored = PartStore(Home.locate()).find(model, guest)[0]
     if not stored.finished:
         raise InputError(f"Model {model} is unfinished, and has no weights yet.")
-    weights = store.read(stored.guest, stored.run).table()
+    weights = stored.weights()
     print(f"Model {model}, trained by {stored.guest}, stored {stored.written:%Y-%m-%d %H:%M} UTC")
     print(f"File: {stored.path}", weights_table(weights), sep="\n")
 

@@ -12,6 +12,7 @@ from vfl._cli.arguments import (
     Hosts,
     Ids,
     Jobs,
+    OptionalHosts,
     OutFolder,
     party_names,
     protect_inputs,
@@ -21,6 +22,7 @@ from vfl._cli.csv_files import read_sheet, to_bytes
 from vfl._cli.file_parties import as_written, for_a_model
 from vfl._cli.reports import amounts_file, scores_file
 from vfl._errors import InputError, listing
+from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._remote import AnyParty, RemoteParty
 from vfl._storage import check_writable, write_files
 from vfl._vertical.estimator import Classifier, TabularEstimator
@@ -61,15 +63,27 @@ def align(
 
 def predict(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that train wrote.")],
-    guest: Guest,
-    hosts: Hosts,
+    guest: Annotated[
+        Path, typer.Option("--guest", "--party", metavar="FILE", help="The CSV file to score.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of scores to write.")],
+    hosts: OptionalHosts = None,
     jobs: Jobs = None,
 ) -> None:
-    """Score the guest's rows. Give hosts' files in the order that they had in training."""
+    """Score rows. For a vertical model, give hosts' files in their order in training."""
     model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
+    if isinstance(model, HomoEstimator):
+        if hosts:
+            raise InputError(f"{folder} holds a horizontal model, which needs no --host.")
+        ids, encoders = model._model.id_columns, model._model.schema.encoders
+        rows = for_a_model(guest.stem, read_sheet(guest, ids, [e.name for e in encoders]), ids)
+        protect_inputs([out], [guest, folder, *folder.glob("*.json")])
+        write_files({out: scores_file(model.predict_proba(rows))})
+        print(f"{len(rows.table):,} rows scored, written to {out}")
+        return
     if not isinstance(model, TabularEstimator):
         raise InputError(f"{folder} holds a rating model. Use it from Python, with vfl.load.")
+    hosts = hosts or []
     sources = list(map(source, hosts))
     files = [guest, *(place for place in sources if isinstance(place, Path))]
     parts = [model._part, *model._host_parts.values()]

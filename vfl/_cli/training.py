@@ -8,15 +8,24 @@ import pandas as pd
 import typer
 
 import vfl
-from vfl._cli.arguments import Guest, HostIds, Hosts, Ids, Jobs, OutFolder, party_names, source
+from vfl._cli.arguments import (
+    HostIds,
+    Ids,
+    Jobs,
+    OptionalHosts,
+    OutFolder,
+    Source,
+    party_names,
+    source,
+)
 from vfl._cli.csv_files import read_sheet
 from vfl._cli.file_parties import for_a_model
 from vfl._cli.reports import weights_table
 from vfl._errors import DataWarning, InputError
+from vfl._estimators import GUEST_FILE
+from vfl._labels import MAX_CLASSES
 from vfl._remote import AnyParty
 from vfl._storage import check_writable
-from vfl._vertical.labels import MAX_CLASSES
-from vfl._vertical.model_folder import GUEST_FILE
 
 _MODELS: dict[str, Any] = {
     "lr": vfl.HeteroLogisticRegression,
@@ -25,6 +34,7 @@ _MODELS: dict[str, Any] = {
     "fm": vfl.HeteroFMClassifier,
     "fm-regressor": vfl.HeteroFMRegressor,
 }
+_HORIZONTAL: dict[str, Any] = {"lr": vfl.HomoLogisticRegression, "fm": vfl.HomoFMClassifier}
 _MOST_PRINTED = 200
 
 
@@ -47,11 +57,21 @@ def _setting(name: str, text: str, *flags: str) -> Any:
 
 def train(
     context: typer.Context,
-    guest: Guest,
-    hosts: Hosts,
     ids: Ids,
-    label: Annotated[str, typer.Option(metavar="COL", help="The guest's column to predict.")],
+    label: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
     out: OutFolder,
+    guest: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Vertical: the CSV file with the labels.")
+    ] = None,
+    hosts: OptionalHosts = None,
+    peers: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--party",
+            metavar="FILE|PEER:TABLE",
+            help="Horizontal, in place of --guest and --host: repeat for each party's rows.",
+        ),
+    ] = None,
     model: Annotated[
         Literal["lr", "linear", "poisson", "fm", "fm-regressor"],
         typer.Option(
@@ -87,38 +107,91 @@ def train(
     ] = None,
     random_state: Annotated[int | None, _setting("random_state", "seeds starting factors.")] = None,
     key_bits: Annotated[int | None, _setting("key_bits", "size of the Paillier keys.")] = None,
+    aggregation: Annotated[
+        Literal["secure", "paillier", "ckks", "plain"] | None,
+        typer.Option(help="Horizontal: how the sums are protected. Default: secure."),
+    ] = None,
+    epsilon: Annotated[
+        float | None, typer.Option(help="Horizontal: train under this privacy budget.")
+    ] = None,
+    delta: Annotated[float | None, typer.Option(help="With --epsilon. Default: 1e-6.")] = None,
+    level: Annotated[
+        Literal["record", "client"] | None,
+        typer.Option(help="With --epsilon: the unit that is hidden. Default: record."),
+    ] = None,
+    threshold: Annotated[
+        int | None, typer.Option(help="Horizontal: the fewest parties in a sum.")
+    ] = None,
+    rounds: Annotated[int | None, typer.Option(help="Horizontal fm: steps. Default: 150.")] = None,
     host_ids: HostIds = None,
     jobs: Jobs = None,
 ) -> None:
-    """Train a model on the shared rows. An interrupted networked job resumes when run again."""
-    settings = _settings(model, context.params | {"C": c})
-    sources = [guest, *map(source, hosts)]
-    names, key = party_names(sources), host_ids or ids
-    sheet = read_sheet(guest, ids, [label, *([exposure] if exposure else [])])
-    parties: list[AnyParty] = [for_a_model(names[0], sheet, ids, label)]
-    if model == "fm" and sheet.cells.get(label, pd.Series()).nunique() > MAX_CLASSES:
-        model = "fm-regressor"
-        text = f"{label!r} has too many values to be classes, so the model is fm-regressor."
-        warnings.warn(text, DataWarning, stacklevel=1)
-    for name, place in zip(names[1:], sources[1:], strict=True):
-        parties.append(
-            for_a_model(name, read_sheet(place, key), key) if isinstance(place, Path) else place
-        )
+    """Train a model. An interrupted networked job resumes when run again."""
+    if not (peers or (guest and hosts)) or (peers and (guest or hosts or host_ids)):
+        raise InputError("Give --guest and --host for a vertical job, or --party for each party.")
+    options = context.params | {"C": c, "privacy": _privacy(epsilon, delta, level)}
+    parties: list[AnyParty]
+    if guest and hosts:
+        settings, sources = _settings(_MODELS, model, options), [guest, *map(source, hosts)]
+        names = party_names(sources)
+        own = _party(names[0], guest, ids, label, exposure)
+        others = zip(names[1:], sources[1:], strict=True)
+        parties = [own, *(_party(name, place, host_ids or ids) for name, place in others)]
+        assert isinstance(own, vfl.Party)
+        if model == "fm" and own.table.get(label, pd.Series()).nunique() > MAX_CLASSES:
+            model = "fm-regressor"
+            text = f"{label!r} has too many values to be classes, so the model is fm-regressor."
+            warnings.warn(text, DataWarning, stacklevel=1)
+    else:
+        settings, sources = _settings(_HORIZONTAL, model, options), [*map(source, peers or [])]
+        parties = _alike(party_names(sources, horizontal=True), sources, ids, label)
     check_writable(out / GUEST_FILE)
-    fitted = _MODELS[model](**settings, n_jobs=jobs, verbose=True).fit(parties)
+    estimator = (_HORIZONTAL if peers else _MODELS)[model](**settings, n_jobs=jobs, verbose=True)
+    fitted = estimator.fit(parties)
     fitted.save(out)
     weights = pd.DataFrame(fitted.coef_)
     if len(weights) > _MOST_PRINTED:
         print(f"The first {_MOST_PRINTED} of {len(weights):,} weights:")
     weights = weights.head(_MOST_PRINTED).copy()
-    weights.loc[("", "(intercept)"), :] = fitted.intercept_
+    weights.loc["(intercept)" if peers else ("", "(intercept)"), :] = fitted.intercept_
     print(weights_table(weights), fitted.disclosures_, sep="\n\n")
-    print(f"\nModel {fitted._part.run} is saved in {out}")
+    print(f"\nModel {(fitted._model if peers else fitted._part).run} is saved in {out}")
 
 
-def _settings(model: str, options: dict[str, Any]) -> dict[str, Any]:
-    arguments = {name for estimator in _MODELS.values() for name in estimator().get_params()}
+def _party(
+    name: str, place: Source, ids: list[str], label: str | None = None, *known: str | None
+) -> AnyParty:
+    if not isinstance(place, Path):
+        return place
+    return for_a_model(name, read_sheet(place, ids, [n for n in (label, *known) if n]), ids, label)
+
+
+def _alike(names: list[str], sources: list[Source], ids: list[str], label: str) -> list[AnyParty]:
+    """A name that differs from the first file's only in case or padding is the same column."""
+    parties: list[AnyParty] = []
+    for name, place in zip(names, sources, strict=True):
+        local = [party for party in parties if isinstance(party, vfl.Party)]
+        first = list(local[0].table.columns) if local else []
+        parties.append(_party(name, place, ids, label, *first))
+    return parties
+
+
+def _privacy(epsilon: float | None, delta: float | None, level: Any) -> vfl.DP | None:
+    if epsilon is None:
+        if delta is not None or level:
+            raise InputError("--delta and --level need --epsilon.")
+        return None
+    return vfl.DP(epsilon, vfl.DP.delta if delta is None else delta, level=level or "record")
+
+
+def _settings(models: dict[str, Any], model: str, options: dict[str, Any]) -> dict[str, Any]:
+    job = f"--model {model} with {'--party' if models is _HORIZONTAL else '--guest'}"
+    if model not in models:
+        raise InputError(f"There is no {job}. The choices are {' and '.join(models)}.")
+    every = [*_MODELS.values(), *_HORIZONTAL.values()]
+    arguments = {name for estimator in every for name in estimator().get_params()}
     given = {name: v for name, v in options.items() if name in arguments and v is not None}
-    if strays := sorted(given.keys() - _MODELS[model]().get_params().keys()):
-        raise InputError(f"--{strays[0].replace('_', '-')} is not an option of --model {model}.")
+    if strays := sorted(given.keys() - models[model]().get_params().keys()):
+        flag = "epsilon" if strays[0] == "privacy" else strays[0].replace("_", "-")
+        raise InputError(f"--{flag} is not an option of {job}.")
     return given

@@ -4,9 +4,12 @@ import datetime
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from vfl._errors import InputError, SharedError
+from vfl._horizontal.tabular.stored import HomoModel
 from vfl._serving.scored_ids import ScoredIds
-from vfl._storage import explained
+from vfl._storage import explained, read_document
 from vfl._trust.home import Home
 from vfl._vertical.model_folder import AnyHostPart, read_host_part
 from vfl._vertical.parts import BaseHostPart
@@ -33,6 +36,10 @@ class Stored:
     @property
     def written(self) -> datetime.datetime:
         return datetime.datetime.fromtimestamp(self.path.stat().st_mtime, datetime.UTC)
+
+    def weights(self) -> pd.DataFrame:
+        part: AnyHostPart | HomoModel = read_document(self.path, AnyHostPart | HomoModel, "model")
+        return part.table()
 
     def delete(self) -> None:
         with explained("remove", self.path):
@@ -71,6 +78,12 @@ class PartStore:
         if path.exists() and self.read(part.guest, part.run).to_json() != part.to_json():
             raise SharedError(f"Model {part.run} already exists, and is never replaced.")
         part.write(path)
+
+    def add_whole(self, coordinator: str, model: HomoModel) -> None:
+        """A run that is resumed at its very end may tell of its parties' dropouts differently."""
+        path = self._part_path(coordinator, model.run)
+        if not path.exists():
+            model.write(path)
 
     def all(self) -> list[Stored]:
         files = [p for p in self._folder.glob("*/*") if p.suffix in (_FINISHED, _UNFINISHED)]

@@ -8,10 +8,13 @@ import msgspec
 
 from vfl._errors import InputError, SharedError, listing
 from vfl._floors import Floors
+from vfl._horizontal import membership
 from vfl._storage import read_limited
-from vfl._vertical.protocols.handshake import Algorithm
+from vfl._vertical.protocols import handshake
 
+Algorithm = Literal[handshake.Algorithm, membership.Algorithm]
 _Limit = Annotated[int, msgspec.Meta(ge=0)]
+POLICY_FILE = "policy.toml"
 _MAX_FILE_BYTES = 1 << 20
 
 
@@ -34,6 +37,14 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """By default the model's number of factors, up to 4."""
 
 
+class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    unsafe_plain_sums: bool = False
+    min_other_parties: _Limit = 0
+    max_epsilon: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    max_delta: Annotated[float, msgspec.Meta(gt=0)] = 1e-5
+    min_colluders: _Limit = 1
+
+
 class Allow(msgspec.Struct, forbid_unknown_fields=True):
     peer: str
     tables: list[str]
@@ -46,6 +57,7 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
     allow: list[Allow] | None = None
     """With no rule written, every trusted peer may use every table."""
     limits: Limits = Limits()
+    horizontal: HorizontalRules = HorizontalRules()
     floors: dict[str, int | float] = {}
     unsafe_floors: dict[str, int | float] = {}
 

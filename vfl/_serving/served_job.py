@@ -3,33 +3,38 @@
 import copy
 import datetime
 import uuid
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 import msgspec
 
+from vfl._checkpoints import D, Slot
+from vfl._errors import SharedError
+from vfl._horizontal.membership import Join
+from vfl._horizontal.protocol import Learner
 from vfl._party import Party
 from vfl._serving.job_log import Entry, Event, JobLog
 from vfl._serving.part_store import PartStore
-from vfl._serving.policy import Limits, Policy, Refusal
+from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal
+from vfl._trust.home import Home
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES
-from vfl._vertical.checkpoints import D, Slot
 from vfl._vertical.fm.parts import FmHostPart
 from vfl._vertical.parts import BaseHostPart
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.svd.parts import SvdHostPart
 from vfl_psi.diffie_hellman import Rows
 
+Served = Party | Callable[[Join], Learner]
+"""A table, or what makes a learner of a torch module and its examples."""
+Tables = Mapping[str, Served]
 _MOST_FM_SCORES = 4
 
 
 class ServedJob:
     """The `Hosting` of a server."""
 
-    def __init__(
-        self, peer: str, tables: dict[str, Party], policy_file: Path, log: JobLog, store: PartStore
-    ) -> None:
-        self._peer, self._tables, self._policy_file = peer, tables, policy_file
-        self._log, self._store = log, store
+    def __init__(self, peer: str, tables: Tables, home: Home, log: JobLog) -> None:
+        self._peer, self._tables, self._home = peer, tables, home
+        self._log, self._store = log, PartStore(home)
         self._limits, self._factors = Limits(), 0
         self.entry = Entry(_now(), uuid.uuid4().hex[:12], peer, "started")
 
@@ -38,17 +43,11 @@ class ServedJob:
         self._log.append(self.entry)
 
     def admit(self, request: Request) -> Party:
-        self._note(
-            action=request.action,
-            algorithm=request.algorithm,
-            table=request.table if request.table in self._tables else "",
-            model=request.model,
-            ids=request.ids,
-        )
-        # Read for each job, so that an edit needs no restart.
-        policy = Policy.read(self._policy_file)
-        self._limits = policy.grant(self._peer, request.table, request.algorithm, [*self._tables])
-        party = copy.copy(self._tables[request.table])
+        self._note(model=request.model, ids=request.ids)
+        served, policy = self._grant(request.action, request.algorithm, request.table)
+        if not isinstance(served, Party):
+            raise SharedError(f"Table {request.table!r} is not served for {request.algorithm!r}.")
+        party = copy.copy(served)
         party._floors = policy.privacy_floors()
         return party
 
@@ -100,6 +99,13 @@ class ServedJob:
     def keep_part(self, part: BaseHostPart) -> None:
         self._note(model=part.run)
         self._store.add(part)
+
+    def _grant(self, action: str, algorithm: str, table: str) -> tuple[Served, Policy]:
+        self._note(action=action, algorithm=algorithm, table=table if table in self._tables else "")
+        # Read for each job, so that an edit needs no restart.
+        policy = Policy.read(self._home.path / POLICY_FILE)
+        self._limits = policy.grant(self._peer, table, algorithm, [*self._tables])
+        return self._tables[table], policy
 
     def _note(self, **facts: object) -> None:
         self.entry = msgspec.structs.replace(self.entry, **facts)

@@ -10,16 +10,19 @@ from typing import Self
 from threadpoolctl import threadpool_limits
 
 from vfl._errors import DataWarning, Error, SharedError
+from vfl._handshake import greet
+from vfl._horizontal.membership import Join
+from vfl._horizontal.protocol import member_job
 from vfl._job import process_count
-from vfl._party import Party
 from vfl._serving.job_log import Event, JobLog
-from vfl._serving.part_store import PartStore
-from vfl._serving.policy import Policy, Refusal
-from vfl._serving.served_job import ServedJob
+from vfl._serving.policy import POLICY_FILE, Policy, Refusal
+from vfl._serving.served_job import ServedJob, Tables
+from vfl._serving.served_member import ServedMember
 from vfl._transport.frames import FrameLink, public_reason
 from vfl._transport.grpc_link import Listener
 from vfl._trust.home import Home
 from vfl._vertical.host_job import host_job
+from vfl._vertical.protocols.handshake import Request
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
@@ -31,13 +34,12 @@ _WATCH_SECONDS = 2
 
 class Server:
     def __init__(
-        self, home: Home, tables: dict[str, Party], address: str, max_jobs: int, n_jobs: int | None
+        self, home: Home, tables: Tables, address: str, max_jobs: int, n_jobs: int | None
     ) -> None:
         self._tables, self._processes = tables, process_count(n_jobs)
-        self._policy_file = home.path / "policy.toml"
-        _warn_of_unknown_names(Policy.read(self._policy_file), home, tables)
-        self._log, self._store = JobLog(home.path / "log.jsonl"), PartStore(home)
-        self._home = home
+        _warn_of_unknown_names(Policy.read(home.path / POLICY_FILE), home, tables)
+        self._log, self._home = JobLog(home.path / "log.jsonl"), home
+        self.has_finished_a_job = threading.Event()
         self._running: dict[Alarm, tuple[ServedJob, threading.Thread]] = {}
         self._most_for_one_peer = max(1, max_jobs - 1)
         self._listener = Listener(home, address, max_jobs, self._serve)
@@ -56,14 +58,14 @@ class Server:
         self._blas.restore_original_limits()
 
     def _serve(self, peer: str, link: FrameLink, alarm: Alarm) -> None:
-        job = ServedJob(peer, self._tables, self._policy_file, self._log, self._store)
+        job = ServedMember(peer, self._tables, self._home, self._log)
         self._running[alarm] = job, threading.current_thread()
         threading.Thread(target=self._watch, args=(peer, job, alarm), daemon=True).start()
         try:
             with Workers(self._processes, alarm) as workers:
                 try:
                     self._check_share(peer)
-                    host_job(Channel(link, peer), job, workers)
+                    _answer(Channel(link, peer), job, workers)
                     job.record("finished")
                     link.finish()
                     _report(job, "finished")
@@ -71,6 +73,8 @@ class Server:
                     self._fail(job, alarm, alarm.cause or error)
         finally:
             del self._running[alarm]
+            if job.entry.event == "finished":
+                self.has_finished_a_job.set()
 
     def _check_share(self, peer: str) -> None:
         """One peer never takes the last place from the others."""
@@ -106,12 +110,22 @@ class Server:
         _report(job, f"{event}: {details}")
 
 
+def _answer(peer: Channel, job: ServedMember, workers: Workers) -> None:
+    greet(peer)
+    opening = peer.receive(Request, Join)
+    if isinstance(opening, Join):
+        member_job(peer, opening, job, workers)
+    else:
+        assert isinstance(opening, Request)
+        host_job(peer, opening, job, workers)
+
+
 def _report(job: ServedJob, text: str) -> None:
     entry = job.entry
     sys.stderr.write(f"Job {entry.job} ({entry.peer}: {entry.action} {entry.table}) {text}\n")
 
 
-def _warn_of_unknown_names(policy: Policy, home: Home, tables: dict[str, Party]) -> None:
+def _warn_of_unknown_names(policy: Policy, home: Home, tables: Tables) -> None:
     for rule in policy.allow or []:
         unknown = [
             f"table {name!r}, which is not served" for name in rule.tables if name not in tables

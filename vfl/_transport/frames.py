@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from vfl._transport.memory import Mailbox
 from vfl_crypto.alarm import Alarm
-from vfl_crypto.errors import Error, ProtocolError
+from vfl_crypto.errors import Error, PeerLostError, ProtocolError
 
 FRAME_BYTES = 1 << 20
 MAX_MESSAGE_BYTES = 160 << 20
@@ -18,9 +18,7 @@ _MORE, _LAST, _END, _ABORT = b"\0", b"\1", b"\2", b"\3"
 _REASON_CHARACTERS = 600
 
 
-class PeerError(Error):
-    """Another party failed, refused the job, or cannot be reached."""
-
+class PeerError(PeerLostError):
     def __init__(self, peer: str, message: str) -> None:
         # One host's words, which may list its tables, are not for the other hosts.
         super().__init__(message, for_peers=f"{peer} stopped the job, or could not be reached.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from vfl._errors import InputError
@@ -14,6 +14,8 @@ from vfl._storage import read_limited
 
 _VALID_DAYS = 3650
 _MAX_FILE_BYTES = 1 << 20
+MALFORMED = (ValueError, x509.InvalidVersion, x509.DuplicateExtension, UnsupportedAlgorithm)
+_PSS = padding.PSS(padding.MGF1(hashes.SHA256()), padding.PSS.DIGEST_LENGTH)
 _Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 
@@ -120,6 +122,29 @@ def is_issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> boo
     except (ValueError, TypeError, InvalidSignature):
         return False
     return True
+
+
+def sign(key_pem: str, data: bytes) -> bytes:
+    key = serialization.load_pem_private_key(key_pem.encode(), None)
+    if isinstance(key, rsa.RSAPrivateKey):
+        return key.sign(data, _PSS, hashes.SHA256())
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key.sign(data, ec.ECDSA(hashes.SHA256()))
+
+
+def has_signed(pem: str, signature: bytes, data: bytes) -> bool:
+    certificate = parse(pem)[0]
+    key = certificate.public_key()
+    try:
+        if isinstance(key, rsa.RSAPublicKey):
+            key.verify(signature, data, _PSS, hashes.SHA256())
+        elif isinstance(key, ec.EllipticCurvePublicKey):
+            key.verify(signature, data, ec.ECDSA(hashes.SHA256()))
+        else:
+            return False
+    except InvalidSignature:
+        return False
+    return not _has_expired(certificate)
 
 
 def _key_pem(key: _Key) -> str:

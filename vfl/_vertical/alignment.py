@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar, cast
 
+from vfl._encoding import Matrix
 from vfl._errors import InputError, listing
 from vfl._job import Job, running
 from vfl._party import Party
 from vfl._remote import AnyParty, RemoteParty
-from vfl._vertical.encoding import Matrix
 from vfl._vertical.hosting import LocalHosting
 from vfl._vertical.parts import BaseHostPart, HostEntry
 from vfl._vertical.protocols.handshake import MAX_HOSTS, Algorithm, Request, guest_open
@@ -99,7 +99,7 @@ def open_job(
     keys: list[bytes] | None = None,
 ) -> Aligned:
     """`keys` stands in for the guest's ids, if its table has several rows for each."""
-    from vfl._vertical.host_job import host_job  # It imports every model, and they this module.
+    from vfl._vertical.host_job import local_host_job  # Every model imports this module.
 
     keys = guest._keys() if keys is None else keys
     channels, requests = [], []
@@ -107,7 +107,7 @@ def open_job(
         if isinstance(host, RemoteParty):
             channel, table = job.dial(host), host._table_name
         else:
-            role = functools.partial(host_job, hosting=host, workers=job.workers)
+            role = functools.partial(local_host_job, hosting=host, workers=job.workers)
             channel, table = job.start_local(host.name, role), ""
         channels.append(channel)
         shape = len(guest._id_columns), len(keys), len(hosts), position

@@ -1,7 +1,5 @@
 """What each party saw in a job, in words and counts."""
 
-import textwrap
-
 from vfl._party import Party
 from vfl._vertical.alignment import Aligned
 from vfl._vertical.protocols.planning import Agreement
@@ -17,22 +15,6 @@ _SETTINGS = {
     "poisson": "the penalty, which shows the mean count to within a factor of 2, and can show "
     "the total exposure",
 }
-
-
-class Disclosures(dict[str, list[str]]):
-    """For each party's name, sentences on what it saw. Prints as a report."""
-
-    def __str__(self) -> str:
-        lines = []
-        for party, sentences in self.items():
-            lines.append(f"{party} learned:")
-            lines += [
-                textwrap.fill(sentence, 96, initial_indent="  - ", subsequent_indent="    ")
-                for sentence in sentences
-            ]
-        return "\n".join(lines)
-
-    __repr__ = __str__
 
 
 def linear_disclosures(

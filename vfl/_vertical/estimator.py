@@ -5,16 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, cast
 
-import numpy as np
 import pandas as pd
-from scipy.special import expit, log_expit, softmax
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
-from vfl._errors import Error, InputError
+from vfl._disclosures import Disclosures
+from vfl._errors import InputError
+from vfl._estimators import UnfittedError, probabilities
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
-from vfl._vertical.disclosures import Disclosures
 from vfl._vertical.fitting import Fitted
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
 from vfl._vertical.model_folder import write_parts
@@ -25,10 +23,6 @@ G = TypeVar("G", bound=BaseGuestPart)
 H = TypeVar("H", bound=BaseHostPart)
 TabularGuest = TypeVar("TabularGuest", GuestPart, FmGuestPart)
 TabularHost = TypeVar("TabularHost", HostPart, FmHostPart)
-
-
-class UnfittedError(Error, NotFittedError):
-    """A model was used before `fit`."""
 
 
 class Estimator(BaseEstimator, Generic[G, H]):
@@ -94,18 +88,13 @@ class Classifier(TabularEstimator[TabularGuest, TabularHost]):
 
     def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
         """The likeliest class for each of the guest's ids; NaN if a host lacks it."""
-        probabilities = self._probabilities(self._scores(parties))
-        best = self.classes_[probabilities.fillna(0).to_numpy().argmax(axis=1)]
-        labels = pd.Series(best, probabilities.index, name=self._part.label)
-        return labels.where(probabilities.notna().all(axis=1).to_numpy())
+        chances = self._probabilities(self._scores(parties))
+        best = self.classes_[chances.fillna(0).to_numpy().argmax(axis=1)]
+        labels = pd.Series(best, chances.index, name=self._part.label)
+        return labels.where(chances.notna().all(axis=1).to_numpy())
 
     def _probabilities(self, table: pd.DataFrame) -> pd.DataFrame:
-        scores = table.to_numpy()
-        if len(self.classes_) == 2:
-            probabilities = expit(np.hstack([-scores, scores]))
-        else:
-            probabilities = softmax(log_expit(scores), axis=1)
-        return pd.DataFrame(probabilities, table.index, self.classes_)
+        return pd.DataFrame(probabilities(table.to_numpy()), table.index, self.classes_)
 
 
 def feature_index(names: Mapping[str, list[str]]) -> pd.MultiIndex:

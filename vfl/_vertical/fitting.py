@@ -5,17 +5,18 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from vfl._checkpoints import Slot
 from vfl._columns import Cells, read_features
 from vfl._errors import InputError, listing
 from vfl._job import running
+from vfl._labels import Amounts
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
-from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint, Slot
+from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.disclosures import linear_disclosures
 from vfl._vertical.guest_checkpoints import checkpoint_stem
 from vfl._vertical.hosting import Hosting, keep_part, slots_at
-from vfl._vertical.labels import Amounts
 from vfl._vertical.parts import BaseHostPart, GuestPart, HostPart, LinearPart
 from vfl._vertical.protocols.final_weights import Solution, guest_finish, host_finish
 from vfl._vertical.protocols.handshake import Request

@@ -4,13 +4,15 @@ import functools
 from dataclasses import dataclass, field
 
 from vfl._columns import Cells, read_features
+from vfl._encoding import read_columns
 from vfl._errors import InputError, SharedError
+from vfl._handshake import greet
 from vfl._party import Party
 from vfl._vertical.fitting import host_fit_linear
 from vfl._vertical.fm.jobs import host_fit_fm
 from vfl._vertical.fm.parts import FmHostPart
 from vfl._vertical.hosting import Hosting
-from vfl._vertical.parts import HostPart, read_columns
+from vfl._vertical.parts import HostPart
 from vfl._vertical.protocols.fm_scores import host_predict
 from vfl._vertical.protocols.handshake import Request, host_open
 from vfl._vertical.protocols.linear_training import Table
@@ -32,8 +34,13 @@ class _Inputs:
     part: HostPart | FmHostPart | None = None
 
 
-def host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
-    request, inputs = host_open(guest, lambda request: _admit(hosting, request))
+def local_host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
+    greet(guest)
+    host_job(guest, guest.receive(Request), hosting, workers)
+
+
+def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Workers) -> None:
+    inputs = host_open(guest, request, lambda request: _admit(hosting, request))
     party, keys, columns, part = inputs.party, inputs.keys, inputs.columns, inputs.part
     rows = host_intersect(
         guest,

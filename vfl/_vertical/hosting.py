@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from vfl._checkpoints import D, Slot
 from vfl._errors import SharedError
 from vfl._party import Party
-from vfl._vertical.checkpoints import D, Slot
 from vfl._vertical.parts import BaseHostPart
 from vfl._vertical.protocols.handshake import Request
 from vfl_psi.diffie_hellman import Rows

@@ -4,9 +4,9 @@ import warnings
 
 import numpy as np
 
+from vfl._encoding import Matrix
 from vfl._errors import PrivacyFloorError, PrivacyWarning
 from vfl._floors import COMFORTABLE_LEVERAGE, Floors
-from vfl._vertical.encoding import Matrix
 
 _RANK_TOLERANCE = 1e-11
 

@@ -13,21 +13,15 @@ from sklearn.exceptions import ConvergenceWarning
 
 from vfl._arguments import choice, real, whole
 from vfl._errors import InputError
+from vfl._labels import ClassWeight, Label, read_exposure
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import Classifier, TabularEstimator, feature_index
 from vfl._vertical.fitting import fit_linear
-from vfl._vertical.labels import ClassWeight, read_exposure
 from vfl._vertical.parts import GuestPart, HostPart
 from vfl._vertical.protocols.planning import MAX_PASSES
-from vfl._vertical.settings import (
-    Label,
-    LinearSettings,
-    LogisticSettings,
-    PoissonSettings,
-    RidgeSettings,
-)
+from vfl._vertical.settings import LinearSettings, LogisticSettings, PoissonSettings, RidgeSettings
 from vfl_crypto.paillier.keys import check_key_bits
 
 _MAX_ALPHA = 1e50

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from vfl._errors import InputError
-from vfl._storage import read_document, write_files
+from vfl._estimators import GUEST_FILE, replace_model
+from vfl._storage import read_document
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
 from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
 
-GUEST_FILE = "guest.json"
 AnyGuestPart = GuestPart | FmGuestPart | SvdGuestPart
 AnyHostPart = HostPart | FmHostPart | SvdHostPart
 
@@ -20,7 +20,7 @@ def write_parts(folder: Path, guest: BaseGuestPart, hosts: Mapping[str, BaseHost
         for number, host in enumerate(guest.hosts, 1)
         if not host.remote
     }
-    write_files({**files, folder / GUEST_FILE: guest.to_json()})
+    replace_model(folder, {**files, folder / GUEST_FILE: guest.to_json()})
 
 
 def read_parts(folder: Path) -> tuple[AnyGuestPart, dict[str, AnyHostPart]]:
@@ -43,11 +43,6 @@ def read_parts(folder: Path) -> tuple[AnyGuestPart, dict[str, AnyHostPart]]:
 
 def read_host_part(path: Path) -> AnyHostPart:
     part: AnyHostPart = read_document(path, AnyHostPart, "vfl/host-part")
-    return part
-
-
-def read_any_part(path: Path) -> AnyGuestPart | AnyHostPart:
-    part: AnyGuestPart | AnyHostPart = read_document(path, AnyGuestPart | AnyHostPart, "model")
     return part
 
 

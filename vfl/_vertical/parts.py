@@ -1,6 +1,5 @@
 """The stored form of a model: one part for each party."""
 
-import warnings
 from typing import Self
 
 import msgspec
@@ -8,21 +7,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells, as_numbers, as_text
-from vfl._errors import DataWarning, InputError
-from vfl._party import Party
-from vfl._storage import Array, Document
-from vfl._vertical.encoding import (
-    Categories,
+from vfl._columns import Cells
+from vfl._encoding import (
     Encoder,
     Matrix,
-    Unused,
-    change_since_training,
     encode,
 )
+from vfl._errors import InputError
+from vfl._labels import Label
+from vfl._storage import Array, Document
 from vfl._vertical.protocols.handshake import Algorithm
 from vfl._vertical.protocols.scoring import MAX_TERM
-from vfl._vertical.settings import Label, LinearSettings
+from vfl._vertical.settings import LinearSettings
 from vfl._vertical.whitening import Block
 
 
@@ -154,17 +150,3 @@ class GuestPart(BaseGuestPart, tag="vfl/guest-part"):
         return (
             isinstance(host, HostPart) and (host.algorithm, host.unit, host.scores_per_row) == own
         )
-
-
-def read_columns(party: Party, encoders: list[Encoder]) -> dict[str, Cells]:
-    """The columns that a fitted model needs, each read as it was in training."""
-    used = [encoder for encoder in encoders if not isinstance(encoder, Unused)]
-    frame = party._require([encoder.name for encoder in used], "by the model")
-    columns = {}
-    for encoder in used:
-        read = as_text if isinstance(encoder, Categories) else as_numbers
-        columns[encoder.name] = cells = read(party, encoder.name, frame[encoder.name])
-        if change := change_since_training(encoder, cells):
-            text = f"{party.name}: column {encoder.name!r} {change}"
-            warnings.warn(text, DataWarning, stacklevel=2)
-    return columns

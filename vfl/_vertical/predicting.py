@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from vfl._encoding import read_columns
 from vfl._errors import DataWarning, InputError, listing
 from vfl._job import running
 from vfl._party import Party
@@ -13,7 +14,7 @@ from vfl._remote import AnyParty
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES, Host, open_job
 from vfl._vertical.fm.parts import FmGuestPart
 from vfl._vertical.hosting import LocalHosting
-from vfl._vertical.parts import BaseHostPart, GuestPart, read_columns
+from vfl._vertical.parts import BaseHostPart, GuestPart
 from vfl._vertical.protocols.fm_scores import guest_predict
 from vfl._vertical.protocols.scoring import guest_score
 

@@ -6,12 +6,13 @@ import warnings
 import msgspec
 import numpy as np
 
+from vfl._checkpoints import fingerprint
 from vfl._columns import Cells, gaps_in
+from vfl._encoding import Encoder, Matrix, Numbers, Unused, encode, fit_encoder, is_spread
 from vfl._errors import DataWarning, InputError, PrivacyWarning, listing
 from vfl._floors import COMFORTABLE_LEVERAGE, Floors
-from vfl._vertical.encoding import Encoder, Matrix, Numbers, Unused, encode, fit_encoder, is_spread
 from vfl._vertical.leverage import greatest_leverage, principal_axes
-from vfl._vertical.shared_rows import SharedRows, fingerprint
+from vfl._vertical.shared_rows import SharedRows
 
 MAX_FEATURES = 1000
 

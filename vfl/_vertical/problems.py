@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from vfl._encoding import Matrix
 from vfl._errors import InputError
-from vfl._vertical.encoding import Matrix
-from vfl._vertical.labels import Amounts, ClassWeight, Labels
+from vfl._labels import Amounts, ClassWeight, Labels
 
 Loss = Literal["logistic", "taylor", "squared", "poisson"]
 QUADRATIC_LOSSES = ("taylor", "squared")

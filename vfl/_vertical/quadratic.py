@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from vfl._encoding import Matrix
 from vfl._vertical.bfgs import Search
-from vfl._vertical.encoding import Matrix
 from vfl._vertical.problems import Problems
 from vfl._vertical.scales import Scales
 from vfl._vertical.whitening import Block

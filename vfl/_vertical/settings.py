@@ -6,12 +6,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from vfl._labels import Amounts, ClassWeight, Label, Labels
 from vfl._party import Party
-from vfl._vertical.labels import Amounts, ClassWeight, Labels
 from vfl._vertical.problems import Loss, Problems
 from vfl._vertical.protocols.handshake import Algorithm
 
-Label = bool | int | float | str
 Rows = NDArray[np.intp]
 
 

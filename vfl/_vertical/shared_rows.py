@@ -1,12 +1,11 @@
 """A party's shared rows in an order of its own, which unlike the agreed one never changes."""
 
-import hashlib
 from collections.abc import Iterable
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from vfl._checkpoints import fingerprint
 from vfl._columns import Cells
 
 
@@ -23,10 +22,6 @@ class SharedRows:
     def fingerprint(self, columns: Iterable[Cells]) -> str:
         cells = (fingerprint(column[self.sorted].tolist()) for column in columns)
         return fingerprint([self._keys[row] for row in self.sorted], *cells)
-
-
-def fingerprint(*values: object) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()
 
 
 def private_generator(seed: int | None, own_fingerprint: str) -> np.random.Generator:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl_crypto import shares
 from vfl_crypto.shares import Integers
 

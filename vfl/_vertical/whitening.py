@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.preparation import Standardised
 from vfl_crypto import randomness
 

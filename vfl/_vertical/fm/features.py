@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from vfl._columns import Cells
+from vfl._encoding import Categories, Encoder, Numbers, fit_encoder
 from vfl._errors import InputError
 from vfl._floors import Floors
 from vfl._storage import Array
-from vfl._vertical.encoding import Categories, Encoder, Numbers, fit_encoder
 from vfl._vertical.preparation import widest_columns
 
 MAX_FEATURES = 20_000

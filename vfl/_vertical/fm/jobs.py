@@ -6,13 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from vfl._checkpoints import Slot, fingerprint
 from vfl._columns import Cells, read_features
+from vfl._encoding import Matrix
 from vfl._job import Job, running
+from vfl._labels import Amounts, Labels
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import Aligned, as_host, host_entries, local_parts, open_job
-from vfl._vertical.checkpoints import EpochCheckpoint, GuestCheckpoint, HostCheckpoint, Slot
-from vfl._vertical.encoding import Matrix
+from vfl._vertical.checkpoints import EpochCheckpoint, GuestCheckpoint, HostCheckpoint
 from vfl._vertical.fitting import Fitted, labelled
 from vfl._vertical.fm.batches import batch_order
 from vfl._vertical.fm.disclosures import fm_disclosures
@@ -21,7 +23,6 @@ from vfl._vertical.fm.machine import Machine
 from vfl._vertical.fm.parts import FactorPart, FmGuestPart, FmHostPart, FmSettings
 from vfl._vertical.guest_checkpoints import checkpoint_stem
 from vfl._vertical.hosting import Hosting, keep_part, slots_at
-from vfl._vertical.labels import Amounts, Labels
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols import linear_training as linear
@@ -31,7 +32,7 @@ from vfl._vertical.protocols.fm_planning import FmAgreement, FmTerms, guest_fm_p
 from vfl._vertical.protocols.fm_training import guest_train_fm, host_train_fm
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.planning import guest_floors, host_floors, host_terms
-from vfl._vertical.shared_rows import SharedRows, fingerprint
+from vfl._vertical.shared_rows import SharedRows
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 from vfl_psi.diffie_hellman import Rows

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from vfl._columns import Cells
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.fm.machine import Machine
 from vfl._vertical.fm.scales import Scales
 from vfl._vertical.protocols.fm_planning import FmAgreement

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from vfl._encoding import Matrix
 from vfl._storage import Array
-from vfl._vertical.encoding import Matrix
 
 Optimizer = Literal["adam", "sgd"]
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8

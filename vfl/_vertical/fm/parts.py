@@ -8,15 +8,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._columns import Cells
+from vfl._encoding import Encoder
 from vfl._errors import InputError
+from vfl._labels import Label
 from vfl._storage import Array
-from vfl._vertical.encoding import Encoder
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.machine import Optimizer, OwnTerms
 from vfl._vertical.fm.scales import PREDICTION
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart
 from vfl._vertical.protocols.handshake import Algorithm
-from vfl._vertical.settings import Label
 
 
 class FmSettings(msgspec.Struct, forbid_unknown_fields=True):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.problems import Loss
 from vfl._vertical.protocols.handshake import MAX_HOSTS
 from vfl._vertical.sigmoid import MAX_BOUND

@@ -10,7 +10,7 @@ import itertools
 
 import numpy as np
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.protocols.column_exchange import Side
 from vfl._vertical.scales import Scales
 from vfl_crypto import shares

@@ -1,7 +1,7 @@
-"""Every message that may cross in each kind of job. Tests hold real runs to these lists."""
+"""Every message that may cross in each kind of vertical job."""
 
-from dataclasses import dataclass
-
+from vfl._declarations import Declared, both_ways
+from vfl._handshake import Hello
 from vfl._vertical.protocols import (
     cross_products,
     epochs,
@@ -19,25 +19,8 @@ from vfl._vertical.protocols import (
     svd_training,
 )
 from vfl_crypto import column_products, padded_sums, row_products
-from vfl_crypto.channel import Message
 from vfl_crypto.paillier.batches import PaillierKey
 from vfl_psi import diffie_hellman as psi
-
-Kinds = tuple[type[Message], ...]
-
-
-@dataclass(frozen=True)
-class Declared:
-    to_host: Kinds
-    to_guest: Kinds
-
-    def __add__(self, other: "Declared") -> "Declared":
-        return Declared(self.to_host + other.to_host, self.to_guest + other.to_guest)
-
-
-def _both_ways(*kinds: type[Message]) -> Declared:
-    return Declared(kinds, kinds)
-
 
 _ENCRYPTED_COLUMNS = (PaillierKey, column_products.EncryptedRows)
 _ROW_PRODUCTS = Declared(
@@ -46,10 +29,10 @@ _ROW_PRODUCTS = Declared(
 _EPOCHS = Declared((epochs.Run, final_weights.Finished), (epochs.CanResume, epochs.Saved))
 
 ALIGN = Declared(
-    to_host=(handshake.Hello, handshake.Request, psi.BlindedIds, psi.Tags, psi.Selection),
-    to_guest=(handshake.Hello, handshake.Accepted, psi.BlindedIds, psi.Matches, psi.Confirmed),
+    to_host=(Hello, handshake.Request, psi.BlindedIds, psi.Tags, psi.Selection),
+    to_guest=(Hello, handshake.Accepted, psi.BlindedIds, psi.Matches, psi.Confirmed),
 )
-HOST_KEYS = _both_ways(host_streams.HostKey)
+HOST_KEYS = both_ways(host_streams.HostKey)
 """With several hosts, in every job but an alignment."""
 
 TRAIN_QUADRATIC = ALIGN + Declared(
@@ -75,7 +58,7 @@ _PASSES = _ROW_PRODUCTS + Declared(
 TRAIN_LOGISTIC = (
     TRAIN_QUADRATIC + _PASSES + Declared((residuals.AgreedBound,), (residuals.ScoreBound,))
 )
-TRAIN_POISSON = TRAIN_QUADRATIC + _PASSES + _both_ways(residuals.RateBound)
+TRAIN_POISSON = TRAIN_QUADRATIC + _PASSES + both_ways(residuals.RateBound)
 SCORE = ALIGN + Declared(to_host=(), to_guest=(scoring.ScoreTerms,))
 SEVERAL_HOSTS = HOST_KEYS + Declared(
     _ENCRYPTED_COLUMNS, (column_products.MaskedProducts, residuals.ScoreShare)
@@ -85,8 +68,8 @@ TRAIN_FM = (
     ALIGN
     + _EPOCHS
     + _ROW_PRODUCTS
-    + _both_ways(PaillierKey, padded_sums.EncryptedPads, padded_sums.MaskedPadSums)
-    + _both_ways(fm_gradients.PadSumShare, fm_gradients.PaddedShare)
+    + both_ways(PaillierKey, padded_sums.EncryptedPads, padded_sums.MaskedPadSums)
+    + both_ways(fm_gradients.PadSumShare, fm_gradients.PaddedShare)
     + Declared(
         to_host=(
             *(fm_planning.FmTerms, fm_planning.Proposal, fm_planning.FmPlan),
@@ -103,7 +86,7 @@ FM_SEVERAL_HOSTS = HOST_KEYS + Declared((), (fm_scores.TermShare,))
 TRAIN_SVD = (
     ALIGN
     + _EPOCHS
-    + _both_ways(svd_training.Bounded)
+    + both_ways(svd_training.Bounded)
     + Declared((svd_training.SvdTerms, svd_training.UserTotal), (svd_training.UserShare,))
 )
 

@@ -14,22 +14,15 @@ from typing import Annotated, NoReturn
 
 import msgspec
 
-from vfl._errors import SharedError
+from vfl._checkpoints import Resumption, Slot, announce_checkpoint
+from vfl._errors import DivergedError
+from vfl._handshake import RunId
 from vfl._storage import Array
-from vfl._vertical.checkpoints import Epoch, EpochCheckpoint, Resumption, Slot, announce_checkpoint
+from vfl._vertical.checkpoints import Epoch, EpochCheckpoint
 from vfl._vertical.protocols.final_weights import Finished
-from vfl._vertical.protocols.handshake import RunId
 from vfl_crypto.channel import Channel, Message, require
 
 MAX_EPOCHS = 10_000
-
-
-class DivergedError(SharedError):
-    def __init__(self) -> None:
-        super().__init__(
-            "Training diverged: the scores grew too large, so every party stopped and no model was "
-            "kept. Lower learning_rate, or raise alpha."
-        )
 
 
 class Run(Message, tag="epochs/run/1"):

@@ -6,7 +6,7 @@ Host learns:  its own weights.
 
 from dataclasses import dataclass
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.whitening import Block
 from vfl_crypto.channel import Channel, Message, pack_array, unpack_array

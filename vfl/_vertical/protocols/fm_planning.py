@@ -20,12 +20,12 @@ from scipy import sparse
 from vfl._columns import Cells, gaps_in
 from vfl._errors import InputError, PrivacyFloorError, PrivacyWarning
 from vfl._floors import Floors, warn_if_close
+from vfl._labels import MAX_CLASSES
 from vfl._party import MAX_ROWS
 from vfl._vertical.fm.batches import batch_counts, check_batches, cut
 from vfl._vertical.fm.features import MAX_FEATURES, Features
 from vfl._vertical.fm.machine import Optimizer
 from vfl._vertical.fm.sums import Sums
-from vfl._vertical.labels import MAX_CLASSES
 from vfl._vertical.leverage import check_label
 from vfl._vertical.preparation import unused_notices, widest_columns
 from vfl._vertical.problems import Problems

@@ -6,7 +6,7 @@ is a row product on uniform shares, so neither learns anything.
 
 import numpy as np
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.fm.scales import Scales
 from vfl._vertical.protocols.fm_scores import Shared
 from vfl._vertical.sigmoid import MAX_BOUND, SineSeries

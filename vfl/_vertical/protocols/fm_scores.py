@@ -18,7 +18,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.fm.machine import OwnTerms
 from vfl._vertical.fm.scales import PREDICTION, Scales, TermScales
 from vfl._vertical.protocols.handshake import Request

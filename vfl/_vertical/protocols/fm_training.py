@@ -8,7 +8,7 @@ Guest learns: with early stopping, one loss an epoch, summed over the held-out r
 import numpy as np
 from scipy import sparse
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.fm.learner import Learner
 from vfl._vertical.protocols import fm_residuals, fm_scores
 from vfl._vertical.protocols.epochs import Journal, Next

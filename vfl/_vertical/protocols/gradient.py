@@ -9,7 +9,7 @@ Host learns:  its own weights for this pass.
 
 import numpy as np
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols import residuals as per_row
 from vfl._vertical.protocols.column_exchange import Side

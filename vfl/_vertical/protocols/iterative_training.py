@@ -7,11 +7,12 @@ A resumed run repeats no finished pass, and has fresh keys and masks.
 
 import numpy as np
 
+from vfl._checkpoints import Resumption
+from vfl._encoding import Matrix
 from vfl._progress import Progress
 from vfl._vertical import quadratic
 from vfl._vertical.bfgs import Search
-from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint, Resumption
-from vfl._vertical.encoding import Matrix
+from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols import cross_products as cross

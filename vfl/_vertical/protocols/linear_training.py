@@ -9,16 +9,11 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from vfl._checkpoints import Resumption, Slot, announce_checkpoint, fingerprint
 from vfl._columns import Cells
 from vfl._floors import Floors
 from vfl._progress import Progress
-from vfl._vertical.checkpoints import (
-    GuestCheckpoint,
-    HostCheckpoint,
-    Resumption,
-    Slot,
-    announce_checkpoint,
-)
+from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.leverage import check_exposure, check_label
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.preparation import Choices
@@ -28,7 +23,7 @@ from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.iterative_training import guest_iterate, host_iterate
 from vfl._vertical.protocols.planning import Agreement, Terms, guest_plan, host_plan
 from vfl._vertical.protocols.quadratic_training import guest_solve, host_solve
-from vfl._vertical.shared_rows import SharedRows, fingerprint
+from vfl._vertical.shared_rows import SharedRows
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 

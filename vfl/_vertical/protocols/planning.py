@@ -15,13 +15,14 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from vfl._encoding import Matrix
 from vfl._errors import InputError
 from vfl._floors import Floors, warn_if_close
-from vfl._vertical.encoding import Matrix
-from vfl._vertical.labels import MAX_CLASSES
+from vfl._handshake import RunId
+from vfl._labels import MAX_CLASSES
 from vfl._vertical.preparation import MAX_FEATURES, Choices, Standardised
 from vfl._vertical.problems import QUADRATIC_LOSSES, Loss, Problems, typical_curvature
-from vfl._vertical.protocols.handshake import Request, RunId
+from vfl._vertical.protocols.handshake import Request
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 from vfl_crypto.paillier.keys import check_key_bits
 

@@ -5,7 +5,7 @@ Host learns:  which of its ids were scored, from the alignment.
 Not covered:  scoring the same ids under many models reveals the host's columns.
 """
 
-from vfl._vertical.encoding import Matrix
+from vfl._encoding import Matrix
 from vfl._vertical.protocols.handshake import MAX_HOSTS, Request
 from vfl._vertical.protocols.host_streams import cancelling_mask, guest_relay_keys, host_streams
 from vfl_crypto import shares

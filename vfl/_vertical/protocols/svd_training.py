@@ -16,12 +16,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from vfl._checkpoints import fingerprint
+from vfl._encoding import Matrix
 from vfl._party import MAX_ROWS
-from vfl._vertical.encoding import Matrix
 from vfl._vertical.protocols.epochs import MAX_EPOCHS, Journal
 from vfl._vertical.protocols.handshake import MAX_HOSTS, Request
 from vfl._vertical.protocols.host_streams import cancelling_mask, guest_relay_keys, host_streams
-from vfl._vertical.shared_rows import fingerprint, private_generator
+from vfl._vertical.shared_rows import private_generator
 from vfl._vertical.svd.factors import LIMIT, Factors
 from vfl._vertical.svd.parts import RatingsPart
 from vfl._vertical.svd.ratings import Ratings

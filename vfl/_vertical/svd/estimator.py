@@ -7,11 +7,11 @@ import msgspec
 import pandas as pd
 
 from vfl._arguments import flag, real, seed, whole
+from vfl._disclosures import Disclosures
 from vfl._errors import InputError, listing
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
-from vfl._vertical.disclosures import Disclosures
 from vfl._vertical.estimator import Estimator
 from vfl._vertical.protocols.epochs import MAX_EPOCHS
 from vfl._vertical.protocols.svd_training import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE

@@ -2,11 +2,12 @@
 
 import msgspec
 
+from vfl._checkpoints import Slot
 from vfl._job import running
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
-from vfl._vertical.checkpoints import EpochCheckpoint, Slot
+from vfl._vertical.checkpoints import EpochCheckpoint
 from vfl._vertical.guest_checkpoints import checkpoint_stem
 from vfl._vertical.hosting import Hosting, keep_part, slots_at
 from vfl._vertical.parts import BaseHostPart

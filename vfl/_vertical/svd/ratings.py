@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from vfl._checkpoints import fingerprint
+from vfl._encoding import Matrix
 from vfl._errors import InputError
+from vfl._labels import Amounts
 from vfl._party import Party
-from vfl._vertical.encoding import Matrix
-from vfl._vertical.labels import Amounts
-from vfl._vertical.shared_rows import fingerprint
 
 
 @dataclass(frozen=True, repr=False)

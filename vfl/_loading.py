@@ -5,6 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from vfl._errors import InputError
+from vfl._estimators import GUEST_FILE, MODEL_FILE
+from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._horizontal.tabular.stored import HomoModel
+from vfl._storage import read_document
 from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor
 from vfl._vertical.fm.parts import FmGuestPart
 from vfl._vertical.linear_models import (
@@ -12,7 +16,7 @@ from vfl._vertical.linear_models import (
     HeteroLogisticRegression,
     HeteroPoissonRegression,
 )
-from vfl._vertical.model_folder import read_any_part, read_parts
+from vfl._vertical.model_folder import AnyGuestPart, AnyHostPart, read_parts
 from vfl._vertical.svd.estimator import HeteroSVD
 from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
 
@@ -24,16 +28,21 @@ _LINEAR: dict[str, Any] = {
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a folder that `save` wrote, or the file in which a host keeps its rating model.
+    """Read a folder that `save` wrote, or the file in which a host keeps a model it can use.
 
     Nothing in either is executed or unpickled.
     """
-    if Path(path).is_file():
-        single = read_any_part(Path(path))
+    path = Path(path)
+    if (path / MODEL_FILE).is_file() and not (path / GUEST_FILE).exists():
+        path /= MODEL_FILE
+    if path.is_file():
+        single = read_document(path, AnyGuestPart | AnyHostPart | HomoModel, "vfl model")
+        if isinstance(single, HomoModel):
+            return HomoEstimator._of(single)
         if not isinstance(single, SvdHostPart):
             raise InputError(f"{path} is one part of a model. Give the folder that `save` wrote.")
         return HeteroSVD._of_host(single)
-    part, host_parts = read_parts(Path(path))
+    part, host_parts = read_parts(path)
     kind: Any
     if isinstance(part, SvdGuestPart):
         kind = HeteroSVD

@@ -9,11 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._columns import GAP_WORDS, as_numbers, as_text
+from vfl._encoding import Matrix
 from vfl._errors import InputError, listing
 from vfl._party import Party
-from vfl._vertical.encoding import Matrix
 
 MAX_CLASSES = 100
+Label = bool | int | float | str
 ClassWeight = Mapping[Any, float] | Literal["balanced"] | None
 
 

@@ -1,11 +1,15 @@
 """How one column becomes features: gaps filled and flagged, categories one-hot."""
 
+import warnings
+
 import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells, gaps_in
+from vfl._columns import Cells, as_numbers, as_text, gaps_in
+from vfl._errors import DataWarning
+from vfl._party import Party
 
 Matrix = NDArray[np.float64]
 _ENOUGH_TO_JUDGE = 20
@@ -115,3 +119,17 @@ def encode(encoders: list[Encoder], columns: dict[str, Cells], rows: int) -> Mat
         for e in encoders
     ]
     return np.hstack([np.empty((rows, 0)), *blocks])
+
+
+def read_columns(party: Party, encoders: list[Encoder]) -> dict[str, Cells]:
+    """The columns that a fitted model needs, each read as it was in training."""
+    used = [encoder for encoder in encoders if not isinstance(encoder, Unused)]
+    frame = party._require([encoder.name for encoder in used], "by the model")
+    columns = {}
+    for encoder in used:
+        read = as_text if isinstance(encoder, Categories) else as_numbers
+        columns[encoder.name] = cells = read(party, encoder.name, frame[encoder.name])
+        if change := change_since_training(encoder, cells):
+            text = f"{party.name}: column {encoder.name!r} {change}"
+            warnings.warn(text, DataWarning, stacklevel=2)
+    return columns

@@ -1,0 +1,1 @@
+"""Training over parties that hold the same columns for different people."""

@@ -1,0 +1,181 @@
+"""Starts a horizontal job: the coordinator in this thread, and each local member in its own."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from vfl._arguments import choice, whole
+from vfl._checkpoints import Slot, fingerprint, locked_stem
+from vfl._errors import InputError, PrivacyWarning
+from vfl._handshake import greet
+from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint
+from vfl._horizontal.membership import Aggregation, Algorithm, Credential, Join
+from vfl._horizontal.privacy import Budget
+from vfl._horizontal.protocol import Coordinator, Learner, member_job
+from vfl._job import running
+from vfl._progress import Progress
+from vfl._remote import RemoteParty
+from vfl._trust.home import Identity
+from vfl_crypto.channel import Channel
+from vfl_crypto.paillier.keys import check_key_bits
+from vfl_crypto.sums.rounds import MAX_CLIENTS
+from vfl_crypto.workers import Workers
+
+COORDINATOR = "coordinator"
+Member = Learner | RemoteParty
+
+
+class Protection(msgspec.Struct, forbid_unknown_fields=True):
+    """The arguments that every horizontal model takes."""
+
+    aggregation: Aggregation
+    budget: Budget | None
+    threshold: int | None
+    key_bits: int
+
+    @classmethod
+    def of(cls, model: Any) -> "Protection":
+        check_key_bits(model.key_bits)
+        given = model.threshold
+        return cls(
+            choice("aggregation", model.aggregation, *get_args(Aggregation)),
+            Budget.of(model.privacy),
+            None if given is None else whole("threshold", given, 2, MAX_CLIENTS),
+            int(model.key_bits),
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        arguments = msgspec.structs.asdict(self)
+        budget = arguments.pop("budget")
+        return arguments | {"privacy": budget and budget.as_given()}
+
+    def threshold_for(self, cohort: int) -> int:
+        threshold = self.threshold or 2 * cohort // 3 + 1
+        if not cohort // 2 < threshold <= cohort:
+            raise InputError(
+                f"With {cohort} parties in a round, threshold must be from {cohort // 2 + 1} to "
+                f"{cohort}. At half or less, two groups could each unmask a party."
+            )
+        return threshold
+
+
+@dataclass(frozen=True)
+class Plan:
+    algorithm: Algorithm
+    protection: Protection
+    cohort: int
+    """The members in a round."""
+    job: str
+    """A digest of whatever a resumed run must have in common with this one."""
+    folder: Path | None = None
+    """For checkpoints that the user asked for. Otherwise only a networked job keeps any."""
+
+
+@dataclass(frozen=True, repr=False)
+class _LocalSite:
+    """A member in the coordinator's process, which has no policy and believes the roster."""
+
+    data: Learner
+    own_identity: Identity | None
+    stem: Path | None
+
+    def learner(self, join: Join) -> Learner:
+        return self.data
+
+    def identity(self) -> Identity | None:
+        return self.own_identity
+
+    def approve_members(self, join: Join, members: list[Credential]) -> None:
+        """Its own process has authenticated each of them."""
+
+    def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]:
+        return Slot.at(MemberCheckpoint, self.stem)
+
+    def run(self, workers: Workers, coordinator: Channel) -> None:
+        greet(coordinator)
+        member_job(coordinator, coordinator.receive(Join), self, workers)
+
+
+def check_names(names: list[str]) -> None:
+    if not 2 <= len(names) <= MAX_CLIENTS:
+        raise InputError(f"A job needs 2 to {MAX_CLIENTS:,} parties, not {len(names):,}.")
+    if repeated := [name for name in names if [COORDINATOR, *names].count(name) > 1]:
+        raise InputError(f"Each party needs a name of its own, and {repeated[0]!r} is taken.")
+
+
+@contextlib.contextmanager
+def coordinating(
+    members: Mapping[str, Member], plan: Plan, n_jobs: int | None, *, verbose: bool
+) -> Iterator[tuple[Coordinator, Progress]]:
+    protection, threshold = plan.protection, plan.protection.threshold_for(plan.cohort)
+    if threshold < 3 and protection.aggregation != "plain":
+        warnings.warn(
+            "A sum may have only two parties in it, and then gives each the other's update. Use "
+            "three or more parties, and a threshold of at least 3.",
+            PrivacyWarning,
+            stacklevel=4,
+        )
+    remote = {at: m for at, m in enumerate(members.values()) if isinstance(m, RemoteParty)}
+    home = next((member._home for member in remote.values()), None)
+    tables = [member._table_name for member in remote.values()]
+    job_name = fingerprint(plan.algorithm, plan.job, protection, list(members), tables)
+
+    with contextlib.ExitStack() as stack:
+        stem = None
+        if plan.folder:
+            stem = stack.enter_context(locked_stem(plan.folder, COORDINATOR))
+            if stem is None:
+                raise InputError(f"Another job is using the checkpoints in {plan.folder}.")
+        elif home:
+            stem = stack.enter_context(locked_stem(home.path / "checkpoints", job_name[:32]))
+        slot = Slot.at(CoordinatorCheckpoint, stem)
+        saved = _earlier(slot, job_name, asked_for=bool(plan.folder))
+        # The key holder must not be in the coordinator's process, which has every ciphertext.
+        holder = max(remote, default=len(members) - 1)
+        join = Join(
+            plan.algorithm,
+            protection.aggregation,
+            len(members),
+            threshold,
+            protection.budget,
+            protection.key_bits,
+            holder,
+            resume=saved.run,
+            keep=bool(plan.folder),
+        )
+        job = stack.enter_context(running(COORDINATOR, n_jobs, verbose=verbose))
+        identity, channels = home.identity() if home else None, []
+        for position, (name, member) in enumerate(members.items()):
+            if isinstance(member, RemoteParty):
+                channel, table = job.dial(member, dispensable=True), member._table_name
+            else:
+                own_stem = stem and stem.with_name(f"{stem.name}-member-{position + 1}")
+                role: Callable[[Channel], None]
+                role = functools.partial(_LocalSite(member, identity, own_stem).run, job.workers)
+                channel, table = job.start_local(name, role), ""
+            greet(channel)
+            channel.send(msgspec.structs.replace(join, table=table, position=position))
+            channels.append(channel)
+        yield Coordinator(channels, join, slot, saved, job.workers), job.progress
+
+
+def _earlier(
+    slot: Slot[CoordinatorCheckpoint], job: str, *, asked_for: bool
+) -> CoordinatorCheckpoint:
+    """The checkpoint to resume, or an empty one. A user's own is never silently replaced."""
+    if asked_for and slot.path and slot.path.exists():
+        found: CoordinatorCheckpoint | None = CoordinatorCheckpoint.read(slot.path)
+    else:
+        found = slot.read()
+    if found and found.fingerprint != job:
+        raise InputError(
+            f"{slot.path} is the checkpoint of a job with other parties, settings or another "
+            "module. Only the number of rounds may change. Use another folder."
+        )
+    return found or CoordinatorCheckpoint("", job, [], b"")

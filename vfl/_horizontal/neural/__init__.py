@@ -1,0 +1,1 @@
+"""Federated training of any torch module."""

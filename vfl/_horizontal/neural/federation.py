@@ -1,0 +1,255 @@
+"""`Federation`, as its user calls it."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, get_args
+
+import msgspec
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+
+from vfl._arguments import choice, real, seed, whole
+from vfl._checkpoints import fingerprint
+from vfl._disclosures import Disclosures
+from vfl._errors import DataWarning, InputError
+from vfl._horizontal.codec import pack, unpack
+from vfl._horizontal.disclosures import horizontal_disclosures
+from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
+from vfl._horizontal.membership import Aggregation
+from vfl._horizontal.neural.learner import Final, ModuleLearner, check_module
+from vfl._horizontal.neural.recipe import MAX_COUNT, Optimizer, Recipe, Strategy, check_sound
+from vfl._horizontal.neural.rounds import Record, Rounds, State
+from vfl._horizontal.neural.server_optimizers import Kind, ServerOptimizer
+from vfl._horizontal.neural.weights import Shape
+from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, as_dataset
+from vfl._horizontal.privacy import DP, warn_if_delta_is_large
+from vfl._horizontal.protocol import Coordinator
+from vfl._remote import RemoteParty
+
+Clients = Sequence[Data | RemoteParty] | Mapping[Any, Data | RemoteParty]
+
+
+class Federation(BaseEstimator):
+    """Trains any torch module over clients that each keep their own examples.
+
+    Parameters
+    ----------
+    module
+        The model at its starting weights. It is copied, and never changed.
+    loss
+        `loss(outputs, targets)`, the mean over a batch. None is cross-entropy.
+    rounds, client_fraction
+        How many rounds, and the share of the clients that each one takes.
+    strategy
+        "fedavg", "fedprox" (with `proximal_mu`), "scaffold", "fednova" or "fedrs" (with
+        `restriction`, the factor on the logits of classes that a client lacks).
+    local_epochs, local_steps, batch_size
+        A client's work in a round. `local_steps`, if given, replaces the epochs.
+    optimizer, learning_rate, momentum, weight_decay, gradient_clip
+        The clients' optimiser, "sgd" or "adamw", which starts afresh in each round.
+    server_optimizer, server_learning_rate, server_momentum
+        How the averaged update is applied: "sgd", "momentum", "adam", "yogi" or "adagrad". The
+        rate is by default 1 for the first two, and 0.01 for the others.
+    aggregation, privacy, threshold, key_bits
+        The protection, as for `vfl.HomoLogisticRegression`.
+    clip_range
+        Each value of an update is clipped to this size, so that the sum cannot wrap.
+    checkpoint
+        A folder. `fit` writes each round there, and goes on from what it finds there.
+    device
+        Where this process computes.
+    random_state
+        Repeats the choice of clients, and with no `privacy` the batches and dropout.
+    n_jobs, verbose
+        Worker processes for "paillier", and a progress bar on standard error.
+
+    Attributes
+    ----------
+    module_
+        The trained copy, in evaluation mode.
+    history_
+        A DataFrame with a row for each round.
+    epsilon_, disclosures_
+        What was spent of the budget, or infinity with none; and what each side saw.
+    """
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        *,
+        loss: Loss | None = None,
+        rounds: int = 10,
+        client_fraction: float = 1.0,
+        strategy: Strategy = "fedavg",
+        proximal_mu: float = 0.01,
+        restriction: float = 0.9,
+        local_epochs: int = 1,
+        local_steps: int | None = None,
+        batch_size: int = 32,
+        optimizer: Optimizer = "sgd",
+        learning_rate: float = 0.05,
+        momentum: float = 0.0,
+        weight_decay: float = 0.0,
+        gradient_clip: float | None = None,
+        server_optimizer: Kind = "sgd",
+        server_learning_rate: float | None = None,
+        server_momentum: float = 0.9,
+        aggregation: Aggregation = "secure",
+        privacy: DP | None = None,
+        threshold: int | None = None,
+        key_bits: int = 2048,
+        clip_range: float = 1e4,
+        checkpoint: str | os.PathLike[str] | None = None,
+        device: Device = "cpu",
+        random_state: int | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.module = module
+        self.loss = loss
+        self.rounds = rounds
+        self.client_fraction = client_fraction
+        self.strategy = strategy
+        self.proximal_mu = proximal_mu
+        self.restriction = restriction
+        self.local_epochs = local_epochs
+        self.local_steps = local_steps
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.learning_rate = learning_rate
+        self.momentum = momentum
+        self.weight_decay = weight_decay
+        self.gradient_clip = gradient_clip
+        self.server_optimizer = server_optimizer
+        self.server_learning_rate = server_learning_rate
+        self.server_momentum = server_momentum
+        self.aggregation = aggregation
+        self.privacy = privacy
+        self.threshold = threshold
+        self.key_bits = key_bits
+        self.clip_range = clip_range
+        self.checkpoint = checkpoint
+        self.device = device
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, clients: Clients, validation: Data | None = None) -> Self:
+        """Train on a list, or a dict by name, of datasets and `vfl.connect(...)` parties.
+
+        An example is `(inputs, ..., target)`. `validation` is this process's own data, which is
+        scored after each round and which no budget protects.
+        """
+        recipe, server, protection = self._recipe(), self._server(), Protection.of(self)
+        budget, rounds = protection.budget, whole("rounds", self.rounds, 1, MAX_COUNT)
+        check_sound(recipe, budget)
+        own, shared = (
+            Workbench(self.module, self.loss, self.device, private=bool(budget)) for _ in range(2)
+        )
+        check_module(shared, budget)
+        members = _members(clients, shared)
+        cohort = max(
+            2, round(real("client_fraction", self.client_fraction, 1e-9, 1) * len(members))
+        )
+        held_out = None if validation is None else as_dataset("validation", validation)
+        shape, folder = own.weights.shape(), Path(self.checkpoint) if self.checkpoint else None
+        plan = Plan(
+            "federation", protection, cohort, fingerprint(recipe, server, cohort, shape), folder
+        )
+
+        with coordinating(members, plan, self.n_jobs, verbose=self.verbose) as (
+            coordinator,
+            progress,
+        ):
+            _check_shapes(coordinator, shape)
+            work = Rounds(
+                coordinator, own, recipe, server, cohort, seed(self.random_state), held_out
+            )
+            state: State = coordinator.restore(State) or work.start(rounds)
+            coordinator.save(state)
+            warn_if_delta_is_large(budget, state.examples)
+            tick = progress.stage("Training")
+            while len(state.history) < rounds and work.run_one(state):
+                coordinator.save(state)
+                tick(len(state.history) / rounds)
+            coordinator.finish(pack(Final(own.weights.for_sending(state.weights))))
+
+        own.weights.write(state.weights)
+        self.module_, self.epsilon_ = own.module.eval(), coordinator.epsilon
+        self.history_ = _history(state)
+        sums = "gradients in each step" if work.in_step else "updates in each round"
+        sums = f"the number of examples, and the {sums}" + ", with their losses" * (not budget)
+        self.disclosures_ = Disclosures(
+            horizontal_disclosures(coordinator, "its module's shape", sums)
+        )
+        if len(state.history) < rounds:
+            text = f"The privacy budget ran out after {len(state.history)} of {rounds} rounds."
+            warnings.warn(text, ConvergenceWarning, stacklevel=2)
+        if (clipped := self.history_["clipped"].max()) > 0:
+            warnings.warn(
+                f"Up to {100 * clipped:.3g}% of a round's values were clipped at "
+                f"{self.clip_range:g}. Lower learning_rate if it diverges, or raise clip_range.",
+                DataWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _recipe(self) -> Recipe:
+        steps, clip = self.local_steps, self.gradient_clip
+        return Recipe(
+            choice("strategy", self.strategy, *get_args(Strategy)),
+            choice("optimizer", self.optimizer, *get_args(Optimizer)),
+            real("learning_rate", self.learning_rate, 1e-12, 1e6),
+            real("momentum", self.momentum, 0, 0.999),
+            real("weight_decay", self.weight_decay, 0, 1e6),
+            None if clip is None else real("gradient_clip", clip, 1e-12, 1e6),
+            whole("batch_size", self.batch_size, 1, MAX_COUNT),
+            whole("local_epochs", self.local_epochs, 1, MAX_COUNT),
+            None if steps is None else whole("local_steps", steps, 1, MAX_COUNT),
+            real("proximal_mu", self.proximal_mu, 0, 1e6),
+            real("restriction", self.restriction, 0, 1),
+            real("clip_range", self.clip_range, 1e-9, 1e6),
+        )
+
+    def _server(self) -> ServerOptimizer:
+        rate = self.server_learning_rate
+        return ServerOptimizer(
+            choice("server_optimizer", self.server_optimizer, *get_args(Kind)),
+            None if rate is None else real("server_learning_rate", rate, 1e-12, 1e6),
+            real("server_momentum", self.server_momentum, 0, 0.999),
+        )
+
+
+def _members(clients: Clients, bench: Workbench) -> dict[str, Member]:
+    if isinstance(clients, Mapping):
+        named = [(str(name), data) for name, data in clients.items()]
+    elif isinstance(clients, list | tuple):
+        named = [(f"client {number}", data) for number, data in enumerate(clients, 1)]
+    else:
+        raise InputError("Pass a list of clients' datasets, or a dict of them by name.")
+    named = [(data.name if isinstance(data, RemoteParty) else name, data) for name, data in named]
+    check_names([name for name, _ in named])
+    return {
+        name: data
+        if isinstance(data, RemoteParty)
+        else ModuleLearner(name, bench, as_dataset(name, data))
+        for name, data in named
+    }
+
+
+def _check_shapes(coordinator: Coordinator, own: Shape) -> None:
+    for name, description in zip(coordinator.names, coordinator.descriptions, strict=True):
+        theirs: Shape = unpack(description, Shape)
+        if theirs != own:
+            fault = "frozen parameters" if theirs.layout == own.layout else "layers or shapes"
+            message = f"{name}'s module has other {fault} than the coordinator's."
+            raise InputError(message, for_peers=message)
+
+
+def _history(state: State) -> pd.DataFrame:
+    rows = map(msgspec.structs.astuple, state.history)
+    return pd.DataFrame(rows, columns=list(Record.__struct_fields__)).set_index("round")

@@ -1,0 +1,202 @@
+"""A client's answers: its number of examples, a round's update, or one private gradient."""
+
+import math
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import torch
+
+from vfl._checkpoints import fingerprint
+from vfl._encoding import Matrix
+from vfl._errors import DivergedError, InputError
+from vfl._horizontal.codec import Payload, pack, unpack
+from vfl._horizontal.mechanism import UNIT, Mechanism
+from vfl._horizontal.neural import per_example
+from vfl._horizontal.neural.recipe import Recipe, check_private, check_sound
+from vfl._horizontal.neural.workbench import Workbench, shuffled_batches
+from vfl._horizontal.privacy import Budget
+from vfl._storage import Array
+from vfl_crypto.channel import require
+from vfl_crypto.shares import Integers
+
+TAIL = 4
+"""After an update come its weight, weighted FedNova steps and loss, and its clipped values."""
+TAIL_SCALE = 2.0**16
+_LARGEST_LOSS = 1e4
+
+
+class Examples(Payload):
+    """The number of them."""
+
+
+class PrivateGradient(Payload):
+    """Over a Poisson sample of the examples, with this client's share of the noise."""
+
+    weights: Array
+
+
+class Update(Payload):
+    """Train from those weights, and give the change."""
+
+    weights: Array
+    control: Array | None
+    round: int
+    recipe: Recipe
+    bits: Annotated[int, msgspec.Meta(ge=0, le=52)]
+    seed: int | None
+    expected_batch: Annotated[float, msgspec.Meta(gt=0)]
+    """What a noisy gradient is divided by. The size of the batch that was drawn is private."""
+
+
+class Final(Payload):
+    weights: Array
+
+
+class _Controls(Payload):
+    """SCAFFOLD's, after the last two rounds. The later may not have reached the coordinator."""
+
+    by_round: dict[int, Array]
+
+
+def check_module(bench: Workbench, budget: Budget | None) -> None:
+    if budget:
+        check_private(bench.module, budget)
+        if budget.level == "record":
+            per_example.check_supported(bench)
+
+
+class ModuleLearner:
+    questions: Any = Examples | PrivateGradient | Update
+
+    def __init__(
+        self,
+        name: str,
+        bench: Workbench,
+        dataset: Any,
+        keep: Callable[[Matrix], None] | None = None,
+    ) -> None:
+        self._name, self._bench, self._dataset, self._keep = name, bench, dataset, keep
+        self.most_bytes, self.memory = 16 * bench.weights.size + (1 << 16), b""
+        self._shape = bench.weights.shape()
+        self._classes: list[int] = []
+
+    def describe(self) -> Payload:
+        return self._shape
+
+    def fingerprint(self) -> str:
+        """A dataset can be anything, so a change that keeps its length goes unnoticed."""
+        return fingerprint(len(self._dataset), self._shape)
+
+    def finish(self, model: bytes, run: str) -> None:
+        if self._keep:
+            self._keep(self._checked(unpack(model, Final).weights))
+
+    def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
+        level = mechanism and mechanism.budget.level
+        if isinstance(question, Examples):
+            count = np.array([len(self._dataset)])
+            require(level != "client", "a question that no budget can pay for")
+            return mechanism.noised(count * 1.0) if mechanism else count
+        if isinstance(question, PrivateGradient):
+            require(level == "record", "a question that needs a record-level budget")
+            assert mechanism
+            with self._bench.training(self._checked(question.weights), secrets.randbits(63)):
+                return mechanism.noised(self._clipped_sum(mechanism))
+        assert isinstance(question, Update)
+        return self._update(question, mechanism)
+
+    def _update(self, question: Update, mechanism: Mechanism | None) -> Integers:
+        bench, recipe, start = self._bench, question.recipe, self._checked(question.weights)
+        check_sound(recipe, mechanism.budget if mechanism else None)
+        by_record = mechanism is not None and mechanism.budget.level == "record"
+        # Under a budget even dropout's pattern is kept from the coordinator, which knows the seed.
+        seed = secrets.randbits(63)
+        if question.seed is not None and mechanism is None:
+            seed = int(fingerprint(question.seed, question.round, self._name)[:15], 16)
+        own_control, losses = self._control(question), list[float]()
+        drift = None if question.control is None else question.control - own_control
+        with bench.training(start, seed):
+            if mechanism and by_record:
+                gradients = self._private_gradients(mechanism, question.expected_batch)
+            else:
+                gradients = self._gradients(recipe, seed, losses)
+            steps = bench.descend(recipe, gradients, drift)
+            change = bench.weights.read() - start
+
+        if mechanism and not by_record:
+            norm = float(np.linalg.norm(change))
+            # A client that diverges adds nothing. An error would tell of its data.
+            bounded = (
+                change / max(norm, mechanism.budget.clip or 1) if math.isfinite(norm) else 0 * start
+            )
+            return mechanism.noised(bounded)
+        if not np.isfinite(change).all():
+            raise DivergedError
+        trainable, nova_steps = bench.weights.trainable, recipe.nova_steps(steps)
+        if question.control is not None:
+            control_change = -question.control - change[:trainable] / (steps * recipe.learning_rate)
+            control_change = control_change.clip(-recipe.clip_range, recipe.clip_range)
+            earlier = {question.round - 1: own_control}
+            self.memory = pack(_Controls(earlier | {question.round: own_control + control_change}))
+            change = np.concatenate([change, control_change])
+        elif recipe.strategy == "fednova":
+            change[:trainable] /= nova_steps
+
+        # A count of examples is private under a budget, and SCAFFOLD weighs clients equally.
+        weight = 1 if by_record or question.control is not None else len(self._dataset)
+        clipped = np.count_nonzero(np.abs(change) >= recipe.clip_range)
+        values = np.ldexp(
+            weight * change.clip(-recipe.clip_range, recipe.clip_range), question.bits
+        )
+        require(np.abs(values).max() < 2**62, "a scale at which the update would wrap")
+        loss = float(np.clip(np.nan_to_num(np.mean(losses or [0])), -_LARGEST_LOSS, _LARGEST_LOSS))
+        nova = nova_steps * (recipe.strategy == "fednova")
+        tail = [weight, weight * nova * TAIL_SCALE, weight * loss * TAIL_SCALE, clipped]
+        return np.asarray(np.rint(np.concatenate([values, tail])), np.int64)
+
+    def _gradients(self, recipe: Recipe, seed: int, losses: list[float]) -> Iterator[None]:
+        batches = shuffled_batches(len(self._dataset), recipe, seed)
+        for outputs, targets in self._bench.outputs(self._dataset, batches):
+            if recipe.strategy == "fedrs":
+                outputs = outputs * self._restriction(outputs, targets, recipe.restriction)
+            loss = self._bench.loss(outputs, targets)
+            loss.backward()  # type: ignore[no-untyped-call]
+            losses.append(loss.item())
+            yield
+
+    def _private_gradients(self, mechanism: Mechanism, expected_batch: float) -> Iterator[None]:
+        scale = (mechanism.budget.clip or 1) / UNIT / expected_batch
+        for _ in range(mechanism.release.count):
+            noisy = mechanism.noised(self._clipped_sum(mechanism), alone=True)
+            self._bench.set_gradient(scale * noisy)
+            yield
+
+    def _clipped_sum(self, mechanism: Mechanism) -> Matrix:
+        rows, clip = mechanism.sample(len(self._dataset)), mechanism.budget.clip or 1
+        return per_example.clipped_sum(self._bench, self._dataset, rows, clip)
+
+    def _restriction(self, outputs: Any, targets: torch.Tensor, factor: float) -> torch.Tensor:
+        """1 for each class that this client has, and `factor` for the others."""
+        if getattr(outputs, "ndim", 0) != 2 or targets.ndim != 1 or targets.is_floating_point():
+            raise InputError("strategy='fedrs' needs a row of logits and a class for each example.")
+        if not self._classes:
+            self._classes = sorted({int(self._dataset[at][-1]) for at in range(len(self._dataset))})
+        factors = torch.full_like(outputs[0], factor)
+        factors[self._classes] = 1
+        return factors
+
+    def _control(self, question: Update) -> Matrix:
+        size = self._bench.weights.trainable
+        scaffold = question.recipe.strategy == "scaffold"
+        shape = None if question.control is None else question.control.shape
+        require(shape == ((size,) if scaffold else None), "a control that does not fit")
+        stored = unpack(self.memory, _Controls).by_round if self.memory else {}
+        earlier = [round for round in stored if round < question.round]
+        return stored[max(earlier)] if earlier else np.zeros(size if scaffold else 0)
+
+    def _checked(self, weights: Matrix) -> Matrix:
+        require(weights.shape == (self._bench.weights.size,), "weights that do not fit the module")
+        return weights

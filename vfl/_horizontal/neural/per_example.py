@@ -1,0 +1,78 @@
+"""Sums of clipped per-example gradients, by Opacus."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from vfl._encoding import Matrix
+from vfl._errors import InputError
+from vfl._horizontal.neural.weights import flat
+from vfl._horizontal.neural.workbench import Workbench
+
+_VALUES_AT_ONCE = 1 << 24
+"""Per-example gradients take a copy of the parameters for each example."""
+
+
+def check_supported(bench: Workbench) -> None:
+    from opacus.validators import ModuleValidator  # It takes seconds to import.
+
+    for name, layer in bench.module.named_modules():
+        validate = ModuleValidator.VALIDATORS.get(type(layer))
+        if validate and validate(layer):
+            raise InputError(
+                f"Opacus cannot give per-example gradients of layer {name!r} "
+                f"({type(layer).__name__}). opacus.validators.ModuleValidator.fix replaces it.",
+                for_peers="Its module has a layer with no per-example gradients.",
+            )
+
+
+def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
+    """Over `clip`, so that each example adds an L2 norm of at most 1. No rows give zeros."""
+    from opacus.grad_sample import GradSampleModule
+
+    parameters, total = bench.weights.parameters, np.zeros(bench.weights.trainable)
+    at_once = max(1, _VALUES_AT_ONCE // len(total))
+    batches = [rows[at : at + at_once].tolist() for at in range(0, len(rows), at_once)]
+    buffers = [buffer.clone() for buffer in bench.module.buffers()]
+    hooked = GradSampleModule(bench.module, loss_reduction="sum", strict=False)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Full backward hook is firing")
+            for outputs, targets in bench.outputs(dataset, batches):
+                # One example at a time, so that no loss can make one's gradient depend on another.
+                pairs = zip(outputs.split(1), targets.split(1), strict=True)
+                torch.stack([bench.loss(*pair) for pair in pairs]).sum().backward()  # type: ignore[no-untyped-call]
+                total += _clip_and_add([_samples(p, len(targets)) for p in parameters], clip)
+                hooked.zero_grad(set_to_none=True)
+    finally:
+        hooked.to_standard_module()
+    if not all(map(torch.equal, buffers, bench.module.buffers())):
+        raise InputError(
+            "A layer changes a buffer in training, which record-level privacy forbids."
+        )
+    return total
+
+
+def _samples(parameter: Any, examples: int) -> torch.Tensor:
+    if parameter.grad_sample is None and parameter.grad is None:
+        return torch.zeros(examples, parameter.numel(), device=parameter.device)
+    if (
+        not isinstance(parameter.grad_sample, torch.Tensor)
+        or len(parameter.grad_sample) != examples
+    ):
+        raise InputError(
+            "Opacus gave no gradient for each example. Every layer must take the batch as its "
+            "first dimension, and a parameter must be used only by the layer that owns it."
+        )
+    return parameter.grad_sample.reshape(examples, -1)
+
+
+def _clip_and_add(samples: list[torch.Tensor], clip: float) -> Matrix:
+    each = torch.cat([part.cpu().double() for part in samples], dim=1)
+    norms = torch.linalg.vector_norm(each, dim=1)
+    # An example whose gradient overflows adds nothing. An error would tell of it.
+    usable = norms.isfinite()
+    return flat([1 / norms[usable].clamp(min=clip) @ each[usable]])

@@ -1,0 +1,78 @@
+"""How a client trains in a round, and which combinations of that and privacy are unsound."""
+
+from typing import Annotated, Literal
+
+import msgspec
+import torch
+from torch.nn.modules.batchnorm import _NormBase
+
+from vfl._errors import InputError, SharedError
+from vfl._horizontal.privacy import Budget
+
+Strategy = Literal["fedavg", "fedprox", "scaffold", "fednova", "fedrs"]
+Optimizer = Literal["sgd", "adamw"]
+MAX_COUNT = 10**6
+_Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_COUNT)]
+_Size = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+_Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+
+
+class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    strategy: Strategy
+    optimizer: Optimizer
+    learning_rate: _Positive
+    momentum: Annotated[float, msgspec.Meta(ge=0, lt=1)]
+    weight_decay: _Size
+    gradient_clip: _Positive | None
+    batch_size: _Count
+    local_epochs: _Count
+    local_steps: _Count | None
+    proximal_mu: _Size
+    restriction: _Size
+    clip_range: _Positive
+
+    def nova_steps(self, steps: int) -> float:
+        """The total weight of the gradients in an update of that many steps."""
+        rho = self.momentum
+        return (steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho)
+
+
+def check_sound(recipe: Recipe, budget: Budget | None) -> None:
+    strategy, level = recipe.strategy, budget and budget.level
+    faults = {
+        "its control variates assume plain SGD. Use optimizer='sgd' and no momentum": (
+            strategy == "scaffold" and (recipe.optimizer != "sgd" or recipe.momentum)
+        ),
+        "its normalisers hold for SGD alone. Use optimizer='sgd'": (
+            strategy == "fednova" and recipe.optimizer != "sgd"
+        ),
+        "under client-level privacy, its control variates would be a release with no noise": (
+            strategy == "scaffold" and level == "client"
+        ),
+        "under client-level privacy, its counts of steps would be a release with no noise": (
+            strategy == "fednova" and level == "client"
+        ),
+        "under record-level privacy, one record of a new class would change every other record's "
+        "gradient, which clipping does not bound": strategy == "fedrs" and level == "record",
+    }
+    for reason, applies in faults.items():
+        if applies:
+            raise SharedError(f"strategy={strategy!r} is refused: {reason}.")
+
+
+def check_private(module: torch.nn.Module, budget: Budget) -> None:
+    for name, layer in module.named_modules():
+        mixes = (
+            isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) and budget.level == "record"
+        )
+        if mixes or (isinstance(layer, _NormBase) and layer.track_running_stats):
+            cause = (
+                "mixes the records of a batch, so clipping each one's gradient bounds nothing"
+                if mixes
+                else "keeps statistics of the data, which noise would ruin"
+            )
+            raise InputError(
+                f"Layer {name!r} ({type(layer).__name__}) is refused under {budget.level}-level "
+                f"privacy: it {cause}. Use GroupNorm or LayerNorm.",
+                for_peers="Its module has a normalisation layer that privacy rules out.",
+            )

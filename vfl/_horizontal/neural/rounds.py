@@ -1,0 +1,195 @@
+"""The coordinator's rounds: choose clients, find their averaged update, and move the model."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from vfl._encoding import Matrix
+from vfl._errors import DivergedError
+from vfl._horizontal.codec import Payload
+from vfl._horizontal.mechanism import UNIT
+from vfl._horizontal.neural.learner import TAIL, TAIL_SCALE, Examples, PrivateGradient, Update
+from vfl._horizontal.neural.recipe import Recipe
+from vfl._horizontal.neural.server_optimizers import ServerOptimizer
+from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.privacy import Release, calibrated, share_of
+from vfl._horizontal.protocol import Coordinator
+from vfl._storage import Array
+
+_COUNT_SHARE = 0.01
+
+
+class Record(msgspec.Struct, forbid_unknown_fields=True):
+    """One line of the history."""
+
+    round: int
+    clients: int = 0
+    loss: float = math.nan
+    clipped: float = math.nan
+    validation_loss: float = math.nan
+    validation_accuracy: float = math.nan
+    epsilon: float = math.inf
+    seconds: float = 0.0
+    bytes: int = 0
+
+
+class State(Payload):
+    weights: Array
+    first_moment: Array
+    second_moment: Array
+    control: Array | None
+    examples: float
+    """In all, and noisy under a budget."""
+    release: Release | None
+    """One step's under record-level privacy, and one round's under client-level."""
+    history: list[Record]
+
+
+@dataclass(repr=False)
+class Rounds:
+    coordinator: Coordinator
+    bench: Workbench
+    recipe: Recipe
+    server: ServerOptimizer
+    cohort: int
+    seed: int | None
+    validation: Any
+
+    def __post_init__(self) -> None:
+        self._budget, self._clients = self.coordinator.join.budget, len(self.coordinator.names)
+        self._by_record = self._budget is not None and self._budget.level == "record"
+
+    @property
+    def in_step(self) -> bool:
+        """Whether the clients take each private step together, and so share out its noise.
+
+        Steps that a client takes alone need all of the noise from that client. SCAFFOLD and FedNova
+        exist to correct such steps.
+        """
+        protected = self.coordinator.join.aggregation != "plain"
+        return self._by_record and protected and self.recipe.strategy in ("fedavg", "fedprox")
+
+    def start(self, rounds: int) -> State:
+        coordinator, budget, weights = self.coordinator, self._budget, self.bench.weights
+        examples, release = float(self._clients), None
+        if budget is None:
+            examples = float(coordinator.total(Examples(), 1).values[0])
+        elif self._by_record:
+            noisy = coordinator.total(Examples(), 1, share_of(budget, _COUNT_SHARE)).values[0]
+            examples = max(examples, float(noisy) / UNIT)
+        if budget:
+            # The coordinator knows who is chosen, so choosing hides nobody: each turn is paid for.
+            turns = math.ceil(rounds * self.cohort / self._clients)
+            rate = (
+                min(1.0, self.recipe.batch_size * self._clients / examples)
+                if self._by_record
+                else 1
+            )
+            longest = max(coordinator.ledgers, key=len)
+            release = calibrated(longest, budget, turns * self._steps(rate), float(rate))
+        control = np.zeros(weights.trainable) if self.recipe.strategy == "scaffold" else None
+        moments = np.zeros(weights.trainable), np.zeros(weights.trainable)
+        return State(weights.read(), *moments, control, examples, release, [])
+
+    def run_one(self, state: State) -> bool:
+        """Return False, having done nothing, if the budget does not cover another round."""
+        coordinator, weights = self.coordinator, self.bench.weights
+        record, started, sent = (
+            Record(len(state.history) + 1),
+            time.monotonic(),
+            coordinator.bytes_crossed,
+        )
+        release = state.release and state.release.times(self._steps(state.release.rate))
+        cohort = self._choose(coordinator.able(release), record.round)
+        if len(cohort) < coordinator.join.threshold:
+            return False
+        if self.in_step:
+            change = self._step_together(state, cohort, record)
+        else:
+            change = self._average_updates(state, cohort, release, record)
+
+        moments = state.first_moment, state.second_moment
+        change[: weights.trainable] = self.server.step(change[: weights.trainable], *moments)
+        # Through the module, so that the weights are rounded as every client will hold them.
+        weights.write(state.weights + change)
+        state.weights = weights.read()
+        if not np.isfinite(state.weights).all():
+            raise DivergedError
+        if self.validation is not None:
+            scores = self.bench.evaluate(self.validation, self.recipe.batch_size)
+            record.validation_loss, record.validation_accuracy = scores
+        record.epsilon, record.bytes = coordinator.epsilon, coordinator.bytes_crossed - sent
+        record.seconds = time.monotonic() - started
+        state.history.append(record)
+        return True
+
+    def _steps(self, rate: float) -> int:
+        """The releases in a round."""
+        if not self._by_record:
+            return 1
+        return self.recipe.local_steps or max(1, round(self.recipe.local_epochs / rate))
+
+    def _choose(self, able: list[int], round: int) -> list[int]:
+        """At random. Under a budget, those who have spent least of it go first."""
+        generator = np.random.default_rng(None if self.seed is None else [self.seed, round])
+        ledgers = self.coordinator.ledgers
+        order = sorted(
+            generator.permutation(able).tolist(), key=lambda m: sum(r.count for r in ledgers[m])
+        )
+        return sorted(order[: self.cohort])
+
+    def _step_together(self, state: State, cohort: list[int], record: Record) -> Matrix:
+        bench, release, budget = self.bench, state.release, self._budget
+        assert release and budget
+
+        def gradients() -> Iterator[None]:
+            for _ in range(self._steps(release.rate)):
+                question = PrivateGradient(bench.weights.for_sending(bench.weights.read()))
+                total = self.coordinator.total(question, bench.weights.size, release, cohort)
+                record.clients = len(total.counted)
+                expected = release.rate * state.examples * record.clients / self._clients
+                bench.set_gradient(total.values * ((budget.clip or 1) / UNIT / expected))
+                yield
+
+        bench.weights.write(state.weights)
+        bench.descend(self.recipe, gradients())
+        return np.asarray(bench.weights.read() - state.weights)
+
+    def _average_updates(
+        self, state: State, cohort: list[int], release: Release | None, record: Record
+    ) -> Matrix:
+        recipe, weights, budget = self.recipe, self.bench.weights, self._budget
+        total_weight = self._clients if budget else max(self._clients, state.examples)
+        bits = min(52, max(0, 61 - math.ceil(math.log2(total_weight * recipe.clip_range))))
+        expected = (release.rate if release else 1) * state.examples / self._clients
+        question = Update(
+            weights.for_sending(state.weights),
+            state.control,
+            record.round,
+            recipe,
+            bits,
+            self.seed,
+            expected,
+        )
+        if budget and not self._by_record:
+            total = self.coordinator.total(question, weights.size, release, cohort)
+            record.clients = len(total.counted)
+            return np.asarray(total.values * ((budget.clip or 1) / UNIT / record.clients), float)
+
+        size = weights.size + (0 if state.control is None else weights.trainable)
+        total = self.coordinator.total(question, size + TAIL, release, cohort)
+        weight, nova_steps, loss, clipped = total.values[size:].tolist()
+        record.clients, record.clipped = len(total.counted), clipped / size / len(total.counted)
+        record.loss = math.nan if budget else loss / TAIL_SCALE / weight
+        sums = np.ldexp(total.values[:size], -bits)
+        change = sums[: weights.size] / weight
+        if state.control is not None:
+            state.control = state.control + sums[weights.size :] / self._clients
+        if recipe.strategy == "fednova":
+            change[: weights.trainable] *= nova_steps / TAIL_SCALE / weight
+        return np.asarray(change)

@@ -1,0 +1,85 @@
+"""A module's shared tensors as one vector."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from vfl._encoding import Matrix
+from vfl._errors import InputError
+from vfl._horizontal.codec import Payload
+
+
+class Shape(Payload):
+    """All that a party tells in the clear. Every party's module must give the same."""
+
+    size: int
+    layout: str
+    """A digest of the shared tensors' names and shapes."""
+    frozen: str
+    """A digest of the parameters that are not trained, and so never sent."""
+
+
+class Weights:
+    """The trainable parameters, tied ones once, and then any floating-point buffers.
+
+    Integer and boolean buffers, such as counters and masks, have no meaningful average.
+    """
+
+    def __init__(self, module: torch.nn.Module, *, buffers: bool) -> None:
+        self.module = module
+        named = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        if any(torch.nn.parameter.is_lazy(p) for p in module.parameters()):
+            raise InputError("The module has lazy layers. Call it on one batch first.")
+        if not named or any(not p.is_floating_point() for p in named.values()):
+            raise InputError("The module needs trainable parameters, all of them real numbers.")
+        self.parameters = list(named.values())
+        self.trainable = sum(p.numel() for p in self.parameters)
+        stored = module.state_dict().keys() if buffers else ()
+        self._buffers = [
+            n for n, b in module.named_buffers() if n in stored and b.is_floating_point()
+        ]
+        self._names = [*named, *self._buffers]
+        self.size = sum(tensor.numel() for tensor in self._tensors())
+
+    def read(self) -> Matrix:
+        return flat(self._tensors())
+
+    def for_sending(self, values: Matrix) -> NDArray[Any]:
+        double = any(tensor.dtype == torch.float64 for tensor in self._tensors())
+        return values if double else values.astype(np.float32)
+
+    @torch.no_grad()
+    def write(self, values: Matrix) -> None:
+        """In place, which keeps ties."""
+        tensors = self._tensors()
+        for tensor, part in zip(tensors, shaped_like(values, tensors), strict=True):
+            tensor.copy_(part)
+
+    def shape(self) -> Shape:
+        layout = [(n, tuple(t.shape)) for n, t in zip(self._names, self._tensors(), strict=True)]
+        frozen = hashlib.sha256()
+        for parameter in self.module.parameters():
+            if not parameter.requires_grad:
+                frozen.update(flat([parameter]).tobytes())
+        return Shape(
+            self.size, hashlib.sha256(repr(layout).encode()).hexdigest(), frozen.hexdigest()
+        )
+
+    def _tensors(self) -> list[torch.Tensor]:
+        # By name each time, since a layer may replace its buffer instead of changing it.
+        return [*self.parameters, *map(self.module.get_buffer, self._buffers)]
+
+
+def flat(tensors: list[torch.Tensor]) -> Matrix:
+    return torch.cat([tensor.detach().cpu().double().reshape(-1) for tensor in tensors]).numpy()
+
+
+def shaped_like(values: Matrix, tensors: list[Any]) -> list[torch.Tensor]:
+    sizes = [tensor.numel() for tensor in tensors]
+    parts = torch.split(torch.tensor(values[: sum(sizes)]), sizes)
+    return [
+        part.view(t.shape).to(t.dtype).to(t.device) for part, t in zip(parts, tensors, strict=True)
+    ]

@@ -1,0 +1,289 @@
+"""The rounds of any horizontal job: the coordinator asks a question, and gets the answers' sum.
+
+Coordinator learns: each member's description of its schema, and every sum. What else it sees
+                    depends on the kind of sum, in `vfl_crypto.sums`.
+Member learns:      the questions, which carry the model so far, who is asked, and the last model.
+
+With a budget, each member adds its own noise and keeps its own ledger, and refuses what the budget
+does not cover. It need not trust the coordinator's arithmetic.
+"""
+
+import hashlib
+import secrets
+import warnings
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol
+
+import msgspec
+
+from vfl._checkpoints import Slot, announce_checkpoint
+from vfl._errors import DataWarning, SharedError
+from vfl._handshake import RunId
+from vfl._horizontal import aggregation
+from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint
+from vfl._horizontal.codec import Payload, pack, unpack
+from vfl._horizontal.mechanism import Mechanism
+from vfl._horizontal.membership import Join, Membership, Vouching, coordinator_enrol, member_enrol
+from vfl._horizontal.privacy import Ledger, Release, affords, charged, spent
+from vfl_crypto.channel import Channel, Message, require
+from vfl_crypto.shares import Integers
+from vfl_crypto.sums import encrypted
+from vfl_crypto.sums.rounds import Clients, Round, pack_clients, unpack_records
+from vfl_crypto.workers import Workers, even_slices
+
+_PIECE_BYTES = 1 << 24
+_Length = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Ready(Message, tag="federation/ready/1"):
+    """Member to coordinator: its column names and kinds, or the shapes of its module."""
+
+    description: bytes
+    can_resume: bool
+
+
+class Begin(Message, tag="federation/begin/1"):
+    """Coordinator to member. The run continues if its id is the one that it asked for."""
+
+    run: RunId
+
+
+class Task(Message, tag="federation/task/1"):
+    """Coordinator to member, followed by the question."""
+
+    number: _Length
+    cohort: bytes
+    threshold: int
+    size: _Length
+    release: Release | None
+    length: _Length
+
+
+class Finish(Message, tag="federation/finish/1"):
+    """Coordinator to member, followed by the finished model."""
+
+    length: _Length
+
+
+class Piece(Message, tag="federation/piece/1"):
+    """Coordinator to member: part of a question or of the finished model."""
+
+    data: bytes
+
+
+class Stored(Message, tag="federation/stored/1"):
+    """Member to coordinator: it has the model. Then back: so have all, and checkpoints can go."""
+
+
+class Learner(Protocol):
+    """One member's data, and what it can be asked about it."""
+
+    questions: Any
+    """A union of payloads."""
+    most_bytes: int
+    """Of a question, or of the finished model."""
+    memory: bytes
+
+    def describe(self) -> Payload: ...
+    def fingerprint(self) -> str: ...
+    def answer(self, question: Any, mechanism: Mechanism | None) -> Integers: ...
+    def finish(self, model: bytes, run: str) -> None: ...
+
+
+class Site(Vouching, Protocol):
+    """A member's data, rules and storage, as one coordinator meets them. Any method may refuse."""
+
+    def learner(self, join: Join) -> Learner: ...
+    def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Total:
+    values: Integers
+    counted: list[int]
+
+
+class Coordinator:
+    """`saved` is the checkpoint that `join` asked to resume, if any."""
+
+    def __init__(
+        self,
+        channels: list[Channel],
+        join: Join,
+        slot: Slot[CoordinatorCheckpoint],
+        saved: CoordinatorCheckpoint,
+        workers: Workers,
+    ) -> None:
+        self.join, self.names = join, [channel.peer for channel in channels]
+        self.membership = coordinator_enrol(channels, join)
+        answers = [channel.receive(Ready) for channel in channels]
+        self.descriptions = [answer.description for answer in answers]
+        refusing = [name for name, a in zip(self.names, answers, strict=True) if not a.can_resume]
+        if join.resume and refusing and join.keep:
+            raise SharedError(
+                f"The checkpoint cannot be resumed: {refusing[0]}'s data has changed, or its own "
+                "checkpoint is gone. To start again, on a new budget, use another folder."
+            )
+        if join.resume and not join.keep:
+            announce_checkpoint("last finished round", resumed=not refusing)
+        if not join.resume or refusing:
+            ledgers: list[Ledger] = [()] * len(channels)
+            saved = CoordinatorCheckpoint(secrets.token_hex(16), saved.fingerprint, ledgers, b"")
+        self._slot, self._saved, self._number = slot, saved, 0
+        for channel in channels:
+            channel.send(Begin(saved.run))
+        self.clients = Clients(channels)
+        self._collector = aggregation.collector(join, self.clients, workers)
+        self._reported: set[int] = set()
+
+    @property
+    def run(self) -> str:
+        return self._saved.run
+
+    @property
+    def bytes_crossed(self) -> int:
+        return sum(c.bytes_sent + c.bytes_received for c in self.clients.channels)
+
+    @property
+    def ledgers(self) -> list[Ledger]:
+        return self._saved.ledgers
+
+    @property
+    def epsilon(self) -> float:
+        """The most that any member has spent."""
+        budget = self.join.budget
+        return max(spent(ledger, budget) for ledger in self.ledgers) if budget else float("inf")
+
+    def able(self, release: Release | None) -> list[int]:
+        """The members that are still there, and whose budget covers that release."""
+        live, budget = self.clients.live(), self.join.budget
+        self.clients.require_enough(len(live), self.join.threshold)
+        return [
+            m for m in live if not (budget and release) or affords(self.ledgers[m], release, budget)
+        ]
+
+    def restore(self, kind: Any) -> Any:
+        return unpack(self._saved.state, kind) if self._saved.state else None
+
+    def save(self, state: Payload) -> None:
+        if self._slot.path:
+            self._saved.state = pack(state)
+            self._slot.write(self._saved)
+
+    def total(
+        self,
+        question: Payload,
+        size: int,
+        release: Release | None = None,
+        cohort: list[int] | None = None,
+    ) -> Total:
+        clients, join = self.clients, self.join
+        cohort = (
+            self.able(release) if cohort is None else [m for m in cohort if m not in clients.lost]
+        )
+        if release and len(cohort) < join.threshold <= len(clients.live()):
+            raise SharedError("The privacy budget is spent, on runs that were interrupted.")
+        threshold = max(join.threshold, len(cohort) // 2 + 1)
+        clients.require_enough(len(cohort), threshold)
+        if release:
+            for member in cohort:
+                self.ledgers[member] = charged(self.ledgers[member], release)
+            self._slot.write(self._saved)
+
+        self._number += 1
+        data = pack(question)
+        task = Task(self._number, pack_clients(cohort), threshold, size, release, len(data))
+        list(clients.each(cohort, lambda _, channel: _send_with(channel, task, data)))
+        if join.encrypted and join.key_holder not in cohort:
+            clients.send([join.key_holder], lambda _: msgspec.structs.replace(task, length=0))
+        total = Total(*self._collector.collect(_round(self.membership, task, cohort, data)))
+        self._report_losses()
+        return total
+
+    def finish(self, model: bytes) -> None:
+        clients = self.clients
+        list(clients.each(clients.live(), lambda _, c: _send_with(c, Finish(len(model)), model)))
+        list(clients.each(clients.live(), lambda _, channel: channel.receive(Stored)))
+        clients.send(clients.live(), lambda _: Stored())
+        self._report_losses()
+        if not self.join.keep:
+            self._slot.clear()
+
+    def _report_losses(self) -> None:
+        for member in self.clients.lost.keys() - self._reported:
+            text = f"{self.clients.lost[member]} The job goes on without {self.names[member]}."
+            warnings.warn(text, DataWarning, stacklevel=2)
+            self._reported.add(member)
+
+
+def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -> None:
+    learner = site.learner(join)
+    membership, signer = member_enrol(coordinator, join, site)
+    state, earlier = learner.fingerprint(), site.member_checkpoint(join.resume)
+    saved = earlier.read() if join.resume else None
+    can_resume = saved is not None and (saved.run, saved.fingerprint) == (join.resume, state)
+    coordinator.send(Ready(pack(learner.describe()), can_resume))
+    run = coordinator.receive(Begin).run
+    require(run and (can_resume or run != join.resume), "a run that cannot be resumed")
+    if saved is None or run != join.resume:
+        if join.resume:
+            earlier.clear()
+        saved = MemberCheckpoint(run, state, (), b"")
+    slot, learner.memory = site.member_checkpoint(run), saved.memory
+    slot.write(saved)
+
+    contributor, last = aggregation.contributor(join, coordinator, signer, workers), 0
+    while isinstance(task := coordinator.receive(Task, Finish), Task):
+        cohort = sorted(unpack_records(task.cohort, 0, range(join.members)))
+        require(task.number > last, "a round that it had sent before")
+        require(
+            max(join.threshold, len(cohort) // 2 + 1) <= task.threshold <= len(cohort),
+            "a threshold that is too low",
+        )
+        last, data = task.number, _receive_pieces(coordinator, task.length, learner.most_bytes)
+        round = _round(membership, task, cohort, data)
+        if join.position not in cohort:
+            require(isinstance(contributor, encrypted.Client), "a round to a member outside it")
+            assert isinstance(contributor, encrypted.Client)
+            contributor.decrypt(round)
+            continue
+        mechanism = None
+        if join.budget:
+            if not (task.release and affords(saved.ledger, task.release, join.budget)):
+                raise SharedError("Its privacy budget does not cover this round.")
+            saved.ledger = charged(saved.ledger, task.release)
+            mechanism = Mechanism(join.budget, task.release, membership.honest)
+        answer = learner.answer(unpack(data, learner.questions), mechanism)
+        require(len(answer) == task.size, "a question of the wrong size")
+        if mechanism or learner.memory:
+            saved.memory = learner.memory
+            slot.write(saved)
+        contributor.contribute(round, answer)
+
+    assert isinstance(task, Finish)
+    learner.finish(_receive_pieces(coordinator, task.length, learner.most_bytes), run)
+    coordinator.send(Stored())
+    coordinator.receive(Stored)
+    if not join.keep:
+        slot.clear()
+
+
+def _round(membership: Membership, task: Task, cohort: list[int], question: bytes) -> Round:
+    seed = hashlib.sha256(membership.session + task.number.to_bytes(8)).digest()
+    context = hashlib.sha256(seed + msgspec.msgpack.encode(task))
+    context.update(question)
+    shape = task.threshold, membership.colluders, task.size
+    return Round(context.digest(), seed, sorted(cohort), *shape)
+
+
+def _send_with(member: Channel, header: Message, data: bytes) -> None:
+    member.send(header)
+    for piece in even_slices(len(data), _PIECE_BYTES):
+        member.send(Piece(data[piece]))
+
+
+def _receive_pieces(coordinator: Channel, length: int, most: int) -> bytes:
+    require(length <= most, "a question or a model that is too large")
+    data = b"".join(coordinator.receive(Piece).data for _ in even_slices(length, _PIECE_BYTES))
+    require(len(data) == length, "pieces of the wrong size")
+    return data

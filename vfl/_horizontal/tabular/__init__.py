@@ -1,0 +1,1 @@
+"""Logistic regression and factorization machines on tables. Nothing here needs torch."""

@@ -1,0 +1,297 @@
+"""The horizontal models of a table, as their user calls them."""
+
+import math
+import os
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+
+from vfl._arguments import real, seed, whole
+from vfl._columns import as_text
+from vfl._disclosures import Disclosures
+from vfl._encoding import read_columns
+from vfl._errors import InputError
+from vfl._estimators import MODEL_FILE, UnfittedError, probabilities, replace_model
+from vfl._horizontal.jobs import Protection
+from vfl._horizontal.membership import Aggregation
+from vfl._horizontal.privacy import DP
+from vfl._horizontal.tabular.fitting import fit_tables
+from vfl._horizontal.tabular.gradients import MAX_FACTORS, scores
+from vfl._horizontal.tabular.schema import Given
+from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
+from vfl._labels import Label
+from vfl._party import Party
+from vfl._remote import AnyParty
+
+_MAX_ROUNDS = 100_000
+_Bounds = Mapping[Hashable, tuple[float, float]] | None
+_Categories = Mapping[Hashable, Sequence[Any]] | None
+_SHARED_REFERENCE = """
+    aggregation
+        How the parties' sums are added up: "secure" (masks), "paillier", "ckks" or "plain".
+    privacy
+        None, or a `vfl.DP`, which covers the schema and scaling too.
+    threshold
+        The fewest parties in any sum. The others may drop out. None takes just over two thirds.
+    bounds, categories, classes
+        What is known without the data: a number column's (lowest, highest), a text column's
+        values, and the labels. With `privacy` they save budget, and help with small tables.
+    key_bits
+        Size of the key for "paillier".
+    n_jobs
+        Worker processes for "paillier". None and -1 use every core.
+    random_state
+        Makes starting factors repeatable. Keys, masks and noise never use it.
+    verbose
+        Show progress bars on standard error.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_iter_
+        The labels, the weights by feature, and the rounds of training.
+    epsilon_
+        What was spent of the budget, or infinity with none.
+    disclosures_
+        What the coordinator and each party saw, in sentences. It prints as a report.
+    """
+
+
+class _Unkeyed(Party):
+    """Rows to score, which need no id."""
+
+    def _keys(self) -> list[bytes]:
+        return []
+
+
+class HomoEstimator(BaseEstimator):
+    bounds: _Bounds
+    categories: _Categories
+    classes: Sequence[Label] | None
+    n_jobs: int | None
+    verbose: bool
+
+    def fit(self, parties: Sequence[AnyParty]) -> Self:
+        """Train on all the parties' rows. Each has the label, and this process coordinates."""
+        arguments = self._settings(), Protection.of(self), self._given(), self.n_jobs
+        fitted = fit_tables(parties, *arguments, verbose=self.verbose)
+        self._adopt(fitted.model)
+        self._bytes_crossed = fitted.bytes_crossed
+        if fitted.shortfall:
+            text = f"Training ended early: {fitted.shortfall}"
+            warnings.warn(text, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict_proba(self, table: pd.DataFrame | Party) -> pd.DataFrame:
+        """A column for each class, under the table's index or the party's ids. Nothing is sent."""
+        model = self._fitted()
+        if isinstance(table, Party):
+            party, ids = table, table._frame()[table._id_columns]
+            index = ids.set_index(table._id_columns).index
+        elif isinstance(table, pd.DataFrame):
+            party, index = _Unkeyed("To predict", table, id=[]), table.index
+        else:
+            raise InputError(f"Pass a DataFrame with named columns, not {type(table).__name__}.")
+        x = model.schema.matrix(read_columns(party, model.schema.encoders), len(index))
+        return pd.DataFrame(probabilities(scores(x, model.weights)), index, self.classes_)
+
+    def predict(self, table: pd.DataFrame | Party) -> pd.Series:
+        """The likeliest class for each row."""
+        chances = self.predict_proba(table)
+        best = self.classes_[chances.to_numpy().argmax(axis=1)]
+        return pd.Series(best, chances.index, name=self._model.label)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a folder with the whole model in one JSON file."""
+        replace_model(Path(path), {Path(path) / MODEL_FILE: self._fitted().to_json()})
+
+    @staticmethod
+    def _of(model: HomoModel) -> "HomoEstimator":
+        arguments = msgspec.structs.asdict(model.settings) | model.protection.arguments()
+        arguments |= {name: v or None for name, v in msgspec.structs.asdict(model.given).items()}
+        estimator: HomoEstimator
+        if isinstance(model.settings, FmSettings):
+            estimator = HomoFMClassifier(**arguments)
+        else:
+            arguments["C"] = model.settings.C or math.inf
+            estimator = HomoLogisticRegression(**arguments)
+        estimator._adopt(model)
+        return estimator
+
+    def _settings(self) -> LogisticSettings | FmSettings:
+        raise NotImplementedError
+
+    def _fitted(self) -> HomoModel:
+        if not hasattr(self, "_model"):
+            raise UnfittedError("This model is not fitted yet. Call fit([party, ...]) first.")
+        return self._model
+
+    def _adopt(self, model: HomoModel) -> None:
+        self._model, schema = model, model.schema
+        self.classes_ = pd.Index(schema.classes).to_numpy()
+        self.n_iter_, self.disclosures_ = model.rounds, Disclosures(model.disclosures)
+        self.epsilon_ = math.inf if model.epsilon is None else model.epsilon
+        index = pd.Index(schema.features(), name="feature")
+        weights, intercept = model.weights[:-1, :, 0], model.weights[-1, :, 0]
+        if isinstance(model.settings, FmSettings):
+            columns: pd.Index = pd.RangeIndex(model.settings.n_factors, name="factor")
+            if schema.problems > 1:
+                columns = pd.MultiIndex.from_product(
+                    [schema.classes, columns], names=["class", "factor"]
+                )
+            self.factors_ = pd.DataFrame(
+                model.weights[:-1, :, 1:].reshape(len(index), -1), index, columns
+            )
+        else:
+            weights = weights / schema.scale[:, None]
+            intercept = intercept - schema.center @ weights
+        self.coef_: pd.Series | pd.DataFrame = pd.Series(weights[:, 0], index, name="coef")
+        self.intercept_: float | pd.Series = float(intercept[0])
+        if schema.problems > 1:
+            self.coef_ = pd.DataFrame(weights, index, self.classes_)
+            self.intercept_ = pd.Series(intercept, self.classes_, name="intercept")
+
+    def _given(self) -> Given:
+        try:
+            bounds = {
+                str(n): (float(low), float(high)) for n, (low, high) in (self.bounds or {}).items()
+            }
+            categories = {str(n): _spelled(values) for n, values in (self.categories or {}).items()}
+            classes = None if self.classes is None else pd.unique(pd.Series(self.classes)).tolist()
+            given = msgspec.convert(
+                {"bounds": bounds, "categories": categories, "classes": classes}, Given
+            )
+        except (AttributeError, TypeError, ValueError):
+            raise InputError(
+                "bounds takes a dict from column to (lowest, highest), categories one from column "
+                "to a list of values, and classes a list of labels."
+            ) from None
+        for name, (low, high) in bounds.items():
+            if not -1e100 <= low < high <= 1e100:
+                raise InputError(f"The bounds of {name!r} must be two finite numbers, rising.")
+        return given
+
+
+def _spelled(values: Iterable[object]) -> list[str]:
+    if isinstance(values, str):
+        raise TypeError
+    column = pd.Series(list(values), dtype=object)
+    return list(dict.fromkeys(as_text(_Unkeyed("categories", pd.DataFrame(), []), "", column)))
+
+
+class HomoLogisticRegression(HomoEstimator):
+    __doc__ = (
+        """Logistic regression over parties that hold the same columns for different people.
+
+    With no `privacy`, it gives the model that scikit-learn fits to the pooled, standardised rows.
+
+    Parameters
+    ----------
+    C
+        Inverse strength of the L2 penalty, as in scikit-learn. `numpy.inf` means none.
+    max_iter
+        The most rounds. With `privacy`, the budget is spread over this many."""
+        + _SHARED_REFERENCE
+    )
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        max_iter: int = 60,
+        aggregation: Aggregation = "secure",
+        privacy: DP | None = None,
+        threshold: int | None = None,
+        bounds: _Bounds = None,
+        categories: _Categories = None,
+        classes: Sequence[Label] | None = None,
+        key_bits: int = 2048,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.C = C
+        self.max_iter = max_iter
+        self.aggregation = aggregation
+        self.privacy = privacy
+        self.threshold = threshold
+        self.bounds = bounds
+        self.categories = categories
+        self.classes = classes
+        self.key_bits = key_bits
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _settings(self) -> LogisticSettings:
+        strength = real("C", self.C, 1e-50, math.inf)
+        rounds = whole("max_iter", self.max_iter, 1, _MAX_ROUNDS)
+        return LogisticSettings(
+            seed(self.random_state), None if math.isinf(strength) else strength, rounds
+        )
+
+
+class HomoFMClassifier(HomoEstimator):
+    __doc__ = (
+        """A factorization machine over parties with the same columns for different people.
+
+    Each round is one step of Adam on all rows, so the result is that of the pooled table. `coef_`
+    and `factors_` apply to the features once they are standardised and clipped at 4.
+
+    Parameters
+    ----------
+    n_factors
+        The length of each feature's vector.
+    rounds, learning_rate
+        The steps, and their size. It falls to zero over the second half.
+    alpha
+        The L2 penalty: alpha / 2 times the squared weights is added to the mean loss."""
+        + _SHARED_REFERENCE
+    )
+
+    def __init__(
+        self,
+        *,
+        n_factors: int = 4,
+        rounds: int = 150,
+        learning_rate: float = 0.05,
+        alpha: float = 1e-4,
+        aggregation: Aggregation = "secure",
+        privacy: DP | None = None,
+        threshold: int | None = None,
+        bounds: _Bounds = None,
+        categories: _Categories = None,
+        classes: Sequence[Label] | None = None,
+        key_bits: int = 2048,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_factors = n_factors
+        self.rounds = rounds
+        self.learning_rate = learning_rate
+        self.alpha = alpha
+        self.aggregation = aggregation
+        self.privacy = privacy
+        self.threshold = threshold
+        self.bounds = bounds
+        self.categories = categories
+        self.classes = classes
+        self.key_bits = key_bits
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _settings(self) -> FmSettings:
+        return FmSettings(
+            seed(self.random_state),
+            whole("n_factors", self.n_factors, 1, MAX_FACTORS),
+            whole("rounds", self.rounds, 1, _MAX_ROUNDS),
+            real("learning_rate", self.learning_rate, 1e-12, 1e6),
+            real("alpha", self.alpha, 0, 1e6),
+        )

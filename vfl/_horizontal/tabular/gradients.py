@@ -1,0 +1,90 @@
+"""A factorization machine on dense rows. With no factors it is a logistic regression.
+
+Weights are features and then the intercept, by problems, by the linear weight and then the factors.
+"""
+
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from scipy.special import expit
+
+from vfl._encoding import Matrix
+from vfl._horizontal.codec import Payload
+from vfl._horizontal.tabular.schema import Schema
+from vfl._storage import Array
+
+MAX_FACTORS = 64
+ROW_LIMIT = 1024.0
+"""On what the average row adds to any exact sum."""
+_Bits = Annotated[int, msgspec.Meta(ge=0, le=52)]
+
+
+class _AtWeights(Payload):
+    schema: Schema
+    weights: Array
+
+    def __post_init__(self) -> None:
+        shape = len(self.schema.features()) + 1, self.schema.problems
+        if self.weights.ndim != 3 or self.weights.shape[:2] != shape:
+            raise ValueError("weights do not fit the schema")
+        if not 1 <= self.weights.shape[2] <= MAX_FACTORS + 1:
+            raise ValueError("too many factors")
+
+
+class Gradient(_AtWeights):
+    """The summed gradient: exact with that many binary places, or clipped to `clip` and noisy."""
+
+    bits: _Bits
+    clip: Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Curvature(_AtWeights):
+    """For each linear problem: the summed loss, gradient and upper half of the Hessian."""
+
+    bits: _Bits
+
+
+def scores(x: Matrix, weights: Matrix) -> Matrix:
+    # BLAS rounds a row differently by its position.
+    sums = np.einsum("rf,fpk->rpk", x, weights[:-1])
+    own_squares = np.einsum("rf,fp->rp", x**2, np.square(weights[:-1, :, 1:]).sum(axis=2))
+    pairs = (np.square(sums[:, :, 1:]).sum(axis=2) - own_squares) / 2
+    return np.asarray(weights[-1, :, 0] + sums[:, :, 0] + pairs)
+
+
+def gradient(x: Matrix, targets: Matrix, weights: Matrix, clip: float | None = None) -> Matrix:
+    """Of the summed log-loss. With `clip`, each row's is first scaled down to that L2 norm."""
+    features, problems, width = weights[:-1].shape
+    factors, squares = weights[:-1, :, 1:], x**2
+    sums = (x @ weights[:-1].reshape(features, -1)).reshape(len(x), problems, width)
+    lengths, sum_lengths = np.square(factors).sum(axis=2), np.square(sums[:, :, 1:]).sum(axis=2)
+    total = weights[-1, :, 0] + sums[:, :, 0] + (sum_lengths - squares @ lengths) / 2
+    residuals = expit(total) - targets
+    if clip is not None:
+        # The norm of x_i * (sum - x_i * v_i) over all i, without forming each row's gradient.
+        size = squares.sum(axis=1, keepdims=True)
+        cubes = (x**3 @ factors.reshape(features, -1)).reshape(len(x), problems, width - 1)
+        apart = size * sum_lengths + squares**2 @ lengths
+        by_factors = apart * (1 + 1e-9) - 2 * (cubes * sums[:, :, 1:]).sum(axis=2)
+        norms = np.sqrt((residuals**2 * (1 + size + by_factors)).sum(axis=1, keepdims=True))
+        residuals = residuals * clip / np.maximum(norms, clip)
+
+    sums[:, :, 0] = 1
+    result = np.zeros_like(weights)
+    result[:-1] = (x.T @ (residuals[:, :, None] * sums).reshape(len(x), -1)).reshape(
+        -1, problems, width
+    )
+    result[:-1, :, 1:] -= factors * (squares.T @ residuals)[:, :, None]
+    result[-1, :, 0] = residuals.sum(axis=0)
+    return result
+
+
+def curvature(x: Matrix, targets: Matrix, weights: Matrix) -> Matrix:
+    design, parts = np.pad(x, [(0, 0), (0, 1)], constant_values=1), []
+    for score, target in zip((design @ weights[:, :, 0]).T, targets.T, strict=True):
+        chances = expit(score)
+        loss = np.minimum(np.logaddexp(0, score) - target * score, ROW_LIMIT).sum()
+        hessian = design.T @ (design * (chances * (1 - chances))[:, None])
+        parts += [[loss], design.T @ (chances - target), hessian[np.triu_indices(len(hessian))]]
+    return np.concatenate(parts)

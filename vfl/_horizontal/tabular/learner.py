@@ -1,0 +1,107 @@
+"""A member's answers to the questions on its table."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from vfl._encoding import Categories, Matrix, Unused
+from vfl._errors import DivergedError
+from vfl._horizontal.codec import Payload
+from vfl._horizontal.mechanism import Mechanism
+from vfl._horizontal.tabular import gradients
+from vfl._horizontal.tabular.categories import Tally, answer_tally
+from vfl._horizontal.tabular.exact_scales import Counts, Moments, answer_counts, answer_moments
+from vfl._horizontal.tabular.gradients import Curvature, Gradient
+from vfl._horizontal.tabular.noisy_scales import Histogram, Size, answer_histogram
+from vfl._horizontal.tabular.rows import Rows, spell_label
+from vfl._horizontal.tabular.schema import Schema
+from vfl._party import Party
+from vfl_crypto.channel import require
+from vfl_crypto.shares import Integers
+
+_LARGEST_WEIGHT, _LARGEST_FEATURE = 1e9, 1e6
+
+
+class TableLearner:
+    """`keep` gets the finished model and the run's id."""
+
+    questions: Any = Tally | Counts | Moments | Size | Histogram | Gradient | Curvature
+    most_bytes = 64 << 20
+
+    def __init__(self, party: Party, keep: Callable[[bytes, str], None] | None = None) -> None:
+        self._rows, self._keep, self.memory = Rows(party), keep, b""
+        self._encoded: tuple[bytes, Matrix, Matrix] | None = None
+
+    def describe(self) -> Payload:
+        return self._rows.describe()
+
+    def fingerprint(self) -> str:
+        return self._rows.fingerprint()
+
+    def finish(self, model: bytes, run: str) -> None:
+        if self._keep:
+            self._keep(model, run)
+
+    def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
+        if mechanism is None:
+            return self._exact(question)
+        whole_client = mechanism.budget.level == "client"
+        return mechanism.noised(self._bounded(question, whole_client=whole_client))
+
+    def _exact(self, question: Payload) -> Integers:
+        rows = self._rows
+        if isinstance(question, Tally):
+            return answer_tally(rows, question, every_row=False).astype(np.int64)
+        if isinstance(question, Counts):
+            return answer_counts(rows, question)
+        if isinstance(question, Moments):
+            return answer_moments(rows, question)
+        require(isinstance(question, Gradient | Curvature), "a question that needs a budget")
+        assert isinstance(question, Gradient | Curvature)
+        compute = gradients.gradient if isinstance(question, Gradient) else gradients.curvature
+        sums = np.ldexp(compute(*self._design(question), question.weights).ravel(), question.bits)
+        if not (np.abs(sums) < 2**52).all():  # So that 1,024 members' sums cannot wrap.
+            raise DivergedError
+        return np.rint(sums).astype(np.int64)
+
+    def _bounded(self, question: Payload, *, whole_client: bool) -> Matrix:
+        """A sum to which one unit adds an L2 norm of at most 1."""
+        rows, per_unit = self._rows, self._rows.count if whole_client else 1
+        if isinstance(question, Tally):
+            return answer_tally(rows, question, every_row=True) / per_unit
+        if isinstance(question, Histogram):
+            return answer_histogram(rows, question) / per_unit
+        if isinstance(question, Size):
+            return np.array([rows.count / per_unit])
+        require(isinstance(question, Gradient), "a question that no budget can pay for")
+        assert isinstance(question, Gradient)
+        design, weights, clip = self._design(question), question.weights, question.clip
+        if not whole_client:
+            return gradients.gradient(*design, weights, clip).ravel() / clip
+        mean = gradients.gradient(*design, weights).ravel() / rows.count
+        return np.asarray(mean / max(clip, float(np.linalg.norm(mean))))
+
+    def _design(self, question: Gradient | Curvature) -> tuple[Matrix, Matrix]:
+        if np.abs(question.weights).max() > _LARGEST_WEIGHT:
+            raise DivergedError
+        key = msgspec.msgpack.encode(question.schema, enc_hook=np.ndarray.tolist)
+        if self._encoded is None or self._encoded[0] != key:
+            self._encoded = key, *self._encode(question.schema)
+        return self._encoded[1:]
+
+    def _encode(self, schema: Schema) -> tuple[Matrix, Matrix]:
+        """Rows of a class that the schema lacks are left out."""
+        rows = self._rows
+        columns = {
+            e.name: rows.text(e.name) if isinstance(e, Categories) else rows.numbers(e.name)
+            for e in schema.encoders
+            if not isinstance(e, Unused)
+        }
+        classes = np.array([spell_label(label) for label in schema.classes], object)
+        members = np.equal.outer(rows.text(None), classes)
+        known = members.any(axis=1)
+        with np.errstate(over="ignore"):
+            x = schema.matrix(columns, rows.count).clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
+        return x[known], members[known, -schema.problems :].astype(np.float64)

@@ -1,0 +1,115 @@
+"""One party's table, read as the agreed schema needs it."""
+
+import functools
+from typing import Literal
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from vfl._checkpoints import fingerprint
+from vfl._columns import Cells, as_text, gaps_in, read_features
+from vfl._errors import InputError, listing
+from vfl._floors import Floors
+from vfl._horizontal.codec import Payload
+from vfl._labels import MAX_CLASSES, Label, Labels
+from vfl._party import Party
+from vfl_crypto.channel import require
+
+MAX_FEATURES = 1000
+MAX_VALUE_BYTES = 128
+Kind = Literal["numbers", "text", "empty"]
+Column = str | None
+"""A column's name, or None for the label, whose name may differ between parties."""
+
+
+class Description(Payload):
+    """All that a party tells in the clear."""
+
+    kinds: dict[str, Kind]
+    id_columns: list[str]
+    label: str
+    floors: Floors
+
+
+class Rows:
+    def __init__(self, party: Party) -> None:
+        party._keys()
+        if party.label is None:
+            raise InputError(
+                f"{party.name} needs label=...: in a horizontal job every party has the label.",
+                for_peers="That table is served without --label.",
+            )
+        if not len(party.table):
+            raise InputError(f"{party.name}: the table has no rows.", for_peers="It has no rows.")
+        self.party, self.count = party, len(party.table)
+        self._columns = read_features(party)
+        codes, classes = pd.factorize(Labels.read(party).values)
+        spelled = [spell_label(label) for label in classes.tolist()]
+        if len(spelled) > MAX_CLASSES or max(len(s.encode()) for s in spelled) > MAX_VALUE_BYTES:
+            raise InputError(
+                f"{party.name}: label {party.label!r} has over {MAX_CLASSES} classes, or one of "
+                f"over {MAX_VALUE_BYTES - 2} bytes. Is it an amount or an id?"
+            )
+        self._labels = np.array(spelled, object)[codes]
+        self.text = functools.cache(self._text)
+
+    def describe(self) -> Description:
+        kinds: dict[str, Kind] = {
+            name: "empty"
+            if gaps_in(cells).all()
+            else "text"
+            if cells.dtype == object
+            else "numbers"
+            for name, cells in self._columns.items()
+        }
+        return Description(kinds, self.party._id_columns, str(self.party.label), self.party._floors)
+
+    def fingerprint(self) -> str:
+        """Of the rows in any order."""
+        table = pd.DataFrame({**self._columns, "": self._labels})
+        return fingerprint(np.sort(pd.util.hash_pandas_object(table, index=False)).tobytes())
+
+    def numbers(self, name: str) -> Cells:
+        require(name in self._columns, "a question on a column that this party lacks")
+        cells = self._columns[name]
+        require(cells.dtype != object or gaps_in(cells).all(), "a question on text as numbers")
+        return cells if cells.dtype != object else np.full(self.count, np.nan)
+
+    def _text(self, column: Column) -> Cells:
+        if column is None:
+            return self._labels
+        require(column in self._columns, "a question on a column that this party lacks")
+        return as_text(self.party, column, self.party._frame()[column])
+
+
+def spell_label(label: object) -> str:
+    """As JSON, which keeps 1, "1" and true apart."""
+    whole = isinstance(label, float) and label.is_integer()
+    return msgspec.json.encode(int(label) if whole else label).decode()  # type: ignore[call-overload]
+
+
+def read_label(spelled: str) -> Label | None:
+    try:
+        label: Label = msgspec.json.decode(spelled, type=Label)
+    except msgspec.DecodeError:
+        return None
+    return label
+
+
+def agreed_kinds(names: list[str], descriptions: list[Description]) -> dict[str, Kind]:
+    """Columns are matched by name, in the first party's order. Text at any party makes text."""
+    first = descriptions[0].kinds
+    for name, description in zip(names, descriptions, strict=True):
+        for lacking, has, absent in [
+            (name, names[0], [c for c in first if c not in description.kinds]),
+            (names[0], name, [c for c in description.kinds if c not in first]),
+        ]:
+            if absent:
+                raise InputError(
+                    f"{lacking} lacks {listing(absent)}, which {has} has. Every party needs the "
+                    "same columns, by name.",
+                    for_peers="The parties' tables have different columns.",
+                )
+    order: list[Kind] = ["empty", "numbers", "text"]
+    return {c: max((d.kinds[c] for d in descriptions), key=order.index) for c in first}

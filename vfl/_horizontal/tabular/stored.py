@@ -1,0 +1,53 @@
+"""The stored form of a horizontal model. Every party gets the same whole model."""
+
+import msgspec
+import pandas as pd
+
+from vfl._horizontal.jobs import Protection
+from vfl._horizontal.tabular.schema import Given, Schema
+from vfl._storage import Array, Document
+
+
+class _Settings(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind"):
+    random_state: int | None
+
+
+class LogisticSettings(_Settings, tag="logistic"):
+    C: float | None
+    """None stands for infinity, which JSON lacks."""
+    max_iter: int
+
+
+class FmSettings(_Settings, tag="fm"):
+    n_factors: int
+    rounds: int
+    learning_rate: float
+    alpha: float
+
+
+class HomoModel(Document, tag="vfl/homo-model"):
+    run: str
+    id_columns: list[str]
+    label: str
+    settings: LogisticSettings | FmSettings
+    protection: Protection
+    given: Given
+    schema: Schema
+    weights: Array
+    rounds: int
+    epsilon: float | None
+    disclosures: dict[str, list[str]]
+
+    def __post_init__(self) -> None:
+        factors = self.settings.n_factors if isinstance(self.settings, FmSettings) else 0
+        if self.weights.shape != (
+            len(self.schema.features()) + 1,
+            self.schema.problems,
+            1 + factors,
+        ):
+            raise ValueError("weights do not fit the columns")
+
+    def table(self) -> pd.DataFrame:
+        """The weights of the standardised features, for a party to look at."""
+        names = [*self.schema.features(), "(intercept)"]
+        return pd.DataFrame(self.weights.reshape(len(names), -1), names)

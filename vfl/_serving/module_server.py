@@ -1,0 +1,52 @@
+"""Offers a torch module and its examples to trusted coordinators. No code crosses the network."""
+
+import functools
+import sys
+
+import torch
+
+from vfl._encoding import Matrix
+from vfl._horizontal.membership import Join
+from vfl._horizontal.neural.learner import ModuleLearner, check_module
+from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, as_dataset
+from vfl._trust.home import Home, check_address, check_name
+from vfl_crypto.alarm import POLL_SECONDS
+
+
+def serve(
+    module: torch.nn.Module,
+    data: Data,
+    *,
+    table: str,
+    listen: str,
+    loss: Loss | None = None,
+    device: Device = "cpu",
+) -> torch.nn.Module:
+    """Be a client of a `Federation` on another machine, and return the trained copy of `module`.
+
+    It serves `data` under the name `table` on `listen` (HOST:PORT), within the policy, until one
+    job has finished. The coordinator names it with `vfl.connect(peer, table=...)`, and sets the
+    weights and every setting but the loss and the device.
+    """
+    from vfl._serving.server import Server  # Local jobs need not load gRPC.
+
+    check_name(table, "table")
+    check_address(listen)
+    home, dataset = Home.locate(), as_dataset(table, data)
+    name, trained = home.identity().name, [Workbench(module, loss, device, private=False).module]
+
+    def learner(join: Join) -> ModuleLearner:
+        bench = Workbench(module, loss, device, private=bool(join.budget))
+        check_module(bench, join.budget)
+        return ModuleLearner(name, bench, dataset, functools.partial(keep, bench))
+
+    def keep(bench: Workbench, weights: Matrix) -> None:
+        bench.weights.write(weights)
+        trained.append(bench.module)
+
+    with Server(home, {table: learner}, listen, max_jobs=2, n_jobs=None) as server:
+        address = f"{listen.rpartition(':')[0]}:{server.port}"
+        print(f"{name} serves {table} ({len(dataset):,} examples) on {address}", file=sys.stderr)
+        while not server.has_finished_a_job.wait(POLL_SECONDS):
+            pass
+    return trained[-1].eval()

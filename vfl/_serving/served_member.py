@@ -1,0 +1,86 @@
+"""One coordinator's horizontal job at a server, under the same policy and log as any other."""
+
+import copy
+
+from vfl._checkpoints import Slot
+from vfl._errors import SharedError
+from vfl._horizontal.checkpoints import MemberCheckpoint
+from vfl._horizontal.membership import Credential, Join, verify_members
+from vfl._horizontal.protocol import Learner
+from vfl._horizontal.tabular.learner import TableLearner
+from vfl._horizontal.tabular.stored import HomoModel
+from vfl._party import Party
+from vfl._serving.policy import HorizontalRules, Policy, Refusal
+from vfl._serving.served_job import ServedJob
+from vfl._storage import decode_document
+from vfl._trust.home import Identity
+from vfl_crypto.channel import require
+
+
+class ServedMember(ServedJob):
+    """Adds the `Site` of a horizontal job to the `Hosting` of a vertical one."""
+
+    _rules = HorizontalRules()
+
+    def learner(self, join: Join) -> Learner:
+        served, policy = self._grant("train", join.algorithm, join.table)
+        self._rules = policy.horizontal
+        self._check_protection(join, policy)
+        if isinstance(served, Party) == (join.algorithm == "federation"):
+            raise SharedError(f"Table {join.table!r} is not served for {join.algorithm!r}.")
+        learner: Learner
+        if isinstance(served, Party):
+            party = copy.copy(served)
+            party._floors = policy.privacy_floors()
+            learner = TableLearner(party, self._keep_model)
+        else:
+            learner = served(join)
+        with self._log.lock:
+            used = self._log.usage(self._peer, self._limits.window_days)
+            self._check("max_trainings", used.trainings + 1, "training jobs")
+            self.record("started")
+        return learner
+
+    def identity(self) -> Identity:
+        return self._home.identity()
+
+    def approve_members(self, join: Join, members: list[Credential]) -> None:
+        verify_members(self._home, self._peer, join, members)
+        others = join.threshold - 1 - sum(member.signer == self._peer for member in members)
+        if max(0, others) < (fewest := self._rules.min_other_parties):
+            raise Refusal(
+                "horizontal.min_other_parties",
+                f"every sum needs {fewest} part(ies) besides this one and the coordinator's own. "
+                "Add parties, or raise threshold.",
+            )
+
+    def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]:
+        return self.checkpoint(MemberCheckpoint, run)
+
+    def _check_protection(self, join: Join, policy: Policy) -> None:
+        rules, budget = policy.horizontal, join.budget
+        if join.aggregation == "plain" and not budget and not rules.unsafe_plain_sums:
+            raise Refusal(
+                "horizontal.unsafe_plain_sums",
+                "plain sums with no privacy budget would show this party's own. Use another "
+                "aggregation, or a budget.",
+            )
+        if (most := rules.max_epsilon) is not None and not (
+            budget and budget.epsilon <= most and budget.delta <= rules.max_delta
+        ):
+            raise Refusal(
+                "horizontal.max_epsilon",
+                f"a job needs a privacy budget of at most epsilon {most:g} and delta "
+                f"{rules.max_delta:g}.",
+            )
+        if budget and join.aggregation != "plain" and budget.colluders < rules.min_colluders:
+            raise Refusal(
+                "horizontal.min_colluders",
+                f"the noise must allow for at least {rules.min_colluders} colluder(s).",
+            )
+
+    def _keep_model(self, data: bytes, run: str) -> None:
+        model = decode_document(data, HomoModel, "The finished model", "vfl/homo-model")
+        require(model.run == run, "the model of another run")
+        self._note(model=run)
+        self._store.add_whole(self._peer, model)

@@ -1,0 +1,12 @@
+"""Federated training of any torch module. The names in `__all__` are the stable API."""
+
+try:
+    import torch  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("vfl.horizontal needs torch: pip install 'vfl[torch]'") from error
+
+from vfl._horizontal.neural.federation import Federation
+from vfl._horizontal.neural.partitions import dirichlet_partition, iid_partition, natural_partition
+from vfl._serving.module_server import serve
+
+__all__ = ["Federation", "dirichlet_partition", "iid_partition", "natural_partition", "serve"]
