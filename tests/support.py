@@ -127,3 +127,12 @@ def write_files(folder, table, hosts=1):
         part.to_csv(folder / f"{name}.csv", index=False)
         options += ["--host" if options else "--guest", folder / f"{name}.csv"]
     return options
+
+
+def banks_of(table, count=3, by="g0", **options):
+    """Parties with every column, whose rows are as skewed as sorting by one column makes them."""
+    parts = np.array_split(table.sort_values(by).index, count)
+    return [
+        vfl.Party(f"bank-{at}", table.loc[rows], id="id", label="y", **options)
+        for at, rows in enumerate(parts)
+    ]

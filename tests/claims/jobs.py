@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 
 import vfl
-from tests.support import in_one_process, made_ratings, made_table, parties_of, raters
+from tests.support import banks_of, in_one_process, made_ratings, made_table, parties_of, raters
 from vfl._declarations import Declared
+from vfl._horizontal import declared as horizontal
 from vfl._vertical.protocols import declared
 
 TABLE = made_table(200)
+EVERYTHING = declared.VERTICAL + horizontal.HORIZONTAL
 
 
 @dataclass
@@ -22,10 +24,18 @@ class Job:
     def parties(self):
         if self.estimator is vfl.HeteroSVD:
             return raters(made_ratings(20, 60), self.hosts + 1)
+        if self.estimator is vfl.HomoLogisticRegression:
+            return banks_of(made_table(self.rows))
         return parties_of(made_table(self.rows), self.hosts)
 
     def fit(self):
         return in_one_process(self.estimator, self.parties(), **self.settings)
+
+    def predict(self, model):
+        parties = self.parties()
+        return model.predict(
+            parties[0] if self.estimator is vfl.HomoLogisticRegression else parties
+        )
 
     def sends(self, kind):
         allowed = self.training + self.scoring
@@ -46,6 +56,20 @@ JOBS = {
     "svd, two hosts": Job(
         vfl.HeteroSVD, FM, 2, declared.TRAIN_SVD + declared.HOST_KEYS, Declared((), ())
     ),
+    **{
+        f"horizontal, {name}": Job(
+            vfl.HomoLogisticRegression,
+            {"aggregation": name, "max_iter": 1},
+            3,
+            kinds,
+            Declared((), ()),
+        )
+        for name, kinds in [
+            ("plain", horizontal.PLAIN),
+            ("secure", horizontal.SECURE),
+            ("ckks", horizontal.ENCRYPTED),
+        ]
+    },
     "taylor": linear(LR, 1, declared.TRAIN_QUADRATIC, sigmoid="taylor"),
     "taylor, two hosts": linear(LR, 2, declared.TRAIN_QUADRATIC, sigmoid="taylor"),
     "taylor, weighted": linear(LR, 1, WEIGHTED, sigmoid="taylor", class_weight="balanced"),

@@ -9,13 +9,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import vfl
-from tests.claims.jobs import JOBS
-from vfl._vertical.protocols import declared
+from tests.claims.jobs import EVERYTHING, JOBS
+from vfl._horizontal.membership import Credential
 from vfl._vertical.protocols.residuals import ScoreShare
 from vfl_crypto.channel import Channel, decode
 from vfl_crypto.errors import ProtocolError
 
-EVERYTHING = declared.VERTICAL
 KINDS = sorted({*EVERYTHING.to_host, *EVERYTHING.to_guest}, key=lambda kind: kind.tag())
 HUGE_HEADERS = [bytes([marker]) + b"\xff" * 4 for marker in b"\xc6\xc9\xdb\xdd\xdf"]
 
@@ -69,18 +68,21 @@ def test_a_decoding_error_does_not_quote_the_message():
 
 
 BYTE_FIELDS = [(k, f.name) for k in KINDS for f in msgspec.structs.fields(k) if f.type is bytes]
+BYTE_FIELDS.remove((Credential, "signature"))  # It is empty within one process.
 
 
-@pytest.mark.filterwarnings("ignore:The model has not converged")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("kind", "field"), BYTE_FIELDS)
 def test_every_field_of_bytes_is_checked_by_its_receiver(monkeypatch, kind, field):
     def send(self, message, send=Channel.send):
         if isinstance(message, kind):
-            message = msgspec.structs.replace(message, **{field: getattr(message, field)[:-8]})
+            message = msgspec.structs.replace(
+                message, **{field: bytes(getattr(message, field)[:-8])}
+            )
         send(self, message)
 
     monkeypatch.setattr(Channel, "send", send)
     skipped = ["taylor, two hosts"] * (kind is ScoreShare)  # Only passes send it.
     job = next(job for name, job in JOBS.items() if job.sends(kind) and name not in skipped)
     with pytest.raises(vfl.Error, match=r"peer sent|bits is refused"):
-        job.fit().predict(job.parties())
+        job.predict(job.fit())

@@ -10,7 +10,7 @@ import phe
 import pytest
 
 import vfl
-from tests.claims.jobs import JOBS, TABLE
+from tests.claims.jobs import EVERYTHING, JOBS, TABLE
 from tests.support import ROOT, fit, parties_of
 from vfl._transport.recording import recorded_views
 from vfl._vertical import fitting
@@ -29,7 +29,7 @@ from vfl_crypto.paillier.batches import PaillierKey
 from vfl_crypto.paillier.keys import unpack_integers
 from vfl_crypto.paillier.packing import Packing
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model has not converged")
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 def received(view):
@@ -40,7 +40,7 @@ def undeclared(views, declaration):
     """Reads the bytes alone: each message's tag and fields must be those of a declared type."""
     found = set()
     for party, view in views.items():
-        kinds = declaration.to_guest if party == "bank" else declaration.to_host
+        kinds = declaration.to_guest if party in ("bank", "coordinator") else declaration.to_host
         allowed = {(kind.tag(), *kind.__struct_fields__) for kind in kinds}
         assert received(view)
         found |= {(m["type"], *list(m)[1:]) for m in received(view)} - allowed
@@ -55,7 +55,7 @@ def test_only_declared_messages_cross(name):
     assert len(views) == job.hosts + 1
     assert undeclared(views, job.training) == set()
     with recorded_views() as views:
-        model.predict(job.parties())
+        job.predict(model)
     assert undeclared(views, job.scoring) == set()
 
 
@@ -67,8 +67,7 @@ def test_the_traffic_that_is_reported_is_what_crossed():
 
 def test_the_manual_describes_exactly_the_declared_messages():
     manual = "".join(page.read_text() for page in (ROOT / "docs" / "protocols").iterdir())
-    everything = declared.VERTICAL
-    tags = {kind.tag() for kind in everything.to_host + everything.to_guest}
+    tags = {kind.tag() for kind in EVERYTHING.to_host + EVERYTHING.to_guest}
     assert set(re.findall(r"`(\w+/[\w-]+/\d+)`", manual)) == tags
 
 
@@ -153,7 +152,7 @@ def masked_values(name):
         model = job.fit()
         # With one host, a linear model's terms are the declared output.
         if job.hosts > 1 or "fm" in name:
-            model.predict(job.parties())
+            job.predict(model)
     values = {}
     for party, view in views.items():
         messages = [(msgspec.msgpack.decode(c.data), c.received) for c in view]

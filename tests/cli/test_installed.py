@@ -46,4 +46,4 @@ def test_the_pandas_example_runs_without_a_main_guard(tmp_path):
 
 def test_importing_vfl_loads_no_extra():
     loaded = python("-c", "import sys, vfl; print(*sys.modules)").split()
-    assert not {"phe", "torch", "dask", "grpc"} & set(loaded)
+    assert not {"phe", "torch", "dask", "grpc", "dp_accounting"} & set(loaded)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import vfl
-from tests.support import SAMPLES, cli, made_table, parties_of, write_files
+from tests.support import SAMPLES, banks_of, cli, made_table, parties_of, pooled, write_files
 
 TABLE = made_table(200)
 AMOUNTS = TABLE.assign(y=100 + TABLE.g0 - TABLE.h0)
@@ -50,3 +50,39 @@ def test_an_option_of_another_model_and_a_rating_model_are_refused(tmp_path, cap
     assert "--C is not an option of --model fm" in capsys.readouterr().err
     assert cli("predict", SAMPLES / "svd-v1", *files) == 1
     assert "rating model" in capsys.readouterr().err
+
+
+def test_horizontal_training_reads_each_partys_file_as_it_was_saved(tmp_path, capsys):
+    table, options = made_table(600), ["--id", "id", "--label", "y", "--out", tmp_path / "model"]
+    first, second, third = (party.table for party in banks_of(table))
+    first.to_csv(tmp_path / "a.csv", index=False)
+    second.iloc[:, ::-1].rename(columns=str.upper).to_csv(tmp_path / "b.csv", index=False)
+    third.to_csv(tmp_path / "c.csv", index=False, sep=";", decimal=",", encoding="utf-8-sig")
+    parties = [word for name in "abc" for word in ("--party", tmp_path / f"{name}.csv")]
+    assert cli("train", *parties, *options) == 0
+    out = tmp_path / "scores.csv"
+    assert cli("predict", tmp_path / "model", "--party", tmp_path / "b.csv", "--out", out) == 0
+    features = table.columns.drop(["id", "y"])
+    expected = pooled(table[features], table.y).predict_proba(second[features])[:, 1]
+    np.testing.assert_allclose(pd.read_csv(out).score, expected, atol=1e-6)
+
+    assert cli("train", *parties, *options, "--model", "fm", "--rounds", 2, "--epsilon", 30) == 0
+    assert vfl.load(tmp_path / "model").epsilon_ == pytest.approx(30, rel=0.01)
+    for extra, cause in [
+        (["--model", "poisson"], "no --model poisson with --party"),
+        (["--sigmoid", "taylor"], "--sigmoid is not an option"),
+        (["--delta", 1e-5], "need --epsilon"),
+        (["--guest", "a.csv"], "or --party for each"),
+    ]:
+        assert cli("train", *parties, *options, *extra) == 1
+        assert cause in capsys.readouterr().err
+
+
+@pytest.mark.full_size
+def test_the_horizontal_demo_compares_the_protections(tmp_path, capsys):
+    assert cli("demo", "--horizontal", "--out", tmp_path) == 0
+    lines = capsys.readouterr().out.splitlines()
+    auc = {line[:22].strip(): float(line[22:29]) for line in lines[4:12]}
+    assert auc["Paillier"] == auc["CKKS"] == auc["Pooled scikit-learn"] > auc["A bank alone (mean)"]
+    assert auc["Secure, epsilon 1"] > auc["Pooled scikit-learn"] - 0.02
+    assert vfl.load(tmp_path / "model").epsilon_ <= 1

@@ -28,7 +28,7 @@ def interrupted_fit(parties, steps, kind=Step, fit=fit):
         patch.setattr(Channel, "send", send)
         with pytest.raises(KeyboardInterrupt):
             fit(parties)
-    return views["bank"]
+    return views.get("bank")
 
 
 @contextlib.contextmanager

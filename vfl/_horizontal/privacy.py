@@ -116,7 +116,7 @@ def warn_if_delta_is_large(budget: Budget | None, units: float) -> None:
 
 
 def spent(ledger: Ledger, budget: Budget) -> float:
-    return epsilon_of(ledger, budget.delta, min(1e-2, budget.epsilon / 1000))
+    return epsilon_of(ledger, budget.delta, min(1e-2, budget.epsilon / 3000))
 
 
 @functools.lru_cache(maxsize=4096)

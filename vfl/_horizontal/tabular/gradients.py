@@ -72,9 +72,7 @@ def gradient(x: Matrix, targets: Matrix, weights: Matrix, clip: float | None = N
 
     sums[:, :, 0] = 1
     result = np.zeros_like(weights)
-    result[:-1] = (x.T @ (residuals[:, :, None] * sums).reshape(len(x), -1)).reshape(
-        -1, problems, width
-    )
+    result[:-1] = np.tensordot(x, residuals[:, :, None] * sums, (0, 0))
     result[:-1, :, 1:] -= factors * (squares.T @ residuals)[:, :, None]
     result[-1, :, 0] = residuals.sum(axis=0)
     return result

@@ -64,7 +64,8 @@ def noisy_scales(statistics: Statistics, numbers: dict[str, Bounds]) -> dict[str
         # With nothing to go by, a value is taken to be anywhere within the bounds.
         weights = weights if weights.any() else np.ones(_BINS)
         mean = float(np.average(centres, weights=weights))
-        variance = np.average((centres - mean) ** 2, weights=weights) + (edges[1] - edges[0]) ** 2
+        variance = np.average((centres - mean) ** 2, weights=weights)
+        variance += ((edges[1] - edges[0]) / 2) ** 2  # All that one bin can hide.
         scales[name] = Scale(found[name], mean, math.sqrt(variance), bool(counts[-1]))
     return scales
 
