@@ -1,5 +1,6 @@
 import itertools
 
+import loky
 import pytest
 from hypothesis import settings
 
@@ -7,6 +8,11 @@ from vfl_crypto.paillier.keys import generate_key
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since the tests of frozen parties mostly wait."""
+    return min(8, loky.cpu_count() + 1)
 
 
 @pytest.fixture(scope="session")

@@ -99,7 +99,7 @@ def _text(value: object) -> str:
     # A gap turns a column of integer codes into floats, and in a file too 2.0 must still be "2".
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    text = normalise(str(value))
+    text = normalise(str(value)).replace("\N{NO-BREAK SPACE}", " ")
     return text.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(text) else text
 
 

@@ -66,8 +66,10 @@ def test_horizontal_training_reads_each_partys_file_as_it_was_saved(tmp_path, ca
     expected = pooled(table[features], table.y).predict_proba(second[features])[:, 1]
     np.testing.assert_allclose(pd.read_csv(out).score, expected, atol=1e-6)
 
-    assert cli("train", *parties, *options, "--model", "fm", "--rounds", 2, "--epsilon", 30) == 0
-    assert vfl.load(tmp_path / "model").epsilon_ == pytest.approx(30, rel=0.01)
+    private = ["--epsilon", 30, "--class", 0, "--class", 1, "--bounds", "g0=-3:3"]
+    assert cli("train", *parties, *options, "--model", "fm", "--rounds", 2, *private) == 0
+    model = vfl.load(tmp_path / "model")
+    assert (round(model.epsilon_), model.classes, model.bounds) == (30, [0, 1], {"g0": (-3, 3)})
     for extra, cause in [
         (["--model", "poisson"], "no --model poisson with --party"),
         (["--sigmoid", "taylor"], "--sigmoid is not an option"),

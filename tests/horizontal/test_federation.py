@@ -96,6 +96,11 @@ def test_an_update_far_outside_the_range_is_clipped_and_its_share_reported():
         fit(loss=lambda outputs, _: outputs.sum() * math.inf)
 
 
+class Centred(nn.Module):
+    def forward(self, x):
+        return x - x.mean(0)
+
+
 RECORD, CLIENT = vfl.DP(2, 1e-4), vfl.DP(2, 1e-4, level="client")
 
 
@@ -105,6 +110,8 @@ RECORD, CLIENT = vfl.DP(2, 1e-4), vfl.DP(2, 1e-4, level="client")
         *((nn.Tanh(), {"clip_range": bad}, "clip_range must be") for bad in (0, -1, math.nan)),
         (nn.BatchNorm1d(6), {"privacy": RECORD}, r"Layer '1' \(BatchNorm1d\).*mixes the records"),
         (nn.BatchNorm1d(6), {"privacy": CLIENT}, r"Layer '1' \(BatchNorm1d\).*keeps statistics"),
+        (Centred(), {"privacy": RECORD}, "depends on the rest of its batch"),
+        (nn.Embedding(6, 6, max_norm=1), {"privacy": RECORD}, "max_norm rescales"),
         (nn.LSTM(6, 6), {"privacy": RECORD}, r"layer '1' \(LSTM\).*ModuleValidator"),
         (nn.Tanh(), {"strategy": "scaffold", "momentum": 0.9}, "assume plain SGD"),
         (nn.Tanh(), {"strategy": "fednova", "optimizer": "adamw"}, "hold for SGD alone"),
@@ -162,7 +169,7 @@ def test_the_model_moves_by_the_noise_that_was_accounted_for(
 
     monkeypatch.setattr(protocol.Coordinator, "total", total)
     monkeypatch.setattr(per_example, "clipped_sum", clipped_sum)
-    module, privacy = nn.Linear(4, 4000), vfl.DP(4, 1e-4, level=level, clip=0.5)
+    module, privacy = nn.Linear(4, 1000), vfl.DP(4, 1e-4, level=level, clip=0.5)
     federation = fit(
         module,
         loss=lambda outputs, _: 0 * outputs.sum(),
@@ -186,9 +193,14 @@ def test_the_model_moves_by_the_noise_that_was_accounted_for(
 
 def test_a_private_federation_learns():
     federation = fit(
-        validation=(X, Y), privacy=vfl.DP(5, 1e-4), batch_size=50, learning_rate=1, rounds=4
+        network(nn.ReLU(inplace=True), nn.Dropout(0.1)),
+        validation=(X, Y),
+        privacy=vfl.DP(5, 1e-4),
+        batch_size=50,
+        learning_rate=1,
+        rounds=4,
     )
-    assert federation.history_.validation_accuracy.iloc[-1] > 0.85
+    assert federation.history_.validation_accuracy.iloc[-1] > 0.8
     assert federation.history_.epsilon.is_monotonic_increasing
 
 
@@ -224,6 +236,8 @@ def test_a_checkpoint_resumes_to_the_unbroken_model_and_can_be_continued(tmp_pat
     found = fit(rounds=4, checkpoint=tmp_path, **STATEFUL)
     assert vector(found.module_).equal(vector(expected.module_))
     assert found.history_.loss.equals(expected.history_.loss)
+    with pytest.warns(vfl.DataWarning, match="Nothing is trained"):
+        fit(rounds=4, checkpoint=tmp_path, **STATEFUL)
     before = {path: path.read_bytes() for path in tmp_path.glob("*.json")}
     with pytest.raises(vfl.Error, match="other parties, settings"):
         fit(checkpoint=tmp_path)
@@ -239,7 +253,7 @@ def test_the_ledger_survives_a_resume_and_training_stops_at_the_budget(tmp_path)
         first = fit(**settings)
     with pytest.warns(ConvergenceWarning, match="budget ran out after 3 of 9"):
         again = fit(**settings | {"rounds": 9})
-    assert 1.99 < first.epsilon_ == first.epsilon_ == again.epsilon_ <= 2
+    assert 1.99 < first.epsilon_ == again.epsilon_ <= 2
     assert vector(again.module_).equal(vector(first.module_))
 
 

@@ -15,8 +15,10 @@ from sklearn.metrics import roc_auc_score
 import vfl
 from tests.support import banks_of, in_one_process, made_table, pooled
 from vfl._cli import credit
+from vfl._cli.file_parties import FileParty
 from vfl._encoding import Categories, Numbers
 from vfl._horizontal import protocol
+from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
 from vfl._horizontal.privacy import Budget, Release, calibrated, epsilon_of, spent
 from vfl._horizontal.tabular.categories import Tally
@@ -78,7 +80,8 @@ def opened(monkeypatch):
     [
         ({}, 1, 5 / 3),
         ({"threshold": 5}, 0, 1),
-        ({"threshold": 3, "aggregation": "ckks"}, 2, 5),
+        ({"threshold": 3}, 1, 5),
+        ({"aggregation": "ckks"}, 1, 5),
         ({"aggregation": "plain"}, 1, 5),
     ],
 )
@@ -95,7 +98,7 @@ def test_every_sum_has_the_noise_that_was_accounted_for(opened, settings, collud
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
     for release, _ in opened:
         accountant.compose(dp_accounting.GaussianDpEvent(release.multiplier))
-    assert 2.98 < model.epsilon_ == model.epsilon_ <= 3
+    assert 2.98 < model.epsilon_ <= 3
     assert accountant.get_epsilon(1e-6) == pytest.approx(model.epsilon_, rel=1e-3)
 
 
@@ -118,6 +121,7 @@ numbers = st.floats(-1e100, 1e100) | st.floats(-5, 5) | st.just(math.nan)
 rows = st.tuples(numbers, numbers, st.text("xyé€", max_size=60), st.integers(0, 3))
 
 
+@pytest.mark.filterwarnings("ignore:.*are skipped")
 @hypothesis_settings(max_examples=25)
 @given(st.lists(rows, min_size=2, max_size=5), st.integers(0, 99))
 def test_no_row_moves_an_answer_by_more_than_1_and_no_client_weighs_more(cells, seed):
@@ -147,6 +151,33 @@ def test_a_member_refuses_what_the_budget_does_not_pay_for(monkeypatch, question
         fit(banks_of(TABLE), privacy=vfl.DP(1))
 
 
+@pytest.mark.parametrize(("fill", "clip"), [(math.nan, 1.0), (0.0, 3e-162)])
+def test_a_question_that_would_escape_the_clipping_is_refused(fill, clip):
+    schema = Schema([Numbers("a", 0.0, False)], np.zeros(1), np.ones(1), [0, 1])
+    question = Gradient(schema, np.zeros((2, 1, 1)), 0, 1.0)
+    assert unpack(pack(question), Gradient).clip == 1
+    schema.encoders[0].fill, question.clip = fill, clip
+    with pytest.raises(vfl.Error, match="not valid"):
+        unpack(pack(question), Gradient)
+
+
+def test_one_stray_label_in_a_file_does_not_change_how_the_others_are_read():
+    cells = pd.DataFrame({"id": [*"abcd"], "a": "1", "y": ["0", "1", "1", "refused"]}, dtype=object)
+    tallies = [
+        TableLearner(FileParty("p", table, "id", "y"))._bounded(
+            Tally([None], [[]], 0, 8), whole_client=False
+        )
+        for table in (cells, cells[:3])
+    ]
+    assert np.linalg.norm(tallies[0] - tallies[1]) == pytest.approx(1)
+
+
+def test_a_party_with_no_row_of_the_classes_is_told_and_adds_only_noise():
+    parties = [*banks_of(TABLE), vfl.Party("odd", TABLE[:30].assign(y=7), "id", "y")]
+    with pytest.warns(vfl.DataWarning, match=r"odd: 30 row\(s\) are skipped"):
+        assert fit(parties, privacy=vfl.DP(3), max_iter=2, classes=[0, 1]).n_iter_ == 2
+
+
 def test_at_epsilon_1_the_credit_table_loses_little_from_raw_columns():
     training, test = (t.rename(columns={"default": "y"}) for t in credit.training_and_test())
     banks = [vfl.Party(n, t, "id", "y") for n, t in credit.banks_by_age(training).items()]
@@ -173,7 +204,7 @@ def test_common_values_and_scales_are_found_and_rare_ones_are_not():
 
 def test_what_the_user_knows_costs_nothing_and_rescues_a_small_table(opened):
     small = TABLE[:60].assign(home="rent")[["id", "y", "g0", "home"]]
-    with pytest.raises(vfl.Error, match=r"stand out of the noise\. List them with classes="):
+    with pytest.raises(vfl.Error, match=r"stand out of the noise\. List them in classes"):
         fit(banks_of(small), privacy=vfl.DP(1))
     opened.clear()
     known = {"bounds": {"g0": (-3, 3)}, "categories": {"home": ["rent", 7]}, "classes": [0, 1]}
@@ -185,9 +216,7 @@ def test_what_the_user_knows_costs_nothing_and_rescues_a_small_table(opened):
 def test_client_level_privacy_learns_from_many_clients():
     known = {"bounds": dict.fromkeys(TABLE.columns[2:], (-4, 4)), "classes": [0, 1]}
     privacy = vfl.DP(50, 1e-3, level="client")
-    model = fit(
-        banks_of(TABLE, 12, by="id"), privacy=privacy, max_iter=8, aggregation="ckks", **known
-    )
+    model = fit(banks_of(TABLE, 12, by="id"), privacy=privacy, max_iter=8, **known)
     assert roc_auc_score(TABLE.y, model.predict_proba(TABLE)[1]) > 0.6
     assert "hide all the data of one party" in " ".join(model.disclosures_["coordinator"])
 

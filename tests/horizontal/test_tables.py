@@ -151,7 +151,7 @@ def test_two_parties_are_warned_that_the_sum_gives_each_the_others():
     [
         (lambda t: t.drop(columns="h0"), {}, "odd lacks 'h0', which bank-0 has"),
         (lambda t: t.assign(extra=1), {}, "bank-0 lacks 'extra', which odd has"),
-        (lambda t: t.assign(y=t.y.map({0: "no", 1: "yes"})), {}, "label in different ways"),
+        (lambda t: t.assign(y=t.y.map({0: "no", 1: "yes"})), {}, "label mixes numbers, words"),
         (lambda t: t.assign(y=t.g0), {}, "over 100 classes"),
         (lambda t: t.assign(y=[2, *t.y[1:]]), {}, "A class has fewer than 10 rows"),
         (lambda t: t[:0], {}, "odd: the table has no rows"),

@@ -140,6 +140,7 @@ def test_a_party_refuses_a_stranger_and_a_key_that_its_owner_did_not_sign(sites,
     [
         ("", {"aggregation": "plain"}, "unsafe_plain_sums"),
         ("horizontal = {min_other_parties = 2}", {}, "min_other_parties"),
+        ("horizontal = {min_other_parties = 1}", {"aggregation": "ckks"}, "min_other_parties"),
         ("horizontal = {max_epsilon = 1.0}", {}, "max_epsilon"),
         ("horizontal = {max_epsilon = 1.0}", {"privacy": vfl.DP(2)}, "max_epsilon"),
         ("", {"privacy": vfl.DP(2, colluders=0)}, "min_colluders"),

@@ -153,3 +153,8 @@ def test_scikit_learns_habits():
     with pytest.raises(NotFittedError) as caught:
         model.predict(parties_of(TABLE))
     assert isinstance(caught.value, vfl.Error)
+
+
+def test_a_no_break_space_is_a_space_in_a_category():
+    party = vfl.Party("bank", pd.DataFrame({"id": [1, 2], "town": ["Le Mans", "Le\xa0Mans"]}), "id")
+    assert set(read_features(party)["town"]) == {"Le Mans"}

@@ -46,7 +46,7 @@ def test_the_credit_job():
     [
         "breast_hetero_guest.csv",
         pytest.param("default_credit_hetero_guest.csv.gz", marks=pytest.mark.full_size),
-        "vehicle_scale_hetero_guest.csv",
+        pytest.param("vehicle_scale_hetero_guest.csv", marks=pytest.mark.full_size),
     ],
 )
 def test_fates_pairs(file):

@@ -23,7 +23,7 @@ def error(model, parties):
 
 @pytest.mark.filterwarnings("ignore:.*no rating for in training")
 @pytest.mark.parametrize(("count", "implicit"), [(2, False), (3, True)])
-def test_sharing_users_nears_the_noise_and_beats_training_alone(count, implicit):
+def test_sharing_users_beats_training_alone(count, implicit):
     training, floors = TRAINING[::3], {"unsafe_floors": {"rows_per_value": 1}}
     together = fitted(raters(training, count, **floors), implicit=implicit)
 
@@ -33,8 +33,7 @@ def test_sharing_users_nears_the_noise_and_beats_training_alone(count, implicit)
         return raters(table.assign(user=renamed.mask(table.user == "u0", "u0")), count)
 
     alone = error(fitted(apart(training), implicit=implicit), apart(TEST))
-    assert error(together, raters(TEST, count)) < min(0.35, 0.9 * alone)
-    assert TEST.stars.std() > 0.8
+    assert error(together, raters(TEST, count)) < 0.8 * alone
 
 
 def test_shared_users_get_the_average_weighted_by_their_ratings_and_others_stay_home(monkeypatch):

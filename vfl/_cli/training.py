@@ -1,6 +1,7 @@
 """`vfl train`."""
 
 import warnings
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,6 +24,7 @@ from vfl._cli.file_parties import for_a_model
 from vfl._cli.reports import weights_table
 from vfl._errors import DataWarning, InputError
 from vfl._estimators import GUEST_FILE
+from vfl._horizontal.tabular.rows import label_of_text
 from vfl._labels import MAX_CLASSES
 from vfl._remote import AnyParty
 from vfl._storage import check_writable
@@ -122,6 +124,22 @@ def train(
     threshold: Annotated[
         int | None, typer.Option(help="Horizontal: the fewest parties in a sum.")
     ] = None,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--class", metavar="LABEL", help="Horizontal: a known class. Repeat for each."
+        ),
+    ] = None,
+    bounds: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--bounds", metavar="COL=LOW:HIGH", help="Horizontal: a number's known range."
+        ),
+    ] = None,
+    categories: Annotated[
+        list[str] | None,
+        typer.Option("--category", metavar="COL=VALUE", help="Horizontal: a known text value."),
+    ] = None,
     rounds: Annotated[int | None, typer.Option(help="Horizontal fm: steps. Default: 150.")] = None,
     host_ids: HostIds = None,
     jobs: Jobs = None,
@@ -130,6 +148,7 @@ def train(
     if not (peers or (guest and hosts)) or (peers and (guest or hosts or host_ids)):
         raise InputError("Give --guest and --host for a vertical job, or --party for each party.")
     options = context.params | {"C": c, "privacy": _privacy(epsilon, delta, level)}
+    options |= _known(classes, bounds, categories)
     parties: list[AnyParty]
     if guest and hosts:
         settings, sources = _settings(_MODELS, model, options), [guest, *map(source, hosts)]
@@ -176,6 +195,22 @@ def _alike(names: list[str], sources: list[Source], ids: list[str], label: str) 
     return parties
 
 
+def _known(
+    classes: list[str] | None, bounds: list[str] | None, categories: list[str] | None
+) -> dict[str, Any]:
+    ranges, values = {}, defaultdict(list)
+    try:
+        for column, span in (text.rsplit("=", 1) for text in bounds or []):
+            low, high = span.split(":")
+            ranges[column] = float(low), float(high)
+        for column, value in (text.split("=", 1) for text in categories or []):
+            values[column].append(value)
+    except ValueError:
+        raise InputError("Write --bounds COL=LOW:HIGH, and --category COL=VALUE.") from None
+    labels = [label_of_text(text) for text in classes or []]
+    return {"classes": labels or None, "bounds": ranges or None, "categories": values or None}
+
+
 def _privacy(epsilon: float | None, delta: float | None, level: Any) -> vfl.DP | None:
     if epsilon is None:
         if delta is not None or level:
@@ -192,6 +227,7 @@ def _settings(models: dict[str, Any], model: str, options: dict[str, Any]) -> di
     arguments = {name for estimator in every for name in estimator().get_params()}
     given = {name: v for name, v in options.items() if name in arguments and v is not None}
     if strays := sorted(given.keys() - models[model]().get_params().keys()):
-        flag = "epsilon" if strays[0] == "privacy" else strays[0].replace("_", "-")
+        spelled = {"privacy": "epsilon", "classes": "class", "categories": "category"}
+        flag = spelled.get(strays[0], strays[0].replace("_", "-"))
         raise InputError(f"--{flag} is not an option of {job}.")
     return given

@@ -16,7 +16,12 @@ def horizontal_disclosures(
     elif join.aggregation == "secure":
         seen.append(
             f"Of one party's term, only a masked copy. No sum of fewer than {fewest} parties could "
-            "be opened."
+            "be opened"
+            + (
+                "."
+                if coordinator.hid_terms
+                else ", unless it lied about dropouts with a party's help."
+            )
         )
     else:
         seen.append(
@@ -29,7 +34,7 @@ def horizontal_disclosures(
         lost = " and ".join(names[member] for member in coordinator.clients.lost)
         seen.append(f"Sums with and without {lost}, whose difference is close to what was lost.")
     if budget := join.budget:
-        honest = coordinator.membership.honest
+        honest = coordinator.honest
         whose = "Each party's own noise" if honest == 1 else f"The noise of any {honest} parties"
         unit = "one row" if budget.level == "record" else "all the data of one party"
         seen.append(

@@ -94,6 +94,9 @@ class _LocalSite:
     def approve_members(self, join: Join, members: list[Credential]) -> None:
         """Its own process has authenticated each of them."""
 
+    def approve_sum(self, threshold: int, *, hidden: bool) -> None:
+        """A local member has no policy."""
+
     def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]:
         return Slot.at(MemberCheckpoint, self.stem)
 

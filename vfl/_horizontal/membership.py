@@ -86,10 +86,17 @@ class Membership:
     """A digest of the settings and of every member's fresh key."""
     colluders: int
 
-    @property
-    def honest(self) -> int:
-        """The fewest members in a sum whose noise an observer does not know."""
-        if self.join.aggregation == "plain":
+    def hides_terms(self, cohort: int, threshold: int) -> bool:
+        """Whether not even a coordinator that deviates could open one member's term of a sum.
+
+        It could pass one term to a key holder as the sum. And with enough members on its side, it
+        could have two groups confirm different lists of survivors.
+        """
+        return self.join.aggregation == "secure" and 2 * threshold > cohort + self.colluders
+
+    def honest(self, cohort: int, threshold: int) -> int:
+        """The fewest members whose noise, unknown to an observer, is in whatever can be opened."""
+        if not self.hides_terms(cohort, threshold):
             return 1
         return max(1, self.join.threshold - self.colluders)
 

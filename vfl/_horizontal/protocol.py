@@ -94,6 +94,7 @@ class Site(Vouching, Protocol):
     """A member's data, rules and storage, as one coordinator meets them. Any method may refuse."""
 
     def learner(self, join: Join) -> Learner: ...
+    def approve_sum(self, threshold: int, *, hidden: bool) -> None: ...
     def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]: ...
 
 
@@ -101,6 +102,8 @@ class Site(Vouching, Protocol):
 class Total:
     values: Integers
     counted: list[int]
+    honest: int
+    """The members over whom its noise was shared out."""
 
 
 class Coordinator:
@@ -135,6 +138,8 @@ class Coordinator:
         self.clients = Clients(channels)
         self._collector = aggregation.collector(join, self.clients, workers)
         self._reported: set[int] = set()
+        self.hid_terms, self.honest = True, 1
+        """Whether every sum so far hid its terms, and how the last one's noise was shared out."""
 
     @property
     def run(self) -> str:
@@ -196,9 +201,11 @@ class Coordinator:
         list(clients.each(cohort, lambda _, channel: _send_with(channel, task, data)))
         if join.encrypted and join.key_holder not in cohort:
             clients.send([join.key_holder], lambda _: msgspec.structs.replace(task, length=0))
-        total = Total(*self._collector.collect(_round(self.membership, task, cohort, data)))
+        values, counted = self._collector.collect(_round(self.membership, task, cohort, data))
         self._report_losses()
-        return total
+        self.hid_terms &= self.membership.hides_terms(len(cohort), threshold)
+        self.honest = self.membership.honest(len(cohort), threshold)
+        return Total(values, counted, self.honest)
 
     def finish(self, model: bytes) -> None:
         clients = self.clients
@@ -247,12 +254,15 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
             assert isinstance(contributor, encrypted.Client)
             contributor.decrypt(round)
             continue
+        site.approve_sum(task.threshold, hidden=membership.hides_terms(len(cohort), task.threshold))
         mechanism = None
         if join.budget:
             if not (task.release and affords(saved.ledger, task.release, join.budget)):
                 raise SharedError("Its privacy budget does not cover this round.")
             saved.ledger = charged(saved.ledger, task.release)
-            mechanism = Mechanism(join.budget, task.release, membership.honest)
+            mechanism = Mechanism(
+                join.budget, task.release, membership.honest(len(cohort), task.threshold)
+            )
         answer = learner.answer(unpack(data, learner.questions), mechanism)
         require(len(answer) == task.size, "a question of the wrong size")
         if mechanism or learner.memory:

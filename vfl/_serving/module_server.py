@@ -37,7 +37,7 @@ def serve(
 
     def learner(join: Join) -> ModuleLearner:
         bench = Workbench(module, loss, device, private=bool(join.budget))
-        check_module(bench, join.budget)
+        check_module(bench, dataset, join.budget)
         return ModuleLearner(name, bench, dataset, functools.partial(keep, bench))
 
     def keep(bench: Workbench, weights: Matrix) -> None:

@@ -20,7 +20,7 @@ from vfl_crypto.channel import require
 class ServedMember(ServedJob):
     """Adds the `Site` of a horizontal job to the `Hosting` of a vertical one."""
 
-    _rules = HorizontalRules()
+    _rules, _coordinators_own = HorizontalRules(), 0
 
     def learner(self, join: Join) -> Learner:
         served, policy = self._grant("train", join.algorithm, join.table)
@@ -46,12 +46,15 @@ class ServedMember(ServedJob):
 
     def approve_members(self, join: Join, members: list[Credential]) -> None:
         verify_members(self._home, self._peer, join, members)
-        others = join.threshold - 1 - sum(member.signer == self._peer for member in members)
-        if max(0, others) < (fewest := self._rules.min_other_parties):
+        self._coordinators_own = sum(member.signer == self._peer for member in members)
+
+    def approve_sum(self, threshold: int, *, hidden: bool) -> None:
+        others = max(0, threshold - 1 - self._coordinators_own) if hidden else 0
+        if others < (fewest := self._rules.min_other_parties):
             raise Refusal(
                 "horizontal.min_other_parties",
                 f"every sum needs {fewest} part(ies) besides this one and the coordinator's own. "
-                "Add parties, or raise threshold.",
+                "Use secure aggregation, with more parties or a higher threshold.",
             )
 
     def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]:
@@ -73,7 +76,7 @@ class ServedMember(ServedJob):
                 f"a job needs a privacy budget of at most epsilon {most:g} and delta "
                 f"{rules.max_delta:g}.",
             )
-        if budget and join.aggregation != "plain" and budget.colluders < rules.min_colluders:
+        if budget and join.aggregation == "secure" and budget.colluders < rules.min_colluders:
             raise Refusal(
                 "horizontal.min_colluders",
                 f"the noise must allow for at least {rules.min_colluders} colluder(s).",

@@ -26,7 +26,7 @@ from vfl._horizontal.neural.rounds import Record, Rounds, State
 from vfl._horizontal.neural.server_optimizers import Kind, ServerOptimizer
 from vfl._horizontal.neural.weights import Shape
 from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, as_dataset
-from vfl._horizontal.privacy import DP, warn_if_delta_is_large
+from vfl._horizontal.privacy import DP, Budget, warn_if_delta_is_large
 from vfl._horizontal.protocol import Coordinator
 from vfl._remote import RemoteParty
 
@@ -150,8 +150,7 @@ class Federation(BaseEstimator):
         own, shared = (
             Workbench(self.module, self.loss, self.device, private=bool(budget)) for _ in range(2)
         )
-        check_module(shared, budget)
-        members = _members(clients, shared)
+        members = _members(clients, shared, budget)
         cohort = max(
             2, round(real("client_fraction", self.client_fraction, 1e-9, 1) * len(members))
         )
@@ -171,6 +170,11 @@ class Federation(BaseEstimator):
             )
             state: State = coordinator.restore(State) or work.start(rounds)
             coordinator.save(state)
+            if len(state.history) >= rounds:
+                text = (
+                    f"Nothing is trained: the checkpoint has {len(state.history)} rounds already."
+                )
+                warnings.warn(text, DataWarning, stacklevel=2)
             warn_if_delta_is_large(budget, state.examples)
             tick = progress.stage("Training")
             while len(state.history) < rounds and work.run_one(state):
@@ -182,7 +186,8 @@ class Federation(BaseEstimator):
         self.module_, self.epsilon_ = own.module.eval(), coordinator.epsilon
         self.history_ = _history(state)
         sums = "gradients in each step" if work.in_step else "updates in each round"
-        sums = f"the number of examples, and the {sums}" + ", with their losses" * (not budget)
+        counted = "the number of examples, and " * (not budget or budget.level == "record")
+        sums = f"{counted}the {sums}" + ", with their losses" * (not budget)
         self.disclosures_ = Disclosures(
             horizontal_disclosures(coordinator, "its module's shape", sums)
         )
@@ -224,7 +229,7 @@ class Federation(BaseEstimator):
         )
 
 
-def _members(clients: Clients, bench: Workbench) -> dict[str, Member]:
+def _members(clients: Clients, bench: Workbench, budget: Budget | None) -> dict[str, Member]:
     if isinstance(clients, Mapping):
         named = [(str(name), data) for name, data in clients.items()]
     elif isinstance(clients, list | tuple):
@@ -233,12 +238,14 @@ def _members(clients: Clients, bench: Workbench) -> dict[str, Member]:
         raise InputError("Pass a list of clients' datasets, or a dict of them by name.")
     named = [(data.name if isinstance(data, RemoteParty) else name, data) for name, data in named]
     check_names([name for name, _ in named])
-    return {
-        name: data
-        if isinstance(data, RemoteParty)
-        else ModuleLearner(name, bench, as_dataset(name, data))
-        for name, data in named
-    }
+    members: dict[str, Member] = {}
+    for name, data in named:
+        if isinstance(data, RemoteParty):
+            members[name] = data
+        else:
+            check_module(bench, dataset := as_dataset(name, data), budget)
+            members[name] = ModuleLearner(name, bench, dataset)
+    return members
 
 
 def _check_shapes(coordinator: Coordinator, own: Shape) -> None:

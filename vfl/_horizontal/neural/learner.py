@@ -61,11 +61,11 @@ class _Controls(Payload):
     by_round: dict[int, Array]
 
 
-def check_module(bench: Workbench, budget: Budget | None) -> None:
+def check_module(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
     if budget:
         check_private(bench.module, budget)
         if budget.level == "record":
-            per_example.check_supported(bench)
+            per_example.check_supported(bench, dataset)
 
 
 class ModuleLearner:

@@ -16,7 +16,8 @@ _VALUES_AT_ONCE = 1 << 24
 """Per-example gradients take a copy of the parameters for each example."""
 
 
-def check_supported(bench: Workbench) -> None:
+def check_supported(bench: Workbench, dataset: Any) -> None:
+    """Nothing that this computes leaves the client."""
     from opacus.validators import ModuleValidator  # It takes seconds to import.
 
     for name, layer in bench.module.named_modules():
@@ -27,6 +28,22 @@ def check_supported(bench: Workbench) -> None:
                 f"({type(layer).__name__}). opacus.validators.ModuleValidator.fix replaces it.",
                 for_peers="Its module has a layer with no per-example gradients.",
             )
+        if getattr(layer, "inplace", False):
+            layer.inplace = False  # Opacus's hooks need the inputs.
+
+    # Whatever its layers are, a module must give an example the same output beside any other.
+    weights, firsts = bench.weights.read(), []
+    for other in (0, len(dataset) - 1):
+        with bench.training(weights, seed=0), torch.no_grad():
+            [(outputs, _)] = bench.outputs(dataset, [[0, other]])
+        if not isinstance(outputs, torch.Tensor):
+            raise InputError("Under record-level privacy, the module must return one tensor.")
+        firsts.append(outputs[0])
+    if not torch.allclose(firsts[0], firsts[1], rtol=1e-3, atol=1e-5, equal_nan=True):
+        raise InputError(
+            "The module is refused under record-level privacy: an example's output depends on the "
+            "rest of its batch, so clipping each one's gradient bounds nothing."
+        )
 
 
 def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
@@ -36,7 +53,7 @@ def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: fl
     parameters, total = bench.weights.parameters, np.zeros(bench.weights.trainable)
     at_once = max(1, _VALUES_AT_ONCE // len(total))
     batches = [rows[at : at + at_once].tolist() for at in range(0, len(rows), at_once)]
-    buffers = [buffer.clone() for buffer in bench.module.buffers()]
+    before = [tensor.detach().clone() for tensor in _state(bench)]
     hooked = GradSampleModule(bench.module, loss_reduction="sum", strict=False)
     try:
         with warnings.catch_warnings():
@@ -49,11 +66,13 @@ def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: fl
                 hooked.zero_grad(set_to_none=True)
     finally:
         hooked.to_standard_module()
-    if not all(map(torch.equal, buffers, bench.module.buffers())):
-        raise InputError(
-            "A layer changes a buffer in training, which record-level privacy forbids."
-        )
+    if not all(map(torch.equal, before, _state(bench))):
+        raise InputError("A layer changes its own state in training, which privacy forbids.")
     return total
+
+
+def _state(bench: Workbench) -> list[torch.Tensor]:
+    return [*bench.weights.parameters, *bench.module.buffers()]
 
 
 def _samples(parameter: Any, examples: int) -> torch.Tensor:

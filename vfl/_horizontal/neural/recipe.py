@@ -62,6 +62,12 @@ def check_sound(recipe: Recipe, budget: Budget | None) -> None:
 
 def check_private(module: torch.nn.Module, budget: Budget) -> None:
     for name, layer in module.named_modules():
+        if budget.level == "record" and getattr(layer, "max_norm", None) is not None:
+            raise InputError(
+                f"Layer {name!r} is refused under record-level privacy: max_norm rescales the rows "
+                "that a record touches, with no noise.",
+                for_peers="Its module has a layer that privacy rules out.",
+            )
         mixes = (
             isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) and budget.level == "record"
         )
@@ -74,5 +80,5 @@ def check_private(module: torch.nn.Module, budget: Budget) -> None:
             raise InputError(
                 f"Layer {name!r} ({type(layer).__name__}) is refused under {budget.level}-level "
                 f"privacy: it {cause}. Use GroupNorm or LayerNorm.",
-                for_peers="Its module has a normalisation layer that privacy rules out.",
+                for_peers="Its module has a layer that privacy rules out.",
             )

@@ -71,8 +71,8 @@ class Rounds:
         Steps that a client takes alone need all of the noise from that client. SCAFFOLD and FedNova
         exist to correct such steps.
         """
-        protected = self.coordinator.join.aggregation != "plain"
-        return self._by_record and protected and self.recipe.strategy in ("fedavg", "fedprox")
+        masked = self.coordinator.join.aggregation == "secure"
+        return self._by_record and masked and self.recipe.strategy in ("fedavg", "fedprox")
 
     def start(self, rounds: int) -> State:
         coordinator, budget, weights = self.coordinator, self._budget, self.bench.weights

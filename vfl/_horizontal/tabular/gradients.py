@@ -36,7 +36,8 @@ class Gradient(_AtWeights):
     """The summed gradient: exact with that many binary places, or clipped to `clip` and noisy."""
 
     bits: _Bits
-    clip: Annotated[float, msgspec.Meta(gt=0)]
+    clip: Annotated[float, msgspec.Meta(ge=1e-9, le=1e6)]
+    """Far smaller, and the squares of norms that are above it would round to zero."""
 
 
 class Curvature(_AtWeights):

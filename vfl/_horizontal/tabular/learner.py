@@ -1,5 +1,6 @@
 """A member's answers to the questions on its table."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import msgspec
 import numpy as np
 
 from vfl._encoding import Categories, Matrix, Unused
-from vfl._errors import DivergedError
+from vfl._errors import DataWarning, DivergedError, listing
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.tabular import gradients
@@ -102,6 +103,11 @@ class TableLearner:
         classes = np.array([spell_label(label) for label in schema.classes], object)
         members = np.equal.outer(rows.text(None), classes)
         known = members.any(axis=1)
+        if skipped := rows.count - int(known.sum()):
+            text = (
+                f"{skipped:,} row(s) are skipped, as their label is not {listing(schema.classes)}."
+            )
+            warnings.warn(f"{rows.party.name}: {text}", DataWarning, stacklevel=2)
         with np.errstate(over="ignore"):
             x = schema.matrix(columns, rows.count).clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
         return x[known], members[known, -schema.problems :].astype(np.float64)

@@ -45,7 +45,11 @@ class Rows:
         self.party, self.count = party, len(party.table)
         self._columns = read_features(party)
         codes, classes = pd.factorize(Labels.read(party).values)
-        spelled = [spell_label(label) for label in classes.tolist()]
+        # One word among a file's numbers must not change how every other row is read.
+        typed = (
+            map(label_of_text, classes.tolist()) if party._cells_are_untyped else classes.tolist()
+        )
+        spelled = [spell_label(label) for label in typed]
         if len(spelled) > MAX_CLASSES or max(len(s.encode()) for s in spelled) > MAX_VALUE_BYTES:
             raise InputError(
                 f"{party.name}: label {party.label!r} has over {MAX_CLASSES} classes, or one of "
@@ -81,6 +85,11 @@ class Rows:
             return self._labels
         require(column in self._columns, "a question on a column that this party lacks")
         return as_text(self.party, column, self.party._frame()[column])
+
+
+def label_of_text(cell: Label) -> Label:
+    number = pd.to_numeric(pd.Series([cell]), errors="coerce").tolist()[0]
+    return number if np.isfinite(number) else cell
 
 
 def spell_label(label: object) -> str:

@@ -32,6 +32,9 @@ class Schema(msgspec.Struct, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         count = len(self.features())
         fits = self.center.shape == self.scale.shape == (count,) and (self.scale > 0).all()
+        numbers = [encoder for encoder in self.encoders if isinstance(encoder, Numbers)]
+        # A NaN would turn an answer into a value that no noise hides.
+        fits &= np.isfinite([v for e in numbers for v in (e.fill, *(e.clip or ()))]).all()
         if not (fits and 0 < count <= MAX_FEATURES and 2 <= len(self.classes) <= MAX_CLASSES):
             raise ValueError("scales do not fit the columns")
 
@@ -102,10 +105,16 @@ def agree_schema(
 def _classes(spelled: list[str], *, private: bool) -> list[Label]:
     classes = [label for label in map(read_label, spelled) if label is not None]
     if len(classes) < 2:
-        cause = "stand out of the noise. List them with classes=..." if private else "were found."
+        cause = (
+            "stand out of the noise. List them in classes, or with --class."
+            if private
+            else "were found."
+        )
         raise InputError(f"Training needs two or more classes, and {len(classes)} {cause}")
     if len({type(label) if isinstance(label, bool | str) else float for label in classes}) > 1:
-        raise InputError(f"The parties write the label in different ways: {listing(classes)}.")
+        raise InputError(
+            f"The label mixes numbers, words or truth values: {listing(classes)}. Write it alike."
+        )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"The label has over {MAX_CLASSES} classes. Is it an amount or an id?")
     return sorted(classes)

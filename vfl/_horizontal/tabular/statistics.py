@@ -27,5 +27,5 @@ class Statistics:
 
     def noisy_total(self, question: Payload, size: int, release: Release) -> tuple[Matrix, float]:
         total = self.coordinator.total(question, size, release)
-        surplus = len(total.counted) / self.coordinator.membership.honest
+        surplus = len(total.counted) / total.honest
         return total.values / UNIT, release.multiplier * math.sqrt(surplus)
