@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint bench check-install
+.PHONY: demo test coverage lint bench check-install
 
 demo: .venv/core-installed
 	$(BIN)/vfl demo --out demo
 
 test: .venv/all-installed
 	$(BIN)/pytest -n auto --dist worksteal
+
+coverage: .venv/all-installed
+	$(BIN)/coverage run -m pytest tests/crypto tests/psi
+	$(BIN)/coverage report
+	$(BIN)/coverage json -q -o - | $(BIN)/python tests/crypto/check_coverage.py
 
 lint: .venv/all-installed
 	$(BIN)/ruff check .
