@@ -9,6 +9,8 @@ from vfl._horizontal.tabular.estimators import HomoFMClassifier, HomoLogisticReg
 from vfl._loading import load
 from vfl._party import Party
 from vfl._remote import connect
+from vfl._transcripts.files import keep_transcripts
+from vfl._transcripts.summary import summarise_transcript
 from vfl._version import __version__
 from vfl._vertical.alignment import align
 from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor
@@ -36,7 +38,9 @@ __all__ = [
     "__version__",
     "align",
     "connect",
+    "keep_transcripts",
     "load",
+    "summarise_transcript",
 ]
 
 

@@ -12,7 +12,7 @@ from vfl._errors import InputError
 from vfl._progress import Progress
 from vfl._remote import RemoteParty
 from vfl._transport.memory import linked_pair
-from vfl._transport.recording import view_of
+from vfl._transport.recording import current_starters
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
@@ -27,11 +27,12 @@ class Job:
         self._driver = driver
         self._alarm = alarm
         self._endings = contextlib.ExitStack()
+        self._recorders = [start(driver) for start in current_starters()]
 
     def start_local(self, name: str, role: Callable[[Channel], object]) -> Channel:
         """Run another party's role in a thread, and return the driver's channel to it."""
         near, far = linked_pair(self._alarm)
-        channel = Channel(far, self._driver, view_of(name))
+        channel = Channel(far, self._driver, [start(name) for start in current_starters()])
 
         def run() -> None:
             try:
@@ -42,7 +43,7 @@ class Job:
         thread = threading.Thread(target=run, name=f"vfl-{name}", daemon=True)
         thread.start()
         self._endings.callback(thread.join)
-        return Channel(near, name, view_of(self._driver))
+        return Channel(near, name, self._recorders)
 
     def dial(self, party: RemoteParty, *, dispensable: bool = False) -> Channel:
         """Losing a `dispensable` party fails the calls on its channel, and not the job."""
@@ -50,7 +51,7 @@ class Job:
 
         alarm = Alarm(self._alarm) if dispensable else self._alarm
         link = self._endings.enter_context(dial(*party._credentials(), alarm))
-        return Channel(link, party.name, view_of(self._driver))
+        return Channel(link, party.name, self._recorders)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ Messages hold scalars and byte strings only, so decoding never allocates more th
 import functools
 import math
 import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -37,7 +38,7 @@ class Link(Protocol):
     def receive(self) -> bytes: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Crossing:
     """One message in a party's view, exactly as it crossed."""
 
@@ -46,18 +47,21 @@ class Crossing:
     data: bytes
 
 
+Recorder = Callable[[Crossing], None]
+
+
 class Channel:
     """One party's end of a conversation with one peer.
 
     A send may block until the peer reads, so only one side of a protocol streams at a time.
     """
 
-    def __init__(self, link: Link, peer: str, view: list[Crossing] | None = None) -> None:
+    def __init__(self, link: Link, peer: str, recorders: Sequence[Recorder] = ()) -> None:
         self.peer = peer
         self.bytes_sent = 0
         self.bytes_received = 0
         self._link = link
-        self._view = view
+        self._recorders = recorders
 
     def send(self, message: Message) -> None:
         data = msgspec.msgpack.encode(message)
@@ -72,8 +76,8 @@ class Channel:
         return decode(data, *expected, sender=self.peer)
 
     def _record(self, data: bytes, *, received: bool) -> None:
-        if self._view is not None:
-            self._view.append(Crossing(self.peer, received, data))
+        for record in self._recorders:
+            record(Crossing(self.peer, received, data))
 
 
 def decode(data: bytes, *expected: type[M], sender: str = "A peer") -> M:

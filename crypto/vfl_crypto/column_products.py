@@ -17,13 +17,8 @@ from gmpy2 import mpz
 
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.errors import EncodingError
-from vfl_crypto.paillier.batches import (
-    PaillierKey,
-    decrypt_slots,
-    encrypt_rows,
-    mask_results,
-    offered_key,
-)
+from vfl_crypto.paillier import batches
+from vfl_crypto.paillier.batches import PaillierKey
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey, generate_key
 from vfl_crypto.paillier.multiexp import Bases
 from vfl_crypto.paillier.packing import Packing
@@ -118,21 +113,23 @@ class Owner:
             for strip, rows in pieces
         )
         messages: list[Message] = [PaillierKey(key.public.to_bytes())]
-        for done, ciphertexts in enumerate(workers.map(encrypt_rows, tasks), 1):
+        for done, ciphertexts in enumerate(workers.map(batches.encrypt_rows, tasks), 1):
             messages.append(EncryptedRows(ciphertexts))
             tick(done / len(pieces))
         return cls(layout, key), messages
 
     def share(self, masked: MaskedProducts, multipliers: int, workers: Workers) -> Integers:
         count = multipliers * self.layout.folds * self.layout.strips
-        slots = decrypt_slots(self._key, self.layout.packing, masked.ciphertexts, count, workers)
+        slots = batches.decrypt_slots(
+            self._key, self.layout.packing, masked.ciphertexts, count, workers
+        )
         return self.layout.as_share(slots)
 
 
 def receive_columns(owner: Channel, layout: Layout) -> list[Message]:
     """The messages that `Owner.encrypt` made, ready to be used or passed on."""
     offered = owner.receive(PaillierKey)
-    key = offered_key(offered, layout.key_bits)
+    key = batches.offered_key(offered, layout.key_bits)
     messages: list[Message] = [offered]
     for _, rows in layout.pieces():
         messages.append(message := owner.receive(EncryptedRows))
@@ -161,7 +158,7 @@ class Multiplier:
         layout = self.layout
         _check_size(multipliers, layout.rows, layout.multiplier_rms)
         sums = self._encrypted_sums(layout.fold(multipliers), workers, tick)
-        masked, masks = mask_results(self._key, layout.packing, sums, workers)
+        masked, masks = batches.mask_results(self._key, layout.packing, sums, workers)
         return MaskedProducts(masked), -layout.as_share(masks) % MODULUS
 
     def _encrypted_sums(self, multipliers: Integers, workers: Workers, tick: Tick) -> list[mpz]:

@@ -1,5 +1,6 @@
 """Secret random values, from the operating system or a stream cipher keyed by it."""
 
+import math
 import os
 from collections.abc import Callable
 
@@ -28,9 +29,12 @@ def permutation(size: int) -> NDArray[np.intp]:
     return np.lexsort(words(2 * size).reshape(2, size))
 
 
+def normal(*shape: int) -> NDArray[np.float64]:
+    uniform = ((words(2 * math.prod(shape)) >> 12) + 0.5).reshape(2, *shape) / 2.0**52
+    return np.asarray(np.sqrt(-2 * np.log(uniform[0])) * np.cos(2 * np.pi * uniform[1]))
+
+
 def rotation(size: int) -> NDArray[np.float64]:
     """A uniformly distributed orthogonal matrix."""
-    uniform = ((words(2 * size * size) >> 12) + 0.5).reshape(2, size, size) / 2.0**52
-    normal = np.sqrt(-2 * np.log(uniform[0])) * np.cos(2 * np.pi * uniform[1])
-    q, r = np.linalg.qr(normal)
+    q, r = np.linalg.qr(normal(size, size))
     return np.asarray(q * np.sign(np.diag(r)))

@@ -8,6 +8,7 @@ import typer
 
 from vfl._errors import InputError
 from vfl._remote import RemoteParty, connect
+from vfl._transcripts.files import keep_transcripts
 from vfl._trust.home import is_name
 
 Source = Path | RemoteParty
@@ -31,6 +32,21 @@ OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to writ
 Jobs = Annotated[
     int | None,
     typer.Option(metavar="N", help="Worker processes. The default is one for each core."),
+]
+
+
+def _keep_transcripts(context: typer.Context, folder: Path | None) -> None:
+    if folder:
+        context.with_resource(keep_transcripts(folder))
+
+
+Transcript = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        callback=_keep_transcripts,
+        help="Keep each local party's messages there, for `vfl transcript`.",
+    ),
 ]
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from vfl._cli.arguments import Ids, Jobs
+from vfl._cli.arguments import Ids, Jobs, Transcript
 from vfl._cli.csv_files import read_sheet
 from vfl._cli.file_parties import for_a_model
 from vfl._cli.reports import weights_table
@@ -42,6 +42,7 @@ def serve(
     ] = None,
     max_jobs: Annotated[int, typer.Option(min=1, max=64, help="Jobs that may run at once.")] = 4,
     jobs: Jobs = None,
+    transcript: Transcript = None,
 ) -> None:
     """Offer tables to trusted guests, within the policy, until stopped."""
     from vfl._serving.server import Server  # Local jobs need not load gRPC.

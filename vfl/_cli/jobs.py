@@ -14,6 +14,7 @@ from vfl._cli.arguments import (
     Jobs,
     OptionalHosts,
     OutFolder,
+    Transcript,
     party_names,
     protect_inputs,
     source,
@@ -35,6 +36,7 @@ def align(
     out: OutFolder,
     host_ids: HostIds = None,
     jobs: Jobs = None,
+    transcript: Transcript = None,
 ) -> None:
     """Find the rows that the parties share, and write each local party's in one agreed order."""
     sources = [guest, *map(source, hosts)]
@@ -69,6 +71,7 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of scores to write.")],
     hosts: OptionalHosts = None,
     jobs: Jobs = None,
+    transcript: Transcript = None,
 ) -> None:
     """Score rows. For a vertical model, give hosts' files in their order in training."""
     model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)

@@ -10,12 +10,12 @@ from vfl._cli.csv_files import as_plain_text, to_bytes
 
 def weights_table(weights: pd.DataFrame) -> str:
     # Names come from users' files, and must not drive the terminal.
-    return weights.rename(index=_printable, columns=_printable).to_string(
+    return weights.rename(index=printable, columns=printable).to_string(
         float_format="{:.6g}".format
     )
 
 
-def _printable(name: object) -> str:
+def printable(name: object) -> str:
     return str(name) if str(name).isprintable() else repr(name)
 
 

@@ -16,6 +16,7 @@ from vfl._cli.arguments import (
     OptionalHosts,
     OutFolder,
     Source,
+    Transcript,
     party_names,
     source,
 )
@@ -143,6 +144,7 @@ def train(
     rounds: Annotated[int | None, typer.Option(help="Horizontal fm: steps. Default: 150.")] = None,
     host_ids: HostIds = None,
     jobs: Jobs = None,
+    transcript: Transcript = None,
 ) -> None:
     """Train a model. An interrupted networked job resumes when run again."""
     if not (peers or (guest and hosts)) or (peers and (guest or hosts or host_ids)):

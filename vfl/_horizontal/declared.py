@@ -1,22 +1,65 @@
-"""Every message that may cross in a horizontal job. The coordinator stands where a guest does."""
+"""Every message that may cross in a horizontal job, and what it opens."""
 
-from vfl._declarations import Declared, both_ways
+from vfl._declarations import Content, Declared, Form, both_ways, clear
 from vfl._handshake import Hello
 from vfl._horizontal import membership, protocol
 from vfl_crypto.sums import encrypted, masked
 from vfl_crypto.sums.rounds import Vector
 
-PLAIN = both_ways(Hello, protocol.Stored) + Declared(
-    to_host=(
-        *(membership.Join, membership.Roster),
-        *(protocol.Begin, protocol.Task, protocol.Piece, protocol.Finish),
+ROUNDS = Declared(
+    "Any horizontal job",
+    to_host={
+        membership.Join: Content(Form.POOLED, "the settings"),
+        membership.Roster: Content(Form.POOLED, "who takes part"),
+        protocol.Begin: Content(Form.POOLED),
+        protocol.Task: Content(Form.POOLED, "who is in each sum"),
+        protocol.Piece: Content(Form.POOLED, "the model in each round, from which the sums follow"),
+        protocol.Finish: Content(Form.POOLED),
+    },
+    to_guest={
+        membership.Credential: Content(Form.KEY),
+        protocol.Ready: clear("each party's column names, kinds and floors, or its module's shape"),
+    },
+) + both_ways({Hello: clear(), protocol.Stored: clear()})
+
+SECURE = Declared(
+    "Secure aggregation",
+    to_host={masked.Survivors: Content(Form.POOLED, "who dropped out")},
+    to_guest={
+        Vector: Content(Form.MASKED_VECTOR),
+        masked.Revealed: Content(Form.RECOVERY, "each sum of at least `threshold` parties"),
+    },
+) + both_ways(
+    {
+        masked.Adverts: Content(Form.KEY),
+        masked.SealedShares: Content(Form.RECOVERY),
+        masked.Confirmations: Content(Form.RECOVERY),
+    }
+)
+
+
+def _encrypted(title: str, form: Form) -> Declared:
+    return Declared(
+        title,
+        to_host={encrypted.EncryptedPiece: Content(form, "each sum, if it holds the key")},
+        to_guest={
+            encrypted.EncryptedPiece: Content(form),
+            Vector: Content(Form.POOLED, "each sum"),
+        },
+    ) + both_ways({encrypted.SumKey: Content(Form.KEY)})
+
+
+_SUMS = {
+    "secure": SECURE,
+    "paillier": _encrypted("Paillier sums", Form.PAILLIER),
+    "ckks": _encrypted("CKKS sums", Form.CKKS),
+    "plain": Declared(
+        "Plain sums, which are **unprotected**",
+        to_guest={Vector: Content(Form.OWN_SUM, "each party's own term of each sum")},
     ),
-    to_guest=(membership.Credential, protocol.Ready, Vector),
-)
-SECURE = (
-    PLAIN
-    + both_ways(masked.Adverts, masked.SealedShares, masked.Confirmations)
-    + Declared((masked.Survivors,), (masked.Revealed,))
-)
-ENCRYPTED = PLAIN + both_ways(encrypted.SumKey, encrypted.EncryptedPiece)
-HORIZONTAL = SECURE + ENCRYPTED
+}
+PROTOCOLS = [ROUNDS, *_SUMS.values()]
+
+
+def protocols_of(join: membership.Join) -> list[Declared]:
+    return [ROUNDS, _SUMS[join.aggregation]]

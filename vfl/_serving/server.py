@@ -20,6 +20,7 @@ from vfl._serving.served_job import ServedJob, Tables
 from vfl._serving.served_member import ServedMember
 from vfl._transport.frames import FrameLink, public_reason
 from vfl._transport.grpc_link import Listener
+from vfl._transport.recording import current_starters
 from vfl._trust.home import Home
 from vfl._vertical.host_job import host_job
 from vfl._vertical.protocols.handshake import Request
@@ -39,6 +40,7 @@ class Server:
         self._tables, self._processes = tables, process_count(n_jobs)
         _warn_of_unknown_names(Policy.read(home.path / POLICY_FILE), home, tables)
         self._log, self._home = JobLog(home.path / "log.jsonl"), home
+        self._name, self._starters = home.identity().name, current_starters()
         self.has_finished_a_job = threading.Event()
         self._running: dict[Alarm, tuple[ServedJob, threading.Thread]] = {}
         self._most_for_one_peer = max(1, max_jobs - 1)
@@ -65,7 +67,8 @@ class Server:
             with Workers(self._processes, alarm) as workers:
                 try:
                     self._check_share(peer)
-                    _answer(Channel(link, peer), job, workers)
+                    recorders = [start(self._name) for start in self._starters]
+                    _answer(Channel(link, peer, recorders), job, workers)
                     job.record("finished")
                     link.finish()
                     _report(job, "finished")

@@ -1,26 +1,34 @@
-"""Keeps every message that each local party sends and receives."""
+"""Shows every message of each local party to whoever asked to record them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
-from vfl_crypto.channel import Crossing
+from vfl_crypto.channel import Crossing, Recorder
 
 Views = dict[str, list[Crossing]]
-_views: ContextVar[Views | None] = ContextVar("views", default=None)
+Starter = Callable[[str], Recorder]
+"""Called with a party's name as each of its jobs begins."""
+_starters: ContextVar[tuple[Starter, ...]] = ContextVar("starters", default=())
+
+
+@contextlib.contextmanager
+def recording(start: Starter) -> Iterator[None]:
+    """Record the jobs and servers that are started inside this block."""
+    token = _starters.set((*_starters.get(), start))
+    try:
+        yield
+    finally:
+        _starters.reset(token)
 
 
 @contextlib.contextmanager
 def recorded_views() -> Iterator[Views]:
-    """Record the jobs started inside this block, by party name."""
+    """Keep the messages in memory, by party name."""
     views: Views = {}
-    token = _views.set(views)
-    try:
+    with recording(lambda party: views.setdefault(party, []).append):
         yield views
-    finally:
-        _views.reset(token)
 
 
-def view_of(party: str) -> list[Crossing] | None:
-    views = _views.get()
-    return None if views is None else views.setdefault(party, [])
+def current_starters() -> tuple[Starter, ...]:
+    return _starters.get()

@@ -1,6 +1,6 @@
-"""Every message that may cross in each kind of vertical job."""
+"""Every message that may cross in each kind of vertical job, and what it opens."""
 
-from vfl._declarations import Declared, both_ways
+from vfl._declarations import Content, Contents, Declared, Form, both_ways, clear
 from vfl._handshake import Hello
 from vfl._vertical.protocols import (
     cross_products,
@@ -22,73 +22,187 @@ from vfl_crypto import column_products, padded_sums, row_products
 from vfl_crypto.paillier.batches import PaillierKey
 from vfl_psi import diffie_hellman as psi
 
-_ENCRYPTED_COLUMNS = (PaillierKey, column_products.EncryptedRows)
+_COLUMNS: Contents = {
+    PaillierKey: Content(Form.KEY),
+    column_products.EncryptedRows: Content(Form.PAILLIER),
+}
+_PRODUCTS: Contents = {column_products.MaskedProducts: Content(Form.MASKED_PAILLIER)}
+_HOST_KEYS = both_ways({host_streams.HostKey: Content(Form.KEY)})
 _ROW_PRODUCTS = Declared(
-    (row_products.LatticeKey, row_products.EncryptedFactors), (row_products.MaskedRowProducts,)
+    "",
+    {row_products.LatticeKey: Content(Form.KEY), row_products.EncryptedFactors: Content(Form.BFV)},
+    {row_products.MaskedRowProducts: Content(Form.MASKED_BFV)},
 )
-_EPOCHS = Declared((epochs.Run, final_weights.Finished), (epochs.CanResume, epochs.Saved))
+_EPOCHS = Declared(
+    "",
+    {epochs.Run: clear(), final_weights.Finished: clear()},
+    {epochs.CanResume: clear(), epochs.Saved: clear()},
+)
 
 ALIGN = Declared(
-    to_host=(Hello, handshake.Request, psi.BlindedIds, psi.Tags, psi.Selection),
-    to_guest=(Hello, handshake.Accepted, psi.BlindedIds, psi.Matches, psi.Confirmed),
-)
-HOST_KEYS = both_ways(host_streams.HostKey)
-"""With several hosts, in every job but an alignment."""
+    "Alignment, which begins every vertical job",
+    to_host={
+        handshake.Request: clear("the job, and the guest's number of ids"),
+        psi.Tags: Content(Form.BLINDED, "how many ids the two share"),
+        psi.Selection: Content(Form.POSITIONS, "which ids all parties share"),
+    },
+    to_guest={
+        handshake.Accepted: clear("each host's number of ids"),
+        psi.Matches: Content(Form.POSITIONS, "which of its own ids each host holds"),
+        psi.Confirmed: clear(),
+    },
+) + both_ways({Hello: clear(), psi.BlindedIds: Content(Form.BLINDED)})
 
-TRAIN_QUADRATIC = ALIGN + Declared(
-    to_host=(
-        planning.Terms,
-        planning.Plan,
-        column_products.MaskedProducts,
-        final_weights.FinalWeights,
-        final_weights.Finished,
-    ),
-    to_guest=(
-        planning.HostFloors,
-        planning.Offer,
-        *_ENCRYPTED_COLUMNS,
-        cross_products.CrossShare,
-        final_weights.InterceptShare,
-    ),
+LINEAR = Declared(
+    "Any linear model, and a machine's linear start",
+    to_host={
+        planning.Terms: clear(
+            "the settings, which show to within a factor of 2 the size of any class weights, the "
+            "spread of an amount or the mean of a count, and can show the total exposure"
+        ),
+        planning.Plan: clear("each party's number of columns, and whether its own flags fit"),
+        **_PRODUCTS,
+        final_weights.FinalWeights: clear("its own weights"),
+        final_weights.Finished: clear(),
+    },
+    to_guest={
+        planning.HostFloors: clear("each host's floors"),
+        planning.Offer: clear("each host's number of columns, with and without flags for gaps"),
+        **_COLUMNS,
+        cross_products.CrossShare: clear(
+            "cross-products over all rows, and the weights that follow, with a host's block in "
+            "that host's secret coordinates"
+        ),
+        final_weights.InterceptShare: clear("each host's share of the intercept"),
+    },
 )
-TAYLOR_CLASS_WEIGHTS = Declared(_ENCRYPTED_COLUMNS, (column_products.MaskedProducts,))
-_PASSES = _ROW_PRODUCTS + Declared(
-    (*_ENCRYPTED_COLUMNS, gradient.Step), (column_products.MaskedProducts, gradient.GradientShare)
+PASSES = (
+    Declared(
+        "A logistic or Poisson regression, besides",
+        to_host={**_COLUMNS, gradient.Step: clear("its own weights in each pass")},
+        to_guest={
+            **_PRODUCTS,
+            gradient.GradientShare: clear("each pass's gradient, in the same coordinates"),
+        },
+    )
+    + _ROW_PRODUCTS
 )
-TRAIN_LOGISTIC = (
-    TRAIN_QUADRATIC + _PASSES + Declared((residuals.AgreedBound,), (residuals.ScoreBound,))
+LOGISTIC = Declared(
+    "The exact sigmoid, besides",
+    {residuals.AgreedBound: clear("a coarse bound on the scores in each pass")},
+    {residuals.ScoreBound: clear("a coarse bound on each host's scores in each pass")},
 )
-TRAIN_POISSON = TRAIN_QUADRATIC + _PASSES + both_ways(residuals.RateBound)
-SCORE = ALIGN + Declared(to_host=(), to_guest=(scoring.ScoreTerms,))
-SEVERAL_HOSTS = HOST_KEYS + Declared(
-    _ENCRYPTED_COLUMNS, (column_products.MaskedProducts, residuals.ScoreShare)
+POISSON = Declared(
+    "A Poisson regression, besides",
+    {residuals.RateBound: clear("the residuals' size in each pass, as a power of two")},
+    {residuals.RateBound: clear("a power of two above each host's exp(score) in each pass")},
+)
+LINEAR_HOSTS = (
+    Declared(
+        "A linear model with several hosts, besides",
+        _COLUMNS,
+        {**_PRODUCTS, residuals.ScoreShare: Content(Form.SHARE)},
+    )
+    + _HOST_KEYS
+)
+SCORE = Declared(
+    "Linear prediction with one host",
+    to_guest={scoring.ScoreTerms: Content(Form.ROWS, "the host's term of each row's score")},
+)
+SCORE_HOSTS = (
+    Declared(
+        "Linear prediction with several hosts",
+        to_guest={
+            scoring.ScoreTerms: Content(Form.SHARE, "the hosts' joint term of each row's score")
+        },
+    )
+    + _HOST_KEYS
 )
 
-TRAIN_FM = (
-    ALIGN
+FM = (
+    Declared(
+        "A factorization machine",
+        to_host={
+            fm_planning.FmTerms: clear("the settings"),
+            fm_planning.Proposal: clear("the number of batches, which bounds the rarest class"),
+            fm_planning.FmPlan: clear("each party's numbers of features and sums"),
+            epochs.Next: clear("whether each epoch lowered the held-out loss"),
+            fm_scores.ScoreRange: clear("a bound on the scores in each step"),
+        },
+        to_guest={
+            planning.HostFloors: clear("each host's floors"),
+            fm_planning.Shape: clear("each host's numbers of features and sums"),
+            fm_scores.TermBounds: clear("coarse bounds on each host's scores and factor sums"),
+            fm_training.LossShare: clear("with early stopping, one summed loss an epoch"),
+        },
+    )
+    + both_ways(
+        {
+            PaillierKey: Content(Form.KEY),
+            padded_sums.EncryptedPads: Content(Form.PAILLIER),
+            padded_sums.MaskedPadSums: Content(Form.MASKED_PAILLIER),
+            fm_gradients.PadSumShare: Content(Form.SHARE),
+            fm_gradients.PaddedShare: Content(Form.SHARE, "its own gradient in each step"),
+        }
+    )
     + _EPOCHS
     + _ROW_PRODUCTS
-    + both_ways(PaillierKey, padded_sums.EncryptedPads, padded_sums.MaskedPadSums)
-    + both_ways(fm_gradients.PadSumShare, fm_gradients.PaddedShare)
-    + Declared(
-        to_host=(
-            *(fm_planning.FmTerms, fm_planning.Proposal, fm_planning.FmPlan),
-            *(epochs.Next, fm_scores.ScoreRange),
-        ),
-        to_guest=(planning.HostFloors, fm_planning.Shape, fm_scores.TermBounds),
+)
+FM_HOSTS = (
+    Declared(
+        "A machine with several hosts, besides", to_guest={fm_scores.TermShare: Content(Form.SHARE)}
     )
+    + _HOST_KEYS
 )
-"""A linear start adds the messages of that linear model."""
-FM_EARLY_STOPPING = Declared((), (fm_training.LossShare,))
-SCORE_FM = ALIGN + _ROW_PRODUCTS + Declared((), (fm_scores.FinalShare,))
-FM_SEVERAL_HOSTS = HOST_KEYS + Declared((), (fm_scores.TermShare,))
+SCORE_FM = (
+    Declared(
+        "A machine's prediction",
+        to_guest={fm_scores.FinalShare: Content(Form.SHARE, "each row's score")},
+    )
+    + _ROW_PRODUCTS
+)
 
-TRAIN_SVD = (
-    ALIGN
+_USER_VALUES = "number of ratings, and bias and factors after each epoch, for each shared user"
+SVD = (
+    Declared(
+        "A rating model, which is **weaker**",
+        to_host={
+            svd_training.SvdTerms: clear("the settings"),
+            svd_training.UserTotal: Content(Form.ROWS, f"the others' joint {_USER_VALUES}"),
+        },
+        to_guest={svd_training.UserShare: Content(Form.ROWS, f"the host's {_USER_VALUES}")},
+    )
+    + both_ways({svd_training.Bounded: clear()})
     + _EPOCHS
-    + both_ways(svd_training.Bounded)
-    + Declared((svd_training.SvdTerms, svd_training.UserTotal), (svd_training.UserShare,))
+)
+SVD_HOSTS = (
+    Declared(
+        "A rating model with several hosts, instead",
+        to_guest={svd_training.UserShare: Content(Form.SHARE, f"the hosts' joint {_USER_VALUES}")},
+    )
+    + _HOST_KEYS
 )
 
-_LINEAR = TRAIN_LOGISTIC + TRAIN_POISSON + SCORE + SEVERAL_HOSTS
-VERTICAL = _LINEAR + TRAIN_FM + FM_EARLY_STOPPING + SCORE_FM + FM_SEVERAL_HOSTS + TRAIN_SVD
+PROTOCOLS = [
+    *(ALIGN, LINEAR, PASSES, LOGISTIC, POISSON, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
+    *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
+]
+
+
+def protocols_of(request: handshake.Request) -> list[Declared]:
+    """What a job may run. Where two declare one message, the later applies."""
+    several = request.hosts > 1
+    if request.action == "align":
+        return [ALIGN]
+    if request.action == "score":
+        if request.algorithm == "fm":
+            return [ALIGN, SCORE_FM, *[FM_HOSTS] * several]
+        return [ALIGN, SCORE_HOSTS if several else SCORE]
+    linear = [ALIGN, LINEAR, *[LINEAR_HOSTS] * several]
+    return {
+        "linear": linear,
+        "lr": [*linear, PASSES, LOGISTIC],
+        "poisson": [*linear, PASSES, POISSON],
+        "fm": [*linear, PASSES, LOGISTIC, FM, *[FM_HOSTS] * several],
+        "svd": [ALIGN, SVD, *[SVD_HOSTS] * several],
+    }[request.algorithm]
