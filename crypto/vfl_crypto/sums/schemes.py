@@ -83,9 +83,10 @@ class Ckks:
         )
         self._context = own
         if public_key is not None:
-            self._context = _loaded(tenseal.context_from, public_key, 1)
+            self._context = _checked(tenseal.context_from, public_key, 1)
             agreed = _parameters_id(self._context) == _parameters_id(own)
-            require(agreed and self._context.has_public_key(), "a CKKS key of other parameters")
+            usable = agreed and _checked(self._context.has_public_key)
+            require(usable, "a CKKS key of other parameters")
 
     def public_key(self) -> bytes:
         return bytes(self._context.serialize(save_galois_keys=False, save_relin_keys=False))
@@ -96,7 +97,7 @@ class Ckks:
         return self.save(tenseal.ckks_vector(self._context, halves, self._SCALE))
 
     def load(self, data: bytes, size: int) -> Any:
-        vector = _loaded(tenseal.ckks_vector_from, self._context, data)
+        vector = _checked(tenseal.ckks_vector_from, self._context, data)
         scales = [ciphertext.scale for ciphertext in vector.ciphertext()]
         require(
             (vector.size(), scales) == (2 * size, [self._SCALE]), "a CKKS vector of the wrong form"
@@ -104,13 +105,14 @@ class Ckks:
         return vector
 
     def add(self, first: Any, second: Any) -> Any:
-        return first.add_(second)
+        return _checked(first.add_, second)
 
     def save(self, ciphertexts: Any) -> bytes:
         return bytes(ciphertexts.serialize())
 
     def decrypt(self, ciphertexts: Any, size: int) -> Integers:
-        halves = np.array(ciphertexts.decrypt())
+        halves = np.array(_checked(ciphertexts.decrypt))
+        require(len(halves) == 2 * size, "a CKKS vector of the wrong form")
         whole = np.rint(halves)
         exact = (np.abs(halves - whole) < 0.1) & (np.abs(whole) <= MAX_CLIENTS * 2**31)
         require(exact.all(), "a CKKS sum that is not of whole numbers")
@@ -122,8 +124,9 @@ def _parameters_id(context: Any) -> Any:
     return context.seal_context().data.key_parms_id()
 
 
-def _loaded(load: Any, *arguments: Any) -> Any:
+def _checked(step: Any, *arguments: Any) -> Any:
+    """SEAL finds some faults in a peer's object only when it is used."""
     try:
-        return load(*arguments)
+        return step(*arguments)
     except (RuntimeError, ValueError, IndexError, OverflowError, MemoryError):
         raise ProtocolError("A peer sent a malformed CKKS key or ciphertext.") from None
