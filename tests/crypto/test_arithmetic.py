@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -16,10 +16,58 @@ from vfl_crypto.workers import Workers
 residues = st.integers(0, MODULUS - 1) | st.sampled_from([MODULUS - 1, MODULUS // 2, 1 << 30])
 
 
-@given(st.lists(st.tuples(residues, residues), min_size=1))
+@given(st.lists(st.tuples(residues, residues), min_size=1, max_size=8))
 def test_products_modulo_the_prime(pairs):
     found = shares.multiply(*np.array(pairs, np.int64).T)
     assert found.tolist() == [a * b % MODULUS for a, b in pairs]
+
+
+@given(st.lists(residues | st.integers(1 - MODULUS, 0), min_size=1, max_size=20))
+@example([MODULUS - 1] * 20)
+def test_sums_of_residues_and_signed_values_never_overflow(values):
+    column, expected = np.array(values, np.int64)[:, None], [sum(values) % MODULUS]
+    assert shares.add(*column).tolist() == shares.total(column).tolist() == expected
+
+
+@given(st.integers(-(MODULUS // 2), MODULUS // 2), st.integers(0, 130))
+@example(MODULUS // 2, 0)
+@example(-(MODULUS // 2), 1)
+def test_a_signed_value_survives_reduction_and_shifts_as_an_integer(value, bits):
+    assert shares.signed(np.array([value % MODULUS])).tolist() == [value]
+    assert shares.shifted_left(np.array([value]), bits).tolist() == [(value << bits) % MODULUS]
+
+
+class Dealt(row_products.KeyHolder):
+    """Stands in for BFV: its share is a given mask, and it keeps its factors for `Completing`."""
+
+    def __init__(self, mask):
+        self.mask = mask
+
+    def share(self, factors, rows, terms):
+        self.factors = factors(slice(rows)).astype(object)
+        return np.full(rows, self.mask)
+
+
+class Completing:
+    def __init__(self, dealt):
+        self._dealt = dealt
+
+    def share(self, factors, rows, terms):
+        products = (self._dealt.factors * factors(slice(rows)).astype(object)).sum(axis=1)
+        return ((products - self._dealt.mask) % MODULUS).astype(np.int64)
+
+
+def opened(operation, value, first, mask):
+    dealt = Dealt(mask)
+    own = operation(Arithmetic(dealt), np.array([first]))
+    other = operation(Arithmetic(Completing(dealt)), np.array([(value - first) % MODULUS]))
+    return (own.item() + other.item() + MODULUS // 2) % MODULUS - MODULUS // 2
+
+
+@given(st.integers(1 - TRUNCATABLE, TRUNCATABLE - 1), st.integers(0, 58), residues, residues)
+def test_truncation_errs_by_less_than_2_for_any_shares_and_shift(value, bits, first, mask):
+    found = opened(lambda arithmetic, own: arithmetic.truncate(own, bits), value, first, mask)
+    assert abs((found << bits) - value) < 2 << bits
 
 
 def test_products_norms_and_truncation_are_right_at_the_edges_of_their_range():
@@ -49,16 +97,16 @@ def test_products_norms_and_truncation_are_right_at_the_edges_of_their_range():
 
 def test_padded_sums_open_the_product_and_use_each_pad_once():
     generator, workers = np.random.default_rng(0), Workers()
-    dense = generator.integers(-999, 999, (5, 90)) * (generator.random((5, 90)) < 0.3)
+    dense = generator.integers(-999, 999, (5, 30)) * (generator.random((5, 30)) < 0.3)
     dense[0], dense[1], dense[2] = 0, -np.abs(dense[1]), dense[2] != 0
     weights, limit = sparse.csr_array(dense), int(np.abs(dense).sum(axis=1).max())
-    layout = padded_sums.Layout(2048, [slice(0, 40), slice(40, 90)], limit)
+    layout = padded_sums.Layout(2048, [slice(0, 12), slice(12, 30)], limit)
     holder = padded_sums.Holder(layout, [5], workers)
     owner = padded_sums.Owner(layout, weights, holder.offer, workers)
     for _ in range(2):
         holder.decrypt(0, owner.sum_pads(holder.draw_pads()))
     count = len(holder.pads)
-    vectors, pads = shares.uniform(90, count), holder.pads.take(count)
+    vectors, pads = shares.uniform(30, count), holder.pads.take(count)
     padded = shares.weighted_sums(weights, shares.add(vectors, -pads))
     found = shares.add(padded, holder.shares[0].take(count), owner.shares.take(count))
     assert (found == dense.astype(object) @ vectors.astype(object) % MODULUS).all()

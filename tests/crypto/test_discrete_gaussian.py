@@ -53,3 +53,9 @@ def test_the_exact_comparison_gives_the_same_distribution(monkeypatch):
     # With one bit drawn, a true tie is settled by further bits in the right proportion.
     below = sum(discrete_gaussian._is_below(0, 1, Fraction(1), Fraction(-1)) for _ in range(4000))
     assert stats.binomtest(below, 4000, 2 / math.e).pvalue > CHANCE
+
+
+@pytest.mark.parametrize("variance", [0, -1, 2.0**-11, 2.0**97, math.nan])
+def test_a_variance_out_of_range_is_refused(variance):
+    with pytest.raises(ValueError, match="out of range"):
+        discrete_gaussian.sample(1, variance)

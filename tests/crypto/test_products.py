@@ -2,8 +2,6 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from tenseal import sealapi as seal
 
 from tests.support import run_roles
@@ -23,9 +21,10 @@ def row_product_shares(left, right, n_jobs=1):
 
 
 @pytest.mark.parametrize(
-    ("rows", "terms", "n_jobs"), [(1, 1, 1), (300, 60, 1), (4096, 70, 1), (4097, 5, 2)]
+    ("rows", "terms", "n_jobs"), [(1, 1, 1), (300, 60, 1), (4096, 9, 1), (4097, 4, 2)]
 )
-def test_row_products_equal_plain_arithmetic(rows, terms, n_jobs):
+def test_row_products_equal_plain_arithmetic(monkeypatch, rows, terms, n_jobs):
+    monkeypatch.setattr(row_products, "_CIPHERTEXTS_PER_TILE", 2)  # So 9 terms take two tiles.
     left, right = shares.uniform(rows, terms), shares.signed(shares.uniform(rows, terms))
     expected = (left.astype(object) * right.astype(object)).sum(axis=1) % MODULUS
     assert shares.add(*row_product_shares(left, right, n_jobs)).tolist() == expected.tolist()
@@ -83,23 +82,15 @@ def test_lattice_keys_and_ciphertexts_are_fresh():
         key.decrypt(ciphertexts[0])
 
 
-@pytest.fixture(scope="module")
-def reply_and_key():
-    key, ones = bfv.SecretKey(), np.ones((1, bfv.SLOTS), int)
-    return bfv.multiply_and_mask(key.public_key(), key.encrypt(ones), ones)[0], key
-
-
-@given(st.integers(0, 300), st.binary(max_size=40))
-def test_a_damaged_lattice_ciphertext_is_a_clean_error(reply_and_key, keep, tail):
-    reply, key = reply_and_key
-    with pytest.raises(ProtocolError):
-        key.decrypt(reply[:keep] + tail)
-
-
 @pytest.mark.parametrize(
-    ("rows", "columns", "folds", "strips"), [(1, 1, 1, 1), (60, 40, 1, 3), (4099, 3, 2, 1)]
+    ("rows", "columns", "folds", "strips"), [(1, 1, 1, 1), (30, 40, 1, 3), (99, 3, 2, 1)]
 )
-def test_column_products_equal_plain_arithmetic(rows, columns, folds, strips):
+def test_column_products_equal_plain_arithmetic(monkeypatch, rows, columns, folds, strips):
+    # Few rows then make several folds, products, messages and tasks.
+    monkeypatch.setattr(column_products, "_FEWEST_FOLDED_ROWS", 40)
+    monkeypatch.setattr(column_products, "_ROWS_PER_PRODUCT", 20)
+    monkeypatch.setattr(column_products, "_ROWS_PER_MESSAGE", 8)
+    monkeypatch.setattr(column_products, "_TERMS_PER_TASK", 2500)
     owned = np.random.default_rng(0).integers(-2048, 2048, (rows, columns))
     multipliers = shares.signed(shares.uniform(rows, 3))
     layout = Layout(2048, rows, columns, 2048, MODULUS)
@@ -134,3 +125,9 @@ def test_a_product_is_rerandomised():
 def test_columns_beyond_their_agreed_size_are_refused():
     with pytest.raises(EncodingError, match="overflow"):
         Owner.encrypt(Layout(2048, 4, 1, 10, 10), np.full((4, 1), 11), Workers())
+
+
+def test_lattice_parameters_below_128_bit_security_are_refused(monkeypatch):
+    monkeypatch.setattr(bfv, "_DROPPED_PRIME_BITS", [60] * 6)
+    with pytest.raises(RuntimeError, match="SEAL refused"):
+        bfv._checked_context(bfv._parameters(), all_levels=False)

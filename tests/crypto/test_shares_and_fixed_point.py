@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from tests.support import run_roles
 from vfl_crypto import randomness, shares
 from vfl_crypto.errors import EncodingError, ProtocolError
 from vfl_crypto.fixed_point import FixedPoint
@@ -97,3 +98,19 @@ def test_secret_randomness_ignores_numpy_seeds():
 def test_received_shares_are_checked(values):
     with pytest.raises(ProtocolError):
         shares.from_bytes(shares.to_bytes(np.array(values)), 1)
+
+
+class Column(shares.Share, tag="test/column/1"):
+    pass
+
+
+def test_a_matrix_of_shares_crosses_a_column_at_a_time():
+    matrix = shares.uniform(4, 3)
+
+    def receive(hosts, workers):
+        return shares.receive_columns(hosts[0], Column, 4, 2), hosts[0].receive(Column)
+
+    (first, last), _ = run_roles(receive, lambda peer, _: shares.send_columns(peer, Column, matrix))
+    assert first.tolist() == matrix[:, :2].tolist()
+    assert last.share == b"".join(value.to_bytes(8, "little") for value in matrix[:, 2].tolist())
+    assert repr(last) == "<test/column/1>"

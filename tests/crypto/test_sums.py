@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy.stats import hypergeom
 
 import vfl
@@ -20,6 +21,7 @@ from vfl_crypto.channel import Channel
 from vfl_crypto.errors import PeerLostError
 from vfl_crypto.sums import encrypted, graph, masked, plain, schemes, shamir
 from vfl_crypto.sums.rounds import Clients, Round, Signer, TooFewClientsError, pack_clients
+from vfl_crypto.workers import Workers
 
 STAGES = ["adverts", "sealed-shares", "vector", "confirmations", "revealed"]
 KEYS = [Ed25519PrivateKey.generate() for _ in range(100)]
@@ -122,8 +124,8 @@ def check_pattern(drops):
 
 
 def test_a_hundred_clients_use_a_sparse_graph_and_survive_the_most_dropouts():
-    values, drops = vectors(100, 20_000), {c: STAGES[c % 4] for c in range(0, 100, 5)}
-    round = a_round(100, 80, 20_000)
+    values, drops = vectors(100), {c: STAGES[c % 4] for c in range(0, 100, 5)}
+    round = a_round(100, 80)
     assert graph.Graph(round).degree < 50
     total, survivors = run_sum(round, values, drops)
     assert len(survivors) == 85
@@ -149,6 +151,25 @@ def test_any_threshold_of_shamir_shares_gives_the_secret_and_fewer_do_not(secret
     assert shamir.combine({c: shares[c] for c in order[:threshold]}, threshold) == secret
     if threshold > 1:
         assert shamir.combine({c: shares[c] for c in order[: threshold - 1]}, threshold) != secret
+
+
+@given(st.binary(min_size=32, max_size=32), st.integers(1, 5), st.integers(0, 1000))
+def test_shamir_shares_lie_on_a_polynomial_of_exactly_the_thresholds_degree(secret, threshold, at):
+    held = shamir.split(secret, range(at, at + threshold + 1), threshold)
+    values = np.array([int.from_bytes(share) for share in held.values()], object)
+    # Finite differences, which owe nothing to `combine`.
+    assert np.diff(values, threshold)[0] % shamir.PRIME == 0
+    assert threshold == 1 or np.diff(values, threshold - 1)[0] % shamir.PRIME != 0
+
+
+def test_a_graph_is_complete_when_no_sparse_one_is_safe():
+    assert graph.shape(40, 21, 19) == (39, 21)
+
+
+def test_a_dropouts_masks_cancel_in_a_vector_of_several_blocks():
+    values = vectors(3, 20_000)
+    total, _ = run_sum(a_round(3, 2, 20_000), values, {1: "vector"})
+    assert (total == values[0] + values[2]).all()
 
 
 def test_masks_are_fresh_and_cover_all_64_bits():
@@ -187,7 +208,7 @@ def another_key(message):
         (
             masked.Survivors,
             lambda m: masked.Survivors(pack_clients(range(4))),
-            "wrong size",
+            "wrong size|did not sign",  # That client and its neighbours race to refuse.
         ),
         (masked.Confirmations, lambda m: masked.Confirmations(m.records[:132]), "too few conf"),
     ],
@@ -210,7 +231,7 @@ SCHEMES = {
 }
 
 
-@pytest.mark.parametrize(("name", "size"), [("plain", 9), ("paillier", 60), ("ckks", 2500)])
+@pytest.mark.parametrize(("name", "size"), [("plain", 9), ("paillier", 28), ("ckks", 1025)])
 def test_the_other_sums_are_exact_and_outlive_a_client(name, size):
     options = {"kind": plain} if name == "plain" else {"kind": encrypted, "make": SCHEMES[name]}
     values, stage = vectors(4, size), "vector" if name == "plain" else "encrypted"
@@ -240,3 +261,51 @@ def test_a_coordinator_cannot_swap_the_key_for_its_own(monkeypatch):
     monkeypatch.setattr(Channel, "send", send)
     with pytest.raises(vfl.Error, match="did not sign"):
         run_sum(a_round(3, 2), vectors(3), kind=encrypted, make=SCHEMES["ckks"])
+
+
+@pytest.mark.parametrize("name", SCHEMES)
+def test_encrypted_vectors_add_as_integers_modulo_2_to_the_64(name):
+    scheme = SCHEMES[name](Workers(), None)
+    edges = st.sampled_from([-(2**63), 2**63 - 1, -(2**31), 2**31, -1])
+
+    @settings(max_examples=5 if name == "paillier" else 20)
+    @given(arrays(np.int64, (2, 5), elements=edges | st.integers(-(2**63), 2**63 - 1)))
+    def check(values):
+        total = scheme.add(*(scheme.load(scheme.encrypt(row), 5) for row in values))
+        expected = (values.astype(object).sum(axis=0) + 2**63) % 2**64 - 2**63
+        assert scheme.decrypt(total, 5).tolist() == expected.tolist()
+
+    check()
+
+
+def test_no_encrypted_sum_opens_without_the_key_holder():
+    with pytest.raises(PeerLostError, match="A client is gone"):
+        run_sum(a_round(3, 2), vectors(3), {2: "encrypted"}, encrypted, SCHEMES["ckks"])
+
+
+def test_a_lost_client_is_never_asked_again():
+    asked, clients = [], Clients(["a", "b", "c"])
+
+    def step(client, channel):
+        asked.append(channel)
+        if client == 1:
+            raise PeerLostError("gone")
+
+    for _ in range(2):
+        assert [client for client, _ in clients.each(range(3), step)] == clients.live() == [0, 2]
+    assert asked == ["a", "b", "c", "a", "c"]
+
+
+def test_a_signed_key_of_low_order_is_refused(monkeypatch):
+    def send(self, message, send=Channel.send):
+        if isinstance(message, masked.Adverts) and message.records[:2] == bytes(2):
+            keys = bytes(32) + message.records[34:66]
+            advert = keys + Signer(0, KEYS[0], []).sign(b"advert", round.context, keys)
+            if self.peer == "host1":
+                message = masked.Adverts(bytes(2) + advert + message.records[130:])
+        send(self, message)
+
+    round = a_round(3, 2)
+    monkeypatch.setattr(Channel, "send", send)
+    with pytest.raises(vfl.Error, match="invalid X25519 key"):
+        run_sum(round, vectors(3))

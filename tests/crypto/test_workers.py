@@ -1,10 +1,13 @@
 import os
+import signal
 import time
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vfl_crypto import workers as workers_module
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.errors import Error
 from vfl_crypto.workers import Workers, even_slices
@@ -41,3 +44,31 @@ def test_an_alarm_ends_a_batch():
         alarm.trip(Error("the peer left"))
         with pytest.raises(Error, match="the peer left"):
             list(results)
+
+
+def test_an_alarm_keeps_its_first_cause():
+    alarm, first = Alarm(), Error("first")
+    alarm.trip(first)
+    alarm.trip(Error("second"))
+    assert alarm.cause is first
+
+
+def test_an_alarm_hears_its_parent_and_does_not_trip_it():
+    parent = Alarm()
+    child, sibling = Alarm(parent), Alarm(parent)
+    child.trip(Error("one link"))
+    assert parent.cause is sibling.cause is None
+    parent.trip(Error("the job"))
+    assert (str(child.cause), str(sibling.cause)) == ("one link", "the job")
+
+
+@pytest.mark.parametrize(("system", "exits"), [("posix", 1), ("nt", 0)])
+def test_a_worker_ignores_ctrl_c_and_exits_once_it_is_an_orphan(monkeypatch, system, exits):
+    fake = mock.Mock(SIGINT=signal.SIGINT, SIG_IGN=signal.SIG_IGN)
+    fake.name, fake.getppid.side_effect = system, [77, 77, 1]
+    fake.Thread = lambda target, daemon: mock.Mock(start=target)
+    for module in ("os", "signal", "threading", "time"):
+        monkeypatch.setattr(workers_module, module, fake)
+    workers_module._follow_parent(77)
+    fake.signal.assert_called_once_with(signal.SIGINT, signal.SIG_IGN)
+    assert (fake.sleep.call_count, fake._exit.call_count) == (2 * exits, exits)

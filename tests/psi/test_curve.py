@@ -4,13 +4,13 @@ import hashlib
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import outside_data
 from vfl_crypto.errors import ProtocolError
-from vfl_psi.blinding import DOMAIN, BlindingKey
-from vfl_psi.hash_to_curve import expand_message_xmd, hash_to_curve
+from vfl_psi.blinding import DOMAIN, BlindingKey, cut
+from vfl_psi.hash_to_curve import expand_message_xmd, hash_to_curve, is_on_curve
 
 P, A = 2**255 - 19, 486662
 
@@ -63,6 +63,7 @@ def vectors(name):
     return json.loads(outside_data(f"vectors/{name}.json").read_text())
 
 
+@settings(max_examples=12)
 @given(st.binary(max_size=200), st.binary(min_size=32, max_size=32))
 def test_blinding_equals_the_plain_implementation(message, scalar):
     point = plain_hash(message, DOMAIN)
@@ -108,3 +109,27 @@ ON_THE_TWIST = 2
 def test_low_order_and_foreign_points_are_refused(u):
     with pytest.raises(ProtocolError):
         BlindingKey().tag(u.to_bytes(32, "little"))
+
+
+scalars = st.binary(min_size=32, max_size=32)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.binary(max_size=20), unique=True, max_size=3), scalars, scalars)
+def test_two_blindings_commute_and_keep_ids_apart(ids, first, second):
+    ours, theirs = BlindingKey(first), BlindingKey(second)
+    tags = ours.tag(theirs.blind(ids))
+    assert tags == theirs.tag(ours.blind(ids))
+    assert len(set(cut(tags, 12))) == len(ids)
+
+
+@given(scalars.map(lambda data: data[:31] + bytes([data[31] % 128])) | st.binary(min_size=1))
+def test_any_bytes_are_tagged_only_if_they_are_points_of_the_curve(data):
+    us = [int.from_bytes(point, "little") for point in cut(data, 32)]
+    on_curve = [u < P and bool(v_at(u)) for u in us]
+    assert list(map(is_on_curve, cut(data, 32))) == on_curve
+    if len(data) % 32 == 0 and all(on_curve) and not {1, ORDER_EIGHT} & set(us):
+        assert len(BlindingKey().tag(data)) == 12 * len(us)
+    else:
+        with pytest.raises(ProtocolError):
+            BlindingKey().tag(data)

@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -11,7 +13,7 @@ from vfl_crypto.errors import Error, ProtocolError
 from vfl_psi import diffie_hellman as psi
 from vfl_psi.blinding import BlindingKey, cut
 
-id_lists = st.lists(st.binary(max_size=1) | st.binary(max_size=40), unique=True, max_size=40)
+id_lists = st.lists(st.binary(max_size=1) | st.binary(max_size=40), unique=True, max_size=12)
 
 
 def intersect(guest_ids, *host_ids, n_jobs=1, **host_options):
@@ -39,32 +41,36 @@ def numbered(start, stop):
     return [b"%d" % number for number in range(start, stop)]
 
 
+@settings(max_examples=20)
 @given(id_lists, id_lists, id_lists)
 def test_psi_equals_the_plain_intersection(common, guest, host):
     assert_plain_intersection(sorted({*common, *guest}), sorted({*common, *host}, reverse=True))
 
 
+@settings(max_examples=10)
 @given(st.lists(st.sets(st.integers(0, 12), min_size=5), min_size=3, max_size=4))
 def test_several_hosts_find_what_all_share(sets):
     assert_plain_intersection(*([b"%d" % n for n in numbers] for numbers in sets))
 
 
 @pytest.mark.parametrize(
-    ("guest", "host"),
-    [
-        *[(5000, 3), (3, 5000), (0, 0), (0, 4), (4, 0), (1, 1)],
-        *[(psi.CHUNK - 1, psi.CHUNK + 1), (psi.CHUNK + 1, psi.CHUNK)],
-    ],
+    ("guest", "host"), [(150, 3), (3, 150), (0, 0), (0, 4), (4, 0), (1, 1), (3, 5), (5, 4)]
 )
-def test_unequal_sizes_and_chunk_boundaries(guest, host):
-    assert_plain_intersection(numbered(0, guest), numbered(0, host), n_jobs=2)
+def test_unequal_sizes_and_chunk_boundaries(monkeypatch, guest, host):
+    monkeypatch.setattr(psi, "CHUNK", 4)  # 150 ids are then more messages than a link holds.
+    assert_plain_intersection(numbered(0, guest), numbered(0, host))
+
+
+def test_worker_processes_find_the_same_intersection(monkeypatch):
+    monkeypatch.setattr(psi, "CHUNK", 4)
+    assert_plain_intersection(numbered(0, 30), numbered(10, 50), n_jobs=2)
 
 
 def test_the_agreed_order_follows_neither_file():
-    ids = numbered(0, 500)
+    ids = numbered(0, 300)
     first, second = intersect(ids, ids)[0], intersect(ids, ids)[0]
     assert first != second
-    assert abs(stats.spearmanr(list(map(int, first)), range(500)).statistic) < 0.3
+    assert abs(stats.spearmanr(list(map(int, first)), range(300)).statistic) < 0.3
 
 
 def test_points_are_fresh_and_shuffled_and_so_are_tags(monkeypatch):
@@ -105,3 +111,36 @@ def test_a_selection_that_does_not_match_is_refused(monkeypatch, change):
     monkeypatch.setattr(psi.Channel, "send", send)
     with pytest.raises(ProtocolError):
         intersect(numbered(0, 10), numbered(0, 10))
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "complaint"),
+    [
+        (psi.BlindedIds, "points", "wrong number of points"),
+        (psi.Tags, "tags", "wrong number of tags"),
+        (psi.Matches, "tags", "do not pair up"),
+    ],
+)
+def test_a_message_that_is_cut_short_is_refused(monkeypatch, kind, field, complaint):
+    def send(self, message, send=psi.Channel.send):
+        if isinstance(message, kind):
+            setattr(message, field, getattr(message, field)[:-4])
+        send(self, message)
+
+    monkeypatch.setattr(psi.Channel, "send", send)
+    with pytest.raises(ProtocolError, match=complaint):
+        intersect(numbered(0, 3), numbered(0, 3))
+
+
+@given(
+    st.lists(st.integers(0, 6) | st.just(2**32 - 1), max_size=4),
+    st.just(b"") | st.binary(max_size=3),
+    st.integers(0, 7),
+)
+def test_positions_are_read_only_if_whole_distinct_and_in_range(positions, tail, size):
+    data = struct.pack(f"<{len(positions)}I", *positions) + tail
+    if not tail and len(set(positions) & set(range(size))) == len(positions):
+        assert psi._positions(data, size).tolist() == positions
+    else:
+        with pytest.raises(ProtocolError):
+            psi._positions(data, size)
