@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.linalg import null_space, orth
+from scipy.optimize import least_squares
 
 import vfl
 from tests.support import made_table, parties_of, run_roles
@@ -73,6 +75,115 @@ def test_a_row_that_two_columns_single_out_is_left_out_of_every_sum():
     assert exact_leverages(sums.weights).max() < 0.5
     with pytest.warns(vfl.PrivacyWarning, match=r"1 row\(s\) are left out"):
         sums.warn()
+
+
+def recovered_residuals(x, factors, sums, products, blur_rank):
+    """Each row's residual, as far as one step's sums fix it.
+
+    `x` is the batch's features with factors, `sums` is x'd, and `products` is x'(d s).
+    `blur_rank` is the other parties' number of features with factors.
+    """
+    left, right = np.triu_indices(x.shape[1])
+    known = np.linalg.lstsq(x.T, sums, rcond=1e-9)[0]
+    free = orth(np.c_[x, x[:, left] * x[:, right]], 1e-9)
+    free = free @ null_space(x.T @ free, 1e-9)
+    own = x @ factors
+    rest = products - x.T @ (known[:, None] * own)
+    effects = np.einsum("ri,rk,rm->ikm", x, own, free, optimize=True)
+
+    def solved(flat):
+        blur = flat.reshape(-1, blur_rank)
+        clear = np.eye(own.shape[1]) - blur @ np.linalg.pinv(blur)
+        target = (rest @ clear).ravel()
+        design = np.einsum("ikm,kl->ilm", effects, clear).reshape(len(target), -1)
+        found = np.linalg.lstsq(design, target, rcond=1e-9)[0]
+        return found, target - design @ found
+
+    # The party's own part of this square is symmetric, so what is not points to the blur.
+    square = factors.T @ products
+    near = np.linalg.svd(square - square.T)[0][:, : 2 * blur_rank]
+    starts = near @ np.random.default_rng(0).normal(size=(8, near.shape[1], blur_rank))
+    fits = [least_squares(lambda b: solved(b)[1], start.ravel(), max_nfev=30) for start in starts]
+    return known + free @ solved(min(fits, key=lambda fit: fit.cost).x)[0]
+
+
+def seldom_together(rows_a_batch, levels=3):
+    """Two columns of common values, of which v0 and v0 meet only in each batch's first rows."""
+    generator = np.random.default_rng(0)
+    first, second = generator.integers(levels, size=(2, ROWS))
+    second[first == 0] = generator.integers(1, levels, (first == 0).sum())
+    together = np.arange(ROWS) % (ROWS // 2) < rows_a_batch
+    first[together] = second[together] = 0
+    return {
+        "first": np.char.add("v", first.astype(str)),
+        "second": np.char.add("v", second.astype(str)),
+    }
+
+
+def error_in_recovering_the_first_row(sums, blur_rank):
+    """From the sums of one step with four factors."""
+    terms, places, rows = sums.closing(0)[0]
+    x = sums.weights[places[np.isin(terms, sums.with_factors)]][:, rows].toarray().T
+    generator = np.random.default_rng(0)
+    residuals = generator.uniform(0.3, 0.7, len(x)) - generator.integers(2, size=len(x))
+    others = generator.normal(size=(len(x), blur_rank))
+    factors = generator.normal(0, 0.1, (x.shape[1], 4))
+    factor_sums = x @ factors + others @ generator.normal(0, 0.1, (blur_rank, 4))
+    products = x.T @ (residuals[:, None] * factor_sums)
+    found = recovered_residuals(x, factors, x.T @ residuals, products, blur_rank)
+    return abs(found[0] - residuals[0])
+
+
+@pytest.mark.parametrize("blur_rank", [1, 2])
+def test_a_unique_pair_of_values_gives_its_residual_unless_factors_are_withheld(
+    blur_rank, monkeypatch
+):
+    columns = seldom_together(1)
+    assert error_in_recovering_the_first_row(sums_of(**columns), blur_rank) > 0.2
+    monkeypatch.setattr(Sums, "_exposing_in_pairs", lambda _: [])
+    assert error_in_recovering_the_first_row(sums_of(**columns), blur_rank) < 1e-4
+
+
+@pytest.mark.parametrize(("rows_a_batch", "with_factors"), [(0, 6), (1, 4), (9, 4), (10, 6)])
+def test_a_pair_of_values_needs_as_many_rows_as_a_value_and_costs_no_row(
+    rows_a_batch, with_factors
+):
+    sums = sums_of(**seldom_together(rows_a_batch))
+    assert (len(sums.with_factors), len(sums.used)) == (with_factors, 6)
+    assert abs(sums.weights[: -len(sums.batches)]).sum(axis=0).all()
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_rare_pair_counts_whichever_way_a_yes_or_no_is_written(flipped):
+    first, second = (cells == "v0" for cells in seldom_together(3).values())
+    sums = sums_of(first=first, second=second ^ flipped)
+    assert len(sums.with_factors) == 1
+    with pytest.warns(vfl.PrivacyWarning, match=r"1 feature.*no factors, because together"):
+        sums.warn()
+
+
+def test_a_pair_is_counted_in_each_batch_if_one_of_its_values_is_summed_in_each():
+    kind = words(1900, 1970, 130)
+    assert len(sums_of(20, kind=kind).with_factors) == 3
+    halves = np.where(np.arange(ROWS) % 200 < 100, "a", "b")
+    assert len(sums_of(1, kind=kind, half=halves).with_factors) == 5
+    # The next rarest goes too, or a total less the two common kinds would be the rare one's sum.
+    assert sums_of(20, kind=kind, half=halves).with_factors.tolist() == [0, 3, 4]
+
+
+def test_a_row_that_dominates_a_product_of_numbers_costs_one_of_them_its_factors():
+    first, second = np.random.default_rng(0).normal(size=(2, ROWS))
+    first[::2] *= 1e-3
+    second[1::2] *= 1e-3
+    first, second = first - first.mean(), second - second.mean()
+    assert len(sums_of(first=first, second=second).with_factors) == 2
+    first[0] = second[0] = 2
+    assert len(sums_of(first=first, second=second).with_factors) == 1
+
+
+def test_a_table_with_too_many_pairs_to_solve_for_keeps_its_factors():
+    users, items = np.random.default_rng(0).integers(30, size=(2, ROWS)).astype(str)
+    assert len(sums_of(user=users, item=items).with_factors) == 60
 
 
 @given(st.integers(0, 2**32 - 1))

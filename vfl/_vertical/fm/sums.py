@@ -2,7 +2,8 @@
 
 A feature that is common in every batch is summed for each batch. Any other is summed once, over
 all rows, and if even those are few it gets no factors. A row that some combination of the sums
-would single out is left out of all of them.
+would single out is left out of all of them. A feature gets no factors either if its products with
+the party's other features would single out rows.
 """
 
 import warnings
@@ -15,6 +16,7 @@ from vfl._errors import PrivacyFloorError, PrivacyWarning
 from vfl._floors import COMFORTABLE_LEVERAGE, Floors
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.leverage import leverages_above
+from vfl._vertical.fm.pairs import Pairs
 
 _FOR_FACTORS = 10
 """Times `rows_per_value`. Factors take several sums of the same rows in every epoch, and the owner
@@ -50,18 +52,13 @@ class Sums:
         self._terms = sparse.coo_array(sparse.hstack([matrix, matrix[:, self.numeric] ** 2, ones]))
         self._unusual = _unusual(sparse.csc_array(matrix))
         self._kept, self._leverage = np.ones(rows, bool), 0.0
-        for _ in range(_MOST_ROUNDS):
-            exposed = self._arrange()
-            # In a table too wide for the floors every row dominates, and the plan is refused.
-            if not exposed.any() and 0 < self.count * floors.rows_per_column <= rows:
-                exposed = self._dominant_rows()
-            if not exposed.any():
-                return
-            self._kept &= ~exposed
-        raise PrivacyFloorError(
-            f"{party}: each row that is left out of the sums exposes another (max_leverage). "
-            "Remove categorical columns that nearly repeat each other."
-        )
+        self._withheld = np.zeros(self.features, bool)
+        self._leave_out_exposed_rows()
+        # Leaving these rows out would expose them too: a linear start sums all rows, and the
+        # first step's sums would differ from its last by theirs.
+        while self._fits_floors() and len(exposing := self._exposing_in_pairs()):
+            self._withheld[exposing] = True
+            self._leave_out_exposed_rows()
 
     @property
     def count(self) -> int:
@@ -76,11 +73,18 @@ class Sums:
         return closing
 
     def warn(self) -> None:
-        if rare := len(self.used) - len(self.with_factors):
+        withheld = int(self._withheld[self.used].sum())
+        if rare := len(self.used) - len(self.with_factors) - withheld:
             self._warn(
                 f"{rare:,} feature(s) get a weight but no factors, because a sum would rest on "
                 f"fewer than {_FOR_FACTORS * self._floors.rows_per_value} rows. Even a weight "
                 "shows the mean residual of its rows. Raise rows_per_value to merge such values."
+            )
+        if withheld:
+            self._warn(
+                f"{withheld:,} feature(s) get a weight but no factors, because together with "
+                "another of its features they would single out rows (rows_per_value, "
+                "max_leverage). Raise batch_size, or merge values that seldom occur together."
             )
         if left_out := int((~self._kept).sum()):
             self._warn(
@@ -96,6 +100,23 @@ class Sums:
     def _warn(self, text: str) -> None:
         warnings.warn(f"{self._party}: {text}", PrivacyWarning, stacklevel=3)
 
+    def _fits_floors(self) -> bool:
+        """In a table too wide for the floors every row dominates, and the plan is refused."""
+        return 0 < self.count * self._floors.rows_per_column <= len(self._kept)
+
+    def _leave_out_exposed_rows(self) -> None:
+        for _ in range(_MOST_ROUNDS):
+            exposed = self._arrange()
+            if not exposed.any() and self._fits_floors():
+                exposed = self._dominant_rows()
+            if not exposed.any():
+                return
+            self._kept &= ~exposed
+        raise PrivacyFloorError(
+            f"{self._party}: each row that is left out of the sums exposes another (max_leverage). "
+            "Remove categorical columns that nearly repeat each other."
+        )
+
     def _arrange(self) -> Flags:
         """Set the sums for the kept rows. Return those of them that have too rare a value."""
         fewest, batches, kept = self._floors.rows_per_value, len(self.batches), self._kept
@@ -103,7 +124,7 @@ class Sums:
         counts = sparse.csc_array(by_batch @ self._unusual)
         used = counts.sum(axis=0) >= fewest
         many = _FOR_FACTORS * fewest
-        factors = counts.sum(axis=0) >= many
+        factors = (counts.sum(axis=0) >= many) & ~self._withheld
         self._hold_back(factors, sparse.csr_array(kept[None] * 1.0), many)
         common = factors & ((counts >= many).sum(axis=0) == batches)
         self._hold_back(common, by_batch, many)
@@ -144,6 +165,22 @@ class Sums:
         leverages = np.minimum(1, leverages_above(self.weights, min(most, COMFORTABLE_LEVERAGE)))
         self._leverage = float(leverages.max())
         return leverages > most
+
+    def _exposing_in_pairs(self) -> NDArray[np.intp]:
+        chosen, terms = self.with_factors, sparse.csc_array(self._terms)
+        if len(chosen) < 2:
+            return chosen[:0]
+        text_columns = np.full(self.features, -1)
+        for column, levels in enumerate(self._features.categorical()):
+            text_columns[levels] = column
+        pairs = Pairs(
+            terms[:, chosen],
+            self._unusual[:, chosen],
+            text_columns[chosen],
+            self._each_batch[chosen],
+            [batch.start + np.flatnonzero(self._kept[batch]) for batch in self.batches],
+        )
+        return chosen[pairs.exposing(sparse.csr_array(terms[:, self._each_batch]), self._floors)]
 
 
 def _unusual(matrix: sparse.csc_array) -> sparse.csc_array:
