@@ -1,5 +1,6 @@
 """Privacy floors: the smallest sums that a party lets a job open. They are heuristics."""
 
+import math
 import sys
 import warnings
 from collections.abc import Mapping
@@ -48,6 +49,14 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def without_batches(self) -> dict[str, float]:
         """The floors that shape a job in which every pass takes all rows."""
         return {k: v for k, v in msgspec.structs.asdict(self).items() if k != "min_batch_rows"}
+
+    def against(self, sums: int) -> Self:
+        """For a host, each of whose columns goes into that many sums whose weights the guest knows.
+
+        A sparse column can be solved for from about three sums for each of its non-zero rows.
+        """
+        fewest = max(self.rows_per_value, math.ceil(sums * self.cells_per_sum / 4))
+        return msgspec.structs.replace(self, rows_per_value=fewest)
 
     def check_rows(self, rows: int) -> None:
         if rows < self.min_rows:

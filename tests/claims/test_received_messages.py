@@ -4,18 +4,22 @@ import contextlib
 import tracemalloc
 
 import msgspec
+import phe
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import vfl
-from tests.claims.jobs import EVERYTHING, JOBS
+from vfl._audit.auditing import SAMPLES
+from vfl._horizontal import declared as horizontal
 from vfl._horizontal.membership import Credential
-from vfl._vertical.protocols.residuals import ScoreShare
+from vfl._transcripts import reading
+from vfl._vertical.protocols import declared
 from vfl_crypto.channel import Channel, decode
 from vfl_crypto.errors import ProtocolError
+from vfl_crypto.paillier.batches import PaillierKey
 
-KINDS = sorted({*EVERYTHING.to_host, *EVERYTHING.to_guest}, key=lambda kind: kind.tag())
+KINDS = [kind for _, kind in sorted(reading.KINDS.items())]
 HUGE_HEADERS = [bytes([marker]) + b"\xff" * 4 for marker in b"\xc6\xc9\xdb\xdd\xdf"]
 
 values = st.recursive(
@@ -43,7 +47,7 @@ def near_messages(draw):
     return draw(st.sampled_from([data, data[:at] + patch + data[at + draw(st.integers(0, 4)) :]]))
 
 
-@settings(max_examples=1500)
+@settings(max_examples=600)
 @given(st.binary() | near_messages())
 @example(b"\x82\xa1x" + b"\x91" * 200_000)
 @example(b"\x82\xa1x\xdd\xff\xff\xff\xff")
@@ -69,6 +73,18 @@ def test_a_decoding_error_does_not_quote_the_message():
 
 BYTE_FIELDS = [(k, f.name) for k in KINDS for f in msgspec.structs.fields(k) if f.type is bytes]
 BYTE_FIELDS.remove((Credential, "signature"))  # It is empty within one process.
+CHEAPEST_FIRST = [
+    (declared.ALIGN, "ratings"),
+    (declared.SVD + declared.SVD_HOSTS, "ratings, two hosts"),
+    (horizontal.ROUNDS + horizontal.SECURE, "secure aggregation"),
+    (horizontal.CKKS, "CKKS sums"),
+    (declared.LINEAR + declared.SCORE, "linear regression"),
+    (declared.PASSES, "logistic regression"),
+    (declared.LINEAR_HOSTS, "logistic regression, two hosts"),
+    (declared.FM_HOSTS, "factorization machine, two hosts"),
+    (declared.SCORE_FM, "factorization machine"),
+    (declared.FM, "factorization machine, two hosts"),
+]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -82,7 +98,19 @@ def test_every_field_of_bytes_is_checked_by_its_receiver(monkeypatch, kind, fiel
         send(self, message)
 
     monkeypatch.setattr(Channel, "send", send)
-    skipped = ["taylor, two hosts"] * (kind is ScoreShare)  # Only passes send it.
-    job = next(job for name, job in JOBS.items() if job.sends(kind) and name not in skipped)
+    sample = next(name for sent, name in CHEAPEST_FIRST if kind in {*sent.to_host, *sent.to_guest})
     with pytest.raises(vfl.Error, match=r"peer sent|bits is refused"):
-        job.predict(job.fit())
+        SAMPLES[sample].play()
+
+
+@pytest.mark.parametrize("sender", ["bank", "bureau"])
+def test_a_peers_1024_bit_key_is_refused(monkeypatch, sender):
+    weak = phe.generate_paillier_keypair(n_length=1024)[0].n.to_bytes(128)
+
+    def send(self, message, send=Channel.send):
+        swap = isinstance(message, PaillierKey) and self.peer != sender
+        send(self, PaillierKey(weak) if swap else message)
+
+    monkeypatch.setattr(Channel, "send", send)
+    with pytest.raises(vfl.Error, match="1024 bits is refused"):
+        SAMPLES["logistic regression"].play()

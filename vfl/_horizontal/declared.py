@@ -49,10 +49,11 @@ def _encrypted(title: str, form: Form) -> Declared:
     ) + both_ways({encrypted.SumKey: Content(Form.KEY)})
 
 
+CKKS = _encrypted("CKKS sums", Form.CKKS)
 _SUMS = {
     "secure": SECURE,
     "paillier": _encrypted("Paillier sums", Form.PAILLIER),
-    "ckks": _encrypted("CKKS sums", Form.CKKS),
+    "ckks": CKKS,
     "plain": Declared(
         "Plain sums, which are **unprotected**",
         to_guest={Vector: Content(Form.OWN_SUM, "each party's own term of each sum")},

@@ -79,7 +79,7 @@ class Vouching(Protocol):
     def approve_members(self, join: Join, members: list[Credential]) -> None: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Membership:
     join: Join
     session: bytes

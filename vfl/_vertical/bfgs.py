@@ -29,6 +29,9 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
     refusals: int = 0
     first_decrement: float = 0.0
 
+    def __repr__(self) -> str:
+        return f"<search after {self.passes} passes>"
+
     def __post_init__(self) -> None:
         self.first_decrement = self.first_decrement or self.decrement
 

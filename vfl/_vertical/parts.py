@@ -28,6 +28,9 @@ class HostEntry(msgspec.Struct, forbid_unknown_fields=True):
     intercept_share: Array | None
     """A linear model's alone."""
 
+    def __repr__(self) -> str:
+        return f"<host {self.name!r}>"
+
 
 class BaseHostPart(Document):
     run: str

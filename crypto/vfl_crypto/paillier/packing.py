@@ -9,7 +9,7 @@ from vfl_crypto.errors import EncodingError
 from vfl_crypto.shares import MODULUS, STATISTICAL_BITS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Packing:
     """Slots wide enough for a sum of size up to `bound`, and for the mask that hides it."""
 

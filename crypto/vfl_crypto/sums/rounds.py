@@ -29,7 +29,7 @@ class TooFewClientsError(Error):
     """Fewer clients are left than the threshold."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Round:
     """The public facts of one sum."""
 

@@ -60,7 +60,10 @@ LINEAR = Declared(
             "the settings, which show to within a factor of 2 the size of any class weights, the "
             "spread of an amount or the mean of a count, and can show the total exposure"
         ),
-        planning.Plan: clear("each party's number of columns, and whether its own flags fit"),
+        planning.Plan: clear(
+            "each party's number of columns, and whether its own flags for gaps, and the guest's, "
+            "fit the floors"
+        ),
         **_PRODUCTS,
         final_weights.FinalWeights: clear("its own weights"),
         final_weights.Finished: clear(),

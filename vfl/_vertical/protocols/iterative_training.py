@@ -12,6 +12,7 @@ from vfl._encoding import Matrix
 from vfl._progress import Progress
 from vfl._vertical import quadratic
 from vfl._vertical.bfgs import Search
+from vfl._vertical.blurring import blurred
 from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.problems import Problems
@@ -108,7 +109,7 @@ def _guest_start(
 ) -> tuple[Matrix, list[Search]]:
     """Return the correlations of all parties' columns, and a search for each problem."""
     own, width = side.block.matrix, plan.guest_width
-    _, residuals, _ = problems.base_model()
+    residuals = blurred(problems.base_model()[1], max(plan.host_widths))
     crosses = cross.guest_cross(hosts, side, np.hstack([own[:, 1:], residuals]), tick)
     upper = cross.guest_relay_cross(hosts, plan.host_widths, side.scales)
     for party, sums in enumerate(crosses, 1):

@@ -64,6 +64,7 @@ def guest_train_linear(
     data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
     found = slot.read()
     resumption = Resumption.of(slot, fingerprint(data, terms.floors.without_batches()), found)
+    terms = msgspec.structs.replace(terms, guest_columns=choices.flagged.features.width)
     if resumption.saved:
         terms = msgspec.structs.replace(terms, resume=resumption.saved.run)
     plan = guest_plan(hosts, terms, table.party, choices, problems)
@@ -86,7 +87,8 @@ def host_train_linear(
     """Return the run's id and the host's weights. The caller clears that run's checkpoint."""
     rows, floors = len(table.rows.sorted), terms.floors
     floors.check_rows(rows)
-    choices = Choices(table.party, table.columns, table.rows, np.ones((rows, 1)), floors)
+    own_floors = floors.against(terms.vectors(terms.guest_columns))
+    choices = Choices(table.party, table.columns, table.rows, np.ones((rows, 1)), own_floors)
     data = table.rows.fingerprint(table.columns.values()), choices.fingerprint()
     state = fingerprint(data, floors.without_batches(), terms.penalty, terms.problems)
     earlier = slot_of(terms.resume)

@@ -5,7 +5,7 @@ another's rows.
 
 Guest learns: each host's floors, and its number of independent columns with and without flags.
 Host learns:  the settings, the joint floors, every party's number of columns, and whether its
-              own flags fit, which puts a bound on the size of the rarest class.
+              own flags and the guest's fit, which puts a bound on the size of the rarest class.
 """
 
 import secrets
@@ -42,7 +42,7 @@ class HostFloors(Message, tag="train/floors/2"):
     floors: Floors
 
 
-class Terms(Message, tag="train/terms/2"):
+class Terms(Message, tag="train/terms/3"):
     """Guest to host."""
 
     loss: Loss
@@ -56,6 +56,12 @@ class Terms(Message, tag="train/terms/2"):
     floors: Floors
     resume: RunId
     """The run that the guest would like to continue, or empty."""
+    guest_columns: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)] = 0
+    """With its flags for gaps."""
+
+    def vectors(self, guest_width: int) -> int:
+        """The most that the guest multiplies a host's columns by, for the cross-products."""
+        return (guest_width + 1) * (self.problems if self.weighted else 1) + self.problems
 
     @property
     def iterative(self) -> bool:
@@ -184,6 +190,7 @@ def host_plan(
         and (can_resume or plan.run != terms.resume)
         and widths[request.position] == features.width
         and min(widths) > 0
+        and guest_width <= terms.guest_columns
         and max(guest_width, *widths) <= MAX_FEATURES,
         "a plan that does not fit the offer",
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from vfl._progress import Progress
 from vfl._vertical import quadratic
+from vfl._vertical.blurring import blurred
 from vfl._vertical.leverage import check_weighted_sums
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.problems import Problems
@@ -31,6 +32,7 @@ def guest_solve(
     vectors = quadratic.normal_vectors(block, problems, weighted=terms.weighted)
     if terms.weighted:
         check_weighted_sums(vectors, terms.floors)
+    vectors[:, -problems.count :] = blurred(vectors[:, -problems.count :], max(plan.host_widths))
     tick = progress.stage("Encrypted cross-products")
     side = guest_exchange(hosts, block, plan, scales, workers, tick)
     crosses = cross.guest_cross(hosts, side, vectors, tick)
@@ -50,9 +52,8 @@ def host_solve(guest: Channel, request: Request, plan: Agreement, workers: Worke
     scales = Scales(plan.rows, terms.key_bits, terms.loss)
     transform = secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.ridge, intercept=False)
-    vectors = (plan.guest_width + 1) * (terms.problems if terms.weighted else 1) + terms.problems
     side = host_exchange(guest, request.position, block, plan, scales, workers)
-    cross.host_cross(guest, side, vectors)
+    cross.host_cross(guest, side, terms.vectors(plan.guest_width))
     cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
     if terms.weighted:
         cross.host_weighted_gram(guest, side, terms.problems)

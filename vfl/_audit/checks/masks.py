@@ -1,0 +1,104 @@
+"""What a party can read of a masked value is uniform, and no mask or key serves twice."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from vfl._audit import samples
+from vfl._audit.claims import FALSE_ALARM, claim, counted, expect
+from vfl._audit.decrypting import masked_slots
+from vfl._audit.runs import Evidence, Run
+from vfl._audit.tables import GUEST, LEAD
+from vfl._audit.uniformity import Slots
+from vfl._declarations import Form
+from vfl._vertical.protocols.final_weights import FinalWeights
+from vfl._vertical.protocols.fm_gradients import PaddedShare
+from vfl_crypto.paillier import batches
+from vfl_crypto.shares import MODULUS
+
+_MASKED = samples.with_form(Form.MASKED_PAILLIER, Form.MASKED_BFV, Form.SHARE, Form.MASKED_VECTOR)
+_SPARE_BITS = 40
+_COMPARED_MESSAGES, _COMPARED_SLOTS = 24, 256
+
+
+@claim(
+    "Every slot that a party can decrypt or read, spare ones too, is tested for uniformity, and a "
+    f"Paillier mask is {_SPARE_BITS} bits wider than its sum",
+    _MASKED,
+)
+def every_masked_slot_is_uniform(evidence: Evidence) -> str:
+    found = masked_slots(evidence.run)
+    for slots in found:
+        expect(slots.chance() > FALSE_ALARM, f"{slots.place} is not uniform")
+    for call in evidence.run.calls[batches, "decrypt_slots"]:
+        packing = call.arguments[1]
+        spare = packing.slot_bits - 1 - max(2 * packing.bound, MODULUS).bit_length()
+        expect(spare >= _SPARE_BITS, f"a Paillier mask has {spare} spare bits")
+    return counted(sum(slots.values.size for slots in found), "slots")
+
+
+@claim(
+    "No masked value repeats, and the difference of any two masked messages is uniform too",
+    _MASKED,
+)
+def masks_are_never_reused(evidence: Evidence) -> str:
+    return _expect_unrelated([*masked_slots(evidence.run), *_padded_vectors(evidence.run)])
+
+
+@claim(
+    "A job runs twice on the same data and seeds. No key, blinded id, mask or rotation recurs",
+    samples.RUN_TWICE,
+)
+def every_run_has_fresh_secrets(evidence: Evidence) -> str:
+    runs = evidence.run, evidence.rerun
+    for form, piece in [(Form.KEY, None), (Form.BLINDED, 16)]:
+        first, second = (set(_pieces(run, form, piece)) for run in runs)
+        expect(first.isdisjoint(second), f"two runs have the same {form.value}")
+    weights = [
+        np.frombuffer(read.fields["weights"])
+        for run in runs
+        for read in run.made(Form.CLEAR)
+        if read.tag == FinalWeights.tag()
+    ]
+    for one, other in itertools.combinations(weights, 2):
+        expect(not np.allclose(one, other, 1e-6, 0), "a host's coordinates are the same twice")
+    return _expect_unrelated([slots for run in runs for slots in masked_slots(run)])
+
+
+def _expect_unrelated(found: list[Slots]) -> str:
+    """Two values under one mask differ by the difference of what they hide, which is small."""
+    alike, pairs = defaultdict(list), 0
+    for slots in found:
+        alike[slots.place, slots.modulus, slots.values.shape[1]].append(slots.values)
+    for (place, modulus, _), parts in alike.items():
+        values = np.vstack(parts)
+        repeats = values.size - len(set(values.ravel().tolist()))
+        # Among a million uniform values, one repeat can happen.
+        expect(repeats <= (values.size > 10_000), f"{repeats:,} values of {place} repeat")
+        some = values[:_COMPARED_MESSAGES, :_COMPARED_SLOTS].astype(object)
+        for one, other in itertools.combinations(some, 2):
+            difference = (one - other) % modulus
+            nearest = np.minimum(difference, modulus - difference).max() / (modulus / 2)
+            expect(nearest ** len(one) > FALSE_ALARM / 1000, f"two of {place} have the same mask")
+            pairs += 1
+    return f"{counted(sum(slots.values.size for slots in found), 'values')}, {pairs:,} pairs"
+
+
+def _padded_vectors(run: Run) -> Iterator[Slots]:
+    """A share is uniform with or without its pad. Only the two shares' sum shows a pad's reuse."""
+    for view in run.views:
+        both: list[list[np.ndarray]] = [[], []]
+        for read in view.reads if view.party == GUEST else ():
+            if read.tag == PaddedShare.tag() and read.crossing.peer == LEAD:
+                both[read.crossing.received].append(np.frombuffer(read.fields["share"], "<i8"))
+        if both[0]:
+            yield Slots("the padded vectors", np.sum(both, axis=0) % MODULUS, MODULUS)
+
+
+def _pieces(run: Run, form: Form, size: int | None) -> Iterator[bytes]:
+    for read in run.made(form):
+        for value in filter(None, read.fields.values()):
+            step = size or len(value)
+            yield from (value[at : at + step] for at in range(0, len(value), step))

@@ -1,0 +1,49 @@
+"""Every sum under a budget has the noise that the budget needs."""
+
+import itertools
+import math
+
+import numpy as np
+from scipy import stats
+
+from vfl._audit import samples
+from vfl._audit.claims import FALSE_ALARM, claim, counted, expect
+from vfl._audit.horizontal_sums import sums_of
+from vfl._audit.runs import Evidence
+from vfl._horizontal.codec import unpack
+from vfl._horizontal.mechanism import UNIT, Mechanism
+from vfl._horizontal.tabular.learner import TableLearner
+
+
+@claim(
+    "Each opened sum, less its true value, has the variance that it was charged for, and the "
+    "charges fit the budget by the Gaussian mechanism's exact formula",
+    [samples.PRIVATE],
+)
+def the_noise_pays_for_the_privacy_budget(evidence: Evidence) -> str:
+    run = evidence.run
+    budget, true = run.result.privacy, iter(run.calls[Mechanism, "noised"])
+    by_question: dict[str, list[float]] = {}
+    precision = 0.0
+    for summed in sums_of(run):
+        release, parties = summed.task.release, len(summed.terms)
+        expect(release, "a sum was opened without noise")
+        assert release
+        noise = summed.total / UNIT - sum(c.arguments[1] for c in itertools.islice(true, parties))
+        # The fewest honest parties of any sum must bring all of the noise between them.
+        needed = release.multiplier**2 * parties / (summed.task.threshold - budget.colluders)
+        question = type(unpack(summed.question, TableLearner.questions)).__name__
+        by_question.setdefault(question, []).extend(noise / math.sqrt(needed))
+        precision += release.multiplier**-2
+
+    for question, values in by_question.items():
+        squares, count = np.square(values).sum(), len(values)
+        enough = stats.chi2.cdf(squares, count) > FALSE_ALARM
+        expect(enough, f"the noise on {question} has {squares / count:.2f} of its variance")
+        expect(len(set(values)) == count, f"the noise on {question} repeats")
+    # Balle and Wang, ICML 2018. Gaussian releases compose to one.
+    mu, epsilon, normal = math.sqrt(precision), budget.epsilon, stats.norm.cdf
+    delta = normal(mu / 2 - epsilon / mu) - math.exp(epsilon) * normal(-mu / 2 - epsilon / mu)
+    expect(delta <= budget.delta, f"the releases need a delta of {delta:.2g}")
+    every = np.concatenate(list(by_question.values()))
+    return f"{counted(len(every), 'values')}, {np.square(every).mean():.2f} of the variance"

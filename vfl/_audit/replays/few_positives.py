@@ -1,0 +1,71 @@
+"""A host searches for the few rows of a rare class, whose values add up to its own weight."""
+
+import itertools
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+import vfl
+from vfl._audit import tables
+from vfl._audit.claims import Scores, claim
+from vfl._audit.replays.scoring import by_chance, share_found
+from vfl._audit.runs import Evidence, Run, Sample
+from vfl._audit.tables import LABEL, LEAD, ROWS
+from vfl._encoding import Matrix
+from vfl._vertical import alignment, blurring
+from vfl._vertical.protocols.final_weights import FinalWeights
+from vfl._vertical.scales import Scales
+from vfl._vertical.whitening import Block
+
+_POSITIVES, _RARE_CLASSES = 3, 20
+
+
+def _table() -> pd.DataFrame:
+    """The worst case: no column at the guest blurs the host's weight. Each class is one trial."""
+    classes = np.minimum(np.arange(ROWS) // _POSITIVES, _RARE_CLASSES)
+    return tables.numbers(LEAD, ROWS, 1).assign(**{LABEL: classes})
+
+
+def _train() -> None:
+    vfl.HeteroLogisticRegression(sigmoid="taylor", n_jobs=1).fit(tables.by_columns(_table()))
+
+
+@claim(
+    f"A search of all sets of {_POSITIVES} rows, the fewest allowed, for the one that gives a "
+    "host's weight. Control: the guest does not blur its labels",
+    [Sample("a rare label alone", _train)],
+)
+def a_search_does_not_find_few_positives(evidence: Evidence) -> Scores:
+    with mock.patch.object(blurring, "BLUR", 0):
+        control = _trials(Run.of(_train))
+    real = _trials(evidence.run)
+    return Scores(
+        "share of positives found",
+        float(np.mean([by_chance(share_found, *trial) for trial in real])),
+        float(np.mean([share_found(*trial) for trial in real])),
+        float(np.mean([share_found(*trial) for trial in control])),
+        real_at_most=0.4,
+        control_at_least=0.7,
+    )
+
+
+def _trials(run: Run) -> list[tuple[Matrix, Matrix]]:
+    """For each rare class: its rows, and the host's guess at them."""
+    [aligned] = run.calls[alignment, "guest_intersect"]
+    classes = tables.in_order(_table()[LABEL], aligned.arguments[2], aligned.result)
+    [block] = (call.arguments[0] for call in run.calls[Block, "__init__"] if call.party == LEAD)
+    form = Scales(ROWS, 2048, "taylor").feature
+    column = form.decode(form.encode(block.matrix[:, 0]))
+    [final] = (read for read in run.view(LEAD).received() if read.tag == FinalWeights.tag())
+    # The Taylor model fits 2 and -2 by least squares, so a weight is a sum over the positives.
+    wanted = np.frombuffer(final.fields["weights"]) * ROWS / 4 + _POSITIVES * column.mean()
+
+    every = itertools.chain.from_iterable(itertools.combinations(range(ROWS), _POSITIVES))
+    sets = np.fromiter(every, np.int16).reshape(-1, _POSITIVES)
+    sums = column[sets].sum(axis=1)
+    nearest = [sets[np.abs(sums - total).argmin()] for total in wanted[:_RARE_CLASSES]]
+    return [
+        ((classes == rare).astype(float), np.isin(np.arange(ROWS), rows).astype(float))
+        for rare, rows in enumerate(nearest)
+    ]

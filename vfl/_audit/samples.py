@@ -1,0 +1,123 @@
+"""The smallest job of each kind, which between them send every declared message."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+import vfl
+from vfl._audit import tables
+from vfl._audit.runs import Sample
+from vfl._audit.tables import GUEST, LEAD, OTHER, ROWS
+from vfl._declarations import Form
+
+_PSI = frozenset({Form.BLINDED})
+_PAILLIER = _PSI | {Form.PAILLIER, Form.MASKED_PAILLIER}
+_BOTH = _PAILLIER | {Form.BFV, Form.MASKED_BFV}
+_SHARES = {Form.SHARE}
+_MASKED_SUMS = frozenset({Form.MASKED_VECTOR})
+
+
+def overlapping_parties() -> list[vfl.Party]:
+    """Each has ids that the others lack. Only the guest's file is sorted."""
+    frames = [pd.DataFrame(index=tables.ids(2 * ROWS, first)) for first in (0, ROWS, ROWS // 2)]
+    return [
+        vfl.Party(name, frame.sample(frac=1, random_state=seed) if seed else frame, "id")
+        for seed, (name, frame) in enumerate(zip((GUEST, LEAD, OTHER), frames, strict=True))
+    ]
+
+
+def _vertical(model: Any, hosts: int, rows: int = ROWS, **settings: Any) -> Callable[[], Any]:
+    def play() -> Any:
+        parties = tables.by_columns(tables.people(rows), hosts)
+        return model(n_jobs=1, **settings).fit(parties).predict(parties)
+
+    return play
+
+
+def _ratings(parties: int) -> Callable[[], Any]:
+    model = vfl.HeteroSVD(n_factors=1, epochs=2, random_state=0, n_jobs=1)
+    return lambda: model.fit(tables.raters(parties))
+
+
+def _horizontal(max_iter: int = 2, **settings: Any) -> Callable[[], Any]:
+    model = vfl.HomoLogisticRegression(max_iter=max_iter, n_jobs=1, **settings)
+    return lambda: model.fit(tables.by_rows(tables.people(3 * ROWS), ROWS, ROWS, ROWS))
+
+
+_LR = vfl.HeteroLogisticRegression
+_FM: dict[str, Any] = {"n_factors": 2, "start": "zero", "random_state": 0}
+
+ALIGNMENT = Sample("alignment", lambda: vfl.align(overlapping_parties(), n_jobs=1), _PSI, ROWS)
+LINEAR = Sample("linear regression", _vertical(vfl.HeteroLinearRegression, 1), _PAILLIER, ROWS)
+LOGISTIC_HOSTS = Sample(
+    "logistic regression, two hosts", _vertical(_LR, 2, max_iter=2), _BOTH | _SHARES, ROWS
+)
+MACHINE = Sample(
+    "factorization machine",
+    _vertical(vfl.HeteroFMRegressor, 1, epochs=2, **_FM),
+    _BOTH | _SHARES,
+    ROWS,
+)
+MACHINE_HOSTS = Sample(
+    "factorization machine, two hosts",
+    # After the held-out rows, enough remain for the binary column to get factors.
+    _vertical(
+        vfl.HeteroFMClassifier,
+        2,
+        450,
+        epochs=1,
+        early_stopping=True,
+        validation_fraction=0.45,
+        **_FM,
+    ),
+    _BOTH | _SHARES,
+    ROWS,
+)
+RATINGS_HOSTS = Sample("ratings, two hosts", _ratings(3), _PSI | _SHARES, ROWS)
+SECURE = Sample("secure aggregation", _horizontal(3), _MASKED_SUMS, ROWS)
+PRIVATE = Sample(
+    "differential privacy",
+    _horizontal(100, privacy=vfl.DP(3), classes=[0, 1]),
+    _MASKED_SUMS,
+    ROWS,
+)
+HORIZONTAL = [
+    Sample("plain sums", _horizontal(aggregation="plain"), rows=ROWS),
+    *(SECURE, PRIVATE),
+    Sample("CKKS sums", _horizontal(aggregation="ckks"), frozenset({Form.CKKS}), ROWS),
+    Sample(
+        "Paillier sums",
+        _horizontal(aggregation="paillier", classes=[0, 1]),
+        frozenset({Form.PAILLIER}),
+        ROWS,
+    ),
+]
+VERTICAL = [
+    ALIGNMENT,
+    Sample("ratings", _ratings(2), _PSI, ROWS),
+    RATINGS_HOSTS,
+    LINEAR,
+    Sample(
+        "Taylor sigmoid, class weights",
+        _vertical(_LR, 1, sigmoid="taylor", class_weight="balanced"),
+        _PAILLIER,
+        ROWS,
+    ),
+    Sample("logistic regression", _vertical(_LR, 1, max_iter=2), _BOTH, ROWS),
+    LOGISTIC_HOSTS,
+    Sample(
+        "Poisson regression, two hosts",
+        _vertical(vfl.HeteroPoissonRegression, 2, max_iter=1),
+        _BOTH | _SHARES,
+        ROWS,
+    ),
+    *(MACHINE, MACHINE_HOSTS),
+]
+JOBS = [*HORIZONTAL, *VERTICAL]
+RUN_TWICE = [SECURE, RATINGS_HOSTS, LINEAR, MACHINE]
+"""Between them they draw every kind of key and mask."""
+
+
+def with_form(*forms: Form) -> list[Sample]:
+    return [sample for sample in JOBS if sample.forms.intersection(forms)]

@@ -1,0 +1,30 @@
+"""A test that some integers are uniform, which one bad slot among thousands still fails."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+
+@dataclass(frozen=True, repr=False)
+class Slots:
+    """Values that should each be uniform below `modulus`: a row a message, a column a slot."""
+
+    place: str
+    values: NDArray[Any]
+    modulus: int
+
+    def chance(self) -> float:
+        """How often uniform values would look at least this far from uniform."""
+        values, modulus = self.values, self.modulus
+        if values.min() < 0 or values.max() >= modulus:
+            return 0.0
+        # An unmasked value is small, so it lies near one end. Fisher's method joins a slot's rows.
+        to_an_end = (np.minimum(values, modulus - 1 - values).astype(float) + 1) / (modulus / 2)
+        surprise = (-np.log(to_an_end)).sum(axis=0).max()
+        by_slot = stats.gamma.sf(surprise, len(values)) * values.shape[1]
+        high_bits = stats.kstest(values.astype(float).ravel() / float(modulus), "uniform").pvalue
+        odd = stats.binomtest(int((values % 2).sum()), values.size).pvalue
+        return float(min(1, 3 * min(by_slot, high_bits, odd)))

@@ -1,0 +1,75 @@
+"""Looks over the parties' shoulders, for the keys and true values that a check compares with.
+
+The protocols have no hook for this. The audit wraps their functions for the length of one run.
+"""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+from vfl._horizontal.mechanism import Mechanism
+from vfl._vertical import alignment
+from vfl._vertical.fm import jobs as fm_jobs
+from vfl._vertical.fm.machine import Machine
+from vfl._vertical.protocols import cross_products, residuals
+from vfl._vertical.whitening import Block
+from vfl_crypto import bfv
+from vfl_crypto.paillier import batches
+from vfl_crypto.paillier.keys import PrivateKey, PublicKey
+from vfl_crypto.sums import masked, schemes
+from vfl_psi.blinding import BlindingKey
+
+Function = tuple[Any, str]
+"""A module or a class, and a name in it."""
+
+WATCHED: list[Function] = [
+    *((PrivateKey, "__init__"), (PublicKey, "ciphertexts_from_bytes")),
+    *((batches, "mask_results"), (batches, "decrypt_slots")),
+    *((bfv.SecretKey, "decrypt"), (bfv, "multiply_and_mask"), (schemes.Ckks, "load")),
+    *((BlindingKey, "blind"), (BlindingKey, "tag"), (alignment, "guest_intersect")),
+    *((Block, "__init__"), (cross_products, "guest_cross"), (residuals.Scores, "__init__")),
+    *((fm_jobs, "batch_order"), (Machine, "terms")),
+    *((masked.Coordinator, "collect"), (Mechanism, "noised")),
+]
+
+
+@dataclass(frozen=True, repr=False)
+class Call:
+    party: str | None
+    """None for the guest or the coordinator, and at a server."""
+    arguments: tuple[Any, ...]
+    result: Any
+
+
+@contextlib.contextmanager
+def watching(function: Function, keep: Callable[[Call], object]) -> Iterator[None]:
+    original = getattr(*function)
+
+    def watched(*arguments: Any, **options: Any) -> Any:
+        result = original(*arguments, **options)
+        _, local, party = threading.current_thread().name.partition("vfl-")
+        keep(Call(party if local else None, arguments, result))
+        return result
+
+    with mock.patch.object(*function, watched):
+        yield
+
+
+def is_ours(module: str) -> bool:
+    return module.startswith("vfl") and not module.startswith("vfl._audit")
+
+
+def objects_in_use() -> dict[type, object]:
+    """One of each of our own kinds that a traceback with local variables would print now."""
+    found: dict[type, object] = {}
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if is_ours(frame.f_globals.get("__name__", "")):
+            found |= {type(v): v for v in frame.f_locals.values() if is_ours(type(v).__module__)}
+        frame = frame.f_back
+    return found
