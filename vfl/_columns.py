@@ -1,7 +1,10 @@
 """Reads a party's columns as numbers or as text, and refuses what is neither."""
 
+import enum
 import re
+import unicodedata
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from numpy.typing import NDArray
 
 from vfl._errors import DataWarning, InputError
 from vfl._ids import normalise
+from vfl._names import folded, respelled
 from vfl._party import Party
 
 Cells = NDArray[Any]
@@ -20,13 +24,57 @@ GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "
 
 _LARGEST = 1e100
 _FEW_VALUES = 20
-_PLAIN_NUMBERS = "Write numbers like -1234.5, with no separator or unit, and leave gaps empty."
-_TRUTH = {"true": "1", "false": "0"}
+_TRUTH = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I | re.A)
 _FORMATTED_NUMBER = r"[-+\u2212($€£¥\s']*\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-%)$€£¥\s]*"
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
-_DATE = r"\d{1,4}[-/]\d\d?[-/]\d{1,4}(?:[T ].*)?"
+_WITH_UNIT = r"(?:[A-Z]{3} )?[-+<>~]?\d[\d.,]*(?: ?[^\W\d]{1,6}\.?)?"
+_DAY, _MONTH, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:0?\d|1[0-2])", r"(?:\d\d){1,2}"
+_MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATES = [
+    rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}",
+    rf"(?:{_DAY}[-/.]{_MONTH}|{_MONTH}[-/.]{_DAY})[-/.]{_YEAR}",
+    rf"{_DAY}[-. ]*{_MONTH_NAME}[-, ]*{_YEAR}",
+    rf"{_MONTH_NAME} {_DAY},? {_YEAR}",
+]
+_DATE = rf"(?:{'|'.join(_DATES)})(?:[T ,:].*)?"
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TEXT_KINDS = {"string", "mixed", "mixed-integer"}
+
+
+class Contents(enum.Enum):
+    """What most cells of a text column are."""
+
+    WORDS = enum.auto()
+    DATES = enum.auto()
+    CODES = enum.auto()
+    """Digits, some with leading zeros."""
+    NUMBERS = enum.auto()
+    MIXED = enum.auto()
+    """Numbers, and some words."""
+    FORMATTED = enum.auto()
+    """Numbers, some with signs or separators that are not read."""
+
+
+def contents_of(counts: pd.Series) -> Contents:
+    """From the number of cells that hold each value, gaps aside."""
+    values, half = counts.index.astype(object), counts.sum() / 2
+    parsed = ~np.isnan(parse_numbers(values))
+    if len(values) and parsed.all():
+        codes = values.str.isdigit().all() and values.str.match("0.").any()
+        return Contents.CODES if codes else Contents.NUMBERS
+    if counts[values.str.fullmatch(_DATE)].sum() > half:
+        return Contents.DATES
+    formatted = ~parsed & values.str.fullmatch(_FORMATTED_NUMBER)
+    if counts[parsed | formatted].sum() <= half:
+        return Contents.WORDS
+    return Contents.FORMATTED if formatted.any() else Contents.MIXED
+
+
+def parse_numbers(words: Iterable[str]) -> NDArray[np.float64]:
+    """NaN for a word. `pandas.to_numeric` can be off in the last digit."""
+    numbers = [float(w) if _NUMBER.fullmatch(w) else _TRUTH.get(w.lower(), np.nan) for w in words]
+    return np.array(numbers, np.float64)
 
 
 def gaps_in(cells: Cells) -> NDArray[np.bool_]:
@@ -35,7 +83,11 @@ def gaps_in(cells: Cells) -> NDArray[np.bool_]:
 
 def read_features(party: Party, but: str | None = None) -> dict[str, Cells]:
     frame = party._frame()
-    names = [name for name in party._feature_names() if name != but]
+    names = party._feature_names()
+    if but is not None:
+        names = [
+            n for n, spelled in zip(names, respelled(names, [but]), strict=True) if spelled != but
+        ]
     return {name: read_column(party, name, frame[name]) for name in names}
 
 
@@ -48,27 +100,62 @@ def read_column(party: Party, name: str, column: pd.Series) -> Cells:
     text = as_text(party, name, column)
     counts = pd.Series(text).value_counts()
     counts = counts[~counts.index.str.lower().isin(GAP_WORDS)]
-    parsed = ~np.isnan(_parse(counts.index))
-    formatted = ~parsed & counts.index.str.fullmatch(_FORMATTED_NUMBER)
-    if counts[parsed | formatted].sum() <= counts.sum() / 2:
-        if len(counts) and counts.index.str.fullmatch(_DATE).all():
-            _notice(
-                party, name, "holds dates, and is read as categories. Numbers may serve better."
-            )
+    contents, few = contents_of(counts), len(counts) <= _FEW_VALUES
+    if contents is Contents.WORDS:
+        amounts = 0 if few else counts.index.str.fullmatch(_WITH_UNIT).sum()
+        if amounts > max(_FEW_VALUES, 0.9 * len(counts)):
+            _notice(party, name, "holds numbers with units or words, and is read as categories.")
+        check_spellings(party, name, counts.index.tolist())
         return text
-    if counts.index.str.isdigit().all() and counts.index.str.match("0.").any():
-        if party._cells_are_untyped or len(counts) > _FEW_VALUES:
+    if contents is Contents.DATES:
+        return _dates(party, name, text, few=few)
+    if contents is Contents.CODES:
+        # Codes have one length. A lone 07 among amounts is more likely a slip.
+        if party._cells_are_untyped or not few or counts.index.str.len().nunique() > 1:
             _notice(party, name, "has leading zeros, as codes do, and is read as categories.")
         return text
-    if parsed.all() and party._cells_are_untyped:
+    if contents is Contents.NUMBERS and party._cells_are_untyped:
         return as_numbers(party, name, column)
-    if len(counts) <= _FEW_VALUES and not formatted.any():
-        if not parsed.all():
-            _notice(party, name, "mixes numbers and words, and is read as categories.")
+    if few and contents is not Contents.FORMATTED:
+        if contents is Contents.MIXED:
+            remedy = _remedies(party)
+            _notice(party, name, f"mixes numbers and words, and is read as categories. {remedy}")
         return text
     numbers = as_numbers(party, name, column)
     _notice(party, name, "is text made of digits, and is read as numbers. For codes, use category.")
     return numbers
+
+
+def likeness(value: str) -> str:
+    """The same for values that differ only in case, spacing, letter width or a final point."""
+    return folded(unicodedata.normalize("NFKC", value)).removesuffix(".")
+
+
+def check_spellings(party: Party, name: str, values: list[str]) -> None:
+    # Codes of one letter often differ by case on purpose.
+    words = [value for value in values if len(value) > 1]
+    if alike := len(words) - len(set(map(likeness, words))):
+        _notice(
+            party,
+            name,
+            f"has {alike:,} value(s) that differ from another only in case, spacing or a final "
+            "point. Each spelling counts as a value of its own.",
+        )
+
+
+def _dates(party: Party, name: str, text: Cells, *, few: bool) -> Cells:
+    if few:
+        _notice(party, name, "holds dates, and is read as categories. Numbers may serve better.")
+        return text
+    # A weight for each day would fit noise, and no later row would share a day with training.
+    keep = "--text" if party._cells_are_untyped else "dtype category"
+    _notice(
+        party,
+        name,
+        "holds dates, which count as no values. Turn it into numbers (an age in days, say) or "
+        f"drop it. With {keep}, each date is a category.",
+    )
+    return np.full(len(text), np.nan)
 
 
 def as_numbers(party: Party, name: str, column: pd.Series) -> Cells:
@@ -77,10 +164,11 @@ def as_numbers(party: Party, name: str, column: pd.Series) -> Cells:
     else:
         codes, values = pd.factorize(as_text(party, name, column))
         words = pd.Index(values, dtype=object)
-        parsed = _parse(words)
+        parsed = parse_numbers(words)
         numbers = parsed[codes]
         stray = (np.isnan(parsed) & ~words.str.lower().isin(GAP_WORDS))[codes]
-        _refuse(party, name, stray, "are not plain numbers", _PLAIN_NUMBERS)
+        remedy = f"Write numbers like -1234.5, with no unit or brackets. {_remedies(party)}"
+        _refuse(party, name, stray, "are not plain numbers", remedy)
     huge = np.abs(numbers) > _LARGEST
     _refuse(party, name, huge, "are infinite or beyond 1e100", "Correct them or make them gaps.")
     return numbers
@@ -103,9 +191,10 @@ def _text(value: object) -> str:
     return text.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(text) else text
 
 
-def _parse(words: pd.Index) -> NDArray[np.float64]:
-    spelled = pd.Series([_TRUTH.get(word.lower(), word) for word in words], dtype=object)
-    return pd.to_numeric(spelled, errors="coerce").to_numpy(np.float64)
+def _remedies(party: Party) -> str:
+    if party._cells_are_untyped:
+        return "--gap WORD makes a word a gap, and --text or --drop takes the column's name."
+    return "vfl.read_table can make a word a gap with gap=, or the column categories with text=."
 
 
 def _kind(party: Party, name: str, column: pd.Series) -> str:
@@ -126,7 +215,7 @@ def _refuse(party: Party, name: str, bad: NDArray[np.bool_], fault: str, remedy:
     if bad.any():
         raise InputError(
             f"{party.name}: column {name!r} holds numbers, but {bad.sum():,} cell(s) {fault}, the "
-            f"first in data row {bad.argmax() + 1:,}. {remedy}"
+            f"first in {party._row_name(int(bad.argmax()))}. {remedy}"
         )
 
 

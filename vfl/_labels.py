@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import GAP_WORDS, as_numbers, as_text
+from vfl._columns import GAP_WORDS, as_numbers, as_text, check_spellings
 from vfl._encoding import Matrix
 from vfl._errors import InputError, listing
+from vfl._names import folded
 from vfl._party import Party
 
 MAX_CLASSES = 100
@@ -35,7 +36,10 @@ class Labels:
         elif isinstance(column.dtype, pd.CategoricalDtype):
             gaps = text == ""
         if gaps.any():
-            raise InputError(f"{where} is missing in {gaps.sum():,} row(s). Remove those rows.")
+            raise InputError(
+                f"{where} is missing in {gaps.sum():,} row(s), the first being "
+                f"{party._row_name(int(gaps.argmax()))}. Remove those rows."
+            )
         column = column.astype(object).infer_objects()
         kind = pd.api.types.infer_dtype(column)
         if kind not in {"string", "integer", "floating", "boolean", "empty"}:
@@ -46,6 +50,8 @@ class Labels:
             raise InputError(
                 f"{where} spells one class in two ways, such as with a space after it."
             )
+        if kind == "string":
+            check_spellings(party, name, text.unique().tolist())
         return cls(party.name, name, column.to_numpy())
 
     def subset(self, rows: NDArray[np.intp]) -> "Labels":
@@ -99,7 +105,7 @@ class Amounts:
     def read_counts(cls, party: Party, exposure: str | None) -> "Amounts":
         counts = cls.read(party)
         _refuse(party, "label", counts.name, counts.values < 0, "is negative")
-        if exposure == counts.name:
+        if exposure is not None and _is_label(party, exposure):
             raise InputError(f"{party.name}: {exposure!r} cannot be both label and exposure.")
         exposures = read_exposure(party, exposure)
         _refuse(party, "exposure", str(exposure), exposures < 1e-100, "is zero")
@@ -107,6 +113,10 @@ class Amounts:
 
     def subset(self, rows: NDArray[np.intp]) -> "Amounts":
         return Amounts(self.party, self.name, self.values[rows], self.exposure[rows])
+
+
+def _is_label(party: Party, name: str) -> bool:
+    return name not in party._feature_names() and folded(name) == folded(str(party.label))
 
 
 def read_exposure(party: Party, name: str | None) -> Matrix:
@@ -135,6 +145,6 @@ def _complete_numbers(party: Party, name: str, role: str) -> Matrix:
 def _refuse(party: Party, role: str, name: str, bad: NDArray[np.bool_], fault: str) -> None:
     if bad.any():
         raise InputError(
-            f"{party.name}: {role} {name!r} {fault} in {bad.sum():,} row(s), the first being data "
-            f"row {bad.argmax() + 1:,}. Correct or remove those rows."
+            f"{party.name}: {role} {name!r} {fault} in {bad.sum():,} row(s), the first being "
+            f"{party._row_name(int(bad.argmax()))}. Correct or remove those rows."
         )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from vfl._errors import InputError, listing
 from vfl._floors import Floors
 from vfl._ids import id_keys, refuse_repeats
+from vfl._names import folded, respelled
 
 MAX_ROWS = 1 << 24
 
@@ -26,6 +27,7 @@ class Party:
         A row for each person. Every column but the id and the label is a feature.
     id
         The column, or list of columns, that identifies a row. An index level also serves.
+        Here and below, a name's case and padding matter only if they tell two columns apart.
     label
         The column to predict. The party that has one is the guest.
     item
@@ -67,10 +69,14 @@ class Party:
         self.item = item
         self._floors = Floors.from_mapping(name, unsafe_floors)
         keyed = self._id_columns + self._item_columns
+        present = respelled([str(column) for column in table.columns], keyed)
+        absent = {folded(column) for column in keyed if column not in present}
         in_index = [
             level
             for level in table.index.names
-            if level is not None and str(level) in keyed and level not in table.columns
+            if level is not None
+            and level not in table.columns
+            and (str(level) in keyed or folded(str(level)) in absent)
         ]
         self.table = table.reset_index(in_index) if in_index else table.copy()
         if item is None:
@@ -92,7 +98,9 @@ class Party:
 
     def _frame(self) -> pd.DataFrame:
         """The table with text for column names, checked again as the user may have edited it."""
-        frame = self.table.set_axis([str(name) for name in self.table.columns], axis=1)
+        roles = self._id_columns + self._item_columns
+        roles += [] if self.label is None else [str(self.label)]
+        frame = self.table.set_axis(respelled([*map(str, self.table.columns)], roles), axis=1)
         if frame.columns.has_duplicates:
             repeated = frame.columns[frame.columns.duplicated()].unique()
             raise InputError(f"{self.name}: more than one column is named {listing(repeated)}.")
@@ -100,6 +108,7 @@ class Party:
 
     def _require(self, names: Sequence[str], purpose: str) -> pd.DataFrame:
         frame = self._frame()
+        frame = frame.set_axis(respelled(list(frame.columns), [*names, *self._id_columns]), axis=1)
         if absent := [name for name in names if name not in frame.columns]:
             raise InputError(
                 f"{self.name}: the table lacks {listing(absent)}, needed {purpose}. Its columns "
@@ -107,6 +116,9 @@ class Party:
                 for_peers=f"Its table lacks a column that is needed {purpose}.",
             )
         return frame[list(names)]
+
+    def _row_name(self, position: int) -> str:
+        return f"data row {position + 1:,}"
 
     def _keys(self) -> list[bytes]:
         self._require_one_row_an_id()

@@ -1,5 +1,4 @@
 import csv
-import gzip
 
 import numpy as np
 import pandas as pd
@@ -47,7 +46,7 @@ def test_train_then_predict_gives_pooled_scores_and_a_status(tmp_path, capsys):
     np.testing.assert_allclose([float(row[1]) for row in rows], expected, atol=1e-3)
 
 
-def test_align_leaves_every_cell_as_it_was(tmp_path):
+def test_align_leaves_every_cell_as_it_was(tmp_path, capsys):
     guest = [
         ["a", "b", "x"],
         ["007", " é", "0"],
@@ -62,6 +61,7 @@ def test_align_leaves_every_cell_as_it_was(tmp_path):
             csv.writer(file).writerows(rows)
     ids = ["--id", "a", "--id", "b", "--host-id", "first", "--host-id", "second"]
     assert cli("align", "--guest", "g.csv", "--host", "h.csv", *ids, "--out", "out") == 0
+    assert "may run as formulas" in capsys.readouterr().err
     aligned = read(tmp_path / "out/g.csv")
     assert sorted(aligned) == sorted(guest[:-1])
     assert [row[:2] for row in aligned[1:]] == read(tmp_path / "out/h.csv")[1:]
@@ -80,39 +80,62 @@ def test_several_classes_and_formulas_in_scores(tmp_path):
     assert all(row[1] == max(row[4:], key=float) for row in rows)
 
 
-def plain(table, **options):
-    return table.to_csv(index=False, **options)
+def test_each_file_takes_its_own_options_and_gives_the_model_that_python_does(tmp_path, capsys):
+    table = TABLE.assign(g_branch=TABLE.index % 3, h_day=pd.date_range("2024", periods=200))
+    guest, host = (
+        party.table for party in parties_of(table.assign(g0=table.g0.mask(table.g0 > 1)))
+    )
+    guest.rename(columns={"id": " ID", "y": "Y"}).to_excel("bank.xlsx", index=False, na_rep="tbc")
+    host.assign(é="é").to_csv("bureau.csv.gz", sep=";", decimal=",", encoding="cp1252", index=False)
+    files = ["--guest", "bank.xlsx", "--host", "bureau.csv.gz", "--gap", "bank.xlsx=tbc"]
+    files += ["--encoding", "bureau=cp1252", "--decimal", ",", "--drop", "é", "--text", "g_branch"]
+    assert cli("train", *files, *QUICK) == 0
+    assert "column 'h_day' holds dates" in capsys.readouterr().err
+
+    guest = vfl.read_table("bank.xlsx", gap="tbc", text="g_branch")
+    host = vfl.read_table("bureau.csv.gz", id="id", encoding="cp1252", decimal=",", drop="é")
+    parties = [vfl.Party("bank", guest, id="id", label="y"), vfl.Party("bureau", host, id="id")]
+    with pytest.warns(vfl.DataWarning):
+        model = fit(parties, sigmoid="taylor")
+    saved = vfl.load("model").set_params(n_jobs=1)
+    assert saved._part.encoders == model._part.encoders
+    # Two fits of one table differ by about 1e-4.
+    pd.testing.assert_series_equal(saved.coef_, model.coef_, atol=2e-3)
+    assert {"g0 is missing", "g_branch=2"} <= set(model.coef_["bank"].index)
+
+    assert cli("predict", "model", *files, "--out", "s.csv", "--jobs", 1) == 0
+    parties[1] = vfl.Party("bureau", host.rename(columns=str.upper), id="id")
+    expected = saved.predict_proba(parties)[1]
+    np.testing.assert_allclose(pd.read_csv("s.csv").score, expected, atol=1e-5)
 
 
-SAVED_AS = {
-    "byte-order mark, CRLF": lambda t: "\ufeff" + plain(t, lineterminator="\r\n"),
-    "CR": lambda t: plain(t, lineterminator="\r"),
-    "semicolons, decimal commas": lambda t: plain(t, sep=";", decimal=","),
-    "tabs, all quoted": lambda t: plain(t, sep="\t", quoting=csv.QUOTE_ALL),
-    "title, blank rows": lambda t: "Export, 2024\n\n" + plain(t[:9]) + ",,\n\n" + plain(t[9:]),
-    "padded names": lambda t: plain(t.rename(columns={"id": " ID ", "y": "Y", "g0": "g0 "})),
-    "row numbers": lambda t: t.to_csv(),
-    "empty last columns": lambda t: plain(t).replace("\n", ",,\n"),
-    "thousands": lambda t: plain(t, float_format="{:,.3f}".format),
-}
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--drop", "bank=h0"], "'h0', which is not a column of bank.csv."),
+        (["--text", "h9"], "not a column of bank.csv or bureau.csv"),
+        (["--decimal", "bnak=,"], "must be '.' or ','"),
+        (["--header-row", "first"], "a row's number"),
+        (["--separator", ";", "--separator", ","], "write --separator FILE=VALUE"),
+    ],
+)
+def test_a_reading_option_that_fits_no_file_is_refused(tmp_path, capsys, options, cause):
+    write_files(tmp_path, TABLE)
+    files = ["--guest", "bank.csv", "--host", "bureau.csv"]
+    assert cli("align", *files, "--id", "id", "--out", "out", *options) == 1
+    assert cause in capsys.readouterr().err
 
 
-@pytest.fixture(scope="module")
-def clean_weights():
-    return fit(parties_of(TABLE), sigmoid="taylor").coef_
-
-
-@pytest.mark.parametrize("form", SAVED_AS)
-def test_files_as_people_save_them_give_the_same_model(tmp_path, clean_weights, form):
-    guest, host = (SAVED_AS[form](party.table).encode() for party in parties_of(TABLE))
-    (tmp_path / "bank.csv").write_bytes(guest)
-    (tmp_path / "bureau.csv.gz").write_bytes(gzip.compress(host))
-    assert cli("train", "--guest", "bank.csv", "--host", "bureau.csv.gz", *QUICK) == 0
-    pd.testing.assert_series_equal(vfl.load("model").coef_, clean_weights, rtol=1e-3, atol=0)
+def test_serve_reads_with_the_same_options(tmp_path, capsys):
+    write_files(tmp_path, TABLE)
+    assert cli("init", "bureau") == 0
+    options = ["--id", "id", "--listen", "127.0.0.1:0", "--drop", "people=h9"]
+    assert cli("serve", "--table", "people=bureau.csv", *options) == 1
+    assert "'h9', which is not a column of bureau.csv" in capsys.readouterr().err
 
 
 def test_codes_that_were_text_in_training_stay_text_in_prediction(tmp_path):
-    table = TABLE.assign(h_town=np.array(["007", "x", "y", "z"])[TABLE.index % 4])
+    table = TABLE.assign(h_town=np.array(["1,500", "x", "y", "z"])[TABLE.index % 4])
     assert cli("train", *write_files(tmp_path, table), *QUICK) == 0
     assert cli("predict", "model", *write_files(tmp_path, table[4:5]), "--out", "s.csv") == 0
     expected = vfl.load("model").predict_proba(parties_of(table[4:5])).iloc[0, 1]
@@ -122,20 +145,12 @@ def test_codes_that_were_text_in_training_stay_text_in_prediction(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"", "no header line"),
-        (b"key,y\n1,0\n", "no header line with the id column(s) 'id'"),
-        ("id,y\né,0\n".encode("cp1252"), "not UTF-8"),
-        ("id,y\n1,0\n".encode("utf-16"), "not UTF-8"),
-        (b"id,y\n1,0\n2,0,5\n", "line 3: it has 3 cell(s)"),
-        (b"id,y,x\n1,0,1\n2,0", "line 3: it has 2 cell(s)"),
-        (b'id,y\n1,"0\n2,1\n', "unexpected end of data"),
-        (b"id,y,y\n1,0,1\n", "more than one column"),
-        (b"id,,y\n1,5,1\n", "no name"),
-        (b"id,y\n1.23E+15,0\n", "spreadsheet has rounded"),
+        ("id,y\né,0\n".encode("cp1252"), "not UTF-8 text. Name its encoding with --encoding"),
+        (b"id,y\n,unit\n1,0\n", "1 empty cell(s), the first in row 2"),
         (b"id,y\n1,0\n1 ,1\n", "repeat"),
         (b"id,y\n1,0\n2,NA\n3,1\n", "missing in 1 row"),
         (b"id,y\n", "0 class"),
-        (b"id;y;x\n1;0;1.234\n2;1;950\n", "decimals or thousands"),
+        (b"Title\nid,y,x\n1,0,5\n\n2,1,6%\n", "the first in row 5 of the file"),
         (b"id,y,x\n1,0,$5\n2,1,$6\n", "not plain numbers"),
     ],
 )

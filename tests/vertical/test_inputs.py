@@ -158,3 +158,36 @@ def test_scikit_learns_habits():
 def test_a_no_break_space_is_a_space_in_a_category():
     party = vfl.Party("bank", pd.DataFrame({"id": [1, 2], "town": ["Le Mans", "Le\xa0Mans"]}), "id")
     assert set(read_features(party)["town"]) == {"Le Mans"}
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y %H:%M", "%d %b %Y", "%d%b%Y"])
+def test_many_dates_in_text_are_left_out_by_name(form):
+    days = pd.date_range("2024", periods=40).strftime(form)
+    with pytest.warns(vfl.DataWarning, match="column 'x' holds dates"):
+        assert np.isnan(read([*days, "unknown"])).all()
+    assert read(pd.Categorical(days))[0] == days[0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ([f"{months} months" for months in range(30)], "numbers with units"),
+        (["1", "2", "03"], "leading zeros"),
+        (["Oslo", "OSLO", "Rome", "Rome."], "2 value.s. that differ"),
+    ],
+)
+def test_doubtful_categories_get_a_warning(cells, cause):
+    with pytest.warns(vfl.DataWarning, match=cause):
+        assert read(cells).tolist() == cells
+
+
+def test_a_names_case_and_padding_matter_only_between_two_columns():
+    table = pd.DataFrame({" ID": [1], "Default": [0], "Years": [1], "age": [2], "Age": [3]})
+    for given in (table, table.set_index(" ID")):
+        party = vfl.Party("p", given, id="id", label="default")
+        assert list(read_features(party, but="years")) == ["age", "Age"]
+    assert party._require(["Age", "YEARS"], "here").to_numpy().tolist() == [[3, 1]]
+    with pytest.raises(vfl.Error, match="lacks 'AGE'"):
+        party._require(["AGE"], "here")
+    with pytest.raises(vfl.Error, match="lacks 'age'"):
+        vfl.Party("p", table.drop(columns="age"), id="id")._require(["age", "Age"], "here")

@@ -1,23 +1,26 @@
 """Options that several commands share, and the parties that they name."""
 
-from collections.abc import Iterable, Sequence
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from vfl._errors import InputError
 from vfl._remote import RemoteParty, connect
+from vfl._tables.sheets import stem
 from vfl._transcripts.files import keep_transcripts
 from vfl._trust.home import is_name
 
 Source = Path | RemoteParty
 
-Guest = Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of the party with labels.")]
+Guest = Annotated[Path, typer.Option(metavar="FILE", help="The file of the party with labels.")]
 _HOST = typer.Option(
     "--host",
     metavar="FILE|PEER:TABLE",
-    help="A host's CSV file, or a table that a trusted peer serves. Repeat for several hosts.",
+    help="A host's file, or a table that a trusted peer serves. Repeat for several hosts.",
 )
 Hosts = Annotated[list[str], _HOST]
 OptionalHosts = Annotated[list[str] | None, _HOST]
@@ -50,6 +53,38 @@ Transcript = Annotated[
 ]
 
 
+_FILE_OPTIONS = {
+    "sheet": ("NAME", "A workbook's sheet. FILE= gives this or a later option to one file alone."),
+    "header_row": ("N", "The row of column names, counted from 1."),
+    "separator": ("CHAR", "What is between cells: one character, or 'tab'."),
+    "decimal": ("MARK", "'.' or ',', for numbers like 1.234 that can be read two ways."),
+    "encoding": ("NAME", "A text file's encoding, such as cp1252 or utf-16. Default: UTF-8."),
+    "drop": ("COL", "Leave a column out. Repeat for several."),
+    "text": ("COL", "Take a column as categories, even if it looks like numbers."),
+    "gap": ("WORD", "A word or number that means a gap."),
+}
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options for reading files, which the command gets together as `file_options`."""
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) or [] for name in _FILE_OPTIONS}
+        command(**arguments, file_options=given)
+
+    signature = inspect.signature(command)
+    parameters = [each for name, each in signature.parameters.items() if name != "file_options"]
+    for name, (value, text) in _FILE_OPTIONS.items():
+        flag = typer.Option(f"--{name.replace('_', '-')}", metavar=f"[FILE=]{value}", help=text)
+        kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[list[str] | None, flag]
+        parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
+    # Typer reads both.
+    with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+    return with_options
+
+
 def source(host: str) -> Source:
     peer, _, table = host.partition(":")
     if not (is_name(peer) and is_name(table)):
@@ -62,10 +97,7 @@ def source(host: str) -> Source:
 def party_names(sources: Sequence[Source], *, horizontal: bool = False) -> list[str]:
     """Local parties are named after their files, or by role if that would not tell them apart."""
     remote = {at: place.name for at, place in enumerate(sources) if isinstance(place, RemoteParty)}
-    names = [
-        Path(place.name.removesuffix(".gz")).stem if isinstance(place, Path) else place.name
-        for place in sources
-    ]
+    names = [stem(place) if isinstance(place, Path) else place.name for place in sources]
     distinct = len({name.casefold() for name in names}) == len(names)
     if distinct and all(name.strip() and name.isprintable() for name in names):
         return names

@@ -1,36 +1,39 @@
-"""Turns the text cells of a file into a party, settling how the file writes its numbers."""
+"""Turns the files that a command names into parties."""
 
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
-from vfl._cli.csv_files import Sheet
-from vfl._columns import GAP_WORDS
+from vfl._columns import as_text, likeness, parse_numbers
+from vfl._encoding import Categories, Encoder
 from vfl._errors import DataWarning, InputError
 from vfl._party import Party
-
-_COMMA_NUMBER = r"[-+]?(?:\d*|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?"
-_POINT_NUMBER = r"[-+]?(?:\d*|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?(?:[eE][-+]?\d+)?"
-_ROUNDED_ID = r"\s*\d(?:[.,]\d+)?E\+\d+\s*"
+from vfl._tables.sheets import Sheet
+from vfl._tables.tidying import tidy
 
 
 class FileParty(Party):
+    """Its cells stay text until a job reads them, since a stored model fixes each column's kind."""
+
     _cells_are_untyped = True
+    file_rows: Sequence[int] = ()
+
+    def _row_name(self, position: int) -> str:
+        if len(self.file_rows) != len(self.table):
+            return super()._row_name(position)
+        return f"row {self.file_rows[position]:,} of the file"
 
 
-def as_written(
-    name: str, sheet: Sheet, id_columns: Sequence[str], item: str | None = None
-) -> Party:
+def as_written(name: str, sheet: Sheet, id_columns: Sequence[str]) -> Party:
     """A party whose cells are exactly the file's."""
-    party = FileParty(name, sheet.cells, list(id_columns), item=item)
-    for column in party._id_columns + party._item_columns:
-        if rounded := sum(sheet.cells[column].str.fullmatch(_ROUNDED_ID)):
-            raise InputError(
-                f"{name}: id column {column!r} has {rounded:,} id(s) written like 1.23E+15, so a "
-                "spreadsheet has rounded them. Export the column again as text."
-            )
-    return party
+    sheet.check_ids(id_columns)
+    cells = sheet.without_dropped(id_columns).cells
+    if (cells.columns == "").sum() > 1:  # Empty columns with no name, which hold nothing to keep.
+        cells = cells.loc[:, [n != "" or any(map(str.strip, c)) for n, c in cells.items()]]
+    _refuse_empty_ids(sheet, cells, id_columns)
+    return FileParty(name, cells, list(id_columns))
 
 
 def for_a_model(
@@ -39,47 +42,44 @@ def for_a_model(
     id_columns: Sequence[str],
     label: str | None = None,
     item: str | None = None,
+    encoders: Sequence[Encoder] = (),
 ) -> Party:
-    """A party whose numbers are written plainly, with no column that only counts the rows."""
-    cells = sheet.cells
-    if cells.columns[0] == "" and cells.iloc[:, 0].str.isdigit().all():
-        text = f"{sheet.path}: the first column has no name, and is skipped as row numbers."
-        warnings.warn(text, DataWarning, stacklevel=2)
-        cells = cells.iloc[:, 1:]
-    cells = cells.loc[:, [n != "" or c.str.strip().any() for n, c in cells.items()]]
-    if "" in cells.columns:
-        raise InputError(f"{sheet.path}: a column has values but no name. Name it or remove it.")
-    party = as_written(name, Sheet(sheet.path, sheet.delimiter, cells), id_columns, item)
-    party.label = label
-    others = [column for column in cells.columns if column not in [*id_columns, item]]
-    party.table = party.table.assign(**_plain_numbers(sheet, cells[others]))
+    """`encoders` are those of the model that will score it."""
+    words = [e.name for e in encoders if isinstance(e, Categories) and _were_written(e, sheet)]
+    table = tidy(sheet, [*id_columns, *([item] if item else [])], words)
+    _refuse_empty_ids(sheet, table, id_columns)
+    party = FileParty(name, table.reset_index(drop=True), list(id_columns), label, item=item)
+    party.file_rows = table.index.tolist()
+    for encoder in encoders:
+        if isinstance(encoder, Categories) and encoder.name in table.columns:
+            _check_spellings(party, encoder)
     return party
 
 
-def _plain_numbers(sheet: Sheet, cells: pd.DataFrame) -> dict[str, pd.Series]:
-    """A file writes 1,234.5 or 1.234,5 throughout, and one clear number settles which."""
-    with_point, with_comma = {}, {}
+def _refuse_empty_ids(sheet: Sheet, cells: pd.DataFrame, id_columns: Sequence[str]) -> None:
     for name, column in cells.items():
-        values = pd.Series(column.unique(), dtype=object).str.strip()
-        values = values[~values.str.lower().isin(GAP_WORDS)]
-        if values.str.contains("[.,]").any():
-            if values.str.fullmatch(_POINT_NUMBER).all():
-                with_point[str(name)] = column
-            if values.str.fullmatch(_COMMA_NUMBER).all():
-                with_comma[str(name)] = column
-    either = [name for name in with_point if name in with_comma]
-    points, commas = len(with_point) > len(either), len(with_comma) > len(either)
-    if not points and not commas and sheet.delimiter == ",":
-        points = True  # Where the comma is the decimal mark, files use another delimiter.
-    if either and points == commas:
-        raise InputError(
-            f"{sheet.path}: column {either[0]!r} has numbers like 1.234 or 1,234, and nothing "
-            "shows whether that mark is for decimals or thousands. Save the file with commas "
-            "between cells and no thousands separators."
+        if name in id_columns and (empty := column.str.strip() == "").any():
+            raise InputError(
+                f"{sheet.path}: id column {name!r} has {empty.sum():,} empty cell(s), the first in "
+                f"row {empty.idxmax():,}. Fill them, or remove rows of units, totals or notes."
+            )
+
+
+def _check_spellings(party: Party, encoder: Categories) -> None:
+    known = {likeness(level) for level in encoder.levels if len(level) > 1}
+    unknown = set(as_text(party, encoder.name, party.table[encoder.name])) - set(encoder.levels)
+    if alike := sum(likeness(value) in known for value in unknown):
+        text = (
+            f"{party.name}: column {encoder.name!r} has {alike:,} value(s) that differ from the "
+            "model's only in case, spacing or a final point. They count as unknown values."
         )
-    for name in either:
-        del (with_comma if points else with_point)[name]
-    plain = {name: column.str.replace(",", "") for name, column in with_point.items()}
-    for name, column in with_comma.items():
-        plain[name] = column.str.replace(".", "").str.replace(",", ".")
-    return plain
+        warnings.warn(text, DataWarning, stacklevel=1)
+
+
+def _were_written(encoder: Categories, sheet: Sheet) -> bool:
+    """Whether training took the cells as they were, however like numbers these few look."""
+    if np.isnan(parse_numbers(encoder.levels)).all():
+        return True
+    marked = [level for level in encoder.levels if "." in level or "," in level]
+    cells = sheet.cells.loc[:, sheet.cells.columns == encoder.name].to_numpy().ravel()
+    return not {cell.strip() for cell in cells}.isdisjoint(marked)

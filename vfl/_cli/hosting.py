@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from vfl._cli.arguments import Ids, Jobs, Transcript
-from vfl._cli.csv_files import read_sheet
+from vfl._cli.arguments import Ids, Jobs, Transcript, reads_files
+from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
 from vfl._cli.reports import weights_table
 from vfl._columns import read_features
@@ -25,6 +25,7 @@ _Guest = Annotated[
 ]
 
 
+@reads_files
 def serve(
     tables: Annotated[
         list[str], typer.Option("--table", metavar="NAME=FILE", help="Repeat for several tables.")
@@ -43,6 +44,8 @@ def serve(
     max_jobs: Annotated[int, typer.Option(min=1, max=64, help="Jobs that may run at once.")] = 4,
     jobs: Jobs = None,
     transcript: Transcript = None,
+    *,
+    file_options: FileOptions,
 ) -> None:
     """Offer tables to trusted guests, within the policy, until stopped."""
     from vfl._serving.server import Server  # Local jobs need not load gRPC.
@@ -50,7 +53,7 @@ def serve(
     home = Home.locate()
     name = home.identity().name
     check_address(listen)
-    parties = _read_tables(name, tables, ids, item, label)
+    parties = _read_tables(name, tables, ids, item, label, file_options)
     if not home.peers():
         warnings.warn(
             "No peer is trusted yet: run `vfl trust PEER.crt`.", DataWarning, stacklevel=1
@@ -69,17 +72,24 @@ def serve(
 
 
 def _read_tables(
-    party: str, arguments: list[str], ids: list[str], item: str | None, label: str | None
+    party: str,
+    arguments: list[str],
+    ids: list[str],
+    item: str | None,
+    label: str | None,
+    options: FileOptions,
 ) -> dict[str, Party]:
     if item is not None and label is None:
         raise InputError("A table of ratings needs --label as well as --item.")
-    tables: dict[str, Party] = {}
+    files: dict[str, File] = {}
     for argument in arguments:
         name, _, file = argument.partition("=")
-        if not file or name in tables:
+        if not file or name in files:
             raise InputError(f"--table {argument!r} must be NAME=FILE, with a name of its own.")
         check_name(name, "table")
-        sheet = read_sheet(Path(file).expanduser(), ids, [name for name in (item, label) if name])
+        files[name] = File(name, Path(file).expanduser(), ids, [item, label])
+    tables: dict[str, Party] = {}
+    for name, sheet in zip(files, read_files(list(files.values()), options), strict=True):
         if item in sheet.cells.columns:
             tables[name] = for_a_model(party, sheet, ids, label, item)
             Ratings.read(tables[name])

@@ -1,5 +1,6 @@
 """`vfl align` and `vfl predict`."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -17,18 +18,21 @@ from vfl._cli.arguments import (
     Transcript,
     party_names,
     protect_inputs,
+    reads_files,
     source,
 )
-from vfl._cli.csv_files import read_sheet, to_bytes
+from vfl._cli.csv_files import is_formula, to_bytes
+from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import as_written, for_a_model
 from vfl._cli.reports import amounts_file, scores_file
-from vfl._errors import InputError, listing
+from vfl._errors import DataWarning, InputError, listing
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._remote import AnyParty, RemoteParty
 from vfl._storage import check_writable, write_files
 from vfl._vertical.estimator import Classifier, TabularEstimator
 
 
+@reads_files
 def align(
     guest: Guest,
     hosts: Hosts,
@@ -37,18 +41,21 @@ def align(
     host_ids: HostIds = None,
     jobs: Jobs = None,
     transcript: Transcript = None,
+    *,
+    file_options: FileOptions,
 ) -> None:
     """Find the rows that the parties share, and write each local party's in one agreed order."""
     sources = [guest, *map(source, hosts)]
-    parties: list[AnyParty] = []
-    sheets = {}
-    for name, place in zip(party_names(sources), sources, strict=True):
-        if isinstance(place, RemoteParty):
-            parties.append(place)
-        else:
-            key = host_ids if parties and host_ids else ids
-            sheets[out / f"{name}.csv"] = sheet = read_sheet(place, key)
-            parties.append(as_written(name, sheet, key))
+    named = list(zip(party_names(sources), sources, strict=True))
+    files = [
+        File(name, place, host_ids if at and host_ids else ids)
+        for at, (name, place) in enumerate(named)
+        if isinstance(place, Path)
+    ]
+    read = list(zip(files, read_files(files, file_options), strict=True))
+    sheets = {out / f"{file.name}.csv": sheet for file, sheet in read}
+    local = (as_written(file.name, sheet, file.ids) for file, sheet in read)
+    parties = [place if isinstance(place, RemoteParty) else next(local) for _, place in named]
     protect_inputs(sheets, sources)
     for path in sheets:
         check_writable(path)
@@ -56,22 +63,32 @@ def align(
     tables = [party.table for party in aligned if isinstance(party, vfl.Party)]
     write_files(
         {
-            path: to_bytes(table.columns, table.to_numpy(), sheet.delimiter)
+            path: to_bytes(table.columns, table.to_numpy(), sheet.separator or ",")
             for (path, sheet), table in zip(sheets.items(), tables, strict=True)
         }
     )
+    for path, table in zip(sheets, tables, strict=True):
+        if any(map(is_formula, {*table.columns, *table.to_numpy().ravel()})):
+            text = (
+                f"{path} keeps cells that start with =, +, - or @, which a spreadsheet may run as "
+                "formulas. Import it there as text."
+            )
+            warnings.warn(text, DataWarning, stacklevel=1)
     print(f"{len(tables[0]):,} shared rows, written to {', '.join(map(str, sheets))}")
 
 
+@reads_files
 def predict(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that train wrote.")],
     guest: Annotated[
-        Path, typer.Option("--guest", "--party", metavar="FILE", help="The CSV file to score.")
+        Path, typer.Option("--guest", "--party", metavar="FILE", help="The file to score.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of scores to write.")],
     hosts: OptionalHosts = None,
     jobs: Jobs = None,
     transcript: Transcript = None,
+    *,
+    file_options: FileOptions,
 ) -> None:
     """Score rows. For a vertical model, give hosts' files in their order in training."""
     model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
@@ -79,7 +96,9 @@ def predict(
         if hosts:
             raise InputError(f"{folder} holds a horizontal model, which needs no --host.")
         ids, encoders = model._model.id_columns, model._model.schema.encoders
-        rows = for_a_model(guest.stem, read_sheet(guest, ids, [e.name for e in encoders]), ids)
+        file = File(guest.stem, guest, ids, [encoder.name for encoder in encoders])
+        [sheet] = read_files([file], file_options)
+        rows = for_a_model(file.name, sheet, ids, encoders=encoders)
         protect_inputs([out], [guest, folder, *folder.glob("*.json")])
         write_files({out: scores_file(model.predict_proba(rows))})
         print(f"{len(rows.table):,} rows scored, written to {out}")
@@ -96,10 +115,12 @@ def predict(
     remote = [place for place in sources if isinstance(place, RemoteParty)]
     parties: list[AnyParty] = [*remote]
     exposure = getattr(model, "exposure", None)
-    for file, part in zip(files, parts, strict=True):
-        names = [*(encoder.name for encoder in part.encoders), *([exposure] if exposure else [])]
-        sheet = read_sheet(file, part.id_columns, names)
-        parties.append(for_a_model(part.party, sheet, part.id_columns))
+    wanted = [
+        File(part.party, path, part.id_columns, [*(e.name for e in part.encoders), exposure])
+        for path, part in zip(files, parts, strict=True)
+    ]
+    for sheet, part in zip(read_files(wanted, file_options), parts, strict=True):
+        parties.append(for_a_model(part.party, sheet, part.id_columns, encoders=part.encoders))
     protect_inputs([out], [*files, *folder.glob("*.json")])
     check_writable(out)
     if isinstance(model, Classifier):

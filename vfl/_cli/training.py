@@ -1,5 +1,6 @@
 """`vfl train`."""
 
+import dataclasses
 import warnings
 from collections import defaultdict
 from pathlib import Path
@@ -18,15 +19,17 @@ from vfl._cli.arguments import (
     Source,
     Transcript,
     party_names,
+    reads_files,
     source,
 )
-from vfl._cli.csv_files import read_sheet
+from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
 from vfl._cli.reports import weights_table
 from vfl._errors import DataWarning, InputError
 from vfl._estimators import GUEST_FILE
 from vfl._horizontal.tabular.rows import label_of_text
 from vfl._labels import MAX_CLASSES
+from vfl._names import respelled
 from vfl._remote import AnyParty
 from vfl._storage import check_writable
 
@@ -58,13 +61,14 @@ def _setting(name: str, text: str, *flags: str) -> Any:
     return typer.Option(*flags, help=f"{', '.join(defaults)}: {text}{default}")
 
 
+@reads_files
 def train(
     context: typer.Context,
     ids: Ids,
     label: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
     out: OutFolder,
     guest: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Vertical: the CSV file with the labels.")
+        Path | None, typer.Option(metavar="FILE", help="Vertical: the file with the labels.")
     ] = None,
     hosts: OptionalHosts = None,
     peers: Annotated[
@@ -145,6 +149,8 @@ def train(
     host_ids: HostIds = None,
     jobs: Jobs = None,
     transcript: Transcript = None,
+    *,
+    file_options: FileOptions,
 ) -> None:
     """Train a model. An interrupted networked job resumes when run again."""
     if not (peers or (guest and hosts)) or (peers and (guest or hosts or host_ids)):
@@ -154,10 +160,8 @@ def train(
     parties: list[AnyParty]
     if guest and hosts:
         settings, sources = _settings(_MODELS, model, options), [guest, *map(source, hosts)]
-        names = party_names(sources)
-        own = _party(names[0], guest, ids, label, exposure)
-        others = zip(names[1:], sources[1:], strict=True)
-        parties = [own, *(_party(name, place, host_ids or ids) for name, place in others)]
+        parties = _vertical(sources, ids, host_ids or ids, label, exposure, file_options)
+        own = parties[0]
         assert isinstance(own, vfl.Party)
         if model == "fm" and own.table.get(label, pd.Series()).nunique() > MAX_CLASSES:
             model = "fm-regressor"
@@ -165,7 +169,7 @@ def train(
             warnings.warn(text, DataWarning, stacklevel=1)
     else:
         settings, sources = _settings(_HORIZONTAL, model, options), [*map(source, peers or [])]
-        parties = _alike(party_names(sources, horizontal=True), sources, ids, label)
+        parties = _horizontal(sources, ids, label, file_options)
     check_writable(out / GUEST_FILE)
     estimator = (_HORIZONTAL if peers else _MODELS)[model](**settings, n_jobs=jobs, verbose=True)
     fitted = estimator.fit(parties)
@@ -179,22 +183,39 @@ def train(
     print(f"\nModel {(fitted._model if peers else fitted._part).run} is saved in {out}")
 
 
-def _party(
-    name: str, place: Source, ids: list[str], label: str | None = None, *known: str | None
-) -> AnyParty:
-    if not isinstance(place, Path):
-        return place
-    return for_a_model(name, read_sheet(place, ids, [n for n in (label, *known) if n]), ids, label)
+def _vertical(
+    sources: list[Source],
+    ids: list[str],
+    host_ids: list[str],
+    label: str,
+    exposure: str | None,
+    options: FileOptions,
+) -> list[AnyParty]:
+    files = [
+        File(name, place, host_ids) if at else File(name, place, ids, [label, exposure])
+        for at, (name, place) in enumerate(zip(party_names(sources), sources, strict=True))
+        if isinstance(place, Path)
+    ]
+    local = (
+        for_a_model(file.name, sheet, file.ids, None if at else label)
+        for at, (file, sheet) in enumerate(zip(files, read_files(files, options), strict=True))
+    )
+    return [next(local) if isinstance(place, Path) else place for place in sources]
 
 
-def _alike(names: list[str], sources: list[Source], ids: list[str], label: str) -> list[AnyParty]:
+def _horizontal(
+    sources: list[Source], ids: list[str], label: str, options: FileOptions
+) -> list[AnyParty]:
     """A name that differs from the first file's only in case or padding is the same column."""
-    parties: list[AnyParty] = []
-    for name, place in zip(names, sources, strict=True):
-        local = [party for party in parties if isinstance(party, vfl.Party)]
-        first = list(local[0].table.columns) if local else []
-        parties.append(_party(name, place, ids, label, *first))
-    return parties
+    named = zip(party_names(sources, horizontal=True), sources, strict=True)
+    files = [File(name, place, ids, [label]) for name, place in named if isinstance(place, Path)]
+    sheets, parties = read_files(files, options), []
+    for file, sheet in zip(files, sheets, strict=True):
+        names = respelled(list(sheet.cells.columns), sheets[0].cells.columns)
+        alike = dataclasses.replace(sheet, cells=sheet.cells.set_axis(names, axis=1))
+        parties.append(for_a_model(file.name, alike, ids, label))
+    local = iter(parties)
+    return [next(local) if isinstance(place, Path) else place for place in sources]
 
 
 def _known(

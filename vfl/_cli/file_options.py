@@ -1,0 +1,71 @@
+"""Reads a command's files, each with the options that are meant for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vfl._errors import InputError
+from vfl._tables.options import ReadOptions
+from vfl._tables.sheets import Sheet, check_named_columns, read_sheet, stem
+
+FileOptions = Mapping[str, Sequence[str]]
+"""The values given for each option. One is for every file, unless it starts with `FILE=`."""
+
+_Scoped = tuple[list[int] | None, str]
+"""The positions of the files that a value is for, or None for all, and the value."""
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """Of its party, or of the table that is served."""
+    path: Path
+    ids: Sequence[str]
+    known: Sequence[str | None] = ()
+    """Other columns that the command will ask for."""
+
+
+def read_files(files: Sequence[File], given: FileOptions) -> list[Sheet]:
+    values = {name: [_scoped(value, files) for value in each] for name, each in given.items()}
+    options = [_options(at, file, values) for at, file in enumerate(files)]
+    sheets = [
+        read_sheet(file.path, own, file.ids, [name for name in file.known if name])
+        for file, own in zip(files, options, strict=True)
+    ]
+    for name in ("drop", "text"):
+        for places, column in values[name]:
+            check_named_columns([sheets[at] for at in places] if places else sheets, name, [column])
+    return sheets
+
+
+def _scoped(argument: str, files: Sequence[File]) -> _Scoped:
+    # A file's name, a column's or a word may itself hold "=".
+    for cut in (at for at, character in enumerate(argument) if character == "=" and at):
+        prefix = argument[:cut]
+        if places := [
+            at
+            for at, file in enumerate(files)
+            if prefix in (file.name, file.path.name, stem(file.path)) or Path(prefix) == file.path
+        ]:
+            return places, argument[cut + 1 :]
+    return None, argument
+
+
+def _options(at: int, file: File, values: dict[str, list[_Scoped]]) -> ReadOptions:
+    chosen: dict[str, Any] = {}
+    for name, scoped in values.items():
+        own = [value for places, value in scoped if places and at in places]
+        shared = [value for places, value in scoped if places is None]
+        if name in ("drop", "text", "gap"):
+            chosen[name] = (*shared, *own)
+        elif len(set(own or shared)) > 1:
+            flag = f"--{name.replace('_', '-')}"
+            raise InputError(
+                f"{flag} has several values for {file.path}. To give one file its own, write "
+                f"{flag} FILE=VALUE, with a file that this command reads."
+            )
+        elif own or shared:
+            value = (own or shared)[0]
+            chosen[name] = int(value) if name == "header_row" and value.isdecimal() else value
+    return ReadOptions(**chosen)

@@ -1,0 +1,23 @@
+"""Finds a column whose name differs from the wanted one only in case or spacing."""
+
+from collections.abc import Iterable, Sequence
+
+from vfl._ids import normalise
+
+
+def folded(name: str) -> str:
+    return " ".join(normalise(name).casefold().split())
+
+
+def respelled(columns: Sequence[str], wanted: Iterable[str]) -> list[str]:
+    """The columns, with each wanted name given to its one near match if it has no exact one."""
+    names, exact = list(columns), dict.fromkeys(wanted)
+    if absent := [name for name in exact if name not in columns]:
+        near: dict[str, list[int]] = {}
+        for at, column in enumerate(columns):
+            if column not in exact:
+                near.setdefault(folded(column), []).append(at)
+        for name in absent:
+            if len(places := near.pop(folded(name), [])) == 1:
+                names[places[0]] = name
+    return names

@@ -1,0 +1,106 @@
+"""Rows from CSV and its relatives, compressed or not."""
+
+import bz2
+import contextlib
+import csv
+import functools
+import gzip
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from vfl._errors import InputError
+from vfl._party import MAX_ROWS
+from vfl._tables.grids import MAX_BYTES, Grid, Row, check_bytes, check_count
+from vfl._tables.options import ReadOptions, option
+
+_DAMAGE = (EOFError, RuntimeError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+_SEPARATORS = ",;\t|"
+_LONGEST_LINE = 2**22
+# `str.splitlines` would also cut at characters that a cell may hold.
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+
+
+@contextlib.contextmanager
+def _only_member(path: Path) -> Iterator[Any]:
+    with zipfile.ZipFile(path) as archive:
+        # macOS adds a hidden twin of each file.
+        members = [m for m in archive.infolist() if m.file_size and "__MACOSX/" not in m.filename]
+        if len(members) != 1:
+            raise InputError(f"{path} holds {len(members)} files. It must hold one CSV file.")
+        check_bytes(path, members[0].file_size)
+        with archive.open(members[0]) as file:
+            yield file
+
+
+UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _only_member,
+}
+
+
+@contextlib.contextmanager
+def open_text(path: Path, options: ReadOptions) -> Iterator[list[Grid]]:
+    text = _decoded(path, _unpacked(path), options.encoding or "UTF-8")
+    check_count(path, max(text.count("\n"), text.count("\r")) - 1, MAX_ROWS, "rows")
+    separators = "\t" if options.separator == "tab" else options.separator or _SEPARATORS
+    yield [Grid(functools.partial(_rows, path, text, each), separator=each) for each in separators]
+
+
+def _unpacked(path: Path) -> bytes:
+    unpack = UNPACKERS.get(path.suffix.lower())
+    try:
+        with unpack(path) if unpack else path.open("rb") as file:
+            data: bytes = file.read(MAX_BYTES + 1)
+    except _DAMAGE:
+        raise InputError(f"{path} is a damaged or encrypted {path.suffix} file.") from None
+    check_bytes(path, len(data))
+    return data
+
+
+def _decoded(path: Path, data: bytes, encoding: str) -> str:
+    with contextlib.suppress(UnicodeError):
+        text = data.decode(encoding).removeprefix("\ufeff")
+        if 4 * text[:100].count("\0") <= len(text[:100]):  # UTF-16 can pass for UTF-8.
+            return text
+    raise InputError(
+        f"{path} is not {encoding} text. Name its encoding with {option('encoding')}: Windows "
+        'often writes cp1252, and Excel\'s "Unicode Text" is utf-16. A workbook or Parquet file '
+        "needs a name that ends in .xlsx, .xls or .parquet."
+    )
+
+
+def _rows(path: Path, text: str, separator: str, header: int | None) -> Iterator[Row]:
+    lines = _lines(path, text)
+    # After `, ` a quote opens a cell only if the space is skipped. Elsewhere spaces are kept.
+    spaced = f'{separator} "' in text and text.count(f"{separator} ") > 0.8 * text.count(separator)
+    above = csv.reader(lines, delimiter=separator, skipinitialspace=spaced)
+    if header is None:
+        with contextlib.suppress(csv.Error):  # Another separator may fit.
+            yield from above
+        return
+    for _ in range(header):
+        yield next(above)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+    start = above.line_num + 1
+    try:
+        for row in reader:
+            yield row
+            start = above.line_num + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {start:,}: {error}. A cell that opens with a quote must close with one, "
+            "and any quote inside it must be doubled."
+        ) from None
+
+
+def _lines(path: Path, text: str) -> Iterator[str]:
+    for line in _LINE.finditer(text):
+        check_count(path, line.end() - line.start(), _LONGEST_LINE, "characters in a line")
+        yield line[0]

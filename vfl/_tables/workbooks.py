@@ -1,0 +1,129 @@
+"""Rows from Excel workbooks. The libraries load only when one is read."""
+
+import contextlib
+import datetime
+import functools
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from vfl._errors import InputError, listing
+from vfl._names import respelled
+from vfl._tables.grids import MAX_STORED_CELLS, Grid, Row, check_bytes, check_count, stored_number
+from vfl._tables.options import ReadOptions, option
+
+_EXACT_BELOW = 1e15
+"""Excel keeps 15 digits of a number."""
+_ZERO_PADDED = re.compile("00+")
+_Cells = Iterable[list[tuple[object, str | None]]]
+"""Each row's values and their number formats."""
+_Sheets = dict[str, tuple[bool, Callable[[], _Cells]]]
+"""Whether each sheet is visible, and its cells."""
+
+
+@contextlib.contextmanager
+def open_workbook(path: Path, options: ReadOptions) -> Iterator[list[Grid]]:
+    data = path.read_bytes()
+    # openpyxl warns of each feature that it would not write back.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")
+        with _readable(path):
+            sheets = _xls(data) if path.suffix.lower() == ".xls" else _xlsx(path, data)
+        chosen = [name for name, (visible, _) in sheets.items() if visible]
+        if options.sheet is not None:
+            names = dict(zip(respelled(list(sheets), [options.sheet]), sheets, strict=True))
+            if options.sheet not in names:
+                raise InputError(
+                    f"{path} has no sheet {options.sheet!r}. Give {option('sheet')} one of "
+                    f"{listing(sheets)}."
+                )
+            chosen = [names[options.sheet]]
+        yield [Grid(functools.partial(_rows, path, sheets[name][1]), name) for name in chosen]
+
+
+@contextlib.contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception:  # Neither library has an error of its own for damage, and some quote cells.
+        raise InputError(
+            f"{path} is damaged, has a password, or is not an {path.suffix} workbook. Open it and "
+            "save it again as .xlsx, or if it is text, end its name in .csv."
+        ) from None
+
+
+def _xlsx(path: Path, data: bytes) -> _Sheets:
+    import openpyxl
+
+    # `zipfile` unpacks no more of a member than it declares.
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        check_bytes(path, sum(member.file_size for member in archive.infolist()))
+    book = openpyxl.load_workbook(
+        io.BytesIO(data), read_only=True, data_only=True, keep_links=False
+    )
+
+    def cells(sheet: Any) -> _Cells:
+        sheet.reset_dimensions()  # Some programs declare too few rows, and the rest would be lost.
+        return ([(cell.value, cell.number_format) for cell in row] for row in sheet.rows)
+
+    return {
+        sheet.title: (sheet.sheet_state == "visible", functools.partial(cells, sheet))
+        for sheet in book.worksheets
+    }
+
+
+def _xls(data: bytes) -> _Sheets:
+    import xlrd
+
+    book = xlrd.open_workbook(
+        file_contents=data, formatting_info=True, ragged_rows=True, logfile=io.StringIO()
+    )
+
+    def value(cell: Any) -> object:
+        if cell.ctype == xlrd.XL_CELL_DATE:
+            return xlrd.xldate_as_datetime(cell.value, book.datemode)
+        if cell.ctype == xlrd.XL_CELL_ERROR:
+            return xlrd.error_text_from_code[cell.value]
+        return bool(cell.value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else cell.value
+
+    formats = [book.format_map[style.format_key].format_str for style in book.xf_list]
+
+    def cells(sheet: Any) -> _Cells:
+        return ([(value(c), formats[c.xf_index]) for c in row] for row in sheet.get_rows())
+
+    return {s.name: (not s.visibility, functools.partial(cells, s)) for s in book.sheets()}
+
+
+def _rows(path: Path, cells: Callable[[], _Cells], header: int | None) -> Iterator[Row]:
+    count = characters = 0
+    with _readable(path):
+        for number, stored in enumerate(cells(), 1):
+            row = [_text(*cell) for cell in stored]
+            # A workbook stores a text once, however many cells show it.
+            count, characters = count + len(row), characters + sum(map(len, row))
+            check_count(path, number, 2**20, "rows in a sheet")
+            check_count(path, count, MAX_STORED_CELLS, "cells")
+            check_bytes(path, characters)
+            yield row
+
+
+def _text(value: object, number_format: str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        text = stored_number(float(value), _EXACT_BELOW)
+        # Codes are often kept as numbers, with a format that shows their zeros.
+        if number_format and _ZERO_PADDED.fullmatch(number_format) and text.isdigit():
+            return text.zfill(len(number_format))
+        return text
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
