@@ -9,6 +9,7 @@ from vfl._horizontal.tabular.estimators import HomoFMClassifier, HomoLogisticReg
 from vfl._loading import load
 from vfl._party import Party
 from vfl._remote import connect
+from vfl._tables.reading import read_table
 from vfl._transcripts.files import keep_transcripts
 from vfl._transcripts.summary import summarise_transcript
 from vfl._version import __version__
@@ -40,6 +41,7 @@ __all__ = [
     "connect",
     "keep_transcripts",
     "load",
+    "read_table",
     "summarise_transcript",
 ]
 
