@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
-from scipy.linalg import null_space, orth
-from scipy.optimize import least_squares
 
 import vfl
 from tests.support import made_table, parties_of, run_roles
+from vfl._audit.replays.rare_pairs import recovered_residuals
 from vfl._columns import read_features
 from vfl._floors import Floors
 from vfl._labels import Labels
@@ -31,7 +30,7 @@ def sums_of(batches=2, **columns):
     columns = {n: v.astype(object if v.dtype.kind == "U" else float) for n, v in columns.items()}
     features = Features.fit("party", columns, Floors(), flags=True)
     matrix = features.matrix(columns, np.arange(ROWS))
-    return Sums("party", features, matrix, cut(ROWS, batches), Floors(), constant=True)
+    return Sums("party", features, matrix, cut(ROWS, batches), Floors(), 4, constant=True)
 
 
 def exact_leverages(weights):
@@ -75,36 +74,6 @@ def test_a_row_that_two_columns_single_out_is_left_out_of_every_sum():
     assert exact_leverages(sums.weights).max() < 0.5
     with pytest.warns(vfl.PrivacyWarning, match=r"1 row\(s\) are left out"):
         sums.warn()
-
-
-def recovered_residuals(x, factors, sums, products, blur_rank):
-    """Each row's residual, as far as one step's sums fix it.
-
-    `x` is the batch's features with factors, `sums` is x'd, and `products` is x'(d s).
-    `blur_rank` is the other parties' number of features with factors.
-    """
-    left, right = np.triu_indices(x.shape[1])
-    known = np.linalg.lstsq(x.T, sums, rcond=1e-9)[0]
-    free = orth(np.c_[x, x[:, left] * x[:, right]], 1e-9)
-    free = free @ null_space(x.T @ free, 1e-9)
-    own = x @ factors
-    rest = products - x.T @ (known[:, None] * own)
-    effects = np.einsum("ri,rk,rm->ikm", x, own, free, optimize=True)
-
-    def solved(flat):
-        blur = flat.reshape(-1, blur_rank)
-        clear = np.eye(own.shape[1]) - blur @ np.linalg.pinv(blur)
-        target = (rest @ clear).ravel()
-        design = np.einsum("ikm,kl->ilm", effects, clear).reshape(len(target), -1)
-        found = np.linalg.lstsq(design, target, rcond=1e-9)[0]
-        return found, target - design @ found
-
-    # The party's own part of this square is symmetric, so what is not points to the blur.
-    square = factors.T @ products
-    near = np.linalg.svd(square - square.T)[0][:, : 2 * blur_rank]
-    starts = near @ np.random.default_rng(0).normal(size=(8, near.shape[1], blur_rank))
-    fits = [least_squares(lambda b: solved(b)[1], start.ravel(), max_nfev=30) for start in starts]
-    return known + free @ solved(min(fits, key=lambda fit: fit.cost).x)[0]
 
 
 def seldom_together(rows_a_batch, levels=3):

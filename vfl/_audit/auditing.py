@@ -1,6 +1,7 @@
 """Lists every claim, and checks each on its samples."""
 
 import traceback
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -25,6 +26,7 @@ from vfl._audit.replays import (
     guessed_ids,
     labels,
     planted_records,
+    rare_pairs,
     sparse_columns,
 )
 from vfl._audit.runs import Evidence
@@ -32,7 +34,7 @@ from vfl_crypto.workers import Workers
 
 _MODULES = [
     *(messages, paillier, lattice, masks, alignment, noise, parameters, leftovers),
-    *(labels, few_positives, binary_columns, sparse_columns),
+    *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
     *(guessed_ids, client_rows, planted_records),
 ]
 CLAIMS = {c.name: c for m in _MODULES for c in vars(m).values() if isinstance(c, Claim)}
@@ -69,7 +71,9 @@ def plan_for(only: str = "") -> Plan:
 
 def audit(plan: Plan, processes: int) -> Iterator[list[Finding]]:
     """A process takes one sample at a time, since watching a run wraps functions for everyone."""
-    with Workers(processes) as workers:
+    with warnings.catch_warnings(), Workers(processes) as workers:
+        # A worker grows by a run's keys and views, which loky takes for a leak.
+        warnings.filterwarnings("ignore", "A worker (was restarted|stopped)")
         yield from workers.map(_check_sample, plan.items())
 
 

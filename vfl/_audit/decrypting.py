@@ -72,7 +72,7 @@ def lattice_key(run: Run, reply: Read) -> bfv.SecretKey:
     return key
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=1)
 def masked_slots(run: Run) -> list[Slots]:
     groups: dict[tuple[str, int, int], list[Any]] = defaultdict(list)
     packings = {

@@ -55,7 +55,7 @@ class Report(Document, tag="vfl/audit"):
         console = Console(markup=False, highlight=False, emoji=False)
         console.width = min(_WIDEST, max(_NARROWEST, console.width))
         table = Table(box=box.ASCII2, show_lines=True, expand=True)
-        for name, ratio in [("Claim", 3), ("Check", 5), ("Measured", 3), ("Result", None)]:
+        for name, ratio in [("Claim", 5), ("Check", 9), ("Measured", 6), ("Result", None)]:
             table.add_column(name, ratio=ratio)
         for verdict in self.claims:
             result = verdict.result.upper() if verdict.result == "fail" else verdict.result
@@ -81,9 +81,9 @@ def _measured(findings: list[Finding]) -> str:
     if scores := first.scores:
         return (
             f"{scores.measure[0].upper()}{scores.measure[1:]}\n"
-            f"No protocol {scores.no_protocol:.2f}\n"
-            f"Real run {scores.real:.2f} (<= {scores.real_at_most:.2f})\n"
-            f"Control {scores.control:.2f} (>= {scores.control_at_least:.2f})"
+            f"No protocol: {scores.no_protocol:.2f}\n"
+            f"Real: {scores.real:.2f}, max {scores.real_at_most:.2f}\n"
+            f"Control: {scores.control:.2f}, min {scores.control_at_least:.2f}"
         )
     if len(findings) == 1 or first.result == "skipped":
         return first.detail

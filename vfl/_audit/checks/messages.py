@@ -43,7 +43,7 @@ def no_value_of_a_row_crosses_in_the_clear(evidence: Evidence) -> str:
     "The bytes are searched for ids, hashed ids, cells and, in a vertical job, column names",
     samples.JOBS,
 )
-def no_id_cell_or_column_name_crosses(evidence: Evidence) -> str:
+def no_id_or_cell_crosses(evidence: Evidence) -> str:
     spellings = [s.encode() for id in tables.ids(10) for s in (id, f"{len(id)}:{id}")]
     traces = cell_traces() | {hashlib.sha256(id).digest()[:8]: "a hashed id" for id in spellings}
     if evidence.sample in samples.VERTICAL:

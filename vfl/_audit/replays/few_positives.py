@@ -45,8 +45,8 @@ def a_search_does_not_find_few_positives(evidence: Evidence) -> Scores:
         float(np.mean([by_chance(share_found, *trial) for trial in real])),
         float(np.mean([share_found(*trial) for trial in real])),
         float(np.mean([share_found(*trial) for trial in control])),
-        real_at_most=0.4,
-        control_at_least=0.7,
+        real_at_most=0.25,
+        control_at_least=0.45,
     )
 
 

@@ -14,7 +14,7 @@ from vfl._vertical.fm.leverage import leverages_above
 
 _FEW_PRODUCTS = 16
 """In one feature's sum. A step gives that sum an equation for each factor, and each product is in
-two features' sums, so this covers 8 factors."""
+two features' sums, so over 8 factors the limit is twice their number."""
 Flags = NDArray[np.bool_]
 Places = NDArray[np.intp]
 
@@ -34,12 +34,13 @@ class Pairs:
         text_columns: Places,
         common: Flags,
         batches: list[Places],
+        n_factors: int,
     ) -> None:
         self._matrix, self._text_columns, self._common = matrix, text_columns, common
         self._batches, self._rows = batches, np.concatenate(batches)
         self._shifted = _less_commonest(matrix, unusual, text_columns < 0)
         self._present = sparse.csr_array((self._shifted != 0) * 1.0)
-        self._solvable = self._solvable_features()
+        self._solvable = self._solvable_features(max(_FEW_PRODUCTS, 2 * n_factors))
 
     def exposing(self, terms: sparse.csr_array, floors: Floors) -> Places:
         """Features that must lose their factors. Ask again without them, until there are none.
@@ -51,14 +52,14 @@ class Pairs:
         rare = self._in_rare_pairs(floors.rows_per_value)
         return rare if len(rare) else self._in_dominant_row(terms, floors.max_leverage)
 
-    def _solvable_features(self) -> Flags:
+    def _solvable_features(self, few_products: int) -> Flags:
         """Those whose sums have few unknown products, once the products of others are solved."""
         met = sparse.coo_array(sum(_meetings(self._present[rows]) for rows in self._batches))
         own, other = self._common[met.row], self._common[met.col]
         # A sum over the epoch meets a common feature with new factors in each batch.
         met.data = np.where(own, met.data / len(self._batches), np.where(other, met.data, 1))
         unsolved = np.ones(len(self._common), bool)
-        while (few := unsolved & (met.tocsr() @ unsolved <= _FEW_PRODUCTS)).any():
+        while (few := unsolved & (met.tocsr() @ unsolved <= few_products)).any():
             unsolved &= ~few
         return ~unsolved
 

@@ -40,11 +40,12 @@ class Sums:
         matrix: sparse.csr_array,
         batches: list[slice],
         floors: Floors,
+        n_factors: int,
         *,
         constant: bool,
     ) -> None:
         self._party, self._features, self._floors = party, features, floors
-        self.batches = batches
+        self.batches, self._n_factors = batches, n_factors
         rows, self.features = matrix.shape
         self._batch_of = np.repeat(np.arange(len(batches)), [b.stop - b.start for b in batches])
         self.numeric = features.numeric()
@@ -179,6 +180,7 @@ class Sums:
             text_columns[chosen],
             self._each_batch[chosen],
             [batch.start + np.flatnonzero(self._kept[batch]) for batch in self.batches],
+            self._n_factors,
         )
         return chosen[pairs.exposing(sparse.csr_array(terms[:, self._each_batch]), self._floors)]
 

@@ -115,7 +115,9 @@ class Prepared:
         self.features = Features.fit(party, self._seen, terms.floors, flags=proposal.flags)
         self.matrix: sparse.csr_array = self.features.matrix(columns, rows)
         batches, seen = cut(len(training), proposal.batches), self.matrix[: len(training)]
-        self.sums = Sums(party, self.features, seen, batches, terms.floors, constant=guest)
+        self.sums = Sums(
+            party, self.features, seen, batches, terms.floors, terms.n_factors, constant=guest
+        )
         self.shape = Shape(len(self.sums.used), self.sums.count, self.sums.full)
 
     def warn(self) -> None:
