@@ -38,6 +38,7 @@ _DATES = [
     rf"{_MONTH_NAME} {_DAY},? {_YEAR}",
 ]
 _DATE = rf"(?:{'|'.join(_DATES)})(?:[T ,:].*)?"
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])(?:date|day|dt|dob)(?![a-z]))|[a-z]Date")
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TEXT_KINDS = {"string", "mixed", "mixed-integer"}
 
@@ -96,7 +97,7 @@ def read_column(party: Party, name: str, column: pd.Series) -> Cells:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return as_text(party, name, column)
     if _kind(party, name, column) in _NUMBER_KINDS:
-        return as_numbers(party, name, column)
+        return _checked_for_dates(party, name, as_numbers(party, name, column))
     text = as_text(party, name, column)
     counts = pd.Series(text).value_counts()
     counts = counts[~counts.index.str.lower().isin(GAP_WORDS)]
@@ -115,7 +116,7 @@ def read_column(party: Party, name: str, column: pd.Series) -> Cells:
             _notice(party, name, "has leading zeros, as codes do, and is read as categories.")
         return text
     if contents is Contents.NUMBERS and party._cells_are_untyped:
-        return as_numbers(party, name, column)
+        return _checked_for_dates(party, name, as_numbers(party, name, column))
     if few and contents is not Contents.FORMATTED:
         if contents is Contents.MIXED:
             remedy = _remedies(party)
@@ -141,6 +142,24 @@ def check_spellings(party: Party, name: str, values: list[str]) -> None:
             f"has {alike:,} value(s) that differ from another only in case, spacing or a final "
             "point. Each spelling counts as a value of its own.",
         )
+
+
+def _checked_for_dates(party: Party, name: str, numbers: Cells) -> Cells:
+    """Dates like 20240131, or a spreadsheet's day numbers if the name says that they are days."""
+    present = numbers[~np.isnan(numbers)]
+    if len(present):
+        low, high = present.min(), present.max()
+        serials = 10_000 < low <= high < 60_000 and _DATE_NAME.search(name)
+        if serials or (19_000_000 < low <= high < 21_000_000 and _are_calendar_days(present)):
+            text = (
+                "looks like dates, and is read as plain numbers. An age in days may serve better."
+            )
+            _notice(party, name, text)
+    return numbers
+
+
+def _are_calendar_days(numbers: Cells) -> bool:
+    return bool((np.isin(numbers % 100, range(1, 32)) & (numbers % 10_000 < 1232)).all())
 
 
 def _dates(party: Party, name: str, text: Cells, *, few: bool) -> Cells:

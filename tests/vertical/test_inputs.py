@@ -191,3 +191,10 @@ def test_a_names_case_and_padding_matter_only_between_two_columns():
         party._require(["AGE"], "here")
     with pytest.raises(vfl.Error, match="lacks 'age'"):
         vfl.Party("p", table.drop(columns="age"), id="id")._require(["age", "Age"], "here")
+
+
+@pytest.mark.parametrize(("name", "first"), [("open_date", 45322), ("x", 20240130)])
+def test_dates_written_as_numbers_get_a_warning(name, first):
+    table = pd.DataFrame({"id": [1, 2], "income": [45322, 45323], name: [first, first + 1]})
+    with pytest.warns(vfl.DataWarning, match=f"{name!r} looks like dates"):
+        assert read_features(vfl.Party("p", table, id="id"))[name][0] == first

@@ -1,5 +1,6 @@
 """Turns the files that a command names into parties."""
 
+import re
 import warnings
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from vfl._errors import DataWarning, InputError
 from vfl._party import Party
 from vfl._tables.sheets import Sheet
 from vfl._tables.tidying import tidy
+
+_MARKED = re.compile(r"[.,\u2212]|\d[ ']\d")
 
 
 class FileParty(Party):
@@ -80,6 +83,6 @@ def _were_written(encoder: Categories, sheet: Sheet) -> bool:
     """Whether training took the cells as they were, however like numbers these few look."""
     if np.isnan(parse_numbers(encoder.levels)).all():
         return True
-    marked = [level for level in encoder.levels if "." in level or "," in level]
+    marked = [level for level in encoder.levels if _MARKED.search(level)]
     cells = sheet.cells.loc[:, sheet.cells.columns == encoder.name].to_numpy().ravel()
     return not {cell.strip() for cell in cells}.isdisjoint(marked)

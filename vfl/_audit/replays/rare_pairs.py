@@ -38,7 +38,7 @@ def _table() -> pd.DataFrame:
 
 def _train() -> Matrix:
     """Return the host's estimate of each row's residual in the first step."""
-    estimates = []
+    estimates: list[Matrix] = []
 
     def keep(call: Call) -> None:
         if call.party == LEAD and not estimates:
