@@ -26,7 +26,8 @@ for sigmoid, target in TARGET_UNITS.items():
     print(
         f"{sigmoid}: {cost.cpu / unit:.3f} units (target {target}; one unit is {unit:.0f} s), "
         f"{cost.cpu:.1f} CPU s in {cost.wall:.1f} s, {cost.cpu / cost.wall:.2f} cores busy, "
-        f"peak {cost.peak_bytes / 1e6:.0f} MB, {model._bytes_crossed / 1e6:.0f} MB crossed, "
+        f"peak {cost.peak_bytes / 1e6:.0f} MB, "
+        f"{model._training.bytes_crossed / 1e6:.0f} MB crossed, "
         f"{model.n_iter_[0]} pass(es), AUC {roc_auc_score(TEST[LABEL], scores[TEST[ID]]):.4f}, "
         f"within {gap_to_pooled(scores):.1e} of pooled"
     )

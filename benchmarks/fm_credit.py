@@ -15,6 +15,6 @@ scores = model.predict_proba(parties(TEST))[1]
 print(
     f"{cost.cpu / unit:.3f} units (target 1.0; one unit is {unit:.0f} s), "
     f"{cost.cpu:.1f} CPU s in {cost.wall:.1f} s, peak {cost.peak_bytes / 1e6:.0f} MB, "
-    f"{model._bytes_crossed / 1e6:.0f} MB crossed, {model.n_iter_} epochs, "
+    f"{model._training.bytes_crossed / 1e6:.0f} MB crossed, {model.n_iter_} epochs, "
     f"AUC {roc_auc_score(TEST[LABEL], scores[TEST[ID]]):.4f} (target 0.76)"
 )

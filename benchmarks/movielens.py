@@ -88,8 +88,9 @@ def time_fm(training, test, users, items):
     print(
         f"FM, {len(model.coef_):,} features, {model.n_iter_} epochs: {cost.cpu / unit:.2f} units "
         f"of {len(training):,} rows, {cost.cpu:.0f} CPU s in {cost.wall:.0f} s, peak "
-        f"{cost.peak_bytes / 1e6:.0f} MB, {model._bytes_crossed / 1e6:.0f} MB crossed, RMSE "
-        f"{rmse(model.predict(parties), parties[0]):.4f} (the mean alone: {test.rating.std():.4f})"
+        f"{cost.peak_bytes / 1e6:.0f} MB, {model._training.bytes_crossed / 1e6:.0f} MB crossed, "
+        f"RMSE {rmse(model.predict(parties), parties[0]):.4f} "
+        f"(the mean alone: {test.rating.std():.4f})"
     )
 
 

@@ -70,6 +70,7 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             scores = model.predict_proba([new_bank, vfl.connect("bureau", table="test")])[1]
         print(
             f"At {BITS_PER_SECOND / 1e6:.0f} Mbit/s with {DELAY_SECONDS * 1000:.0f} ms each way: "
-            f"{slow:.1f} s, {slow / local:.2f} times as long, {model._bytes_crossed / 1e6:.0f} MB, "
+            f"{slow:.1f} s, {slow / local:.2f} times as long, "
+            f"{model._training.bytes_crossed / 1e6:.0f} MB, "
             f"within {gap_to_pooled(scores):.1e} of pooled."
         )

@@ -30,7 +30,7 @@ def _reuse_keys(request, monkeypatch):
     """A key and its tables cost more than the rest of a small job."""
     if not request.node.get_closest_marker("fresh_keys"):
         keys = request.getfixturevalue("_few_keys")
-        for module in ("column_products", "padded_sums", "sums.schemes"):
+        for module in ("bin_sums", "column_products", "padded_sums", "sums.schemes"):
             monkeypatch.setattr(f"vfl_crypto.{module}.generate_key", lambda bits: next(keys))
 
 

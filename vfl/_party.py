@@ -1,8 +1,8 @@
 """One organisation's table."""
 
 import copy
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Self
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from vfl._ids import id_keys, refuse_repeats
 from vfl._names import folded, respelled
 
 MAX_ROWS = 1 << 24
+Published = Literal["names", "reasons"]
 
 
 class Party:
@@ -33,6 +34,9 @@ class Party:
     item
         For `HeteroSVD` alone: the column, or list of columns, that identifies what was rated. The
         table then has a row for each rating, `id` is the user and `label` is the rating.
+    publish
+        What a host shows the guest beyond the least: "names" for its columns' names in place of
+        aliases, and "reasons" for the columns that lowered a row's score on a scorecard.
     unsafe_floors
         Changes this party's privacy floors, for example ``{"min_rows": 50}``. Lower floors let
         the other parties learn about single rows.
@@ -49,6 +53,7 @@ class Party:
         label: Hashable | None = None,
         *,
         item: Hashable | Sequence[Hashable] | None = None,
+        publish: Collection[Published] = (),
         unsafe_floors: Mapping[str, float] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
@@ -67,6 +72,8 @@ class Party:
         self.id = id
         self.label = label
         self.item = item
+        self._published = _checked_publish(name, publish)
+        self._kept_aliases: dict[str, str] = {}
         self._floors = Floors.from_mapping(name, unsafe_floors)
         keyed = self._id_columns + self._item_columns
         present = respelled([str(column) for column in table.columns], keyed)
@@ -152,10 +159,32 @@ class Party:
         skipped = {*self._id_columns, *([] if self.label is None else [str(self.label)])}
         return [name for name in self._frame().columns if name not in skipped]
 
+    def _aliases(self) -> dict[str, str]:
+        """By name. A column keeps its alias when others are left out."""
+        places = enumerate(self._feature_names(), 1)
+        return {name: f"x{place}" for place, name in places} | self._kept_aliases
+
+    def _with_features(self, names: Collection[str]) -> Self:
+        left_out = set(self._feature_names()) - set(names)
+        chosen = copy.copy(self)
+        chosen._kept_aliases = self._aliases()
+        chosen.table = self.table.loc[:, ~self._frame().columns.isin(left_out)]
+        return chosen
+
     def _subset(self, rows: NDArray[np.intp]) -> Self:
         subset = copy.copy(self)
         subset.table = self.table.iloc[rows].reset_index(drop=True)
         return subset
+
+
+def _checked_publish(party: str, publish: object) -> frozenset[str]:
+    items, known = (
+        list(publish) if isinstance(publish, set) else _listed(publish),
+        get_args(Published),
+    )
+    if not all(isinstance(item, str) and item in known for item in items):
+        raise InputError(f"{party}: publish takes a list of {listing(known)}, not {publish!r}.")
+    return frozenset(map(str, items))
 
 
 def _listed(names: object) -> list[object]:

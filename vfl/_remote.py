@@ -14,6 +14,8 @@ class RemoteParty:
     name: str
     _table_name: str
     _home: Home
+    _columns: tuple[str, ...] = ()
+    """The aliases of the selected ones. Empty for all."""
 
     label = None
 

@@ -24,7 +24,7 @@ def test_a_transcript_has_exactly_what_crossed_and_says_what_it_opened(tmp_path)
     assert not views
 
     guest, host = map(vfl.summarise_transcript, paths)
-    assert guest["bytes"].sum() == host["bytes"].sum() == model._bytes_crossed
+    assert guest["bytes"].sum() == host["bytes"].sum() == model._training.bytes_crossed
     received = guest[guest.direction == "received"].set_index("message")
     assert received.form["paillier/rows/1"] == "Paillier"
     assert "intercept" in received.opens["train/intercept-share/1"]

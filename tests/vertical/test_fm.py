@@ -172,7 +172,7 @@ def test_each_value_of_a_wide_column_gets_its_own_gradient_for_one_more_cipherte
     found = model.coef_["bureau"][[f"h_shop=s{c}" for c in range(values)]]
     np.testing.assert_allclose(found, model.learning_rate * effects, rtol=1e-3)
     lattice = 3e6 * max(1, rows // 2000) + 2e6
-    assert model._bytes_crossed < 700 * (2 * rows + values) + lattice
+    assert model._training.bytes_crossed < 700 * (2 * rows + values) + lattice
 
 
 @pytest.mark.parametrize(

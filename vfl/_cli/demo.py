@@ -72,7 +72,8 @@ def demo(
         comparison = f"The federation's probabilities are within {gap:.1e} of it."
 
     print(
-        f"\nRows matched: {model._rows:,} to train, {len(scored):,} of {len(new_bank):,} to test\n"
+        f"\nRows matched: {len(model._training.rows):,} to train, "
+        f"{len(scored):,} of {len(new_bank):,} to test\n"
     )
     print(f"{'On the test rows':24}{'AUC':>8}{'KS':>8}{'log-loss':>10}")
     print(_quality("Bank alone", scored[LABEL], alone))
@@ -82,7 +83,8 @@ def demo(
         "* A reference that only a demo can compute, since it needs both tables in one place.\n"
         f"  {comparison}\n\n"
         f"Matching and training took {seconds:.0f} s and {work}, and "
-        f"{model._bytes_crossed / 1e6:,.0f} MB crossed between the two.\n\n{model.disclosures_}\n"
+        f"{model._training.bytes_crossed / 1e6:,.0f} MB crossed between the two.\n\n"
+        f"{model.disclosures_}\n"
     )
     if out is None:
         print(tools.KEEP)

@@ -9,10 +9,11 @@ import msgspec
 from vfl._errors import InputError, SharedError, listing
 from vfl._floors import Floors
 from vfl._horizontal import membership
+from vfl._party import Published
 from vfl._storage import read_limited
 from vfl._vertical.protocols import handshake
 
-Algorithm = Literal[handshake.Algorithm, membership.Algorithm]
+Algorithm = Literal[handshake.Algorithm, handshake.Extra, membership.Algorithm]
 _Limit = Annotated[int, msgspec.Meta(ge=0)]
 POLICY_FILE = "policy.toml"
 _MAX_FILE_BYTES = 1 << 20
@@ -56,6 +57,7 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
     version: Literal[1] = 1
     allow: list[Allow] | None = None
     """With no rule written, every trusted peer may use every table."""
+    publish: list[Published] = []
     limits: Limits = Limits()
     horizontal: HorizontalRules = HorizontalRules()
     floors: dict[str, int | float] = {}

@@ -19,7 +19,7 @@ from vfl._trust.home import Home
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES
 from vfl._vertical.fm.parts import FmHostPart
 from vfl._vertical.parts import BaseHostPart
-from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.protocols.handshake import Extra, Request
 from vfl._vertical.svd.parts import SvdHostPart
 from vfl_psi.diffie_hellman import Rows
 
@@ -48,7 +48,7 @@ class ServedJob:
         if not isinstance(served, Party):
             raise SharedError(f"Table {request.table!r} is not served for {request.algorithm!r}.")
         party = copy.copy(served)
-        party._floors = policy.privacy_floors()
+        party._floors, party._published = policy.privacy_floors(), frozenset(policy.publish)
         return party
 
     def approve_start(self, request: Request) -> None:
@@ -62,6 +62,10 @@ class ServedJob:
                 models = used.models_scored | {request.model: self.entry.scores_per_row}
                 self._check("max_models_scored", sum(models.values()), "different models scored")
             self.record("started")
+
+    def approve_extra(self, request: Request, extra: Extra) -> None:
+        policy = Policy.read(self._home.path / POLICY_FILE)
+        policy.grant(self._peer, request.table, extra, [*self._tables])
 
     def approve_matches(self, request: Request, count: int) -> None:
         self._check_overlap(request, count)

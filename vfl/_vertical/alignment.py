@@ -1,6 +1,7 @@
 """The guest's side of finding shared rows, with which every job begins."""
 
 import functools
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar, cast
@@ -32,6 +33,7 @@ class Aligned:
     keys: list[bytes]
     """All of the guest's, which `rows` indexes."""
     rows: Rows
+    started: float
 
     @property
     def bytes_crossed(self) -> int:
@@ -101,18 +103,20 @@ def open_job(
     """`keys` stands in for the guest's ids, if its table has several rows for each."""
     from vfl._vertical.host_job import local_host_job  # Every model imports this module.
 
+    started = time.perf_counter()
     keys = guest._keys() if keys is None else keys
     channels, requests = [], []
     for position, host in enumerate(hosts):
         if isinstance(host, RemoteParty):
-            channel, table = job.dial(host), host._table_name
+            channel, table, aliases = job.dial(host), host._table_name, host._columns
         else:
             role = functools.partial(local_host_job, hosting=host, workers=job.workers)
-            channel, table = job.start_local(host.name, role), ""
+            channel, table, aliases = job.start_local(host.name, role), "", ()
         channels.append(channel)
         shape = len(guest._id_columns), len(keys), len(hosts), position
-        requests.append(Request(action, algorithm, table, model, *shape))
+        columns = "".join(f"{alias} " for alias in aliases if action == "train")
+        requests.append(Request(action, algorithm, table, model, *shape, columns))
     sizes = guest_open(channels, requests)
     tick = job.progress.stage("Matching ids")
     rows = guest_intersect(channels, sizes, keys, job.workers, tick)
-    return Aligned(channels, sizes, keys, rows)
+    return Aligned(channels, sizes, keys, rows, started)

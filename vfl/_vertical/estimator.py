@@ -60,7 +60,7 @@ class TabularEstimator(Estimator[TabularGuest, TabularHost]):
 
     def _adopt_fit(self, fitted: Fitted[TabularGuest]) -> None:
         self._adopt(fitted.guest, fitted.hosts)
-        self._rows, self._bytes_crossed = fitted.rows, fitted.bytes_crossed
+        self._training = fitted.training
 
     def _scores(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
         self._require_fitted()

@@ -1,7 +1,8 @@
 """Each side of a whole job that trains a linear model."""
 
+import time
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from vfl._job import running
 from vfl._labels import Amounts
 from vfl._party import Party
 from vfl._remote import AnyParty
-from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
+from vfl._vertical.alignment import Aligned, as_host, host_entries, local_parts, open_job
 from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.disclosures import linear_disclosures
 from vfl._vertical.guest_checkpoints import checkpoint_stem
@@ -32,8 +33,25 @@ from vfl._vertical.shared_rows import SharedRows
 from vfl._vertical.sigmoid import MAX_BOUND
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
+from vfl_psi.diffie_hellman import Rows
 
 G = TypeVar("G")
+
+
+@dataclass(frozen=True, repr=False)
+class Training:
+    """What a model was fitted on, and at what cost. It stays in memory, and is never saved."""
+
+    parties: list[AnyParty]
+    rows: Rows
+    """Positions in the guest's table."""
+    seconds: float
+    bytes_crossed: int
+
+    @classmethod
+    def of(cls, parties: list[AnyParty], aligned: Aligned) -> Self:
+        seconds = time.perf_counter() - aligned.started
+        return cls(parties, aligned.rows, seconds, aligned.bytes_crossed)
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,8 +60,7 @@ class Fitted(Generic[G]):
     hosts: dict[str, BaseHostPart]
     """The parts of the hosts in this process."""
     why_unconverged: str | None
-    rows: int
-    bytes_crossed: int
+    training: Training
 
 
 def fit_linear(
@@ -98,7 +115,7 @@ def fit_linear(
         unit=terms.unit,
     )
     cause = _why_unconverged(solution, plan)
-    return Fitted(part, local_parts(hosts), cause, len(rows), aligned.bytes_crossed)
+    return Fitted(part, local_parts(hosts), cause, Training.of(parties, aligned))
 
 
 def host_fit_linear(

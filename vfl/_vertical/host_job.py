@@ -72,6 +72,8 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
             f"{len(party._id_columns)}. Both need the same id columns, in the same order."
         )
         raise InputError(message, for_peers=message)
+    if request.columns:
+        party = _selected(party, request.columns.split())
     inputs = _Inputs(party)
     if request.action == "score":
         part = hosting.find_part(request.model)
@@ -89,3 +91,10 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
             inputs.columns = read_features(party)
     hosting.approve_start(request)
     return len(inputs.keys), inputs
+
+
+def _selected(party: Party, aliases: list[str]) -> Party:
+    names = {alias: name for name, alias in party._aliases().items()}
+    if not names.keys() >= set(aliases):
+        raise SharedError("Its table has lost columns since they were selected. Screen it again.")
+    return party._with_features([names[alias] for alias in aliases])

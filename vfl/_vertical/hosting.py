@@ -9,7 +9,7 @@ from vfl._checkpoints import D, Slot
 from vfl._errors import SharedError
 from vfl._party import Party
 from vfl._vertical.parts import BaseHostPart
-from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.protocols.handshake import Extra, Request
 from vfl_psi.diffie_hellman import Rows
 
 
@@ -18,6 +18,7 @@ class Hosting(Protocol):
 
     def admit(self, request: Request) -> Party: ...
     def approve_start(self, request: Request) -> None: ...
+    def approve_extra(self, request: Request, extra: Extra) -> None: ...
     def approve_matches(self, request: Request, count: int) -> None: ...
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None: ...
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]: ...
@@ -42,6 +43,9 @@ class LocalHosting:
         return self.party
 
     def approve_start(self, request: Request) -> None:
+        """A local host has no policy."""
+
+    def approve_extra(self, request: Request, extra: Extra) -> None:
         """A local host has no policy."""
 
     def approve_matches(self, request: Request, count: int) -> None:

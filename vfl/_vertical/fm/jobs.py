@@ -15,7 +15,7 @@ from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import Aligned, as_host, host_entries, local_parts, open_job
 from vfl._vertical.checkpoints import EpochCheckpoint, GuestCheckpoint, HostCheckpoint
-from vfl._vertical.fitting import Fitted, labelled
+from vfl._vertical.fitting import Fitted, Training, labelled
 from vfl._vertical.fm.batches import batch_order
 from vfl._vertical.fm.disclosures import fm_disclosures
 from vfl._vertical.fm.learner import Learner, random_start, start_columns
@@ -116,7 +116,7 @@ def fit_fm(
             f"the privacy floor cells_per_sum allows only {plan.epochs} epoch(s). Use more rows, "
             "larger batches or fewer factors."
         )
-    return Fitted(part, local_parts(hosts), cause, len(rows), aligned.bytes_crossed)
+    return Fitted(part, local_parts(hosts), cause, Training.of(parties, aligned))
 
 
 def host_fit_fm(

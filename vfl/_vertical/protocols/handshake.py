@@ -1,7 +1,8 @@
 """Open a job: compare versions, then ask for one action on one table.
 
 Guest learns: each host's release and its number of ids.
-Host learns:  the guest's release and number of ids, the action, and how many hosts take part.
+Host learns:  the guest's release and number of ids, the action, how many hosts take part,
+              and which of its columns the guest has selected, if not all.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from vfl_crypto.channel import Channel, Message, require
 MAX_HOSTS = 16
 
 Algorithm = Literal["align", "lr", "linear", "poisson", "fm", "svd"]
+Extra = Literal["correlations", "refits", "summary"]
+"""What a job may open besides its algorithm's own. A policy lists these with the algorithms."""
 _Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)]
 T = TypeVar("T")
 
@@ -32,6 +35,8 @@ class Request(Message, tag="job/request/1"):
     hosts: Annotated[int, msgspec.Meta(ge=1, le=MAX_HOSTS)]
     position: Annotated[int, msgspec.Meta(ge=0, lt=MAX_HOSTS)]
     """Among the hosts. The first is the lead, which computes with the guest."""
+    columns: Annotated[str, msgspec.Meta(pattern=r"\A(x[0-9]{1,7} ){0,1000}\Z")] = ""
+    """The aliases of those to train on, each followed by a space. Empty for all."""
 
 
 class Accepted(Message, tag="job/accepted/1"):
