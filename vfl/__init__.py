@@ -21,6 +21,7 @@ from vfl._vertical.linear_models import (
     HeteroPoissonRegression,
 )
 from vfl._vertical.svd.estimator import HeteroSVD
+from vfl._vertical.validation.splitting import train_test_split
 
 __all__ = [
     "DP",
@@ -43,6 +44,7 @@ __all__ = [
     "load",
     "read_table",
     "summarise_transcript",
+    "train_test_split",
 ]
 
 

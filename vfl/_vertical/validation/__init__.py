@@ -1,0 +1,1 @@
+"""Held-out rows: splits and cross-validation."""

@@ -1,0 +1,111 @@
+"""Deals the shared rows into sets, so that a row's set does not tell a host its label.
+
+A host sees which ids go together. If it could also guess the order in which they were dealt, as
+from a sorted file and a seed of 0, it could replay a stratified deal and read off the labels.
+"""
+
+import hashlib
+import math
+import secrets
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import gammaln, xlogy
+from scipy.stats import chi2
+
+from vfl._checkpoints import fingerprint
+from vfl._columns import as_text
+from vfl._errors import InputError, PrivacyFloorError, PrivacyWarning
+from vfl._labels import Labels
+from vfl._party import Party
+from vfl_psi.diffie_hellman import Rows
+
+Codes = NDArray[np.intp]
+_SECRET_BITS = 80
+_MOST_TOLD, _NOTABLY_TOLD = 0.1, 0.01
+"""Shares of the label's entropy."""
+_CHANCE = 1e-6
+_MOST_LEVELS = 10
+
+
+def dealing_order(keys: list[bytes], rows: Rows, seed: int | None, strata: Codes | None) -> Rows:
+    """`rows` in an order that follows from their ids, the seed and, as a secret, their strata."""
+    by_id = sorted(rows.tolist(), key=keys.__getitem__)
+    hidden = [] if strata is None else renumbered(strata[by_id]).tolist()
+    if seed is not None and any(hidden) and _bits(hidden) < _SECRET_BITS:
+        seed = None
+        warnings.warn(
+            "So few rows are outside the commonest class that a host could find them by replaying "
+            "a repeatable stratified split. This one is drawn afresh, whatever random_state is.",
+            PrivacyWarning,
+            stacklevel=2,
+        )
+    key = secrets.token_bytes(32) if seed is None else bytes.fromhex(fingerprint(seed, hidden))
+    by_id.sort(key=lambda row: hashlib.blake2b(keys[row], key=key, digest_size=16).digest())
+    return np.array(by_id, np.intp)
+
+
+def _bits(codes: list[int]) -> float:
+    """Of the number of ways to arrange them."""
+    return float(gammaln(len(codes) + 1) - gammaln(np.bincount(codes) + 1).sum()) / math.log(2)
+
+
+def read_codes(guest: Party, argument: str, given: object) -> Codes:
+    """A number for each of the guest's rows, from a column's name or a value for each row."""
+    if isinstance(given, Hashable) and not isinstance(given, tuple | range):
+        column = guest._require([str(given)], f"for {argument}").iloc[:, 0]
+        return renumbered(as_text(guest, str(given), column))
+    values: Any = given
+    if not isinstance(values, Sequence | np.ndarray | pd.Series | pd.Index | pd.Categorical) or (
+        np.shape(np.asarray(values, object)) != (len(guest.table),)
+    ):
+        raise InputError(
+            f"{argument} takes the name of one of {guest.name}'s columns, or a value for each of "
+            f"its {len(guest.table):,} rows."
+        )
+    if isinstance(values, pd.Series) and _is_reordered(values.index, guest.table.index):
+        values = values.loc[guest.table.index]
+    return renumbered(np.asarray(values, object).astype(str))
+
+
+def _is_reordered(index: pd.Index, wanted: pd.Index) -> bool:
+    return index.is_unique and wanted.is_unique and bool(wanted.isin(index).all())
+
+
+def renumbered(values: Any) -> Codes:
+    """Each value's number, counted from 0 in the order that they first come."""
+    return np.asarray(pd.factorize(np.asarray(values), use_na_sentinel=False)[0], np.intp)
+
+
+def label_codes(guest: Party) -> Codes:
+    return renumbered(Labels.read(guest).values)
+
+
+def check_independence(guest: Party, rows: Rows, cells: Codes) -> None:
+    """Refuse sets that follow the label. `cells` says, for each of `rows`, which it is in."""
+    if guest.label is None:
+        return
+    name = str(guest.label)
+    label = guest._require([name], "as the label")[name].iloc[rows]
+    numbers = pd.to_numeric(label, errors="coerce")
+    if numbers.nunique() > _MOST_LEVELS:
+        label = pd.qcut(numbers, 4, labels=False, duplicates="drop")
+    counts = pd.crosstab(cells, renumbered(label)).to_numpy()
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(rows)
+    told = xlogy(counts, counts / expected).sum()
+    freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
+    if not freedom or 2 * told < chi2.isf(_CHANCE, freedom):
+        return
+    share = (told - freedom / 2) / -xlogy(counts.sum(axis=0), counts.sum(axis=0) / len(rows)).sum()
+    text = (
+        f"A host sees which rows go together, and here that carries {share:.0%} of the information "
+        f"in {guest.name}'s label. The table may be sorted by it, or the groups may follow it."
+    )
+    if share > _MOST_TOLD:
+        raise PrivacyFloorError(f"{text} Split at random.")
+    if share > _NOTABLY_TOLD:
+        warnings.warn(text, PrivacyWarning, stacklevel=2)

@@ -1,0 +1,125 @@
+"""Training and test rows, from one alignment."""
+
+import numbers
+from collections.abc import Sequence
+from typing import TypeVar, cast
+
+import numpy as np
+from sklearn import model_selection
+
+from vfl._arguments import flag, seed
+from vfl._errors import InputError
+from vfl._job import running
+from vfl._party import Party
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import as_host, checked_parties, open_job
+from vfl._vertical.validation.dealing import (
+    Codes,
+    check_independence,
+    dealing_order,
+    label_codes,
+    read_codes,
+    renumbered,
+)
+from vfl_psi.diffie_hellman import Rows
+
+P = TypeVar("P", bound=AnyParty)
+
+
+def train_test_split(
+    parties: Sequence[P],
+    *,
+    test_size: float | None = None,
+    train_size: float | None = None,
+    random_state: int | None = None,
+    shuffle: bool = True,
+    stratify: object = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> tuple[list[P], list[P]]:
+    """Align the parties, and split the rows that they share into training and test rows.
+
+    Returns two lists of parties, each in the order given. A local one's `table` has that set's
+    rows alone, in its own order.
+
+    Parameters
+    ----------
+    test_size, train_size
+        A fraction of the shared rows, or a number of them. By default a quarter are test rows.
+    random_state
+        Repeats the split for the same shared rows, however the tables are ordered.
+    shuffle
+        False takes the test rows from the end of the guest's table, for an out-of-time test.
+    stratify
+        True to keep the label's proportions in both sets. Or else the name of one of the guest's
+        columns, or a value for each row of its table.
+    """
+    local = [party for party in checked_parties(parties) if isinstance(party, Party)]
+    guest = next((party for party in local if party.label is not None), local[0])
+    sizes = _size("test_size", test_size), _size("train_size", train_size)
+    chosen_seed, strata = seed(random_state), _strata(guest, stratify)
+    if not flag("shuffle", shuffle) and strata is not None:
+        raise InputError("A stratified split needs shuffle=True.")
+    _cut(np.arange(len(guest.table)), *sizes, None)  # Sizes that can never do cost no alignment.
+
+    hosts = [as_host(party) for party in parties if party is not guest]
+    with running(guest.name, n_jobs, verbose=verbose) as job:
+        aligned = open_job(job, guest, hosts, "align", "align")
+        aligned.require_rows(guest)
+    keys, shared = aligned.keys, aligned.rows
+    order = dealing_order(keys, shared, chosen_seed, strata) if shuffle else np.sort(shared)
+    train, test = _cut(order, *sizes, strata)
+    if not shuffle:
+        check_independence(guest, np.r_[train, test], np.repeat([0, 1], [len(train), len(test)]))
+    train_ids, test_ids = ({keys[row] for row in rows} for rows in (train, test))
+    return [_keeping(p, train_ids) for p in parties], [_keeping(p, test_ids) for p in parties]
+
+
+def _size(name: str, size: object) -> float | None:
+    if size is None:
+        return None
+    if isinstance(size, numbers.Integral) and not isinstance(size, bool) and int(size) > 0:
+        return int(size)
+    if isinstance(size, numbers.Real) and 0 < float(size) < 1:
+        return float(size)
+    raise InputError(
+        f"{name} must be a fraction between 0 and 1 or a number of rows, not {size!r}."
+    )
+
+
+def _strata(guest: Party, stratify: object) -> Codes | None:
+    if not isinstance(stratify, bool | np.bool_):
+        return None if stratify is None else read_codes(guest, "stratify", stratify)
+    if stratify and guest.label is None:
+        raise InputError("stratify=True needs a party with a label.")
+    return label_codes(guest) if stratify else None
+
+
+def _cut(
+    order: Rows, test_size: float | None, train_size: float | None, strata: Codes | None
+) -> list[Rows]:
+    # Numbered as they come, the strata do not depend on the order of the guest's table.
+    dealt = None if strata is None else renumbered(strata[order])
+    if dealt is not None and (lone := (np.bincount(dealt) == 1).sum()):
+        raise InputError(
+            f"{lone:,} of the values to stratify by are in one shared row alone. Merge rare "
+            "values, put amounts in bands, or leave stratify out."
+        )
+    try:
+        sets = model_selection.train_test_split(
+            order,
+            test_size=test_size,
+            train_size=train_size,
+            random_state=0,
+            shuffle=dealt is not None,
+            stratify=dealt,
+        )
+    except ValueError as error:
+        raise InputError(f"{len(order):,} rows cannot be split that way: {error}") from None
+    return list(sets)
+
+
+def _keeping(party: P, ids: set[bytes]) -> P:
+    if not isinstance(party, Party):
+        return party
+    return cast(P, party._subset(np.flatnonzero([key in ids for key in party._keys()])))
