@@ -9,6 +9,7 @@ from vfl._horizontal.tabular.estimators import HomoFMClassifier, HomoLogisticReg
 from vfl._loading import load
 from vfl._party import Party
 from vfl._remote import connect
+from vfl._report.writing import write_report
 from vfl._tables.reading import read_table
 from vfl._transcripts.files import keep_transcripts
 from vfl._transcripts.summary import summarise_transcript
@@ -45,6 +46,7 @@ __all__ = [
     "read_table",
     "summarise_transcript",
     "train_test_split",
+    "write_report",
 ]
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -79,9 +80,10 @@ class HomoEstimator(BaseEstimator):
     def fit(self, parties: Sequence[AnyParty]) -> Self:
         """Train on all the parties' rows. Each has the label, and this process coordinates."""
         arguments = self._settings(), Protection.of(self), self._given(), self.n_jobs
+        started = time.perf_counter()
         fitted = fit_tables(parties, *arguments, verbose=self.verbose)
         self._adopt(fitted.model)
-        self._bytes_crossed = fitted.bytes_crossed
+        self._seconds, self._bytes_crossed = time.perf_counter() - started, fitted.bytes_crossed
         if fitted.shortfall:
             text = f"Training ended early: {fitted.shortfall}"
             warnings.warn(text, ConvergenceWarning, stacklevel=2)

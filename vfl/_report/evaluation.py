@@ -1,0 +1,132 @@
+"""Scores the test rows, with the model and with the guest alone."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vfl._columns import as_text
+from vfl._encoding import Matrix
+from vfl._errors import DataWarning, InputError, listing
+from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._labels import Amounts, Labels
+from vfl._party import Party
+from vfl._remote import AnyParty
+from vfl._report import metrics
+from vfl._report.bands import FEWEST_ROWS
+from vfl._report.baselines import Baseline, guest_alone
+from vfl._vertical.alignment import checked_parties
+from vfl._vertical.estimator import TabularEstimator
+from vfl._vertical.linear_models import HeteroPoissonRegression
+
+FEWEST_TEST_ROWS = 2 * FEWEST_ROWS
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """Each array has the test rows that got a score. It stays in memory."""
+
+    actual: NDArray[Any]
+    """Amounts, or a column for each class that marks its rows."""
+    predicted: Matrix
+    """Amounts, or a column of probabilities for each class."""
+    rows: NDArray[np.intp]
+    """Positions among the rows that were given."""
+    given: int
+    unknown: int
+    """Rows with a class that the model lacks."""
+    seconds: float
+    alone: Baseline | None = None
+    trained_on: int = 0
+
+
+def evaluate(model: Any, test: Sequence[AnyParty]) -> Evaluation:
+    if not isinstance(model, TabularEstimator):
+        return _evaluated(model, test, _local(test))
+    name = model._part.party
+    guests = [p for p in checked_parties(test) if isinstance(p, Party) and p.name == name]
+    if not guests:
+        raise InputError(f"test needs the model's guest, a local vfl.Party named {name!r}.")
+    found = _evaluated(model, test, guests)
+    if not hasattr(model, "_training"):
+        return found
+    trainer = next(p for p in model._training.parties if p.name == name)
+    assert isinstance(trainer, Party)
+    training, scored = trainer._subset(model._training.rows), guests[0]._subset(found.rows)
+    trained_on = len(set(training._keys()) & set(scored._keys()))
+    alone = guest_alone(model, trainer, model._training.rows, guests[0], found.rows)
+    return replace(found, alone=alone, trained_on=trained_on)
+
+
+def _local(test: Sequence[AnyParty]) -> list[Party]:
+    """For a model that scores with no peer's help."""
+    if not (isinstance(test, list | tuple) and test and all(isinstance(p, Party) for p in test)):
+        raise InputError("For this model, test takes a list of local vfl.Party objects.")
+    return [party for party in test if isinstance(party, Party)]
+
+
+def _evaluated(model: Any, test: Sequence[AnyParty], labelled: list[Party]) -> Evaluation:
+    # Scoring uses up a host's allowance, so the labels are checked first.
+    actual = np.concatenate([_actual(model, party) for party in labelled])
+    known = np.asarray(actual.any(axis=1) if actual.ndim > 1 else np.ones(len(actual), bool))
+    if unknown := int((~known).sum()):
+        fault = f"{unknown:,} of {len(known):,} test rows have a label that is not one of the "
+        fault += f"model's classes, {listing(model.classes_.tolist())}."
+        if not known.any():
+            raise InputError(fault)
+        warnings.warn(f"{fault} The report leaves them out.", DataWarning, stacklevel=4)
+    _require_measurable(actual[known], "test rows")
+
+    started = time.perf_counter()
+    predicted = _predicted(model, test, labelled).to_numpy(np.float64)
+    seconds = time.perf_counter() - started
+    if np.isinf(predicted).any():
+        raise InputError(
+            "A test row's prediction is infinite. Check that units are as in training."
+        )
+    rows = np.flatnonzero(known & ~np.isnan(predicted).reshape(len(known), -1).any(axis=1))
+    _require_measurable(actual[rows], "test rows that every party holds")
+    return Evaluation(actual[rows], predicted[rows], rows, len(known), unknown, seconds)
+
+
+def _actual(model: Any, party: Party) -> NDArray[Any]:
+    if party.label is None:
+        raise InputError(f"{party.name}: test rows need their true values. Give Party(label=...).")
+    if isinstance(model, HeteroPoissonRegression):
+        return Amounts.read_counts(party, None).values
+    if not hasattr(model, "classes_"):
+        return Amounts.read(party).values
+    # As text, since a file's labels are typed by what else that file holds.
+    labels, classes = (
+        as_text(party, str(party.label), pd.Series(values, dtype=object))
+        for values in (Labels.read(party).values, model.classes_)
+    )
+    return np.equal.outer(labels, classes).astype(bool)
+
+
+def _predicted(
+    model: Any, test: Sequence[AnyParty], labelled: list[Party]
+) -> pd.Series | pd.DataFrame:
+    if isinstance(model, HomoEstimator):
+        return pd.concat([model.predict_proba(party) for party in labelled], ignore_index=True)
+    predict = model.predict_proba if hasattr(model, "classes_") else model.predict
+    scores: pd.Series | pd.DataFrame = predict(test)
+    return scores
+
+
+def _require_measurable(actual: NDArray[Any], rows: str) -> None:
+    if len(actual) < FEWEST_TEST_ROWS:
+        raise InputError(
+            f"There are {len(actual)} {rows}. A report needs {FEWEST_TEST_ROWS} or more, so that "
+            "its figures show no single row."
+        )
+    if not (metrics.rankable(actual) if actual.ndim > 1 else actual.std() > 1e-100):
+        raise InputError(
+            f"The label hardly varies in the {len(actual):,} {rows}, so they cannot measure the "
+            "model. Use more rows."
+        )

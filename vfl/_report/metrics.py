@@ -1,0 +1,131 @@
+"""Measures of quality on test rows, each with a standard error.
+
+An estimate keeps what each row adds to its error, so the difference between two models on the same
+rows is paired by subtraction. For the AUC this is DeLong's method.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import xlogy
+from scipy.stats import rankdata
+
+from vfl._encoding import Matrix
+
+Events = NDArray[np.bool_]
+_Z = 1.959963984540054
+"""Standard errors on each side of a 95% interval."""
+_TINY = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate:
+    value: float
+    influence: Matrix
+    """For each row. The squares add up to the variance of `value`."""
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value - other.value, self.influence - other.influence)
+
+    @property
+    def error(self) -> float:
+        return float(np.linalg.norm(self.influence))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.value - _Z * self.error, self.value + _Z * self.error
+
+
+def average(estimates: Sequence[Estimate]) -> Estimate:
+    influence = np.mean([estimate.influence for estimate in estimates], axis=0)
+    return Estimate(float(np.mean([estimate.value for estimate in estimates])), influence)
+
+
+def auc(events: Events, scores: Matrix) -> Estimate:
+    ranks = rankdata(scores)
+    # The share of the other class that each row is ranked rightly against.
+    above = (ranks[events] - rankdata(scores[events])) / (~events).sum()
+    below = 1 - (ranks[~events] - rankdata(scores[~events])) / events.sum()
+    return Estimate(float(above.mean()), _by_class(events, above, below))
+
+
+def gini(events: Events, scores: Matrix) -> Estimate:
+    area = auc(events, scores)
+    return Estimate(2 * area.value - 1, 2 * area.influence)
+
+
+def ks(events: Events, scores: Matrix) -> Estimate:
+    """The most by which the share of events above a cut-off passes that of the other rows."""
+    cuts = np.r_[np.unique(scores), np.inf]
+    hits, false_alarms = (
+        1 - np.searchsorted(np.sort(scores[rows]), cuts) / rows.sum() for rows in (events, ~events)
+    )
+    flagged = (scores >= cuts[np.argmax(hits - false_alarms)]).astype(np.float64)
+    gap = float(flagged[events].mean() - flagged[~events].mean())
+    return Estimate(gap, _by_class(events, flagged[events], -flagged[~events]))
+
+
+def log_loss(members: Events, chances: Matrix) -> Estimate:
+    """Here and in the next three, there is a column for each class."""
+    return _mean(-np.log(np.clip(chances[members], _TINY, 1 - _TINY)))
+
+
+def brier(members: Events, chances: Matrix) -> Estimate:
+    squares = np.square(chances - members).sum(axis=1)
+    return _mean(squares / 2 if members.shape[1] == 2 else squares)
+
+
+def accuracy(members: Events, chances: Matrix) -> Estimate:
+    return _mean((chances.argmax(axis=1) == members.argmax(axis=1)).astype(np.float64))
+
+
+def mean_auc(members: Events, chances: Matrix) -> Estimate:
+    return average([auc(members[:, at], chances[:, at]) for at in rankable(members)])
+
+
+def rankable(members: Events) -> list[int]:
+    """The classes with rows enough, inside and outside, for a standard error."""
+    counts = members.sum(axis=0)
+    return [at for at, count in enumerate(counts) if 2 <= count <= len(members) - 2]
+
+
+def rmse(actual: Matrix, predicted: Matrix) -> Estimate:
+    squared = _mean(np.square(actual - predicted))
+    root = squared.value**0.5
+    return Estimate(root, squared.influence / (2 * root or 1))
+
+
+def mae(actual: Matrix, predicted: Matrix) -> Estimate:
+    return _mean(np.abs(actual - predicted))
+
+
+def r_squared(actual: Matrix, predicted: Matrix) -> Estimate:
+    left, whole = _mean(np.square(actual - predicted)), _mean(np.square(actual - actual.mean()))
+    share = left.value / whole.value
+    return Estimate(1 - share, (share * whole.influence - left.influence) / whole.value)
+
+
+def poisson_deviance(actual: Matrix, predicted: Matrix) -> Estimate:
+    expected = np.maximum(predicted, _TINY)
+    return _mean(2 * (xlogy(actual, actual / expected) - actual + expected))
+
+
+def wilson(rates: Matrix, rows: Matrix) -> tuple[Matrix, Matrix]:
+    """The 95% interval of each rate, which stays wide at 0 and 1."""
+    pull = _Z**2 / rows
+    reach = np.sqrt(pull * rates * (1 - rates) + pull**2 / 4)
+    return (rates + pull / 2 - reach) / (1 + pull), (rates + pull / 2 + reach) / (1 + pull)
+
+
+def _mean(values: Matrix) -> Estimate:
+    mean, count = float(values.mean()), len(values)
+    return Estimate(mean, (values - mean) / np.sqrt(count * (count - 1.0)))
+
+
+def _by_class(events: Events, among_events: Matrix, among_others: Matrix) -> Matrix:
+    influence = np.empty(len(events))
+    influence[events] = _mean(among_events).influence
+    influence[~events] = _mean(among_others).influence
+    return influence

@@ -1,0 +1,69 @@
+"""A factorization machine on one party's own rows, for the guest alone."""
+
+import math
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from vfl._encoding import Matrix
+from vfl._floors import Floors
+from vfl._vertical.fm.batches import batch_counts, cut
+from vfl._vertical.fm.machine import Machine
+from vfl._vertical.fm.parts import FmSettings
+from vfl._vertical.problems import Problems
+
+_ROWS_FOR_FACTORS = 100
+"""As in joint training, a rarer feature has a weight alone."""
+
+
+def fit_machine(
+    features: sparse.csr_array, problems: Problems, settings: FmSettings, epochs: int
+) -> Machine:
+    rows, width = features.shape
+    generator = np.random.default_rng(settings.random_state or 0)
+    weights = np.zeros((width + 1, problems.count, 1 + settings.n_factors))
+    common = np.flatnonzero((features != 0).sum(axis=0) >= _ROWS_FOR_FACTORS)
+    spread = min(0.1, 0.4 / math.sqrt(max(1, features.nnz / rows)))
+    weights[common, :, 1:] = generator.normal(0, spread, weights[common, :, 1:].shape)
+    if settings.start == "linear":
+        weights[:, :, 0] = _linear_start(features, problems, max(1.0, settings.alpha * rows))
+
+    size = settings.batch_size
+    count = max(1, rows // size) if size else batch_counts(rows, None, Floors())[0]
+    order = generator.permutation(rows)
+    batches = [(features[order[at]], problems.targets[order[at]]) for at in cut(rows, count)]
+    machine, every = Machine.starting_at(weights), np.arange(width + 1)
+    for batch, targets in batches * epochs:
+        gradient = _gradient(machine, batch, targets, logistic=problems.loss == "logistic")
+        gradient[:-1] += settings.alpha * machine.weights[:-1]
+        machine.step(every, gradient, settings.optimizer, settings.learning_rate)
+    return machine
+
+
+def _linear_start(features: sparse.csr_array, problems: Problems, penalty: float) -> Matrix:
+    # scikit-learn needs a column, and some of its solvers need short indices.
+    padded = sparse.csr_matrix(sparse.hstack([features, np.zeros((features.shape[0], 1))]))
+    logistic = problems.loss == "logistic"
+    plain = LogisticRegression(C=1 / penalty, max_iter=500) if logistic else Ridge(penalty)
+    starts = []
+    for target in problems.targets.T:
+        plain.fit(padded, target)
+        starts.append(np.r_[np.ravel(plain.coef_)[:-1], plain.intercept_])
+    return np.column_stack(starts)
+
+
+def _gradient(
+    machine: Machine, batch: sparse.csr_array, targets: Matrix, *, logistic: bool
+) -> Matrix:
+    """Of the mean loss."""
+    terms, gradient = machine.terms(batch), np.zeros_like(machine.weights)
+    residuals = ((expit(terms.scores) if logistic else terms.scores) - targets) / len(targets)
+    factors = machine.weights[:-1, :, 1:]
+    products = (residuals[:, :, None] * terms.factor_sums).reshape(len(targets), -1)
+    gradient[:-1, :, 1:] = (batch.T @ products).reshape(factors.shape)
+    gradient[:-1, :, 1:] -= factors * ((batch**2).T @ residuals)[:, :, None]
+    gradient[:-1, :, 0] = batch.T @ residuals
+    gradient[-1, :, 0] = residuals.sum(axis=0)
+    return gradient

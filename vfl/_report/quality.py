@@ -1,0 +1,133 @@
+"""The part of the report that rests on test rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vfl._report import curves, metrics
+from vfl._report.bands import FEWEST_ROWS
+from vfl._report.comparison import Comparison, Measure, compare, of_class
+from vfl._report.curves import DECILES, MOST_LINES, Scored
+from vfl._report.evaluation import Evaluation
+from vfl._report.page import Block, Charts, Table, Text, figure
+
+_MODEL = "This model"
+_MOST_CONFUSED = 12
+
+
+def quality_blocks(model: Any, found: Evaluation, compared: Sequence[Comparison]) -> list[Block]:
+    alone = f"{model._part.party} alone" if found.alone else ""
+    note = "Intervals allow for the chance choice of test rows, and not of training rows."
+    if found.alone:
+        note = (
+            f"{alone} is {found.alone.method}, fitted in plaintext to the guest's own columns in "
+            f"this model, on the same training rows. Each difference is paired by row. {note}"
+        )
+    names = [[each.measure.name] for each in compared]
+    measures = _comparison_table("Measures", ["Measure"], names, compared, alone, note)
+    if found.actual.ndim == 1:
+        charts, tables = _amounts(found, alone)
+    elif len(model.classes_) == 2:
+        charts, tables = _two_classes(found, alone)
+    else:
+        charts, tables = _several_classes(found, [*map(str, model.classes_)], alone)
+    return [*charts, measures, *tables]
+
+
+def _comparison_table(
+    title: str,
+    header: list[str],
+    names: list[list[str]],
+    compared: Sequence[Comparison],
+    alone: str,
+    note: str,
+) -> Table:
+    rows = []
+    for name, each in zip(names, compared, strict=True):
+        rows.append([*name, *each.level(each.joint)])
+        if each.alone:
+            rows[-1] += [each.level(each.alone)[0], *each.difference(), each.verdict]
+    against = [alone, "Difference", "95% interval", "Verdict"] if alone else []
+    return Table(title, [*header, _MODEL, "95% interval", *against], rows, note=note)
+
+
+def _models(found: Evaluation, alone: str) -> list[Scored]:
+    predictions = {_MODEL: found.predicted} | (
+        {alone: found.alone.predicted} if found.alone else {}
+    )
+    if found.actual.ndim == 1:
+        return [Scored(name, found.actual, values) for name, values in predictions.items()]
+    return [Scored(name, found.actual[:, 1], values[:, 1]) for name, values in predictions.items()]
+
+
+def _two_classes(found: Evaluation, alone: str) -> tuple[list[Block], list[Block]]:
+    models = _models(found, alone)
+    charts = [
+        *(curves.roc(models), curves.ks(models[0])),
+        *(curves.calibration(models, rates=True, whiskers=True), curves.lift(models, rates=True)),
+    ]
+    bands = models[0].bands(DECILES)
+    columns = {
+        "Rows": (bands.rows, ",.0f"),
+        "Events": (bands.actual, ",.0f"),
+        "Predicted rate": (bands.mean_predicted, ".2%"),
+        "Observed rate": (bands.mean_actual, ".2%"),
+        "Lift": (bands.lift, ".2f"),
+        "Events so far": (bands.captured, ".1%"),
+        "Non-events so far": (bands.others_captured, ".1%"),
+    }
+    return [Charts(charts)], [_band_table(columns)]
+
+
+def _amounts(found: Evaluation, alone: str) -> tuple[list[Block], list[Block]]:
+    models = _models(found, alone)
+    charts = [curves.calibration(models, rates=False), curves.residuals(models)]
+    bands = models[0].bands(DECILES)
+    columns = {
+        "Rows": (bands.rows, ",.0f"),
+        "Mean predicted": (bands.mean_predicted, ".4g"),
+        "Mean observed": (bands.mean_actual, ".4g"),
+    }
+    if found.actual.min() >= 0:  # Shares of a total mean nothing if amounts can cancel.
+        charts.append(curves.lift(models, rates=False))
+        columns |= {"Lift": (bands.lift, ".2f"), "Total so far": (bands.captured, ".1%")}
+    return [Charts(charts)], [_band_table(columns)]
+
+
+def _band_table(columns: dict[str, tuple[Any, str]]) -> Table:
+    cells = [[figure(value, form) for value in values] for values, form in columns.values()]
+    rows = [[str(band), *row] for band, row in enumerate(zip(*cells, strict=True), 1)]
+    note = (
+        f"Band 1 has the highest predictions. A band has {FEWEST_ROWS} rows or more, and rows with "
+        "the same score share one."
+    )
+    return Table("Bands of score", ["Band", *columns], rows, note=note)
+
+
+def _several_classes(
+    found: Evaluation, classes: list[str], alone: str
+) -> tuple[list[Block], list[Block]]:
+    members, chances = found.actual, found.predicted
+    counts, ranked = members.sum(axis=0), metrics.rankable(members)
+    drawn = sorted(sorted(ranked, key=lambda at: -counts[at])[:MOST_LINES])
+    every = [Scored(classes[at], members[:, at], chances[:, at]) for at in drawn]
+    charts = [
+        *(curves.roc(every), curves.ks_by_class(every)),
+        *(curves.calibration(every, rates=True), curves.lift(every, rates=True)),
+    ]
+    which = "each class" if len(drawn) == len(classes) else f"the {len(drawn)} commonest classes"
+    tables: list[Block] = []
+    for name, compute in (("AUC", metrics.auc), ("KS", metrics.ks)):
+        measures = [Measure(name, of_class(compute, at), True, (0, 1)) for at in ranked]
+        compared = [compare(measure, found) for measure in measures]
+        names = [[classes[at], f"{counts[at]:,}"] for at in ranked]
+        note = "A class with fewer than 2 test rows is left out." * (len(ranked) < len(classes))
+        title = f"{name} of each class against the rest"
+        tables.append(_comparison_table(title, ["Class", "Rows"], names, compared, alone, note))
+    if len(classes) <= _MOST_CONFUSED:
+        confusion = np.zeros((len(classes), len(classes)), int)
+        np.add.at(confusion, (members.argmax(axis=1), chances.argmax(axis=1)), 1)
+        rows = [[name, *map("{:,}".format, confusion[at])] for at, name in enumerate(classes)]
+        tables.append(Table("Rows by likeliest class", ["True class", *classes], rows))
+    return [Text(f"The charts show {which} against the rest."), Charts(charts)], tables

@@ -1,0 +1,87 @@
+"""The record of the job: what was trained, what each party learned, and what it cost."""
+
+from typing import Any
+
+from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._report.evaluation import Evaluation
+from vfl._report.page import Block, Bullets, Facts, Text, figure
+from vfl._vertical.estimator import TabularEstimator
+
+_NO_EFFECT = {"n_jobs", "verbose"}
+
+
+def stored(model: Any) -> Any:
+    """The document with the model's id and label. A host's own rating model has none."""
+    return model._model if isinstance(model, HomoEstimator) else getattr(model, "_part", None)
+
+
+def model_blocks(model: Any, found: Evaluation | None) -> list[Block]:
+    part, facts = stored(model), [("Estimator", type(model).__name__)]
+    if part is not None:
+        facts.append(("Id", part.run))
+    if hasattr(part, "label"):
+        facts.append(("Label", part.label))
+    if hasattr(model, "classes_"):
+        facts.append(("Classes", ", ".join(map(str, model.classes_))))
+    if hasattr(part, "hosts"):
+        hosts = (host.name + " (on its own machine)" * host.remote for host in part.hosts)
+        facts += [("Guest", part.party), ("Hosts", ", ".join(hosts))]
+    if training := getattr(model, "_training", None):
+        own = len(next(p for p in training.parties if p.name == part.party).table)
+        facts.append(("Training rows", f"{len(training.rows):,} matched, of the guest's {own:,}"))
+    if found:
+        facts.append(("Test rows", f"{len(found.rows):,} scored, of {found.given:,} given"))
+    if isinstance(model, HomoEstimator) and part.epsilon is not None:
+        facts.append(("Epsilon spent", figure(part.epsilon)))
+    facts.append(("Settings", _settings(model)))
+    return [Facts(facts)]
+
+
+def _settings(model: Any) -> str:
+    """Those of training, which `set_params` may have changed since."""
+    part = stored(model)
+    if part is not None:
+        model = model._of(part) if isinstance(model, HomoEstimator) else model._unfitted(part)
+    given = model.get_params(deep=False).items()
+    return ", ".join(f"{n}={v!r}" for n, v in given if n not in _NO_EFFECT and v is not None)
+
+
+def disclosure_blocks(model: Any, found: Evaluation | None) -> list[Block]:
+    blocks: list[Block] = [Bullets(party, seen) for party, seen in model.disclosures_.items()]
+    if not isinstance(model, TabularEstimator):
+        return blocks
+    guest, lines = model._part.party, []
+    if found:
+        scored = "the test rows, so what is said above of prediction holds for them"
+        lines.append(f"Making it scored {scored}.")
+    if local := [host.name for host in model._part.hosts if not host.remote]:
+        lines.append(
+            f"{' and '.join(local)} ran in one process with {guest}, so it shows columns and "
+            f"weights that {guest} would not see over a network."
+        )
+    lines.append("It holds no id, and no label, score or prediction of a single row.")
+    return [*blocks, Bullets("This report", lines)]
+
+
+def cost_blocks(model: Any, found: Evaluation | None) -> list[Block]:
+    facts = []
+    if training := getattr(model, "_training", None):
+        facts.append(("Matching and training", _duration(training.seconds)))
+        facts.append(("Sent between parties", _size(training.bytes_crossed)))
+    elif hasattr(model, "_bytes_crossed"):
+        facts.append(("Training", _duration(model._seconds)))
+        facts.append(("Sent between parties", _size(model._bytes_crossed)))
+    lacking = [] if facts else [Text("This model has no record of its training's time and bytes.")]
+    if found:
+        facts.append(("Scoring the test rows", _duration(found.seconds)))
+    return [*lacking, Facts(facts)] if facts else [*lacking]
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+    return f"{seconds / 60:,.1f} min"
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:,.0f} kB"

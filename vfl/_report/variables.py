@@ -1,0 +1,124 @@
+"""What the model makes of each column."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vfl._encoding import Numbers, read_columns
+from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._party import Party
+from vfl._report.page import Bar, Block, Table, Text, figure
+
+_MOST_FEATURES = 1000
+_CLASSES_ACROSS = 6
+_STANDARDISED = "for one standard deviation of a number, or for having a category or a gap"
+
+
+def variable_blocks(model: Any) -> list[Block]:
+    if not hasattr(model, "coef_"):
+        return []
+    return [*_weights(model), *_whose(model)]
+
+
+def _whose(model: Any) -> Iterator[Block]:
+    for host in [] if isinstance(model, HomoEstimator) else model._part.hosts:
+        if host.remote:
+            yield Text(f"{host.name} keeps its weights, and can list them with vfl parts show.")
+
+
+def _weights(model: Any) -> Iterator[Block]:
+    weights, machine = pd.DataFrame(model.coef_), hasattr(model, "factors_")
+    unit = f"is {_STANDARDISED}" if machine else "is in its column's own unit"
+    text = f"A weight {unit}. {_meaning(model)}"
+    if weights.shape[1] > 1:
+        yield Text(text)
+        intercepts = [[str(name), figure(value)] for name, value in model.intercept_.items()]
+        yield Table("Intercepts", ["Class", "Intercept"], intercepts)
+        yield from _weights_by_class(weights)
+        return
+    table = weights.set_axis(["Weight"], axis=1)
+    if machine:
+        table["Length of factors"] = np.linalg.norm(model.factors_, axis=1)
+        text += " A feature with longer factors interacts more with others."
+    elif (scales := _scales(model)) is not None:
+        table["Standardised"] = table["Weight"] * scales
+        text += f" A standardised weight is {_STANDARDISED}."
+    yield Text(f"{text} The intercept is {figure(model.intercept_)}.")
+    drawn = "Weight" if machine else "Standardised"
+    if drawn in table:
+        yield from ranked_tables(table, drawn, "Feature", signed=True)
+    else:
+        yield from _plain_tables(table, "")
+
+
+def _meaning(model: Any) -> str:
+    if not hasattr(model, "classes_"):
+        logarithm = "the logarithm of " * hasattr(model, "exposure")
+        return f"It adds to {logarithm}the prediction."
+    if len(model.classes_) == 2:
+        return f"It adds to the log-odds of class {model.classes_[1]}."
+    return "It adds to the log-odds of its class against the rest."
+
+
+def _scales(model: Any) -> Any:
+    """What each feature was divided by in training, if that is still known."""
+    if isinstance(model, HomoEstimator):
+        return model._model.schema.scale
+    if not hasattr(model, "_training"):
+        return None
+    parties = {party.name: party for party in model._training.parties}
+    keys = parties[model._part.party]._keys()
+    shared = {keys[row] for row in model._training.rows}
+    scales = []
+    for part in (model._part, *model._host_parts.values()):
+        party: Party = parties[part.party]
+        rows = np.array([key in shared for key in party._keys()])
+        columns = read_columns(party, [e for e in part.encoders if isinstance(e, Numbers)])
+        for encoder in part.encoders:
+            own = np.ones(len(encoder.features()))
+            if isinstance(encoder, Numbers):
+                own[0] = encoder.encode(columns[encoder.name][rows])[:, 0].std()
+            scales += own.tolist()
+    return scales
+
+
+def by_party(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    if table.index.nlevels == 1:
+        yield "All parties", table
+    else:
+        for party, own in table.groupby(level=0, sort=False):
+            yield str(party), own.droplevel(0)
+
+
+def ranked_tables(
+    table: pd.DataFrame, drawn: str, noun: str, *, signed: bool = False
+) -> Iterator[Table]:
+    """One for each party, from the largest `drawn` down, with bars on a common scale."""
+    longest = table[drawn].abs().max() or 1
+    for party, own in by_party(table):
+        shown = own.sort_values(drawn, key=abs, ascending=False, kind="stable")[:_MOST_FEATURES]
+        rows: list[list[str | Bar]] = [
+            [str(name), *map(figure, values), Bar(np.nan_to_num(length), signed)]
+            for name, values, length in zip(
+                shown.index, shown.to_numpy(), shown[drawn] / longest, strict=True
+            )
+        ]
+        note = f"The largest {len(shown):,} of {len(own):,}." if len(shown) < len(own) else ""
+        yield Table(party, [noun, *map(str, table.columns), ""], rows, note=note)
+
+
+def _weights_by_class(weights: pd.DataFrame) -> Iterator[Table]:
+    """A few classes to a table, so that it fits on paper."""
+    for start in range(0, weights.shape[1], _CLASSES_ACROSS):
+        yield from _plain_tables(weights.iloc[:, start : start + _CLASSES_ACROSS], ", by class")
+
+
+def _plain_tables(table: pd.DataFrame, suffix: str) -> Iterator[Table]:
+    for party, own in by_party(table):
+        shown = own[:_MOST_FEATURES]
+        pairs = zip(shown.index, shown.to_numpy(), strict=True)
+        rows = [[str(name), *map(figure, values)] for name, values in pairs]
+        note = f"The first {len(shown):,} of {len(own):,}." if len(shown) < len(own) else ""
+        yield Table(party + suffix, ["Feature", *map(str, table.columns)], rows, note=note)

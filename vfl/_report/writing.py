@@ -1,0 +1,86 @@
+"""`vfl.write_report`."""
+
+import datetime
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vfl._errors import DataWarning, InputError
+from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._remote import AnyParty
+from vfl._report import record
+from vfl._report.comparison import comparisons
+from vfl._report.evaluation import Evaluation, evaluate
+from vfl._report.page import Block, Caution, Section, render
+from vfl._report.quality import quality_blocks
+from vfl._report.summary import summary_blocks
+from vfl._report.variables import variable_blocks
+from vfl._storage import check_writable, write_files
+from vfl._version import __version__
+from vfl._vertical.estimator import Estimator
+
+REPORT_FILE = "report.html"
+_NO_TEST = "No test rows were given. To measure the model, pass test=[...] to vfl.write_report."
+
+
+def write_report(
+    model: Any,
+    path: str | os.PathLike[str],
+    test: Sequence[AnyParty] | None = None,
+    screening: Any = None,
+) -> None:
+    """Write one HTML file on a fitted model, for someone who must judge it.
+
+    It has the model's variables, what each party learned, and the time and bytes of training. It
+    needs no network or script, and holds no id and no value of a single row.
+
+    Parameters
+    ----------
+    model
+        Any fitted estimator. One from `vfl.load` lacks the gain over the guest alone.
+    path
+        The file to write.
+    test
+        Parties as for `predict`, with the guest's label. Their rows are scored once, which adds
+        ROC, KS, calibration, lift and the gain over the guest alone.
+    screening
+        A fitted `HeteroScreening`, whose figures for each column are added.
+    """
+    if isinstance(model, HomoEstimator):
+        model._fitted()
+    elif isinstance(model, Estimator):
+        model._require_fitted()
+    else:
+        raise InputError(f"write_report takes a fitted vfl model, not {type(model).__name__}.")
+    if not isinstance(path, str | os.PathLike):
+        raise InputError("write_report takes the model, then the file to write, then test=[...].")
+    check_writable(Path(path))
+    write_page(model, Path(path), _NO_TEST if test is None else evaluate(model, test), screening)
+
+
+def write_page(model: Any, path: Path, tested: Evaluation | str, screening: Any = None) -> None:
+    """`tested` is the scored test rows, or says why there are none."""
+    found = None if isinstance(tested, str) else tested
+    summary: list[Block] = [Caution(f"This report says nothing of the model's quality. {tested}")]
+    quality: list[Block] = []
+    if found:
+        compared = comparisons(model, found)
+        summary = summary_blocks(model, found, compared)
+        quality = quality_blocks(model, found, compared)
+    # Training has already warned about its columns.
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        variables = variable_blocks(model)
+    sections = [
+        Section("Summary", summary),
+        Section("Quality", quality),
+        Section("Variables", variables),
+        Section("Model", record.model_blocks(model, found)),
+        Section("What each party learned", record.disclosure_blocks(model, found)),
+        Section("Time and bytes", record.cost_blocks(model, found)),
+    ]
+    label = getattr(record.stored(model), "label", "ratings")
+    now = datetime.datetime.now(datetime.UTC)
+    subtitle = f"{type(model).__name__} · written {now:%Y-%m-%d %H:%M} UTC by vfl {__version__}"
+    write_files({path: render(f"Model report: {label}", subtitle, sections).encode()})
