@@ -15,6 +15,7 @@ from vfl._transcripts.files import keep_transcripts
 from vfl._transcripts.summary import summarise_transcript
 from vfl._version import __version__
 from vfl._vertical.alignment import align
+from vfl._vertical.boost.estimators import HeteroBoostClassifier, HeteroBoostRegressor
 from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor
 from vfl._vertical.linear_models import (
     HeteroLinearRegression,
@@ -28,6 +29,8 @@ __all__ = [
     "DP",
     "DataWarning",
     "Error",
+    "HeteroBoostClassifier",
+    "HeteroBoostRegressor",
     "HeteroFMClassifier",
     "HeteroFMRegressor",
     "HeteroLinearRegression",

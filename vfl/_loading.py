@@ -9,6 +9,8 @@ from vfl._estimators import GUEST_FILE, MODEL_FILE
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._horizontal.tabular.stored import HomoModel
 from vfl._storage import read_document
+from vfl._vertical.boost.estimators import HeteroBoostClassifier, HeteroBoostRegressor
+from vfl._vertical.boost.parts import BoostGuestPart
 from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor
 from vfl._vertical.fm.parts import FmGuestPart
 from vfl._vertical.linear_models import (
@@ -48,6 +50,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         kind = HeteroSVD
     elif isinstance(part, FmGuestPart):
         kind = HeteroFMClassifier if part.classes else HeteroFMRegressor
+    elif isinstance(part, BoostGuestPart):
+        kind = HeteroBoostClassifier if part.classes else HeteroBoostRegressor
     else:
         kind = _LINEAR[part.algorithm]
     model = kind._unfitted(part)

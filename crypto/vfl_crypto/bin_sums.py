@@ -8,16 +8,16 @@ Summer learns: the public key and ciphertexts.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from gmpy2 import mpz
+from gmpy2 import invert, mpz
 
 from vfl_crypto import shares
 from vfl_crypto.channel import Channel, Message
-from vfl_crypto.errors import EncodingError
+from vfl_crypto.errors import EncodingError, ProtocolError
 from vfl_crypto.paillier import batches
 from vfl_crypto.paillier.keys import PublicKey, generate_key
 from vfl_crypto.paillier.packing import Packing
@@ -89,6 +89,31 @@ class Holder:
         return layout.by_bin(batches.decrypt_slots(self._key, *arguments), bins)
 
 
+@dataclass(frozen=True, repr=False)
+class EncryptedSums:
+    """One for each bin. They are not re-randomised, so only `Summer.reply` may send them."""
+
+    key: PublicKey
+    sums: list[mpz]
+
+    def __sub__(self, other: "EncryptedSums") -> "EncryptedSums":
+        key, pairs = self.key, zip(self.sums, other.sums, strict=True)
+        try:
+            return EncryptedSums(key, [a * invert(b, key.square) % key.square for a, b in pairs])
+        except ZeroDivisionError:
+            raise ProtocolError("A peer sent a ciphertext that is not a unit.") from None
+
+    def merged(self, groups: Iterable[Iterable[int]]) -> "EncryptedSums":
+        """One sum for each group of bins."""
+        totals = []
+        for group in groups:
+            total = mpz(1)
+            for place in group:
+                total = total * self.sums[place] % self.key.square
+            totals.append(total)
+        return EncryptedSums(self.key, totals)
+
+
 class Summer:
     def __init__(self, layout: Layout, offer: batches.PaillierKey, workers: Workers) -> None:
         self._layout, self._workers = layout, workers
@@ -107,13 +132,21 @@ class Summer:
 
         `codes` has a row for each of `rows`, which lists the bins that it is in.
         """
-        layout, key, sums = self._layout, self._key, [mpz(1)] * bins
+        return self.reply(self.add_up(rows, codes, bins))
+
+    def add_up(self, rows: Integers, codes: Integers, bins: int) -> EncryptedSums:
+        key, sums = self._key, [mpz(1)] * bins
         tasks = (
             (key, [self._rows[row] for row in rows[run].tolist()], codes[run], bins)
             for run in even_slices(len(rows), _ROWS_PER_TASK)
         )
         for partial in self._workers.map(_sum_rows, tasks):
             sums = [total * more % key.square for total, more in zip(sums, partial, strict=True)]
+        return EncryptedSums(key, sums)
+
+    def reply(self, totals: EncryptedSums) -> tuple[MaskedBinSums, Integers]:
+        """As `sum` returns it. No row may be in one total twice."""
+        layout, key, sums, bins = self._layout, self._key, totals.sums, len(totals.sums)
         step = layout.bins_per_result * _RESULTS_PER_TASK
         groups = ((key, layout, sums[at : at + step]) for at in range(0, bins, step))
         packed = [result for some in self._workers.map(_side_by_side, groups) for result in some]

@@ -84,6 +84,10 @@ CHEAPEST_FIRST = [
     (declared.FM_HOSTS, "factorization machine, two hosts"),
     (declared.SCORE_FM, "factorization machine"),
     (declared.FM, "factorization machine, two hosts"),
+    (
+        declared.BOOST + declared.SCORE_BOOST + declared.SCORE_BOOST_HOSTS,
+        "boosted trees, two hosts",
+    ),
 ]
 
 

@@ -74,6 +74,12 @@ MACHINE_HOSTS = Sample(
     _BOTH | _SHARES,
     ROWS,
 )
+TREES = Sample(
+    "boosted trees, two hosts",
+    _vertical(vfl.HeteroBoostClassifier, 2, n_estimators=2, max_depth=3, max_bins=4),
+    _BOTH | _SHARES,
+    ROWS,
+)
 RATINGS_HOSTS = Sample("ratings, two hosts", _ratings(3), _PSI | _SHARES, ROWS)
 SECURE = Sample("secure aggregation", _horizontal(3), _MASKED_SUMS, ROWS)
 PRIVATE = Sample(
@@ -113,6 +119,7 @@ VERTICAL = [
         ROWS,
     ),
     *(MACHINE, MACHINE_HOSTS),
+    TREES,
 ]
 JOBS = [*HORIZONTAL, *VERTICAL]
 RUN_TWICE = [SECURE, RATINGS_HOSTS, LINEAR, MACHINE]

@@ -36,6 +36,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_models_scored: _Limit = 20
     max_fm_scores_per_id: _Limit | None = None
     """By default the model's number of factors, up to 4."""
+    max_boost_scores_per_id: _Limit = 4
 
 
 class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,6 +1,7 @@
-"""When each id was scored under one factorization machine, in an SQLite file beside its part.
+"""When each id was scored under one model, in an SQLite file beside its part.
 
-Each score with other guest columns is one more equation in the host's factor sum for that id.
+Each score with other guest columns is one more equation in what the host has for that id: a
+machine's factor sum, or the directions at the splits of boosted trees.
 """
 
 import contextlib

@@ -27,6 +27,10 @@ Served = Party | Callable[[Join], Learner]
 """A table, or what makes a learner of a torch module and its examples."""
 Tables = Mapping[str, Served]
 _MOST_FM_SCORES = 4
+_SCORED_PER_ID = {
+    "fm": ("max_fm_scores_per_id", "factorization machine"),
+    "boost": ("max_boost_scores_per_id", "boosted model"),
+}
 
 
 class ServedJob:
@@ -78,15 +82,16 @@ class ServedJob:
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
         self._check_overlap(request, len(rows))
         self._note(rows=len(rows))
-        if (request.action, request.algorithm) == ("score", "fm"):
-            most, days = self._limits.max_fm_scores_per_id, self._limits.window_days
+        if request.action == "score" and request.algorithm in _SCORED_PER_ID:
+            rule, model = _SCORED_PER_ID[request.algorithm]
+            most, days = getattr(self._limits, rule), self._limits.window_days
             most = min(_MOST_FM_SCORES, self._factors) if most is None else most
             scored = self._store.scored_ids(self._peer, request.model)
             if not scored.admit([keys[row] for row in rows], most, days):
                 raise Refusal(
-                    "max_fm_scores_per_id",
-                    f"this job would score an id more than {most} time(s) under one factorization "
-                    f"machine in {days} day(s). Keep the earlier scores, or ask the host for more.",
+                    rule,
+                    f"this job would score an id more than {most} time(s) under one {model} in "
+                    f"{days} day(s). Keep the earlier scores, or ask the host for more.",
                 )
 
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]:

@@ -13,6 +13,7 @@ from vfl._errors import InputError
 from vfl._estimators import UnfittedError, probabilities
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
+from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart
 from vfl._vertical.fitting import Fitted
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
 from vfl._vertical.model_folder import write_parts
@@ -21,8 +22,8 @@ from vfl._vertical.predicting import joint_scores
 
 G = TypeVar("G", bound=BaseGuestPart)
 H = TypeVar("H", bound=BaseHostPart)
-TabularGuest = TypeVar("TabularGuest", GuestPart, FmGuestPart)
-TabularHost = TypeVar("TabularHost", HostPart, FmHostPart)
+TabularGuest = TypeVar("TabularGuest", GuestPart, FmGuestPart, BoostGuestPart)
+TabularHost = TypeVar("TabularHost", HostPart, FmHostPart, BoostHostPart)
 
 
 class Estimator(BaseEstimator, Generic[G, H]):

@@ -8,11 +8,14 @@ from vfl._encoding import read_columns
 from vfl._errors import InputError, SharedError
 from vfl._handshake import greet
 from vfl._party import Party
+from vfl._vertical.boost.jobs import host_fit_boost
+from vfl._vertical.boost.parts import BoostHostPart
 from vfl._vertical.fitting import host_fit_linear
 from vfl._vertical.fm.jobs import host_fit_fm
 from vfl._vertical.fm.parts import FmHostPart
 from vfl._vertical.hosting import Hosting
 from vfl._vertical.parts import HostPart
+from vfl._vertical.protocols.boost_scores import host_tree_scores
 from vfl._vertical.protocols.fm_scores import host_predict
 from vfl._vertical.protocols.handshake import Request, host_open
 from vfl._vertical.protocols.linear_training import Table
@@ -31,7 +34,7 @@ class _Inputs:
     keys: list[bytes] = field(default_factory=list)
     columns: dict[str, Cells] = field(default_factory=dict)
     ratings: Ratings | None = None
-    part: HostPart | FmHostPart | None = None
+    part: HostPart | FmHostPart | BoostHostPart | None = None
 
 
 def local_host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
@@ -52,12 +55,16 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
     )
     if isinstance(part, FmHostPart):
         host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)
+    elif isinstance(part, BoostHostPart):
+        host_tree_scores(guest, request, part.forest, part.forest.own_rows(columns, rows), workers)
     elif part is not None:
         host_score(guest, request, part.terms(columns, rows))
     elif inputs.ratings is not None:
         host_fit_svd(guest, hosting, request, party, inputs.ratings, rows)
     elif request.algorithm == "fm":
         host_fit_fm(guest, hosting, request, party, keys, columns, rows, workers)
+    elif request.algorithm == "boost":
+        host_fit_boost(guest, hosting, request, party, keys, columns, rows, workers)
     elif request.action == "train":
         table = Table(party.name, columns, SharedRows(keys, rows))
         host_fit_linear(guest, hosting, request, party, table, workers)
@@ -78,7 +85,10 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
     if request.action == "score":
         part = hosting.find_part(request.model)
         # The policy was asked about the request's algorithm, so the model must be of that one.
-        if not isinstance(part, HostPart | FmHostPart) or part.algorithm != request.algorithm:
+        if (
+            not isinstance(part, HostPart | FmHostPart | BoostHostPart)
+            or part.algorithm != request.algorithm
+        ):
             raise SharedError(f"Model {request.model} cannot be scored as {request.algorithm!r}.")
         inputs.keys, inputs.part = party._keys(), part
         inputs.columns = read_columns(party, part.encoders)

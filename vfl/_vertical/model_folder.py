@@ -6,12 +6,13 @@ from pathlib import Path
 from vfl._errors import InputError
 from vfl._estimators import GUEST_FILE, replace_model
 from vfl._storage import read_document
+from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
 from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
 
-AnyGuestPart = GuestPart | FmGuestPart | SvdGuestPart
-AnyHostPart = HostPart | FmHostPart | SvdHostPart
+AnyGuestPart = GuestPart | FmGuestPart | SvdGuestPart | BoostGuestPart
+AnyHostPart = HostPart | FmHostPart | SvdHostPart | BoostHostPart
 
 
 def write_parts(folder: Path, guest: BaseGuestPart, hosts: Mapping[str, BaseHostPart]) -> None:

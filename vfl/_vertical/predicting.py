@@ -12,16 +12,18 @@ from vfl._job import running
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES, Host, open_job
+from vfl._vertical.boost.parts import BoostGuestPart
 from vfl._vertical.fm.parts import FmGuestPart
 from vfl._vertical.hosting import LocalHosting
 from vfl._vertical.parts import BaseHostPart, GuestPart
+from vfl._vertical.protocols.boost_scores import guest_tree_scores
 from vfl._vertical.protocols.fm_scores import guest_predict
 from vfl._vertical.protocols.scoring import guest_score
 
 
 def joint_scores(
     parties: list[AnyParty],
-    model: GuestPart | FmGuestPart,
+    model: GuestPart | FmGuestPart | BoostGuestPart,
     host_parts: Mapping[str, BaseHostPart],
     n_jobs: int | None,
     *,
@@ -46,6 +48,10 @@ def joint_scores(
         if isinstance(model, FmGuestPart):
             own = model.factors.terms(guest.name, columns, rows)
             found = guest_predict(channels, own, job.workers)
+        elif isinstance(model, BoostGuestPart):
+            values, tick = model.forest.own_rows(columns, rows), job.progress.stage("Scoring")
+            found = guest_tree_scores(channels, model.forest, values, job.workers, tick)
+            found += model.base
         else:
             terms = np.column_stack(guest_score(channels, len(rows), len(model.intercept)))
             found = model.intercept + model.linear.scores(columns, rows) + model.unit * terms

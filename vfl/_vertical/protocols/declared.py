@@ -3,6 +3,10 @@
 from vfl._declarations import Content, Contents, Declared, Form, both_ways, clear
 from vfl._handshake import Hello
 from vfl._vertical.protocols import (
+    boost_planning,
+    boost_scores,
+    boost_training,
+    column_labels,
     cross_products,
     epochs,
     final_weights,
@@ -18,7 +22,7 @@ from vfl._vertical.protocols import (
     scoring,
     svd_training,
 )
-from vfl_crypto import column_products, padded_sums, row_products
+from vfl_crypto import bin_sums, column_products, padded_sums, row_products
 from vfl_crypto.paillier.batches import PaillierKey
 from vfl_psi import diffie_hellman as psi
 
@@ -186,9 +190,58 @@ SVD_HOSTS = (
     + _HOST_KEYS
 )
 
+BOOST = (
+    Declared(
+        "Boosted trees, which are **weaker**",
+        to_host={
+            boost_planning.BoostTerms: clear("the settings"),
+            PaillierKey: Content(Form.KEY),
+            boost_training.Round: clear(),
+            boost_training.Sampled: Content(Form.ROWS, "which rows each round samples"),
+            bin_sums.EncryptedValues: Content(Form.PAILLIER),
+            boost_training.Nodes: Content(
+                Form.ROWS, "which rows are in each node above the leaves, which hints at labels"
+            ),
+            boost_training.Choice: Content(
+                Form.ROWS, "its own splits, and the other rows of those nodes, held-out ones too"
+            ),
+            boost_training.Outline: clear("who owns each host's split and those above it"),
+            boost_training.Kept: clear("which round had the lowest held-out loss"),
+        },
+        to_guest={
+            planning.HostFloors: clear("each host's floors"),
+            column_labels.ColumnLabels: clear("an alias or a published name for each column"),
+            boost_training.Offers: clear("how many splits a host could make in each node"),
+            bin_sums.MaskedBinSums: Content(Form.MASKED_PAILLIER),
+            boost_training.OfferShare: Content(
+                Form.SHARE, "their sums of rounded gradients and Hessians, shuffled and unnamed"
+            ),
+            boost_training.Sides: Content(
+                Form.ROWS, "each chosen split's column and the rows that go left, which ranks them"
+            ),
+        },
+    )
+    + _EPOCHS
+)
+SCORE_BOOST = (
+    Declared(
+        "Prediction with boosted trees",
+        to_guest={boost_scores.SumShare: Content(Form.SHARE, "each row's score")},
+    )
+    + _ROW_PRODUCTS
+)
+SCORE_BOOST_HOSTS = (
+    Declared(
+        "Prediction with boosted trees and several hosts, besides",
+        to_guest={boost_scores.FactorShare: Content(Form.SHARE)},
+    )
+    + _HOST_KEYS
+)
+
 PROTOCOLS = [
     *(ALIGN, LINEAR, PASSES, LOGISTIC, POISSON, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
+    *(BOOST, SCORE_BOOST, SCORE_BOOST_HOSTS),
 ]
 
 
@@ -200,6 +253,8 @@ def protocols_of(request: handshake.Request) -> list[Declared]:
     if request.action == "score":
         if request.algorithm == "fm":
             return [ALIGN, SCORE_FM, *[FM_HOSTS] * several]
+        if request.algorithm == "boost":
+            return [ALIGN, SCORE_BOOST, *[SCORE_BOOST_HOSTS] * several]
         return [ALIGN, SCORE_HOSTS if several else SCORE]
     linear = [ALIGN, LINEAR, *[LINEAR_HOSTS] * several]
     return {
@@ -207,5 +262,6 @@ def protocols_of(request: handshake.Request) -> list[Declared]:
         "lr": [*linear, PASSES, LOGISTIC],
         "poisson": [*linear, PASSES, POISSON],
         "fm": [*linear, PASSES, LOGISTIC, FM, *[FM_HOSTS] * several],
+        "boost": [ALIGN, BOOST],
         "svd": [ALIGN, SVD, *[SVD_HOSTS] * several],
     }[request.algorithm]

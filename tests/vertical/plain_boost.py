@@ -1,0 +1,84 @@
+"""The product's tree-growing code on a joined table, with nothing encrypted or sent."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import vfl
+from vfl._columns import read_features
+from vfl._labels import Amounts, Labels
+from vfl._vertical.boost.bins import Binned, comparable
+from vfl._vertical.boost.booster import Booster
+from vfl._vertical.boost.growing import OwnSplitter
+from vfl._vertical.fm.batches import batch_order
+from vfl._vertical.problems import Problems
+from vfl._vertical.protocols.boost_planning import BoostPlan, BoostTerms
+from vfl._vertical.shared_rows import SharedRows
+
+
+@dataclass
+class PlainBoost:
+    booster: Booster
+    problems: Problems
+    binned: list[Binned]
+    levels: list[dict]
+    """The nodes that the first host would have been shown, with their rows."""
+
+    @property
+    def trees(self):
+        return self.booster.trees[: self.booster.best_rounds * self.problems.count]
+
+    def scores(self, parties):
+        """Walks each tree from its root. A regressor's are in the label's units."""
+        tables = [list(read_features(party).values()) for party in _in_guests_order(parties)]
+        scores = np.tile(self.booster.base, (len(parties[0].table), 1))
+        for number, tree in enumerate(self.trees):
+            nodes = np.zeros(len(scores), int)
+            for split in tree.splits:
+                encoder = self.binned[split.party].encoders[split.column]
+                values = comparable(encoder, tables[split.party][split.column])
+                child = 2 * split.node + 2 - split.rule.goes_left(encoder, values)
+                nodes = np.where(nodes == split.node, child, nodes)
+            for node, value in tree.leaves:
+                scores[nodes == node, number % self.problems.count] += value
+        return self.problems.unit * scores + self.problems.shift
+
+
+def plain_boost(model, parties):
+    """The parties must hold the same ids."""
+    guest, *_ = parties = _in_guests_order(parties)
+    settings, keys = model._settings(), guest._keys()
+    rows, tables = batch_order(keys, np.arange(len(keys))), list(map(read_features, parties))
+    if isinstance(model, vfl.HeteroBoostClassifier):
+        labels = Labels.read(guest)
+        problems = Problems.of_classes(labels.subset(rows), "logistic")
+    else:
+        labels = Amounts.read(guest)
+        problems = Problems.of_amounts(labels.subset(rows), round_unit=False)
+    terms = BoostTerms.of(settings, guest._floors, len(rows), problems.count, len(parties) - 1)
+    binned = [
+        Binned(t, rows, len(rows) - terms.held_out, terms.host_sizes if at else terms.guest_sizes)
+        for at, t in enumerate(tables)
+    ]
+    plan = BoostPlan(settings, terms, binned[0], [list(table) for table in tables[1:]])
+    data = SharedRows(keys, rows).fingerprint([labels.values, *tables[0].values()])
+    booster, levels = Booster(settings, problems, terms.leaf_rows, data), []
+
+    class FirstHost(OwnSplitter):
+        def ask(self, level, values):
+            levels.append(level)
+            super().ask(level, values)
+
+    splitters = [(FirstHost if at == 1 else OwnSplitter)(own) for at, own in enumerate(binned)]
+    while not booster.finished:
+        joining, sampled = plan.parties(booster.rounds), booster.sample()
+        for _ in range(problems.count):
+            booster.add_tree(
+                {p: splitters[p] for p in joining}, sampled, booster.gradients(sampled)
+            )
+    return PlainBoost(booster, problems, binned, levels)
+
+
+def _in_guests_order(parties):
+    ids = parties[0].table["id"]
+    return [party._subset(party.table.set_index("id").index.get_indexer(ids)) for party in parties]

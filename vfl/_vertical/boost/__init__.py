@@ -1,0 +1,1 @@
+"""Gradient-boosted trees over columns that several parties hold (SecureBoost)."""

@@ -1,0 +1,185 @@
+"""A party's columns cut into bins, and the splits of a node that its floors let it offer."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from vfl._columns import Cells, gaps_in
+from vfl._encoding import Categories, Encoder, Matrix, Numbers, Unused, fit_encoder
+from vfl._errors import DataWarning, PrivacyWarning, listing
+from vfl._vertical.boost.trees import EVERY_NUMBER, Mask, Rule
+from vfl_crypto.shares import Integers
+from vfl_psi.diffie_hellman import Rows
+
+MAX_BINS = 255
+
+
+@dataclass(frozen=True)
+class Sizes:
+    max_bins: int
+    bin_rows: int
+    """The fewest training rows in a bin."""
+    leaf_rows: int
+    """The fewest of a node's rows on each side of a split."""
+    rows_apart: int
+    """The fewest of a node's rows in which two splits of one column differ."""
+
+
+@dataclass(frozen=True, repr=False)
+class Candidate:
+    column: int
+    rule: Rule
+    bins: list[int]
+    """Those that go left."""
+
+
+@dataclass(frozen=True, repr=False)
+class _Column:
+    place: int
+    first: int
+    """Bins are numbered through all columns. A number column's last one has its gaps."""
+    count: int
+    thresholds: list[float] | None
+    """None for categories."""
+    many_gaps: bool = False
+
+
+class Binned:
+    """The bins are fitted on the first `training` rows. Any others are held out."""
+
+    def __init__(self, columns: dict[str, Cells], rows: Rows, training: int, sizes: Sizes) -> None:
+        self.sizes, self.bins = sizes, 0
+        self.encoders: list[Encoder] = []
+        self._columns: list[_Column] = []
+        self._values: dict[int, Matrix] = {}
+        self._left_out: dict[str, int] = {}
+        codes = [self._add(name, cells[rows], training) for name, cells in columns.items()]
+        self.codes: Integers = np.hstack([np.empty((len(rows), 0), np.int32), *codes])
+        """For each row, its bin in each column that can be split."""
+
+    @property
+    def width(self) -> int:
+        return len(self._columns)
+
+    def warn(self, party: str) -> None:
+        if empty := [name for name, distinct in self._left_out.items() if not distinct]:
+            text = f"{party}: left out {listing(empty)}: no values."
+            warnings.warn(text, DataWarning, stacklevel=2)
+        if sparse := [name for name, distinct in self._left_out.items() if distinct > 1]:
+            text = (
+                f"{party}: left out {listing(sparse)}: no two bins would have "
+                f"{self.sizes.bin_rows:,} rows each. That floor is rows_per_value, or more for "
+                "many trees (cells_per_sum)."
+            )
+            warnings.warn(text, PrivacyWarning, stacklevel=2)
+
+    def goes_left(self, candidate: Candidate, rows: Rows) -> Mask:
+        column = candidate.column
+        return candidate.rule.goes_left(self.encoders[column], self._values[column][rows])
+
+    def candidates(self, rows: Rows) -> list[Candidate]:
+        """The splits of a node with those rows."""
+        counts, found = np.bincount(self.codes[rows].ravel(), minlength=self.bins), []
+        for column in self._columns:
+            own = counts[column.first : column.first + column.count].tolist()
+            offer = _of_categories if column.thresholds is None else _of_numbers
+            for rule, bins in offer(column, own, self.sizes):
+                found.append(Candidate(column.place, rule, [column.first + at for at in bins]))
+        return found
+
+    def _add(self, name: str, cells: Cells, training: int) -> Integers:
+        place, seen, fewest = len(self.encoders), cells[:training], self.sizes.bin_rows
+        encoder: Encoder = Unused(name)
+        if cells.dtype == object:
+            encoder = _categories(name, seen, self.sizes)
+        else:
+            thresholds, gaps = _thresholds(seen, self.sizes), int(np.isnan(seen).sum())
+            many_gaps = min(gaps, training - gaps) >= fewest
+            if thresholds or many_gaps:
+                encoder = Numbers(name, fill=0.0, flagged=False)
+        self.encoders.append(encoder)
+        if isinstance(encoder, Unused):
+            self._left_out[name] = len(set(seen[~gaps_in(seen)]))
+            return np.empty((len(cells), 0), np.int32)
+        self._values[place] = values = comparable(encoder, cells)
+        if isinstance(encoder, Categories):
+            column, codes = _Column(place, self.bins, len(encoder.features()), None), values
+        else:
+            column = _Column(place, self.bins, len(thresholds) + 2, thresholds, many_gaps)
+            codes = np.where(np.isnan(cells), column.count - 1, np.searchsorted(thresholds, cells))
+        self._columns.append(column)
+        self.bins += column.count
+        return (column.first + codes[:, None]).astype(np.int32)
+
+
+def comparable(encoder: Encoder, cells: Cells) -> Matrix:
+    """A column as a `Rule` takes it."""
+    return encoder.codes(cells).astype(np.float64) if isinstance(encoder, Categories) else cells
+
+
+def _categories(name: str, cells: Cells, sizes: Sizes) -> Encoder:
+    counts, fewest = pd.Series(cells).value_counts(), sizes.bin_rows
+    if len(counts) > sizes.max_bins:  # One bin is kept for the rest.
+        fewest = max(fewest, int(counts.iloc[sizes.max_bins - 1]) + 1)
+    encoder = fit_encoder(name, cells, fewest, flags=True)
+    rest = int(counts[counts < fewest].sum())
+    if isinstance(encoder, Categories) and rest >= sizes.bin_rows:
+        encoder.other = True
+    return encoder
+
+
+def _thresholds(cells: Cells, sizes: Sizes) -> list[float]:
+    values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+    below, ends = np.cumsum(counts), np.arange(len(values))
+    if len(values) > sizes.max_bins:
+        quantiles = np.searchsorted(below, below[-1] * np.arange(sizes.max_bins) / sizes.max_bins)
+        # The last value is set apart if it is common, as a cap often is.
+        ends = np.unique([*np.minimum(quantiles[1:], len(values) - 2), len(values) - 1])
+    cuts = ends[_spaced(np.diff(below[ends], prepend=0).tolist(), sizes.bin_rows)]
+    low, high = values[cuts], values[cuts + 1]
+    middles = low + (high - low) / 2
+    return list(np.where(middles < high, middles, low).tolist())
+
+
+def _spaced(counts: list[int], fewest: int) -> list[int]:
+    """The bins after which to cut, so that every run of bins has `fewest` rows."""
+    cuts, run, rest = [], 0, sum(counts)
+    for at, count in enumerate(counts):
+        run, rest = run + count, rest - count
+        if min(run, rest) >= fewest:
+            cuts.append(at)
+            run = 0
+    return cuts
+
+
+_Offers = Iterator[tuple[Rule, list[int]]]
+
+
+def _of_numbers(column: _Column, counts: list[int], sizes: Sizes) -> _Offers:
+    assert column.thresholds is not None
+    *present, gaps = counts
+    total, below = sum(present), np.cumsum(present).tolist()
+    learned = column.many_gaps and min(gaps, total) >= sizes.rows_apart
+    for cut in _spaced(present, sizes.rows_apart):
+        # Two offers that differed only in a few gaps would show those. They join the larger side.
+        for gaps_left in (False, True) if learned else (2 * below[cut] > total,):
+            left = below[cut] + gaps * gaps_left
+            if min(left, total + gaps - left) >= sizes.leaf_rows:
+                bins = [*range(cut + 1), *[len(present)] * gaps_left]
+                yield Rule(column.thresholds[cut], gaps_left), bins
+    if learned and min(gaps, total) >= sizes.leaf_rows:
+        yield Rule(EVERY_NUMBER), list(range(len(present)))
+
+
+def _of_categories(column: _Column, counts: list[int], sizes: Sizes) -> _Offers:
+    """Each category against the rest."""
+    total = sum(counts)
+    codes = [c for c, count in enumerate(counts) if min(count, total - count) >= sizes.leaf_rows]
+    rest = total - sum(counts[code] for code in codes)
+    # All offers together show the sum of the rest. And of two categories, one offer is enough.
+    if 0 < rest < sizes.rows_apart or (len(codes), rest) == (2, 0):
+        codes.remove(min(reversed(codes), key=counts.__getitem__))
+    return ((Rule(float(code)), [code]) for code in codes)

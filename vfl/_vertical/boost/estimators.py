@@ -1,0 +1,185 @@
+"""The boosted trees, as their user calls them."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import msgspec
+import pandas as pd
+
+from vfl._arguments import flag, real, seed, whole
+from vfl._labels import Amounts, Labels
+from vfl._party import MAX_ROWS
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import checked_parties
+from vfl._vertical.boost.bins import MAX_BINS
+from vfl._vertical.boost.jobs import fit_boost
+from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings
+from vfl._vertical.boost.trees import MAX_DEPTH
+from vfl._vertical.estimator import Classifier, TabularEstimator, feature_index
+from vfl._vertical.protocols.epochs import MAX_EPOCHS
+from vfl_crypto.paillier.keys import check_key_bits
+
+_REFERENCE = """
+
+    Gradients cross only under Paillier, and each threshold stays with its column's owner. But
+    training opens which rows fall in each node, which is weaker than the linear models' promise:
+    read `disclosures_`. Prediction opens only the score.
+
+    Parameters
+    ----------
+    n_estimators
+        Rounds. Each adds one tree, or with three or more classes one for each against the rest.
+    max_depth
+        The most splits on the way to a leaf.
+    learning_rate
+        What each tree's values are multiplied by.
+    min_samples_leaf
+        The fewest sampled rows in a leaf. The privacy floor rows_per_value can raise it.
+    max_bins
+        The most bins of a column, besides one for gaps.
+    l2_regularization
+        The L2 penalty on leaf values.
+    subsample
+        The share of the training rows on which each round grows its trees. Only they are encrypted.
+    guest_trees
+        The first rounds, which use the guest's columns alone and show hosts nothing.
+    mixed_trees
+        False gives each round to one party's columns in turn, so that no host sees rows grouped by
+        another party's. The model then has no interactions between parties.
+    early_stopping
+        Hold out `validation_fraction` of the rows, stop once `n_iter_no_change` rounds have not
+        lowered their loss, and keep the trees up to the best round.
+    key_bits
+        Size of the Paillier key: 2048 to 4096, in steps of 256.
+    n_jobs
+        Worker processes. None and -1 use every core.
+    random_state
+        Varies the sampling and the rounding of gradients. None is as repeatable as any number.
+    verbose
+        Show progress bars on standard error.
+
+    Attributes
+    ----------
+    feature_importances_
+        Each column's share of the splits' gain, indexed by (party, feature). A host's columns have
+        aliases unless it publishes their names.
+    trees_
+        A row for each (tree, node): a split's party, feature, gain and, if it is the guest's, the
+        rule for going left; or a leaf's value. Node n has children 2n + 1 and 2n + 2.
+    n_iter_
+        The rounds that were run.
+    validation_loss_
+        With early stopping, the mean held-out loss after each of them.
+    disclosures_
+        What each party saw: a dict from its name to sentences, which prints as a report.
+    """
+
+
+class _BoostedTrees(TabularEstimator[BoostGuestPart, BoostHostPart]):
+    def __init__(
+        self,
+        *,
+        n_estimators: int = 50,
+        max_depth: int = 3,
+        learning_rate: float = 0.2,
+        min_samples_leaf: int = 20,
+        max_bins: int = 32,
+        l2_regularization: float = 1.0,
+        subsample: float = 1.0,
+        guest_trees: int = 0,
+        mixed_trees: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        key_bits: int = 2048,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.max_depth = max_depth
+        self.learning_rate = learning_rate
+        self.min_samples_leaf = min_samples_leaf
+        self.max_bins = max_bins
+        self.l2_regularization = l2_regularization
+        self.subsample = subsample
+        self.guest_trees = guest_trees
+        self.mixed_trees = mixed_trees
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.key_bits = key_bits
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, parties: Sequence[AnyParty]) -> Self:
+        """Align the parties and train on their shared rows. The party with a label drives."""
+        settings, checked = self._settings(), checked_parties(parties)
+        read_label = Labels.read if isinstance(self, Classifier) else Amounts.read
+        self._adopt_fit(fit_boost(checked, settings, read_label, self.n_jobs, verbose=self.verbose))
+        return self
+
+    def _settings(self) -> BoostSettings:
+        check_key_bits(self.key_bits)
+        rounds = whole("n_estimators", self.n_estimators, 1, MAX_EPOCHS)
+        return BoostSettings(
+            rounds,
+            whole("max_depth", self.max_depth, 1, MAX_DEPTH),
+            real("learning_rate", self.learning_rate, 1e-4, 1),
+            whole("min_samples_leaf", self.min_samples_leaf, 1, MAX_ROWS),
+            whole("max_bins", self.max_bins, 2, MAX_BINS),
+            real("l2_regularization", self.l2_regularization, 0, 1e12),
+            real("subsample", self.subsample, 1e-6, 1),
+            whole("guest_trees", self.guest_trees, 0, rounds - 1),
+            flag("mixed_trees", self.mixed_trees),
+            flag("early_stopping", self.early_stopping),
+            real("validation_fraction", self.validation_fraction, 1e-6, 0.9),
+            whole("n_iter_no_change", self.n_iter_no_change, 1, MAX_EPOCHS),
+            int(self.key_bits),
+            seed(self.random_state),
+        )
+
+    @classmethod
+    def _unfitted(cls, part: BoostGuestPart) -> Self:
+        return cls(**msgspec.structs.asdict(part.settings))
+
+    def _expose(self) -> None:
+        guest = self._part
+        if guest.classes:
+            self.classes_ = pd.Index(guest.classes).to_numpy()
+        self.trees_ = _nodes(guest)
+        names = [guest.party, *(host.name for host in guest.hosts)]
+        index = feature_index(dict(zip(names, guest.columns, strict=True)))
+        gains = self.trees_.groupby(["party", "feature"])["gain"].sum().reindex(index, fill_value=0)
+        self.feature_importances_ = (gains / (gains.sum() or 1)).rename("importance")
+        self.n_iter_ = guest.rounds
+        self.validation_loss_ = list(guest.losses)
+
+
+def _nodes(guest: BoostGuestPart) -> pd.DataFrame:
+    """Gains and values are in the label's units."""
+    names, columns = [guest.party, *(host.name for host in guest.hosts)], guest.columns
+    rows: list[tuple[object, ...]] = []
+    for number, tree in enumerate(guest.forest.trees):
+        for split in tree.splits:
+            owner = names[split.party], columns[split.party][split.column or 0]
+            rule, gain = guest.forest.rule_text(split), split.gain * guest.unit**2
+            rows.append((number, split.node, *owner, rule, gain, None))
+        rows += [(number, node, *[None] * 4, value * guest.unit) for node, value in tree.leaves]
+    header = ["tree", "node", "party", "feature", "goes_left", "gain", "value"]
+    table = pd.DataFrame(rows, columns=header).astype({"gain": float, "value": float})
+    return table.set_index(["tree", "node"]).sort_index()
+
+
+class HeteroBoostClassifier(_BoostedTrees, Classifier[BoostGuestPart, BoostHostPart]):
+    __doc__ = "Gradient-boosted trees for classes, on the logistic loss (SecureBoost)." + _REFERENCE
+
+
+class HeteroBoostRegressor(_BoostedTrees):
+    __doc__ = "Gradient-boosted trees for amounts, on the squared error (SecureBoost)." + _REFERENCE
+
+    def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
+        """An amount for each of the guest's ids; NaN if a host lacks it."""
+        scores = self._scores(parties)[0]
+        return (self._part.unit * scores + self._part.shift).rename(self._part.label)

@@ -1,0 +1,42 @@
+"""Each row's gradient and Hessian as one small integer, whose sums give the sums of both.
+
+The rounding is coarse on purpose. A sum of exact gradients would name the rows that are in it.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from vfl._encoding import Matrix
+from vfl._party import MAX_ROWS
+from vfl_crypto.shares import Integers
+
+_STEPS = 15
+"""To the mean size of a value. So a column adds up to at most one more than this for each row."""
+_HESSIAN_BITS = (MAX_ROWS * (_STEPS + 1)).bit_length()
+BOUND = 1 << (2 * _HESSIAN_BITS)
+"""On the sizes of the packed values, added up."""
+
+
+@dataclass(frozen=True, repr=False)
+class Packed:
+    values: Integers
+    gradient_step: float
+    hessian_step: float
+
+    @classmethod
+    def of(cls, gradients: Matrix, hessians: Matrix, generator: np.random.Generator) -> Self:
+        high, gradient_step = _rounded(gradients, generator)
+        low, hessian_step = _rounded(hessians, generator)
+        return cls((high << _HESSIAN_BITS) + low, gradient_step, hessian_step)
+
+    def unpack(self, sums: Integers) -> tuple[Matrix, Matrix]:
+        high, low = np.divmod(sums, 1 << _HESSIAN_BITS)
+        return high * self.gradient_step, low * self.hessian_step
+
+
+def _rounded(values: Matrix, generator: np.random.Generator) -> tuple[Integers, float]:
+    """Up or down by chance, so that many small values still add up to the right sum."""
+    step = max(float(np.abs(values).mean()), 1e-200) / _STEPS
+    return np.floor(values / step + generator.random(len(values))).astype(np.int64), step

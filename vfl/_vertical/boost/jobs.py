@@ -1,0 +1,110 @@
+"""Each side of a whole job that trains boosted trees."""
+
+from collections.abc import Callable
+
+from vfl._checkpoints import Slot, fingerprint
+from vfl._columns import Cells, read_features
+from vfl._job import running
+from vfl._labels import Amounts, Labels
+from vfl._party import Party
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
+from vfl._vertical.boost.booster import Booster
+from vfl._vertical.boost.disclosures import boost_disclosures
+from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings, Forest
+from vfl._vertical.boost.trees import GUEST
+from vfl._vertical.checkpoints import EpochCheckpoint
+from vfl._vertical.fitting import Fitted, Training, labelled
+from vfl._vertical.fm.batches import batch_order
+from vfl._vertical.guest_checkpoints import checkpoint_stem
+from vfl._vertical.hosting import Hosting, keep_part, slots_at
+from vfl._vertical.problems import Problems
+from vfl._vertical.protocols.boost_planning import guest_boost_plan, host_boost_plan
+from vfl._vertical.protocols.boost_training import guest_train_boost, host_train_boost
+from vfl._vertical.protocols.epochs import guest_resume, host_resume
+from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.protocols.planning import guest_floors, host_floors
+from vfl._vertical.shared_rows import SharedRows
+from vfl_crypto.channel import Channel
+from vfl_crypto.workers import Workers
+from vfl_psi.diffie_hellman import Rows
+
+
+def fit_boost(
+    parties: list[AnyParty],
+    settings: BoostSettings,
+    read_label: Callable[[Party], Labels | Amounts],
+    n_jobs: int | None,
+    *,
+    verbose: bool,
+) -> Fitted[BoostGuestPart]:
+    guest = labelled(parties)
+    labels, columns = read_label(guest), read_features(guest)
+    hosts = [as_host(party) for party in parties if party is not guest]
+    with (
+        checkpoint_stem(guest, hosts, ("boost", type(labels).__name__)) as stem,
+        running(guest.name, n_jobs, verbose=verbose) as job,
+    ):
+        aligned = open_job(job, guest, hosts, "train", "boost")
+        aligned.require_rows(guest)
+        channels, rows = aligned.channels, batch_order(aligned.keys, aligned.rows)
+        floors = guest_floors(channels, guest._floors)
+        floors.check_rows(len(rows))
+        if isinstance(labels, Labels):
+            problems = Problems.of_classes(labels.subset(rows), "logistic")
+        else:
+            problems = Problems.of_amounts(labels.subset(rows), round_unit=False)
+        plan = guest_boost_plan(channels, settings, floors, guest.name, columns, rows, problems)
+
+        data = SharedRows(aligned.keys, rows).fingerprint([labels.values, *columns.values()])
+        state = fingerprint(data, settings, plan.terms, plan.host_columns)
+        journal = guest_resume(channels, Slot.at(EpochCheckpoint, stem), state)
+        booster = Booster(settings, problems, plan.terms.leaf_rows, data)
+        tick = job.progress.stage("Growing trees")
+        guest_train_boost(channels, plan, booster, journal, job.workers, tick)
+        journal.guest_finish(channels)
+
+    kept = booster.trees[: booster.best_rounds * problems.count]
+    part = BoostGuestPart(
+        run=journal.run,
+        party=guest.name,
+        id_columns=guest._id_columns,
+        disclosures=boost_disclosures(guest, aligned, plan, booster.trees),
+        hosts=host_entries(hosts),
+        label=labels.name,
+        classes=problems.classes.tolist(),
+        settings=settings,
+        forest=Forest.of(GUEST, plan.binned.encoders, problems.count, kept),
+        host_columns=plan.host_columns,
+        base=booster.base,
+        unit=problems.unit,
+        shift=problems.shift,
+        rounds=booster.rounds,
+        losses=[loss * problems.unit**2 for loss in booster.losses],
+    )
+    return Fitted(part, local_parts(hosts), None, Training.of(parties, aligned))
+
+
+def host_fit_boost(
+    guest: Channel,
+    hosting: Hosting,
+    request: Request,
+    party: Party,
+    keys: list[bytes],
+    columns: dict[str, Cells],
+    agreed: Rows,
+    workers: Workers,
+) -> None:
+    host_floors(guest, party._floors)
+    rows = batch_order(keys, agreed)
+    terms, binned = host_boost_plan(guest, party, columns, rows)
+
+    data = SharedRows(keys, rows).fingerprint(columns.values())
+    state = fingerprint(data, terms, binned.encoders)
+    journal = host_resume(guest, slots_at(hosting, EpochCheckpoint), state)
+    trees = host_train_boost(guest, request, terms, binned, journal, workers)
+
+    forest = Forest.of(1 + request.position, binned.encoders, terms.problems, trees)
+    part = BoostHostPart(journal.run, party.name, party._id_columns, guest.peer, forest)
+    keep_part(hosting, part, journal.slot.clear)
+    journal.host_finish(guest)

@@ -1,0 +1,165 @@
+"""The stored form of boosted trees."""
+
+from typing import Annotated, ClassVar, Self
+
+import msgspec
+import pandas as pd
+
+from vfl._columns import Cells
+from vfl._encoding import Categories, Encoder, Unused
+from vfl._labels import Label
+from vfl._storage import Array
+from vfl._vertical.boost.bins import comparable
+from vfl._vertical.boost.paths import OwnRows
+from vfl._vertical.boost.trees import GUEST, Split, Tree
+from vfl._vertical.parts import BaseGuestPart, BaseHostPart
+from vfl._vertical.protocols.epochs import MAX_EPOCHS
+from vfl._vertical.protocols.handshake import Algorithm
+from vfl_crypto.fixed_point import FixedPoint
+from vfl_psi.diffie_hellman import Rows
+
+LARGEST_LEAF = 1e4
+SCORE = FixedPoint(bits=20, limit=MAX_EPOCHS * LARGEST_LEAF)
+
+
+class BoostSettings(msgspec.Struct, forbid_unknown_fields=True):
+    n_estimators: int
+    max_depth: int
+    learning_rate: float
+    min_samples_leaf: int
+    max_bins: int
+    l2_regularization: float
+    subsample: float
+    guest_trees: int
+    mixed_trees: bool
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    key_bits: int
+    random_state: int | None
+
+
+class Forest(msgspec.Struct, forbid_unknown_fields=True):
+    """What one party knows of the trees. They take turns among the problems."""
+
+    party: Annotated[int, msgspec.Meta(ge=0)]
+    encoders: list[Encoder]
+    problems: Annotated[int, msgspec.Meta(ge=1)]
+    trees: list[Tree]
+
+    def __post_init__(self) -> None:
+        splits = (split for tree in self.trees for split in tree.splits)
+        if len(self.trees) % self.problems or not all(map(self._is_sound, splits)):
+            raise ValueError("the trees do not fit the columns")
+
+    def __repr__(self) -> str:
+        return "<Forest>"
+
+    @classmethod
+    def of(cls, party: int, encoders: list[Encoder], problems: int, trees: list[Tree]) -> Self:
+        """Prediction will not ask for a column that no tree uses."""
+        used = {split.column for tree in trees for split in tree.splits if split.rule}
+        needed = [e if at in used else Unused(e.name) for at, e in enumerate(encoders)]
+        return cls(party, needed, problems, trees)
+
+    def by_problem(self) -> list[list[Tree]]:
+        return [self.trees[problem :: self.problems] for problem in range(self.problems)]
+
+    def own_rows(self, columns: dict[str, Cells], rows: Rows) -> OwnRows:
+        values = {
+            at: comparable(encoder, columns[encoder.name][rows])
+            for at, encoder in enumerate(self.encoders)
+            if not isinstance(encoder, Unused)
+        }
+        return OwnRows(self.party, self.encoders, values, len(rows))
+
+    def rule_text(self, split: Split) -> str | None:
+        if split.rule is None or split.column is None:
+            return None
+        return split.rule.text(self.encoders[split.column])
+
+    def _is_sound(self, split: Split) -> bool:
+        if split.party != self.party:
+            return split.rule is None
+        if split.rule is None or split.column not in range(len(self.encoders)):
+            return False
+        encoder = self.encoders[split.column or 0]
+        if isinstance(encoder, Categories):
+            return split.rule.threshold in range(len(encoder.features()))
+        return not isinstance(encoder, Unused)
+
+
+class BoostHostPart(BaseHostPart, tag="vfl/boost-host-part"):
+    algorithm: ClassVar[Algorithm] = "boost"
+    forest: Forest
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return self.forest.encoders
+
+    @property
+    def scores_per_row(self) -> int:
+        return self.forest.problems
+
+    def table(self) -> pd.DataFrame:
+        """A row for each of its own splits, which says what goes left."""
+        rows = [
+            (text, number, split.node)
+            for number, tree in enumerate(self.forest.trees)
+            for split in tree.splits
+            if (text := self.forest.rule_text(split))
+        ]
+        return pd.DataFrame(rows, columns=["goes left", "tree", "node"]).set_index("goes left")
+
+
+class BoostGuestPart(BaseGuestPart, tag="vfl/boost-guest-part"):
+    algorithm: ClassVar[Algorithm] = "boost"
+    label: str
+    classes: list[Label]
+    """Empty for a regressor."""
+    settings: BoostSettings
+    forest: Forest
+    host_columns: list[list[str]]
+    """What each host calls its columns."""
+    base: Array
+    """Each problem's score before any tree."""
+    unit: float
+    shift: float
+    """A regressor predicts `unit * score + shift`."""
+    rounds: int
+    losses: list[float]
+
+    def __post_init__(self) -> None:
+        problems, forest = len(self.classes) if len(self.classes) > 2 else 1, self.forest
+        shapes = {self.base.shape, (forest.problems,)}
+        if len(self.classes) == 1 or shapes != {(problems,)} or forest.party != GUEST:
+            raise ValueError("the trees do not fit the classes")
+        widths = dict(enumerate(map(len, self.columns)))
+        splits = (split for tree in forest.trees for split in tree.splits)
+        if (
+            not 0 < len(self.hosts) == len(self.host_columns)
+            or not all(split.column in range(widths.get(split.party, 0)) for split in splits)
+            or not all(tree.leaves for tree in forest.trees)
+            or any(abs(value) > LARGEST_LEAF for tree in forest.trees for _, value in tree.leaves)
+        ):
+            raise ValueError("the trees do not fit the parties")
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return self.forest.encoders
+
+    @property
+    def columns(self) -> list[list[str]]:
+        """By the parties' numbers."""
+        return [[encoder.name for encoder in self.encoders], *self.host_columns]
+
+    def fits(self, host: BaseHostPart) -> bool:
+        if not isinstance(host, BoostHostPart):
+            return False
+        number = 1 + [entry.name for entry in self.hosts].index(host.party)
+        ours, theirs = ([tree.outline() for tree in f.trees] for f in (self.forest, host.forest))
+        return (number, self.forest.problems, ours) == (
+            host.forest.party,
+            host.forest.problems,
+            theirs,
+        )

@@ -1,0 +1,103 @@
+"""A tree as one party knows it. The root is node 0, and node n has children 2n + 1 and 2n + 2."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl._encoding import Categories, Encoder, Matrix
+
+MAX_DEPTH = 10
+GUEST = 0
+"""Parties are numbered from the guest. A host's number is one more than its position."""
+EVERY_NUMBER = 1e101
+"""A threshold above any cell, which parts the gaps from the rest."""
+
+Mask = NDArray[np.bool_]
+_Natural = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Which rows go left: numbers up to `threshold`, or the category with that code."""
+
+    threshold: float
+    gaps_left: bool = False
+
+    def __repr__(self) -> str:
+        return "<Rule>"
+
+    def goes_left(self, encoder: Encoder, values: Matrix) -> Mask:
+        """`values` are numbers, or the codes of categories."""
+        if isinstance(encoder, Categories):
+            return np.asarray(values == self.threshold)
+        return np.where(np.isnan(values), self.gaps_left, values <= self.threshold)
+
+    def text(self, encoder: Encoder) -> str:
+        if isinstance(encoder, Categories):
+            return encoder.features()[int(self.threshold)]
+        if self.threshold == EVERY_NUMBER:
+            return f"{encoder.name} is not missing"
+        return f"{encoder.name} <= {self.threshold:.12g}{' or missing' * self.gaps_left}"
+
+
+class Split(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    node: Annotated[int, msgspec.Meta(ge=0, lt=2**MAX_DEPTH - 1)]
+    party: _Natural
+    column: _Natural | None = None
+    """Its place among that party's columns, which that party and the guest know."""
+    rule: Rule | None = None
+    """Known to that party alone."""
+    gain: float = 0.0
+    """Known to the guest alone."""
+
+    def __repr__(self) -> str:
+        return "<Split>"
+
+
+class Tree(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    splits: list[Split]
+    """By rising node."""
+    leaves: list[tuple[int, float]] = []
+    """Each one's node and value, which the guest alone knows."""
+
+    def __post_init__(self) -> None:
+        nodes = [split.node for split in self.splits]
+        if not is_a_tree(nodes):
+            raise ValueError("the splits do not make a tree")
+        ends = {0, *(child for node in nodes for child in children(node))} - set(nodes)
+        if self.leaves and sorted(node for node, _ in self.leaves) != sorted(ends):
+            raise ValueError("the leaves do not fit the splits")
+
+    def __repr__(self) -> str:
+        return "<Tree>"
+
+    @property
+    def host_splits(self) -> list[Split]:
+        return [split for split in self.splits if split.party != GUEST]
+
+    def outline(self) -> list[tuple[int, int]]:
+        """The node and party of each host's split and of those above it: all that hosts need."""
+        needed = {node for split in self.host_splits for node in lineage(split.node)}
+        return [(split.node, split.party) for split in self.splits if split.node in needed]
+
+
+def children(node: int) -> tuple[int, int]:
+    return 2 * node + 1, 2 * node + 2
+
+
+def parent(node: int) -> int:
+    return (node - 1) // 2
+
+
+def lineage(node: int) -> Iterator[int]:
+    """That node, and then each above it."""
+    while node >= 0:
+        yield node
+        node = parent(node)
+
+
+def is_a_tree(nodes: list[int]) -> bool:
+    known = {parent(0), *nodes}
+    return nodes == sorted(set(nodes)) and all(parent(node) in known for node in nodes)
