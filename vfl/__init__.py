@@ -23,6 +23,7 @@ from vfl._vertical.linear_models import (
     HeteroPoissonRegression,
 )
 from vfl._vertical.svd.estimator import HeteroSVD
+from vfl._vertical.validation.cross_validation import cross_validate
 from vfl._vertical.validation.splitting import train_test_split
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "__version__",
     "align",
     "connect",
+    "cross_validate",
     "keep_transcripts",
     "load",
     "read_table",

@@ -4,6 +4,7 @@ import contextlib
 import numbers
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 import loky
 from threadpoolctl import threadpool_limits
@@ -14,8 +15,10 @@ from vfl._remote import RemoteParty
 from vfl._transport.memory import linked_pair
 from vfl._transport.recording import current_starters
 from vfl_crypto.alarm import Alarm
-from vfl_crypto.channel import Channel
+from vfl_crypto.channel import Channel, Link
 from vfl_crypto.workers import Workers
+
+_carrier: ContextVar["Job | None"] = ContextVar("carrier", default=None)
 
 
 class Job:
@@ -27,6 +30,7 @@ class Job:
         self._driver = driver
         self._alarm = alarm
         self._endings = contextlib.ExitStack()
+        self._links: dict[str, Link] = {}
         self._recorders = [start(driver) for start in current_starters()]
 
     def start_local(self, name: str, role: Callable[[Channel], object]) -> Channel:
@@ -49,21 +53,39 @@ class Job:
         """Losing a `dispensable` party fails the calls on its channel, and not the job."""
         from vfl._transport.grpc_link import dial  # Local jobs need not load gRPC.
 
+        if carrier := _carrier.get():
+            return Channel(carrier._links[party.name], party.name, self._recorders)
         alarm = Alarm(self._alarm) if dispensable else self._alarm
         link = self._endings.enter_context(dial(*party._credentials(), alarm))
+        self._links[party.name] = link
         return Channel(link, party.name, self._recorders)
+
+    @contextlib.contextmanager
+    def carrying(self) -> Iterator[None]:
+        """Jobs in this block use this one's connections and workers, and fail together with it."""
+        token = _carrier.set(self)
+        try:
+            yield
+        finally:
+            _carrier.reset(token)
+
+
+def is_carried() -> bool:
+    return _carrier.get() is not None
 
 
 @contextlib.contextmanager
 def running(driver: str, n_jobs: int | None = None, *, verbose: bool = False) -> Iterator[Job]:
     """Stop every party at the first failure, and raise that failure."""
-    alarm = Alarm()
-    with (
-        # The matrices are small, and idle BLAS threads would spin on the workers' cores.
-        threadpool_limits(1, user_api="blas"),
-        Workers(process_count(n_jobs), alarm) as workers,
-        Progress(shown=verbose) as progress,
-    ):
+    with contextlib.ExitStack() as stack:
+        if carrier := _carrier.get():
+            alarm, workers = carrier._alarm, carrier.workers
+        else:
+            alarm = Alarm()
+            # The matrices are small, and idle BLAS threads would spin on the workers' cores.
+            stack.enter_context(threadpool_limits(1, user_api="blas"))
+            workers = stack.enter_context(Workers(process_count(n_jobs), alarm))
+        progress = stack.enter_context(Progress(shown=verbose and not carrier))
         job = Job(driver, alarm, workers, progress)
         with job._endings:
             try:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -15,6 +16,13 @@ from vfl._names import folded, respelled
 
 MAX_ROWS = 1 << 24
 Published = Literal["names", "reasons"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class KnownIds:
+    """What one alignment found. Every party that holds this same object has learned these ids."""
+
+    keys: frozenset[bytes]
 
 
 class Party:
@@ -44,6 +52,7 @@ class Party:
 
     _cells_are_untyped = False
     """True for a table from a text file, where digits are numbers unless shown otherwise."""
+    _known: KnownIds | None = None
 
     def __init__(
         self,
@@ -170,6 +179,11 @@ class Party:
         chosen._kept_aliases = self._aliases()
         chosen.table = self.table.loc[:, ~self._frame().columns.isin(left_out)]
         return chosen
+
+    def _without_feature(self, name: str) -> Self:
+        names = self._feature_names()
+        spelled = zip(names, respelled(names, [name]), strict=True)
+        return self._with_features([own for own, given in spelled if given != name])
 
     def _subset(self, rows: NDArray[np.intp]) -> Self:
         subset = copy.copy(self)

@@ -1,9 +1,9 @@
 """A party that lives on another machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vfl._errors import InputError
-from vfl._party import Party
+from vfl._party import KnownIds, Party
 from vfl._trust.home import Home, Identity, Peer, check_name
 
 
@@ -16,6 +16,7 @@ class RemoteParty:
     _home: Home
     _columns: tuple[str, ...] = ()
     """The aliases of the selected ones. Empty for all."""
+    _known: KnownIds | None = field(default=None, compare=False)
 
     label = None
 

@@ -110,3 +110,11 @@ def unpack_array(data: bytes, dtype: str, *shape: int) -> NDArray[Any]:
     values = np.frombuffer(data, dtype).reshape(shape)
     require(np.isfinite(values).all(), "a number that is not finite")
     return values
+
+
+def pack_bits(bits: NDArray[np.bool_]) -> bytes:
+    return np.packbits(bits).tobytes()
+
+
+def unpack_bits(data: bytes, count: int) -> NDArray[np.bool_]:
+    return np.unpackbits(unpack_array(data, "u1", -(-count // 8)), count=count).astype(bool)

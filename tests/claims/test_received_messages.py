@@ -79,6 +79,7 @@ CHEAPEST_FIRST = [
     (horizontal.ROUNDS + horizontal.SECURE, "secure aggregation"),
     (horizontal.CKKS, "CKKS sums"),
     (declared.LINEAR + declared.SCORE, "linear regression"),
+    (declared.KNOWN_IDS + declared.REFITS, "cross-validation"),
     (declared.PASSES, "logistic regression"),
     (declared.LINEAR_HOSTS, "logistic regression, two hosts"),
     (declared.FM_HOSTS, "factorization machine, two hosts"),

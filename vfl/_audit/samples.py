@@ -35,6 +35,11 @@ def _vertical(model: Any, hosts: int, rows: int = ROWS, **settings: Any) -> Call
     return play
 
 
+def _cross_validation() -> Any:
+    parties = tables.by_columns(tables.people(2 * ROWS), 1)
+    return vfl.cross_validate(vfl.HeteroLinearRegression(n_jobs=1), parties, cv=2)
+
+
 def _ratings(parties: int) -> Callable[[], Any]:
     model = vfl.HeteroSVD(n_factors=1, epochs=2, random_state=0, n_jobs=1)
     return lambda: model.fit(tables.raters(parties))
@@ -120,6 +125,7 @@ VERTICAL = [
     ),
     *(MACHINE, MACHINE_HOSTS),
     TREES,
+    Sample("cross-validation", _cross_validation, _PAILLIER, ROWS),
 ]
 JOBS = [*HORIZONTAL, *VERTICAL]
 RUN_TWICE = [SECURE, RATINGS_HOSTS, LINEAR, MACHINE]

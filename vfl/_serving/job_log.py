@@ -32,6 +32,9 @@ class Entry(msgspec.Struct):
     rows: int = 0
     reason: str = ""
     version: Literal[1] = 1
+    part_of: str = ""
+    """The cross-validation that this job belongs to."""
+    fold: int = 0
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from vfl._floors import Floors
 from vfl._horizontal import membership
 from vfl._party import Published
 from vfl._storage import read_limited
+from vfl._transport.frames import public_reason
 from vfl._vertical.protocols import handshake
 
 Algorithm = Literal[handshake.Algorithm, handshake.Extra, membership.Algorithm]
@@ -23,6 +24,13 @@ class Refusal(SharedError):
     def __init__(self, rule: str, explanation: str) -> None:
         super().__init__(f"Refused by the host's policy ({rule}): {explanation}")
         self.rule = rule
+
+
+def outcome_of(cause: BaseException) -> tuple[Literal["refused", "failed"], str]:
+    """For the log. A refusal's full text could bring words that the peer chose into it."""
+    if isinstance(cause, Refusal):
+        return "refused", cause.rule
+    return "failed", public_reason(cause)
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

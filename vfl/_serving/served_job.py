@@ -20,6 +20,7 @@ from vfl._vertical.alignment import NO_OVERLAP_CAUSES
 from vfl._vertical.fm.parts import FmHostPart
 from vfl._vertical.parts import BaseHostPart
 from vfl._vertical.protocols.handshake import Extra, Request
+from vfl._vertical.protocols.refits import FitHosting, Refits
 from vfl._vertical.svd.parts import SvdHostPart
 from vfl_psi.diffie_hellman import Rows
 
@@ -94,6 +95,28 @@ class ServedJob:
                     f"{days} day(s). Keep the earlier scores, or ask the host for more.",
                 )
 
+    def approve_refits(self, request: Request, refits: Refits) -> None:
+        """Refuse now what would be refused after some folds. Each job is counted as it runs."""
+        policy = Policy.read(self._home.path / POLICY_FILE)
+        for algorithm in {model.algorithm for model in refits.models}:
+            self._limits = policy.grant(self._peer, request.table, algorithm, [*self._tables])
+            self._check_overlap(request, int(refits.folds.train.sum(axis=1).min()))
+            used = self._log.usage(self._peer, self._limits.window_days)
+            named, scored = refits.rows_trained + refits.rows_scored, used.models_scored.values()
+            for rule, spent, needed, what in [
+                ("max_trainings", used.trainings, refits.fits, "training jobs"),
+                ("max_models_scored", sum(scored), refits.models_scored, "different models scored"),
+                ("max_rows_scored", used.rows_scored, refits.rows_scored, "rows scored"),
+                ("max_ids_probed", used.ids_probed, named, "ids probed"),
+            ]:
+                advice = f" Its folds need {needed:,}. Use fewer folds or models."
+                self._check(rule, spent + needed, what, advice)
+
+    def refit(self, fold: int, train: Rows, test: Rows) -> "FitHosting[ServedJob]":
+        from vfl._serving.served_refit import ServedRefit  # Its jobs are of this class.
+
+        return ServedRefit(self, fold, train, test)
+
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]:
         return Slot(kind, self._store.checkpoint_path(self._peer, run))
 
@@ -126,13 +149,12 @@ class ServedJob:
                 "min_shared_ids", f"fewer than {fewest:,} ids are shared. {NO_OVERLAP_CAUSES}"
             )
 
-    def _check(self, rule: str, total: int, what: str) -> None:
+    def _check(self, rule: str, total: int, what: str, advice: str = "") -> None:
         limit, days = getattr(self._limits, rule), self._limits.window_days
         # The total stays out of the message: for rows scored, it would count the matches.
         if total > limit:
-            raise Refusal(
-                rule, f"this job would take {self._peer} past {limit:,} {what} in {days} day(s)."
-            )
+            text = f"this job would take {self._peer} past {limit:,} {what} in {days} day(s)."
+            raise Refusal(rule, text + advice)
 
 
 def _now() -> datetime.datetime:

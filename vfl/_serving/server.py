@@ -14,11 +14,11 @@ from vfl._handshake import greet
 from vfl._horizontal.membership import Join
 from vfl._horizontal.protocol import member_job
 from vfl._job import process_count
-from vfl._serving.job_log import Event, JobLog
-from vfl._serving.policy import POLICY_FILE, Policy, Refusal
+from vfl._serving.job_log import JobLog
+from vfl._serving.policy import POLICY_FILE, Policy, outcome_of
 from vfl._serving.served_job import ServedJob, Tables
 from vfl._serving.served_member import ServedMember
-from vfl._transport.frames import FrameLink, public_reason
+from vfl._transport.frames import FrameLink
 from vfl._transport.grpc_link import Listener
 from vfl._transport.recording import current_starters
 from vfl._trust.home import Home
@@ -98,9 +98,7 @@ class Server:
             time.sleep(_WATCH_SECONDS)
 
     def _fail(self, job: ServedJob, alarm: Alarm, cause: BaseException) -> None:
-        event: Event = "refused" if isinstance(cause, Refusal) else "failed"
-        # A refusal's full text could bring words that the peer chose into the log.
-        reason = cause.rule if isinstance(cause, Refusal) else public_reason(cause)
+        event, reason = outcome_of(cause)
         try:
             job.record(event, reason=reason)
         except Error as error:

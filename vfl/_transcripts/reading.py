@@ -15,6 +15,7 @@ from vfl._horizontal import declared as horizontal
 from vfl._horizontal.membership import Join
 from vfl._vertical.protocols import declared as vertical
 from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.protocols.refits import RefitPlan
 from vfl_crypto.channel import Crossing, Message, decode
 from vfl_crypto.errors import ProtocolError
 
@@ -37,7 +38,10 @@ def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
     crossings = iter(view)
     opening = list(itertools.islice(crossings, _OPENING_MESSAGES))
     declared, is_host = _declared(opening)
+    carries_jobs = RefitPlan in declared.to_host
     for crossing in itertools.chain(opening, crossings):
+        if carries_jobs and _decoded(crossing.data, Request):
+            declared = _declared([crossing])[0] + vertical.REFITS
         allowed = declared.to_host if crossing.received == is_host else declared.to_guest
         tag, fields = _fields(crossing.data)
         valid = tag in KINDS and _decoded(crossing.data, KINDS[tag]) is not None

@@ -1,5 +1,7 @@
 """The guest's side of finding shared rows, with which every job begins."""
 
+import copy
+import dataclasses
 import functools
 import time
 from collections.abc import Sequence
@@ -9,13 +11,15 @@ from typing import Literal, TypeVar, cast
 from vfl._encoding import Matrix
 from vfl._errors import InputError, listing
 from vfl._job import Job, running
-from vfl._party import Party
+from vfl._party import KnownIds, Party
 from vfl._remote import AnyParty, RemoteParty
 from vfl._vertical.hosting import LocalHosting
 from vfl._vertical.parts import BaseHostPart, HostEntry
 from vfl._vertical.protocols.handshake import MAX_HOSTS, Algorithm, Request, guest_open
+from vfl._vertical.rehearsal import stop_if_rehearsing
 from vfl_crypto.channel import Channel
 from vfl_psi.diffie_hellman import Rows, guest_intersect
+from vfl_psi.known_ids import guest_recall
 
 P = TypeVar("P", bound=AnyParty)
 Host = LocalHosting | RemoteParty
@@ -95,7 +99,7 @@ def open_job(
     job: Job,
     guest: Party,
     hosts: Sequence[Host],
-    action: Literal["align", "train", "score"],
+    action: Literal["align", "train", "score", "validate"],
     algorithm: Algorithm,
     model: str = "",
     keys: list[bytes] | None = None,
@@ -103,8 +107,10 @@ def open_job(
     """`keys` stands in for the guest's ids, if its table has several rows for each."""
     from vfl._vertical.host_job import local_host_job  # Every model imports this module.
 
+    stop_if_rehearsing(algorithm)
     started = time.perf_counter()
     keys = guest._keys() if keys is None else keys
+    known = _are_known(guest, hosts, keys)
     channels, requests = [], []
     for position, host in enumerate(hosts):
         if isinstance(host, RemoteParty):
@@ -114,9 +120,30 @@ def open_job(
             channel, table, aliases = job.start_local(host.name, role), "", ()
         channels.append(channel)
         shape = len(guest._id_columns), len(keys), len(hosts), position
-        columns = "".join(f"{alias} " for alias in aliases if action == "train")
-        requests.append(Request(action, algorithm, table, model, *shape, columns))
+        columns = "".join(f"{alias} " for alias in aliases if action in ("train", "validate"))
+        requests.append(Request(action, algorithm, table, model, *shape, columns, known))
     sizes = guest_open(channels, requests)
+    if known:
+        return Aligned(channels, sizes, keys, guest_recall(channels, keys), started)
     tick = job.progress.stage("Matching ids")
     rows = guest_intersect(channels, sizes, keys, job.workers, tick)
     return Aligned(channels, sizes, keys, rows, started)
+
+
+def knowing(parties: Sequence[P], aligned: Aligned) -> list[P]:
+    """Copies of a job's parties, whose later jobs on its shared ids need no intersection."""
+    known = KnownIds(frozenset(aligned.keys[row] for row in aligned.rows))
+    copies = [
+        dataclasses.replace(p, _known=known) if isinstance(p, RemoteParty) else copy.copy(p)
+        for p in parties
+    ]
+    for party in copies:
+        if isinstance(party, Party):
+            party._known = known
+    return cast(list[P], copies)
+
+
+def _are_known(guest: Party, hosts: Sequence[Host], keys: list[bytes]) -> bool:
+    """Naming any other id, or naming these to any other host, would give it away."""
+    known, others = guest._known, (h.party if isinstance(h, LocalHosting) else h for h in hosts)
+    return bool(known and all(p._known is known for p in others) and known.keys.issuperset(keys))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vfl._checkpoints import fingerprint, locked_stem
+from vfl._job import is_carried
 from vfl._party import Party
 from vfl._remote import RemoteParty
 from vfl._vertical.alignment import Host
@@ -17,7 +18,7 @@ def checkpoint_stem(
 ) -> Iterator[Path | None]:
     """Only a job with a remote host has a home folder to keep one in, and a network to fail."""
     homes = [host._home for host in hosts if isinstance(host, RemoteParty)]
-    if not homes:
+    if not homes or is_carried():  # A fold must not take the place of a real job's checkpoint.
         yield None
         return
     tables = [(h.name, h._table_name if isinstance(h, RemoteParty) else "") for h in hosts]

@@ -23,9 +23,11 @@ from vfl._vertical.protocols.scoring import host_score
 from vfl._vertical.shared_rows import SharedRows
 from vfl._vertical.svd.jobs import host_fit_svd
 from vfl._vertical.svd.ratings import Ratings
+from vfl._vertical.validation.host_side import host_validate
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 from vfl_psi.diffie_hellman import host_intersect
+from vfl_psi.known_ids import host_recall
 
 
 @dataclass(repr=False)
@@ -45,15 +47,18 @@ def local_host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
 def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Workers) -> None:
     inputs = host_open(guest, request, lambda request: _admit(hosting, request))
     party, keys, columns, part = inputs.party, inputs.keys, inputs.columns, inputs.part
-    rows = host_intersect(
+    match = host_recall if request.known else functools.partial(host_intersect, workers=workers)
+    rows = match(
         guest,
         request.ids,
         keys,
-        workers,
         approve_matches=functools.partial(hosting.approve_matches, request),
         approve_rows=functools.partial(hosting.approve_rows, request, keys),
     )
-    if isinstance(part, FmHostPart):
+    if request.action == "validate":
+        run_job = functools.partial(host_job, guest, workers=workers)
+        host_validate(guest, hosting, request, party, columns, rows, run_job)
+    elif isinstance(part, FmHostPart):
         host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)
     elif isinstance(part, BoostHostPart):
         host_tree_scores(guest, request, part.forest, part.forest.own_rows(columns, rows), workers)
@@ -97,8 +102,10 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
         inputs.keys = inputs.ratings.users
     else:
         inputs.keys = party._keys()
-        if request.action == "train":
+        if request.action in ("train", "validate"):
             inputs.columns = read_features(party)
+    if request.action == "validate":
+        hosting.approve_extra(request, "refits")
     hosting.approve_start(request)
     return len(inputs.keys), inputs
 

@@ -1,5 +1,6 @@
 """What a host's side of a job needs from its surroundings, and those of a local party."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from vfl._errors import SharedError
 from vfl._party import Party
 from vfl._vertical.parts import BaseHostPart
 from vfl._vertical.protocols.handshake import Extra, Request
+from vfl._vertical.protocols.refits import FitHosting, Refits
 from vfl_psi.diffie_hellman import Rows
 
 
@@ -21,6 +23,8 @@ class Hosting(Protocol):
     def approve_extra(self, request: Request, extra: Extra) -> None: ...
     def approve_matches(self, request: Request, count: int) -> None: ...
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None: ...
+    def approve_refits(self, request: Request, refits: Refits) -> None: ...
+    def refit(self, fold: int, train: Rows, test: Rows) -> "FitHosting[Hosting]": ...
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]: ...
     def find_part(self, run: str) -> BaseHostPart: ...
     def keep_part(self, part: BaseHostPart) -> None: ...
@@ -53,6 +57,12 @@ class LocalHosting:
 
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
         self.rows = rows
+
+    def approve_refits(self, request: Request, refits: Refits) -> None:
+        """A local host has no policy."""
+
+    def refit(self, fold: int, train: Rows, test: Rows) -> FitHosting[Hosting]:
+        return lambda: contextlib.nullcontext(self)
 
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]:
         return Slot.at(kind, self.checkpoint_stem)

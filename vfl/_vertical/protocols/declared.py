@@ -18,6 +18,7 @@ from vfl._vertical.protocols import (
     handshake,
     host_streams,
     planning,
+    refits,
     residuals,
     scoring,
     svd_training,
@@ -25,6 +26,7 @@ from vfl._vertical.protocols import (
 from vfl_crypto import bin_sums, column_products, padded_sums, row_products
 from vfl_crypto.paillier.batches import PaillierKey
 from vfl_psi import diffie_hellman as psi
+from vfl_psi import known_ids
 
 _COLUMNS: Contents = {
     PaillierKey: Content(Form.KEY),
@@ -56,6 +58,31 @@ ALIGN = Declared(
         psi.Confirmed: clear(),
     },
 ) + both_ways({Hello: clear(), psi.BlindedIds: Content(Form.BLINDED)})
+KNOWN_IDS = Declared(
+    "A job on a split's or a fold's rows, in place of the intersection",
+    to_host={
+        known_ids.NamedIds: Content(Form.BLINDED, "which of the shared ids the job is on"),
+        known_ids.Held: Content(Form.POSITIONS, "which of them all hosts still hold"),
+    },
+    to_guest={
+        known_ids.Held: Content(Form.POSITIONS, "which of those ids each host still holds"),
+        known_ids.Agreed: clear(),
+    },
+) + both_ways({known_ids.TagKey: Content(Form.KEY)})
+REFITS = Declared(
+    "Cross-validation, which is **weaker** as its fits overlap, besides each fit and prediction",
+    to_host={
+        refits.RefitPlan: clear("the numbers of folds and models"),
+        refits.RefitModel: clear("each model's algorithm and number of classes"),
+        refits.FoldRows: Content(Form.POSITIONS, "each fold's training and test ids"),
+        refits.NextFit: clear(),
+        refits.RefitsOver: clear(),
+    },
+    to_guest={
+        refits.RefitFloors: clear("each host's floors and number of columns"),
+        refits.RefitsAllowed: clear(),
+    },
+)
 
 LINEAR = Declared(
     "Any linear model, and a machine's linear start",
@@ -242,12 +269,19 @@ PROTOCOLS = [
     *(ALIGN, LINEAR, PASSES, LOGISTIC, POISSON, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
     *(BOOST, SCORE_BOOST, SCORE_BOOST_HOSTS),
+    *(KNOWN_IDS, REFITS),
 ]
 
 
 def protocols_of(request: handshake.Request) -> list[Declared]:
     """What a job may run. Where two declare one message, the later applies."""
+    return [*_protocols_of_action(request), *[KNOWN_IDS] * request.known]
+
+
+def _protocols_of_action(request: handshake.Request) -> list[Declared]:
     several = request.hosts > 1
+    if request.action == "validate":
+        return [ALIGN, REFITS]
     if request.action == "align":
         return [ALIGN]
     if request.action == "score":

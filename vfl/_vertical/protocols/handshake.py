@@ -26,7 +26,7 @@ T = TypeVar("T")
 class Request(Message, tag="job/request/1"):
     """Guest to host."""
 
-    action: Literal["align", "train", "score"]
+    action: Literal["align", "train", "score", "validate"]
     algorithm: Algorithm
     table: Word
     model: RunId
@@ -37,6 +37,8 @@ class Request(Message, tag="job/request/1"):
     """Among the hosts. The first is the lead, which computes with the guest."""
     columns: Annotated[str, msgspec.Meta(pattern=r"\A(x[0-9]{1,7} ){0,1000}\Z")] = ""
     """The aliases of those to train on, each followed by a space. Empty for all."""
+    known: bool = False
+    """Whether the guest has only ids that these parties have found to be shared, and names them."""
 
 
 class Accepted(Message, tag="job/accepted/1"):

@@ -54,9 +54,13 @@ def _bits(codes: list[int]) -> float:
     return float(gammaln(len(codes) + 1) - gammaln(np.bincount(codes) + 1).sum()) / math.log(2)
 
 
+def is_name(given: object) -> bool:
+    return isinstance(given, Hashable) and not isinstance(given, tuple | range)
+
+
 def read_codes(guest: Party, argument: str, given: object) -> Codes:
     """A number for each of the guest's rows, from a column's name or a value for each row."""
-    if isinstance(given, Hashable) and not isinstance(given, tuple | range):
+    if is_name(given):
         column = guest._require([str(given)], f"for {argument}").iloc[:, 0]
         return renumbered(as_text(guest, str(given), column))
     values: Any = given

@@ -12,7 +12,7 @@ from vfl._errors import InputError
 from vfl._job import running
 from vfl._party import Party
 from vfl._remote import AnyParty
-from vfl._vertical.alignment import as_host, checked_parties, open_job
+from vfl._vertical.alignment import as_host, checked_parties, knowing, open_job
 from vfl._vertical.validation.dealing import (
     Codes,
     check_independence,
@@ -40,7 +40,7 @@ def train_test_split(
     """Align the parties, and split the rows that they share into training and test rows.
 
     Returns two lists of parties, each in the order given. A local one's `table` has that set's
-    rows alone, in its own order.
+    rows alone, in its own order. Jobs on these parties do not align again.
 
     Parameters
     ----------
@@ -72,7 +72,8 @@ def train_test_split(
     if not shuffle:
         check_independence(guest, np.r_[train, test], np.repeat([0, 1], [len(train), len(test)]))
     train_ids, test_ids = ({keys[row] for row in rows} for rows in (train, test))
-    return [_keeping(p, train_ids) for p in parties], [_keeping(p, test_ids) for p in parties]
+    known = knowing(parties, aligned)
+    return [_keeping(p, train_ids) for p in known], [_keeping(p, test_ids) for p in known]
 
 
 def _size(name: str, size: object) -> float | None:

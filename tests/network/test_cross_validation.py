@@ -1,0 +1,118 @@
+"""Splits and cross-validation with hosts on real sockets, under their policies."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+
+import vfl
+from tests.network.sites import Site
+from tests.support import made_table, split
+from tests.vertical.test_cross_validation import pooled_scores
+from vfl._vertical.validation import cross_validation
+
+pytestmark = pytest.mark.filterwarnings("ignore::vfl.PrivacyWarning")
+TABLE = made_table(400)
+GUEST, BUREAU, TELCO = split(TABLE, hosts=2)
+RIDGE = vfl.HeteroLinearRegression(n_jobs=1)
+
+
+def guest():
+    return vfl.Party("bank", GUEST, "id", "y")
+
+
+def stored(site):
+    files = (path for path in site.home.path.rglob("*") if path.is_file())
+    return [f for f in files if {"parts", "checkpoints"} & {*f.parts} and f.suffix != ".lock"]
+
+
+def test_two_hosts_intersect_once_log_every_fold_and_store_nothing(bank, bureau, tmp_path):
+    telco = Site(tmp_path / "telco", "telco")
+    telco.trust(bank)
+    with (
+        vfl.keep_transcripts(tmp_path / "kept"),
+        bureau.server(max_jobs=1, customers=BUREAU) as first,
+        telco.server(customers=TELCO) as second,
+    ):
+        hosts = [bank.connect(bureau, first.port), bank.connect(telco, second.port)]
+        result = vfl.cross_validate(RIDGE, [guest(), *hosts], cv=2)
+    expected = pooled_scores(Ridge(), TABLE, result.folds)["test_score"]
+    assert np.allclose(result["test_score"], expected, 0, 1e-3)
+
+    kept = [vfl.summarise_transcript(path) for path in (tmp_path / "kept").iterdir()]
+    assert not any((summary["form"] == "UNDECLARED").any() for summary in kept)
+    crossed = [s["count"][s["message"] == "psi/selection/1"].sum() for s in kept]
+    assert sum(crossed) == 4  # Sent once to each host, and received once by each.
+    for site in (bureau, telco):
+        *jobs, whole = [entry for entry in site.log() if entry["event"] == "finished"]
+        assert (whole["action"], whole["rows"]) == ("validate", 400)
+        assert [(e["action"], e["fold"], e["rows"], e["part_of"]) for e in jobs] == [
+            (action, fold, 200, whole["job"]) for fold in (1, 2) for action in ("train", "score")
+        ]
+        assert not stored(site)
+
+
+def test_a_machine_leaves_no_checkpoint_even_while_it_trains(bank, bureau, monkeypatch):
+    written = []
+    monkeypatch.setattr("vfl._checkpoints.Checkpoint.write", lambda _, path: written.append(path))
+    machine = vfl.HeteroFMRegressor(n_factors=1, epochs=1, start="zero", n_jobs=1)
+    with bureau.server(customers=BUREAU) as server:
+        parties = [guest(), bank.connect(bureau, server.port)]
+        result = vfl.cross_validate(machine, parties, cv=[(range(200), range(200, 400))])
+    assert np.isfinite(result["test_score"]).all()
+    assert written == stored(bureau) == stored(bank) == []
+
+
+def test_a_split_names_its_ids_to_a_host_that_counts_them_and_may_have_lost_some(bank, bureau):
+    with bureau.server(customers=BUREAU) as server:
+        parties = [guest(), bank.connect(bureau, server.port)]
+        train, test = vfl.train_test_split(parties, random_state=0, n_jobs=1)
+        model = vfl.HeteroLinearRegression(n_jobs=1).fit(train)
+    lost = test[0].table["id"][0]
+    with bureau.server(customers=BUREAU[BUREAU["id"] != lost]) as server:
+        bank.trust(bureau, server.port)
+        with pytest.warns(vfl.DataWarning, match="1 of bank's 100 ids"):
+            predicted = model.predict(test)
+        with pytest.raises(vfl.Error, match="min_shared_ids"):
+            vfl.align(test, n_jobs=1)
+    assert predicted.index[predicted.isna()].tolist() == [lost]
+    matched = [(e["ids"], e["rows"]) for e in bureau.log() if e["event"] == "matched"]
+    assert matched == [(400, 400), (300, 300), (100, 99)]
+
+
+def test_the_policy_refuses_the_whole_plan_before_any_fit(bank, bureau):
+    allow = '[[allow]]\npeer = "bank"\ntables = ["customers"]\nalgorithms = '
+    models = [RIDGE, vfl.HeteroPoissonRegression()]
+    with bureau.server(customers=BUREAU) as server:
+        parties = [guest(), bank.connect(bureau, server.port)]
+        for policy, message in [
+            (allow + '["linear", "poisson"]', "may not run 'refits'"),
+            (allow + '["linear", "refits"]', "may not run 'poisson'"),
+            ("limits.max_trainings = 3", "max_trainings.*need 4"),
+            ("limits.max_models_scored = 3", "max_models_scored.*need 4"),
+            ("limits.max_rows_scored = 799", "max_rows_scored.*need 800"),
+            ("limits.max_ids_probed = 3000", "max_ids_probed.*need 1,600"),
+            ("limits.min_shared_ids = 201", "min_shared_ids"),
+            ("floors.min_rows = 201", "min_rows"),
+        ]:
+            bureau.write_policy(policy)
+            with pytest.raises(vfl.Error, match=message):
+                vfl.cross_validate(models, parties, cv=2)
+    assert {entry["action"] for entry in bureau.log()} == {"validate"}
+    assert bureau.log()[0]["event"] == "refused"
+
+
+def test_the_host_applies_its_floors_and_the_agreed_folds_itself(bank, bureau, monkeypatch):
+    def fit_on_fewer(fit, rows, on=cross_validation._Fit._on):
+        return on(fit, rows[1:])
+
+    lax = vfl.Party("bank", GUEST, "id", unsafe_floors={"min_rows": 1})._floors
+    bureau.write_policy("limits.min_shared_ids = 1")
+    with bureau.server(customers=BUREAU) as server:
+        parties = [guest(), bank.connect(bureau, server.port)]
+        monkeypatch.setattr(cross_validation._Fit, "_on", fit_on_fewer)
+        with pytest.raises(vfl.Error, match=r"bureau stopped the job.*rows outside the fold"):
+            vfl.cross_validate(RIDGE, parties, cv=2)
+        monkeypatch.setattr("vfl._floors.Floors.strictest", lambda *floors: lax)
+        with pytest.raises(vfl.Error, match=r"bureau stopped the job.*min_rows"):
+            vfl.cross_validate(RIDGE, parties, cv=4)
+    assert [e["fold"] for e in bureau.log() if e["event"] == "failed"] == [1, 0, 0]

@@ -1,0 +1,100 @@
+"""One fit of a cross-validation at a server. Its jobs are logged and limited like any other,
+keep to the fold's rows, and store nothing."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from vfl._checkpoints import D, Slot
+from vfl._errors import SharedError
+from vfl._party import Party
+from vfl._serving.part_store import PartStore
+from vfl._serving.policy import outcome_of
+from vfl._serving.scored_ids import ScoredIds
+from vfl._serving.served_job import ServedJob
+from vfl._trust.home import Home
+from vfl._vertical.model_folder import AnyHostPart
+from vfl._vertical.parts import BaseHostPart
+from vfl._vertical.protocols.handshake import Request
+from vfl_crypto.channel import require
+from vfl_psi.diffie_hellman import Rows
+
+
+class ServedRefit:
+    def __init__(self, parent: ServedJob, fold: int, train: Rows, test: Rows) -> None:
+        self.parent, self.fold = parent, fold
+        self.train, self.test = np.sort(train), np.sort(test)
+        self.store = _MemoryStore(parent._home)
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[ServedJob]:
+        job = _FoldJob(self)
+        try:
+            yield job
+        except Exception as error:
+            event, reason = outcome_of(error)
+            job.record(event, reason=reason)
+            raise
+        job.record("finished")
+
+
+class _FoldJob(ServedJob):
+    def __init__(self, fit: ServedRefit) -> None:
+        parent = fit.parent
+        super().__init__(parent._peer, parent._tables, parent._home, parent._log)
+        self._fit, self._store = fit, fit.store
+        self._note(part_of=parent.entry.job, fold=fit.fold)
+
+    def admit(self, request: Request) -> Party:
+        require(request.table == self._fit.parent.entry.table, "a fold's job on another table")
+        return super().admit(request)
+
+    def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
+        allowed = [self._fit.train, *[self._fit.test] * (request.action == "score")]
+        ordered = np.sort(rows)
+        require(any(np.array_equal(ordered, each) for each in allowed), "rows outside the fold")
+        super().approve_rows(request, keys, rows)
+
+    def checkpoint(self, kind: type[D], run: str) -> Slot[D]:
+        return Slot(kind, None)
+
+    def keep_part(self, part: BaseHostPart) -> None:
+        # The policy counts models by their ids, so scores under a used id would be free.
+        used = self._log.usage(self._peer, self._limits.window_days)
+        if part.run in used.models_scored:
+            raise SharedError(f"Model {part.run} already exists, and is never replaced.")
+        super().keep_part(part)
+
+
+@dataclass(frozen=True)
+class _CountedIds(ScoredIds):
+    counts: collections.Counter[bytes] = field(default_factory=collections.Counter)
+
+    def admit(self, keys: list[bytes], most: int, days: int) -> bool:
+        self.counts.update(keys)
+        return all(self.counts[key] <= most for key in keys)
+
+
+class _MemoryStore(PartStore):
+    """Its parts end with the fit, even if the guest vanishes or the server is killed."""
+
+    def __init__(self, home: Home) -> None:
+        super().__init__(home)
+        self._parts: dict[str, BaseHostPart] = {}
+        self._scored = _CountedIds(Path())
+
+    def scored_ids(self, guest: str, run: str) -> ScoredIds:
+        return self._scored
+
+    def read(self, guest: str, run: str) -> AnyHostPart:
+        if run not in self._parts:
+            raise SharedError(f"Model {run} was not trained on this fold.")
+        return cast(AnyHostPart, self._parts[run])
+
+    def add(self, part: BaseHostPart) -> None:
+        self._parts[part.run] = part

@@ -1,0 +1,114 @@
+"""Turns `cv`, in any form that scikit-learn takes, into folds of the shared rows."""
+
+import itertools
+import numbers
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import model_selection as sk
+
+from vfl._arguments import whole
+from vfl._errors import InputError
+from vfl._party import Party
+from vfl._vertical.validation.dealing import Codes, check_independence, dealing_order, renumbered
+from vfl._vertical.validation.folds import MAX_FOLDS, Folds, cells_of
+from vfl_psi.diffie_hellman import Rows
+
+Pair = tuple[Rows, Rows]
+_STRATIFIED = (
+    *(sk.StratifiedKFold, sk.RepeatedStratifiedKFold),
+    *(sk.StratifiedShuffleSplit, sk.StratifiedGroupKFold),
+)
+_SHUFFLED = (*_STRATIFIED, sk.RepeatedKFold, sk.ShuffleSplit, sk.GroupShuffleSplit, sk.GroupKFold)
+_ROWS_A_CELL = 50
+"""With fewer, chance alone makes the cells seem to follow the label."""
+
+
+@dataclass(frozen=True, repr=False)
+class Chooser:
+    guest: Party
+    labels: NDArray[Any]
+    groups: Codes | None
+    seed: int | None
+    splitter: Any
+    """A scikit-learn splitter, or a list of pairs of positions in the guest's table."""
+
+    def __post_init__(self) -> None:
+        # Folds that can never do should cost no alignment.
+        self._pairs(np.arange(len(self.guest.table)))
+
+    def folds(self, keys: list[bytes], shared: Rows) -> Folds:
+        shuffled = isinstance(self.splitter, _SHUFFLED) or (
+            isinstance(self.splitter, sk.KFold) and self.splitter.shuffle
+        )
+        strata = renumbered(self.labels) if isinstance(self.splitter, _STRATIFIED) else None
+        order = dealing_order(keys, shared, self.seed, strata) if shuffled else np.sort(shared)
+        train, test = (
+            np.array([np.isin(shared, rows) for rows in side])
+            for side in zip(*self._pairs(order), strict=True)
+        )
+        if not test.any(axis=1).all():
+            raise InputError("A fold has no test row that all parties share.")
+        if not shuffled or self.groups is not None:
+            cells = [cells_of(np.vstack([train, test]))]
+            if _ROWS_A_CELL * cells[0].max() > len(shared):
+                cells = [cells_of(np.array(pair)) for pair in zip(train, test, strict=True)]
+            for each in cells:
+                check_independence(self.guest, shared, each)
+        return Folds(train, test)
+
+    def _pairs(self, order: Rows) -> list[Pair]:
+        """Positions in the guest's table."""
+        try:
+            pairs = list(itertools.islice(self._split(order), MAX_FOLDS + 1))
+        except InputError:
+            raise
+        except (TypeError, ValueError, IndexError) as error:
+            raise InputError(f"cv cannot split these {len(order):,} rows: {error}") from None
+        if not 1 <= len(pairs) <= MAX_FOLDS:
+            raise InputError(
+                f"cv must give 1 to {MAX_FOLDS} folds. Leaving out a few rows at a time would give "
+                "them away, by the difference between two fits."
+            )
+        return pairs
+
+    def _split(self, order: Rows) -> Iterator[Pair]:
+        if isinstance(self.splitter, list):
+            order, pairs = np.arange(len(self.guest.table)), self.splitter
+        else:
+            groups = None if self.groups is None else renumbered(self.groups[order])
+            pairs = self.splitter.split(self.guest.table.iloc[order], self.labels[order], groups)
+        for train, test in pairs:
+            pair = _positions(order, train), _positions(order, test)
+            if len(np.unique(np.concatenate(pair))) < sum(map(len, pair)):
+                raise InputError("A fold of cv lists a row twice, or both to train and to test.")
+            yield pair
+
+
+def splitter_of(cv: Any, rows: int, *, classes: bool, grouped: bool) -> Any:
+    if isinstance(cv, numbers.Number):
+        count = whole("cv", cv, 2, MAX_FOLDS)
+        if grouped:
+            return (sk.StratifiedGroupKFold if classes else sk.GroupKFold)(count)
+        return (sk.StratifiedKFold if classes else sk.KFold)(count, shuffle=True, random_state=0)
+    if isinstance(cv, sk.PredefinedSplit):
+        if len(cv.test_fold) != rows:
+            raise InputError(f"PredefinedSplit needs a fold for each of the guest's {rows:,} rows.")
+        cv = cv.split()
+    if hasattr(cv, "get_n_splits"):
+        return cv
+    if isinstance(cv, str | bytes) or not isinstance(cv, Iterable):
+        raise InputError(
+            "cv takes a number of folds, a scikit-learn splitter, or (train, test) pairs of "
+            "positions in the guest's table."
+        )
+    return list(itertools.islice(cv, MAX_FOLDS + 1))
+
+
+def _positions(order: Rows, chosen: Any) -> Rows:
+    if not len(chosen := np.asarray(chosen)):
+        raise InputError("A fold of cv has no training rows, or no test rows.")
+    return np.asarray(order[chosen])

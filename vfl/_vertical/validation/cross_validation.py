@@ -1,0 +1,228 @@
+"""The guest's side of a cross-validation: one alignment, and then ordinary jobs on each fold."""
+
+import collections
+import contextlib
+import functools
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import clone
+from sklearn.model_selection import ParameterGrid
+
+from vfl._arguments import flag, seed
+from vfl._columns import read_features
+from vfl._disclosures import Disclosures
+from vfl._errors import InputError
+from vfl._job import running
+from vfl._labels import Amounts, Labels
+from vfl._party import Party
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import as_host, checked_parties, knowing, open_job
+from vfl._vertical.estimator import Estimator
+from vfl._vertical.fitting import labelled
+from vfl._vertical.protocols import refits as protocol
+from vfl._vertical.protocols.refits import MAX_MODELS, RefitModel, Refits
+from vfl._vertical.rehearsal import rehearse
+from vfl._vertical.validation.choosing import Chooser, splitter_of
+from vfl._vertical.validation.dealing import is_name, read_codes
+from vfl._vertical.validation.folds import Mask, width
+from vfl._vertical.validation.metrics import Metrics
+from vfl._vertical.validation.results import CrossValidation, refit_disclosures
+from vfl_psi.diffie_hellman import Rows
+
+
+def cross_validate(
+    estimator: Any,
+    parties: Sequence[AnyParty],
+    *,
+    cv: Any = 5,
+    scoring: Any = None,
+    param_grid: Any = None,
+    groups: Any = None,
+    random_state: int | None = 0,
+    return_train_score: bool = False,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> CrossValidation:
+    """Align the parties once, and fit and score vertical models on folds of the shared rows.
+
+    The result has `scores` by fold, their `summary`, the `best` model, the test rows'
+    `predictions`, the `folds` and `disclosures_`. The folds' models are not kept.
+
+    Parameters
+    ----------
+    estimator
+        A vertical model, or a list or dict of several to compare on the same folds.
+    cv
+        A number of shuffled folds, which are stratified for classes; a scikit-learn splitter; or
+        (train, test) pairs of positions in the guest's table.
+    scoring
+        As in scikit-learn, with "ks" and "gini" besides. By default the AUC, or R² for amounts.
+    param_grid
+        Settings to try for each estimator, as in `GridSearchCV`: ``{"C": [0.01, 1]}``.
+    groups
+        Keeps each group's rows in one fold. One of the guest's columns, which is then not a
+        feature, or a value for each row of its table.
+    random_state
+        Repeats the folds for the same shared rows. None draws new ones.
+    return_train_score
+        Score the training rows too, which opens their scores to the guest.
+    n_jobs
+        Worker processes. None takes the first estimator's.
+    """
+    models, parties = _candidates(estimator, param_grid), checked_parties(parties)
+    guest, first = labelled(parties), next(iter(models.values()))
+    sides = ["test", *["train"] * flag("return_train_score", return_train_score)]
+    codes = None if groups is None else read_codes(guest, "groups", groups)
+    if groups is not None and is_name(groups):
+        guest = guest._without_feature(str(groups))
+        parties = [guest if party.name == guest.name else party for party in parties]
+    algorithms = [rehearse(functools.partial(clone(m).fit, parties)) for m in models.values()]
+    labels, classes = _read_label(guest, first)
+    metrics = Metrics(scoring, labels, classes)
+    splitter = splitter_of(cv, len(labels), classes=classes is not None, grouped=codes is not None)
+    chooser = Chooser(guest, labels, codes, seed(random_state), splitter)
+    hosts = [as_host(party) for party in parties if party is not guest]
+
+    n_jobs = first.n_jobs if n_jobs is None else n_jobs
+    with _each_warning_once(), running(guest.name, n_jobs, verbose=verbose) as job:
+        aligned = open_job(job, guest, hosts, "validate", algorithms[0])
+        aligned.require_rows(guest)
+        channels, shared = aligned.channels, aligned.rows
+        own_width = width(read_features(guest).values(), shared, guest._floors)
+        floors, widest = protocol.guest_floors(channels, guest._floors, own_width)
+        folds = chooser.folds(aligned.keys, shared)
+        folds.check_floors(floors, widest)
+        folds.check_rarer(floors, widest, kinds := _kinds(labels[shared], classes))
+        per_row = len(kinds) if len(kinds) > 2 else 1
+        refits = Refits(folds, [RefitModel(a, per_row) for a in algorithms], "train" in sides)
+        protocol.guest_propose(channels, refits)
+
+        known = knowing(parties, aligned)
+        pairs = [
+            (np.sort(shared[train]), np.sort(shared[test]))
+            for train, test in zip(folds.train, folds.test, strict=True)
+        ]
+        tick = job.progress.stage(f"Fitting and scoring {refits.fits} models")
+        scores: dict[tuple[str, int], dict[str, float]] = {}
+        predictions: dict[tuple[str, int], pd.DataFrame] = {}
+        first_fits: dict[str, Disclosures] = {}
+        for name, model in models.items():
+            for fold, (train, test) in enumerate(pairs):
+                protocol.guest_next(channels, fold)
+                with job.carrying():
+                    fit = _Fit(clone(model), known, train)
+                    row = fit.scores({"test": test, "train": train}, sides, metrics, labels)
+                scores[name, fold + 1], predictions[name, fold + 1] = row, fit.predicted["test"]
+                first_fits.setdefault(name, fit.model.disclosures_)
+                tick(len(scores) / refits.fits)
+        protocol.guest_next(channels, None)
+
+    levels = ["model", "fold"]
+    return CrossValidation(
+        pd.DataFrame(scores.values(), pd.MultiIndex.from_tuples(scores, names=levels)),
+        pd.concat(predictions, names=levels),
+        pairs,
+        refit_disclosures(guest, aligned, refits, first_fits),
+        models,
+        [f"{side}_{name}" for side in sides for name in metrics.names],
+    )
+
+
+class _Fit:
+    """One model, fitted on one fold."""
+
+    def __init__(self, model: Any, parties: list[AnyParty], train: Rows) -> None:
+        self.model, self._parties, started = model, parties, time.perf_counter()
+        self.predicted: dict[str, pd.DataFrame] = {}
+        model.fit(self._on(train))
+        self._seconds = time.perf_counter() - started
+
+    def scores(
+        self, rows: Mapping[str, Rows], sides: list[str], metrics: Metrics, labels: NDArray[Any]
+    ) -> dict[str, float]:
+        predict = getattr(self.model, "predict_proba", self.model.predict)
+        scores: dict[str, float] = {}
+        started = time.perf_counter()
+        for side in sides:
+            self.predicted[side] = pd.DataFrame(predict(self._on(rows[side])))
+            found = metrics.of(self.predicted[side], labels[rows[side]])
+            scores |= {f"{side}_{name}": score for name, score in found.items()}
+        times = {"fit_time": self._seconds, "score_time": time.perf_counter() - started}
+        return scores | times | {f"{side}_rows": len(rows[side]) for side in ("train", "test")}
+
+    def _on(self, rows: Rows) -> list[AnyParty]:
+        guest = labelled(self._parties)
+        return [guest._subset(rows) if party is guest else party for party in self._parties]
+
+
+def _candidates(estimator: Any, param_grid: Any) -> dict[str, Any]:
+    if isinstance(estimator, Mapping):
+        given = [(str(name), model) for name, model in estimator.items()]
+    else:
+        listed = estimator if isinstance(estimator, list | tuple) else [estimator]
+        given = [("", model) for model in listed]
+    if not given or not all(isinstance(m, Estimator) and hasattr(m, "predict") for _, m in given):
+        raise InputError(
+            "cross_validate takes a vertical model such as vfl.HeteroLogisticRegression(), or a "
+            "list or dict of them, and then the parties."
+        )
+    if len({hasattr(model, "predict_proba") for _, model in given}) > 1:
+        raise InputError("Classifiers and regressors cannot be compared in one cross-validation.")
+    try:
+        grid = ParameterGrid({} if param_grid is None else param_grid)
+        if not 1 <= len(given) * len(grid) <= MAX_MODELS:
+            raise ValueError(f"it makes {len(given) * len(grid):,} models, not 1 to {MAX_MODELS}.")
+        models = []
+        for name, model in given:
+            for settings in grid:
+                start = name or (_described(model) if len(given) > 1 or not settings else "")
+                words = [start, *(f"{key}={value}" for key, value in settings.items())]
+                models.append((" ".join(words).strip(), clone(model).set_params(**settings)))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"param_grid cannot be used: {error}") from None
+    if len(dict(models)) < len(models):
+        [(twice, _)] = collections.Counter(name for name, _ in models).most_common(1)
+        raise InputError(f"{twice} is there twice. Leave one out, or name them in a dict.")
+    return dict(models)
+
+
+def _described(model: Any) -> str:
+    plain = clone(model).set_params(n_jobs=None, verbose=False)
+    return " ".join(plain.__repr__(N_CHAR_MAX=10_000).split())
+
+
+def _read_label(guest: Party, model: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """Its values, and any classes."""
+    if not hasattr(model, "predict_proba"):
+        return Amounts.read(guest).values, None
+    labels = Labels.read(guest)
+    return labels.values, labels.classes()
+
+
+def _kinds(labels: NDArray[Any], classes: NDArray[Any] | None) -> list[Mask]:
+    """Marks the rows of each class, or those whose amount is not the commonest."""
+    values, counts = np.unique(labels, return_counts=True)
+    if classes is None:
+        return [labels != values[counts.argmax()]]
+    return [labels == value for value in values]
+
+
+@contextlib.contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """Every fold would repeat those about the columns."""
+    shown, show = set(), warnings.showwarning
+
+    def show_new(message: Warning | str, *details: Any, **more: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            show(message, *details, **more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_new
+        yield

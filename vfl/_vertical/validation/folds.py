@@ -1,0 +1,101 @@
+"""The folds that parties agree on, and the privacy floors on them and on their differences."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vfl._columns import Cells
+from vfl._errors import PrivacyFloorError
+from vfl._floors import Floors
+from vfl_psi.diffie_hellman import Rows
+
+MAX_FOLDS = 100
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, repr=False)
+class Folds:
+    """Each mask has a row for each fold, and a column for each shared row in the agreed order."""
+
+    train: Mask
+    test: Mask
+
+    def __len__(self) -> int:
+        return len(self.train)
+
+    def fewest(self, counted: Mask | None = None) -> int:
+        """The fewest such rows in any set whose sum the fits open, alone or by subtraction.
+
+        Those are each fold's training rows, the rows by which two folds differ, and the rows that
+        are in just the same folds, if some combination of the folds isolates them. A model of all
+        rows counts as a fold, since one usually follows.
+        """
+        patterns, pattern_of, isolated = self._patterns
+        counts = np.bincount(pattern_of, counted)
+        sizes, both = counts @ patterns, (patterns.T * counts) @ patterns
+        same = patterns.T @ patterns
+        differ = np.add.outer(same.diagonal(), same.diagonal()) > 2 * same
+        differences = (np.add.outer(sizes, sizes) - 2 * both)[differ]
+        return int(np.concatenate([sizes, differences, counts[isolated]]).min())
+
+    def check_floors(self, floors: Floors, columns: int) -> None:
+        fewest = self.fewest()
+        if fewest < floors.min_rows:
+            floor = f"{floors.min_rows:,} (min_rows)"
+        elif fewest < floors.rows_per_column * columns:
+            floor = f"{floors.rows_per_column} for each of a party's {columns} columns "
+            floor += "(rows_per_column)"
+        else:
+            return
+        message = (
+            f"A fold, or the difference between two, has only {fewest:,} shared row(s). The "
+            f"privacy floor is {floor}: subtracting one fit's sums from another's would give "
+            "those rows away. Use fewer folds or more rows."
+        )
+        raise PrivacyFloorError(message, for_peers=message)
+
+    def check_rarer(self, floors: Floors, columns: int, kinds: Iterable[Mask]) -> None:
+        """Each of `kinds` marks the rows of one class, or those with an unusual amount."""
+        fewest = min(map(self.fewest, kinds))
+        if fewest < floors.rarer_per_column * columns:
+            floor = (
+                f"The privacy floor is {floors.rarer_per_column} for each of the widest party's "
+                f"{columns} columns (rarer_per_column). Use fewer folds or more rows."
+            )
+            start = "A fold, or the difference between two, has"
+            raise PrivacyFloorError(
+                f"{start} only {fewest:,} shared row(s) with the rarer label. {floor}",
+                for_peers=f"{start} too few rows with the rarer label. {floor}",
+            )
+
+    @functools.cached_property
+    def _patterns(self) -> tuple[NDArray[np.float64], Rows, Mask]:
+        """The different sets of folds that rows train in, each row's, and which are isolated."""
+        pattern_of = cells_of(self.train)
+        first = np.unique(pattern_of, return_index=True)[1]
+        patterns = np.column_stack([self.train[:, first].T, np.ones(len(first))])
+        leverages = (patterns * np.linalg.pinv(patterns, 1e-10).T).sum(axis=1)
+        return patterns, pattern_of, leverages > 1 - 1e-6
+
+
+def cells_of(masks: Mask) -> Rows:
+    """A number for each column, which is the same for equal columns."""
+    cells = np.zeros(masks.shape[1], np.intp)
+    for mask in masks:
+        cells = pd.factorize(2 * cells + mask)[0]
+    return cells
+
+
+def width(columns: Iterable[Cells], rows: Rows, floors: Floors) -> int:
+    """A party's columns as the floors count them, with one for each common value of a text."""
+    total = 0
+    for column in columns:
+        counts = pd.Series(column[rows]).value_counts()
+        common = counts >= floors.rows_per_value
+        levels = common.sum() + (counts[~common].sum() >= floors.rows_per_value)
+        total += max(0, int(levels) - 1) if column.dtype == object else len(counts) > 1
+    return total

@@ -1,0 +1,124 @@
+"""scikit-learn's scorers on predictions that are made once, however many metrics read them."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn import metrics
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+from vfl._errors import DataWarning, InputError, listing
+
+Scorer = Callable[[Any, Any, Any], float]
+
+
+class _Amounts(RegressorMixin, BaseEstimator):
+    """Stands in for a fitted model. Its rows are the predictions themselves."""
+
+    def predict(self, rows: pd.DataFrame) -> NDArray[Any]:
+        return rows.to_numpy()[:, 0]
+
+
+class _Classes(ClassifierMixin, BaseEstimator):
+    classes_: NDArray[Any]
+
+    def predict_proba(self, rows: pd.DataFrame) -> NDArray[Any]:
+        return rows.to_numpy()
+
+    def predict(self, rows: pd.DataFrame) -> NDArray[Any]:
+        return np.asarray(self.classes_[rows.to_numpy().argmax(axis=1)])
+
+
+def _gini(labels: NDArray[Any], chances: NDArray[Any]) -> float:
+    return 2 * float(metrics.roc_auc_score(labels, chances)) - 1
+
+
+def _ks(labels: NDArray[Any], chances: NDArray[Any]) -> float:
+    false, true, _ = metrics.roc_curve(labels, chances, pos_label=np.unique(labels)[-1])
+    return float(np.abs(true - false).max())
+
+
+_OWN = {"gini": _gini, "ks": _ks}
+
+
+class Metrics:
+    """`classes` is None for amounts."""
+
+    def __init__(self, scoring: object, labels: NDArray[Any], classes: NDArray[Any] | None) -> None:
+        self._classes = classes
+        if scoring is None:
+            scoring = "r2" if classes is None else "roc_auc" if len(classes) == 2 else "roc_auc_ovr"
+        given = _by_name(scoring)
+        self._scorers = {name: _scorer(each) for name, each in given.items()}
+        self.names = list(given)
+        for name, each in given.items():
+            if isinstance(each, str):
+                self._try(each, self._scorers[name], labels)
+
+    def of(self, predicted: pd.DataFrame, labels: NDArray[Any]) -> dict[str, float]:
+        scores = {}
+        for name, scorer in self._scorers.items():
+            try:
+                scores[name] = float(scorer(self._model(predicted), predicted, labels))
+            except ValueError as error:  # The other folds' fits should not be lost to it.
+                warnings.warn(f"A fold gets NaN for {name!r}: {error}", DataWarning, stacklevel=2)
+                scores[name] = math.nan
+        return scores
+
+    def _model(self, predicted: pd.DataFrame) -> BaseEstimator:
+        if self._classes is None:
+            return _Amounts()
+        model = _Classes()
+        model.classes_ = predicted.columns.to_numpy()
+        return model
+
+    def _try(self, name: str, scorer: Scorer, labels: NDArray[Any]) -> None:
+        """A metric that does not suit the label is refused before anything is trained."""
+        if self._classes is None:
+            guess = pd.DataFrame(np.full(len(labels), labels.mean()))
+        else:
+            guess = pd.DataFrame(1 / len(self._classes), range(len(labels)), self._classes)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                scorer(self._model(guess), guess, labels)
+        except (ValueError, AttributeError) as error:
+            reason = "it is for classes." if isinstance(error, AttributeError) else error
+            raise InputError(f"Scoring {name!r} does not suit this label: {reason}") from None
+
+
+def _by_name(scoring: object) -> dict[str, object]:
+    if isinstance(scoring, str) or callable(scoring):
+        return {"score": scoring}
+    if isinstance(scoring, list | tuple | set | Mapping) and len(scoring):
+        names = sorted(scoring, key=str) if isinstance(scoring, set) else list(scoring)
+        if all(isinstance(name, str) and name != "rows" for name in names):
+            return {name: scoring[name] if isinstance(scoring, Mapping) else name for name in names}
+    raise InputError(
+        "scoring takes a metric's name, a scikit-learn scorer, a list of names, or a dict from "
+        "names to either."
+    )
+
+
+def _scorer(given: object) -> Scorer:
+    scorer: Scorer
+    if callable(given):
+        if getattr(given, "__module__", "").startswith("sklearn.metrics") and not hasattr(
+            given, "get_metadata_routing"
+        ):
+            raise InputError("scoring takes a scorer. Wrap a metric in sklearn's make_scorer.")
+        scorer = given
+    elif isinstance(given, str) and given in _OWN:
+        scorer = metrics.make_scorer(_OWN[given], response_method="predict_proba")
+    elif given in metrics.get_scorer_names():
+        scorer = metrics.get_scorer(given)
+    else:
+        usual = ["roc_auc", *_OWN, "neg_log_loss", "accuracy", "r2", "neg_mean_squared_error"]
+        raise InputError(
+            f"{given!r} is not a metric. Use {listing(usual)}, or another of "
+            "sklearn.metrics.get_scorer_names()."
+        )
+    return scorer

@@ -1,0 +1,106 @@
+"""What `cross_validate` returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from sklearn.base import clone
+
+from vfl._disclosures import Disclosures
+from vfl._errors import InputError
+from vfl._party import Party
+from vfl._vertical.alignment import Aligned
+from vfl._vertical.protocols.refits import Refits
+from vfl_psi.diffie_hellman import Rows
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossValidation:
+    """Scores by fold. `result["test_score"]` is a column of `scores`."""
+
+    scores: pd.DataFrame
+    """Indexed by (model, fold), with scikit-learn's columns and the numbers of rows."""
+    predictions: pd.DataFrame
+    """Of the test rows, indexed by model, fold and id."""
+    folds: list[tuple[Rows, Rows]]
+    """Training and test rows, as positions in the guest's table. It can be passed as `cv`."""
+    disclosures_: Disclosures
+    _models: Mapping[str, Any]
+    _metrics: list[str]
+
+    def __getitem__(self, column: str) -> pd.Series:
+        return self.scores[column]
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """Each metric's mean and standard deviation over the folds, for each model."""
+        by_model = self.scores[self._metrics].groupby("model", sort=False)
+        # A fold with no score must not flatter its model.
+        return by_model.agg([("mean", _mean), ("std", _std)])  # type: ignore[list-item]
+
+    @property
+    def best_name(self) -> str:
+        """Of the model with the highest mean of the first metric."""
+        means = self.summary.iloc[:, 0].dropna()
+        if means.empty:
+            raise InputError("No model has a score on every fold, so none is the best.")
+        return str(means.idxmax())
+
+    @property
+    def best(self) -> Any:
+        """That model, not yet fitted."""
+        return clone(self._models[self.best_name])
+
+    def __repr__(self) -> str:
+        return f"{len(self.folds)} fold(s)\n{self.summary.to_string(float_format='{:.4f}'.format)}"
+
+
+def _mean(scores: pd.Series) -> float:
+    return float(scores.to_numpy().mean())
+
+
+def _std(scores: pd.Series) -> float:
+    return float(scores.to_numpy().std())
+
+
+def refit_disclosures(
+    guest: Party, aligned: Aligned, refits: Refits, first_fits: Mapping[str, Disclosures]
+) -> Disclosures:
+    """`first_fits` has each model's own, from its first fold."""
+    folds, several = refits.folds, len(aligned.channels) > 1
+    shared = f"The {len(aligned.rows):,} ids that all parties share."
+    overlap = (
+        f"What {refits.fits} fits open: {len(refits.models)} model(s) on each of {len(folds)} "
+        "fold(s). Their rows overlap, which is an exception to the rules for one job: the "
+        f"difference of two fits tells of as few as {folds.fewest():,} rows, and of fewer for a "
+        "rare value of a column."
+    )
+    times = len(refits.models) * (folds.test + folds.train * refits.scores_training_rows).sum(0)
+    seen = {
+        guest.name: [
+            shared,
+            *["Which of its other ids each host holds."] * several,
+            "Each host's numbers of rows and columns, and its privacy floors.",
+            overlap,
+            f"{refits.rows_scored:,} predictions, and so what the hosts added to each. A row was "
+            f"scored under up to {times.max()} model(s), each of which tells more of its values.",
+        ]
+    }
+    for host in aligned.channels:
+        seen[host.peer] = [
+            shared,
+            f"That {guest.name} has {len(guest.table):,} rows, and which shared ids each fold "
+            "trains and tests on, but no metric.",
+            overlap,
+        ]
+    for party, sentences in seen.items():
+        said = {*sentences}
+        for name, disclosures in first_fits.items():
+            new = [s for s in disclosures[party] if s not in said and _ABOUT_IDS not in s]
+            said.update(new)
+            sentences += [f"In each fit, as in fold 1 of {name}: {sentence}" for sentence in new]
+    return Disclosures(seen)
+
+
+_ABOUT_IDS = "ids that all parties share."
