@@ -22,6 +22,8 @@ from vfl._vertical.linear_models import (
     HeteroLogisticRegression,
     HeteroPoissonRegression,
 )
+from vfl._vertical.scorecard.scorecard import HeteroScorecard
+from vfl._vertical.scorecard.screening import HeteroScreening
 from vfl._vertical.svd.estimator import HeteroSVD
 from vfl._vertical.validation.cross_validation import cross_validate
 from vfl._vertical.validation.splitting import train_test_split
@@ -38,6 +40,8 @@ __all__ = [
     "HeteroLogisticRegression",
     "HeteroPoissonRegression",
     "HeteroSVD",
+    "HeteroScorecard",
+    "HeteroScreening",
     "HomoFMClassifier",
     "HomoLogisticRegression",
     "Party",

@@ -19,13 +19,17 @@ from vfl._vertical.linear_models import (
     HeteroPoissonRegression,
 )
 from vfl._vertical.model_folder import AnyGuestPart, AnyHostPart, read_parts
+from vfl._vertical.scorecard.scorecard import HeteroScorecard
+from vfl._vertical.scorecard.screening import HeteroScreening
 from vfl._vertical.svd.estimator import HeteroSVD
 from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
 
-_LINEAR: dict[str, Any] = {
+_BY_ALGORITHM: dict[str, Any] = {
     "lr": HeteroLogisticRegression,
     "linear": HeteroLinearRegression,
     "poisson": HeteroPoissonRegression,
+    "scorecard": HeteroScorecard,
+    "screen": HeteroScreening,
 }
 
 
@@ -53,7 +57,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     elif isinstance(part, BoostGuestPart):
         kind = HeteroBoostClassifier if part.classes else HeteroBoostRegressor
     else:
-        kind = _LINEAR[part.algorithm]
+        kind = _BY_ALGORITHM[part.algorithm]
     model = kind._unfitted(part)
     model._adopt(part, host_parts)
     return model

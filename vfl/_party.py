@@ -173,8 +173,11 @@ class Party:
         places = enumerate(self._feature_names(), 1)
         return {name: f"x{place}" for place, name in places} | self._kept_aliases
 
-    def _with_features(self, names: Collection[str]) -> Self:
-        left_out = set(self._feature_names()) - set(names)
+    def _with_features(self, names: Sequence[str]) -> Self:
+        self._require(names, "by the selection")
+        features = self._feature_names()
+        spelled = zip(features, respelled(features, names), strict=True)
+        left_out = {feature for feature, name in spelled if name not in names}
         chosen = copy.copy(self)
         chosen._kept_aliases = self._aliases()
         chosen.table = self.table.loc[:, ~self._frame().columns.isin(left_out)]

@@ -89,6 +89,8 @@ CHEAPEST_FIRST = [
         declared.BOOST + declared.SCORE_BOOST + declared.SCORE_BOOST_HOSTS,
         "boosted trees, two hosts",
     ),
+    (declared.BINS + declared.CORRELATIONS + declared.STABILITY, "screening, two hosts"),
+    (declared.SCORECARD + declared.POINTS, "scorecard"),
 ]
 
 

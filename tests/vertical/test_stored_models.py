@@ -17,6 +17,7 @@ KINDS = {
     "fm-classifier": vfl.HeteroFMClassifier,
     "fm-regressor": vfl.HeteroFMRegressor,
     "svd": vfl.HeteroSVD,
+    "scorecard": vfl.HeteroScorecard,
 }
 
 

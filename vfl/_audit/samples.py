@@ -40,6 +40,18 @@ def _cross_validation() -> Any:
     return vfl.cross_validate(vfl.HeteroLinearRegression(n_jobs=1), parties, cv=2)
 
 
+def _screening() -> Any:
+    parties = tables.by_columns(tables.people(), 2)
+    return vfl.HeteroScreening(bins=3, n_jobs=1).fit(parties).stability(parties)
+
+
+def _scorecard() -> Any:
+    parties = tables.by_columns(tables.people())
+    card = vfl.HeteroScorecard(bins=3, min_iv=0, max_iter=1, n_jobs=1).fit(parties)
+    parties[1]._published = frozenset({"reasons"})
+    return card.reason_codes(parties)
+
+
 def _ratings(parties: int) -> Callable[[], Any]:
     model = vfl.HeteroSVD(n_factors=1, epochs=2, random_state=0, n_jobs=1)
     return lambda: model.fit(tables.raters(parties))
@@ -126,6 +138,8 @@ VERTICAL = [
     *(MACHINE, MACHINE_HOSTS),
     TREES,
     Sample("cross-validation", _cross_validation, _PAILLIER, ROWS),
+    Sample("screening, two hosts", _screening, _PAILLIER, ROWS),
+    Sample("scorecard", _scorecard, _BOTH, ROWS),
 ]
 JOBS = [*HORIZONTAL, *VERTICAL]
 RUN_TWICE = [SECURE, RATINGS_HOSTS, LINEAR, MACHINE]

@@ -19,11 +19,12 @@ from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
 from vfl._vertical.model_folder import write_parts
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
 from vfl._vertical.predicting import joint_scores
+from vfl._vertical.scorecard.parts import CardGuestPart, CardHostPart
 
 G = TypeVar("G", bound=BaseGuestPart)
 H = TypeVar("H", bound=BaseHostPart)
-TabularGuest = TypeVar("TabularGuest", GuestPart, FmGuestPart, BoostGuestPart)
-TabularHost = TypeVar("TabularHost", HostPart, FmHostPart, BoostHostPart)
+TabularGuest = TypeVar("TabularGuest", GuestPart, FmGuestPart, BoostGuestPart, CardGuestPart)
+TabularHost = TypeVar("TabularHost", HostPart, FmHostPart, BoostHostPart, CardHostPart)
 
 
 class Estimator(BaseEstimator, Generic[G, H]):
@@ -65,6 +66,7 @@ class TabularEstimator(Estimator[TabularGuest, TabularHost]):
 
     def _scores(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
         self._require_fitted()
+        assert not isinstance(self._part, CardGuestPart)
         parts = self._part, self._host_parts
         return joint_scores(checked_parties(parties), *parts, self.n_jobs, verbose=self.verbose)
 

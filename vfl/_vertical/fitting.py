@@ -114,7 +114,7 @@ def fit_linear(
         passes=solution.passes,
         unit=terms.unit,
     )
-    cause = _why_unconverged(solution, plan)
+    cause = why_unconverged(solution, plan)
     return Fitted(part, local_parts(hosts), cause, Training.of(parties, aligned))
 
 
@@ -144,7 +144,7 @@ def labelled(parties: list[AnyParty]) -> Party:
     return found[0]
 
 
-def _why_unconverged(solution: Solution, plan: Agreement) -> str | None:
+def why_unconverged(solution: Solution, plan: Agreement) -> str | None:
     if solution.converged:
         return None
     counts = plan.terms.loss == "poisson"

@@ -19,7 +19,11 @@ from vfl._vertical.protocols.boost_scores import host_tree_scores
 from vfl._vertical.protocols.fm_scores import host_predict
 from vfl._vertical.protocols.handshake import Request, host_open
 from vfl._vertical.protocols.linear_training import Table
+from vfl._vertical.protocols.points import host_answer
 from vfl._vertical.protocols.scoring import host_score
+from vfl._vertical.scorecard.card_job import host_fit_scorecard
+from vfl._vertical.scorecard.parts import CardHostPart, ScreenHostPart
+from vfl._vertical.scorecard.screen_job import host_fit_screening
 from vfl._vertical.shared_rows import SharedRows
 from vfl._vertical.svd.jobs import host_fit_svd
 from vfl._vertical.svd.ratings import Ratings
@@ -29,6 +33,8 @@ from vfl_crypto.workers import Workers
 from vfl_psi.diffie_hellman import host_intersect
 from vfl_psi.known_ids import host_recall
 
+_Scorable = HostPart | FmHostPart | BoostHostPart | CardHostPart | ScreenHostPart
+
 
 @dataclass(repr=False)
 class _Inputs:
@@ -36,7 +42,7 @@ class _Inputs:
     keys: list[bytes] = field(default_factory=list)
     columns: dict[str, Cells] = field(default_factory=dict)
     ratings: Ratings | None = None
-    part: HostPart | FmHostPart | BoostHostPart | None = None
+    part: _Scorable | None = None
 
 
 def local_host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
@@ -62,6 +68,8 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
         host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)
     elif isinstance(part, BoostHostPart):
         host_tree_scores(guest, request, part.forest, part.forest.own_rows(columns, rows), workers)
+    elif isinstance(part, CardHostPart | ScreenHostPart):
+        host_answer(guest, request, party, part, columns, rows)
     elif part is not None:
         host_score(guest, request, part.terms(columns, rows))
     elif inputs.ratings is not None:
@@ -70,6 +78,10 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
         host_fit_fm(guest, hosting, request, party, keys, columns, rows, workers)
     elif request.algorithm == "boost":
         host_fit_boost(guest, hosting, request, party, keys, columns, rows, workers)
+    elif request.algorithm == "screen":
+        host_fit_screening(guest, hosting, request, party, columns, rows, workers)
+    elif request.algorithm == "scorecard":
+        host_fit_scorecard(guest, hosting, request, party, keys, columns, rows, workers)
     elif request.action == "train":
         table = Table(party.name, columns, SharedRows(keys, rows))
         host_fit_linear(guest, hosting, request, party, table, workers)
@@ -90,10 +102,7 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
     if request.action == "score":
         part = hosting.find_part(request.model)
         # The policy was asked about the request's algorithm, so the model must be of that one.
-        if (
-            not isinstance(part, HostPart | FmHostPart | BoostHostPart)
-            or part.algorithm != request.algorithm
-        ):
+        if not isinstance(part, _Scorable) or part.algorithm != request.algorithm:
             raise SharedError(f"Model {request.model} cannot be scored as {request.algorithm!r}.")
         inputs.keys, inputs.part = party._keys(), part
         inputs.columns = read_columns(party, part.encoders)

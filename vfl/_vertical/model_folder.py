@@ -9,10 +9,18 @@ from vfl._storage import read_document
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
+from vfl._vertical.scorecard.parts import (
+    CardGuestPart,
+    CardHostPart,
+    ScreenGuestPart,
+    ScreenHostPart,
+)
 from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
 
-AnyGuestPart = GuestPart | FmGuestPart | SvdGuestPart | BoostGuestPart
-AnyHostPart = HostPart | FmHostPart | SvdHostPart | BoostHostPart
+AnyGuestPart = (
+    GuestPart | FmGuestPart | SvdGuestPart | BoostGuestPart | CardGuestPart | ScreenGuestPart
+)
+AnyHostPart = HostPart | FmHostPart | SvdHostPart | BoostHostPart | CardHostPart | ScreenHostPart
 
 
 def write_parts(folder: Path, guest: BaseGuestPart, hosts: Mapping[str, BaseHostPart]) -> None:

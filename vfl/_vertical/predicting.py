@@ -1,17 +1,20 @@
 """The guest's side of a whole scoring job."""
 
+import contextlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from vfl._columns import Cells
 from vfl._encoding import read_columns
 from vfl._errors import DataWarning, InputError, listing
-from vfl._job import running
+from vfl._job import Job, running
 from vfl._party import Party
 from vfl._remote import AnyParty
-from vfl._vertical.alignment import NO_OVERLAP_CAUSES, Host, open_job
+from vfl._vertical.alignment import NO_OVERLAP_CAUSES, Aligned, Host, open_job
 from vfl._vertical.boost.parts import BoostGuestPart
 from vfl._vertical.fm.parts import FmGuestPart
 from vfl._vertical.hosting import LocalHosting
@@ -19,6 +22,17 @@ from vfl._vertical.parts import BaseHostPart, GuestPart
 from vfl._vertical.protocols.boost_scores import guest_tree_scores
 from vfl._vertical.protocols.fm_scores import guest_predict
 from vfl._vertical.protocols.scoring import guest_score
+from vfl._vertical.scorecard.parts import CardGuestPart, ScreenGuestPart
+
+_Model = GuestPart | FmGuestPart | BoostGuestPart | CardGuestPart | ScreenGuestPart
+
+
+@dataclass(frozen=True, repr=False)
+class Scoring:
+    guest: Party
+    columns: dict[str, Cells]
+    aligned: Aligned
+    job: Job
 
 
 def joint_scores(
@@ -30,44 +44,69 @@ def joint_scores(
     verbose: bool,
 ) -> pd.DataFrame:
     """A row for each of the guest's ids, in its order, with NaN where a host lacks the id."""
-    by_name = {party.name: party for party in parties}
-    names = [model.party, *(host.name for host in model.hosts)]
-    if set(by_name) != set(names):
-        raise InputError(
-            f"The model was trained by {listing(names)}, and needs parties of those names, not "
-            f"{listing(by_name)}."
-        )
-    guest = by_name[model.party]
-    if not isinstance(guest, Party):
-        raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
-    columns = read_columns(guest, model.encoders)
-    hosts = [_host(by_name[entry.name], host_parts.get(entry.name)) for entry in model.hosts]
-    with running(guest.name, n_jobs, verbose=verbose) as job:
-        aligned = open_job(job, guest, hosts, "score", model.algorithm, model.run)
-        channels, rows = aligned.channels, aligned.rows
+    with scoring_job(parties, model, host_parts, n_jobs, verbose=verbose) as scoring:
+        channels, rows, columns = scoring.aligned.channels, scoring.aligned.rows, scoring.columns
         if isinstance(model, FmGuestPart):
-            own = model.factors.terms(guest.name, columns, rows)
-            found = guest_predict(channels, own, job.workers)
+            own = model.factors.terms(model.party, columns, rows)
+            found = guest_predict(channels, own, scoring.job.workers)
         elif isinstance(model, BoostGuestPart):
-            values, tick = model.forest.own_rows(columns, rows), job.progress.stage("Scoring")
-            found = guest_tree_scores(channels, model.forest, values, job.workers, tick)
+            values, tick = (
+                model.forest.own_rows(columns, rows),
+                scoring.job.progress.stage("Scoring"),
+            )
+            found = guest_tree_scores(channels, model.forest, values, scoring.job.workers, tick)
             found += model.base
         else:
             terms = np.column_stack(guest_score(channels, len(rows), len(model.intercept)))
             found = model.intercept + model.linear.scores(columns, rows) + model.unit * terms
+    return by_id(scoring, pd.DataFrame(found))
 
-    scores = np.full((len(guest.table), found.shape[1]), np.nan)
-    scores[rows] = found
-    if unscored := len(scores) - len(aligned.rows):
-        causes = "" if len(aligned.rows) else f" {NO_OVERLAP_CAUSES}"
-        warnings.warn(
-            f"{unscored:,} of {guest.name}'s {len(scores):,} ids get no score, because "
-            f"{' or '.join(names[1:])} lacks them.{causes}",
-            DataWarning,
-            stacklevel=4,
+
+@contextlib.contextmanager
+def scoring_job(
+    parties: list[AnyParty],
+    model: _Model,
+    host_parts: Mapping[str, BaseHostPart],
+    n_jobs: int | None,
+    *,
+    verbose: bool,
+) -> Iterator[Scoring]:
+    named = by_name(parties, model)
+    guest = named[model.party]
+    if not isinstance(guest, Party):
+        raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
+    columns = read_columns(guest, model.encoders)
+    hosts = [_host(named[entry.name], host_parts.get(entry.name)) for entry in model.hosts]
+    with running(guest.name, n_jobs, verbose=verbose) as job:
+        aligned = open_job(job, guest, hosts, "score", model.algorithm, model.run)
+        yield Scoring(guest, columns, aligned, job)
+
+
+def by_name(parties: list[AnyParty], model: _Model) -> dict[str, AnyParty]:
+    named = {party.name: party for party in parties}
+    names = [model.party, *(host.name for host in model.hosts)]
+    if set(named) != set(names):
+        raise InputError(
+            f"The model was trained by {listing(names)}, and needs parties of those names, not "
+            f"{listing(named)}."
         )
-    ids = guest._frame()[guest._id_columns]
-    return pd.DataFrame(scores, index=ids.set_index(guest._id_columns).index)
+    return named
+
+
+def by_id(scoring: Scoring, found: pd.DataFrame) -> pd.DataFrame:
+    """From a row for each shared id, in the agreed order, to one for each of the guest's."""
+    guest, rows = scoring.guest, scoring.aligned.rows
+    if unscored := len(guest.table) - len(rows):
+        hosts = " or ".join(channel.peer for channel in scoring.aligned.channels)
+        causes = "" if len(rows) else f" {NO_OVERLAP_CAUSES}"
+        warnings.warn(
+            f"{unscored:,} of {guest.name}'s {len(guest.table):,} ids get no score, because "
+            f"{hosts} lacks them.{causes}",
+            DataWarning,
+            stacklevel=5,
+        )
+    ids = guest._frame()[guest._id_columns].set_index(guest._id_columns).index
+    return found.set_axis(pd.Index(rows)).reindex(range(len(ids))).set_axis(ids)
 
 
 def _host(party: AnyParty, part: BaseHostPart | None) -> Host:

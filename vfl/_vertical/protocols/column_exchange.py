@@ -7,14 +7,21 @@ Each learns: public keys and ciphertexts.
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
-from vfl._vertical.protocols.planning import Agreement
 from vfl._vertical.scales import Scales
 from vfl._vertical.whitening import Block
 from vfl_crypto.channel import Channel, Message
 from vfl_crypto.column_products import Multiplier, Owner, receive_columns
 from vfl_crypto.shares import Integers
 from vfl_crypto.workers import Tick, Workers
+
+
+class Widths(Protocol):
+    @property
+    def guest_width(self) -> int: ...
+    @property
+    def host_widths(self) -> list[int]: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +47,7 @@ class Side:
 def guest_exchange(
     hosts: list[Channel],
     block: Block,
-    plan: Agreement,
+    plan: Widths,
     scales: Scales,
     workers: Workers,
     tick: Tick,
@@ -63,7 +70,7 @@ def guest_exchange(
 
 
 def host_exchange(
-    guest: Channel, position: int, block: Block, plan: Agreement, scales: Scales, workers: Workers
+    guest: Channel, position: int, block: Block, plan: Widths, scales: Scales, workers: Workers
 ) -> Side:
     def receive(width: int) -> Multiplier:
         layout = scales.layout(width)

@@ -5,7 +5,7 @@ Guest learns: how many there are, and an alias for each that is its place in the
 Host learns:  nothing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -29,9 +29,11 @@ def guest_labels(host: Channel) -> list[str]:
     return labels
 
 
-def host_labels(guest: Channel, party: Party, names: Iterable[str]) -> list[str]:
-    """Return what the guest calls each of those columns."""
-    aliases = party._aliases()
+def host_labels(
+    guest: Channel, party: Party, names: Iterable[str], aliases: Mapping[str, str] | None = None
+) -> list[str]:
+    """Return what the guest calls each of those columns. A stored part gives its own `aliases`."""
+    aliases = aliases or party._aliases()
     labels = [name if "names" in party._published else aliases[name] for name in names]
     guest.send(ColumnLabels(msgspec.json.encode(labels)))
     return labels

@@ -3,12 +3,15 @@
 from vfl._declarations import Content, Contents, Declared, Form, both_ways, clear
 from vfl._handshake import Hello
 from vfl._vertical.protocols import (
+    bin_counts,
     boost_planning,
     boost_scores,
     boost_training,
     column_labels,
+    correlations,
     cross_products,
     epochs,
+    evidence_tables,
     final_weights,
     fm_gradients,
     fm_planning,
@@ -18,6 +21,7 @@ from vfl._vertical.protocols import (
     handshake,
     host_streams,
     planning,
+    points,
     refits,
     residuals,
     scoring,
@@ -265,11 +269,75 @@ SCORE_BOOST_HOSTS = (
     + _HOST_KEYS
 )
 
+_LABELS: Contents = {
+    column_labels.ColumnLabels: clear(
+        "aliases of each host's columns, or names if it publishes them"
+    )
+}
+BINS = Declared(
+    "Screening or a scorecard, which open **counts for bins**",
+    to_host={
+        bin_counts.BinTerms: clear("the settings"),
+        PaillierKey: Content(Form.KEY),
+        bin_sums.EncryptedValues: Content(Form.PAILLIER),
+        final_weights.Finished: clear(),
+    },
+    to_guest={
+        planning.HostFloors: clear("each host's floors"),
+        **_LABELS,
+        bin_counts.BinShapes: clear("each host column's kind, and its bins' numbers of rows"),
+        bin_sums.MaskedBinSums: Content(Form.MASKED_PAILLIER),
+        bin_counts.EventShare: clear("each bin's number of events"),
+        epochs.Saved: clear(),
+    },
+)
+CORRELATIONS = Declared(
+    "Screening with **correlations**, besides",
+    to_host={
+        correlations.GuestColumns: clear("the guest's number of columns of numbers"),
+        correlations.HostColumns: clear("each host's"),
+        **_COLUMNS,
+        **_PRODUCTS,
+    },
+    to_guest={
+        correlations.OwnCorrelations: clear("the correlations among each host's columns"),
+        **_COLUMNS,
+        **_PRODUCTS,
+        cross_products.CrossShare: clear("those between parties, with no secret rotation"),
+    },
+)
+SCORECARD = Declared(
+    "A scorecard, besides bins and a logistic regression",
+    to_host={
+        evidence_tables.Merges: clear("which of its bins are merged and columns left out"),
+        evidence_tables.Evidence: clear("its bins' weights of evidence, and so their event counts"),
+    },
+    to_guest={evidence_tables.Merges: clear("which further bins a host merged")},
+)
+POINTS = Declared(
+    "A scorecard's prediction, besides a linear one",
+    to_host={points.PointsWanted: clear("how many reasons are wanted")},
+    to_guest={
+        points.ReasonsGiven: clear(),
+        **_LABELS,
+        points.Reason: Content(
+            Form.ROWS,
+            "if a host publishes reasons, each row's worst columns there and their points",
+        ),
+    },
+)
+STABILITY = Declared(
+    "Population stability",
+    to_host={points.StabilityWanted: clear()},
+    to_guest={**_LABELS, points.Stability: clear("one index for each host column")},
+)
+
 PROTOCOLS = [
     *(ALIGN, LINEAR, PASSES, LOGISTIC, POISSON, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
     *(BOOST, SCORE_BOOST, SCORE_BOOST_HOSTS),
     *(KNOWN_IDS, REFITS),
+    *(BINS, CORRELATIONS, SCORECARD, POINTS, STABILITY),
 ]
 
 
@@ -289,7 +357,10 @@ def _protocols_of_action(request: handshake.Request) -> list[Declared]:
             return [ALIGN, SCORE_FM, *[FM_HOSTS] * several]
         if request.algorithm == "boost":
             return [ALIGN, SCORE_BOOST, *[SCORE_BOOST_HOSTS] * several]
-        return [ALIGN, SCORE_HOSTS if several else SCORE]
+        if request.algorithm == "screen":
+            return [ALIGN, STABILITY]
+        on_a_card = [POINTS, STABILITY] * (request.algorithm == "scorecard")
+        return [ALIGN, SCORE_HOSTS if several else SCORE, *on_a_card]
     linear = [ALIGN, LINEAR, *[LINEAR_HOSTS] * several]
     return {
         "linear": linear,
@@ -297,5 +368,7 @@ def _protocols_of_action(request: handshake.Request) -> list[Declared]:
         "poisson": [*linear, PASSES, POISSON],
         "fm": [*linear, PASSES, LOGISTIC, FM, *[FM_HOSTS] * several],
         "boost": [ALIGN, BOOST],
+        "screen": [ALIGN, BINS, CORRELATIONS],
+        "scorecard": [*linear, PASSES, LOGISTIC, BINS, SCORECARD],
         "svd": [ALIGN, SVD, *[SVD_HOSTS] * several],
     }[request.algorithm]

@@ -32,6 +32,7 @@ _LOSSES = {
     "linear": ("squared",),
     "poisson": ("poisson",),
     "fm": ("logistic", "squared"),
+    "scorecard": ("logistic",),
 }
 _Width = Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
 

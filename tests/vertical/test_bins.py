@@ -1,0 +1,63 @@
+import numpy as np
+import pandas as pd
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.isotonic import IsotonicRegression
+
+from vfl._vertical.scorecard.bins import fit_binning
+from vfl._vertical.scorecard.evidence import Tally, merges
+
+numbers = st.sampled_from([np.nan, 0.0, 0.1 + 0.2, 0.3, -7.0]) | st.floats(-1e9, 1e9)
+words = st.sampled_from(["", "a", "b", "c", "d", "e", "other", "missing"])
+
+
+@st.composite
+def columns(draw):
+    text = draw(st.booleans())
+    runs = draw(st.lists(st.tuples(words if text else numbers, st.integers(1, 40)), min_size=1))
+    return np.array([v for v, count in runs for _ in range(count)], object if text else float)
+
+
+@given(columns(), st.integers(2, 6), st.integers(10, 30))
+def test_no_bin_is_too_small_and_every_row_has_one(cells, bins, least):
+    binning = fit_binning("c", cells, bins, least, 10)
+    sizes = np.bincount(binning.codes(cells))
+    assert sizes.tolist() == binning.sizes.tolist()
+    assert len(set(binning.describe())) == binning.count
+    values = sizes[: len(sizes) - binning.has_gap_bin]
+    assert len(values) <= bins
+    assert len(sizes) == 1 or sizes.min() >= 10
+    assert len(values) == 1 or values.min() >= least
+    assert len(sizes) == 1 or cells.dtype == object or binning.drift(cells) == 0
+
+
+def test_without_ties_the_bins_are_those_of_pandas():
+    values = np.random.default_rng(0).lognormal(size=997)
+    codes = fit_binning("c", values, 10, 10, 10).codes(values)
+    assert (codes == pd.qcut(values, 10, labels=False)).all()
+
+
+def test_a_value_that_fills_most_rows_leaves_the_rest_their_own_bins():
+    values = np.r_[np.arange(30.0), np.full(940, 50), np.arange(60.0, 90)]
+    binning = fit_binning("c", values, 5, 10, 10)
+    assert binning.describe() == ["(-inf, 30]", "(30, 50], missing", "(50, inf]"]
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 40)).filter(any)), st.booleans())
+def test_merged_bins_are_monotone_and_have_rows_of_both_classes(counts, gap):
+    events, others = np.array([(15, 15), *counts, (3, 30)]).T
+    tally = Tally((events + others).tolist(), events.tolist(), True, gap)
+    values = len(events) - gap
+    groups = merges(tally, monotone=True)
+    trends = [
+        IsotonicRegression(increasing=rising).fit_transform(
+            range(values), tally.rates[:values], sample_weight=tally.rows[:values]
+        )
+        for rising in (True, False)
+    ]
+    assert any(np.allclose(tally.merged(groups).rates[groups][:values], t) for t in trends)
+
+    groups = merges(tally, monotone=True, fewest=10)
+    final = tally.merged(groups)
+    assert min(*final.events, *np.subtract(final.rows, final.events)) >= 10
+    assert set(np.diff(groups[:values])) <= {0, 1}

@@ -1,0 +1,147 @@
+"""Count the label's events in each bin of the hosts' columns, under the guest's Paillier key.
+
+Guest learns: for each host column, whether it is numbers or text and whether its gaps have a bin,
+              and each bin's numbers of rows and events. It gets no edge, and no row's bin.
+Host learns:  the settings. It sees the labels only as ciphertexts.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import msgspec
+import numpy as np
+
+from vfl._columns import Cells
+from vfl._errors import InputError
+from vfl._floors import Floors
+from vfl._handshake import RunId
+from vfl._vertical.preparation import MAX_FEATURES
+from vfl._vertical.scorecard.bins import Binning, Codes, fit_binning
+from vfl._vertical.scorecard.evidence import Tally
+from vfl_crypto import bin_sums, shares
+from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+from vfl_crypto.paillier.batches import PaillierKey
+from vfl_crypto.paillier.keys import check_key_bits
+from vfl_crypto.shares import Share
+from vfl_crypto.workers import Tick, Workers
+from vfl_psi.diffie_hellman import Rows
+
+MAX_BINS = 100
+
+
+class BinTerms(Message, tag="bins/terms/1"):
+    """Guest to host."""
+
+    run: RunId
+    bins: Annotated[int, msgspec.Meta(ge=2, le=MAX_BINS)]
+    min_bin_fraction: Annotated[float, msgspec.Meta(ge=0, le=0.5)]
+    key_bits: int
+    floors: Floors
+    correlations: bool
+
+    def layout(self, rows: int) -> bin_sums.Layout:
+        return bin_sums.Layout(self.key_bits, 1, rows)
+
+
+@dataclass(frozen=True, repr=False)
+class Binned:
+    """One party's columns on the shared rows, in the agreed order, and their bins."""
+
+    terms: BinTerms
+    party: str
+    rows: int
+    columns: dict[str, Cells]
+    binnings: list[Binning]
+
+    @classmethod
+    def of(cls, terms: BinTerms, party: str, table: dict[str, Cells], rows: Rows) -> Self:
+        if len(table) > MAX_FEATURES:
+            message = f"{party} has {len(table):,} columns, over the limit of {MAX_FEATURES:,}."
+            raise InputError(message, for_peers=message)
+        columns, fewest = (
+            {n: cells[rows] for n, cells in table.items()},
+            terms.floors.rows_per_value,
+        )
+        least = max(fewest, math.ceil(terms.min_bin_fraction * len(rows)))
+        binnings = [
+            fit_binning(n, cells, terms.bins, least, fewest) for n, cells in columns.items()
+        ]
+        return cls(terms, party, len(rows), columns, binnings)
+
+    def codes(self) -> list[Codes]:
+        return [each.codes(self.columns[each.name]) for each in self.binnings]
+
+
+class BinShapes(Message, tag="bins/shapes/1"):
+    """Host to guest."""
+
+    columns: bytes
+    """For each: its number of bins, whether they are in order, and whether the last is the gaps."""
+    rows: bytes
+
+
+class EventShare(Share, tag="bins/event-share/1"):
+    """Host to guest: its share of each bin's number of events."""
+
+
+def host_bin_terms(guest: Channel, own: Floors, rows: int) -> BinTerms:
+    terms = guest.receive(BinTerms)
+    check_key_bits(terms.key_bits)
+    require(terms.run and own.strictest(terms.floors) == terms.floors, "unusable terms")
+    terms.floors.check_rows(rows)
+    return terms
+
+
+def guest_count(
+    hosts: list[Channel],
+    widths: list[int],
+    terms: BinTerms,
+    labels: Codes,
+    workers: Workers,
+    tick: Tick,
+) -> list[list[Tally]]:
+    shapes = []
+    for host, width in zip(hosts, widths, strict=True):
+        message = host.receive(BinShapes)
+        columns = unpack_array(message.columns, "u1", width, 3).astype(np.int64)
+        shapes.append((columns, unpack_array(message.rows, "<u4", int(columns[:, 0].sum()))))
+
+    holder = bin_sums.Holder(terms.layout(len(labels)), workers)
+    for host in hosts:
+        host.send(holder.offer)
+    for values in holder.encrypt(labels[:, None], tick):
+        for host in hosts:
+            host.send(values)
+
+    tallies = []
+    for host, (columns, rows) in zip(hosts, shapes, strict=True):
+        own = holder.share(host.receive(bin_sums.MaskedBinSums), len(rows))[:, 0]
+        events = shares.add(own, shares.from_bytes(host.receive(EventShare).share, len(rows)))
+        tallies.append(_tallies(columns, rows, events, labels))
+    return tallies
+
+
+def host_count(guest: Channel, own: Binned, workers: Workers) -> None:
+    terms, binnings = own.terms, own.binnings
+    shapes = np.array([[each.count, each.ordered, each.has_gap_bin] for each in binnings])
+    sizes = np.concatenate([each.sizes for each in binnings])
+    guest.send(BinShapes(pack_array(shapes, "u1"), pack_array(sizes, "<u4")))
+
+    firsts = np.cumsum(shapes[:, 0]) - shapes[:, 0]
+    codes = np.column_stack(own.codes()) + firsts
+    summer = bin_sums.Summer(terms.layout(len(codes)), guest.receive(PaillierKey), workers)
+    summer.receive(guest, len(codes))
+    masked, share = summer.sum(np.arange(len(codes)), codes, len(sizes))
+    guest.send(masked)
+    guest.send(EventShare(shares.to_bytes(share)))
+
+
+def _tallies(columns: Codes, rows: Codes, events: Codes, labels: Codes) -> list[Tally]:
+    starts, tallies = np.cumsum(columns[:-1, 0]), []
+    by_column = zip(columns.tolist(), np.split(rows, starts), np.split(events, starts), strict=True)
+    for (_, ordered, gap), sizes, hits in by_column:
+        adds_up = (sizes.sum(), hits.sum()) == (len(labels), labels.sum())
+        require(adds_up and sizes.all() and (hits <= sizes).all(), "counts that do not add up")
+        tallies.append(Tally(sizes.tolist(), hits.tolist(), bool(ordered), bool(gap)))
+    return tallies

@@ -1,0 +1,153 @@
+"""Each side of a whole job that makes a scorecard."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from vfl._checkpoints import Slot
+from vfl._columns import Cells, read_features
+from vfl._encoding import Matrix
+from vfl._errors import DataWarning, listing
+from vfl._job import running
+from vfl._party import Party
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
+from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
+from vfl._vertical.fitting import Fitted, Training, labelled, why_unconverged
+from vfl._vertical.guest_checkpoints import checkpoint_stem
+from vfl._vertical.hosting import Hosting, keep_part, slots_at
+from vfl._vertical.parts import LinearPart
+from vfl._vertical.problems import Problems
+from vfl._vertical.protocols import linear_training as linear
+from vfl._vertical.protocols.evidence_tables import guest_give, host_take
+from vfl._vertical.protocols.final_weights import guest_finish, host_finish
+from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.protocols.planning import host_terms
+from vfl._vertical.scorecard.bins import Binning, Codes
+from vfl._vertical.scorecard.counting import guest_bins, host_bins, two_classes
+from vfl._vertical.scorecard.disclosures import scorecard_disclosures
+from vfl._vertical.scorecard.evidence import Tally, merges
+from vfl._vertical.scorecard.parts import Card, CardGuestPart, CardHostPart, CardSettings
+from vfl._vertical.shared_rows import SharedRows
+from vfl_crypto.channel import Channel
+from vfl_crypto.workers import Workers
+from vfl_psi.diffie_hellman import Rows
+
+
+def fit_scorecard(
+    parties: list[AnyParty], settings: CardSettings, n_jobs: int | None, *, verbose: bool
+) -> Fitted[CardGuestPart]:
+    guest = labelled(parties)
+    labels, table = two_classes(guest), read_features(guest)
+    hosts = [as_host(party) for party in parties if party is not guest]
+    with (
+        checkpoint_stem(guest, hosts, ("scorecard", settings)) as stem,
+        running(guest.name, n_jobs, verbose=verbose) as job,
+    ):
+        aligned = open_job(job, guest, hosts, "train", "scorecard")
+        counted = guest_bins(job, aligned, guest, labels, table, settings)
+        channels, rows, floors = aligned.channels, aligned.rows, counted.own.terms.floors
+        own, *theirs = (
+            [_final_groups(tally, settings, floors.rows_per_value) for tally in tallies]
+            for tallies in counted.tallies
+        )
+        given = [
+            guest_give(channel, tallies, groups, floors, settings.pdo)
+            for channel, tallies, groups in zip(channels, counted.tallies[1:], theirs, strict=True)
+        ]
+        merged = list(zip(counted.own.binnings, counted.tallies[0], own, strict=True))
+        binnings, woe = _in_use(
+            [binning.merged(groups) for binning, _, groups in merged],
+            [tally.merged(groups).woe for _, tally, groups in merged],
+        )
+
+        problems = Problems.of_classes(labels.subset(rows), "logistic")
+        penalty = 0.0 if settings.C is None else 1 / settings.C
+        terms = linear.linear_terms(problems, penalty, floors, settings.key_bits, settings.max_iter)
+        shared, slot = SharedRows(aligned.keys, rows), Slot.at(GuestCheckpoint, stem)
+        weighed = linear.Table(guest.name, evidence_columns(binnings, woe, table), shared)
+        plan, solution = linear.guest_train_linear(
+            channels, weighed, [labels.values], problems, terms, slot, job.workers, job.progress
+        )
+        intercept_shares = guest_finish(channels, solution)
+        slot.clear()
+
+    fit = LinearPart.of(solution.block, solution.weights[0])
+    intercept = solution.weights[0][0] + fit.intercept_share() + sum(intercept_shares)
+    part = CardGuestPart(
+        run=plan.run,
+        party=guest.name,
+        id_columns=guest._id_columns,
+        disclosures=scorecard_disclosures(guest, aligned, counted, given, plan, solution.passes[0]),
+        hosts=host_entries(hosts, intercept_shares),
+        label=labels.name,
+        classes=problems.classes.tolist(),
+        settings=settings,
+        card=_card(guest.name, binnings, woe, fit, settings.pdo),
+        intercept=float(intercept[0]),
+        event_rate=float(problems.targets.mean()),
+        passes=solution.passes[0],
+    )
+    cause = why_unconverged(solution, plan)
+    return Fitted(part, local_parts(hosts), cause, Training.of(parties, aligned))
+
+
+def host_fit_scorecard(
+    guest: Channel,
+    hosting: Hosting,
+    request: Request,
+    party: Party,
+    keys: list[bytes],
+    table: dict[str, Cells],
+    rows: Rows,
+    workers: Workers,
+) -> None:
+    own = host_bins(guest, hosting, request, party, table, rows, workers)
+    floors = own.terms.floors
+    binnings, woe, pdo = host_take(guest, party.name, own.binnings, own.columns, floors)
+    binnings, woe = _in_use(binnings, woe)
+
+    terms, slot_of = host_terms(guest, request, floors), slots_at(hosting, HostCheckpoint)
+    weighed = linear.Table(
+        party.name, evidence_columns(binnings, woe, table), SharedRows(keys, rows)
+    )
+    run, fit = linear.host_train_linear(guest, request, weighed, terms, slot_of, workers)
+    card, aliases = _card(party.name, binnings, woe, fit, pdo), party._aliases()
+    used = {binning.name: aliases[binning.name] for binning in binnings}
+    part = CardHostPart(run, party.name, party._id_columns, guest.peer, card, used)
+    keep_part(hosting, part, slot_of(run).clear)
+    host_finish(guest, fit)
+    slot_of(run).clear()
+
+
+def evidence_columns(
+    binnings: Sequence[Binning], woe: Sequence[Matrix], table: dict[str, Cells]
+) -> dict[str, Cells]:
+    pairs = zip(binnings, woe, strict=True)
+    return {each.name: values[each.codes(table[each.name])] for each, values in pairs}
+
+
+def _final_groups(tally: Tally, settings: CardSettings, fewest: int) -> Codes:
+    groups = merges(tally, monotone=settings.binning == "monotone", fewest=fewest)
+    useful = tally.merged(groups).information.sum() >= settings.min_iv
+    return groups if useful else np.zeros_like(groups)
+
+
+def _in_use(binnings: list[Binning], woe: list[Matrix]) -> tuple[list[Binning], list[Matrix]]:
+    return [each for each in binnings if each.count > 1], [each for each in woe if len(each) > 1]
+
+
+def _card(
+    party: str, binnings: list[Binning], woe: list[Matrix], fit: LinearPart, pdo: float
+) -> Card:
+    card = Card.of(binnings, woe, fit, pdo)
+    lines = zip(binnings, woe, card.points, strict=True)
+    if reversed_ := [binning.name for binning, values, points in lines if values @ points < 0]:
+        warnings.warn(
+            f"{party}: in {listing(reversed_)}, bins with more events get more points, because "
+            "other columns already say the same. Leave such columns out, or screen them first.",
+            DataWarning,
+            stacklevel=2,
+        )
+    return card

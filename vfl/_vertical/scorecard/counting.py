@@ -1,0 +1,103 @@
+"""The first half of a screening and of a scorecard: every party's bins, and the label's counts."""
+
+import secrets
+from dataclasses import dataclass
+
+import numpy as np
+
+from vfl._columns import Cells
+from vfl._errors import InputError, SharedError
+from vfl._job import Job
+from vfl._labels import Labels
+from vfl._party import Party
+from vfl._vertical.alignment import Aligned
+from vfl._vertical.hosting import Hosting
+from vfl._vertical.protocols.bin_counts import (
+    Binned,
+    BinTerms,
+    guest_count,
+    host_bin_terms,
+    host_count,
+)
+from vfl._vertical.protocols.column_labels import guest_labels, host_labels
+from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.protocols.planning import guest_floors, host_floors
+from vfl._vertical.scorecard.evidence import Tally
+from vfl._vertical.scorecard.parts import BinSettings, ScreenSettings
+from vfl_crypto.channel import Channel
+from vfl_crypto.workers import Workers
+from vfl_psi.diffie_hellman import Rows
+
+
+@dataclass(frozen=True, repr=False)
+class Counted:
+    """Both lists have the guest's columns first, and then each host's."""
+
+    own: Binned
+    labels: list[list[str]]
+    tallies: list[list[Tally]]
+
+
+def two_classes(guest: Party) -> Labels:
+    labels = Labels.read(guest)
+    if (count := len(np.unique(labels.values))) > 2:
+        raise InputError(
+            f"{guest.name}: label {labels.name!r} has {count:,} values. Weights of evidence need "
+            "two, such as default and no default."
+        )
+    return labels
+
+
+def guest_bins(
+    job: Job,
+    aligned: Aligned,
+    guest: Party,
+    labels: Labels,
+    table: dict[str, Cells],
+    settings: BinSettings,
+) -> Counted:
+    aligned.require_rows(guest)
+    hosts, rows = aligned.channels, aligned.rows
+    floors = guest_floors(hosts, guest._floors)
+    floors.check_rows(len(rows))
+    events = (labels.values[rows] == labels.subset(rows).classes()[1]).astype(np.int64)
+    terms = BinTerms(
+        secrets.token_hex(16),
+        *(settings.bins, settings.min_bin_fraction, settings.key_bits, floors),
+        correlations=isinstance(settings, ScreenSettings) and settings.correlations,
+    )
+    own = Binned.of(terms, guest.name, table, rows)
+    for host in hosts:
+        host.send(terms)
+    names = [guest_labels(host) for host in hosts]
+
+    # The guest knows which rows are events, so a few of them would give it those rows' bins.
+    widths, rarer = [*map(len, names)], int(min(events.sum(), len(rows) - events.sum()))
+    where = f"{guest.name}: label {labels.name!r}"
+    floors.check_rarer(where, rarer, "of its rarer class", max(widths))
+    tick = job.progress.stage("Counting bins")
+    theirs = guest_count(hosts, widths, terms, events, job.workers, tick)
+    tallies = [Tally.of(*pair, events) for pair in zip(own.binnings, own.codes(), strict=True)]
+    return Counted(own, [list(table), *names], [tallies, *theirs])
+
+
+def host_bins(
+    guest: Channel,
+    hosting: Hosting,
+    request: Request,
+    party: Party,
+    table: dict[str, Cells],
+    rows: Rows,
+    workers: Workers,
+) -> Binned:
+    host_floors(guest, party._floors)
+    terms = host_bin_terms(guest, party._floors, len(rows))
+    if terms.correlations:
+        hosting.approve_extra(request, "correlations")
+    if not table:
+        raise SharedError(f"{party.name} has no column besides its id.")
+    terms.floors.check_columns(party.name, len(rows), len(table))
+    own = Binned.of(terms, party.name, table, rows)
+    host_labels(guest, party, table)
+    host_count(guest, own, workers)
+    return own

@@ -1,0 +1,75 @@
+"""What each party saw in a screening or in making a scorecard, in words and counts."""
+
+from vfl._party import Party
+from vfl._vertical.alignment import Aligned
+from vfl._vertical.disclosures import among_hosts, linear_disclosures, opaque
+from vfl._vertical.protocols.planning import Agreement
+from vfl._vertical.scorecard.counting import Counted
+from vfl._vertical.scorecard.evidence import Tally
+
+_STABILITY = "On a check of stability: one index for each host column, over the rows checked."
+
+
+def screening_disclosures(guest: Party, aligned: Aligned, counted: Counted) -> dict[str, list[str]]:
+    hosts, correlations = aligned.channels, counted.own.terms.correlations
+    shared = f"The {len(aligned.rows):,} ids that all parties share."
+    seen = [shared, *["Which of its other ids each host holds."] * (len(hosts) > 1)]
+    for host, size in zip(hosts, aligned.host_sizes, strict=True):
+        seen.append(f"That {host.peer} has {size:,} rows, and its privacy floors.")
+    seen += _counts(aligned, counted)
+    if correlations:
+        seen.append(
+            "An exception to the usual contract: the correlation of every two columns of numbers, "
+            "the hosts' included, with no secret rotation."
+        )
+    disclosures = {guest.name: [*seen, opaque(sum(h.bytes_received for h in hosts)), _STABILITY]}
+    for position, host in enumerate(hosts):
+        disclosures[host.peer] = [
+            shared,
+            f"That {guest.name} has {len(guest.table):,} rows, and the settings for bins.",
+            *["How many columns of numbers each party has."] * correlations,
+            *among_hosts(guest.name, len(hosts), position)[:1],
+            opaque(host.bytes_sent),
+            "If a later job takes the selection: which of its columns were selected.",
+        ]
+    return disclosures
+
+
+def scorecard_disclosures(
+    guest: Party,
+    aligned: Aligned,
+    counted: Counted,
+    given: list[list[Tally]],
+    plan: Agreement,
+    passes: int,
+) -> dict[str, list[str]]:
+    disclosures = linear_disclosures(guest, aligned, plan, passes)
+    own = disclosures[guest.name]
+    own[:] = [sentence.replace(", but not the columns' names", "") for sentence in own]
+    own[1:1] = _counts(aligned, counted)
+    own += [
+        "A host's whole points for a row narrow down the row's bins, the more so the fewer its "
+        "columns. A host that publishes reasons also shows up to 4 of those bins a row.",
+        _STABILITY,
+    ]
+    for host, tallies in zip(aligned.channels, given, strict=True):
+        used = [tally for tally in tallies if len(tally.rows) > 1]
+        disclosures[host.peer].insert(
+            1,
+            f"An exception to the usual contract: which {len(used)} of its columns tell about the "
+            f"label, and the weight of evidence of their {sum(len(t.rows) for t in used)} bins, "
+            "from which each bin's number of events follows. No bin has fewer than "
+            f"{plan.terms.floors.rows_per_value} rows of either class.",
+        )
+    return disclosures
+
+
+def _counts(aligned: Aligned, counted: Counted) -> list[str]:
+    return [
+        f"An exception to the usual contract: the numbers of rows and events in "
+        f"{sum(len(tally.rows) for tally in tallies)} bins of {host.peer}'s {len(tallies)} "
+        f"columns, the smallest with {min(min(tally.rows) for tally in tallies):,} rows, and which "
+        f"columns are numbers or have gaps. It got no bin's edges, and the columns' names only if "
+        f"{host.peer} publishes them."
+        for host, tallies in zip(aligned.channels, counted.tallies[1:], strict=True)
+    ]

@@ -1,0 +1,56 @@
+"""What a screening and a scorecard have in common for their user."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import msgspec
+import pandas as pd
+
+from vfl._arguments import choice, real, whole
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import checked_parties
+from vfl._vertical.protocols.bin_counts import MAX_BINS
+from vfl._vertical.scorecard.scoring_jobs import joint_stability
+from vfl_crypto.paillier.keys import check_key_bits
+
+
+class WithBins:
+    bins: int
+    binning: Literal["quantile", "monotone"]
+    min_bin_fraction: float
+    min_iv: float
+    key_bits: int
+    n_jobs: int | None
+    verbose: bool
+    _part: Any
+    _host_parts: Any
+    _require_fitted: Any
+
+    def stability(self, parties: Sequence[AnyParty]) -> pd.Series:
+        """Each column's population stability index: these rows against the training rows.
+
+        Below 0.1 is usually read as stable, and above 0.25 as a large shift. No label is needed.
+        """
+        self._require_fitted()
+        parts = self._part, self._host_parts
+        return joint_stability(checked_parties(parties), *parts, self.n_jobs, verbose=self.verbose)
+
+    @classmethod
+    def _unfitted(cls, part: Any) -> Self:
+        stored = msgspec.structs.asdict(part.settings)
+        return cls(**{name: math.inf if v is None else v for name, v in stored.items()})
+
+    def _bin_settings(self) -> dict[str, Any]:
+        check_key_bits(self.key_bits)
+        return {
+            "bins": whole("bins", self.bins, 2, MAX_BINS),
+            "binning": choice("binning", self.binning, "quantile", "monotone"),
+            "min_bin_fraction": real("min_bin_fraction", self.min_bin_fraction, 0, 0.5),
+            "min_iv": real("min_iv", self.min_iv, 0, 100),
+            "key_bits": int(self.key_bits),
+        }
+
+
+def finite_or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None

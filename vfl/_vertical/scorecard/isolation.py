@@ -1,0 +1,46 @@
+"""Keeps a host's bins from isolating a few rows, whose labels the bins' counts would then give.
+
+Two columns whose gaps are in nearly the same rows are the usual cause.
+"""
+
+import warnings
+
+import numpy as np
+
+from vfl._columns import Cells
+from vfl._errors import PrivacyWarning, listing
+from vfl._floors import Floors
+from vfl._vertical.leverage import greatest_leverage
+from vfl._vertical.scorecard.bins import Binning, Codes
+from vfl._vertical.scorecard.evidence import joined, neighbours
+
+_FEWEST_ROWS = 4
+"""Counts are exact, so the limit is lower than a gradient's: isolating k rows takes 1/k."""
+
+
+def safe_merges(
+    party: str, binnings: list[Binning], columns: dict[str, Cells], floors: Floors
+) -> list[Codes]:
+    """Each column's bins' new numbers."""
+    groups = [np.arange(each.count) for each in binnings]
+    changed: dict[str, None] = {}
+    while used := [at for at, own in enumerate(groups) if own.max()]:
+        now = [binnings[at].merged(groups[at]) for at in used]
+        codes = [each.codes(columns[each.name]) for each in now]
+        indicators = [np.eye(each.count)[own] for each, own in zip(now, codes, strict=True)]
+        row, by_bin = greatest_leverage(np.hstack(indicators))
+        if by_bin.sum() <= floors.max_leverage / _FEWEST_ROWS:
+            break
+        worst = int(np.repeat(np.arange(len(now)), [each.count for each in now])[by_bin.argmax()])
+        column, at = now[worst], int(codes[worst][row])
+        near = neighbours(at, column.count, ordered=column.ordered, has_gap_bin=column.has_gap_bin)
+        groups[used[worst]] = joined(groups[used[worst]], at, near[column.sizes[near].argmax()])
+        changed[column.name] = None
+    if changed:
+        warnings.warn(
+            f"{party}: merged further bins of {listing(changed)}. With other columns' bins they "
+            "singled out a few rows (max_leverage), whose labels a points table would show.",
+            PrivacyWarning,
+            stacklevel=2,
+        )
+    return groups

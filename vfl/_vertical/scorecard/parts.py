@@ -1,0 +1,226 @@
+"""The stored form of a screening and of a scorecard: one part for each party."""
+
+import math
+from typing import ClassVar, Literal, Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from vfl._columns import Cells
+from vfl._encoding import Encoder, Matrix, Numbers
+from vfl._labels import Label
+from vfl._storage import Array
+from vfl._vertical.parts import BaseGuestPart, BaseHostPart, LinearPart
+from vfl._vertical.protocols.handshake import Algorithm
+from vfl._vertical.scorecard.bins import Binning, Codes
+from vfl._vertical.scorecard.evidence import Tally
+from vfl_psi.diffie_hellman import Rows
+
+_DRIFT_PLACES = 4
+"""An exact index could be solved for each bin's count."""
+
+
+class BinSettings(msgspec.Struct, forbid_unknown_fields=True):
+    bins: int
+    binning: Literal["quantile", "monotone"]
+    min_bin_fraction: float
+    min_iv: float
+    key_bits: int
+
+
+class ScreenSettings(BinSettings):
+    correlations: bool
+    max_correlation: float
+    max_vif: float | None
+    """None stands for infinity, which JSON lacks."""
+
+
+class CardSettings(BinSettings):
+    base_score: float
+    odds: float
+    pdo: float
+    C: float | None
+    """None stands for infinity."""
+    max_iter: int
+
+    @property
+    def even_odds(self) -> float:
+        """The score at which both classes are as likely."""
+        return self.base_score - self.pdo * math.log2(self.odds)
+
+
+def points_per_logit(pdo: float) -> float:
+    """Below zero, since more points mean fewer events."""
+    return -pdo / math.log(2)
+
+
+class Screened(msgspec.Struct, forbid_unknown_fields=True):
+    """One party's column, as the guest knows it."""
+
+    party: str
+    label: str
+    alias: str
+    bins: list[str]
+    tally: Tally
+
+    def __post_init__(self) -> None:
+        if len(self.bins) != len(self.tally.rows):
+            raise ValueError("counts do not fit the bins")
+
+    def __repr__(self) -> str:
+        return "<Screened>"
+
+
+class Card(msgspec.Struct, forbid_unknown_fields=True):
+    """One party's points table, and the regression on weights of evidence that it came from."""
+
+    binnings: list[Binning]
+    woe: list[Array]
+    points: list[list[int]]
+    linear: LinearPart
+
+    def __post_init__(self) -> None:
+        counts = [each.count for each in self.binnings]
+        if not counts == [*map(len, self.woe)] == [*map(len, self.points)]:
+            raise ValueError("points do not fit the bins")
+
+    def __repr__(self) -> str:
+        return "<Card>"
+
+    @classmethod
+    def of(cls, binnings: list[Binning], woe: list[Matrix], linear: LinearPart, pdo: float) -> Self:
+        points = []
+        for encoder, values, weight in zip(linear.encoders, woe, linear.coefficients, strict=True):
+            used = encoder.encode(values)[:, 0] if isinstance(encoder, Numbers) else 0 * values
+            points.append(np.rint(points_per_logit(pdo) * weight * used).astype(int).tolist())
+        return cls(binnings, woe, points, linear)
+
+    def points_of(self, columns: dict[str, Cells], rows: Rows) -> Codes:
+        """A column for each of the party's."""
+        found = np.zeros((len(rows), len(self.binnings)), np.int64)
+        for at, (binning, points) in enumerate(zip(self.binnings, self.points, strict=True)):
+            found[:, at] = np.array(points)[binning.codes(columns[binning.name][rows])]
+        return found
+
+    def table(self) -> pd.DataFrame:
+        woe, points = (np.concatenate([[], *each]) for each in (self.woe, self.points))
+        return _bins_table(self.binnings).assign(woe=woe, points=points.astype(int))
+
+
+class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
+    algorithm: ClassVar[Algorithm] = "screen"
+    scores_per_row: ClassVar[int] = 0
+
+    binnings: list[Binning]
+    aliases: dict[str, str]
+
+    def __post_init__(self) -> None:
+        _check_aliases(self.binnings, self.aliases)
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [each.encoder for each in self.binnings]
+
+    def table(self) -> pd.DataFrame:
+        return _with_aliases(_bins_table(self.binnings), self.aliases)
+
+
+class CardHostPart(BaseHostPart, tag="vfl/scorecard-host-part"):
+    algorithm: ClassVar[Algorithm] = "scorecard"
+    scores_per_row: ClassVar[int] = 1
+
+    card: Card
+    aliases: dict[str, str]
+
+    def __post_init__(self) -> None:
+        _check_aliases(self.binnings, self.aliases)
+
+    @property
+    def binnings(self) -> list[Binning]:
+        return self.card.binnings
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [each.encoder for each in self.binnings]
+
+    def table(self) -> pd.DataFrame:
+        return _with_aliases(self.card.table(), self.aliases)
+
+
+class ScreenGuestPart(BaseGuestPart, tag="vfl/screening-guest-part"):
+    algorithm: ClassVar[Algorithm] = "screen"
+
+    label: str
+    classes: list[Label]
+    settings: ScreenSettings
+    binnings: list[Binning]
+    columns: list[Screened]
+    correlated: list[int]
+    """Places in `columns`."""
+    correlations: Array
+
+    def __post_init__(self) -> None:
+        self.correlations = self.correlations.reshape([len(self.correlated)] * 2)
+        if not set(self.correlated) <= set(range(len(self.columns))):
+            raise ValueError("correlations do not fit the columns")
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [each.encoder for each in self.binnings]
+
+    def fits(self, host: BaseHostPart) -> bool:
+        own = [column.alias for column in self.columns if column.party == host.party]
+        return isinstance(host, ScreenHostPart) and list(host.aliases.values()) == own
+
+
+class CardGuestPart(BaseGuestPart, tag="vfl/scorecard-guest-part"):
+    algorithm: ClassVar[Algorithm] = "scorecard"
+
+    label: str
+    classes: list[Label]
+    settings: CardSettings
+    card: Card
+    intercept: float
+    """The log-odds of an event where every weight of evidence is zero."""
+    event_rate: float
+    passes: int
+
+    @property
+    def binnings(self) -> list[Binning]:
+        return self.card.binnings
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [each.encoder for each in self.binnings]
+
+    @property
+    def base_points(self) -> int:
+        return round(self.settings.even_odds + points_per_logit(self.settings.pdo) * self.intercept)
+
+    def fits(self, host: BaseHostPart) -> bool:
+        return isinstance(host, CardHostPart)
+
+
+def drifts(binnings: list[Binning], columns: dict[str, Cells], rows: Rows) -> Matrix:
+    """A column with one bin is not read, and has no drift."""
+    found = [each.drift(columns[each.name][rows]) if each.count > 1 else 0.0 for each in binnings]
+    return np.round(found, _DRIFT_PLACES)
+
+
+def _bins_table(binnings: list[Binning]) -> pd.DataFrame:
+    lines = [
+        (each.name, text, rows)
+        for each in binnings
+        for text, rows in zip(each.describe(), each.sizes.tolist(), strict=True)
+    ]
+    return pd.DataFrame(lines, columns=["column", "bin", "rows"]).set_index(["column", "bin"])
+
+
+def _with_aliases(table: pd.DataFrame, aliases: dict[str, str]) -> pd.DataFrame:
+    return table.assign(alias=table.index.get_level_values("column").map(aliases))
+
+
+def _check_aliases(binnings: list[Binning], aliases: dict[str, str]) -> None:
+    if list(aliases) != [each.name for each in binnings]:
+        raise ValueError("aliases do not fit the columns")

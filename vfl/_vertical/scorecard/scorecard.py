@@ -1,0 +1,139 @@
+"""The scorecard, as its user calls it."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+from sklearn.exceptions import ConvergenceWarning
+
+from vfl._arguments import real, whole
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import checked_parties
+from vfl._vertical.estimator import Classifier, feature_index
+from vfl._vertical.protocols.evidence_tables import MAX_PDO
+from vfl._vertical.protocols.planning import MAX_PASSES
+from vfl._vertical.scorecard.card_job import fit_scorecard
+from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
+from vfl._vertical.scorecard.parts import (
+    CardGuestPart,
+    CardHostPart,
+    CardSettings,
+    points_per_logit,
+)
+from vfl._vertical.scorecard.reasons import MAX_REASONS
+from vfl._vertical.scorecard.scoring_jobs import joint_points
+
+
+class HeteroScorecard(WithBins, Classifier[CardGuestPart, CardHostPart]):
+    """A credit scorecard in which each party holds the points table of its own columns.
+
+    It is a logistic regression on weights of evidence, scaled and rounded to whole points. The
+    greater of the two labels is the event, such as a default. More points mean fewer events.
+
+    Parameters
+    ----------
+    base_score, odds, pdo
+        At `base_score` there are `odds` other rows to one event. `pdo` more points double them.
+    bins, binning, min_bin_fraction
+        As for `HeteroScreening`.
+    min_iv
+        Columns of a lower information value are left out.
+    C, key_bits, max_iter, n_jobs, verbose
+        As for `HeteroLogisticRegression`.
+
+    Attributes
+    ----------
+    points_
+        By (party, column, bin): rows, event_rate, woe and points, for the parties in this process.
+    base_points_
+        A row's score is this plus its bins' points.
+    coef_, intercept_
+        The regression on the weights of evidence.
+    classes_, disclosures_, n_iter_
+        As for `HeteroLogisticRegression`.
+    """
+
+    def __init__(
+        self,
+        *,
+        base_score: float = 600,
+        odds: float = 50,
+        pdo: float = 20,
+        bins: int = 10,
+        binning: Literal["quantile", "monotone"] = "monotone",
+        min_bin_fraction: float = 0.02,
+        min_iv: float = 0.02,
+        C: float = 1.0,
+        key_bits: int = 2048,
+        max_iter: int = 200,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.base_score = base_score
+        self.odds = odds
+        self.pdo = pdo
+        self.bins = bins
+        self.binning = binning
+        self.min_bin_fraction = min_bin_fraction
+        self.min_iv = min_iv
+        self.C = C
+        self.key_bits = key_bits
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, parties: Sequence[AnyParty]) -> Self:
+        """Align the parties, bin their columns, and train on the shared rows."""
+        settings = CardSettings(
+            **self._bin_settings(),
+            base_score=real("base_score", self.base_score, -1e6, 1e6),
+            odds=real("odds", self.odds, 1e-6, 1e6),
+            pdo=real("pdo", self.pdo, 1, MAX_PDO),
+            C=finite_or_none(real("C", self.C, 1e-50, math.inf)),
+            max_iter=whole("max_iter", self.max_iter, 1, MAX_PASSES),
+        )
+        fitted = fit_scorecard(
+            checked_parties(parties), settings, self.n_jobs, verbose=self.verbose
+        )
+        self._adopt_fit(fitted)
+        if cause := fitted.why_unconverged:
+            warnings.warn(f"The model has not converged: {cause}", ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict_points(self, parties: Sequence[AnyParty]) -> pd.Series:
+        """The score of each of the guest's ids, in whole points; NaN if a host lacks it."""
+        return self._points(parties, 0)["points"]
+
+    def reason_codes(self, parties: Sequence[AnyParty], count: int = MAX_REASONS) -> pd.DataFrame:
+        """Each id's `points`, then `reason_1`, `points_1` and so on: where it lost the most.
+
+        A host's columns count as one reason, unless it publishes reasons.
+        """
+        return self._points(parties, whole("count", count, 1, MAX_REASONS))
+
+    def _points(self, parties: Sequence[AnyParty], reasons: int) -> pd.DataFrame:
+        self._require_fitted()
+        arguments = checked_parties(parties), self._part, self._host_parts, reasons, self.n_jobs
+        return joint_points(*arguments, verbose=self.verbose)
+
+    def _scores(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
+        return self._log_odds(self._points(parties, 0)["points"]).to_frame(0)
+
+    def _log_odds(self, points: pd.Series) -> pd.Series:
+        settings = self._part.settings
+        return points.sub(settings.even_odds).div(points_per_logit(settings.pdo))
+
+    def _expose(self) -> None:
+        part = self._part
+        cards = {part.party: part.card} | {name: p.card for name, p in self._host_parts.items()}
+        table = pd.concat({name: card.table() for name, card in cards.items()}, names=["party"])
+        table.insert(1, "event_rate", expit(logit(part.event_rate) - table["woe"]))
+        self.points_, self.base_points_ = table, part.base_points
+        self.n_iter_ = np.array([part.passes])
+        index = feature_index({name: card.linear.features() for name, card in cards.items()})
+        weights = np.vstack([card.linear.coefficients for card in cards.values()])
+        self._expose_weights(index, weights, [part.intercept])

@@ -1,0 +1,102 @@
+"""Each side of a whole job that screens columns."""
+
+import numpy as np
+
+from vfl._columns import Cells, read_features
+from vfl._job import running
+from vfl._party import Party
+from vfl._remote import AnyParty
+from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
+from vfl._vertical.fitting import Fitted, Training, labelled
+from vfl._vertical.hosting import Hosting
+from vfl._vertical.protocols.correlations import guest_correlate, host_correlate
+from vfl._vertical.protocols.epochs import Saved
+from vfl._vertical.protocols.final_weights import Finished
+from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.scorecard.bins import GAP
+from vfl._vertical.scorecard.counting import Counted, guest_bins, host_bins, two_classes
+from vfl._vertical.scorecard.disclosures import screening_disclosures
+from vfl._vertical.scorecard.evidence import merges
+from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
+from vfl_crypto.channel import Channel
+from vfl_crypto.workers import Workers
+from vfl_psi.diffie_hellman import Rows
+
+
+def fit_screening(
+    parties: list[AnyParty], settings: ScreenSettings, n_jobs: int | None, *, verbose: bool
+) -> Fitted[ScreenGuestPart]:
+    guest = labelled(parties)
+    labels, table = two_classes(guest), read_features(guest)
+    others = [party for party in parties if party is not guest]
+    hosts = [as_host(party) for party in others]
+    with running(guest.name, n_jobs, verbose=verbose) as job:
+        aligned = open_job(job, guest, hosts, "train", "screen")
+        counted = guest_bins(job, aligned, guest, labels, table, settings)
+        own, channels = counted.own, aligned.channels
+        places, matrix = np.empty(0, np.int64), np.empty((0, 0))
+        if settings.correlations:
+            widths, tick = [*map(len, counted.labels[1:])], job.progress.stage("Correlations")
+            places, matrix = guest_correlate(channels, widths, own, job.workers, tick)
+        for channel in channels:
+            channel.receive(Saved)
+        for channel in channels:
+            channel.send(Finished())
+
+    part = ScreenGuestPart(
+        run=own.terms.run,
+        party=guest.name,
+        id_columns=guest._id_columns,
+        disclosures=screening_disclosures(guest, aligned, counted),
+        hosts=host_entries(hosts),
+        label=labels.name,
+        classes=labels.subset(aligned.rows).classes().tolist(),
+        settings=settings,
+        binnings=own.binnings,
+        columns=_screened([guest, *others], counted, monotone=settings.binning == "monotone"),
+        correlated=places.tolist(),
+        correlations=matrix,
+    )
+    return Fitted(part, local_parts(hosts), None, Training.of(parties, aligned))
+
+
+def host_fit_screening(
+    guest: Channel,
+    hosting: Hosting,
+    request: Request,
+    party: Party,
+    table: dict[str, Cells],
+    rows: Rows,
+    workers: Workers,
+) -> None:
+    own = host_bins(guest, hosting, request, party, table, rows, workers)
+    if own.terms.correlations:
+        host_correlate(guest, request, own, workers)
+    aliases = {name: alias for name, alias in party._aliases().items() if name in table}
+    names = own.terms.run, party.name, party._id_columns, guest.peer
+    hosting.keep_part(ScreenHostPart(*names, own.binnings, aliases))
+    guest.send(Saved())
+    guest.receive(Finished)
+
+
+def _screened(parties: list[AnyParty], counted: Counted, *, monotone: bool) -> list[Screened]:
+    columns = []
+    for party, labels, tallies in zip(parties, counted.labels, counted.tallies, strict=True):
+        aliases = _aliases(party, len(labels))
+        for at, (label, alias, tally) in enumerate(zip(labels, aliases, tallies, strict=True)):
+            groups = merges(tally, monotone=monotone)
+            merged = tally.merged(groups)
+            if party is parties[0]:
+                bins = counted.own.binnings[at].merged(groups).describe()
+            else:
+                count = len(merged.rows) - merged.has_gap_bin
+                bins = [f"bin {n}" for n in range(1, count + 1)] + [GAP] * merged.has_gap_bin
+            columns.append(Screened(party.name, label, alias, bins, merged))
+    return columns
+
+
+def _aliases(party: AnyParty, count: int) -> list[str]:
+    if isinstance(party, Party):
+        aliases = party._aliases()
+        return [aliases[name] for name in party._feature_names()]
+    return list(party._columns) or [f"x{place}" for place in range(1, count + 1)]

@@ -1,0 +1,178 @@
+"""Screening, as its user calls it."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Collection, Sequence
+from typing import Literal, Self
+
+import msgspec
+import pandas as pd
+
+from vfl._arguments import flag, real
+from vfl._errors import InputError, listing
+from vfl._remote import AnyParty, RemoteParty
+from vfl._vertical.alignment import checked_parties
+from vfl._vertical.estimator import Estimator
+from vfl._vertical.predicting import by_name
+from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
+from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
+from vfl._vertical.scorecard.screen_job import fit_screening
+from vfl._vertical.scorecard.selection import rejections, variance_inflation
+
+_LIMITS = ("min_iv", "max_correlation", "max_vif")
+
+
+class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
+    """Finds out which of the parties' columns tell about a label of two classes, and selects them.
+
+    No host sees a label. The guest sees counts for bins of each host column, under an alias
+    unless the host publishes its names.
+
+    Parameters
+    ----------
+    bins
+        The most bins that a column's values are cut into. Gaps get one more.
+    binning
+        "quantile", or "monotone" to merge neighbours until the event rate moves one way.
+    min_bin_fraction
+        The least share of the rows in a bin.
+    correlations
+        Also open the correlations of all columns of numbers. A host's policy may refuse that.
+    min_iv, max_correlation, max_vif
+        What a selected column must meet. `set_params` changes them with no new job.
+    key_bits, n_jobs, verbose
+        As for `HeteroLogisticRegression`.
+
+    Attributes
+    ----------
+    columns_
+        By (party, column): iv, bins, vif, selected, and the reason if it is not.
+    bins_
+        By (party, column, bin): rows, events, event_rate, woe and iv.
+    correlations_
+        A square DataFrame of the columns of numbers.
+    disclosures_
+        What each party saw.
+    """
+
+    def __init__(
+        self,
+        *,
+        bins: int = 10,
+        binning: Literal["quantile", "monotone"] = "quantile",
+        min_bin_fraction: float = 0.02,
+        correlations: bool = True,
+        min_iv: float = 0.02,
+        max_correlation: float = 0.9,
+        max_vif: float = 10.0,
+        key_bits: int = 2048,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.bins = bins
+        self.binning = binning
+        self.min_bin_fraction = min_bin_fraction
+        self.correlations = correlations
+        self.min_iv = min_iv
+        self.max_correlation = max_correlation
+        self.max_vif = max_vif
+        self.key_bits = key_bits
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, parties: Sequence[AnyParty]) -> Self:
+        """Align the parties, and screen their columns on the shared rows."""
+        settings, checked = self._settings(), checked_parties(parties)
+        fitted = fit_screening(checked, settings, self.n_jobs, verbose=self.verbose)
+        self._adopt(fitted.guest, fitted.hosts)
+        self._training = fitted.training
+        return self
+
+    def transform(
+        self, parties: Sequence[AnyParty], *, drop: Collection[tuple[str, str]] = ()
+    ) -> list[AnyParty]:
+        """The parties with the selected columns alone, less the (party, column) pairs in `drop`.
+
+        A host with none is left out.
+        """
+        table = self.columns_
+        if strays := [pair for pair in drop if pair not in list(table.index)]:
+            raise InputError(
+                f"drop takes (party, column) pairs of columns_, not {listing(strays)}."
+            )
+        wanted = table["selected"] & ~table.index.isin(list(drop))
+        columns = [c for c, keep in zip(self._part.columns, wanted, strict=True) if keep]
+        chosen = []
+        for name, party in by_name(checked_parties(parties), self._part).items():
+            own = [column for column in columns if column.party == name]
+            if own or name == self._part.party:
+                chosen.append(self._restricted(party, own))
+        if len(chosen) < 2:
+            raise InputError(
+                "No host's column is selected, so the guest's own would do. See columns_ for the "
+                "reasons, and set_params to change the limits."
+            )
+        return chosen
+
+    def fit_transform(self, parties: Sequence[AnyParty]) -> list[AnyParty]:
+        return self.fit(parties).transform(parties)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a folder with one JSON part for each party in this process."""
+        self._require_fitted()
+        limits = {name: getattr(self._settings(), name) for name in _LIMITS}
+        self._part.settings = msgspec.structs.replace(self._part.settings, **limits)
+        super().save(path)
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        self._require_fitted()
+        columns, settings, matrix = self._part.columns, self._settings(), self.correlations_
+        table = pd.DataFrame(index=_index(columns))
+        table["iv"] = [column.tally.information.sum() for column in columns]
+        table["bins"] = [len(column.bins) for column in columns]
+        table["vif"] = pd.Series(variance_inflation(matrix.to_numpy()), matrix.index)
+        limits = settings.min_iv, settings.max_correlation, settings.max_vif or math.inf
+        reasons = rejections(table["iv"], matrix, *limits)
+        return table.assign(selected=[not reason for reason in reasons], reason=reasons)
+
+    def _settings(self) -> ScreenSettings:
+        return ScreenSettings(
+            **self._bin_settings(),
+            correlations=flag("correlations", self.correlations),
+            max_correlation=real("max_correlation", self.max_correlation, 0, 1),
+            max_vif=finite_or_none(real("max_vif", self.max_vif, 1, math.inf)),
+        )
+
+    def _expose(self) -> None:
+        part = self._part
+        lines = [
+            (column.party, column.label, *line)
+            for column, tally in ((column, column.tally) for column in part.columns)
+            for line in zip(
+                *(column.bins, tally.rows, tally.events, tally.rates, tally.woe, tally.information),
+                strict=True,
+            )
+        ]
+        names = ["party", "column", "bin", "rows", "events", "event_rate", "woe", "iv"]
+        self.bins_ = pd.DataFrame(lines, columns=names).set_index(names[:3])
+        index = _index([part.columns[place] for place in part.correlated])
+        self.correlations_ = pd.DataFrame(part.correlations, index, index)
+
+    def _restricted(self, party: AnyParty, columns: list[Screened]) -> AnyParty:
+        aliases = tuple(column.alias for column in columns)
+        if isinstance(party, RemoteParty):
+            return dataclasses.replace(party, _columns=aliases)
+        if party.name == self._part.party:
+            names = [column.label for column in columns]
+        elif part := self._host_parts.get(party.name):
+            names = [name for name, alias in part.aliases.items() if alias in aliases]
+        else:
+            raise InputError(f"{party.name} was screened on its own machine. Pass it as it was.")
+        return party._with_features(names)
+
+
+def _index(columns: list[Screened]) -> pd.MultiIndex:
+    levels = [column.party for column in columns], [column.label for column in columns]
+    return pd.MultiIndex.from_arrays(levels, names=["party", "column"])
