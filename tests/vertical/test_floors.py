@@ -23,6 +23,7 @@ def with_host_columns(table, count):
         (with_host_columns(made_table(209), 17), "rows_per_column"),
         (with_host_columns(made_table(16), 16), "min_rows"),
         (made_table().assign(y=np.arange(400) < 11), "only 11 shared row.*rarer_per_column"),
+        (made_table().assign(y=lambda t: [2, *t.y[1:]]), "only 1 shared row.*rarer_per_column"),
     ],
 )
 def test_below_a_floor_no_column_is_encrypted(table, floor):

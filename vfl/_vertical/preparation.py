@@ -72,7 +72,9 @@ class Preparation:
         while self.features.width:
             row, by_column = greatest_leverage(np.hstack([self.features.matrix, groups]))
             leverage = min(1.0, float(by_column.sum()))
-            index, place = self.features.owners[by_column[: -groups.shape[1]].argmax()]
+            # A class of one row dominates by itself, and blaming a constant would never end.
+            shares = np.where(self.features.varies, by_column[: -groups.shape[1]], -np.inf)
+            index, place = self.features.owners[shares.argmax()]
             encoders = list(self.features.encoders)
             exposed = (
                 f"one row dominates column {encoders[index].name!r} (leverage {leverage:.2f}), "
