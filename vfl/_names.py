@@ -1,6 +1,6 @@
 """Finds a column whose name differs from the wanted one only in case or spacing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from vfl._ids import normalise
 
@@ -21,3 +21,11 @@ def respelled(columns: Sequence[str], wanted: Iterable[str]) -> list[str]:
             if len(places := near.pop(folded(name), [])) == 1:
                 names[places[0]] = name
     return names
+
+
+def spelling_in(columns: Collection[str], name: str) -> str:
+    """The column that a name means, or the name itself if there is no one such column."""
+    if name in columns:
+        return name
+    near = [column for column in columns if folded(column) == folded(name)]
+    return near[0] if len(near) == 1 else name

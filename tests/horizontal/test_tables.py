@@ -197,3 +197,10 @@ def test_a_sample_of_format_1_gives_its_scores(kind):
     rows, model = pd.read_csv(SAMPLES / f"{kind}-v1/rows.csv"), vfl.load(SAMPLES / f"{kind}-v1")
     np.testing.assert_allclose(model.predict_proba(rows).iloc[:, 1], rows.score, rtol=1e-9)
     assert clone(model).privacy == (vfl.DP(8, 1e-5) if kind == "homo-lr" else None)
+
+
+def test_the_case_and_padding_of_names_may_differ_between_parties():
+    banks = banks_of(TABLE.assign(town=["Oslo", "Rome"] * 300))
+    expected = fit(banks).coef_
+    banks[1].table = banks[1].table.rename(columns=lambda name: f" {name.upper()}")
+    pd.testing.assert_series_equal(fit(banks).coef_, expected, atol=1e-6)

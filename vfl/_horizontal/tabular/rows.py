@@ -13,6 +13,7 @@ from vfl._errors import InputError, listing
 from vfl._floors import Floors
 from vfl._horizontal.codec import Payload
 from vfl._labels import MAX_CLASSES, Label, Labels
+from vfl._names import spelling_in
 from vfl._party import Party
 from vfl_crypto.channel import require
 
@@ -75,6 +76,7 @@ class Rows:
         return fingerprint(np.sort(pd.util.hash_pandas_object(table, index=False)).tobytes())
 
     def numbers(self, name: str) -> Cells:
+        name = spelling_in(self._columns, name)
         require(name in self._columns, "a question on a column that this party lacks")
         cells = self._columns[name]
         require(cells.dtype != object or gaps_in(cells).all(), "a question on text as numbers")
@@ -83,6 +85,7 @@ class Rows:
     def _text(self, column: Column) -> Cells:
         if column is None:
             return self._labels
+        column = spelling_in(self._columns, column)
         require(column in self._columns, "a question on a column that this party lacks")
         return as_text(self.party, column, self.party._frame()[column])
 
@@ -109,10 +112,11 @@ def read_label(spelled: str) -> Label | None:
 def agreed_kinds(names: list[str], descriptions: list[Description]) -> dict[str, Kind]:
     """Columns are matched by name, in the first party's order. Text at any party makes text."""
     first = descriptions[0].kinds
-    for name, description in zip(names, descriptions, strict=True):
+    kinds = [_respelled(description.kinds, first) for description in descriptions]
+    for name, own in zip(names, kinds, strict=True):
         for lacking, has, absent in [
-            (name, names[0], [c for c in first if c not in description.kinds]),
-            (names[0], name, [c for c in description.kinds if c not in first]),
+            (name, names[0], [c for c in first if c not in own]),
+            (names[0], name, [c for c in own if c not in first]),
         ]:
             if absent:
                 raise InputError(
@@ -121,4 +125,9 @@ def agreed_kinds(names: list[str], descriptions: list[Description]) -> dict[str,
                     for_peers="The parties' tables have different columns.",
                 )
     order: list[Kind] = ["empty", "numbers", "text"]
-    return {c: max((d.kinds[c] for d in descriptions), key=order.index) for c in first}
+    return {c: max((own[c] for own in kinds), key=order.index) for c in first}
+
+
+def _respelled(kinds: dict[str, Kind], first: dict[str, Kind]) -> dict[str, Kind]:
+    theirs = {spelling_in(kinds, name): name for name in first}
+    return {name if name in first else theirs.get(name, name): kind for name, kind in kinds.items()}
