@@ -26,18 +26,39 @@ _LARGEST = 1e100
 _FEW_VALUES = 20
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I | re.A)
-_FORMATTED_NUMBER = r"[-+\u2212($€£¥\s']*\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-%)$€£¥\s]*"
+_CURRENCY = r"$¢£¥\u0e3f\u20a0-\u20c0"
+_FORMATTED_NUMBER = (
+    rf"[-+\u2212(\s']*(?:(?:[A-Z]{{1,3}}\$|[{_CURRENCY}])[-+\u2212(\s']*)*"
+    rf"\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-%){_CURRENCY}\s]*"
+)
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
-_WITH_UNIT = r"(?:[A-Z]{3} )?[-+<>~]?\d[\d.,]*(?: ?[^\W\d]{1,6}\.?)?"
+# With no space after it and no decimals, a prefix is more likely part of a code.
+_UNIT_FIRST = r"[^\W\d]{1,3}(?:\.? |\.?(?=-?[\d.,]*[.,]\d))"
+_WITH_UNIT = rf"(?:{_UNIT_FIRST})?[-+<>~]?\d[\d.,]*(?: ?(?:[^\W\d]|[/°]){{1,12}}\.?)?"
 _DAY, _MONTH, _YEAR = r"(?:[0-2]?\d|3[01])", r"(?:0?\d|1[0-2])", r"(?:\d\d){1,2}"
 _MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATES = [
-    rf"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}",
-    rf"(?:{_DAY}[-/.]{_MONTH}|{_MONTH}[-/.]{_DAY})[-/.]{_YEAR}",
-    rf"{_DAY}[-. ]*{_MONTH_NAME}[-, ]*{_YEAR}",
-    rf"{_MONTH_NAME} {_DAY},? {_YEAR}",
+_FULL_YEAR = r"(?:19|20)\d\d"
+_WEEKDAY = r"(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+# With no day beside it the name must be exact, or "Decile 10" would be a month.
+_EXACT_MONTH_NAME = (
+    r"(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)"
+)
+_DAYS = [
+    rf"{_YEAR}[-/.](?:{_MONTH}|{_MONTH_NAME})[-/.]{_DAY}",
+    rf"(?:{_DAY}[-/.] ?{_MONTH}|{_MONTH}[-/.]{_DAY})[-/.] ?{_YEAR}",
+    rf"{_DAY}(?:st|nd|rd|th)?[-/. ]*{_MONTH_NAME}[-/, ]*{_YEAR}",
+    rf"{_MONTH_NAME}[-/ ]{_DAY}(?:st|nd|rd|th)?,?[-/ ](?:[\d:]{{8}} )?{_YEAR}",
+    rf"{_FULL_YEAR}[年년] ?{_MONTH}[月월] ?{_DAY}[日일]",
+    rf"{_FULL_YEAR}[01]\d[0-3]\d(?=[T ]\d\d:?\d\d)",
 ]
-_DATE = rf"(?:{'|'.join(_DATES)})(?:[T ,:].*)?"
+_MONTHS = [
+    rf"{_FULL_YEAR}[-/]{_MONTH}",
+    rf"{_MONTH}[-/]{_FULL_YEAR}",
+    rf"{_EXACT_MONTH_NAME}[-/ ]?{_YEAR}",
+    rf"(?:{_DAY}|{_YEAR})[-/ ]{_EXACT_MONTH_NAME}",
+]
+_DATE = rf"(?:{_WEEKDAY})?(?:{'|'.join(_DAYS)})(?:[T ,:].*)?|{'|'.join(_MONTHS)}"
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?:date|day|dt|dob)(?![a-z]))|[a-z]Date")
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TEXT_KINDS = {"string", "mixed", "mixed-integer"}
@@ -103,9 +124,10 @@ def read_column(party: Party, name: str, column: pd.Series) -> Cells:
     counts = counts[~counts.index.str.lower().isin(GAP_WORDS)]
     contents, few = contents_of(counts), len(counts) <= _FEW_VALUES
     if contents is Contents.WORDS:
-        amounts = 0 if few else counts.index.str.fullmatch(_WITH_UNIT).sum()
+        amounts = 0 if few else counts.index.astype(object).str.fullmatch(_WITH_UNIT).sum()
         if amounts > max(_FEW_VALUES, 0.9 * len(counts)):
-            _notice(party, name, "holds numbers with units or words, and is read as categories.")
+            fault = "holds numbers with units or words, and is read as categories."
+            _notice(party, name, f"{fault} Write amounts with no unit. {_remedies(party)}")
         check_spellings(party, name, counts.index.tolist())
         return text
     if contents is Contents.DATES:
@@ -117,14 +139,23 @@ def read_column(party: Party, name: str, column: pd.Series) -> Cells:
         return text
     if contents is Contents.NUMBERS and party._cells_are_untyped:
         return _checked_for_dates(party, name, as_numbers(party, name, column))
-    if few and contents is not Contents.FORMATTED:
-        if contents is Contents.MIXED:
-            remedy = _remedies(party)
-            _notice(party, name, f"mixes numbers and words, and is read as categories. {remedy}")
+    if few and contents is Contents.MIXED:
+        remedy = _remedies(party)
+        _notice(party, name, f"mixes numbers and words, and is read as categories. {remedy}")
+        return text
+    if few and contents is Contents.NUMBERS and not _is_text_by_accident(column):
         return text
     numbers = as_numbers(party, name, column)
     _notice(party, name, "is text made of digits, and is read as numbers. For codes, use category.")
     return numbers
+
+
+def _is_text_by_accident(column: pd.Series) -> bool:
+    """One "?", or one number typed as text, makes pandas hold a column of numbers as text."""
+    return any(
+        not isinstance(cell, str) or cell.strip().lower() in GAP_WORDS
+        for cell in column.dropna().unique()
+    )
 
 
 def likeness(value: str) -> str:
@@ -144,18 +175,32 @@ def check_spellings(party: Party, name: str, values: list[str]) -> None:
         )
 
 
+def check_stray_classes(party: Party, name: str, text: pd.Series) -> None:
+    if contents_of(text.value_counts()) is Contents.MIXED:
+        words = np.isnan(parse_numbers(text))
+        first = party._row_name(int(words.argmax()))
+        fault = f"holds numbers, but {words.sum():,} cell(s) are words, the first in {first}."
+        _notice(party, name, f"{fault} Each word counts as a class.")
+
+
 def _checked_for_dates(party: Party, name: str, numbers: Cells) -> Cells:
-    """Dates like 20240131, or a spreadsheet's day numbers if the name says that they are days."""
+    """Dates like 20240131, or a spreadsheet's day numbers if the name or their range says so."""
     present = numbers[~np.isnan(numbers)]
     if len(present):
         low, high = present.min(), present.max()
         serials = 10_000 < low <= high < 60_000 and _DATE_NAME.search(name)
+        # Few amounts stay between the day numbers of 1990 and 2035.
+        serials = serials or (32_874 <= low <= high < 49_310 and _are_many_and_whole(present))
         if serials or (19_000_000 < low <= high < 21_000_000 and _are_calendar_days(present)):
             text = (
                 "looks like dates, and is read as plain numbers. An age in days may serve better."
             )
             _notice(party, name, text)
     return numbers
+
+
+def _are_many_and_whole(numbers: Cells) -> bool:
+    return bool((numbers % 1 == 0).all()) and len(np.unique(numbers)) > _FEW_VALUES
 
 
 def _are_calendar_days(numbers: Cells) -> bool:

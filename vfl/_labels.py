@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import GAP_WORDS, as_numbers, as_text, check_spellings
+from vfl._columns import GAP_WORDS, as_numbers, as_text, check_spellings, check_stray_classes
 from vfl._encoding import Matrix
 from vfl._errors import InputError, listing
 from vfl._names import folded
@@ -52,6 +52,7 @@ class Labels:
             )
         if kind == "string":
             check_spellings(party, name, text.unique().tolist())
+            check_stray_classes(party, name, text)
         return cls(party.name, name, column.to_numpy())
 
     def subset(self, rows: NDArray[np.intp]) -> "Labels":

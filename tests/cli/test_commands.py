@@ -149,7 +149,7 @@ def test_codes_that_were_text_in_training_stay_text_in_prediction(tmp_path):
         (b"id,y\n,unit\n1,0\n", "1 empty cell(s), the first in row 2"),
         (b"id,y\n1,0\n1 ,1\n", "repeat"),
         (b"id,y\n1,0\n2,NA\n3,1\n", "missing in 1 row"),
-        (b"id,y\n", "0 class"),
+        (b"id,y\n1,0\n", "1 class"),
         (b"Title\nid,y,x\n1,0,5\n\n2,1,6%\n", "the first in row 5 of the file"),
         (b"id,y,x\n1,0,$5\n2,1,$6\n", "not plain numbers"),
     ],

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 _FORMULA = re.compile(r"\s*(?![-+]?[\d.]+$)[=+\-@]")
-_NEGATIVE = re.compile(r"\s*[-+][\d.,]*(?:[eE][-+]?\d+)?\s*")
+_NEGATIVE = re.compile(r"\s*[-+][\d.,'\xa0\u202f ]*(?:[eE][-+]?\d+)?%?")
 
 
 def to_bytes(header: Iterable[object], rows: Iterable[Iterable[object]], delimiter: str) -> bytes:
@@ -22,4 +22,9 @@ def as_plain_text(cell: str) -> str:
 
 
 def is_formula(cell: str) -> bool:
-    return bool(_FORMULA.match(cell)) and not _NEGATIVE.fullmatch(cell)
+    return bool(_FORMULA.match(cell)) and not _NEGATIVE.fullmatch(cell.rstrip())
+
+
+def without_formula(cell: str) -> str:
+    """For a table's own cells, where numbers in any style must stay numbers."""
+    return f"'{cell}" if is_formula(cell) else cell

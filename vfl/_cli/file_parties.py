@@ -35,7 +35,7 @@ def as_written(name: str, sheet: Sheet, id_columns: Sequence[str]) -> Party:
     cells = sheet.without_dropped(id_columns).cells
     if (cells.columns == "").sum() > 1:  # Empty columns with no name, which hold nothing to keep.
         cells = cells.loc[:, [n != "" or any(map(str.strip, c)) for n, c in cells.items()]]
-    _refuse_empty_ids(sheet, cells, id_columns)
+    _check_rows(sheet, cells, id_columns)
     return FileParty(name, cells, list(id_columns))
 
 
@@ -50,7 +50,7 @@ def for_a_model(
     """`encoders` are those of the model that will score it."""
     words = [e.name for e in encoders if isinstance(e, Categories) and _were_written(e, sheet)]
     table = tidy(sheet, [*id_columns, *([item] if item else [])], words)
-    _refuse_empty_ids(sheet, table, id_columns)
+    _check_rows(sheet, table, id_columns)
     party = FileParty(name, table.reset_index(drop=True), list(id_columns), label, item=item)
     party.file_rows = table.index.tolist()
     for encoder in encoders:
@@ -59,7 +59,9 @@ def for_a_model(
     return party
 
 
-def _refuse_empty_ids(sheet: Sheet, cells: pd.DataFrame, id_columns: Sequence[str]) -> None:
+def _check_rows(sheet: Sheet, cells: pd.DataFrame, id_columns: Sequence[str]) -> None:
+    if not len(cells):  # No error, since a batch to be scored may be empty.
+        warnings.warn(f"{sheet.path} has no rows below its header.", DataWarning, stacklevel=1)
     for name, column in cells.items():
         if name in id_columns and (empty := column.str.strip() == "").any():
             raise InputError(

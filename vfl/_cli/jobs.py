@@ -21,7 +21,7 @@ from vfl._cli.arguments import (
     reads_files,
     source,
 )
-from vfl._cli.csv_files import is_formula, to_bytes
+from vfl._cli.csv_files import is_formula, to_bytes, without_formula
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import as_written, for_a_model
 from vfl._cli.reports import amounts_file, scores_file
@@ -39,6 +39,13 @@ def align(
     ids: Ids,
     out: OutFolder,
     host_ids: HostIds = None,
+    escape_formulas: Annotated[
+        bool,
+        typer.Option(
+            "--escape-formulas",
+            help="For a spreadsheet: put ' before text that it would run as a formula.",
+        ),
+    ] = False,
     jobs: Jobs = None,
     transcript: Transcript = None,
     *,
@@ -61,6 +68,8 @@ def align(
         check_writable(path)
     aligned = vfl.align(parties, n_jobs=jobs, verbose=True)
     tables = [party.table for party in aligned if isinstance(party, vfl.Party)]
+    if escape_formulas:
+        tables = [table.map(without_formula).rename(columns=without_formula) for table in tables]
     write_files(
         {
             path: to_bytes(table.columns, table.to_numpy(), sheet.separator or ",")
@@ -71,7 +80,7 @@ def align(
         if any(map(is_formula, {*table.columns, *table.to_numpy().ravel()})):
             text = (
                 f"{path} keeps cells that start with =, +, - or @, which a spreadsheet may run as "
-                "formulas. Import it there as text."
+                "formulas. Import it there as text, or give --escape-formulas."
             )
             warnings.warn(text, DataWarning, stacklevel=1)
     print(f"{len(tables[0]):,} shared rows, written to {', '.join(map(str, sheets))}")
