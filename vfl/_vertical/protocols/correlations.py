@@ -26,7 +26,7 @@ from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_arr
 from vfl_crypto.workers import Tick, Workers
 
 
-class GuestColumns(Message, tag="correlations/guest-columns/1"):
+class GuestWidth(Message, tag="correlations/guest-width/1"):
     """Guest to host."""
 
     count: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)]
@@ -39,7 +39,7 @@ class OwnCorrelations(Message, tag="correlations/own/1"):
     matrix: bytes
 
 
-class HostColumns(Message, tag="correlations/host-columns/1"):
+class HostWidths(Message, tag="correlations/host-widths/1"):
     """Guest to host: how many each host has."""
 
     counts: bytes
@@ -63,14 +63,14 @@ def guest_correlate(
     own, block = _standardised(binned, terms.floors)
     used, diagonal = [own], [block.matrix.T @ block.matrix / rows]
     for host in hosts:
-        host.send(GuestColumns(block.width))
+        host.send(GuestWidth(block.width))
     for host, width in zip(hosts, widths, strict=True):
         message = host.receive(OwnCorrelations)
         used.append(unpack_array(message.used, "u1", width) > 0)
         diagonal.append(unpack_array(message.matrix, "<f8", *[int(used[-1].sum())] * 2))
     counts = [len(matrix) for matrix in diagonal[1:]]
     for host in hosts:
-        host.send(HostColumns(pack_array(np.array(counts), "<u2")))
+        host.send(HostWidths(pack_array(np.array(counts), "<u2")))
 
     active = [host for host, count in zip(hosts, counts, strict=True) if count]
     shape = _Shape(block.width, [count for count in counts if count])
@@ -88,12 +88,12 @@ def guest_correlate(
 
 def host_correlate(guest: Channel, request: Request, binned: Binned, workers: Workers) -> None:
     terms, rows = binned.terms, binned.rows
-    theirs = guest.receive(GuestColumns).count
+    theirs = guest.receive(GuestWidth).count
     terms.floors.check_columns("A party", rows, theirs)
     used, block = _standardised(binned, terms.floors.against(theirs + 1))
     matrix = block.matrix.T @ block.matrix / rows
     guest.send(OwnCorrelations(pack_array(used, "u1"), pack_array(matrix, "<f8")))
-    counts = unpack_array(guest.receive(HostColumns).counts, "<u2", request.hosts).tolist()
+    counts = unpack_array(guest.receive(HostWidths).counts, "<u2", request.hosts).tolist()
     require(counts[request.position] == block.width and max(counts) <= MAX_FEATURES, "wrong counts")
     terms.floors.check_columns("A party", rows, max(counts))
     if not block.width:

@@ -294,8 +294,8 @@ BINS = Declared(
 CORRELATIONS = Declared(
     "Screening with **correlations**, besides",
     to_host={
-        correlations.GuestColumns: clear("the guest's number of columns of numbers"),
-        correlations.HostColumns: clear("each host's"),
+        correlations.GuestWidth: clear("the guest's number of columns of numbers"),
+        correlations.HostWidths: clear("each host's"),
         **_COLUMNS,
         **_PRODUCTS,
     },

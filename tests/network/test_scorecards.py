@@ -1,0 +1,68 @@
+"""Screening and scorecards with a host behind a server."""
+
+import pytest
+
+import vfl
+from tests.network.test_resuming import interrupted_fit, served
+from tests.support import in_one_process, made_table, parties_of
+
+TABLE = made_table().rename(columns={"h1": "h_secret"})
+
+
+def screen(parties, **settings):
+    return in_one_process(vfl.HeteroScreening, parties, bins=3, min_iv=0, **settings)
+
+
+def scorecard(parties):
+    return in_one_process(vfl.HeteroScorecard, parties, bins=3, min_iv=0)
+
+
+def test_a_selection_by_alias_trains_resumes_and_gives_reasons_as_the_policy_allows(
+    bank, bureau, capsys
+):
+    local = parties_of(TABLE.drop(columns=["h0", "k0"]))
+    expected = scorecard(local).predict_points(local)
+    with served(bank, bureau, TABLE) as parties:
+        screening = screen(parties, correlations=False)
+        assert list(screening.columns_.loc["bureau"].index) == ["x1", "x2", "x3", "x4"]
+        chosen = screening.transform(parties, drop=[("bureau", "x1"), ("bureau", "x3")])
+        interrupted_fit(chosen, 2, fit=scorecard)
+        with pytest.warns(vfl.DataWarning, match="Resuming"):
+            card = scorecard(chosen)
+        assert set(card.points_.index.get_level_values("party")) == {"bank"}
+        assert list(card.stability(parties)["bureau"].index) == ["x2", "x4"]
+
+        for publish, reasons in [
+            ([], {"bureau"}),
+            (["reasons"], {"bureau: x2", "bureau: x4"}),
+            (["reasons", "names"], {"bureau: h_secret", "bureau: k1"}),
+        ]:
+            bureau.write_policy(f"publish = {publish}")
+            found = card.reason_codes(parties)
+            assert {reason for reason in found.reason_1 if "bureau" in reason} == reasons
+            assert (found.points - expected).abs().max() <= 1
+
+    capsys.readouterr()
+    for model, heading in [(screening, "alias"), (card, "points")]:
+        assert bureau.cli("parts", "show", model._part.run) == 0
+        shown = capsys.readouterr().out
+        assert all(word in shown for word in (heading, "h_secret", "x2", "inf]"))
+
+
+def test_a_policy_refuses_each_exception_by_itself(bank, bureau):
+    rule = '[[allow]]\npeer = "bank"\ntables = ["customers"]\nalgorithms = {}'
+    with served(bank, bureau, TABLE) as parties:
+        bureau.write_policy(rule.format(["lr"]))
+        with pytest.raises(vfl.Error, match="may not run 'screen'"):
+            screen(parties)
+        bureau.write_policy(rule.format(["screen"]))
+        with pytest.raises(vfl.Error, match="may not run 'scorecard'"):
+            scorecard(parties)
+        with pytest.raises(vfl.Error, match="may not run 'correlations'"):
+            screen(parties)
+        bureau.write_policy(rule.format(["screen", "correlations"]))
+        screening = screen(parties)
+        assert screening.correlations_.shape == (6, 6)
+    with served(bank, bureau, TABLE.drop(columns="k1")) as parties:
+        with pytest.raises(vfl.Error, match="lost columns"):
+            screen(screening.transform(parties))
