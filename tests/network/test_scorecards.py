@@ -63,6 +63,8 @@ def test_a_policy_refuses_each_exception_by_itself(bank, bureau):
         bureau.write_policy(rule.format(["screen", "correlations"]))
         screening = screen(parties)
         assert screening.correlations_.shape == (6, 6)
-    with served(bank, bureau, TABLE.drop(columns="k1")) as parties:
-        with pytest.raises(vfl.Error, match="lost columns"):
-            screen(screening.transform(parties))
+    with (
+        served(bank, bureau, TABLE.drop(columns="k1")) as parties,
+        pytest.raises(vfl.Error, match="lost columns"),
+    ):
+        screen(screening.transform(parties))
