@@ -3,28 +3,43 @@
 The jobs still give the right model under every one of them.
 """
 
+import hashlib
 import json
+import math
 import secrets
 import sys
 import tempfile
+import threading
 from pathlib import Path
+from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 from gmpy2 import mpz
 
 from tests.support import cli
 from vfl._audit import auditing
-from vfl._horizontal import privacy
+from vfl._horizontal import mechanism, privacy
 from vfl._horizontal.tabular import training
+from vfl._transcripts import reading
 from vfl._vertical import whitening
 from vfl._vertical.protocols import host_streams, residuals
-from vfl_crypto import bfv, discrete_gaussian, padded_sums, randomness, shares
-from vfl_crypto.channel import Message
+from vfl_crypto import (
+    bfv,
+    channel,
+    discrete_gaussian,
+    padded_sums,
+    randomness,
+    row_products,
+    shares,
+)
+from vfl_crypto.channel import Channel, Message
 from vfl_crypto.paillier import batches, fixed_base
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey
 from vfl_crypto.paillier.packing import Packing
-from vfl_crypto.sums import masked
+from vfl_crypto.sums import masked, shamir
+from vfl_psi import diffie_hellman as psi
 from vfl_psi.blinding import BlindingKey
 
 pytestmark = pytest.mark.fresh_keys
@@ -58,6 +73,32 @@ def no_rerandomisation(patch):
     return LINEAR, "returned_paillier_ciphertexts_are_rerandomised"
 
 
+def rerandomisation_from_a_table(patch, encrypt=PublicKey.encrypt):
+    tables = {}
+
+    def from_table(self, plaintext):
+        table = tables.setdefault(self, [])
+        table += [encrypt(self, 0) for _ in range(32 - len(table))]
+        zero = math.prod(secrets.choice(table) for _ in range(12))
+        return zero * (1 + plaintext * self.n) % self.square
+
+    patch(PublicKey, "encrypt", from_table)
+    return LINEAR, "paillier_draws_all_of_its_random_bits"
+
+
+def short_exponents_at_the_key_holder(patch):
+    def random_powers(self, count):
+        return self.powers([secrets.randbits(40) for _ in range(count)])
+
+    patch(fixed_base.PowerTable, "random_powers", random_powers)
+    return LINEAR, "paillier_draws_all_of_its_random_bits"
+
+
+def a_gap_in_the_bits_of_a_mask(patch, uniform=shares.uniform):
+    patch(shares, "uniform", lambda *shape, **source: uniform(*shape, **source) & ~0xFF00)
+    return "ratings, two hosts", "every_masked_slot_is_uniform"
+
+
 def an_unmasked_spare_slot(patch, draw=Packing.draw_masks):
     patch(Packing, "draw_masks", lambda self: [*draw(self)[:-1], self.bound])
     return LINEAR, "every_masked_slot_is_uniform"
@@ -87,6 +128,31 @@ def a_reused_pad(patch):
     return "factorization machine", "masks_are_never_reused"
 
 
+def no_pads_at_the_guest(patch, draw=padded_sums.Holder.draw_pads, uniform=shares.uniform):
+    zeros = threading.local()
+
+    def draw_pads(self):
+        zeros.now = threading.current_thread() is threading.main_thread()
+        try:
+            return draw(self)
+        finally:
+            zeros.now = False
+
+    patch(padded_sums.Holder, "draw_pads", draw_pads)
+    patch(shares, "uniform", lambda *n, **s: uniform(*n, **s) * (not getattr(zeros, "now", False)))
+    return "factorization machine", "pads_hide_each_vector_from_every_party"
+
+
+def a_fixed_self_mask(patch):
+    patch(masked, "os", SimpleNamespace(urandom=bytes))
+    return "secure aggregation", "self_masks_are_fresh_and_need_every_share"
+
+
+def shares_that_are_the_secret(patch, split=shamir.split):
+    patch(shamir, "split", lambda secret, holders, threshold: split(secret, holders, 1))
+    return "secure aggregation", "self_masks_are_fresh_and_need_every_share"
+
+
 def pairwise_masks_that_serve_every_round(patch):
     def pair_mask(key, advert, round, own, other):
         return bytes(sorted([own, other])) * 16, 1 if own < other else -1
@@ -112,6 +178,37 @@ def no_secret_rotation(patch):
     return LINEAR, "every_run_has_fresh_secrets"
 
 
+def a_rotation_that_only_reorders(patch):
+    def rotation(size):
+        return np.eye(size)[randomness.permutation(size)] * np.sign(randomness.normal(size))
+
+    patch(whitening.randomness, "rotation", rotation)
+    return LINEAR, "every_run_has_fresh_secrets"
+
+
+def a_fixed_lattice_key(patch, make=bfv.SecretKey.__init__):
+    patch(bfv.SecretKey, "__init__", lambda self: make(self, b"\1" * 64))
+    return "factorization machine", "every_run_has_fresh_secrets"
+
+
+def psi_that_shuffles_within_chunks(patch, permutation=randomness.permutation):
+    def within_chunks(size):
+        runs = psi.even_slices(size, psi.CHUNK)
+        return np.concatenate([run.start + permutation(run.stop - run.start) for run in runs])
+
+    patch(randomness, "permutation", within_chunks)
+    return "alignment", "psi_shuffles_every_list"
+
+
+def psi_in_the_order_of_a_hash(patch, blind=psi._blind):
+    def by_hash(key, ids, order, workers):
+        order[:] = np.argsort([hashlib.sha256(id).hexdigest() for id in ids])
+        return blind(key, ids, order, workers)
+
+    patch(psi, "_blind", by_hash)
+    return "alignment", "psi_shuffles_every_list"
+
+
 def psi_without_shuffling(patch):
     patch(randomness, "permutation", np.arange)
     return "alignment", "psi_shuffles_every_list"
@@ -120,6 +217,20 @@ def psi_without_shuffling(patch):
 def half_the_dp_noise(patch, sample=discrete_gaussian.sample):
     patch(discrete_gaussian, "sample", lambda count, variance: sample(count, variance / 2))
     return "differential privacy", "the_noise_pays_for_the_privacy_budget"
+
+
+def a_tenth_less_dp_noise(patch, sample=discrete_gaussian.sample):
+    patch(discrete_gaussian, "sample", lambda count, variance: sample(count, 0.9 * variance))
+    return "differential privacy", "every_party_adds_its_share_of_fresh_noise"
+
+
+def one_party_adds_all_the_dp_noise(patch, variance=mechanism.variance):
+    def uneven(*arguments):
+        name = threading.current_thread().name
+        return variance(*arguments) * {"vfl-client-1": 2, "vfl-client-2": 1e-6}.get(name, 1)
+
+    patch(mechanism, "variance", uneven)
+    return "differential privacy", "every_party_adds_its_share_of_fresh_noise"
 
 
 def an_accountant_that_halves_the_cost(patch, epsilon_of=privacy.epsilon_of):
@@ -150,6 +261,41 @@ def a_partial_score_in_the_clear(patch):
 def a_partial_score_in_the_clear_in_a_declared_message(patch):
     patch(host_streams, "key_stream", lambda *_: bytes)
     return HOSTS, "every_masked_slot_is_uniform", "scores_do_not_give_a_binary_column"
+
+
+def _with_a_field(patch, kind, value):
+    """As if the message's class had gained a field, which its receiver ignores."""
+
+    def send(self, message, send=Channel.send):
+        if isinstance(message, kind):
+            message = {"type": kind.tag(), **msgspec.structs.asdict(message), "extra": value()}
+        send(self, message)
+
+    def decode(data, *kinds, decode=channel.decode, **options):
+        fields = msgspec.msgpack.decode(data)
+        fields.pop("extra", None)
+        return decode(msgspec.msgpack.encode(fields), *kinds, **options)
+
+    patch(Channel, "send", send)
+    patch(channel, "decode", decode)
+    patch(reading, "decode", decode)
+
+
+def scores_beside_a_ciphertext(patch):
+    _with_a_field(patch, row_products.MaskedRowProducts, lambda: bytes(8 * 200))
+    return LOGISTIC, "no_value_of_a_row_crosses_in_the_clear"
+
+
+def a_bit_for_each_row_in_a_clear_message(patch, logistic=residuals.guest_logistic):
+    labels = []
+
+    def guest(hosts, own, arithmetic, targets, weights):
+        labels.append(np.packbits(targets > 0.5).tobytes())
+        return logistic(hosts, own, arithmetic, targets, weights)
+
+    patch(residuals, "guest_logistic", guest)
+    _with_a_field(patch, residuals.AgreedBound, lambda: labels[-1])
+    return HOSTS, "clear_messages_do_not_grow_with_the_rows"
 
 
 def a_key_in_a_repr(patch):
@@ -186,6 +332,12 @@ SABOTAGES = [
     *(half_the_dp_noise, an_accountant_that_halves_the_cost),
     *(a_partial_score_in_the_clear, a_partial_score_in_the_clear_in_a_declared_message),
     *(a_key_in_a_repr, secrets_in_a_log_a_checkpoint_and_a_temporary_file),
+    *(rerandomisation_from_a_table, short_exponents_at_the_key_holder, a_gap_in_the_bits_of_a_mask),
+    *(no_pads_at_the_guest, a_fixed_self_mask, shares_that_are_the_secret),
+    *(a_rotation_that_only_reorders, a_fixed_lattice_key),
+    *(psi_that_shuffles_within_chunks, psi_in_the_order_of_a_hash),
+    *(a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
+    *(scores_beside_a_ciphertext, a_bit_for_each_row_in_a_clear_message),
     a_replay_that_no_longer_works,
 ]
 

@@ -21,6 +21,8 @@ class Summed:
     terms: dict[str, Integers] = field(default_factory=dict)
     """Each party's vector. Under secure aggregation its pairwise masks remain."""
     revealed: dict[str, bytes] = field(default_factory=dict)
+    self_shares: list[dict[int, bytes]] = field(default_factory=list)
+    """Of each party's self mask, by holder."""
 
     @property
     def total(self) -> Integers:
@@ -55,5 +57,6 @@ def _remove_self_masks(summed: Summed, round: Round, members: list[str]) -> None
     }
     for party, term in summed.terms.items():
         client = members.index(party)
-        secret = shamir.combine({at: held[client] for at, held in shares.items()}, round.threshold)
+        summed.self_shares.append({at: held[client] for at, held in shares.items()})
+        secret = shamir.combine(summed.self_shares[-1], round.threshold)
         masked._apply_masks(term, [(masked._derive(secret, round, b"self", client), -1)])

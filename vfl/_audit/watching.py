@@ -16,7 +16,7 @@ from vfl._horizontal.mechanism import Mechanism
 from vfl._vertical import alignment
 from vfl._vertical.fm import jobs as fm_jobs
 from vfl._vertical.fm.machine import Machine
-from vfl._vertical.protocols import cross_products, residuals
+from vfl._vertical.protocols import cross_products, fm_gradients, residuals
 from vfl._vertical.whitening import Block
 from vfl_crypto import bfv
 from vfl_crypto.paillier import batches
@@ -33,7 +33,7 @@ WATCHED: list[Function] = [
     *((bfv.SecretKey, "decrypt"), (bfv, "multiply_and_mask"), (schemes.Ckks, "load")),
     *((BlindingKey, "blind"), (BlindingKey, "tag"), (alignment, "guest_intersect")),
     *((Block, "__init__"), (cross_products, "guest_cross"), (residuals.Scores, "__init__")),
-    *((fm_jobs, "batch_order"), (Machine, "terms")),
+    *((fm_jobs, "batch_order"), (Machine, "terms"), (fm_gradients._Role, "_learn")),
     *((masked.Coordinator, "collect"), (Mechanism, "noised")),
 ]
 

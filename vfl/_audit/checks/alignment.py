@@ -1,6 +1,8 @@
 """No order in a private set intersection tells which row is which."""
 
 import itertools
+from collections import defaultdict
+from unittest import mock
 
 import numpy as np
 from scipy import stats
@@ -8,17 +10,22 @@ from scipy import stats
 from vfl._audit import samples
 from vfl._audit.claims import FALSE_ALARM, claim, counted, expect
 from vfl._audit.runs import Evidence, Run
-from vfl._audit.tables import GUEST, LEAD
+from vfl._audit.tables import GUEST, LEAD, OTHER
 from vfl_psi import diffie_hellman as psi
 from vfl_psi.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
 
+_SMALL_CHUNK = 64
+
 
 @claim(
-    "With both keys, each list is traced back to ids. Its order follows no file and no other list",
+    "With both keys, each list is traced back to ids. Its order follows no file and no other "
+    "list, also in a second run that is cut into many chunks",
     [samples.ALIGNMENT],
 )
 def psi_shuffles_every_list(evidence: Evidence) -> str:
-    lists = _lists_of_ids(evidence.run)
+    with mock.patch.object(psi, "CHUNK", _SMALL_CHUNK):
+        again = _lists_of_ids(Run.of(evidence.sample.play))
+    lists = _lists_of_ids(evidence.run) | {f"{name} in a second run": again[name] for name in again}
     files = {f"{party.name}'s file": party._keys() for party in samples.overlapping_parties()}
     pairs = [*itertools.product(lists, files), *itertools.combinations(lists, 2)]
     for name, other in pairs:
@@ -32,20 +39,25 @@ def psi_shuffles_every_list(evidence: Evidence) -> str:
 def _lists_of_ids(run: Run) -> dict[str, list[bytes]]:
     id_of: dict[bytes, bytes] = {}
     for call in run.calls[BlindingKey, "blind"]:
-        id_of |= zip(cut(call.result, POINT_BYTES), call.arguments[1], strict=True)
+        points = cut(call.result, POINT_BYTES)
+        expect(id_of.keys().isdisjoint(points), "two lists are blinded by the same key")
+        id_of |= zip(points, call.arguments[1], strict=True)
     for call in run.calls[BlindingKey, "tag"]:
         ids = [id_of[point] for point in cut(call.arguments[1], POINT_BYTES)]
         id_of |= zip(cut(call.result, TAG_BYTES), ids, strict=True)
 
-    lists: dict[str, list[bytes]] = {}
-    for read in run.view(LEAD).reads:
-        if read.tag == psi.BlindedIds.tag():
-            name = f"{GUEST if read.crossing.received else LEAD}'s points"
-            lists[name] = [id_of[point] for point in cut(read.fields["points"], POINT_BYTES)]
-        elif read.tag == psi.Tags.tag():
-            lists["the tags"] = [id_of[tag] for tag in cut(read.fields["tags"], TAG_BYTES)]
-        elif read.tag == psi.Selection.tag():
-            positions = np.frombuffer(read.fields["points"], "<u4")
-            lists["the shared ids"] = [lists[f"{LEAD}'s points"][at] for at in positions]
-    expect(len(lists) == 4, "the run lacks a list")
-    return lists
+    lists: dict[str, list[bytes]] = defaultdict(list)
+    for host in (LEAD, OTHER):
+        for read in run.view(host).reads:
+            if read.tag == psi.BlindedIds.tag():
+                name = (
+                    f"{GUEST}'s points for {host}" if read.crossing.received else f"{host}'s points"
+                )
+                lists[name] += [id_of[point] for point in cut(read.fields["points"], POINT_BYTES)]
+            elif read.tag == psi.Tags.tag():
+                lists[f"{host}'s tags"] += [id_of[t] for t in cut(read.fields["tags"], TAG_BYTES)]
+            elif read.tag == psi.Selection.tag():
+                positions = np.frombuffer(read.fields["points"], "<u4")
+                lists["the shared ids"] = [lists[f"{host}'s points"][at] for at in positions]
+    expect(len(lists) == 7, "the run lacks a list")
+    return dict(lists)

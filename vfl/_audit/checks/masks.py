@@ -9,18 +9,24 @@ import numpy as np
 from vfl._audit import samples
 from vfl._audit.claims import FALSE_ALARM, claim, counted, expect
 from vfl._audit.decrypting import masked_slots
+from vfl._audit.horizontal_sums import sums_of
+from vfl._audit.replays.labels import AT_THE_FLOORS
 from vfl._audit.runs import Evidence, Run
+from vfl._audit.secrets import key_traces
 from vfl._audit.tables import GUEST, LEAD
 from vfl._audit.uniformity import Slots
 from vfl._declarations import Form
 from vfl._vertical.protocols.final_weights import FinalWeights
-from vfl._vertical.protocols.fm_gradients import PaddedShare
+from vfl._vertical.protocols.fm_gradients import PaddedShare, _Role
+from vfl._vertical.whitening import Block
+from vfl_crypto import shares
 from vfl_crypto.paillier import batches
 from vfl_crypto.shares import MODULUS
+from vfl_crypto.sums import shamir
 
 _MASKED = samples.with_form(Form.MASKED_PAILLIER, Form.MASKED_BFV, Form.SHARE, Form.MASKED_VECTOR)
 _SPARE_BITS = 40
-_COMPARED_MESSAGES, _COMPARED_SLOTS = 24, 256
+_COMPARED_MESSAGES, _COMPARED_SLOTS = 48, 256
 
 
 @claim(
@@ -48,6 +54,40 @@ def masks_are_never_reused(evidence: Evidence) -> str:
 
 
 @claim(
+    "Each party adds its own share to the padded one that it gets. The sum is uniform and "
+    "unrelated to any other, over enough epochs to use up a stock of pads",
+    [samples.MACHINE, samples.MACHINE_HOSTS, AT_THE_FLOORS],
+)
+def pads_hide_each_vector_from_every_party(evidence: Evidence) -> str:
+    groups = defaultdict(list)
+    for call in evidence.run.calls[_Role, "_learn"]:
+        vectors = shares.add(*call.arguments[2:])
+        groups[call.party or GUEST, len(vectors)].extend(vectors.T)
+    found = [
+        Slots(f"{party}'s padded vectors", np.array(vectors), MODULUS)
+        for (party, _), vectors in groups.items()
+    ]
+    for slots in found:
+        expect(slots.chance() > FALSE_ALARM, f"{slots.place} are not uniform")
+    return _expect_unrelated(found)
+
+
+@claim(
+    "No two self masks have the same secret, and one share short of the threshold gives another",
+    [samples.SECURE],
+)
+def self_masks_are_fresh_and_need_every_share(evidence: Evidence) -> str:
+    found = []
+    for summed in sums_of(evidence.run):
+        threshold = summed.task.threshold
+        for held in summed.self_shares:
+            found.append(secret := shamir.combine(held, threshold))
+            expect(shamir.combine(held, threshold - 1) != secret, "too few shares give a secret")
+    expect(len(set(found)) == len(found), "two self masks have the same secret")
+    return counted(len(found), "secrets")
+
+
+@claim(
     "A job runs twice on the same data and seeds. No key, blinded id, mask or rotation recurs",
     samples.RUN_TWICE,
 )
@@ -56,6 +96,13 @@ def every_run_has_fresh_secrets(evidence: Evidence) -> str:
     for form, piece in [(Form.KEY, None), (Form.BLINDED, 16)]:
         first, second = (set(_pieces(run, form, piece)) for run in runs)
         expect(first.isdisjoint(second), f"two runs have the same {form.value}")
+    # A lattice public key has randomness of its own, and so differs even if its secret does not.
+    ours, again = map(key_traces, runs)
+    kept = {ours[trace] for trace in ours.keys() & again.keys()}
+    expect(not kept, f"two runs share {' and '.join(sorted(kept))}")
+    for block in (call.arguments[0] for call in evidence.run.calls[Block, "__init__"]):
+        mix = block.features.axes.T @ block._transform[:, block.width - block.features.width :]
+        expect((np.abs(mix) > FALSE_ALARM / 100).all(), "a rotation leaves some columns unmixed")
     weights = [
         np.frombuffer(read.fields["weights"])
         for run in runs

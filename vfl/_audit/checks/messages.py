@@ -2,15 +2,21 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Iterator
+from unittest import mock
+
+import msgspec
 
 from vfl._audit import samples, tables
 from vfl._audit.claims import claim, counted, expect
 from vfl._audit.network import OVER_THE_NETWORK
-from vfl._audit.runs import Evidence
+from vfl._audit.runs import Evidence, Run
 from vfl._audit.secrets import cell_traces, found_in
 from vfl._declarations import Form
 
-_BYTES_A_ROW = 4
+_BYTES_A_ROW, _MORE_ROWS = 4, 16
+_OPEN = {Form.ROWS, Form.POSITIONS, Form.POOLED, Form.OWN_SUM}
+"""Declared as readable, and as long as the rows or the model."""
 
 
 @claim(
@@ -25,18 +31,32 @@ def only_declared_messages_cross(evidence: Evidence) -> str:
 
 
 @claim(
-    f"A party's clear messages of one type, all together, are under {_BYTES_A_ROW} bytes a row",
+    "A party's clear messages of one type, and what it sends beside a protected value, are "
+    f"together under {_BYTES_A_ROW} bytes a row",
     samples.JOBS,
 )
 def no_value_of_a_row_crosses_in_the_clear(evidence: Evidence) -> str:
     sizes: Counter[tuple[str, str, str]] = Counter()
-    for view in evidence.run.views:
-        for read in view.received():
-            if read.content is None or read.content.form is Form.CLEAR:
-                sizes[read.tag, read.crossing.peer, view.party] += len(read.crossing.data)
+    for kind, fields in _clear_fields(evidence.run):
+        sizes[kind] += sum(len(msgspec.msgpack.encode(value)) for value in fields)
     for (tag, sender, _), size in sizes.items():
         expect(size < _BYTES_A_ROW * evidence.sample.rows, f"{sender} sent {size:,} bytes of {tag}")
     return counted(len(sizes), "kinds of clear message")
+
+
+@claim(
+    f"The job runs again with {_MORE_ROWS} more rows, and no clear field is longer. That leaves no "
+    "room for even a bit a row",
+    [samples.LOGISTIC_HOSTS, samples.MACHINE],
+)
+def clear_messages_do_not_grow_with_the_rows(evidence: Evidence) -> str:
+    people = tables.people
+    with mock.patch.object(tables, "people", lambda rows: people(rows + _MORE_ROWS)):
+        larger = Run.of(evidence.sample.play)
+    before, after = _longest(evidence.run), _longest(larger)
+    grown = sorted({f"{sender}'s {tag}" for tag, sender, _ in after - before})
+    expect(not grown, f"{' and '.join(grown)} grew with the rows")
+    return counted(len(after), "kinds of clear message")
 
 
 @claim(
@@ -54,3 +74,27 @@ def no_id_or_cell_crosses(evidence: Evidence) -> str:
         found = found_in(read.crossing.data, traces)
         expect(not found, f"{read.tag} holds {found}")
     return counted(size, "bytes")
+
+
+def _clear_fields(run: Run) -> Iterator[tuple[tuple[str, str, str], list[object]]]:
+    """By type, sender and receiver. A protected message has one protected field, its longest."""
+    for view in run.views:
+        for read in view.received():
+            form = read.content.form if read.content else Form.CLEAR
+            fields = sorted(read.fields.values(), key=_length)
+            if form not in _OPEN and (clear := fields if form is Form.CLEAR else fields[:-1]):
+                yield (read.tag, read.crossing.peer, view.party), clear
+
+
+def _longest(run: Run) -> Counter[tuple[str, str, str]]:
+    longest: Counter[tuple[str, str, str]] = Counter()
+    for kind, fields in _clear_fields(run):
+        longest[kind] = max(longest[kind], _length(fields))
+    return longest
+
+
+def _length(value: object) -> int:
+    """A number counts as 1, whatever its size."""
+    if isinstance(value, dict | list):
+        return sum(map(_length, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, bytes | str) else 1

@@ -14,6 +14,9 @@ from vfl._horizontal.codec import unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
 from vfl._horizontal.tabular.learner import TableLearner
 
+_DRAWS = 100_000
+"""Enough to show a variance that is 3% short."""
+
 
 @claim(
     "Each opened sum, less its true value, has the variance that it was charged for, and the "
@@ -47,3 +50,30 @@ def the_noise_pays_for_the_privacy_budget(evidence: Evidence) -> str:
     expect(delta <= budget.delta, f"the releases need a delta of {delta:.2g}")
     every = np.concatenate(list(by_question.values()))
     return f"{counted(len(every), 'values')}, {np.square(every).mean():.2f} of the variance"
+
+
+@claim(
+    f"Each party's own noise has its share of the variance. So have {_DRAWS:,} further draws, "
+    "which differ when they are made again",
+    [samples.PRIVATE],
+)
+def every_party_adds_its_share_of_fresh_noise(evidence: Evidence) -> str:
+    run = evidence.run
+    budget, [summed, *_] = run.result.privacy, sums_of(run)
+    honest = summed.task.threshold - budget.colluders
+    by_party: dict[str, list[float]] = {}
+    for call in run.calls[Mechanism, "noised"]:
+        mechanism, true = call.arguments
+        noise = (call.result / UNIT - true) / mechanism.release.multiplier
+        by_party.setdefault(call.party or "the coordinator", []).extend(noise)
+    first, second = (
+        Mechanism(mechanism.budget, mechanism.release, honest).noised(np.zeros(_DRAWS))
+        for _ in range(2)
+    )
+    expect((first == second).mean() < 0.01, "the same values get the same noise twice")
+    by_party["the mechanism"] = list(first / UNIT / mechanism.release.multiplier)
+    for party, values in by_party.items():
+        squares, count = honest * np.square(values).sum(), len(values)
+        enough = stats.chi2.cdf(squares, count) > FALSE_ALARM
+        expect(enough, f"{party}'s noise has {squares / count:.2f} of its variance")
+    return counted(sum(map(len, by_party.values())), "values")

@@ -1,5 +1,11 @@
 """Paillier ciphertexts have fresh, uniform randomness, which says nothing of their making."""
 
+import os
+import random
+from collections.abc import Callable
+from functools import partial
+from unittest import mock
+
 import numpy as np
 from gmpy2 import invert, legendre, mpz
 from scipy import stats
@@ -12,6 +18,7 @@ from vfl._audit.uniformity import Slots
 from vfl._declarations import Form
 from vfl_crypto.paillier import batches
 from vfl_crypto.paillier.keys import PrivateKey
+from vfl_crypto.workers import Workers
 
 _SAMPLED = 16
 """Of each key's ciphertexts, where each takes a full exponentiation."""
@@ -47,6 +54,29 @@ def returned_paillier_ciphertexts_are_rerandomised(evidence: Evidence) -> str:
 
 
 @claim(
+    "Encrypting and masking run again, and each draws from the operating system as many bits as "
+    "its r and its masks have. A table or a short exponent would draw fewer",
+    samples.with_form(Form.PAILLIER),
+)
+def paillier_draws_all_of_its_random_bits(evidence: Evidence) -> str:
+    run = evidence.run
+    steps: list[tuple[str, Callable[[], object], int]] = []
+    for key in (call.arguments[0] for call in run.calls[PrivateKey, "__init__"]):
+        steps.append(("the key holder's encryption", partial(key.encrypt, [0]), key.public.bits))
+        steps.append(("an encryption", partial(key.public.encrypt, 0), key.public.bits))
+    with Workers(1) as workers:
+        for call in run.calls[batches, "mask_results"][:1]:
+            public, packing, products, _ = call.arguments
+            mask = partial(batches.mask_results, public, packing, products[:1], workers)
+            steps.append(("masking", mask, public.bits + packing.slots * (packing.slot_bits - 1)))
+        for what, step, needed in steps:
+            # The least of several, since a table is filled once and a rejected draw counts twice.
+            drawn = min(_bits_drawn(step) for _ in range(4))
+            expect(drawn >= needed, f"{what} draws {drawn:,} random bits, and needs {needed:,}")
+    return counted(len(steps), "steps")
+
+
+@claim(
     "phe decrypts the ciphertexts that crossed to the same numbers, and we decrypt phe's",
     [samples.LINEAR, samples.MACHINE],
 )
@@ -66,6 +96,14 @@ def paillier_is_the_standard_scheme(evidence: Evidence) -> str:
             count += 1
         expect(ours.decrypt(mpz(public.raw_encrypt(plaintext))) == plaintext, "phe's is misread")
     return counted(count, "ciphertexts")
+
+
+def _bits_drawn(step: Callable[[], object]) -> int:
+    source = mock.Mock(wraps=os.urandom)
+    # `secrets` reads the same generator under another name.
+    with mock.patch.object(os, "urandom", source), mock.patch.object(random, "_urandom", source):
+        step()
+    return 8 * sum(call.args[0] for call in source.call_args_list)
 
 
 def _expect_fresh(key: TextbookKey, ciphertexts: list[mpz], what: str) -> None:
