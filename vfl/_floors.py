@@ -16,6 +16,8 @@ COMFORTABLE_ROWS_PER_COLUMN = 100
 COMFORTABLE_RARER_PER_COLUMN = 10
 COMFORTABLE_LEVERAGE = 0.5
 _FEWEST_USEFUL_PASSES = 8
+_TELLING_PASSES = 16
+"""Later ones move the weights so little that their sums repeat the earlier ones."""
 
 
 class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,6 +59,24 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """
         fewest = max(self.rows_per_value, math.ceil(sums * self.cells_per_sum / 4))
         return msgspec.structs.replace(self, rows_per_value=fewest)
+
+    def check_sparse_host(
+        self, party: str, unusual: int, guest_width: int, passes: int, problems: int
+    ) -> None:
+        """`unusual` counts the host's cells that differ from their column's commonest value.
+
+        The guest's own block of each gradient is a set of sums over those cells too, and it
+        knows their weights unless a dense column at the host blurs them.
+        """
+        sums = (guest_width + 2) * (1 + min(passes, _TELLING_PASSES) * problems)
+        if unusual < (fewest := self.against(sums).rows_per_value):
+            message = (
+                f"{party}'s columns are too sparse for this job. The privacy floor is {fewest:,} "
+                "cells apart from their column's commonest value (cells_per_sum), or the gradients "
+                "could be solved for them. Use more columns there, fewer at the guest, or for a "
+                'logistic regression sigmoid="taylor" and for a factorization machine start="zero".'
+            )
+            raise PrivacyFloorError(message, for_peers=message)
 
     def check_rows(self, rows: int) -> None:
         if rows < self.min_rows:

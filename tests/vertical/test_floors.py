@@ -83,6 +83,28 @@ def test_a_job_whose_gradients_would_solve_for_a_hosts_column_is_refused():
         fit(parties_of(table))
 
 
+@pytest.mark.parametrize("model", [vfl.HeteroLogisticRegression, vfl.HeteroPoissonRegression])
+@pytest.mark.parametrize("values", [(0, 1), (1, 0), ("no", "yes")])
+def test_passes_that_would_solve_for_a_hosts_only_flag_are_refused(model, values):
+    table = made_table().filter(regex="^[^hk]")
+    table["h0"] = np.take(values, np.arange(len(table)) < 30)
+    with recorded_views() as views, pytest.raises(vfl.Error, match=r"too sparse.*cells_per_sum"):
+        model(n_jobs=1).fit(parties_of(table))
+    assert not any(b"paillier/" in crossing.data for crossing in views["bank"] if crossing.received)
+    quick_fit(table)
+
+
+def test_a_poisson_weight_does_not_spell_out_a_rare_count():
+    """Without the blur, the passes fix the sum over the 3 rows to about 1e-8."""
+    table = made_table(200)[["id", "h0"]].assign(y=(np.arange(200) < 3) * 1)
+    x, errors = ((table.h0 - table.h0.mean()) / table.h0.std(ddof=0)).to_numpy(), []
+    for _ in range(4):
+        model = vfl.HeteroPoissonRegression(alpha=0, n_jobs=1).fit(parties_of(table))
+        rates = np.exp(np.ravel(model.coef_)[0] * table.h0.to_numpy())
+        errors.append(3 * x @ rates / rates.sum())
+    assert 4e-6 < np.std(errors) < 2e-3
+
+
 def test_a_job_whose_weights_would_solve_for_the_guests_column_is_refused():
     table = with_host_columns(made_table(200), 16).drop(columns="g1").assign(y=np.arange(200) % 3)
     with pytest.raises(vfl.Error, match="cells_per_sum"):

@@ -2,7 +2,8 @@
 
 A weight is a sum of the host's values over the rows of a class, known to many places. If the
 label has few possible arrangements, only one gives those places, and a search finds it. Noise of
-a small fraction of a standard error leaves hundreds of them for each column.
+a small fraction of a standard error cuts a weight to about 12 bits. That leaves many arrangements
+unless the label has fewer bits than that for each column, as it can at the floor on rows.
 """
 
 import numpy as np

@@ -39,6 +39,14 @@ class Standardised:
         """The number of independent columns, which is how many sums a gradient opens."""
         return len(self.variances)
 
+    def unusual_cells(self) -> int:
+        """Those that differ from their column's commonest value. A text column counts once."""
+        by_column: dict[int, int] = {}
+        for (column, _), values in zip(self.owners, self.matrix.T, strict=True):
+            apart = len(values) - int(np.unique(values, return_counts=True)[1].max())
+            by_column[column] = max(by_column.get(column, 0), apart)
+        return sum(by_column.values())
+
 
 class Preparation:
     """One way to prepare a party's columns, with or without flags for gaps."""

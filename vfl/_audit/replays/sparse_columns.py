@@ -2,22 +2,29 @@
 
 A few non-negative entries follow from a few times as many sums, by a linear program (Donoho and
 Tanner, PNAS 2005). The host's secret rotation only adds one unknown for each of its columns.
+If the host has no dense column, the guest's own block of each gradient is such a set of sums too.
 """
+
+import contextlib
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import linprog
+from scipy.special import expit
 
 import vfl
 from vfl._audit import tables
-from vfl._audit.claims import Scores, claim
+from vfl._audit.claims import Scores, claim, expect
 from vfl._audit.replays.scoring import by_chance, share_found
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD, NAME_MARK
+from vfl._audit.watching import Call, watching
 from vfl._encoding import Matrix
+from vfl._errors import PrivacyFloorError
 from vfl._floors import Floors
 from vfl._vertical import alignment
-from vfl._vertical.protocols import cross_products
+from vfl._vertical.protocols import cross_products, iterative_training
+from vfl._vertical.whitening import Block
 
 _ROWS, _GUEST_COLUMNS = 600, 60
 _RAREST = Floors().rows_per_value
@@ -71,3 +78,67 @@ def _best_trial(run: Run) -> tuple[Matrix, Matrix]:
             guesses.append(solved.x[:rows])
     truths = [tables.in_order(_table()[n], aligned.arguments[2], aligned.result) for n in _SPARSE]
     return max(((t, guess) for t in truths for guess in guesses), key=lambda p: share_found(*p))
+
+
+_FLAG, _NARROW_COLUMNS, _RAREST_ALONE = f"{LEAD}-flag{NAME_MARK}", 12, 119
+
+
+def _flag_table(ones: int) -> pd.DataFrame:
+    guest, generator = tables.numbers(GUEST, _ROWS, _NARROW_COLUMNS), np.random.default_rng(0)
+    flag = (generator.permutation(_ROWS) < ones) * 1.0
+    scores = guest.to_numpy() @ generator.normal(0, 0.5, _NARROW_COLUMNS) + 1.5 * flag
+    return guest.assign(**{_FLAG: flag, LABEL: (generator.random(_ROWS) < expit(scores)) * 1})
+
+
+def _passes(ones: int, **floors: float) -> list[Call]:
+    passes: list[Call] = []
+    with watching((iterative_training, "guest_gradient"), passes.append):
+        parties = tables.by_columns(_flag_table(ones), floors=floors)
+        vfl.HeteroLogisticRegression(n_jobs=1).fit(parties)
+    return passes
+
+
+@claim(
+    f"A linear program on the gradients of a guest's own {_NARROW_COLUMNS} columns, for a host's "
+    f"only column, as sparse as is allowed. Control: {_RAREST} ones, which the floors refuse",
+    [Sample("a host with one flag", lambda: _passes(_RAREST_ALONE))],
+)
+def gradients_do_not_give_a_sparse_column(evidence: Evidence) -> Scores:
+    with contextlib.suppress(PrivacyFloorError):
+        Run.of(lambda: _passes(_RAREST_ALONE - 1))
+        expect(False, f"a column with {_RAREST_ALONE - 1} ones was not refused")
+    real = _from_passes(evidence.run, _RAREST_ALONE)
+    control = _from_passes(Run.of(lambda: _passes(_RAREST, cells_per_sum=0)), _RAREST)
+    return Scores(
+        "share of ones found",
+        by_chance(share_found, *real),
+        *(share_found(*real), share_found(*control)),
+        real_at_most=0.7,
+        control_at_least=0.9,
+    )
+
+
+def _from_passes(run: Run, ones: int) -> tuple[Matrix, Matrix]:
+    [aligned] = run.calls[alignment, "guest_intersect"]
+    truth = tables.in_order(_flag_table(ones)[_FLAG], aligned.arguments[2], aligned.result)
+    # The column's two values follow from its count of ones and a sign, which the guest can try.
+    [host] = (call.arguments[0] for call in run.calls[Block, "__init__"] if call.party == LEAD)
+    values = host.matrix[[truth.argmin(), truth.argmax()], 0]
+    effects, rest = [], []
+    for call in run.result:
+        _, side, _, _, problems, _, (own, [weight]) = call.arguments
+        (gradient, noise), block, form = call.result, side.block, side.scales.feature
+        zero, one = (expit(block.matrix @ own + weight * value) for value in values)
+        columns, error = form.decode(form.encode(block.matrix)).T, noise * np.sqrt(_ROWS)
+        known = block.penalty_hessian @ own + columns @ (zero - problems.targets[:, 0])
+        effects.append(columns * (one - zero) / error)
+        rest.append((gradient[: block.width] - known) / error)
+
+    # The least absolute error, over the combinations of sums that stand above the noise.
+    left, sizes, right = np.linalg.svd(np.vstack(effects), full_matrices=False)
+    kept = sizes > 2
+    wanted, slack = (np.concatenate(rest) @ left / sizes)[kept], np.eye(kept.sum())
+    costs = np.r_[np.zeros(_ROWS), np.tile(np.minimum(sizes[kept], 1e3), 2)]
+    equations = np.vstack([np.hstack([right[kept], slack, -slack]), costs == 0])
+    bounds = [(0, 1)] * _ROWS + [(0, None)] * 2 * len(slack)
+    return truth, linprog(costs, A_eq=equations, b_eq=np.r_[wanted, ones], bounds=bounds).x[:_ROWS]

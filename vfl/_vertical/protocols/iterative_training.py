@@ -5,6 +5,8 @@ whitened and secretly rotated. `cross_products` and `gradient` say what each ste
 A resumed run repeats no finished pass, and has fresh keys and masks.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from vfl._checkpoints import Resumption
@@ -42,6 +44,8 @@ def guest_iterate(
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=True)
     side = guest_exchange(hosts, block, plan, scales, workers, progress.stage("Encrypting columns"))
+    if terms.loss == "poisson":  # Its passes, unlike the sigmoid's, have too little noise to blur.
+        problems = replace(problems, targets=blurred(problems.targets, max(plan.host_widths)))
 
     if saved is None:
         start = _guest_start(hosts, side, plan, problems, progress.stage("Cross-products"))

@@ -98,6 +98,8 @@ def host_train_linear(
     if terms.resume and not plan.resumed:
         earlier.clear()
     if terms.iterative:
+        shape = plan.guest_width, plan.max_passes, terms.problems
+        floors.check_sparse_host(table.party, plan.features.unusual_cells(), *shape)
         resumption = Resumption(slot_of(plan.run), state, saved)
         return plan.run, host_iterate(guest, request, plan, resumption, workers)
     return plan.run, host_solve(guest, request, plan, workers)
