@@ -145,12 +145,12 @@ def no_pads_at_the_guest(patch, draw=padded_sums.Holder.draw_pads, uniform=share
 
 def a_fixed_self_mask(patch):
     patch(masked, "os", SimpleNamespace(urandom=bytes))
-    return "secure aggregation", "self_masks_are_fresh_and_need_every_share"
+    return "secure aggregation", "self_masks_are_fresh_and_need_enough_shares"
 
 
 def shares_that_are_the_secret(patch, split=shamir.split):
     patch(shamir, "split", lambda secret, holders, threshold: split(secret, holders, 1))
-    return "secure aggregation", "self_masks_are_fresh_and_need_every_share"
+    return "secure aggregation", "self_masks_are_fresh_and_need_enough_shares"
 
 
 def pairwise_masks_that_serve_every_round(patch):

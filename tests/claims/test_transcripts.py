@@ -68,6 +68,13 @@ def test_the_commands_keep_and_summarise_one(tmp_path, capsys):
     assert "which of its own ids each host holds" in printed
 
 
+def test_a_folder_in_place_of_a_transcript_names_its_latest(tmp_path, capsys):
+    assert cli("transcript", STORED.parent) == cli("transcript", tmp_path) == 1
+    printed = capsys.readouterr().err
+    assert f"the latest is {STORED}" in printed
+    assert "It has none" in printed
+
+
 def test_the_stored_sample_opens_with_every_message_known():
     summary = vfl.summarise_transcript(STORED)
     assert summary["count"].sum() == 10

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from vfl._cli.reports import printable
+from vfl._errors import InputError
 from vfl._handshake import PROTOCOL
 from vfl._transcripts.files import opened
 from vfl._transcripts.reading import Read, read_view
@@ -23,6 +24,10 @@ def transcript(
     ] = False,
 ) -> None:
     """Summarise one party's job: its messages, their sizes, and what they opened."""
+    if file.is_dir():
+        kept = sorted(file.glob("*.transcript"))
+        latest = f"It has {len(kept):,}, and the latest is {kept[-1]}." if kept else "It has none."
+        raise InputError(f"{file} is a folder. Name one transcript in it. {latest}")
     with opened(file) as (header, crossings):
         party = printable(header.party)
         print(

@@ -76,7 +76,7 @@ def pads_hide_each_vector_from_every_party(evidence: Evidence) -> str:
     "No two self masks have the same secret, and one share short of the threshold gives another",
     [samples.SECURE],
 )
-def self_masks_are_fresh_and_need_every_share(evidence: Evidence) -> str:
+def self_masks_are_fresh_and_need_enough_shares(evidence: Evidence) -> str:
     found = []
     for summed in sums_of(evidence.run):
         threshold = summed.task.threshold
