@@ -59,7 +59,7 @@ def masks_are_never_reused(evidence: Evidence) -> str:
     [samples.MACHINE, samples.MACHINE_HOSTS, AT_THE_FLOORS],
 )
 def pads_hide_each_vector_from_every_party(evidence: Evidence) -> str:
-    groups = defaultdict(list)
+    groups: dict[tuple[str, int], list[shares.Integers]] = defaultdict(list)
     for call in evidence.run.calls[_Role, "_learn"]:
         vectors = shares.add(*call.arguments[2:])
         groups[call.party or GUEST, len(vectors)].extend(vectors.T)
