@@ -113,20 +113,33 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return min(rows // self.rows_per_column, rarer // self.rarer_per_column)
 
     def most_passes(
-        self, rows: int, guest_width: int, host_widths: list[int], problems: int
+        self,
+        rows: int,
+        guest_width: int,
+        host_widths: list[int],
+        problems: int,
+        *,
+        rounds: bool = False,
     ) -> int:
         """The passes for each problem that keep the opened sums few beside any party's cells.
 
         Each sum is an equation in the others' cells. With as many equations as a party has cells,
-        its columns can be solved for.
+        its columns can be solved for. The `rounds` of an L1 fit count as all that any number of
+        them could open: a host's products of its own columns, and every sum that the guest knows.
         """
         if not self.cells_per_sum:
             return sys.maxsize
         narrowest, total = min(host_widths), guest_width + sum(host_widths)
         cross_products = (total - narrowest + problems) * narrowest
+        if rounds:
+            cross_products += math.comb(narrowest + 1, 2)
         passes = (rows * narrowest // self.cells_per_sum - cross_products) // (1 + total)
         if guest_width:  # A host's weights are equations in the guest's columns and label.
-            passes = min(passes, rows * (guest_width + 1) // self.cells_per_sum // max(host_widths))
+            sums, each = rows * (guest_width + 1) // self.cells_per_sum, max(host_widths)
+            if rounds:
+                sums -= (guest_width + problems) * total - math.comb(guest_width, 2)
+                each = 1 + total
+            passes = min(passes, sums // each)
         return passes // problems
 
     def check_passes(self, passes: int) -> None:
@@ -137,6 +150,16 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 f"columns could be solved for, and that allows only {max(0, passes)} pass(es). Use "
                 "more rows or fewer columns at the other parties, or for a logistic regression "
                 'sigmoid="taylor".'
+            )
+            raise PrivacyFloorError(message, for_peers=message)
+
+    def check_rounds(self, passes: int) -> None:
+        """For an L1 fit that needs no passes, whose rounds alone must fit."""
+        if passes < 0:
+            message = (
+                "A party has too few cells for an L1 penalty. The privacy floor is "
+                f"{self.cells_per_sum} of them for each sum that could be opened (cells_per_sum). "
+                "Use more rows, fewer columns at the other parties, or no l1_ratio."
             )
             raise PrivacyFloorError(message, for_peers=message)
 

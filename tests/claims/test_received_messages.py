@@ -80,6 +80,7 @@ CHEAPEST_FIRST = [
     (horizontal.CKKS, "CKKS sums"),
     (declared.LINEAR + declared.SCORE, "linear regression"),
     (declared.KNOWN_IDS + declared.REFITS, "cross-validation"),
+    (declared.LASSO, "lasso"),
     (declared.PASSES, "logistic regression"),
     (declared.LINEAR_HOSTS, "logistic regression, two hosts"),
     (declared.FM_HOSTS, "factorization machine, two hosts"),

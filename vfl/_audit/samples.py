@@ -121,6 +121,13 @@ VERTICAL = [
     Sample("ratings", _ratings(2), _PSI, ROWS),
     RATINGS_HOSTS,
     LINEAR,
+    # The rounds' clear messages are many, though no more for a longer table.
+    Sample(
+        "lasso",
+        _vertical(vfl.HeteroLinearRegression, 1, 3 * ROWS, alpha=0.1, l1_ratio=1),
+        _PAILLIER,
+        3 * ROWS,
+    ),
     Sample(
         "Taylor sigmoid, class weights",
         _vertical(_LR, 1, sigmoid="taylor", class_weight="balanced"),

@@ -86,7 +86,11 @@ def train(
             "or for amounts. Both machines take the options marked fm."
         ),
     ] = "lr",
-    c: Annotated[float | None, _setting("C", "inverse strength of the L2 penalty.", "--C")] = None,
+    c: Annotated[float | None, _setting("C", "inverse strength of the penalty.", "--C")] = None,
+    l1_ratio: Annotated[
+        float | None,
+        _setting("l1_ratio", "the penalty's L1 share. For linear, alpha is then ElasticNet's."),
+    ] = None,
     class_weight: Annotated[
         Literal["balanced"] | None, _setting("class_weight", "give each class the same weight.")
     ] = None,
@@ -94,7 +98,7 @@ def train(
         Literal["exact", "taylor"] | None, _setting("sigmoid", "taylor is faster and approximate.")
     ] = None,
     max_iter: Annotated[int | None, _setting("max_iter", "the most encrypted passes.")] = None,
-    alpha: Annotated[float | None, _setting("alpha", "strength of the L2 penalty.")] = None,
+    alpha: Annotated[float | None, _setting("alpha", "strength of the penalty.")] = None,
     exposure: Annotated[
         str | None, _setting("exposure", "the guest's column of time or size at risk.")
     ] = None,

@@ -55,6 +55,11 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
             and self.decrement <= _ACCEPTABLE_NOISE * self.tolerance
         )
 
+    @property
+    def has_moved(self) -> bool:
+        """Whether the last proposal was taken. If not, the next is a shorter one."""
+        return self.step == 1.0
+
     def fraction_done(self) -> float:
         """The decrement falls by about the same factor in each pass."""
         if self.decrement <= self.tolerance or self.first_decrement <= self.tolerance:

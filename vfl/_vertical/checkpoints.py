@@ -7,6 +7,7 @@ import msgspec
 from vfl._checkpoints import Checkpoint
 from vfl._storage import Array
 from vfl._vertical.bfgs import Search
+from vfl._vertical.lasso import Pull
 
 
 class HostCheckpoint(Checkpoint, tag="vfl/host-checkpoint"):
@@ -17,6 +18,8 @@ class GuestCheckpoint(Checkpoint, tag="vfl/guest-checkpoint"):
     transform: Array
     correlations: Array
     searches: list[Search]
+    pulls: list[Pull] = msgspec.field(default_factory=list)
+    """With an L1 penalty, one for each search that has begun."""
 
 
 class Epoch(msgspec.Struct, forbid_unknown_fields=True):

@@ -18,7 +18,7 @@ _SETTINGS = {
 
 
 def linear_disclosures(
-    guest: Party, aligned: Aligned, plan: Agreement, passes: int
+    guest: Party, aligned: Aligned, plan: Agreement, passes: int, rounds: int = 0
 ) -> dict[str, list[str]]:
     rows, channels, terms = plan.rows, aligned.channels, plan.terms
     exact, several = terms.iterative, len(channels) > 1
@@ -45,6 +45,13 @@ def linear_disclosures(
     )
     if exact:
         seen.append(f"In each pass, a coarse bound on the largest score of {hosts}.")
+    if terms.lasso:
+        seen.append(
+            f"For the L1 penalty, {rounds} blurred steps of the weights of {hosts}, in the same "
+            "coordinates. They show roughly how many weights are zero and the span of the others, "
+            "but not which columns those are. If one weight remains, a prediction gives away that "
+            "column, up to its scale and origin."
+        )
     seen += [
         f"One number from {hosts} for each intercept.",
         opaque(sum(channel.bytes_received for channel in channels)),
@@ -69,6 +76,12 @@ def linear_disclosures(
             if exact
             else "Its own weights.",
         ]
+        if terms.lasso:
+            seen.append(
+                f"For the L1 penalty, {rounds} targets for its own weights, and the loss's "
+                "curvature to within a factor of 2. They can show how well the other parties' "
+                "columns, taken together, explain its own."
+            )
         seen += among_hosts(guest.name, len(channels), position)
         seen += [opaque(host.bytes_sent), "At prediction: which of its ids are scored."]
         disclosures[host.peer] = seen

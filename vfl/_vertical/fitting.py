@@ -18,7 +18,7 @@ from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.disclosures import linear_disclosures
 from vfl._vertical.guest_checkpoints import checkpoint_stem
 from vfl._vertical.hosting import Hosting, keep_part, slots_at
-from vfl._vertical.parts import BaseHostPart, GuestPart, HostPart, LinearPart
+from vfl._vertical.parts import BaseHostPart, GuestPart, HostPart
 from vfl._vertical.protocols.final_weights import Solution, guest_finish, host_finish
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.linear_training import (
@@ -28,6 +28,7 @@ from vfl._vertical.protocols.linear_training import (
     linear_terms,
 )
 from vfl._vertical.protocols.planning import Agreement, guest_floors, host_floors, host_terms
+from vfl._vertical.protocols.proximal_rounds import MAX_ROUNDS
 from vfl._vertical.settings import LinearSettings, LogisticSettings, PoissonSettings
 from vfl._vertical.shared_rows import SharedRows
 from vfl._vertical.sigmoid import MAX_BOUND
@@ -91,7 +92,8 @@ def fit_linear(
         floors = guest_floors(channels, guest._floors)
         floors.check_rows(len(rows))
         problems, penalty = settings.objective(labels, rows)
-        terms = linear_terms(problems, penalty, floors, settings.key_bits, settings.max_iter)
+        limits = floors, settings.key_bits, settings.max_iter
+        terms = linear_terms(problems, penalty, *limits, settings.l1_ratio or 0.0)
         table = Table(guest.name, columns, SharedRows(aligned.keys, rows))
         slot = Slot.at(GuestCheckpoint, stem if terms.iterative else None)
         plan, solution = guest_train_linear(
@@ -104,15 +106,16 @@ def fit_linear(
         run=plan.run,
         party=guest.name,
         id_columns=guest._id_columns,
-        disclosures=linear_disclosures(guest, aligned, plan, sum(solution.passes)),
+        disclosures=linear_disclosures(guest, aligned, plan, sum(solution.passes), solution.rounds),
         hosts=host_entries(hosts, intercept_shares),
         label=labels.name,
         classes=problems.classes.tolist(),
         settings=settings,
-        linear=LinearPart.of(solution.block, solution.weights[0]),
+        linear=solution.linear,
         intercept=np.asarray(solution.weights[0][0] + problems.shift),
         passes=solution.passes,
         unit=terms.unit,
+        converged=solution.converged,
     )
     cause = why_unconverged(solution, plan)
     return Fitted(part, local_parts(hosts), cause, Training.of(parties, aligned))
@@ -147,6 +150,11 @@ def labelled(parties: list[AnyParty]) -> Party:
 def why_unconverged(solution: Solution, plan: Agreement) -> str | None:
     if solution.converged:
         return None
+    if any(pull.exhausted for pull in solution.pulls):
+        return (
+            f"{MAX_ROUNDS:,} rounds did not settle the L1 penalty. Two parties' columns may be "
+            "nearly the same: remove one, or lower l1_ratio."
+        )
     counts = plan.terms.loss == "poisson"
     remedy = "Raise alpha" if counts else "Lower C"
     if solution.out_of_range and counts:

@@ -74,7 +74,10 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
     Parameters
     ----------
     C
-        Inverse strength of the L2 penalty, as in scikit-learn. `numpy.inf` means none.
+        Inverse strength of the penalty, as in scikit-learn. `numpy.inf` means none.
+    l1_ratio
+        The L1 share of the penalty, as in scikit-learn: 0 for L2 alone, 1 for L1 alone, and
+        between them an elastic net. Weights that it removes are exactly zero.
     class_weight
         None, "balanced", or a weight for each class.
     sigmoid
@@ -109,6 +112,7 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
         self,
         *,
         C: float = 1.0,
+        l1_ratio: float = 0.0,
         class_weight: ClassWeight = None,
         sigmoid: Literal["exact", "taylor"] = "exact",
         key_bits: int = 2048,
@@ -118,6 +122,7 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
         verbose: bool = False,
     ) -> None:
         self.C = C
+        self.l1_ratio = l1_ratio
         self.class_weight = class_weight
         self.sigmoid = sigmoid
         self.key_bits = key_bits
@@ -136,6 +141,7 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
             int(self.key_bits),
             whole("max_iter", self.max_iter, 1, MAX_PASSES),
             self._seed,
+            real("l1_ratio", self.l1_ratio, 0, 1),
         )
 
     @classmethod
@@ -157,19 +163,24 @@ class HeteroLinearRegression(_LinearModel):
     Parameters
     ----------
     alpha
-        Strength of the L2 penalty, as in `Ridge`. 0 means ordinary least squares.
+        Strength of the penalty. 0 means ordinary least squares.
+    l1_ratio
+        None for `Ridge`. A number gives `ElasticNet`, and 1 its special case `Lasso`. Those two
+        penalise the mean loss, so the same `alpha` is far stronger there.
     """
 
     def __init__(
         self,
         *,
         alpha: float = 1.0,
+        l1_ratio: float | None = None,
         key_bits: int = 2048,
         n_jobs: int | None = None,
         random_state: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.alpha = alpha
+        self.l1_ratio = l1_ratio
         self.key_bits = key_bits
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -181,7 +192,8 @@ class HeteroLinearRegression(_LinearModel):
 
     def _settings(self) -> RidgeSettings:
         alpha = real("alpha", self.alpha, 0, _MAX_ALPHA)
-        return RidgeSettings(alpha, int(self.key_bits), self._seed)
+        ratio = None if self.l1_ratio is None else real("l1_ratio", self.l1_ratio, 0, 1)
+        return RidgeSettings(alpha, int(self.key_bits), self._seed, ratio)
 
 
 class HeteroPoissonRegression(_LinearModel):
@@ -193,7 +205,9 @@ class HeteroPoissonRegression(_LinearModel):
     Parameters
     ----------
     alpha
-        Strength of the L2 penalty, as in `PoissonRegressor`, where 1 is strong. 0 means none.
+        Strength of the penalty, as in `PoissonRegressor`, where 1 is strong. 0 means none.
+    l1_ratio
+        The L1 share of the penalty, as in `ElasticNet`.
     exposure
         The guest's column of each row's time or size at risk, which is then not a feature. The
         model is of the count for each unit of exposure.
@@ -203,6 +217,7 @@ class HeteroPoissonRegression(_LinearModel):
         self,
         *,
         alpha: float = 1.0,
+        l1_ratio: float = 0.0,
         exposure: Hashable | None = None,
         key_bits: int = 2048,
         max_iter: int = 200,
@@ -211,6 +226,7 @@ class HeteroPoissonRegression(_LinearModel):
         verbose: bool = False,
     ) -> None:
         self.alpha = alpha
+        self.l1_ratio = l1_ratio
         self.exposure = exposure
         self.key_bits = key_bits
         self.max_iter = max_iter
@@ -237,6 +253,7 @@ class HeteroPoissonRegression(_LinearModel):
             int(self.key_bits),
             whole("max_iter", self.max_iter, 1, MAX_PASSES),
             self._seed,
+            real("l1_ratio", self.l1_ratio, 0, 1),
         )
 
 

@@ -130,6 +130,7 @@ class GuestPart(BaseGuestPart, tag="vfl/guest-part"):
     """The score where every party's features are at their centres."""
     passes: list[int]
     unit: float = 1.0
+    converged: bool = True
 
     def __post_init__(self) -> None:
         problems = len(self.classes) if len(self.classes) > 2 else 1

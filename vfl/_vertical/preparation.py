@@ -122,7 +122,8 @@ class Choices:
     def __init__(
         self, party: str, table: dict[str, Cells], rows: SharedRows, groups: Matrix, floors: Floors
     ) -> None:
-        self._party, self._rows = party, rows
+        self._party, self._table, self._rows = party, table, rows
+        self._groups, self._floors = groups, floors
         columns = {name: cells[rows.sorted] for name, cells in table.items()}
         groups = groups[rows.sorting]
         self.plain = self.flagged = Preparation(party, columns, groups, floors, flags=False)
@@ -130,6 +131,11 @@ class Choices:
         floors.check_columns(party, len(groups), self.plain.features.width, advice)
         if any(gaps_in(cells).any() for cells in columns.values()):
             self.flagged = Preparation(party, columns, groups, floors, flags=True)
+
+    def under(self, floors: Floors) -> "Choices":
+        if floors == self._floors:
+            return self
+        return Choices(self._party, self._table, self._rows, self._groups, floors)
 
     def fingerprint(self) -> str:
         return fingerprint(self.plain.features.encoders, self.flagged.features.encoders)

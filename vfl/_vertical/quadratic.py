@@ -22,21 +22,23 @@ def joint_matrix(diagonal: list[Matrix], upper: dict[tuple[int, int], Matrix]) -
     return np.block([[blocks[i, j] for j in range(len(diagonal))] for i in range(len(diagonal))])
 
 
-def inverse(correlations: Matrix, scales: Scales) -> Matrix:
+def inverse(correlations: Matrix, scales: Scales, *, keep_flat: bool = False) -> Matrix:
     """Invert, leaving out directions that only rounding tells from zero.
 
-    They arise where parties hold the same column and there is little penalty.
+    They arise where parties hold the same column and there is little penalty. An L1 penalty
+    may need to move along them, so `keep_flat` gives them the least curvature that counts.
     """
     values, vectors = np.linalg.eigh(correlations)
-    kept = values > _NOISE_MARGIN * math.sqrt(len(values)) * scales.cross_product_noise
-    return np.asarray((vectors[:, kept] / values[kept]) @ vectors[:, kept].T)
+    least = _NOISE_MARGIN * math.sqrt(len(values)) * scales.cross_product_noise
+    kept = (values > least) | keep_flat
+    return np.asarray((vectors[:, kept] / np.maximum(values[kept], least)) @ vectors[:, kept].T)
 
 
 def start_searches(
-    problems: Problems, correlations: Matrix, gradients: Matrix, scales: Scales
+    problems: Problems, correlations: Matrix, gradients: Matrix, scales: Scales, *, lasso: bool
 ) -> list[Search]:
     """`gradients` has a row for each problem: every party's columns times the base residuals."""
-    precision = inverse(correlations, scales)
+    precision = inverse(correlations, scales, keep_flat=lasso)
     searches = []
     intercepts, _, curvatures = problems.base_model()
     for problem, gradient in enumerate(gradients):
@@ -55,22 +57,21 @@ def normal_vectors(block: Block, problems: Problems, *, weighted: bool) -> Matri
     return np.hstack([*(block.matrix * weights[:, None] for weights in distinct), targets])
 
 
-def least_squares(
+def normal_equations(
     block: Block,
     vectors: Matrix,
     crosses: list[Matrix],
     host_grams: list[Matrix],
     between_hosts: dict[tuple[int, int], Matrix],
-    scales: Scales,
-) -> Matrix:
+) -> list[tuple[Matrix, Matrix]]:
     """When the loss is quadratic, one linear system gives the model.
 
     `crosses` holds each host's columns times `vectors`, and `host_grams` each host's own block
-    for each problem. The result has a column for each problem.
+    for each problem. The result has a matrix and a right-hand side for each problem.
     """
     count, width = len(host_grams[0]), block.width
     own = vectors.T @ block.matrix
-    solutions = []
+    systems = []
     for problem in range(count):
         start = problem * width if len(own) > width + count else 0
         columns = slice(start, start + width)
@@ -78,5 +79,11 @@ def least_squares(
         upper = {(0, host): cross[columns] for host, cross in enumerate(crosses, 1)}
         hessian = joint_matrix(diagonal, upper | between_hosts)
         targets = np.concatenate([sums[problem - count] for sums in [own, *crosses]])
-        solutions.append(inverse(hessian / scales.rows, scales) @ targets / scales.rows)
-    return np.column_stack(solutions)
+        systems.append((hessian, targets))
+    return systems
+
+
+def least_squares(systems: list[tuple[Matrix, Matrix]], scales: Scales) -> Matrix:
+    """With a column for each problem."""
+    rows = scales.rows
+    return np.column_stack([inverse(left / rows, scales) @ right / rows for left, right in systems])

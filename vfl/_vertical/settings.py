@@ -1,6 +1,6 @@
 """Each linear estimator's arguments as they are stored, and the objective that they define."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 import numpy as np
@@ -12,9 +12,10 @@ from vfl._vertical.problems import Loss, Problems
 from vfl._vertical.protocols.handshake import Algorithm
 
 Rows = NDArray[np.intp]
+_Ratio = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
-class Settings(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind"):
+class Settings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"):
     algorithm: ClassVar[Algorithm]
 
 
@@ -28,6 +29,7 @@ class LogisticSettings(Settings, tag="logistic"):
     key_bits: int
     max_iter: int
     random_state: int | None
+    l1_ratio: _Ratio = 0.0
 
     @property
     def loss(self) -> Loss:
@@ -40,7 +42,7 @@ class LogisticSettings(Settings, tag="logistic"):
 
     def job_name(self) -> tuple[object, ...]:
         """What an interrupted job must have in common with the one that resumes it."""
-        return self.C, self.class_weight
+        return self.C, self.class_weight, *_if_any(self.l1_ratio)
 
     def read_label(self, guest: Party) -> Labels:
         labels = Labels.read(guest)
@@ -48,7 +50,7 @@ class LogisticSettings(Settings, tag="logistic"):
         return labels
 
     def objective(self, labels: Labels | Amounts, rows: Rows) -> tuple[Problems, float]:
-        """The problems on those rows, and the strength of their L2 penalty."""
+        """The problems on those rows, and the strength of their penalty."""
         assert isinstance(labels, Labels)
         problems = Problems.of_classes(labels.subset(rows), self.loss, self.given_class_weight())
         return problems, 0.0 if self.C is None else 1 / (self.C * problems.weight_scale)
@@ -62,16 +64,19 @@ class RidgeSettings(Settings, tag="ridge"):
     alpha: float
     key_bits: int
     random_state: int | None
+    l1_ratio: _Ratio | None = None
 
     def job_name(self) -> tuple[object, ...]:
-        return self.loss, self.alpha
+        return self.loss, self.alpha, *_if_any(self.l1_ratio)
 
     def read_label(self, guest: Party) -> Amounts:
         return Amounts.read(guest)
 
     def objective(self, amounts: Labels | Amounts, rows: Rows) -> tuple[Problems, float]:
         assert isinstance(amounts, Amounts)
-        return Problems.of_amounts(amounts.subset(rows)), self.alpha
+        # `Ridge` penalises the summed loss, and `ElasticNet` the mean.
+        strength = self.alpha * (1 if self.l1_ratio is None else len(rows))
+        return Problems.of_amounts(amounts.subset(rows)), strength
 
 
 class PoissonSettings(Settings, tag="poisson"):
@@ -83,9 +88,10 @@ class PoissonSettings(Settings, tag="poisson"):
     key_bits: int
     max_iter: int
     random_state: int | None
+    l1_ratio: _Ratio = 0.0
 
     def job_name(self) -> tuple[object, ...]:
-        return self.loss, self.alpha, self.exposure
+        return self.loss, self.alpha, self.exposure, *_if_any(self.l1_ratio)
 
     def read_label(self, guest: Party) -> Amounts:
         return Amounts.read_counts(guest, self.exposure)
@@ -99,3 +105,8 @@ class PoissonSettings(Settings, tag="poisson"):
 
 
 LinearSettings = LogisticSettings | RidgeSettings | PoissonSettings
+
+
+def _if_any(l1_ratio: float | None) -> list[float]:
+    """A job with no L1 penalty keeps the name that its checkpoint may already have."""
+    return [l1_ratio] if l1_ratio else []

@@ -22,6 +22,7 @@ from vfl._vertical.protocols import (
     host_streams,
     planning,
     points,
+    proximal_rounds,
     refits,
     residuals,
     scoring,
@@ -134,6 +135,22 @@ POISSON = Declared(
     "A Poisson regression, besides",
     {residuals.RateBound: clear("the residuals' size in each pass, as a power of two")},
     {residuals.RateBound: clear("a power of two above each host's exp(score) in each pass")},
+)
+LASSO = Declared(
+    "An L1 penalty, besides",
+    to_host={
+        proximal_rounds.Target: clear(
+            "targets for its own weights, which can show how well the others' columns explain its "
+            "own, and the loss's curvature as a power of two"
+        ),
+        proximal_rounds.LastStiffness: clear(),
+    },
+    to_guest={
+        proximal_rounds.Shrunk: clear(
+            "each host's blurred proximal steps in its secret coordinates, which show roughly how "
+            "many of its weights are zero and the span of the others, but not which they are"
+        )
+    },
 )
 LINEAR_HOSTS = (
     Declared(
@@ -333,7 +350,7 @@ STABILITY = Declared(
 )
 
 PROTOCOLS = [
-    *(ALIGN, LINEAR, PASSES, LOGISTIC, POISSON, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
+    *(ALIGN, LINEAR, PASSES, LOGISTIC, POISSON, LASSO, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
     *(BOOST, SCORE_BOOST, SCORE_BOOST_HOSTS),
     *(KNOWN_IDS, REFITS),
@@ -363,9 +380,9 @@ def _protocols_of_action(request: handshake.Request) -> list[Declared]:
         return [ALIGN, SCORE_HOSTS if several else SCORE, *on_a_card]
     linear = [ALIGN, LINEAR, *[LINEAR_HOSTS] * several]
     return {
-        "linear": linear,
-        "lr": [*linear, PASSES, LOGISTIC],
-        "poisson": [*linear, PASSES, POISSON],
+        "linear": [*linear, LASSO],
+        "lr": [*linear, PASSES, LOGISTIC, LASSO],
+        "poisson": [*linear, PASSES, POISSON, LASSO],
         "fm": [*linear, PASSES, LOGISTIC, FM, *[FM_HOSTS] * several],
         "boost": [ALIGN, BOOST],
         "screen": [ALIGN, BINS, CORRELATIONS],

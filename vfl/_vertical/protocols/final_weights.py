@@ -4,9 +4,11 @@ Guest learns: each host's one-number share of the intercept.
 Host learns:  its own weights.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vfl._encoding import Matrix
+from vfl._vertical.lasso import Pull
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.whitening import Block
 from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
@@ -36,6 +38,17 @@ class Solution:
     passes: list[int]
     converged: bool = True
     out_of_range: bool = False
+    sparse: LinearPart | None = None
+    """With an L1 penalty, the guest's weights. `weights` then has each party's last target."""
+    pulls: Sequence[Pull] = ()
+
+    @property
+    def linear(self) -> LinearPart:
+        return self.sparse or LinearPart.of(self.block, self.weights[0])
+
+    @property
+    def rounds(self) -> int:
+        return sum(pull.rounds for pull in self.pulls)
 
 
 def guest_finish(hosts: list[Channel], solution: Solution) -> list[Matrix]:

@@ -2,6 +2,7 @@
 
 The guest runs the optimiser. It knows a host's weights only in coordinates that the host has
 whitened and secretly rotated. `cross_products` and `gradient` say what each step opens.
+With an L1 penalty, `proximal_rounds` aims each step.
 A resumed run repeats no finished pass, and has fresh keys and masks.
 """
 
@@ -16,6 +17,7 @@ from vfl._vertical import quadratic
 from vfl._vertical.bfgs import Search
 from vfl._vertical.blurring import blurred
 from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
+from vfl._vertical.lasso import Pull
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols import cross_products as cross
@@ -25,9 +27,10 @@ from vfl._vertical.protocols.gradient import Step, guest_gradient, host_gradient
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.host_streams import guest_arithmetic, host_arithmetic
 from vfl._vertical.protocols.planning import Agreement
+from vfl._vertical.protocols.proximal_rounds import GuestRounds, HostRounds, LastStiffness
 from vfl._vertical.scales import Scales
 from vfl._vertical.whitening import Block, secret_transform
-from vfl_crypto.channel import Channel, require
+from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.workers import Tick, Workers
 
 
@@ -54,29 +57,48 @@ def guest_iterate(
 
     arithmetic = guest_arithmetic(hosts, workers)
     tick = progress.stage("Training")
+    rounds = GuestRounds(hosts, plan, transform) if terms.lasso else None
     final, converged = [], True
     for problem, search in enumerate(saved.searches):
         noise = scales.residual_noise**2 * plan.rows * saved.correlations
+        pull = Pull(np.zeros(len(search.weights)))
+        if problem < len(saved.pulls):
+            pull = saved.pulls[problem]
+        elif rounds:
+            rounds.aim(pull, search)
+            saved.pulls.append(pull)
+            resumption.slot.write(saved)
         while not (
-            search.is_settled(noise) or search.out_of_range or search.passes >= plan.max_passes
+            search.is_settled(noise)
+            or search.out_of_range
+            or search.passes >= plan.max_passes
+            or pull.exhausted
         ):
             weights = plan.by_party(search.proposal())
             gradient = None
             if opened := guest_gradient(hosts, side, terms, arithmetic, problems, problem, weights):
-                gradient, noise = opened[0], opened[1] ** 2 * plan.rows * saved.correlations
+                gradient = opened[0] + pull.subgradient
+                noise = opened[1] ** 2 * plan.rows * saved.correlations
             search.update(gradient)
+            if rounds and search.has_moved:
+                rounds.aim(pull, search)
             resumption.slot.write(saved)
             tick((problem + search.fraction_done()) / problems.count)
         # Near the optimum the next step is safe to take unchecked.
         final.append(search.proposal() if search.is_settled(noise) else search.weights)
-        converged &= search.has_converged(noise)
+        converged &= search.has_converged(noise) and not pull.exhausted
 
+    ends, sparse = np.column_stack(final), None
+    if rounds:
+        ends, sparse = rounds.finish(saved.pulls, ends)
     return Solution(
         block,
-        plan.by_party(np.column_stack(final)),
+        plan.by_party(ends),
         [search.passes for search in saved.searches],
         converged,
         any(search.out_of_range for search in saved.searches),
+        sparse,
+        saved.pulls,
     )
 
 
@@ -100,10 +122,19 @@ def host_iterate(
 
     arithmetic, streams = host_arithmetic(guest, request, workers)
     passes_left = plan.max_passes * terms.problems
-    while isinstance(message := guest.receive(Step, FinalWeights), Step):
+    rounds = HostRounds(guest, plan, transform) if terms.lasso else None
+
+    def receive() -> Message:
+        if rounds:
+            return rounds.answer_until(Step, LastStiffness)
+        return guest.receive(Step, FinalWeights)
+
+    while isinstance(message := receive(), Step):
         passes_left -= 1
         require(passes_left >= 0, "more steps than were agreed")
         host_gradient(guest, side, terms, arithmetic, streams, message)
+    if rounds:
+        return rounds.finish(message)
     assert isinstance(message, FinalWeights)
     return host_part(block, terms.problems, message)
 
@@ -122,4 +153,6 @@ def _guest_start(
     diagonal = [plan.rows * np.eye(size) for size in [width + 1, *plan.host_widths]]
     correlations = quadratic.joint_matrix(diagonal, upper) / plan.rows
     gradients = np.hstack([residuals.T @ own, *(sums[width:] for sums in crosses)])
-    return correlations, quadratic.start_searches(problems, correlations, gradients, side.scales)
+    lasso = bool(plan.terms.lasso)
+    searches = quadratic.start_searches(problems, correlations, gradients, side.scales, lasso=lasso)
+    return correlations, searches

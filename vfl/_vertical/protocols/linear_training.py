@@ -38,11 +38,18 @@ class Table:
 
 
 def linear_terms(
-    problems: Problems, penalty: float, floors: Floors, key_bits: int, max_passes: int
+    problems: Problems,
+    penalty: float,
+    floors: Floors,
+    key_bits: int,
+    max_passes: int,
+    l1_ratio: float = 0.0,
 ) -> Terms:
     weighted = problems.loss == "taylor" and bool((problems.weights != 1).any())
     shape = problems.count, weighted, problems.unit
-    return Terms(problems.loss, key_bits, penalty, *shape, max_passes, floors, resume="")
+    # Weights are fitted in multiples of `unit`, and the squared loss shrinks by its square.
+    l2, l1 = penalty * (1 - l1_ratio), penalty * l1_ratio / problems.unit
+    return Terms(problems.loss, key_bits, l2, *shape, max_passes, floors, resume="", lasso=l1)
 
 
 def guest_train_linear(
@@ -90,7 +97,8 @@ def host_train_linear(
     own_floors = floors.against(terms.vectors(terms.guest_columns))
     choices = Choices(table.party, table.columns, table.rows, np.ones((rows, 1)), own_floors)
     data = table.rows.fingerprint(table.columns.values()), choices.fingerprint()
-    state = fingerprint(data, floors.without_batches(), terms.penalty, terms.problems)
+    lasso = [terms.lasso] if terms.lasso else []
+    state = fingerprint(data, floors.without_batches(), terms.penalty, terms.problems, *lasso)
     earlier = slot_of(terms.resume)
     saved = Resumption.of(earlier, state, earlier.read() if terms.resume else None).saved
     can_resume = saved is not None and saved.run == terms.resume

@@ -59,6 +59,8 @@ class Terms(Message, tag="train/terms/3"):
     """The run that the guest would like to continue, or empty."""
     guest_columns: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)] = 0
     """With its flags for gaps."""
+    lasso: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 0.0
+    """The strength of the L1 penalty, as `penalty` is of the L2."""
 
     def vectors(self, guest_width: int) -> int:
         """The most that the guest multiplies a host's columns by, for the cross-products."""
@@ -102,6 +104,8 @@ class Agreement:
     def __post_init__(self) -> None:
         if self.terms.iterative:
             self.terms.floors.check_passes(self._allowed_passes)
+        elif self.terms.lasso:
+            self.terms.floors.check_rounds(self._allowed_passes)
 
     @property
     def rows(self) -> int:
@@ -119,7 +123,7 @@ class Agreement:
     @property
     def _allowed_passes(self) -> int:
         shape = self.rows, self.guest_width, self.host_widths, self.terms.problems
-        return self.terms.floors.most_passes(*shape)
+        return self.terms.floors.most_passes(*shape, rounds=bool(self.terms.lasso))
 
     def by_party(self, weights: Matrix) -> list[Matrix]:
         """The guest's block, with its intercept, and then each host's."""
@@ -140,6 +144,7 @@ def host_terms(guest: Channel, request: Request, own: Floors) -> Terms:
     require(own.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
     require(terms.loss in _LOSSES[request.algorithm], "terms for another model than it asked for")
     require(not terms.weighted or (terms.loss, request.hosts) == ("taylor", 1), "unusable terms")
+    require(not terms.lasso or request.algorithm != "fm", "unusable terms")
     return terms
 
 
@@ -150,6 +155,8 @@ def guest_plan(
         host.send(terms)
     offers = [host.receive(Offer) for host in hosts]
     rows, floors = len(problems.targets), terms.floors
+    if terms.lasso:  # The rounds can show a host its cross-products with the guest's columns.
+        choices = choices.under(floors.against(max(offer.flagged_width for offer in offers)))
     allowed = floors.widest_allowed(rows, problems.rarer)
     options = [(choices.plain.features.width, choices.flagged.features.width)]
     options += [(offer.plain_width, offer.flagged_width) for offer in offers]

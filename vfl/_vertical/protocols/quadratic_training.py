@@ -1,25 +1,32 @@
 """Train a linear regression, or a logistic one with a line for its sigmoid, by cross-products.
 
-`cross_products` says what is opened. The guest solves one linear system.
+`cross_products` says what is opened. The guest solves one linear system, or with an L1 penalty
+minimises the same quadratic in `proximal_rounds`.
 """
 
 import numpy as np
 
+from vfl._encoding import Matrix
 from vfl._progress import Progress
 from vfl._vertical import quadratic
 from vfl._vertical.blurring import blurred
+from vfl._vertical.lasso import Pull
 from vfl._vertical.leverage import check_weighted_sums
 from vfl._vertical.parts import LinearPart
-from vfl._vertical.problems import Problems
+from vfl._vertical.problems import Problems, typical_curvature
 from vfl._vertical.protocols import cross_products as cross
 from vfl._vertical.protocols.column_exchange import guest_exchange, host_exchange
 from vfl._vertical.protocols.final_weights import FinalWeights, Solution, host_part
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.planning import Agreement
+from vfl._vertical.protocols.proximal_rounds import GuestRounds, HostRounds, LastStiffness
 from vfl._vertical.scales import Scales
 from vfl._vertical.whitening import Block, secret_transform
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
+
+_TOLERANCE = 3e-4
+"""Of an L1 fit, in standard errors if the residuals are as spread as the label."""
 
 
 def guest_solve(
@@ -43,7 +50,10 @@ def guest_solve(
         grams = [cross.guest_weighted_gram(hosts[0], side, problems.weights, width, tick)]
     else:
         grams = [np.tile(plan.rows * np.eye(w), (problems.count, 1, 1)) for w in plan.host_widths]
-    weights = quadratic.least_squares(block, vectors, crosses, grams, between, scales)
+    systems = quadratic.normal_equations(block, vectors, crosses, grams, between)
+    if terms.lasso:
+        return _sparse_solution(GuestRounds(hosts, plan, transform), plan, block, systems)
+    weights = quadratic.least_squares(systems, scales)
     return Solution(block, plan.by_party(weights * terms.unit), [1] * problems.count)
 
 
@@ -57,4 +67,22 @@ def host_solve(guest: Channel, request: Request, plan: Agreement, workers: Worke
     cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
     if terms.weighted:
         cross.host_weighted_gram(guest, side, terms.problems)
+    if terms.lasso:
+        rounds = HostRounds(guest, plan, transform)
+        return rounds.finish(rounds.answer_until(LastStiffness))
     return host_part(block, terms.problems, guest.receive(FinalWeights))
+
+
+def _sparse_solution(
+    rounds: GuestRounds, plan: Agreement, block: Block, systems: list[tuple[Matrix, Matrix]]
+) -> Solution:
+    curvature, zero = typical_curvature(plan.terms.loss), np.zeros(len(systems[0][1]))
+    pulls = [Pull(zero) for _ in systems]
+    points = [
+        rounds.minimise(pull, curvature * left, zero, -curvature * right, _TOLERANCE)
+        for pull, (left, right) in zip(pulls, systems, strict=True)
+    ]
+    targets, own = rounds.finish(pulls, np.column_stack(points))
+    targets[0] *= plan.terms.unit
+    converged = not any(pull.exhausted for pull in pulls)
+    return Solution(block, plan.by_party(targets), [1] * len(pulls), converged, False, own, pulls)
