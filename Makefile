@@ -44,5 +44,5 @@ check-install:
 	@touch $@
 
 .venv/all-installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(INSTALL) -e '.[audit,torch,dev]'
+	$(INSTALL) -e '.[audit,torch,transformers,dev]'
 	@touch $@ .venv/core-installed
