@@ -23,6 +23,10 @@ class PlainBoost:
     binned: list[Binned]
     levels: list[dict]
     """The nodes that the first host would have been shown, with their rows."""
+    sides: list[tuple]
+    """For each of its splits, what the guest would have got: column, rows, and which go left."""
+    rows: np.ndarray
+    """Those rows' places in the guest's table."""
 
     @property
     def trees(self):
@@ -62,12 +66,17 @@ def plain_boost(model, parties):
     ]
     plan = BoostPlan(settings, terms, binned[0], [list(table) for table in tables[1:]])
     data = SharedRows(keys, rows).fingerprint([labels.values, *tables[0].values()])
-    booster, levels = Booster(settings, problems, terms.leaf_rows, data), []
+    booster, levels, sides = Booster(settings, problems, terms.leaf_rows, data), [], []
 
     class FirstHost(OwnSplitter):
         def ask(self, level, values):
             levels.append(level)
             super().ask(level, values)
+
+        def split(self, node, best, rows):
+            outcome = super().split(node, best, rows)
+            sides.append((outcome.column, rows, outcome.left))
+            return outcome
 
     splitters = [(FirstHost if at == 1 else OwnSplitter)(own) for at, own in enumerate(binned)]
     while not booster.finished:
@@ -76,7 +85,7 @@ def plain_boost(model, parties):
             booster.add_tree(
                 {p: splitters[p] for p in joining}, sampled, booster.gradients(sampled)
             )
-    return PlainBoost(booster, problems, binned, levels)
+    return PlainBoost(booster, problems, binned, levels, sides, rows)
 
 
 def _in_guests_order(parties):

@@ -16,6 +16,7 @@ KINDS = {
     "poisson": vfl.HeteroPoissonRegression,
     "fm-classifier": vfl.HeteroFMClassifier,
     "fm-regressor": vfl.HeteroFMRegressor,
+    "boost-classifier": vfl.HeteroBoostClassifier,
     "svd": vfl.HeteroSVD,
     "scorecard": vfl.HeteroScorecard,
 }

@@ -93,7 +93,7 @@ MACHINE_HOSTS = Sample(
 )
 TREES = Sample(
     "boosted trees, two hosts",
-    _vertical(vfl.HeteroBoostClassifier, 2, n_estimators=2, max_depth=3, max_bins=4),
+    _vertical(vfl.HeteroBoostClassifier, 2, n_estimators=1, max_depth=3, max_bins=4),
     _BOTH | _SHARES,
     ROWS,
 )

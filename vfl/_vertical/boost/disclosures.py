@@ -38,7 +38,8 @@ def boost_disclosures(
                 "Values of single rows, which is weaker than a linear model: which rows are in "
                 f"each node above the leaves of {joined:,} tree(s){held_out_there}. "
                 f"Rows that stay together are alike in {guest.name}'s columns and in their labels, "
-                "so it can group them by likely label. mixed_trees=False prevents this."
+                "so it can group them by likely label. With mixed_trees=False it would see only "
+                "nodes made from its own columns."
             )
         else:
             nodes = (

@@ -1,0 +1,43 @@
+"""Boosted trees over real sockets, under the host's policy."""
+
+import functools
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import vfl
+from tests.network.test_resuming import interrupted_fit, served
+from tests.support import in_one_process, made_table, parties_of
+from tests.vertical.plain_boost import plain_boost
+from vfl._vertical.protocols.boost_training import Nodes
+
+TABLE = made_table(200)
+FIT = functools.partial(
+    in_one_process, vfl.HeteroBoostClassifier, n_estimators=2, max_depth=2, max_bins=4
+)
+RULE = 'allow = [{{peer = "bank", tables = ["customers"], algorithms = ["{}"]}}]\n'
+
+
+def test_an_interrupted_job_resumes_to_the_same_trees_within_the_policy(bank, bureau, capsys):
+    with served(bank, bureau, TABLE) as parties:
+        bureau.write_policy(RULE.format("lr"))
+        with pytest.raises(vfl.Error, match="may not run 'boost'"):
+            FIT(parties)
+        limits = 'publish = ["names"]\nlimits = {max_boost_scores_per_id = 1}'
+        bureau.write_policy(RULE.format("boost") + limits)
+        interrupted_fit(parties, steps=3, kind=Nodes, fit=FIT)
+    with served(bank, bureau, TABLE[::-1]) as parties:
+        with pytest.warns(vfl.DataWarning, match="after its 1 finished"):
+            model = FIT(parties)
+        found = model.predict_proba(parties)[1]
+        with pytest.raises(vfl.Error, match="max_boost_scores_per_id"):
+            model.predict(parties)
+
+    local = parties_of(TABLE[::-1])
+    np.testing.assert_allclose(found, expit(plain_boost(model, local).scores(local)[:, 0]))
+    importances = model.feature_importances_["bureau"]
+    assert importances.index.tolist() == ["h0", "h1", "k0", "k1"]
+    assert not [*bank.home.path.glob("checkpoints/*.json"), *bureau.home.path.rglob("*.checkpoint")]
+    assert bureau.cli("parts", "show", model._part.run) == 0
+    assert f"{importances.idxmax()} <= " in capsys.readouterr().out

@@ -1,0 +1,90 @@
+"""A host clusters the rows by the tree nodes that they share, and takes the clusters for labels.
+
+This works, and boosted trees declare it. The first claim holds the leak to its stated size.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.decomposition import PCA
+from sklearn.metrics import roc_auc_score
+
+import vfl
+from vfl._audit import tables
+from vfl._audit.claims import Scores, claim, expect
+from vfl._audit.replays.scoring import by_chance
+from vfl._audit.runs import Evidence, Run, Sample
+from vfl._audit.tables import GUEST, LABEL, LEAD, ROWS
+from vfl._declarations import Form
+from vfl._encoding import Matrix
+from vfl._ids import id_keys
+from vfl._vertical.fm.batches import batch_order
+from vfl._vertical.protocols.boost_training import Nodes
+
+
+def cluster_scores(memberships: Iterable[Matrix]) -> Matrix:
+    """Each row's place on the line that best parts the nodes, from a vector for each node."""
+    matrix = np.column_stack(list(memberships)).astype(np.float32)
+    return np.asarray(PCA(1, random_state=0).fit_transform(matrix)[:, 0], np.float64)
+
+
+def either_way(labels: Matrix, guess: Matrix) -> float:
+    """The AUC, granting that the host can tell which cluster is which."""
+    return 0.5 + abs(float(roc_auc_score(labels, guess)) - 0.5)
+
+
+def _table(strength: float) -> pd.DataFrame:
+    """The label follows the guest's columns, and not the host's."""
+    table = pd.concat([tables.numbers(GUEST, ROWS, 2), tables.numbers(LEAD, ROWS, 2)], axis=1)
+    chances = expit(strength * table.to_numpy() @ [1, -0.5, 0, 0])
+    return table.assign(**{LABEL: (np.random.default_rng(0).random(ROWS) < chances) * 1})
+
+
+def _train(strength: float, **settings: Any) -> pd.DataFrame:
+    table = _table(strength)
+    model = vfl.HeteroBoostClassifier(**{"n_estimators": 3, "max_bins": 8, "n_jobs": 1, **settings})
+    model.fit(tables.by_columns(table))
+    return table
+
+
+_USUAL, _TELLING = 2, 50
+MIXED_TREES = Sample("trees on both parties' columns", lambda: _train(_USUAL))
+
+
+@claim(
+    "A declared leak: a host clusters the rows by the nodes that it was shown. Control: the "
+    "guest's columns all but give the label",
+    [MIXED_TREES],
+)
+def tree_nodes_hint_at_labels_no_more_than_declared(evidence: Evidence) -> Scores:
+    control = Run.of(lambda: _train(_TELLING, n_estimators=1))
+    return _scores(evidence.run, control, real_at_most=0.85, control_at_least=0.9)
+
+
+@claim(
+    "The same clustering with mixed_trees=False. Control: the default, with mixed trees",
+    [MIXED_TREES],
+)
+def unmixed_trees_do_not_group_rows_by_label(evidence: Evidence) -> Scores:
+    unmixed = Run.of(lambda: _train(_USUAL, mixed_trees=False))
+    return _scores(unmixed, evidence.run, real_at_most=0.65, control_at_least=0.72)
+
+
+def _guessed(run: Run) -> tuple[Matrix, Matrix]:
+    """The labels, and the host's guess from its own view."""
+    reads = [read for read in run.view(LEAD).received(Form.ROWS) if read.tag == Nodes.tag()]
+    levels = [np.frombuffer(read.fields["nodes"], "<i2") for read in reads]
+    memberships = [level == node for level in levels for node in np.unique(level) if node > 0]
+    expect(memberships, "the host was shown no node")
+    keys = id_keys(LEAD, run.result.index.to_frame(), "id")
+    labels = tables.in_order(run.result[LABEL], keys, batch_order(keys, np.arange(ROWS)))
+    return labels, cluster_scores(memberships)
+
+
+def _scores(real: Run, control: Run, *, real_at_most: float, control_at_least: float) -> Scores:
+    labels, guess = _guessed(real)
+    found = by_chance(either_way, labels, guess), either_way(labels, guess)
+    return Scores("AUC", *found, either_way(*_guessed(control)), real_at_most, control_at_least)
