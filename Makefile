@@ -8,6 +8,7 @@ demo: .venv/core-installed
 	$(BIN)/vfl demo --out demo
 
 test: .venv/all-installed
+	@sh tests/report/install-chromium.sh
 	$(BIN)/pytest -n auto --dist worksteal
 
 coverage: .venv/all-installed

@@ -188,6 +188,11 @@ class Party:
         spelled = zip(names, respelled(names, [name]), strict=True)
         return self._with_features([own for own, given in spelled if given != name])
 
+    def _as_it_is(self) -> Self:
+        kept = copy.copy(self)
+        kept.table = self.table.copy(deep=False)
+        return kept
+
     def _subset(self, rows: NDArray[np.intp]) -> Self:
         subset = copy.copy(self)
         subset.table = self.table.iloc[rows].reset_index(drop=True)

@@ -9,6 +9,7 @@ import zipfile
 
 import pandas as pd
 
+from tests.report.pages import Page
 from tests.support import ROOT
 
 
@@ -32,6 +33,9 @@ def test_the_demo_runs_from_a_wheel_and_its_next_command_works(tmp_path):
     assert abs(auc["Federation"] - auc["Pooled"]) < 2e-4
     assert float(re.search(r"within (\S+) of it", report)[1]) < 1e-3
     assert "bureau learned" in report
+    page = Page(tmp_path / re.search(r"Open (.+) in a browser", report)[1])
+    assert page.numbers("Measures", "This model")["AUC"] == auc["Federation"]
+    assert page.numbers("Measures", "bank alone")["AUC"] == auc["Bank"]
 
     predict = shlex.split(next(line for line in report.splitlines() if " predict " in line))
     python(*predict[1:], **outside)

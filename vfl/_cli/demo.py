@@ -9,20 +9,25 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 import typer
-from sklearn import metrics
 
 import vfl
 from vfl._cli import credit
 from vfl._cli import demo_tools as tools
 from vfl._cli.credit import ID, LABEL
 from vfl._cli.horizontal_demo import horizontal_demo
+from vfl._cli.reporting import REPORT_FILE
+from vfl._encoding import Matrix
+from vfl._report import metrics
+from vfl._report.comparison import comparisons
+from vfl._report.evaluation import Evaluation, evaluate
+from vfl._report.writing import write_page
 
 _LACKING = 0.03
 
 
 def demo(
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the CSV files and the model here.")
+        Path | None, typer.Option(metavar="DIR", help="Keep the CSV files, model and report here.")
     ] = None,
     kind: Annotated[
         Literal["lr", "fm"],
@@ -56,19 +61,17 @@ def demo(
     model.set_params(verbose=True).fit(_parties(bank, bureau))
     seconds = time.perf_counter() - started
     with warnings.catch_warnings(action="ignore", category=vfl.DataWarning):  # Counted below.
-        probabilities = model.set_params(verbose=False).predict_proba(
-            _parties(new_bank, new_bureau)
-        )
-    federated = probabilities[1].dropna()
-    scored = test.set_index(ID).loc[federated.index]
-    alone = tools.plain_model_scores(bank, scored)
-    pooled = tools.plain_model_scores(bank.merge(bureau, on=ID), scored)
+        found = evaluate(model.set_params(verbose=False), _parties(new_bank, new_bureau))
+    assert found.alone is not None
+    scored = test.set_index(ID).loc[new_bank[ID].iloc[found.rows]]
+    pooled = tools.plain_model_scores(bank.merge(bureau, on=ID), scored).to_numpy()
+    gain, interval = comparisons(model, found)[0].difference()
     if kind == "fm":
         work = f"{model.n_iter_} epochs"
-        comparison = "It and the bank's are logistic regressions, which miss how columns interact."
+        comparison = "It is a logistic regression, which misses how columns interact."
     else:
         work = f"{np.sum(model.n_iter_)} encrypted passes"
-        gap = np.abs(federated - pooled).max()
+        gap = np.abs(found.predicted[:, 1] - pooled).max()
         comparison = f"The federation's probabilities are within {gap:.1e} of it."
 
     print(
@@ -76,12 +79,13 @@ def demo(
         f"{len(scored):,} of {len(new_bank):,} to test\n"
     )
     print(f"{'On the test rows':24}{'AUC':>8}{'KS':>8}{'log-loss':>10}")
-    print(_quality("Bank alone", scored[LABEL], alone))
-    print(_quality("Federation", scored[LABEL], federated))
-    print(_quality("Pooled scikit-learn *", scored[LABEL], pooled))
+    print(_quality("Bank alone", found, found.alone.predicted))
+    print(_quality("Federation", found, found.predicted))
+    print(_quality("Pooled scikit-learn *", found, np.column_stack([1 - pooled, pooled])))
     print(
         "* A reference that only a demo can compute, since it needs both tables in one place.\n"
         f"  {comparison}\n\n"
+        f"The bureau's columns change the AUC by {gain} (95% interval: {interval}).\n"
         f"Matching and training took {seconds:.0f} s and {work}, and "
         f"{model._training.bytes_crossed / 1e6:,.0f} MB crossed between the two.\n\n"
         f"{model.disclosures_}\n"
@@ -90,6 +94,7 @@ def demo(
         print(tools.KEEP)
     else:
         model.save(out / "model")
+        write_page(model, out / REPORT_FILE, found)
         print(_next_steps(out))
 
 
@@ -97,16 +102,17 @@ def _parties(bank: pd.DataFrame, bureau: pd.DataFrame) -> list[vfl.Party]:
     return [vfl.Party("bank", bank, id=ID, label=LABEL), vfl.Party("bureau", bureau, id=ID)]
 
 
-def _quality(name: str, labels: pd.Series, scores: pd.Series) -> str:
-    false_rate, true_rate, _ = metrics.roc_curve(labels, scores)
-    auc, ks = metrics.auc(false_rate, true_rate), np.max(true_rate - false_rate)
-    return f"{name:24}{auc:8.4f}{ks:8.4f}{metrics.log_loss(labels, scores):10.4f}"
+def _quality(name: str, found: Evaluation, chances: Matrix) -> str:
+    events, scores = found.actual[:, 1], chances[:, 1]
+    auc, ks = metrics.auc(events, scores).value, metrics.ks(events, scores).value
+    return f"{name:24}{auc:8.4f}{ks:8.4f}{metrics.log_loss(found.actual, chances).value:10.4f}"
 
 
 def _next_steps(out: Path) -> str:
     at, command = functools.partial(tools.quoted, out), tools.command()
     files = f"--guest {at('bank.csv')} --host {at('bureau.csv')} --id {ID}"
     return (
+        f"Open {out / REPORT_FILE} in a browser for the report.\n"
         f"The parties' files and the model are in {out}. To go on:\n"
         f"  {command} predict {at('model')} --guest {at('new_bank.csv')} "
         f"--host {at('new_bureau.csv')} --out {at('scores.csv')}\n"

@@ -39,6 +39,38 @@ def read_files(files: Sequence[File], given: FileOptions) -> list[Sheet]:
     return sheets
 
 
+def read_test_files(
+    tests: Sequence[tuple[File, File | None]], training: Sequence[File], given: FileOptions
+) -> tuple[list[Sheet], FileOptions]:
+    """Read each test file, and return the options that are meant for the training files too.
+
+    A test file's cells mean what those of the training file that it is paired with do.
+    """
+    files = [*training, *(file for file, _ in tests)]
+    values = {name: [_scoped(value, files) for value in each] for name, each in given.items()}
+    sheets = []
+    for at, (file, original) in enumerate(tests, len(training)):
+        own = dict(values)
+        for name in ("decimal", "drop", "text", "gap") if original else ():
+            mine = any(places and at in places for places, _ in values[name])
+            if not (name == "decimal" and mine):
+                own[name] = [
+                    ([at] if any(files[p] is original for p in places or ()) else places, value)
+                    for places, value in values[name]
+                ]
+        known = [name for name in file.known if name]
+        sheets.append(read_sheet(file.path, _options(at, file, own), file.ids, known))
+    left = {
+        name: [
+            value
+            for value, (places, _) in zip(each, values[name], strict=True)
+            if places is None or places[0] < len(training)
+        ]
+        for name, each in given.items()
+    }
+    return sheets, left
+
+
 def _scoped(argument: str, files: Sequence[File]) -> _Scoped:
     # A file's name, a column's or a word may itself hold "=".
     for cut in (at for at, character in enumerate(argument) if character == "=" and at):

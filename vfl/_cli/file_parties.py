@@ -3,9 +3,11 @@
 import re
 import warnings
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from vfl._columns import as_text, likeness, parse_numbers
 from vfl._encoding import Categories, Encoder
@@ -27,6 +29,12 @@ class FileParty(Party):
         if len(self.file_rows) != len(self.table):
             return super()._row_name(position)
         return f"row {self.file_rows[position]:,} of the file"
+
+    def _subset(self, rows: NDArray[np.intp]) -> Self:
+        subset = super()._subset(rows)
+        if len(self.file_rows) == len(self.table):
+            subset.file_rows = [self.file_rows[row] for row in rows]
+        return subset
 
 
 def as_written(name: str, sheet: Sheet, id_columns: Sequence[str]) -> Party:

@@ -11,6 +11,7 @@ import vfl
 from vfl._cli import credit
 from vfl._cli import demo_tools as tools
 from vfl._cli.credit import ID, LABEL
+from vfl._cli.reporting import REPORT_FILE
 from vfl._disclosures import Disclosures
 
 _BUDGET = vfl.DP(epsilon=1, delta=1e-6)
@@ -61,8 +62,10 @@ def horizontal_demo(out: Path | None, kind: str) -> None:
         print(tools.KEEP)
         return
     private.save(out / "model")
+    vfl.write_report(private, out / REPORT_FILE, [vfl.Party("test", test, id=ID, label=LABEL)])
     files = " ".join(f"--party {tools.quoted(out, f'{name}.csv')}" for name in banks)
     print(
+        f"Open {out / REPORT_FILE} in a browser for the report on that model.\n"
         f"The banks' files and that model are in {out}. To go on:\n"
         f"  {tools.command()} predict {tools.quoted(out, 'model')} --party "
         f"{tools.quoted(out, 'new_customers.csv')} --out {tools.quoted(out, 'scores.csv')}\n"

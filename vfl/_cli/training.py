@@ -24,6 +24,8 @@ from vfl._cli.arguments import (
 )
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
+from vfl._cli.held_out import HeldOut, TestFile, TestHosts, TestSize
+from vfl._cli.reporting import REPORT_FILE, report_on
 from vfl._cli.reports import weights_table
 from vfl._errors import DataWarning, InputError
 from vfl._estimators import GUEST_FILE
@@ -86,6 +88,9 @@ def train(
             "or for amounts. Both machines take the options marked fm."
         ),
     ] = "lr",
+    test_size: TestSize = None,
+    test: TestFile = None,
+    test_hosts: TestHosts = None,
     c: Annotated[float | None, _setting("C", "inverse strength of the penalty.", "--C")] = None,
     l1_ratio: Annotated[
         float | None,
@@ -116,7 +121,9 @@ def train(
         bool | None,
         _setting("early_stopping", "stop by the loss on held-out rows.", "--early-stopping"),
     ] = None,
-    random_state: Annotated[int | None, _setting("random_state", "seeds starting factors.")] = None,
+    random_state: Annotated[
+        int | None, _setting("random_state", "seeds factors and --test-size.")
+    ] = None,
     key_bits: Annotated[int | None, _setting("key_bits", "size of the Paillier keys.")] = None,
     aggregation: Annotated[
         Literal["secure", "paillier", "ckks", "plain"] | None,
@@ -156,14 +163,19 @@ def train(
     *,
     file_options: FileOptions,
 ) -> None:
-    """Train a model. An interrupted networked job resumes when run again."""
+    """Train a model and report on it. An interrupted networked job resumes when run again."""
     if not (peers or (guest and hosts)) or (peers and (guest or hosts or host_ids)):
         raise InputError("Give --guest and --host for a vertical job, or --party for each party.")
     options = context.params | {"C": c, "privacy": _privacy(epsilon, delta, level)}
     options |= _known(classes, bounds, categories)
+    sources = [guest, *map(source, hosts or [])] if guest else [*map(source, peers or [])]
+    settings = _settings(_HORIZONTAL if peers else _MODELS, model, options)
+    held_out = HeldOut(test_size, test, test_hosts)
+    file_options = held_out.read(
+        sources, ids, host_ids or ids, label, file_options, horizontal=not guest
+    )
     parties: list[AnyParty]
     if guest and hosts:
-        settings, sources = _settings(_MODELS, model, options), [guest, *map(source, hosts)]
         parties = _vertical(sources, ids, host_ids or ids, label, exposure, file_options)
         own = parties[0]
         assert isinstance(own, vfl.Party)
@@ -172,11 +184,11 @@ def train(
             text = f"{label!r} has too many values to be classes, so the model is fm-regressor."
             warnings.warn(text, DataWarning, stacklevel=1)
     else:
-        settings, sources = _settings(_HORIZONTAL, model, options), [*map(source, peers or [])]
         parties = _horizontal(sources, ids, label, file_options)
     check_writable(out / GUEST_FILE)
+    check_writable(out / REPORT_FILE)
     estimator = (_HORIZONTAL if peers else _MODELS)[model](**settings, n_jobs=jobs, verbose=True)
-    fitted = estimator.fit(parties)
+    fitted = estimator.fit(held_out.take_from(parties, estimator))
     fitted.save(out)
     weights = pd.DataFrame(fitted.coef_)
     if len(weights) > _MOST_PRINTED:
@@ -185,6 +197,7 @@ def train(
     weights.loc["(intercept)" if peers else ("", "(intercept)"), :] = fitted.intercept_
     print(weights_table(weights), fitted.disclosures_, sep="\n\n")
     print(f"\nModel {(fitted._model if peers else fitted._part).run} is saved in {out}")
+    report_on(fitted, held_out, out)
 
 
 def _vertical(

@@ -22,7 +22,7 @@ class Axis:
         """About five round steps."""
         every = np.hstack([np.ravel(each) for each in values])
         low, high = float(every.min()), float(every.max())
-        span = max(high - low, 1e-9 * abs(high)) or 1
+        span = max(high - low, 1e-4 * abs(high)) or 1
         power = 10.0 ** math.floor(math.log10(span / 6))
         step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= span / 6)
         first = math.floor(low / step + 1e-9)

@@ -13,7 +13,7 @@ from vfl._report.metrics import wilson
 MOST_LINES = 6
 """The style sheet has this many kinds."""
 DECILES, _LIFT_BANDS, _CURVE_BANDS = 10, 20, 200
-_DEPTH = Axis("Rows, from the highest score down")
+_DEPTH = Axis("Rows, from the highest prediction down")
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +72,7 @@ def calibration(every: Sequence[Scored], *, rates: bool, whiskers: bool = False)
         extent += [bands.mean_predicted, bands.mean_actual, *(ends or ())]
     titles = ("Predicted rate", "Observed rate") if rates else ("Mean predicted", "Mean observed")
     x, y = (Axis.covering(title, *extent, percent=rates) for title in titles)
-    caption = "Each point is a band of scores." + " Bars are 95% intervals." * whiskers
+    caption = "Each point is a band of predictions." + " Bars are 95% intervals." * whiskers
     ideal = Line("Perfect", "guide", x.ticks, x.ticks)
     return Chart("Calibration", caption, x, y, [*lines, ideal])
 

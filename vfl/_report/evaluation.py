@@ -19,7 +19,8 @@ from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._report import metrics
 from vfl._report.bands import FEWEST_ROWS
-from vfl._report.baselines import Baseline, guest_alone
+from vfl._report.baselines.choice import Baseline, guest_alone
+from vfl._report.baselines.rows import Rows
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import TabularEstimator
 from vfl._vertical.linear_models import HeteroPoissonRegression
@@ -57,10 +58,15 @@ def evaluate(model: Any, test: Sequence[AnyParty]) -> Evaluation:
         return found
     trainer = next(p for p in model._training.parties if p.name == name)
     assert isinstance(trainer, Party)
-    training, scored = trainer._subset(model._training.rows), guests[0]._subset(found.rows)
-    trained_on = len(set(training._keys()) & set(scored._keys()))
-    alone = guest_alone(model, trainer, model._training.rows, guests[0], found.rows)
-    return replace(found, alone=alone, trained_on=trained_on)
+    # Rows were matched in a random order, and a report should come out the same each time.
+    training, tested = Rows(trainer, np.sort(model._training.rows)), Rows(guests[0], found.rows)
+    found = replace(found, trained_on=len(training.ids() & tested.ids()))
+    try:
+        return replace(found, alone=guest_alone(model._part, training, tested))
+    except InputError as error:  # It may need a column that the model does without.
+        text = f"The report lacks the gain over {name} alone. {error}"
+        warnings.warn(text, DataWarning, stacklevel=3)
+        return found
 
 
 def _local(test: Sequence[AnyParty]) -> list[Party]:

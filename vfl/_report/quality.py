@@ -100,9 +100,9 @@ def _band_table(columns: dict[str, tuple[Any, str]]) -> Table:
     rows = [[str(band), *row] for band, row in enumerate(zip(*cells, strict=True), 1)]
     note = (
         f"Band 1 has the highest predictions. A band has {FEWEST_ROWS} rows or more, and rows with "
-        "the same score share one."
+        "the same prediction share one."
     )
-    return Table("Bands of score", ["Band", *columns], rows, note=note)
+    return Table("Bands of prediction", ["Band", *columns], rows, note=note)
 
 
 def _several_classes(

@@ -56,8 +56,8 @@ def disclosure_blocks(model: Any, found: Evaluation | None) -> list[Block]:
         lines.append(f"Making it scored {scored}.")
     if local := [host.name for host in model._part.hosts if not host.remote]:
         lines.append(
-            f"{' and '.join(local)} ran in one process with {guest}, so it shows columns and "
-            f"weights that {guest} would not see over a network."
+            f"{' and '.join(local)} ran in one process with {guest}, so it may show parts of "
+            f"the model that {guest} would not see over a network."
         )
     lines.append("It holds no id, and no label, score or prediction of a single row.")
     return [*blocks, Bullets("This report", lines)]

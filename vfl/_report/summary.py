@@ -48,7 +48,9 @@ def _cautions(model: Any, found: Evaluation) -> list[str]:
             f"{found.trained_on:,} of the {len(found.rows):,} test rows have ids that the model "
             "was trained on. Unless their values are newer, the figures flatter it."
         )
-    if isinstance(model, TabularEstimator) and not found.alone:
+    if hasattr(model, "_training") and not found.alone:
+        cautions.append("There is no gain over the guest alone: test columns could not be read.")
+    if isinstance(model, TabularEstimator) and not hasattr(model, "_training"):
         cautions.append(
             "A saved model does not keep its training rows. So this report has no gain over the "
             "guest alone, and could not check that the test rows are new."

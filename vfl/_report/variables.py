@@ -11,21 +11,38 @@ from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._party import Party
 from vfl._report.page import Bar, Block, Table, Text, figure
 
+ALIASES = "A host's columns are x1, x2 and so on, unless it publishes their names."
 _MOST_FEATURES = 1000
 _CLASSES_ACROSS = 6
 _STANDARDISED = "for one standard deviation of a number, or for having a category or a gap"
 
 
 def variable_blocks(model: Any) -> list[Block]:
-    if not hasattr(model, "coef_"):
-        return []
-    return [*_weights(model), *_whose(model)]
+    if hasattr(model, "feature_importances_"):
+        return [*_importances(model), *_kept_by_hosts(model, "its splits' thresholds")]
+    return (
+        [*_weights(model), *_kept_by_hosts(model, "its weights")] if hasattr(model, "coef_") else []
+    )
 
 
-def _whose(model: Any) -> Iterator[Block]:
+def _kept_by_hosts(model: Any, what: str) -> Iterator[Block]:
     for host in [] if isinstance(model, HomoEstimator) else model._part.hosts:
         if host.remote:
-            yield Text(f"{host.name} keeps its weights, and can list them with vfl parts show.")
+            yield Text(f"{host.name} keeps {what}, and can list them with vfl parts show.")
+
+
+def _importances(model: Any) -> Iterator[Block]:
+    shares, nodes = model.feature_importances_, model.trees_
+    splits = nodes.groupby(["party", "feature"]).size().reindex(shares.index, fill_value=0)
+    totals = ", ".join(
+        f"{own.sum():.1%} for {party}" for party, own in shares.groupby(level=0, sort=False)
+    )
+    yield Text(
+        f"A column's importance is its share of the gain from all splits of the "
+        f"{nodes.index.get_level_values('tree').nunique():,} tree(s): in all, {totals}. {ALIASES}"
+    )
+    table = pd.DataFrame({"Splits": splits, "Importance": shares})
+    yield from ranked_tables(table, "Importance", "Column")
 
 
 def _weights(model: Any) -> Iterator[Block]:

@@ -21,7 +21,6 @@ from vfl._storage import check_writable, write_files
 from vfl._version import __version__
 from vfl._vertical.estimator import Estimator
 
-REPORT_FILE = "report.html"
 _NO_TEST = "No test rows were given. To measure the model, pass test=[...] to vfl.write_report."
 
 

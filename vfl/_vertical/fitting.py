@@ -52,7 +52,9 @@ class Training:
     @classmethod
     def of(cls, parties: list[AnyParty], aligned: Aligned) -> Self:
         seconds = time.perf_counter() - aligned.started
-        return cls(parties, aligned.rows, seconds, aligned.bytes_crossed)
+        # The user may go on to change a party's table, and `rows` must still index it.
+        kept = [party._as_it_is() if isinstance(party, Party) else party for party in parties]
+        return cls(kept, aligned.rows, seconds, aligned.bytes_crossed)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,4 +1,4 @@
-"""A factorization machine on one party's own rows, for the guest alone."""
+"""The guest's own factorization machine."""
 
 import math
 
@@ -9,16 +9,27 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from vfl._encoding import Matrix
 from vfl._floors import Floors
+from vfl._report.baselines.rows import Rows, predictions
 from vfl._vertical.fm.batches import batch_counts, cut
 from vfl._vertical.fm.machine import Machine
-from vfl._vertical.fm.parts import FmSettings
+from vfl._vertical.fm.parts import FmGuestPart, FmSettings
 from vfl._vertical.problems import Problems
 
 _ROWS_FOR_FACTORS = 100
 """As in joint training, a rarer feature has a weight alone."""
 
 
-def fit_machine(
+def machine_alone(part: FmGuestPart, training: Rows, test: Rows) -> Matrix:
+    seen, new = (
+        part.factors.features.matrix(rows.columns(part.encoders), np.arange(len(rows)))
+        for rows in (training, test)
+    )
+    problems = training.problems(classes=bool(part.classes))
+    machine = _fit(seen, problems, part.settings, part.epochs)
+    return predictions(problems, machine.terms(new).scores)
+
+
+def _fit(
     features: sparse.csr_array, problems: Problems, settings: FmSettings, epochs: int
 ) -> Machine:
     rows, width = features.shape

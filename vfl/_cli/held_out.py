@@ -1,0 +1,161 @@
+"""The test rows of `vfl train`: a share of the guest's, or files of their own."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from vfl._arguments import seed
+from vfl._cli.arguments import Source, party_names, source
+from vfl._cli.file_options import File, FileOptions, read_test_files
+from vfl._cli.file_parties import for_a_model
+from vfl._errors import InputError
+from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._labels import Amounts, Labels
+from vfl._party import Party
+from vfl._remote import AnyParty, RemoteParty
+from vfl._report.evaluation import FEWEST_TEST_ROWS
+from vfl._vertical.validation.dealing import dealing_order, renumbered
+
+TestSize = Annotated[
+    float | None,
+    typer.Option(
+        metavar="FRACTION",
+        help="Keep this share of the rows out of training, and measure the model on them.",
+    ),
+]
+TestFile = Annotated[
+    Path | None,
+    typer.Option("--test", metavar="FILE", help="Or measure it on this file's labelled rows."),
+]
+TestHosts = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--test-host",
+        metavar="FILE|PEER:TABLE",
+        help="With --test: one for each --host, if its test rows are elsewhere.",
+    ),
+]
+
+
+class HeldOut:
+    """Whatever can be checked is checked before training, which is slow and limited by hosts."""
+
+    def __init__(self, share: float | None, file: Path | None, hosts: list[str] | None) -> None:
+        if share is not None and file:
+            raise InputError("Give --test-size or --test, not both.")
+        if share is not None and not 0 < share < 1:
+            raise InputError(f"--test-size takes a fraction between 0 and 1, not {share:g}.")
+        if hosts and not file:
+            raise InputError("--test-host needs --test, the guest's file of test rows.")
+        self.wanted = share is not None or file is not None
+        self._share = share
+        self._sources: list[Source] = [file, *map(source, hosts or [])] if file else []
+
+    def read(
+        self,
+        training: Sequence[Source],
+        ids: list[str],
+        host_ids: list[str],
+        label: str,
+        options: FileOptions,
+        *,
+        horizontal: bool,
+    ) -> FileOptions:
+        """Read any test files, and return the options that are left for the training files."""
+        if len(self._sources) > 1:
+            _check_hosts(self._sources[1:], [] if horizontal else training[1:])
+        names = party_names(training, horizontal=horizontal)
+        trained = {
+            at: File(names[at], place, ())
+            for at, place in enumerate(training)
+            if isinstance(place, Path)
+        }
+        self._files = {
+            at: File("test", place, host_ids) if at else File("test", place, ids, [label])
+            for at, place in enumerate(self._sources)
+            if isinstance(place, Path)
+        }
+        pairs = [(file, None if horizontal else trained[at]) for at, file in self._files.items()]
+        sheets, left = read_test_files(pairs, list(trained.values()), options)
+        self._sheets, self._label = dict(zip(self._files, sheets, strict=True)), label
+        return left
+
+    def take_from(self, parties: list[AnyParty], estimator: Any) -> list[AnyParty]:
+        """Return the parties to train on."""
+        training, self._parties = list(parties), list(parties)
+        if self._sources:
+            with warnings.catch_warnings(action="ignore"):  # They come again with the scores.
+                tested = [self._party(at, str(file.path)) for at, file in self._files.items()]
+                _strata(tested[0], estimator)
+            _require_enough(len(tested[0].table), f"{self._sources[0]} has")
+        elif self._share:
+            held = []
+            for at, party in enumerate(parties):
+                if isinstance(party, Party) and party.label is not None:
+                    training[at], self._parties[at] = _split(party, self._share, estimator)
+                    held.append(self._parties[at])
+            count = sum(len(party.table) for party in held if isinstance(party, Party))
+            _require_enough(count, f"Of the local files, --test-size {self._share:g} holds out")
+        return training
+
+    def parties(self, model: Any) -> list[AnyParty]:
+        """To test the fitted model on. It says how each of a file's columns is to be read."""
+        if isinstance(model, HomoEstimator):
+            if self._sources:
+                return [self._party(0, "test", model._model.schema.encoders)]
+            return [party for party in self._parties if isinstance(party, Party)]
+        parties, parts = list(self._parties), {model._part.party: model._part} | model._host_parts
+        for at, place in enumerate(self._sources):
+            name = parties[at].name
+            parties[at] = (
+                place
+                if isinstance(place, RemoteParty)
+                else self._party(at, name, parts[name].encoders)
+            )
+        return parties
+
+    def _party(self, at: int, name: str, encoders: Sequence[Any] = ()) -> Party:
+        label = None if at else self._label
+        return for_a_model(name, self._sheets[at], self._files[at].ids, label, encoders=encoders)
+
+
+def _check_hosts(given: Sequence[Source], training: Sequence[Source]) -> None:
+    def peers(places: Sequence[Source]) -> list[str | None]:
+        return [place.name if isinstance(place, RemoteParty) else None for place in places]
+
+    if peers(given) != peers(training):
+        raise InputError(
+            "Give one --test-host for each --host, in the same order: a file for a file, and a "
+            "table of the same peer for a peer's."
+        )
+
+
+def _split(party: Party, share: float, estimator: Any) -> tuple[Party, Party]:
+    """Of the whole table, since `train_test_split` would cost the hosts another alignment."""
+    strata, every = _strata(party, estimator), np.arange(len(party.table))
+    order = dealing_order(party._keys(), every, seed(estimator.random_state) or 0, strata)
+    held = np.zeros(len(every), bool)
+    for stratum in np.unique(strata):
+        rows = order[strata[order] == stratum]
+        held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
+    return party._subset(every[~held]), party._subset(every[held])
+
+
+def _strata(party: Party, estimator: Any) -> Any:
+    if not hasattr(estimator, "predict_proba"):
+        return np.zeros(len(Amounts.read(party).values), np.intp)
+    labels = Labels.read(party)
+    if not isinstance(estimator, HomoEstimator):  # There, a party may have a single class.
+        labels.classes()
+    return renumbered(labels.values)
+
+
+def _require_enough(rows: int, subject: str) -> None:
+    if rows < FEWEST_TEST_ROWS:
+        raise InputError(
+            f"{subject} {rows} test row(s). A report needs {FEWEST_TEST_ROWS} or more."
+        )

@@ -1,0 +1,1 @@
+"""What the guest would have had without hosts: a model of the same kind, fitted in plaintext."""

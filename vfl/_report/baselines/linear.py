@@ -1,0 +1,89 @@
+"""The guest's own linear model, with the joint model's objective."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from vfl._columns import Cells
+from vfl._encoding import Encoder, Matrix, Unused, encode
+from vfl._labels import read_exposure
+from vfl._report.baselines.rows import Rows, predictions
+from vfl._vertical.parts import GuestPart
+from vfl._vertical.preparation import Standardised
+from vfl._vertical.problems import Loss, Problems
+from vfl._vertical.settings import PoissonSettings
+
+_LARGEST_LOG = 200.0
+"""Of a predicted count, whose square must stay finite."""
+_PRECISE = {"ftol": 1e-15, "gtol": 1e-9, "maxiter": 3000, "maxcor": 30}
+
+
+def linear_alone(part: GuestPart, training: Rows, test: Rows) -> Matrix:
+    settings, encoders = part.settings, part.encoders
+    problems, penalty = settings.objective(settings.read_label(training.party), training.positions)
+    seen, new = standardised(
+        encoders, training.columns(encoders), len(training), test.columns(encoders), len(test)
+    )
+    ratio = getattr(settings, "l1_ratio", None) or 0.0
+    predicted = predictions(problems, linear_scores(seen, new, problems, penalty, ratio))
+    if not isinstance(settings, PoissonSettings):
+        return predicted
+    exposure = read_exposure(test.party, settings.exposure)[test.positions]
+    return np.asarray(np.exp(np.minimum(predicted, _LARGEST_LOG)) * exposure)
+
+
+def standardised(
+    encoders: list[Encoder], seen: dict[str, Cells], rows: int, new: dict[str, Cells], new_rows: int
+) -> tuple[Matrix, Matrix]:
+    """The training and the test features, on the training rows' scale."""
+    used: list[Encoder] = [each for each in encoders if not isinstance(each, Unused)]
+    own = Standardised(used, seen, rows)
+    return own.matrix, (encode(used, new, new_rows) - own.center) / own.scale
+
+
+def linear_scores(
+    seen: Matrix, new: Matrix, problems: Problems, penalty: float, l1_ratio: float = 0.0
+) -> Matrix:
+    """A column for each problem. No one solver of scikit-learn's has every loss and penalty."""
+    l1, l2 = penalty * l1_ratio / problems.unit, penalty * (1 - l1_ratio)
+    pairs = zip(problems.targets.T, problems.weights.T, strict=True)
+    fits = [_fit(seen, problems.loss, targets, weights, l1, l2) for targets, weights in pairs]
+    return np.column_stack([intercept + new @ slopes for intercept, slopes in fits])
+
+
+def _fit(
+    features: Matrix, loss: Loss, targets: Matrix, weights: Matrix, l1: float, l2: float
+) -> tuple[float, Matrix]:
+    """Each slope is the difference of two parts that are at least 0, which makes L1 smooth."""
+    rows, width = features.shape
+
+    def objective(point: Matrix) -> tuple[float, Matrix]:
+        parts = point[1:]
+        scores = point[0] + features @ (parts[:width] - parts[width:])
+        losses, residuals = _losses(loss, scores, targets, weights)
+        pull = features.T @ residuals
+        value = losses.sum() + l1 * parts.sum() + l2 * (parts @ parts) / 2
+        gradient = np.r_[residuals.sum(), np.r_[pull, -pull] + l1 + l2 * parts]
+        return float(value / rows), gradient / rows
+
+    start, bounds = np.zeros(1 + 2 * width), [(None, None), *[(0, None)] * (2 * width)]
+    best = minimize(
+        objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=_PRECISE
+    ).x
+    return float(best[0]), best[1 : 1 + width] - best[1 + width :]
+
+
+def _losses(loss: Loss, scores: Matrix, targets: Matrix, weights: Matrix) -> tuple[Matrix, Matrix]:
+    """Each row's, and its derivative."""
+    if loss == "poisson":  # The weights are exposures.
+        expected = weights * np.exp(np.minimum(scores, _LARGEST_LOG))
+        return expected - targets * scores, expected - targets
+    if loss == "logistic":
+        losses, residuals = np.logaddexp(0, scores) - targets * scores, expit(scores) - targets
+    elif loss == "taylor":
+        residuals = 0.5 + scores / 4 - targets
+        losses = 2 * residuals**2
+    else:
+        residuals = scores - targets
+        losses = residuals**2 / 2
+    return weights * losses, weights * residuals

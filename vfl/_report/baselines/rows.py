@@ -1,0 +1,45 @@
+"""The guest's rows, as a baseline takes them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl._columns import Cells
+from vfl._encoding import Encoder, Matrix, read_columns
+from vfl._estimators import probabilities
+from vfl._labels import Amounts, Labels
+from vfl._party import Party
+from vfl._vertical.problems import Problems
+
+
+@dataclass(frozen=True, repr=False)
+class Rows:
+    """The table is kept whole, since all of a column's cells decide how it is read."""
+
+    party: Party
+    positions: NDArray[np.intp]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def ids(self) -> set[bytes]:
+        keys = self.party._keys()
+        return {keys[position] for position in self.positions}
+
+    def columns(self, encoders: list[Encoder]) -> dict[str, Cells]:
+        whole = read_columns(self.party, encoders)
+        return {name: cells[self.positions] for name, cells in whole.items()}
+
+    def problems(self, *, classes: bool) -> Problems:
+        if classes:
+            return Problems.of_classes(Labels.read(self.party).subset(self.positions), "logistic")
+        amounts = Amounts.read(self.party).subset(self.positions)
+        return Problems.of_amounts(amounts, round_unit=False)
+
+
+def predictions(problems: Problems, scores: Matrix) -> Matrix:
+    """Each class's probability, or an amount."""
+    if len(problems.classes):
+        return probabilities(scores)
+    return problems.unit * scores[:, 0] + problems.shift

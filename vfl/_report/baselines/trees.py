@@ -1,0 +1,49 @@
+"""The guest's own boosted trees, by scikit-learn's histogram boosting."""
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+from vfl._columns import read_features
+from vfl._encoding import Categories, Encoder, Matrix, Unused
+from vfl._report.baselines.rows import Rows, predictions
+from vfl._vertical.boost.bins import Binned, Sizes
+from vfl._vertical.boost.parts import BoostGuestPart
+
+
+def trees_alone(part: BoostGuestPart, training: Rows, test: Rows) -> Matrix:
+    settings, fewest = part.settings, training.party._floors.rows_per_value
+    leaf_rows = max(settings.min_samples_leaf, fewest)
+    # The model keeps only the columns that it split on. Alone, the guest may need the others.
+    sizes = Sizes(settings.max_bins, fewest, leaf_rows, fewest)
+    binned = Binned(read_features(training.party), training.positions, len(training), sizes)
+    seen, new = (_features(rows, binned.encoders) for rows in (training, test))
+
+    kind = HistGradientBoostingClassifier if part.classes else HistGradientBoostingRegressor
+    plain = kind(
+        max_iter=max(1, len(part.forest.trees) // part.forest.problems),
+        learning_rate=settings.learning_rate,
+        max_depth=settings.max_depth,
+        max_leaf_nodes=None,
+        min_samples_leaf=leaf_rows,
+        max_bins=settings.max_bins,
+        l2_regularization=settings.l2_regularization,
+        early_stopping=False,
+        random_state=0,
+    )
+    score = plain.decision_function if part.classes else plain.predict
+    problems, scores = training.problems(classes=bool(part.classes)), []
+    for targets in problems.targets.T:
+        plain.fit(seen, targets)
+        scores.append(score(new))
+    return predictions(problems, np.column_stack(scores))
+
+
+def _features(rows: Rows, encoders: list[Encoder]) -> Matrix:
+    """Gaps stay, and a category is split from the rest, as in the joint model."""
+    columns = rows.columns(encoders)
+    blocks = [
+        each.encode(columns[each.name]) if isinstance(each, Categories) else columns[each.name]
+        for each in encoders
+        if not isinstance(each, Unused)
+    ]
+    return np.column_stack(blocks or [np.zeros(len(rows))])
