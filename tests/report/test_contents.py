@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
-from sklearn.linear_model import PoissonRegressor, Ridge
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -27,6 +27,7 @@ from vfl._transport.recording import recorded_views
 
 TABLE = made_table(520).assign(id=lambda t: "person-" + t.id, g1=lambda t: 1000 * t.g1)
 TRAINING, TEST = TABLE[:220], TABLE[220:]
+STORED = sorted(path.parent.name for path in SAMPLES.glob("*/guest.json"))
 OWN = ["g0", "g1"]
 SHOWN = {"abs": 6e-5}
 """Four decimals."""
@@ -95,7 +96,7 @@ def test_a_loaded_model_says_what_it_lacks(tmp_path):
     assert page.facts["Settings"].startswith("C=0.05,")
 
 
-@pytest.mark.parametrize("sample", sorted(p.parent.name for p in SAMPLES.glob("*/guest.json")))
+@pytest.mark.parametrize("sample", [name for name in STORED if "screening" not in name])
 def test_every_stored_model_gets_a_report(sample, tmp_path):
     model = vfl.load(SAMPLES / sample)
     page = page_of(model, tmp_path)
@@ -109,6 +110,9 @@ def test_bad_arguments_are_refused_before_any_row_is_scored(tmp_path):
     for arguments, cause in [
         ((vfl.HeteroLogisticRegression(), path), "not fitted"),
         ((path, model), "takes a fitted vfl model"),
+        ((vfl.load(SAMPLES / "screening-v1"), path), "as screening="),
+        ((model, path, [guest, host], model), "takes a HeteroScreening"),
+        ((model, path, [guest, host], vfl.HeteroScreening()), "not fitted"),
         ((model, [guest, host]), "then the file to write"),
         ((model, tmp_path, [guest, host]), "it is a folder"),
         ((model, path, TEST), "list of vfl.Party"),
@@ -155,21 +159,54 @@ def test_a_linear_regression_is_compared_with_ridge(tmp_path):
     assert "Lift" not in page.headings  # Some amounts are negative.
 
 
-def test_a_poisson_regression_is_compared_at_each_rows_exposure(tmp_path):
-    table = TABLE[["id", "g0", "h0"]].assign(g_years=TABLE.index % 3 + 1)
-    table["y"] = np.random.default_rng(0).poisson(table.g_years * np.exp(table.g0 / 2))
-    training, test = table[:220], table[420:]
-    settings = {"alpha": 0.3, "exposure": "g_years"}
-    model = in_one_process(vfl.HeteroPoissonRegression, parties_of(training), **settings)
-    page = page_of(model, tmp_path, parties_of(test))
-    alone = make_pipeline(StandardScaler(), PoissonRegressor(alpha=0.3, tol=1e-10))
-    rates = training.y / training.g_years
-    alone.fit(training[["g0"]], rates, poissonregressor__sample_weight=training.g_years)
-    expected = metrics.mean_poisson_deviance(test.y, alone.predict(test[["g0"]]) * test.g_years)
-    found = page.numbers("Measures", "bank alone")["Poisson deviance"]
-    assert found == pytest.approx(expected, rel=1e-3)
-    assert page.table("Measures").Verdict["Poisson deviance"] == "unclear"
+def test_counts_are_measured_by_their_deviance(tmp_path):
+    model = vfl.load(SAMPLES / "poisson-v1").set_params(n_jobs=1)
+    rows = pd.read_csv(SAMPLES / "poisson-v1/rows.csv")
+    rows = pd.concat([rows] * 10).assign(id=lambda t: range(len(t)), y=lambda t: t.id % 4)
+    page = page_of(model, tmp_path, parties_of(rows, hosts=len(model._part.hosts)))
+    expected = metrics.mean_poisson_deviance(rows.y, rows.score)
+    assert float(page.facts["Poisson deviance"]) == pytest.approx(expected, rel=1e-3)
     assert "Lift" in page.headings
+
+
+def test_a_scorecards_report_has_every_bins_points_and_the_screening(tmp_path):
+    card, screening = (vfl.load(SAMPLES / f"{name}-v1") for name in ("scorecard", "screening"))
+    rows = made_table(100).assign(k1=lambda t: np.where(t.k1 > 0, "high", "low"))
+    test = parties_of(rows, hosts=len(card._part.hosts))
+    page = page_of(card.set_params(n_jobs=1), tmp_path, test, screening)
+    for party, own in card.points_.groupby("party"):
+        table = page.table(f"{party}: points")
+        assert table.Bin.tolist() == own.index.get_level_values("bin").tolist()
+        assert table.Points.astype(int).tolist() == own.points.tolist()
+    weights = dict(page.numbers("bureau: columns", "Weight"))
+    assert weights == pytest.approx(dict(card.coef_["bureau"]), rel=1e-3)
+    bands = [page.numbers("Bands of prediction", name) for name in ("Mean points", "Rows")]
+    assert np.average(bands[0], weights=bands[1]) == pytest.approx(
+        card.predict_points(test).mean(), abs=0.5
+    )
+    for party in ("bank", "bureau"):
+        found = page.numbers(f"{party}: screened columns", "IV")
+        assert dict(found) == pytest.approx(dict(screening.columns_.iv[party]), **SHOWN)
+        assert all(sentence in page.text for sentence in screening.disclosures_[party])
+
+
+def test_the_guest_alone_may_split_on_columns_that_the_joint_trees_do_without(tmp_path):
+    generator = np.random.default_rng(0)
+    table = TABLE[["id", "g0", "h0"]].assign(y=(TABLE.h0 > 0).astype(int))
+    table["g0"] = (table.y ^ (generator.random(len(table)) < 0.2)).astype(float)
+    training, test = table[:220], table[420:]
+    settings = {"n_estimators": 1, "max_depth": 1}
+    model = in_one_process(vfl.HeteroBoostClassifier, parties_of(training), **settings)
+    page = page_of(model, tmp_path, parties_of(test))
+    assert dict(page.numbers("bank", "Importance")) == {"g0": 0}
+    assert dict(page.numbers("bureau", "Importance")) == {"x1": 1}
+    expected = metrics.roc_auc_score(test.y, test.g0)
+    assert page.numbers("Measures", "bank alone")["AUC"] == pytest.approx(expected, **SHOWN)
+
+    with pytest.warns(vfl.DataWarning, match="lacks the gain over bank alone.*'g0'"):
+        page = page_of(model, tmp_path, parties_of(test.drop(columns="g0")))
+    assert "Difference" not in page.table("Measures")
+    assert "no gain over the guest alone" in page.text
 
 
 def test_a_horizontal_model_is_measured_on_every_test_partys_rows(tmp_path):

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from vfl._report import curves, metrics
-from vfl._report.bands import FEWEST_ROWS
+from vfl._report.bands import FEWEST_ROWS, Bands
 from vfl._report.comparison import Comparison, Measure, compare, of_class
 from vfl._report.curves import DECILES, MOST_LINES, Scored
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Charts, Table, Text, figure
+from vfl._vertical.scorecard.parts import points_per_logit
+from vfl._vertical.scorecard.scorecard import HeteroScorecard
 
 _MODEL = "This model"
 _MOST_CONFUSED = 12
@@ -29,7 +31,7 @@ def quality_blocks(model: Any, found: Evaluation, compared: Sequence[Comparison]
     if found.actual.ndim == 1:
         charts, tables = _amounts(found, alone)
     elif len(model.classes_) == 2:
-        charts, tables = _two_classes(found, alone)
+        charts, tables = _two_classes(model, found, alone)
     else:
         charts, tables = _several_classes(found, [*map(str, model.classes_)], alone)
     return [*charts, measures, *tables]
@@ -61,7 +63,7 @@ def _models(found: Evaluation, alone: str) -> list[Scored]:
     return [Scored(name, found.actual[:, 1], values[:, 1]) for name, values in predictions.items()]
 
 
-def _two_classes(found: Evaluation, alone: str) -> tuple[list[Block], list[Block]]:
+def _two_classes(model: Any, found: Evaluation, alone: str) -> tuple[list[Block], list[Block]]:
     models = _models(found, alone)
     charts = [
         *(curves.roc(models), curves.ks(models[0])),
@@ -77,6 +79,12 @@ def _two_classes(found: Evaluation, alone: str) -> tuple[list[Block], list[Block
         "Events so far": (bands.captured, ".1%"),
         "Non-events so far": (bands.others_captured, ".1%"),
     }
+    if isinstance(model, HeteroScorecard):
+        settings, chances = model._part.settings, np.maximum(found.predicted, 1e-300)
+        log_odds = np.log(chances[:, 1] / chances[:, 0])
+        points = settings.even_odds + points_per_logit(settings.pdo) * log_odds
+        means = Bands.of(points, models[0].predicted, DECILES).mean_actual
+        columns = {"Mean points": (means, ",.0f"), **columns}
     return [Charts(charts)], [_band_table(columns)]
 
 

@@ -15,7 +15,7 @@ def stored(model: Any) -> Any:
     return model._model if isinstance(model, HomoEstimator) else getattr(model, "_part", None)
 
 
-def model_blocks(model: Any, found: Evaluation | None) -> list[Block]:
+def model_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[Block]:
     part, facts = stored(model), [("Estimator", type(model).__name__)]
     if part is not None:
         facts.append(("Id", part.run))
@@ -33,21 +33,29 @@ def model_blocks(model: Any, found: Evaluation | None) -> list[Block]:
         facts.append(("Test rows", f"{len(found.rows):,} scored, of {found.given:,} given"))
     if isinstance(model, HomoEstimator) and part.epsilon is not None:
         facts.append(("Epsilon spent", figure(part.epsilon)))
-    facts.append(("Settings", _settings(model)))
+    facts.append(("Settings", _settings(_as_trained(model))))
+    if screening is not None:
+        facts.append(("Screening's settings", _settings(screening)))
     return [Facts(facts)]
 
 
+def _as_trained(model: Any) -> Any:
+    """`set_params` may have changed its arguments since."""
+    if (part := stored(model)) is None:
+        return model
+    return model._of(part) if isinstance(model, HomoEstimator) else model._unfitted(part)
+
+
 def _settings(model: Any) -> str:
-    """Those of training, which `set_params` may have changed since."""
-    part = stored(model)
-    if part is not None:
-        model = model._of(part) if isinstance(model, HomoEstimator) else model._unfitted(part)
     given = model.get_params(deep=False).items()
     return ", ".join(f"{n}={v!r}" for n, v in given if n not in _NO_EFFECT and v is not None)
 
 
-def disclosure_blocks(model: Any, found: Evaluation | None) -> list[Block]:
+def disclosure_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[Block]:
     blocks: list[Block] = [Bullets(party, seen) for party, seen in model.disclosures_.items()]
+    if screening is not None:
+        screened = screening.disclosures_.items()
+        blocks += [Bullets(f"{party}, in the screening", seen) for party, seen in screened]
     if not isinstance(model, TabularEstimator):
         return blocks
     guest, lines = model._part.party, []
@@ -63,7 +71,7 @@ def disclosure_blocks(model: Any, found: Evaluation | None) -> list[Block]:
     return [*blocks, Bullets("This report", lines)]
 
 
-def cost_blocks(model: Any, found: Evaluation | None) -> list[Block]:
+def cost_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[Block]:
     facts = []
     if training := getattr(model, "_training", None):
         facts.append(("Matching and training", _duration(training.seconds)))
@@ -72,6 +80,8 @@ def cost_blocks(model: Any, found: Evaluation | None) -> list[Block]:
         facts.append(("Training", _duration(model._seconds)))
         facts.append(("Sent between parties", _size(model._bytes_crossed)))
     lacking = [] if facts else [Text("This model has no record of its training's time and bytes.")]
+    if job := getattr(screening, "_training", None):
+        facts.append(("Screening", f"{_duration(job.seconds)} and {_size(job.bytes_crossed)}"))
     if found:
         facts.append(("Scoring the test rows", _duration(found.seconds)))
     return [*lacking, Facts(facts)] if facts else [*lacking]

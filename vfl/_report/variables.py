@@ -19,13 +19,13 @@ _STANDARDISED = "for one standard deviation of a number, or for having a categor
 
 def variable_blocks(model: Any) -> list[Block]:
     if hasattr(model, "feature_importances_"):
-        return [*_importances(model), *_kept_by_hosts(model, "its splits' thresholds")]
+        return [*_importances(model), *kept_by_hosts(model, "its splits' thresholds")]
     return (
-        [*_weights(model), *_kept_by_hosts(model, "its weights")] if hasattr(model, "coef_") else []
+        [*_weights(model), *kept_by_hosts(model, "its weights")] if hasattr(model, "coef_") else []
     )
 
 
-def _kept_by_hosts(model: Any, what: str) -> Iterator[Block]:
+def kept_by_hosts(model: Any, what: str) -> Iterator[Block]:
     for host in [] if isinstance(model, HomoEstimator) else model._part.hosts:
         if host.remote:
             yield Text(f"{host.name} keeps {what}, and can list them with vfl parts show.")

@@ -13,6 +13,7 @@ from vfl._remote import AnyParty
 from vfl._report import record
 from vfl._report.comparison import comparisons
 from vfl._report.evaluation import Evaluation, evaluate
+from vfl._report.evidence import scorecard_blocks, screening_blocks
 from vfl._report.page import Block, Caution, Section, render
 from vfl._report.quality import quality_blocks
 from vfl._report.summary import summary_blocks
@@ -20,6 +21,8 @@ from vfl._report.variables import variable_blocks
 from vfl._storage import check_writable, write_files
 from vfl._version import __version__
 from vfl._vertical.estimator import Estimator
+from vfl._vertical.scorecard.scorecard import HeteroScorecard
+from vfl._vertical.scorecard.screening import HeteroScreening
 
 _NO_TEST = "No test rows were given. To measure the model, pass test=[...] to vfl.write_report."
 
@@ -28,7 +31,7 @@ def write_report(
     model: Any,
     path: str | os.PathLike[str],
     test: Sequence[AnyParty] | None = None,
-    screening: Any = None,
+    screening: HeteroScreening | None = None,
 ) -> None:
     """Write one HTML file on a fitted model, for someone who must judge it.
 
@@ -47,19 +50,33 @@ def write_report(
     screening
         A fitted `HeteroScreening`, whose figures for each column are added.
     """
-    if isinstance(model, HomoEstimator):
-        model._fitted()
-    elif isinstance(model, Estimator):
-        model._require_fitted()
-    else:
-        raise InputError(f"write_report takes a fitted vfl model, not {type(model).__name__}.")
+    _check_fitted(model, screening)
     if not isinstance(path, str | os.PathLike):
         raise InputError("write_report takes the model, then the file to write, then test=[...].")
     check_writable(Path(path))
     write_page(model, Path(path), _NO_TEST if test is None else evaluate(model, test), screening)
 
 
-def write_page(model: Any, path: Path, tested: Evaluation | str, screening: Any = None) -> None:
+def _check_fitted(model: Any, screening: object) -> None:
+    if isinstance(model, HeteroScreening):
+        raise InputError("write_report takes a model. Give its screening as screening=...")
+    if isinstance(model, HomoEstimator):
+        model._fitted()
+    elif isinstance(model, Estimator):
+        model._require_fitted()
+    else:
+        raise InputError(f"write_report takes a fitted vfl model, not {type(model).__name__}.")
+    if screening is None:
+        return
+    if not isinstance(screening, HeteroScreening):
+        raise InputError(f"screening takes a HeteroScreening, not {type(screening).__name__}.")
+    screening._require_fitted()
+    screening._settings()  # Its limits may have been set since it was fitted.
+
+
+def write_page(
+    model: Any, path: Path, tested: Evaluation | str, screening: HeteroScreening | None = None
+) -> None:
     """`tested` is the scored test rows, or says why there are none."""
     found = None if isinstance(tested, str) else tested
     summary: list[Block] = [Caution(f"This report says nothing of the model's quality. {tested}")]
@@ -70,14 +87,16 @@ def write_page(model: Any, path: Path, tested: Evaluation | str, screening: Any 
         quality = quality_blocks(model, found, compared)
     # Training has already warned about its columns.
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        variables = variable_blocks(model)
+        is_card = isinstance(model, HeteroScorecard)
+        variables = scorecard_blocks(model) if is_card else variable_blocks(model)
     sections = [
         Section("Summary", summary),
         Section("Quality", quality),
         Section("Variables", variables),
-        Section("Model", record.model_blocks(model, found)),
-        Section("What each party learned", record.disclosure_blocks(model, found)),
-        Section("Time and bytes", record.cost_blocks(model, found)),
+        Section("Screening", screening_blocks(screening) if screening is not None else []),
+        Section("Model", record.model_blocks(model, found, screening)),
+        Section("What each party learned", record.disclosure_blocks(model, found, screening)),
+        Section("Time and bytes", record.cost_blocks(model, found, screening)),
     ]
     label = getattr(record.stored(model), "label", "ratings")
     now = datetime.datetime.now(datetime.UTC)

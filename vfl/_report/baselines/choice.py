@@ -11,15 +11,18 @@ from vfl._encoding import Matrix
 from vfl._report.baselines.linear import linear_alone
 from vfl._report.baselines.machine import machine_alone
 from vfl._report.baselines.rows import Rows
+from vfl._report.baselines.scorecard import scorecard_alone
 from vfl._report.baselines.trees import trees_alone
 from vfl._vertical.boost.parts import BoostGuestPart
 from vfl._vertical.fm.parts import FmGuestPart
 from vfl._vertical.parts import BaseGuestPart, GuestPart
+from vfl._vertical.scorecard.parts import CardGuestPart
 
 _BASELINES: dict[type, tuple[Callable[[Any, Rows, Rows], Matrix], str]] = {
     GuestPart: (linear_alone, "a regression with the same loss and penalty"),
     FmGuestPart: (machine_alone, "a factorization machine with the same settings"),
     BoostGuestPart: (trees_alone, "scikit-learn's boosting with the same trees, depth and step"),
+    CardGuestPart: (scorecard_alone, "a scorecard with the same bins and unrounded points"),
 }
 
 

@@ -1,0 +1,20 @@
+"""The guest's own scorecard. Its bins never depended on a host, so only the weights are new."""
+
+from vfl._encoding import Encoder, Matrix, Numbers
+from vfl._report.baselines.linear import linear_scores, standardised
+from vfl._report.baselines.rows import Rows, predictions
+from vfl._vertical.scorecard.card_job import evidence_columns
+from vfl._vertical.scorecard.parts import CardGuestPart
+
+
+def scorecard_alone(part: CardGuestPart, training: Rows, test: Rows) -> Matrix:
+    own, new = (
+        evidence_columns(part.binnings, part.card.woe, rows.columns(part.encoders))
+        for rows in (training, test)
+    )
+    encoders: list[Encoder] = [Numbers(name, fill=0.0, flagged=False) for name in own]
+    features = standardised(encoders, own, len(training), new, len(test))
+    problems, strength = training.problems(classes=True), part.settings.C
+    return predictions(
+        problems, linear_scores(*features, problems, 1 / strength if strength else 0)
+    )

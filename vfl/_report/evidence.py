@@ -1,0 +1,82 @@
+"""A scorecard's points, and a screening's figures for each column."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from vfl._report.page import Bar, Block, Facts, Table, Text, figure
+from vfl._report.variables import ALIASES, by_party, kept_by_hosts
+from vfl._vertical.scorecard.scorecard import HeteroScorecard
+from vfl._vertical.scorecard.screening import HeteroScreening
+
+
+def scorecard_blocks(card: HeteroScorecard) -> list[Block]:
+    settings = card._part.settings
+    scale = [
+        ("Base points", f"{card.base_points_:,}"),
+        ("Scale", f"{figure(settings.base_score)} points at odds of {figure(settings.odds)} to 1"),
+        ("Points to double the odds", figure(settings.pdo)),
+    ]
+    text = (
+        "A row's score is the base points plus those of its bins. More points mean fewer rows of "
+        f"class {card.classes_[1]}. Rows and rates are those of training, and a column's weight "
+        "applies to its weight of evidence (WoE)."
+    )
+    kept = kept_by_hosts(card, "its points table")
+    return [Text(text), Facts(scale), *_column_tables(card), *_points_tables(card.points_), *kept]
+
+
+def _column_tables(card: HeteroScorecard) -> Iterator[Table]:
+    points = card.points_["points"].groupby(level=["party", "column"], sort=False)
+    table = points.agg(["size", "min", "max"]).assign(
+        weight=card.coef_.rename_axis(["party", "column"])
+    )
+    table["reach"] = table["max"] - table["min"]
+    longest = max(1, table["reach"].max())
+    for party, own in by_party(table.sort_values("reach", ascending=False, kind="stable")):
+        rows: list[list[str | Bar]] = [
+            [name, str(bins), figure(weight), f"{low:+} to {high:+}", Bar(reach / longest)]
+            for name, bins, low, high, weight, reach in own.itertuples()
+        ]
+        yield Table(f"{party}: columns", ["Column", "Bins", "Weight", "Points", ""], rows)
+
+
+def _points_tables(points: pd.DataFrame) -> Iterator[Table]:
+    header = ["Column", "Bin", "Rows", "Event rate", "WoE", "Points", ""]
+    longest = max(1, points["points"].abs().max())
+    for party, own in by_party(points[["rows", "event_rate", "woe", "points"]]):
+        rows: list[list[str | Bar]] = []
+        again = own.index.get_level_values("column").duplicated()
+        for repeated, line in zip(again, own.itertuples(), strict=True):
+            (column, text), count, rate, woe, given = line
+            cells = [f"{count:,}", f"{rate:.2%}", figure(woe, "+.3f"), f"{given:+}"]
+            rows.append(["" if repeated else column, text, *cells, Bar(given / longest, True)])
+        yield Table(f"{party}: points", header, rows, names=2)
+
+
+def screening_blocks(screening: HeteroScreening) -> list[Block]:
+    table = screening.columns_.sort_values("iv", ascending=False, kind="stable")
+    counts = ", ".join(
+        f"{own['selected'].sum():,} of {party}'s {len(own):,}" for party, own in by_party(table)
+    )
+    text = (
+        f"The screening selects {counts} columns. IV is a column's information value, and VIF its "
+        f"variance inflation among all parties' columns of numbers. {ALIASES}"
+    )
+    blocks: list[Block] = [Text(text)]
+    longest = table["iv"].max() or 1
+    for party, own in by_party(table[["iv", "bins", "vif", "reason"]]):
+        rows: list[list[str | Bar]] = [
+            [
+                name,
+                reason or "selected",
+                str(bins),
+                figure(vif, ",.2f"),
+                f"{iv:.4f}",
+                Bar(iv / longest),
+            ]
+            for name, iv, bins, vif, reason in own.itertuples()
+        ]
+        header = ["Column", "Outcome", "Bins", "VIF", "IV", ""]
+        blocks.append(Table(f"{party}: screened columns", header, rows, names=2))
+    return blocks
