@@ -107,7 +107,7 @@ class Booster:
         scores, targets = self.scores[self._training :], self._targets[self._training :]
         if self._logistic:
             return float((np.logaddexp(0, scores) - targets * scores).mean())
-        return float(np.square(scores - targets).mean() / 2)
+        return float(np.square(scores - targets).mean())
 
     def _generator(self, purpose: str) -> np.random.Generator:
         """The same job on the same rows repeats its sums, and so opens nothing new."""
