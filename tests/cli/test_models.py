@@ -10,6 +10,7 @@ from tests.support import SAMPLES, banks_of, cli, made_table, parties_of, pooled
 TABLE = made_table(200)
 AMOUNTS = TABLE.assign(y=100 + TABLE.g0 - TABLE.h0)
 FM = ["--model", "fm", "--epochs", 1, "--n-factors", 2, "--start", "zero"]
+BOOST = ["--model", "boost", "--n-estimators", 2, "--max-depth", 2, "--no-mixed-trees"]
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,7 @@ FM = ["--model", "fm", "--epochs", 1, "--n-factors", 2, "--start", "zero"]
         ),
         (TABLE, FM, vfl.HeteroFMClassifier, {"n_factors": 2}),
         (AMOUNTS, FM, vfl.HeteroFMRegressor, {"start": "zero"}),
+        (AMOUNTS, BOOST, vfl.HeteroBoostRegressor, {"max_depth": 2, "mixed_trees": False}),
     ],
 )
 def test_train_and_predict(tmp_path, table, options, kind, settings):

@@ -119,7 +119,7 @@ def list_parts() -> None:
 
 
 def show_part(model: _Model, guest: _Guest = None) -> None:
-    """Show this host's columns and weights in one model."""
+    """Show this host's columns and weights, or its splits, in one model."""
     stored = PartStore(Home.locate()).find(model, guest)[0]
     if not stored.finished:
         raise InputError(f"Model {model} is unfinished, and has no weights yet.")

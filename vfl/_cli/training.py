@@ -41,6 +41,8 @@ _MODELS: dict[str, Any] = {
     "poisson": vfl.HeteroPoissonRegression,
     "fm": vfl.HeteroFMClassifier,
     "fm-regressor": vfl.HeteroFMRegressor,
+    "boost": vfl.HeteroBoostClassifier,
+    "boost-regressor": vfl.HeteroBoostRegressor,
 }
 _HORIZONTAL: dict[str, Any] = {"lr": vfl.HomoLogisticRegression, "fm": vfl.HomoFMClassifier}
 _MOST_PRINTED = 200
@@ -51,7 +53,7 @@ def _setting(name: str, text: str, *flags: str) -> Any:
     defaults = {
         model: estimator().get_params()[name]
         for model, estimator in _MODELS.items()
-        if name in estimator().get_params() and model != "fm-regressor"
+        if name in estimator().get_params() and not model.endswith("-regressor")
     }
     values = {str(value) for value in defaults.values()}
     each = ", ".join(f"{value} for {model}" for model, value in defaults.items())
@@ -82,10 +84,10 @@ def train(
         ),
     ] = None,
     model: Annotated[
-        Literal["lr", "linear", "poisson", "fm", "fm-regressor"],
+        Literal["lr", "linear", "poisson", "fm", "fm-regressor", "boost", "boost-regressor"],
         typer.Option(
-            help="Logistic, linear or Poisson regression, or a factorization machine for classes "
-            "or for amounts. Both machines take the options marked fm."
+            help="Logistic, linear or Poisson regression, or a factorization machine or boosted "
+            "trees for classes or for amounts. A regressor takes the options marked fm or boost."
         ),
     ] = "lr",
     test_size: TestSize = None,
@@ -110,6 +112,22 @@ def train(
     n_factors: Annotated[int | None, _setting("n_factors", "factors for each feature.")] = None,
     epochs: Annotated[int | None, _setting("epochs", "passes over the batches.")] = None,
     batch_size: Annotated[int | None, _setting("batch_size", "rows in a batch, from 2000.")] = None,
+    n_estimators: Annotated[int | None, _setting("n_estimators", "rounds of trees.")] = None,
+    max_depth: Annotated[int | None, _setting("max_depth", "the depth of a tree.")] = None,
+    min_samples_leaf: Annotated[
+        int | None, _setting("min_samples_leaf", "the fewest rows in a leaf.")
+    ] = None,
+    max_bins: Annotated[int | None, _setting("max_bins", "the most bins of a column.")] = None,
+    l2_regularization: Annotated[
+        float | None, _setting("l2_regularization", "the penalty on leaf values.")
+    ] = None,
+    subsample: Annotated[float | None, _setting("subsample", "the share of rows a round.")] = None,
+    guest_trees: Annotated[
+        int | None, _setting("guest_trees", "first rounds on the guest's columns alone.")
+    ] = None,
+    mixed_trees: Annotated[
+        bool | None, _setting("mixed_trees", "let one tree use several parties' columns.")
+    ] = None,
     learning_rate: Annotated[float | None, _setting("learning_rate", "the step.")] = None,
     optimizer: Annotated[
         Literal["adam", "sgd"] | None, _setting("optimizer", "how to step.")
@@ -122,7 +140,7 @@ def train(
         _setting("early_stopping", "stop by the loss on held-out rows.", "--early-stopping"),
     ] = None,
     random_state: Annotated[
-        int | None, _setting("random_state", "seeds factors and --test-size.")
+        int | None, _setting("random_state", "seeds factors, samples and --test-size.")
     ] = None,
     key_bits: Annotated[int | None, _setting("key_bits", "size of the Paillier keys.")] = None,
     aggregation: Annotated[
@@ -175,29 +193,36 @@ def train(
         sources, ids, host_ids or ids, label, file_options, horizontal=not guest
     )
     parties: list[AnyParty]
+    chosen: str = model
     if guest and hosts:
         parties = _vertical(sources, ids, host_ids or ids, label, exposure, file_options)
         own = parties[0]
         assert isinstance(own, vfl.Party)
-        if model == "fm" and own.table.get(label, pd.Series()).nunique() > MAX_CLASSES:
-            model = "fm-regressor"
-            text = f"{label!r} has too many values to be classes, so the model is fm-regressor."
+        if model in ("fm", "boost") and own.table.get(label, pd.Series()).nunique() > MAX_CLASSES:
+            chosen += "-regressor"
+            text = f"{label!r} has too many values to be classes, so the model is {chosen}."
             warnings.warn(text, DataWarning, stacklevel=1)
     else:
         parties = _horizontal(sources, ids, label, file_options)
     check_writable(out / GUEST_FILE)
     check_writable(out / REPORT_FILE)
-    estimator = (_HORIZONTAL if peers else _MODELS)[model](**settings, n_jobs=jobs, verbose=True)
+    estimator = (_HORIZONTAL if peers else _MODELS)[chosen](**settings, n_jobs=jobs, verbose=True)
     fitted = estimator.fit(held_out.take_from(parties, estimator))
     fitted.save(out)
-    weights = pd.DataFrame(fitted.coef_)
-    if len(weights) > _MOST_PRINTED:
-        print(f"The first {_MOST_PRINTED} of {len(weights):,} weights:")
-    weights = weights.head(_MOST_PRINTED).copy()
-    weights.loc["(intercept)" if peers else ("", "(intercept)"), :] = fitted.intercept_
-    print(weights_table(weights), fitted.disclosures_, sep="\n\n")
+    print(_variables(fitted, horizontal=bool(peers)), fitted.disclosures_, sep="\n\n")
     print(f"\nModel {(fitted._model if peers else fitted._part).run} is saved in {out}")
     report_on(fitted, held_out, out)
+
+
+def _variables(model: Any, *, horizontal: bool) -> str:
+    if hasattr(model, "feature_importances_"):
+        ranked = model.feature_importances_.sort_values(ascending=False, kind="stable")
+        return weights_table(ranked.head(_MOST_PRINTED).to_frame())
+    weights = pd.DataFrame(model.coef_)
+    cut = f"The first {_MOST_PRINTED} of {len(weights):,} weights:\n"
+    shown = weights.head(_MOST_PRINTED).copy()
+    shown.loc["(intercept)" if horizontal else ("", "(intercept)"), :] = model.intercept_
+    return cut * (len(weights) > _MOST_PRINTED) + weights_table(shown)
 
 
 def _vertical(
