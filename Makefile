@@ -25,6 +25,7 @@ lint: .venv/all-installed
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.credit_job
 	$(BIN)/python -m benchmarks.network_job
+	$(BIN)/python -m benchmarks.inference_credit
 	$(BIN)/python -m benchmarks.fm_credit
 	$(BIN)/python -m benchmarks.scorecard_credit
 	$(BIN)/python -m benchmarks.boost_credit

@@ -61,7 +61,14 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return msgspec.structs.replace(self, rows_per_value=fewest)
 
     def check_sparse_host(
-        self, party: str, unusual: int, guest_width: int, passes: int, problems: int
+        self,
+        party: str,
+        unusual: int,
+        guest_width: int,
+        passes: int,
+        problems: int,
+        *,
+        hessian: bool = False,
     ) -> None:
         """`unusual` counts the host's cells that differ from their column's commonest value.
 
@@ -69,6 +76,8 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         knows their weights unless a dense column at the host blurs them.
         """
         sums = (guest_width + 2) * (1 + min(passes, _TELLING_PASSES) * problems)
+        if hessian:
+            sums += math.comb(guest_width + 2, 2) * problems
         if unusual < (fewest := self.against(sums).rows_per_value):
             message = (
                 f"{party}'s columns are too sparse for this job. The privacy floor is {fewest:,} "

@@ -83,6 +83,7 @@ CHEAPEST_FIRST = [
     (declared.LASSO, "lasso"),
     (declared.PASSES, "logistic regression"),
     (declared.LINEAR_HOSTS, "logistic regression, two hosts"),
+    (declared.SUMMARY + declared.SUMMARY_HOSTS, "summary, two hosts"),
     (declared.FM_HOSTS, "factorization machine, two hosts"),
     (declared.SCORE_FM, "factorization machine"),
     (declared.FM, "factorization machine, two hosts"),

@@ -52,6 +52,11 @@ def _scorecard() -> Any:
     return card.reason_codes(parties)
 
 
+def _summary() -> pd.DataFrame:
+    parties = tables.by_columns(tables.people(), 2)
+    return vfl.HeteroLinearRegression(n_jobs=1).fit(parties).summary()
+
+
 def _ratings(parties: int) -> Callable[[], Any]:
     model = vfl.HeteroSVD(n_factors=1, epochs=2, random_state=0, n_jobs=1)
     return lambda: model.fit(tables.raters(parties))
@@ -121,6 +126,7 @@ VERTICAL = [
     Sample("ratings", _ratings(2), _PSI, ROWS),
     RATINGS_HOSTS,
     LINEAR,
+    Sample("summary, two hosts", _summary, _BOTH | _SHARES, ROWS),
     # The rounds' clear messages are many, though no more for a longer table.
     Sample(
         "lasso",

@@ -11,7 +11,7 @@ import typer
 from vfl._cli.arguments import Ids, Jobs, Transcript, reads_files
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
-from vfl._cli.reports import weights_table
+from vfl._cli.reports import summary_table, weights_table
 from vfl._columns import read_features
 from vfl._errors import DataWarning, InputError
 from vfl._party import Party
@@ -119,13 +119,15 @@ def list_parts() -> None:
 
 
 def show_part(model: _Model, guest: _Guest = None) -> None:
-    """Show this host's columns and weights, or its splits, in one model."""
+    """Show this host's columns and weights, or its splits, in one model, and any summary."""
     stored = PartStore(Home.locate()).find(model, guest)[0]
     if not stored.finished:
         raise InputError(f"Model {model} is unfinished, and has no weights yet.")
     weights = stored.weights()
     print(f"Model {model}, trained by {stored.guest}, stored {stored.written:%Y-%m-%d %H:%M} UTC")
     print(f"File: {stored.path}", weights_table(weights), sep="\n")
+    if (summary := stored.summary()) is not None:
+        print("\nFrom the guest's latest summary:", summary_table(summary), sep="\n")
 
 
 def delete_part(model: _Model, guest: _Guest = None) -> None:

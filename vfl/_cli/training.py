@@ -27,6 +27,7 @@ from vfl._cli.file_parties import for_a_model
 from vfl._cli.held_out import HeldOut, TestFile, TestHosts, TestSize
 from vfl._cli.reporting import REPORT_FILE, report_on
 from vfl._cli.reports import weights_table
+from vfl._cli.summaries import check_summary, try_summary
 from vfl._errors import DataWarning, InputError
 from vfl._estimators import GUEST_FILE
 from vfl._horizontal.tabular.rows import label_of_text
@@ -175,6 +176,13 @@ def train(
         typer.Option("--category", metavar="COL=VALUE", help="Horizontal: a known text value."),
     ] = None,
     rounds: Annotated[int | None, typer.Option(help="Horizontal fm: steps. Default: 150.")] = None,
+    summary: Annotated[
+        bool,
+        typer.Option(
+            "--summary",
+            help="lr, linear, poisson, scorecard: print standard errors and tests.",
+        ),
+    ] = False,
     host_ids: HostIds = None,
     jobs: Jobs = None,
     transcript: Transcript = None,
@@ -207,11 +215,16 @@ def train(
     check_writable(out / GUEST_FILE)
     check_writable(out / REPORT_FILE)
     estimator = (_HORIZONTAL if peers else _MODELS)[chosen](**settings, n_jobs=jobs, verbose=True)
+    if summary:
+        check_summary(estimator)
     fitted = estimator.fit(held_out.take_from(parties, estimator))
     fitted.save(out)
-    print(_variables(fitted, horizontal=bool(peers)), fitted.disclosures_, sep="\n\n")
+    table, refusal = try_summary(fitted, out) if summary else (None, None)
+    print(table or _variables(fitted, horizontal=bool(peers)), fitted.disclosures_, sep="\n\n")
     print(f"\nModel {(fitted._model if peers else fitted._part).run} is saved in {out}")
     report_on(fitted, held_out, out)
+    if refusal:
+        raise refusal
 
 
 def _variables(model: Any, *, horizontal: bool) -> str:

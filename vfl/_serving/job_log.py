@@ -16,6 +16,8 @@ from vfl._errors import InputError
 from vfl._storage import explained
 
 Event = Literal["started", "matched", "finished", "refused", "failed"]
+TRAINING, SCORING = ("train", "summary"), ("score", "summary")
+"""The actions that count as each. A summary opens sums, and some can show a row's score."""
 
 
 class Entry(msgspec.Struct):
@@ -72,12 +74,12 @@ class JobLog:
         with self.lock:
             recent = [e for e in self._entries if e.peer == peer and e.time >= since]
         started = [entry for entry in recent if entry.event == "started"]
-        scored = [e for e in recent if e.event == "matched" and e.action == "score"]
+        scored = [e for e in recent if e.event == "matched" and e.action in SCORING]
         return Usage(
             sum(entry.ids for entry in started),
             sum(entry.rows for entry in scored),
-            sum(entry.action == "train" for entry in started),
-            {entry.model: entry.scores_per_row for entry in started if entry.action == "score"},
+            sum(entry.action in TRAINING for entry in started),
+            {entry.model: entry.scores_per_row for entry in started if entry.action in SCORING},
         )
 
     def _count(self, entry: Entry) -> None:

@@ -11,10 +11,12 @@ from vfl._horizontal.tabular.stored import HomoModel
 from vfl._serving.scored_ids import ScoredIds
 from vfl._storage import explained, read_document
 from vfl._trust.home import Home
+from vfl._vertical.inference.estimates import Estimates
 from vfl._vertical.model_folder import AnyHostPart, read_host_part
 from vfl._vertical.parts import BaseHostPart
 
 _FINISHED, _UNFINISHED, _SCORED = ".json", ".checkpoint", ".scored"
+_SUMMARY = ".summary"
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,15 @@ class Stored:
         part: AnyHostPart | HomoModel = read_document(self.path, AnyHostPart | HomoModel, "model")
         return part.table()
 
+    def summary(self) -> pd.DataFrame | None:
+        path = self.path.with_suffix(_SUMMARY)
+        return Estimates.read(path).tables() if path.exists() else None
+
     def delete(self) -> None:
         with explained("remove", self.path):
             self.path.unlink()
-            self.path.with_suffix(_SCORED).unlink(missing_ok=True)
+            for suffix in (_SCORED, _SUMMARY):
+                self.path.with_suffix(suffix).unlink(missing_ok=True)
 
 
 class PartStore:
@@ -78,6 +85,9 @@ class PartStore:
         if path.exists() and self.read(part.guest, part.run).to_json() != part.to_json():
             raise SharedError(f"Model {part.run} already exists, and is never replaced.")
         part.write(path)
+
+    def add_estimates(self, guest: str, run: str, estimates: Estimates) -> None:
+        estimates.write(self._folder / guest / f"{run}{_SUMMARY}")
 
     def add_whole(self, coordinator: str, model: HomoModel) -> None:
         """A run that is resumed at its very end may tell of its parties' dropouts differently."""

@@ -12,12 +12,13 @@ from vfl._errors import SharedError
 from vfl._horizontal.membership import Join
 from vfl._horizontal.protocol import Learner
 from vfl._party import Party
-from vfl._serving.job_log import Entry, Event, JobLog
+from vfl._serving.job_log import SCORING, TRAINING, Entry, Event, JobLog
 from vfl._serving.part_store import PartStore
 from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal
 from vfl._trust.home import Home
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES
 from vfl._vertical.fm.parts import FmHostPart
+from vfl._vertical.inference.estimates import Estimates
 from vfl._vertical.parts import BaseHostPart
 from vfl._vertical.protocols.handshake import Extra, Request
 from vfl._vertical.protocols.refits import FitHosting, Refits
@@ -60,9 +61,9 @@ class ServedJob:
         with self._log.lock:
             used = self._log.usage(self._peer, self._limits.window_days)
             self._check("max_ids_probed", used.ids_probed + request.ids, "ids probed")
-            if request.action == "train":
+            if request.action in TRAINING:
                 self._check("max_trainings", used.trainings + 1, "training jobs")
-            if request.action == "score":
+            if request.action in SCORING:
                 # Each class's score is one more equation in a row's values, like another model.
                 models = used.models_scored | {request.model: self.entry.scores_per_row}
                 self._check("max_models_scored", sum(models.values()), "different models scored")
@@ -75,7 +76,7 @@ class ServedJob:
     def approve_matches(self, request: Request, count: int) -> None:
         self._check_overlap(request, count)
         with self._log.lock:
-            if request.action == "score":
+            if request.action in SCORING:
                 used = self._log.usage(self._peer, self._limits.window_days)
                 self._check("max_rows_scored", used.rows_scored + count, "rows scored")
             self.record("matched", rows=count)
@@ -131,6 +132,9 @@ class ServedJob:
     def keep_part(self, part: BaseHostPart) -> None:
         self._note(model=part.run)
         self._store.add(part)
+
+    def keep_estimates(self, run: str, estimates: Estimates) -> None:
+        self._store.add_estimates(self._peer, run, estimates)
 
     def _grant(self, action: str, algorithm: str, table: str) -> tuple[Served, Policy]:
         self._note(action=action, algorithm=algorithm, table=table if table in self._tables else "")

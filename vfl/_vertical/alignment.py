@@ -99,7 +99,7 @@ def open_job(
     job: Job,
     guest: Party,
     hosts: Sequence[Host],
-    action: Literal["align", "train", "score", "validate"],
+    action: Literal["align", "train", "score", "validate", "summary"],
     algorithm: Algorithm,
     model: str = "",
     keys: list[bytes] | None = None,

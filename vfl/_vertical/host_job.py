@@ -14,6 +14,7 @@ from vfl._vertical.fitting import host_fit_linear
 from vfl._vertical.fm.jobs import host_fit_fm
 from vfl._vertical.fm.parts import FmHostPart
 from vfl._vertical.hosting import Hosting
+from vfl._vertical.inference.jobs import host_summarise
 from vfl._vertical.parts import HostPart
 from vfl._vertical.protocols.boost_scores import host_tree_scores
 from vfl._vertical.protocols.fm_scores import host_predict
@@ -21,6 +22,7 @@ from vfl._vertical.protocols.handshake import Request, host_open
 from vfl._vertical.protocols.linear_training import Table
 from vfl._vertical.protocols.points import host_answer
 from vfl._vertical.protocols.scoring import host_score
+from vfl._vertical.protocols.summary_terms import LOSSES
 from vfl._vertical.scorecard.card_job import host_fit_scorecard
 from vfl._vertical.scorecard.parts import CardHostPart, ScreenHostPart
 from vfl._vertical.scorecard.screen_job import host_fit_screening
@@ -28,7 +30,7 @@ from vfl._vertical.shared_rows import SharedRows
 from vfl._vertical.svd.jobs import host_fit_svd
 from vfl._vertical.svd.ratings import Ratings
 from vfl._vertical.validation.host_side import host_validate
-from vfl_crypto.channel import Channel
+from vfl_crypto.channel import Channel, require
 from vfl_crypto.workers import Workers
 from vfl_psi.diffie_hellman import host_intersect
 from vfl_psi.known_ids import host_recall
@@ -64,6 +66,9 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
     if request.action == "validate":
         run_job = functools.partial(host_job, guest, workers=workers)
         host_validate(guest, hosting, request, party, columns, rows, run_job)
+    elif request.action == "summary":
+        assert isinstance(part, HostPart | CardHostPart)
+        host_summarise(guest, hosting, request, party, part, columns, rows, workers)
     elif isinstance(part, FmHostPart):
         host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)
     elif isinstance(part, BoostHostPart):
@@ -99,7 +104,10 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
     if request.columns:
         party = _selected(party, request.columns.split())
     inputs = _Inputs(party)
-    if request.action == "score":
+    if request.action == "summary":
+        require(request.algorithm in LOSSES, "a request for a summary of another kind of model")
+        hosting.approve_extra(request, "summary")
+    if request.action in ("score", "summary"):
         part = hosting.find_part(request.model)
         # The policy was asked about the request's algorithm, so the model must be of that one.
         if not isinstance(part, _Scorable) or part.algorithm != request.algorithm:

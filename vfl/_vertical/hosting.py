@@ -9,6 +9,7 @@ from typing import Protocol
 from vfl._checkpoints import D, Slot
 from vfl._errors import SharedError
 from vfl._party import Party
+from vfl._vertical.inference.estimates import Estimates
 from vfl._vertical.parts import BaseHostPart
 from vfl._vertical.protocols.handshake import Extra, Request
 from vfl._vertical.protocols.refits import FitHosting, Refits
@@ -28,6 +29,7 @@ class Hosting(Protocol):
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]: ...
     def find_part(self, run: str) -> BaseHostPart: ...
     def keep_part(self, part: BaseHostPart) -> None: ...
+    def keep_estimates(self, run: str, estimates: Estimates) -> None: ...
 
 
 @dataclass(repr=False)
@@ -38,6 +40,7 @@ class LocalHosting:
     part: BaseHostPart | None = None
     checkpoint_stem: Path | None = None
     rows: Rows | None = None
+    estimates: Estimates | None = None
 
     @property
     def name(self) -> str:
@@ -73,6 +76,9 @@ class LocalHosting:
 
     def keep_part(self, part: BaseHostPart) -> None:
         self.part = part
+
+    def keep_estimates(self, run: str, estimates: Estimates) -> None:
+        self.estimates = estimates
 
 
 def slots_at(hosting: Hosting, kind: type[D]) -> Callable[[str], Slot[D]]:

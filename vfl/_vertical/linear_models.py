@@ -1,5 +1,6 @@
 """The vertical linear models, as their user calls them."""
 
+import functools
 import math
 import numbers
 import warnings
@@ -19,6 +20,8 @@ from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import Classifier, TabularEstimator, feature_index
 from vfl._vertical.fitting import fit_linear
+from vfl._vertical.inference.estimator import WithSummary
+from vfl._vertical.inference.jobs import Regression
 from vfl._vertical.parts import GuestPart, HostPart
 from vfl._vertical.protocols.planning import MAX_PASSES
 from vfl._vertical.settings import LinearSettings, LogisticSettings, PoissonSettings, RidgeSettings
@@ -27,7 +30,7 @@ from vfl_crypto.paillier.keys import check_key_bits
 _MAX_ALPHA = 1e50
 
 
-class _LinearModel(TabularEstimator[GuestPart, HostPart]):
+class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
     key_bits: int
     random_state: int | None
 
@@ -43,6 +46,28 @@ class _LinearModel(TabularEstimator[GuestPart, HostPart]):
 
     def _settings(self) -> LinearSettings:
         raise NotImplementedError
+
+    def _why_no_summary(self) -> str | None:
+        settings = self._part.settings if hasattr(self, "_part") else self._settings()
+        strength = settings.C if isinstance(settings, LogisticSettings) else settings.alpha
+        if settings.l1_ratio and strength:
+            return (
+                "an L1 penalty chose its columns from the same rows, which standard errors cannot "
+                "allow for. Fit the chosen columns with no l1_ratio, best on other rows."
+            )
+        if settings.loss == "taylor":
+            return 'its weights are approximate. Fit it with sigmoid="exact".'
+        if isinstance(settings, LogisticSettings) and settings.class_weight:
+            return (
+                "with class weights, the Hessian does not give the weights' errors. Fit it with "
+                "none, which mostly moves the intercept."
+            )
+        return None
+
+    def _regression(self, guest: Party) -> Regression:
+        part = self._part
+        objective = functools.partial(part.settings.objective, part.settings.read_label(guest))
+        return Regression(part, part.intercept, sum(part.passes), objective)
 
     @property
     def _seed(self) -> int | None:

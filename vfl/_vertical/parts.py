@@ -99,6 +99,10 @@ class HostPart(BaseHostPart, tag="vfl/host-part"):
     def encoders(self) -> list[Encoder]:
         return self.linear.encoders
 
+    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
+        """The columns that `linear` weighs."""
+        return columns
+
     @property
     def scores_per_row(self) -> int:
         return int(self.linear.coefficients.shape[1])
@@ -148,6 +152,10 @@ class GuestPart(BaseGuestPart, tag="vfl/guest-part"):
     @property
     def encoders(self) -> list[Encoder]:
         return self.linear.encoders
+
+    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
+        """The columns that `linear` weighs."""
+        return columns
 
     def fits(self, host: BaseHostPart) -> bool:
         own = self.algorithm, self.unit, len(self.intercept)

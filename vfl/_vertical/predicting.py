@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,7 @@ class Scoring:
     columns: dict[str, Cells]
     aligned: Aligned
     job: Job
+    hosts: list[Host]
 
 
 def joint_scores(
@@ -70,6 +72,7 @@ def scoring_job(
     n_jobs: int | None,
     *,
     verbose: bool,
+    action: Literal["score", "summary"] = "score",
 ) -> Iterator[Scoring]:
     named = by_name(parties, model)
     guest = named[model.party]
@@ -78,8 +81,8 @@ def scoring_job(
     columns = read_columns(guest, model.encoders)
     hosts = [_host(named[entry.name], host_parts.get(entry.name)) for entry in model.hosts]
     with running(guest.name, n_jobs, verbose=verbose) as job:
-        aligned = open_job(job, guest, hosts, "score", model.algorithm, model.run)
-        yield Scoring(guest, columns, aligned, job)
+        aligned = open_job(job, guest, hosts, action, model.algorithm, model.run)
+        yield Scoring(guest, columns, aligned, job, hosts)
 
 
 def by_name(parties: list[AnyParty], model: _Model) -> dict[str, AnyParty]:

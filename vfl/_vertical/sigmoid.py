@@ -88,10 +88,11 @@ class SineSeries:
 
     _HIGHEST_FREQUENCY = 3.5
     """The terms above it add up to 1e-5."""
+    _MARGIN = _SATURATION
 
     def __init__(self, bound: float) -> None:
-        self._clip = (bound + _SATURATION) / 2
-        self._period = 2 * (bound + _SATURATION)
+        self._clip = (bound + self._MARGIN) / 2
+        self._period = 2 * (bound + self._MARGIN)
         step = 4 * math.pi / self._period
         self._harmonics = 2 * np.arange(math.ceil(self._HIGHEST_FREQUENCY / step)) + 1
         # Each party takes the root of a coefficient, which keeps rounding errors smallest.
@@ -126,3 +127,27 @@ class SineSeries:
     def _waves(self, phases: Integers) -> list[Matrix]:
         angles = np.outer(phases * (2 * math.pi / shares.MODULUS), self._harmonics)
         return [np.sin(angles) * self._amplitudes, np.cos(angles) * self._amplitudes]
+
+
+class SlopeSeries(SineSeries):
+    """4 sigmoid'(z), by differentiating the series. It is longer, for a Hessian's sake."""
+
+    ERROR = 5e-7
+    _HIGHEST_FREQUENCY = 6.5
+    _MARGIN = 16.0
+
+    def __init__(self, bound: float) -> None:
+        super().__init__(bound)
+        self._amplitudes *= np.sqrt(4 * self._frequencies)
+
+    @classmethod
+    def bound_for(cls, bounds: Sequence[float]) -> float:
+        """As `agreed_bound` is for several hosts."""
+        return min(sum(bounds), 2 * (sum(bounds) - max(bounds)) + cls._MARGIN)
+
+    def guest_factors(self, phases: Inputs) -> Matrix:
+        sines, cosines = self._waves(phases)
+        return np.hstack([-sines, cosines])
+
+    def host_factors(self, phases: Inputs) -> Matrix:
+        return np.hstack(self._waves(phases))

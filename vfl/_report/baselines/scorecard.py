@@ -3,8 +3,7 @@
 from vfl._encoding import Encoder, Matrix, Numbers
 from vfl._report.baselines.linear import linear_scores, standardised
 from vfl._report.baselines.rows import Rows, predictions
-from vfl._vertical.scorecard.card_job import evidence_columns
-from vfl._vertical.scorecard.parts import CardGuestPart
+from vfl._vertical.scorecard.parts import CardGuestPart, evidence_columns
 
 
 def scorecard_alone(part: CardGuestPart, training: Rows, test: Rows) -> Matrix:

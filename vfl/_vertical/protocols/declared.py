@@ -19,14 +19,18 @@ from vfl._vertical.protocols import (
     fm_training,
     gradient,
     handshake,
+    hessian,
     host_streams,
     planning,
     points,
+    pooling,
     proximal_rounds,
     refits,
     residuals,
     scoring,
+    summary_terms,
     svd_training,
+    variances,
 )
 from vfl_crypto import bin_sums, column_products, padded_sums, row_products
 from vfl_crypto.paillier.batches import PaillierKey
@@ -349,11 +353,47 @@ STABILITY = Declared(
     to_guest={**_LABELS, points.Stability: clear("one index for each host column")},
 )
 
+SUMMARY = (
+    Declared(
+        "A **summary**",
+        to_host={
+            summary_terms.SummaryTerms: clear("the settings, as in training"),
+            variances.VarianceScale: clear(
+                "its weights' greatest variance as a power of two, and a linear regression's "
+                "residual variance"
+            ),
+            variances.VarianceShare: Content(Form.SHARE, "its own weights' variances"),
+        },
+        to_guest={
+            planning.HostFloors: clear(),
+            summary_terms.Width: clear(),
+            summary_terms.Origin: clear(
+                "each host's all-zero row in its secret coordinates, and that row's score"
+            ),
+            hessian.HessianShare: Content(
+                Form.SHARE,
+                "the Hessian, with a host's block in that host's secret coordinates, and a linear "
+                "regression's residual variance. For classes and counts, that shows the score of "
+                "any row that dominates a product of two of the guest's columns",
+            ),
+            epochs.Saved: clear(),
+        },
+    )
+    + _ROW_PRODUCTS
+)
+SUMMARY_HOSTS = (
+    Declared(
+        "A summary with several hosts, besides", to_guest={pooling.PooledShare: Content(Form.SHARE)}
+    )
+    + _HOST_KEYS
+)
+
 PROTOCOLS = [
     *(ALIGN, LINEAR, PASSES, LOGISTIC, POISSON, LASSO, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
     *(BOOST, SCORE_BOOST, SCORE_BOOST_HOSTS),
     *(KNOWN_IDS, REFITS),
+    *(SUMMARY, SUMMARY_HOSTS),
     *(BINS, CORRELATIONS, SCORECARD, POINTS, STABILITY),
 ]
 
@@ -369,6 +409,9 @@ def _protocols_of_action(request: handshake.Request) -> list[Declared]:
         return [ALIGN, REFITS]
     if request.action == "align":
         return [ALIGN]
+    if request.action == "summary":
+        bounds = {"linear": [], "poisson": [POISSON]}.get(request.algorithm, [LOGISTIC])
+        return [ALIGN, SUMMARY, *bounds, *[SUMMARY_HOSTS] * several]
     if request.action == "score":
         if request.algorithm == "fm":
             return [ALIGN, SCORE_FM, *[FM_HOSTS] * several]

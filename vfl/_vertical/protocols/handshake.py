@@ -26,7 +26,7 @@ T = TypeVar("T")
 class Request(Message, tag="job/request/1"):
     """Guest to host."""
 
-    action: Literal["align", "train", "score", "validate"]
+    action: Literal["align", "train", "score", "validate", "summary"]
     algorithm: Algorithm
     table: Word
     model: RunId

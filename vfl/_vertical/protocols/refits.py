@@ -156,7 +156,8 @@ def host_refit(
             continue
         guest.send(Hello(PROTOCOL, __version__))
         request = guest.receive(Request)
-        require(fit and request.known and request.action != "validate", "a job outside the plan")
+        planned = request.known and request.action not in ("validate", "summary")
+        require(fit and planned, "a job outside the plan")
         assert fit is not None
         with fit() as hosting:
             run_job(request, hosting)

@@ -29,7 +29,7 @@ from vfl_crypto.channel import Channel, Message
 from vfl_crypto.randomness import ByteSource
 from vfl_crypto.shares import Integers, Share
 
-_MAX_SCALE_BITS = 18
+MAX_SCALE_BITS = 18
 """Rates that may pass 2**18 times the mean leave too few binary places for the others."""
 
 
@@ -51,7 +51,7 @@ class RateBound(Message, tag="train/rate-bound/1"):
     None refuses the weights, which are too large or would let one row dominate the sums.
     """
 
-    bits: Annotated[int, msgspec.Meta(ge=0, le=_MAX_SCALE_BITS)] | None
+    bits: Annotated[int, msgspec.Meta(ge=0, le=MAX_SCALE_BITS)] | None
 
 
 class ScoreShare(Share, tag="train/score-share/1"):
@@ -146,7 +146,7 @@ def guest_poisson(
         # Each host divides its factor by its bound, and the guest makes up for that.
         rates = np.ldexp(np.exp(own.values), sum(bounds))
         size = max(1.0, least_scale, _rms(rates) + _rms(targets))
-        bits = math.ceil(math.log2(size)) if size <= 2**_MAX_SCALE_BITS else None
+        bits = math.ceil(math.log2(size)) if size <= 2**MAX_SCALE_BITS else None
     for host in hosts:
         host.send(RateBound(bits))
     if bits is None:
@@ -177,7 +177,7 @@ def _sigmoid_bound(own: Scores) -> float | None:
 
 def _rate_bits(own: Scores) -> int | None:
     greatest = float(own.values.max())
-    if not greatest <= _MAX_SCALE_BITS * math.log(2):
+    if not greatest <= MAX_SCALE_BITS * math.log(2):
         return None
     # A step that overshoots makes one row's rate dwarf the rest. The gradient would be that row.
     if 1 / np.exp(2 * (own.values - greatest)).sum() > own.max_leverage:

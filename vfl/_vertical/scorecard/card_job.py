@@ -1,7 +1,6 @@
 """Each side of a whole job that makes a scorecard."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,7 +27,13 @@ from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.counting import guest_bins, host_bins, two_classes
 from vfl._vertical.scorecard.disclosures import scorecard_disclosures
 from vfl._vertical.scorecard.evidence import Tally, merges
-from vfl._vertical.scorecard.parts import Card, CardGuestPart, CardHostPart, CardSettings
+from vfl._vertical.scorecard.parts import (
+    Card,
+    CardGuestPart,
+    CardHostPart,
+    CardSettings,
+    evidence_columns,
+)
 from vfl._vertical.shared_rows import SharedRows
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
@@ -88,6 +93,7 @@ def fit_scorecard(
         intercept=float(intercept[0]),
         event_rate=float(problems.targets.mean()),
         passes=solution.passes[0],
+        converged=solution.converged,
     )
     cause = why_unconverged(solution, plan)
     return Fitted(part, local_parts(hosts), cause, Training.of(parties, aligned))
@@ -119,13 +125,6 @@ def host_fit_scorecard(
     keep_part(hosting, part, slot_of(run).clear)
     host_finish(guest, fit)
     slot_of(run).clear()
-
-
-def evidence_columns(
-    binnings: Sequence[Binning], woe: Sequence[Matrix], table: dict[str, Cells]
-) -> dict[str, Cells]:
-    pairs = zip(binnings, woe, strict=True)
-    return {each.name: values[each.codes(table[each.name])] for each, values in pairs}
 
 
 def _final_groups(tally: Tally, settings: CardSettings, fewest: int) -> Codes:

@@ -1,6 +1,7 @@
 """The stored form of a screening and of a scorecard: one part for each party."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, Literal, Self
 
 import msgspec
@@ -141,6 +142,14 @@ class CardHostPart(BaseHostPart, tag="vfl/scorecard-host-part"):
         return self.card.binnings
 
     @property
+    def linear(self) -> LinearPart:
+        return self.card.linear
+
+    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
+        """The columns that `linear` weighs."""
+        return evidence_columns(self.binnings, self.card.woe, columns)
+
+    @property
     def encoders(self) -> list[Encoder]:
         return [each.encoder for each in self.binnings]
 
@@ -185,10 +194,19 @@ class CardGuestPart(BaseGuestPart, tag="vfl/scorecard-guest-part"):
     """The log-odds of an event where every weight of evidence is zero."""
     event_rate: float
     passes: int
+    converged: bool = True
 
     @property
     def binnings(self) -> list[Binning]:
         return self.card.binnings
+
+    @property
+    def linear(self) -> LinearPart:
+        return self.card.linear
+
+    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
+        """The columns that `linear` weighs."""
+        return evidence_columns(self.binnings, self.card.woe, columns)
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -200,6 +218,13 @@ class CardGuestPart(BaseGuestPart, tag="vfl/scorecard-guest-part"):
 
     def fits(self, host: BaseHostPart) -> bool:
         return isinstance(host, CardHostPart)
+
+
+def evidence_columns(
+    binnings: Sequence[Binning], woe: Sequence[Matrix], table: dict[str, Cells]
+) -> dict[str, Cells]:
+    pairs = zip(binnings, woe, strict=True)
+    return {each.name: values[each.codes(table[each.name])] for each, values in pairs}
 
 
 def drifts(binnings: list[Binning], columns: dict[str, Cells], rows: Rows) -> Matrix:

@@ -11,12 +11,17 @@ from scipy.special import expit, logit
 from sklearn.exceptions import ConvergenceWarning
 
 from vfl._arguments import real, whole
+from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import Classifier, feature_index
+from vfl._vertical.inference.estimator import WithSummary
+from vfl._vertical.inference.jobs import Regression
+from vfl._vertical.problems import Problems
 from vfl._vertical.protocols.evidence_tables import MAX_PDO
 from vfl._vertical.protocols.planning import MAX_PASSES
 from vfl._vertical.scorecard.card_job import fit_scorecard
+from vfl._vertical.scorecard.counting import two_classes
 from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
 from vfl._vertical.scorecard.parts import (
     CardGuestPart,
@@ -28,7 +33,7 @@ from vfl._vertical.scorecard.reasons import MAX_REASONS
 from vfl._vertical.scorecard.scoring_jobs import joint_points
 
 
-class HeteroScorecard(WithBins, Classifier[CardGuestPart, CardHostPart]):
+class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostPart]):
     """A credit scorecard in which each party holds the points table of its own columns.
 
     It is a logistic regression on weights of evidence, scaled and rounded to whole points. The
@@ -114,6 +119,17 @@ class HeteroScorecard(WithBins, Classifier[CardGuestPart, CardHostPart]):
         A host's columns count as one reason, unless it publishes reasons.
         """
         return self._points(parties, whole("count", count, 1, MAX_REASONS))
+
+    def _regression(self, guest: Party) -> Regression:
+        part, labels = self._part, two_classes(guest)
+        penalty = 0.0 if part.settings.C is None else 1 / part.settings.C
+        shares = sum(np.asarray(host.intercept_share) for host in part.hosts)
+        return Regression(
+            part,
+            part.intercept - part.linear.intercept_share() - shares,
+            part.passes,
+            lambda rows: (Problems.of_classes(labels.subset(rows), "logistic"), penalty),
+        )
 
     def _points(self, parties: Sequence[AnyParty], reasons: int) -> pd.DataFrame:
         self._require_fitted()

@@ -1,0 +1,1 @@
+"""Standard errors and tests for the weights of a fitted regression."""

@@ -1,0 +1,66 @@
+"""The inverse of the joint Hessian, and which of its figures can be trusted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vfl._encoding import Matrix
+from vfl._vertical.inference.contrasts import Contrasts
+from vfl._vertical.inference.estimates import Estimates
+
+_NOISE_MARGIN = 50
+_WIDEST_RANGE = 1e6
+"""Of the curvatures. Variances reach a host in fixed point."""
+_MOST_FLAT = 0.01
+_NOTED_PENALTY, _MOST_PENALTY = 0.05, 0.25
+FLAT = "collinear across parties, or nearly separates the label"
+
+
+@dataclass(frozen=True)
+class Spread:
+    """What turns the inverse Hessian into variances."""
+
+    dispersion: float
+    degrees_of_freedom: int | None
+    """For t tests. None if the dispersion is known, as it is for classes and counts."""
+
+
+def inverse_parts(hessian: Matrix, noise: float) -> tuple[Matrix, int]:
+    """The inverse, stacked on the part of it that comes from flat directions; and the rank.
+
+    A direction is flat if errors of size `noise` could change its curvature much.
+    """
+    values, vectors = np.linalg.eigh(hessian)
+    least = max(_NOISE_MARGIN * noise, values[-1] / _WIDEST_RANGE)
+    flat, scaled = values < least, vectors / np.maximum(values, least)
+    return np.stack([scaled @ vectors.T, (scaled * flat) @ vectors.T]), int((~flat).sum())
+
+
+def quadratic_forms(directions: Matrix, inverses: Matrix) -> Matrix:
+    """By problem, then by part of the inverse, then by direction."""
+    return np.asarray(((directions @ inverses) * directions).sum(axis=-1))
+
+
+def is_flat(forms: Matrix) -> bool:
+    return bool(forms[1] > _MOST_FLAT * forms[0])
+
+
+def own_estimates(contrasts: Contrasts, forms: Matrix, ridge: float, spread: Spread) -> Estimates:
+    """`forms` are the `quadratic_forms` of the estimable contrasts."""
+    errors = np.zeros_like(contrasts.coefficients)
+    notes = [list(contrasts.notes) for _ in forms]
+    for problem, of_problem in enumerate(forms):
+        for at, form in zip(contrasts.estimable, of_problem.T, strict=True):
+            # The variance over what the penalty alone would leave, if the data said nothing.
+            share = ridge * form[0] / np.square(contrasts.directions[at]).sum()
+            if is_flat(form):
+                notes[problem][at] = FLAT
+            elif share >= _MOST_PENALTY:
+                notes[problem][at] = f"the penalty decides {share:.0%} of it: refit with less"
+            else:
+                errors[at, problem] = np.sqrt(spread.dispersion * form[0])
+                if share >= _NOTED_PENALTY:
+                    notes[problem][at] = f"the penalty decides {share:.0%} of it"
+    return Estimates(
+        contrasts.names, contrasts.coefficients, errors, notes, spread.degrees_of_freedom
+    )

@@ -1,0 +1,36 @@
+"""What each party saw in a summary, in words."""
+
+from vfl._vertical.alignment import Aligned
+from vfl._vertical.protocols.summary_terms import Loss
+
+
+def summary_disclosures(guest: str, aligned: Aligned, loss: Loss) -> dict[str, list[str]]:
+    hosts = " and ".join(channel.peer for channel in aligned.channels)
+    opened = (
+        f"For a summary: the Hessian, a sum over all {len(aligned.rows):,} rows, and where the "
+        f"all-zero row of {hosts} lies, with that row's score. It saw the columns of {hosts} only "
+        "in secretly rotated coordinates."
+    )
+    if loss == "squared":
+        seen = [opened, "For a summary: the sum of the squared residuals."]
+        besides = "the residuals' variance"
+    else:
+        seen = [
+            opened,
+            f"For a summary: a coarse bound on the scores of {hosts}. A row that dominates a "
+            "product of two of its own columns, such as the only row with two rare values, "
+            "dominates that sum, which then shows the row's score as a prediction would.",
+        ]
+        besides = "a coarse bound on the scores"
+    disclosures = {guest: seen}
+    for position, host in enumerate(aligned.channels):
+        disclosures[host.peer] = [
+            "For a summary: the variances of its own weights, their greatest in any direction to "
+            f"within a factor of 2, and {besides}."
+        ]
+        if len(aligned.channels) > 1 and not position:
+            disclosures[host.peer].append(
+                f"For a summary: if it colluded with {guest}, the two could read the other hosts' "
+                "columns, in secretly rotated coordinates."
+            )
+    return disclosures
