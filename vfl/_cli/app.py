@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import vfl
-from vfl._cli import audit, demo, hosting, jobs, training, transcripts, trust
+from vfl._cli import audit, demo, hosting, jobs, training, transcripts, trust, validating
 
 # Typer's own tracebacks can print local variables, which here include keys and data.
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, jobs.align, training.train, jobs.predict),
+    validating.cross_validate,
     *(trust.init, trust.trust, trust.untrust, trust.peers, hosting.serve),
     *(audit.audit, transcripts.transcript),
 ]

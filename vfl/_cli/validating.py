@@ -1,0 +1,143 @@
+"""`vfl cross-validate`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from sklearn.model_selection import ParameterGrid
+
+import vfl
+from vfl._cli.arguments import (
+    Guest,
+    HostIds,
+    Hosts,
+    Ids,
+    Jobs,
+    Transcript,
+    protect_inputs,
+    reads_files,
+    source,
+)
+from vfl._cli.csv_files import as_plain_text, to_bytes
+from vfl._cli.file_options import FileOptions
+from vfl._cli.reports import printable
+from vfl._cli.training import _MODELS, _vertical
+from vfl._errors import InputError, listing
+from vfl._storage import check_writable, write_files
+
+Grid = dict[str, list[Any]]
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+@reads_files
+def cross_validate(
+    guest: Guest,
+    hosts: Hosts,
+    ids: Ids,
+    label: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model",
+            metavar="MODEL",
+            help=f"One of {', '.join(_MODELS)}. Repeat to compare several. Default: lr.",
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE,...",
+            help="Values to try for a model's argument, such as C=0.01,1. Repeat for a grid.",
+        ),
+    ] = None,
+    cv: Annotated[int, typer.Option(metavar="K", help="The number of folds.")] = 5,
+    scoring: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="METRIC",
+            help="ks, gini or a scikit-learn scorer's name. Repeat for several: the first picks "
+            "the best model. Default: the AUC, or r2 for amounts.",
+        ),
+    ] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="The guest's column whose equal rows share a fold."),
+    ] = None,
+    random_state: Annotated[int, typer.Option(help="Seeds the folds.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each fold's scores as CSV.")
+    ] = None,
+    host_ids: HostIds = None,
+    jobs: Jobs = None,
+    transcript: Transcript = None,
+    *,
+    file_options: FileOptions,
+) -> None:
+    """Score vertical models and settings on the same folds, after one alignment."""
+    grid = _grid(settings or [])
+    candidates, sources = _candidates(models or ["lr"], grid), [guest, *map(source, hosts)]
+    exposure = next(iter(grid.get("exposure", [])), None)
+    parties = _vertical(sources, ids, host_ids or ids, label, exposure, file_options)
+    if out:
+        protect_inputs([out], sources)
+        check_writable(out)
+    result = vfl.cross_validate(
+        candidates,
+        parties,
+        cv=cv,
+        scoring=scoring or None,
+        groups=groups,
+        random_state=random_state,
+        n_jobs=jobs,
+        verbose=True,
+    )
+    for table in (result.scores, result.summary):
+        shown = table.rename(index=printable, level="model" if table.index.nlevels > 1 else None)
+        print(shown.to_string(float_format="{:.4f}".format), end="\n\n")
+    print(result.disclosures_)
+    if out:
+        table = result.scores.reset_index()
+        table["model"] = table["model"].map(as_plain_text)
+        write_files({out: to_bytes(table.columns, table.itertuples(index=False), ",")})
+        print(f"\nThe scores are in {out}")
+    if len(candidates) > 1:
+        print(f"\nThe best is {printable(result.best_name)}")
+
+
+def _grid(settings: list[str]) -> Grid:
+    grid: Grid = {}
+    for setting in settings:
+        name, _, values = setting.partition("=")
+        name, words = name.strip().replace("-", "_").lower(), values.split(",")
+        if not name or not all(map(str.strip, words)):
+            raise InputError("Write --set NAME=VALUE,VALUE, such as --set C=0.01,1.")
+        grid.setdefault(name, []).extend([values] if name == "exposure" else map(_value, words))
+    return grid
+
+
+def _value(word: str) -> object:
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(word)
+    return _WORDS.get(word.strip().lower(), word.strip())
+
+
+def _candidates(models: list[str], grid: Grid) -> dict[str, Any]:
+    """Each model takes those of the settings that it has."""
+    candidates, arguments = {}, set()
+    for model in models:
+        if model not in _MODELS:
+            raise InputError(f"There is no --model {model!r}. The choices are {listing(_MODELS)}.")
+        own = _MODELS[model]().get_params().keys() - {"n_jobs", "verbose"}
+        arguments |= own
+        for chosen in ParameterGrid({n: grid[n.lower()] for n in own if n.lower() in grid}):
+            name = " ".join([model, *(f"{key}={value}" for key, value in chosen.items())])
+            candidates[name] = _MODELS[model](**chosen)
+    if strays := sorted(grid.keys() - {name.lower() for name in arguments}):
+        raise InputError(
+            f"--set names {listing(strays)}, but the arguments of {' and '.join(models)} are "
+            f"{listing(sorted(arguments), 40)}."
+        )
+    return candidates
