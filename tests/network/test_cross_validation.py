@@ -51,13 +51,14 @@ def test_two_hosts_intersect_once_log_every_fold_and_store_nothing(bank, bureau,
         assert not stored(site)
 
 
-def test_a_machine_leaves_no_checkpoint_even_while_it_trains(bank, bureau, monkeypatch):
+def test_a_machine_and_trees_write_no_checkpoint_even_while_they_train(bank, bureau, monkeypatch):
     written = []
     monkeypatch.setattr("vfl._checkpoints.Checkpoint.write", lambda _, path: written.append(path))
     machine = vfl.HeteroFMRegressor(n_factors=1, epochs=1, start="zero", n_jobs=1)
+    models = [machine, vfl.HeteroBoostRegressor(n_estimators=1, max_depth=1)]
     with bureau.server(customers=BUREAU) as server:
         parties = [guest(), bank.connect(bureau, server.port)]
-        result = vfl.cross_validate(machine, parties, cv=[(range(200), range(200, 400))])
+        result = vfl.cross_validate(models, parties, cv=[(range(200), range(200, 400))])
     assert np.isfinite(result["test_score"]).all()
     assert written == stored(bureau) == stored(bank) == []
 

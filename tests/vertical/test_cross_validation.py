@@ -37,7 +37,7 @@ def tags(view):
 
 
 def test_scores_equal_scikit_learns_on_the_same_folds_after_one_intersection():
-    table = TABLE.assign(y=TABLE["y"].map({0: "good", 1: "poor"}))
+    table = TABLE.assign(y=TABLE["y"].map({0: "good", 1: "poor"})).drop(columns=["k0", "k1"])
     scoring = ["roc_auc", "neg_log_loss", "accuracy"]
     with recorded_views() as views:
         result = vfl.cross_validate(LOGISTIC, parties_of(table), cv=2, scoring=[*scoring, "ks"])
@@ -181,6 +181,7 @@ def test_folds_under_a_floor_are_refused_before_a_host_sees_them(table, floors, 
         (LOGISTIC, {"cv": [([0], [400])]}, "cannot split"),
         (LOGISTIC, {"cv": sk.GroupKFold(2)}, "'groups' parameter"),
         (LOGISTIC, {"cv": sk.PredefinedSplit([0, 1])}, "each of the guest's 400 rows"),
+        (LOGISTIC, {"cv": sk.KFold(2), "groups": "g0"}, "would ignore groups"),
         (LOGISTIC, {"scoring": "auc"}, "'auc' is not a metric"),
         (LOGISTIC, {"scoring": roc_auc_score}, "make_scorer"),
         (LOGISTIC, {"scoring": []}, "scoring takes"),

@@ -22,7 +22,11 @@ _STRATIFIED = (
     *(sk.StratifiedKFold, sk.RepeatedStratifiedKFold),
     *(sk.StratifiedShuffleSplit, sk.StratifiedGroupKFold),
 )
-_SHUFFLED = (*_STRATIFIED, sk.RepeatedKFold, sk.ShuffleSplit, sk.GroupShuffleSplit, sk.GroupKFold)
+_GROUPED = (
+    *(sk.GroupKFold, sk.StratifiedGroupKFold, sk.GroupShuffleSplit),
+    *(sk.LeaveOneGroupOut, sk.LeavePGroupsOut),
+)
+_SHUFFLED = (*_STRATIFIED, *_GROUPED, sk.RepeatedKFold, sk.ShuffleSplit)
 _ROWS_A_CELL = 50
 """With fewer, chance alone makes the cells seem to follow the label."""
 
@@ -89,16 +93,19 @@ class Chooser:
 
 
 def splitter_of(cv: Any, rows: int, *, classes: bool, grouped: bool) -> Any:
-    if isinstance(cv, numbers.Number):
-        count = whole("cv", cv, 2, MAX_FOLDS)
+    if cv is None or isinstance(cv, numbers.Number):
+        count = whole("cv", 5 if cv is None else cv, 2, MAX_FOLDS)
         if grouped:
             return (sk.StratifiedGroupKFold if classes else sk.GroupKFold)(count)
         return (sk.StratifiedKFold if classes else sk.KFold)(count, shuffle=True, random_state=0)
+    own = hasattr(cv, "get_n_splits") and not type(cv).__module__.startswith("sklearn.")
+    if grouped and not (own or isinstance(cv, _GROUPED)):
+        raise InputError("This cv would ignore groups. Give a number of folds, or GroupKFold.")
     if isinstance(cv, sk.PredefinedSplit):
         if len(cv.test_fold) != rows:
             raise InputError(f"PredefinedSplit needs a fold for each of the guest's {rows:,} rows.")
         cv = cv.split()
-    if hasattr(cv, "get_n_splits"):
+    if hasattr(cv, "get_n_splits") and not isinstance(cv, type):
         return cv
     if isinstance(cv, str | bytes) or not isinstance(cv, Iterable):
         raise InputError(

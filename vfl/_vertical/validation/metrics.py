@@ -34,12 +34,19 @@ class _Classes(ClassifierMixin, BaseEstimator):
 
 
 def _gini(labels: NDArray[Any], chances: NDArray[Any]) -> float:
+    _require_two_classes(chances)
     return 2 * float(metrics.roc_auc_score(labels, chances)) - 1
 
 
 def _ks(labels: NDArray[Any], chances: NDArray[Any]) -> float:
+    _require_two_classes(chances)
     false, true, _ = metrics.roc_curve(labels, chances, pos_label=np.unique(labels)[-1])
     return float(np.abs(true - false).max())
+
+
+def _require_two_classes(chances: NDArray[Any]) -> None:
+    if chances.ndim > 1:
+        raise ValueError("it is for two classes.")
 
 
 _OWN = {"gini": _gini, "ks": _ks}
@@ -113,7 +120,7 @@ def _scorer(given: object) -> Scorer:
         scorer = given
     elif isinstance(given, str) and given in _OWN:
         scorer = metrics.make_scorer(_OWN[given], response_method="predict_proba")
-    elif given in metrics.get_scorer_names():
+    elif isinstance(given, str) and given in metrics.get_scorer_names():
         scorer = metrics.get_scorer(given)
     else:
         usual = ["roc_auc", *_OWN, "neg_log_loss", "accuracy", "r2", "neg_mean_squared_error"]

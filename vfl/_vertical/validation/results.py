@@ -1,5 +1,6 @@
 """What `cross_validate` returns."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -74,7 +75,7 @@ def refit_disclosures(
         f"What {refits.fits} fits open: {len(refits.models)} model(s) on each of {len(folds)} "
         "fold(s). Their rows overlap, which is an exception to the rules for one job: the "
         f"difference of two fits tells of as few as {folds.fewest():,} rows, and of fewer for a "
-        "rare value of a column."
+        "rare value of a column. The counts given for each fit are those of fold 1."
     )
     times = len(refits.models) * (folds.test + folds.train * refits.scores_training_rows).sum(0)
     seen = {
@@ -95,12 +96,15 @@ def refit_disclosures(
             overlap,
         ]
     for party, sentences in seen.items():
-        said = {*sentences}
-        for name, disclosures in first_fits.items():
-            new = [s for s in disclosures[party] if s not in said and _ABOUT_IDS not in s]
-            said.update(new)
-            sentences += [f"In each fit, as in fold 1 of {name}: {sentence}" for sentence in new]
+        sentences += _of_each_fit({name: told[party] for name, told in first_fits.items()})
     return Disclosures(seen)
 
 
-_ABOUT_IDS = "ids that all parties share."
+def _of_each_fit(by_model: Mapping[str, list[str]]) -> list[str]:
+    sentences = []
+    for sentence in dict.fromkeys(itertools.chain(*by_model.values())):
+        names = [name for name, own in by_model.items() if sentence in own]
+        which = "" if len(names) == len(by_model) else f" of {' or '.join(names)}"
+        if not sentence.endswith("ids that all parties share."):
+            sentences.append(f"Each fit{which}: {sentence}")
+    return sentences
