@@ -115,6 +115,13 @@ def test_no_offer_and_no_two_offers_of_a_column_single_out_a_few_rows(size):
         assert not 0 < (~np.any(lefts, axis=0)).sum() < 10
 
 
+def test_rounding_alone_does_not_split_a_node_whose_rows_agree():
+    table = made_table()
+    model = vfl.HeteroBoostClassifier(n_estimators=5, learning_rate=1, l2_regularization=0)
+    trees = plain_boost(model, parties_of(table.assign(h0=table.y))).trees
+    assert [len(tree.splits) for tree in trees] == [1] * 5
+
+
 def test_a_hosts_bins_grow_with_the_number_of_trees():
     settings = {"n_estimators": 60, "max_depth": 1}
     guest, host = plain_boost(

@@ -55,13 +55,13 @@ def boost_disclosures(
             "columns, and who owns the splits above any host's. No gradient, gain or leaf value.",
             *["When training stopped and which round was best, but no loss."] * bool(held_out),
             *[f"How many ids it shares with {guest.name} alone."] * several,
-            *[
-                f"If it colluded with {guest.name}, the two could read the other hosts' directions "
-                "at prediction."
-            ]
-            * (several and number == 1),
             "At prediction: which of its ids are scored.",
         ]
+    if several:
+        disclosures[channels[0].peer].append(
+            f"If it colluded with {guest.name}, the two could read the other hosts' directions at "
+            "prediction."
+        )
     seen.append(
         "At prediction: each scored row's score, and no direction at any split. It knows the leaf "
         "values, so under a few trees the score gives the directions away. So does scoring one id "

@@ -31,6 +31,11 @@ class Packed:
         low, hessian_step = _rounded(hessians, generator)
         return cls((high << _HESSIAN_BITS) + low, gradient_step, hessian_step)
 
+    @property
+    def noise_gain(self) -> float:
+        """More than the rounding alone is likely to make a split seem to gain."""
+        return 4 * self.gradient_step**2 / (_STEPS * self.hessian_step)
+
     def unpack(self, sums: Integers) -> tuple[Matrix, Matrix]:
         high, low = np.divmod(sums, 1 << _HESSIAN_BITS)
         return high * self.gradient_step, low * self.hessian_step

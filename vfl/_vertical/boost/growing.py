@@ -128,7 +128,7 @@ def grow(
             total = values[rows].sum()
             gains = {p: _gains(sums[node], total, packed, shape.l2) for p, sums in offers.items()}
             party = max(gains, key=lambda p: gains[p].max(initial=0))
-            if (gain := float(gains[party].max(initial=0))) > 0:
+            if (gain := float(gains[party].max(initial=0))) > packed.noise_gain:
                 everyone = leaves.pop(node)
                 found = splitters[party].split(node, np.flatnonzero(gains[party] == gain), everyone)
                 splits.append(Split(node, party, found.column, found.rule, gain))
