@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import vfl
-from vfl._cli import audit, demo, hosting, jobs, training, transcripts, trust, validating
+from vfl._cli import audit, demo, hosting, jobs, screening, training, transcripts, trust, validating
 
 # Typer's own tracebacks can print local variables, which here include keys and data.
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, jobs.align, training.train, jobs.predict),
+    *(demo.demo, jobs.align, screening.screen, training.train, jobs.predict, screening.stability),
     validating.cross_validate,
     *(trust.init, trust.trust, trust.untrust, trust.peers, hosting.serve),
     *(audit.audit, transcripts.transcript),

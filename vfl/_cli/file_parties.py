@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from vfl._columns import as_text, likeness, parse_numbers
 from vfl._encoding import Categories, Encoder
 from vfl._errors import DataWarning, InputError
-from vfl._party import Party
+from vfl._party import Party, Published
 from vfl._tables.sheets import Sheet
 from vfl._tables.tidying import tidy
 
@@ -61,6 +61,8 @@ def for_a_model(
     _check_rows(sheet, table, id_columns)
     party = FileParty(name, table.reset_index(drop=True), list(id_columns), label, item=item)
     party.file_rows = table.index.tolist()
+    # Whoever has the file can read it. A server puts its policy's list in place of this.
+    party._published = frozenset(get_args(Published))
     for encoder in encoders:
         if isinstance(encoder, Categories) and encoder.name in table.columns:
             _check_spellings(party, encoder)

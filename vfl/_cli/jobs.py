@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from scipy.special import expit
 
 import vfl
 from vfl._cli.arguments import (
@@ -24,12 +25,14 @@ from vfl._cli.arguments import (
 from vfl._cli.csv_files import is_formula, to_bytes, without_formula
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import as_written, for_a_model
-from vfl._cli.reports import amounts_file, scores_file
-from vfl._errors import DataWarning, InputError, listing
+from vfl._cli.job_parties import to_score
+from vfl._cli.reports import amounts_file, points_file, scores_file
+from vfl._errors import DataWarning, InputError
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._remote import AnyParty, RemoteParty
+from vfl._remote import RemoteParty
 from vfl._storage import check_writable, write_files
 from vfl._vertical.estimator import Classifier, TabularEstimator
+from vfl._vertical.scorecard.reasons import MAX_REASONS
 
 
 @reads_files
@@ -94,6 +97,9 @@ def predict(
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of scores to write.")],
     hosts: OptionalHosts = None,
+    reasons: Annotated[
+        int, typer.Option(min=0, max=MAX_REASONS, help="A scorecard's reason codes for each row.")
+    ] = 0,
     jobs: Jobs = None,
     transcript: Transcript = None,
     *,
@@ -101,6 +107,10 @@ def predict(
 ) -> None:
     """Score rows. For a vertical model, give hosts' files in their order in training."""
     model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
+    if reasons and not isinstance(model, vfl.HeteroScorecard):
+        raise InputError(f"--reasons needs a scorecard, and {folder} holds another model.")
+    if isinstance(model, vfl.HeteroScreening):
+        raise InputError(f"{folder} holds a screening. Train on it with `vfl train --select`.")
     if isinstance(model, HomoEstimator):
         if hosts:
             raise InputError(f"{folder} holds a horizontal model, which needs no --host.")
@@ -114,25 +124,15 @@ def predict(
         return
     if not isinstance(model, TabularEstimator):
         raise InputError(f"{folder} holds a rating model. Use it from Python, with vfl.load.")
-    hosts = hosts or []
-    sources = list(map(source, hosts))
-    files = [guest, *(place for place in sources if isinstance(place, Path))]
-    parts = [model._part, *model._host_parts.values()]
-    if len(files) != len(parts) or len(hosts) != len(model._part.hosts):
-        needed = (f"{h.name}:TABLE" if h.remote else f"{h.name}'s file" for h in model._part.hosts)
-        raise InputError(f"The model needs a --host for each of {listing(needed)}.")
-    remote = [place for place in sources if isinstance(place, RemoteParty)]
-    parties: list[AnyParty] = [*remote]
-    exposure = getattr(model, "exposure", None)
-    wanted = [
-        File(part.party, path, part.id_columns, [*(e.name for e in part.encoders), exposure])
-        for path, part in zip(files, parts, strict=True)
-    ]
-    for sheet, part in zip(read_files(wanted, file_options), parts, strict=True):
-        parties.append(for_a_model(part.party, sheet, part.id_columns, encoders=part.encoders))
-    protect_inputs([out], [*files, *folder.glob("*.json")])
+    sources = [*map(source, hosts or [])]
+    parties = to_score(model, guest, sources, file_options)
+    protect_inputs([out], [guest, *sources, *folder.glob("*.json")])
     check_writable(out)
-    if isinstance(model, Classifier):
+    if isinstance(model, vfl.HeteroScorecard):
+        scores = model._points(parties, reasons)
+        scores.insert(0, "score", expit(model._log_odds(scores["points"])))
+        write_files({out: points_file(scores)})
+    elif isinstance(model, Classifier):
         scores = model.predict_proba(parties)
         write_files({out: scores_file(scores)})
     else:

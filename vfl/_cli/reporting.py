@@ -15,11 +15,11 @@ _UNTESTED = "To measure the model, run vfl train with --test-size FRACTION or --
 _UNSCORED = "The test rows could not be scored, for the reason that vfl train printed."
 
 
-def report_on(model: Any, held_out: HeldOut, folder: Path) -> None:
+def report_on(model: Any, held_out: HeldOut, folder: Path, screening: Any = None) -> None:
     """For a model that is already saved in that folder, and stays there whatever happens."""
     path = folder / REPORT_FILE
     # If scoring is cut short, an earlier model's report must not be left beside this one.
-    write_page(model, path, _UNSCORED if held_out.wanted else _UNTESTED)
+    write_page(model, path, _UNSCORED if held_out.wanted else _UNTESTED, screening)
     if not held_out.wanted:
         print(f"Its report is {path}. With --test-size 0.2 it would show the model's quality too.")
         return
@@ -29,7 +29,7 @@ def report_on(model: Any, held_out: HeldOut, folder: Path) -> None:
         text = f"The model is saved, but its report lacks the test rows. {error}"
         warnings.warn(text, DataWarning, stacklevel=1)
     else:
-        write_page(model, path, found)
+        write_page(model, path, found, screening)
         print(f"\n{_measures(model, found)}\n")
     print(f"Its report is {path}")
 

@@ -1,18 +1,41 @@
 """Results as the commands print and write them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
+import vfl
 from vfl._cli.csv_files import as_plain_text, to_bytes
+
+_MOST_PRINTED = 200
+
+
+def points_table(card: vfl.HeteroScorecard) -> pd.DataFrame:
+    index = pd.MultiIndex.from_tuples([("", "(base)", "")], names=card.points_.index.names)
+    table = pd.concat([pd.DataFrame({"points": card.base_points_}, index), card.points_])
+    return table.reindex(columns=card.points_.columns)
+
+
+def variables_table(model: Any, *, horizontal: bool) -> str:
+    if isinstance(model, vfl.HeteroScorecard):
+        return f"Every row has {model.base_points_} points, plus:\n{weights_table(model.points_)}"
+    if hasattr(model, "feature_importances_"):
+        ranked = model.feature_importances_.sort_values(ascending=False, kind="stable")
+        return weights_table(ranked.head(_MOST_PRINTED).to_frame())
+    weights = pd.DataFrame(model.coef_)
+    cut = f"The first {_MOST_PRINTED} of {len(weights):,} weights:\n"
+    shown = weights.head(_MOST_PRINTED).copy()
+    shown.loc["(intercept)" if horizontal else ("", "(intercept)"), :] = model.intercept_
+    return cut * (len(weights) > _MOST_PRINTED) + weights_table(shown)
 
 
 def weights_table(weights: pd.DataFrame) -> str:
     # Names come from users' files, and must not drive the terminal.
-    return weights.rename(index=printable, columns=printable).to_string(
-        float_format="{:.6g}".format
-    )
+    shown = weights.rename(index=printable, columns=printable)
+    shown = shown.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+    return shown.to_string(float_format="{:.6g}".format)
 
 
 def summary_table(summary: pd.DataFrame) -> str:
@@ -34,6 +57,24 @@ def scores_file(probabilities: pd.DataFrame) -> bytes:
     classes = [as_plain_text(str(label)) for label in probabilities.columns]
     header = ["class", *(f"score_{label}" for label in probabilities.columns)]
     return _file(probabilities, header, lambda row: [row.max(), "ok", classes[row.argmax()], *row])
+
+
+def points_file(scores: pd.DataFrame) -> bytes:
+    """`scores` has the probability, then whole points and reasons."""
+    return _file(scores, list(scores.columns[1:]), lambda row: [row[0], "ok", *map(_cell, row[1:])])
+
+
+def table_file(table: pd.DataFrame) -> bytes:
+    names = (": ".join(name) if isinstance(name, tuple) else name for name in table.columns)
+    rows = ([*key, *row] for key, row in zip(table.index, table.to_numpy(object), strict=True))
+    cells = (map(_cell, row) for row in rows)
+    return to_bytes(map(_cell, [*table.index.names, *names]), cells, ",")
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else int(value) if value.is_integer() else value
+    return as_plain_text(value) if isinstance(value, str) else value
 
 
 def amounts_file(scores: pd.DataFrame) -> bytes:

@@ -21,8 +21,9 @@ from vfl._cli.arguments import (
 )
 from vfl._cli.csv_files import as_plain_text, to_bytes
 from vfl._cli.file_options import FileOptions
+from vfl._cli.job_parties import vertical
+from vfl._cli.model_options import VERTICAL
 from vfl._cli.reports import printable
-from vfl._cli.training import _MODELS, _vertical
 from vfl._errors import InputError, listing
 from vfl._storage import check_writable, write_files
 
@@ -41,7 +42,7 @@ def cross_validate(
         typer.Option(
             "--model",
             metavar="MODEL",
-            help=f"One of {', '.join(_MODELS)}. Repeat to compare several. Default: lr.",
+            help=f"One of {', '.join(VERTICAL)}. Repeat to compare several. Default: lr.",
         ),
     ] = None,
     settings: Annotated[
@@ -79,7 +80,7 @@ def cross_validate(
     grid = _grid(settings or [])
     candidates, sources = _candidates(models or ["lr"], grid), [guest, *map(source, hosts)]
     exposure = next(iter(grid.get("exposure", [])), None)
-    parties = _vertical(sources, ids, host_ids or ids, label, exposure, file_options)
+    parties = vertical(sources, ids, host_ids or ids, label, exposure, file_options)
     if out:
         protect_inputs([out], sources)
         check_writable(out)
@@ -128,13 +129,13 @@ def _candidates(models: list[str], grid: Grid) -> dict[str, Any]:
     """Each model takes those of the settings that it has."""
     candidates, arguments = {}, set()
     for model in models:
-        if model not in _MODELS:
-            raise InputError(f"There is no --model {model!r}. The choices are {listing(_MODELS)}.")
-        own = _MODELS[model]().get_params().keys() - {"n_jobs", "verbose"}
+        if model not in VERTICAL:
+            raise InputError(f"There is no --model {model!r}. The choices are {listing(VERTICAL)}.")
+        own = VERTICAL[model]().get_params().keys() - {"n_jobs", "verbose"}
         arguments |= own
         for chosen in ParameterGrid({n: grid[n.lower()] for n in own if n.lower() in grid}):
             name = " ".join([model, *(f"{key}={value}" for key, value in chosen.items())])
-            candidates[name] = _MODELS[model](**chosen)
+            candidates[name] = VERTICAL[model](**chosen)
     if strays := sorted(grid.keys() - {name.lower() for name in arguments}):
         raise InputError(
             f"--set names {listing(strays)}, but the arguments of {' and '.join(models)} are "

@@ -47,7 +47,7 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         As for `HeteroScreening`.
     min_iv
         Columns of a lower information value are left out.
-    C, key_bits, max_iter, n_jobs, verbose
+    C, key_bits, max_iter, n_jobs, random_state, verbose
         As for `HeteroLogisticRegression`.
 
     Attributes
@@ -76,6 +76,7 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         key_bits: int = 2048,
         max_iter: int = 200,
         n_jobs: int | None = None,
+        random_state: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.base_score = base_score
@@ -89,6 +90,7 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         self.key_bits = key_bits
         self.max_iter = max_iter
         self.n_jobs = n_jobs
+        self.random_state = random_state
         self.verbose = verbose
 
     def fit(self, parties: Sequence[AnyParty]) -> Self:

@@ -14,7 +14,6 @@ from vfl._errors import InputError, listing
 from vfl._remote import AnyParty, RemoteParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import Estimator
-from vfl._vertical.predicting import by_name
 from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
 from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
 from vfl._vertical.scorecard.screen_job import fit_screening
@@ -103,10 +102,12 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
             )
         wanted = table["selected"] & ~table.index.isin(list(drop))
         columns = [c for c, keep in zip(self._part.columns, wanted, strict=True) if keep]
-        chosen = []
-        for name, party in by_name(checked_parties(parties), self._part).items():
-            own = [column for column in columns if column.party == name]
-            if own or name == self._part.party:
+        screened, chosen = [self._part.party, *(host.name for host in self._part.hosts)], []
+        for party in checked_parties(parties):
+            if party.name not in screened:
+                raise InputError(f"The screening is of {listing(screened)}, not {party.name!r}.")
+            own = [column for column in columns if column.party == party.name]
+            if own or party.name == self._part.party:
                 chosen.append(self._restricted(party, own))
         if len(chosen) < 2:
             raise InputError(

@@ -1,0 +1,101 @@
+"""`vfl screen` and `vfl stability`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import vfl
+from vfl._cli.arguments import (
+    Guest,
+    HostIds,
+    Hosts,
+    Ids,
+    Jobs,
+    OutFolder,
+    Transcript,
+    protect_inputs,
+    reads_files,
+    source,
+)
+from vfl._cli.file_options import FileOptions
+from vfl._cli.job_parties import to_score, vertical
+from vfl._cli.reports import table_file, weights_table
+from vfl._errors import InputError
+from vfl._storage import check_writable, write_files
+
+_DEFAULTS = vfl.HeteroScreening()
+_TABLES = ("columns", "bins", "correlations")
+
+
+@reads_files
+def screen(
+    guest: Guest,
+    hosts: Hosts,
+    ids: Ids,
+    label: Annotated[str, typer.Option(metavar="COL", help="The column of two classes.")],
+    out: OutFolder,
+    bins: Annotated[int, typer.Option(help="The most bins of a column.")] = _DEFAULTS.bins,
+    binning: Annotated[
+        Literal["quantile", "monotone"], typer.Option(help="monotone merges bins against a trend.")
+    ] = _DEFAULTS.binning,
+    min_bin_fraction: Annotated[
+        float, typer.Option(help="The least share of rows in a bin.")
+    ] = _DEFAULTS.min_bin_fraction,
+    correlations: Annotated[
+        bool, typer.Option(help="Open the correlations of all columns of numbers.")
+    ] = _DEFAULTS.correlations,
+    min_iv: Annotated[
+        float, typer.Option(help="The least information value to select.")
+    ] = _DEFAULTS.min_iv,
+    max_correlation: Annotated[
+        float, typer.Option(help="Between two selected columns.")
+    ] = _DEFAULTS.max_correlation,
+    max_vif: Annotated[float, typer.Option(help="Among the selected columns.")] = _DEFAULTS.max_vif,
+    key_bits: Annotated[int, typer.Option(help="Size of the Paillier keys.")] = _DEFAULTS.key_bits,
+    host_ids: HostIds = None,
+    jobs: Jobs = None,
+    transcript: Transcript = None,
+    *,
+    file_options: FileOptions,
+) -> None:
+    """Find which columns tell about the label, and select them for `vfl train --select`."""
+    sources, files = [guest, *map(source, hosts)], {name: out / f"{name}.csv" for name in _TABLES}
+    parties = vertical(sources, ids, host_ids or ids, label, None, file_options)
+    protect_inputs(files.values(), sources)
+    for path in files.values():
+        check_writable(path)
+    screening = vfl.HeteroScreening(
+        bins=bins,
+        binning=binning,
+        min_bin_fraction=min_bin_fraction,
+        correlations=correlations,
+        min_iv=min_iv,
+        max_correlation=max_correlation,
+        max_vif=max_vif,
+        key_bits=key_bits,
+        n_jobs=jobs,
+        verbose=True,
+    ).fit(parties)
+    screening.save(out)
+    write_files({path: table_file(getattr(screening, f"{name}_")) for name, path in files.items()})
+    print(weights_table(screening.columns_), screening.disclosures_, sep="\n\n")
+    print(f"\nThe screening and its tables are in {out}")
+
+
+@reads_files
+def stability(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A screening's or a scorecard's.")],
+    guest: Annotated[Path, typer.Option(metavar="FILE", help="The guest's newer rows.")],
+    hosts: Hosts,
+    jobs: Jobs = None,
+    transcript: Transcript = None,
+    *,
+    file_options: FileOptions,
+) -> None:
+    """Show how far each column has shifted since training, as a population stability index."""
+    model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
+    if not isinstance(model, vfl.HeteroScreening | vfl.HeteroScorecard):
+        raise InputError(f"{folder} holds neither a screening nor a scorecard, so it has no bins.")
+    parties = to_score(model, guest, [*map(source, hosts)], file_options)
+    print(weights_table(model.stability(parties).to_frame()))
