@@ -74,13 +74,7 @@ def scoring_job(
     verbose: bool,
     action: Literal["score", "summary"] = "score",
 ) -> Iterator[Scoring]:
-    named = {party.name: party for party in parties}
-    names = [model.party, *(host.name for host in model.hosts)]
-    if set(named) != set(names):
-        raise InputError(
-            f"The model was trained by {listing(names)}, and needs parties of those names, not "
-            f"{listing(named)}."
-        )
+    named = by_name(parties, model)
     guest = named[model.party]
     if not isinstance(guest, Party):
         raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
@@ -89,6 +83,17 @@ def scoring_job(
     with running(guest.name, n_jobs, verbose=verbose) as job:
         aligned = open_job(job, guest, hosts, action, model.algorithm, model.run)
         yield Scoring(guest, columns, aligned, job, hosts)
+
+
+def by_name(parties: list[AnyParty], model: _Model) -> dict[str, AnyParty]:
+    named = {party.name: party for party in parties}
+    names = [model.party, *(host.name for host in model.hosts)]
+    if set(named) != set(names):
+        raise InputError(
+            f"The model was trained by {listing(names)}, and needs parties of those names, not "
+            f"{listing(named)}."
+        )
+    return named
 
 
 def by_id(scoring: Scoring, found: pd.DataFrame) -> pd.DataFrame:
