@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold
 from tests.support import cli, made_table, write_files
 from tests.vertical.test_cross_validation import pooled_scores
 
-TABLE = made_table(400).drop(columns=["k0", "k1"])
+TABLE = made_table(400).drop(columns=["g1", "h1", "k0", "k1"])
 
 
 def run(folder, *options, table=TABLE):

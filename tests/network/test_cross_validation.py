@@ -11,7 +11,7 @@ from tests.vertical.test_cross_validation import pooled_scores
 from vfl._vertical.validation import cross_validation
 
 pytestmark = pytest.mark.filterwarnings("ignore::vfl.PrivacyWarning")
-TABLE = made_table(400)
+TABLE = made_table(400).drop(columns=["g1", "h1", "k1"])
 GUEST, BUREAU, TELCO = split(TABLE, hosts=2)
 RIDGE = vfl.HeteroLinearRegression(n_jobs=1)
 

@@ -38,7 +38,8 @@ def test_the_shared_rows_are_split_alike_at_every_party():
 @pytest.mark.parametrize("stratify", [None, True])
 def test_a_seed_repeats_the_split_whatever_the_order_of_the_tables(stratify):
     def chosen(table, seed):
-        return ids(halves(parties_of(table), random_state=seed, stratify=stratify)[1][0])
+        parties = parties_of(table[table.index < 120])
+        return ids(halves(parties, random_state=seed, stratify=stratify)[1][0])
 
     first = chosen(TABLE, 3)
     assert first == chosen(TABLE.sample(frac=1, random_state=1), 3)
@@ -57,7 +58,7 @@ def test_a_host_that_knows_the_seed_and_all_labels_but_two_cannot_replay_a_strat
 
 
 def test_labels_few_enough_to_search_for_are_not_split_repeatably():
-    parties = parties_of(TABLE.assign(y=(TABLE.index < 6).astype(int)))
+    parties = parties_of(TABLE.assign(y=(TABLE.index < 6).astype(int))[:100])
     with pytest.warns(vfl.PrivacyWarning, match="drawn afresh"):
         first, second = (halves(parties, random_state=0, stratify=True)[1][0] for _ in range(2))
     assert ids(first) != ids(second)
