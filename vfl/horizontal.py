@@ -5,8 +5,16 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("vfl.horizontal needs torch: pip install 'vfl[torch]'") from error
 
+from vfl._horizontal.neural.adapting import adapt_batch_norm
 from vfl._horizontal.neural.federation import Federation
 from vfl._horizontal.neural.partitions import dirichlet_partition, iid_partition, natural_partition
 from vfl._serving.module_server import serve
 
-__all__ = ["Federation", "dirichlet_partition", "iid_partition", "natural_partition", "serve"]
+__all__ = [
+    "Federation",
+    "adapt_batch_norm",
+    "dirichlet_partition",
+    "iid_partition",
+    "natural_partition",
+    "serve",
+]

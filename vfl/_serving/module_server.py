@@ -8,6 +8,7 @@ import torch
 from vfl._encoding import Matrix
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.learner import ModuleLearner, check_module
+from vfl._horizontal.neural.recipe import BatchNorm
 from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, as_dataset
 from vfl._trust.home import Home, check_address, check_name
 from vfl_crypto.alarm import POLL_SECONDS
@@ -21,22 +22,24 @@ def serve(
     listen: str,
     loss: Loss | None = None,
     device: Device = "cpu",
+    batch_norm: BatchNorm = "averaged",
 ) -> torch.nn.Module:
     """Be a client of a `Federation` on another machine, and return the trained copy of `module`.
 
     It serves `data` under the name `table` on `listen` (HOST:PORT), within the policy, until one
     job has finished. The coordinator names it with `vfl.connect(peer, table=...)`, and sets the
-    weights and every setting but the loss and the device.
+    weights and every setting but the loss, the device and `batch_norm`, which must match its own.
     """
     from vfl._serving.server import Server  # Local jobs need not load gRPC.
 
     check_name(table, "table")
     check_address(listen)
     home, dataset = Home.locate(), as_dataset(table, data)
-    name, trained = home.identity().name, [Workbench(module, loss, device, private=False).module]
+    workbench = functools.partial(Workbench, module, loss, device, batch_norm=batch_norm)
+    name, trained = home.identity().name, [workbench(private=False).module]
 
     def learner(join: Join) -> ModuleLearner:
-        bench = Workbench(module, loss, device, private=bool(join.budget))
+        bench = workbench(private=bool(join.budget))
         check_module(bench, dataset, join.budget)
         return ModuleLearner(name, bench, dataset, functools.partial(keep, bench))
 

@@ -1,5 +1,6 @@
 """`Federation`, as its user calls it."""
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,13 +16,21 @@ from sklearn.exceptions import ConvergenceWarning
 from vfl._arguments import choice, real, seed, whole
 from vfl._checkpoints import fingerprint
 from vfl._disclosures import Disclosures
-from vfl._errors import DataWarning, InputError
+from vfl._errors import DataWarning, InputError, listing
 from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.disclosures import horizontal_disclosures
 from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
 from vfl._horizontal.membership import Aggregation
 from vfl._horizontal.neural.learner import Final, ModuleLearner, check_module
-from vfl._horizontal.neural.recipe import MAX_COUNT, Optimizer, Recipe, Strategy, check_sound
+from vfl._horizontal.neural.own_state import put
+from vfl._horizontal.neural.recipe import (
+    MAX_COUNT,
+    BatchNorm,
+    Optimizer,
+    Recipe,
+    Strategy,
+    check_sound,
+)
 from vfl._horizontal.neural.rounds import Record, Rounds, State
 from vfl._horizontal.neural.server_optimizers import Kind, ServerOptimizer
 from vfl._horizontal.neural.weights import Shape
@@ -47,6 +56,9 @@ class Federation(BaseEstimator):
     strategy
         "fedavg", "fedprox" (with `proximal_mu`), "scaffold", "fednova" or "fedrs" (with
         `restriction`, the factor on the logits of classes that a client lacks).
+    batch_norm
+        "averaged" like any other tensor; "pooled", for the statistics of the joined data; or
+        "local", which is FedBN: each client keeps those layers, and `client_module` has them.
     local_epochs, local_steps, batch_size
         A client's work in a round. `local_steps`, if given, replaces the epochs.
     optimizer, learning_rate, momentum, weight_decay, gradient_clip
@@ -70,7 +82,7 @@ class Federation(BaseEstimator):
     Attributes
     ----------
     module_
-        The trained copy, in evaluation mode.
+        The trained copy, in evaluation mode. Local layers are as they were at the start.
     history_
         A DataFrame with a row for each round.
     epsilon_, disclosures_
@@ -87,6 +99,7 @@ class Federation(BaseEstimator):
         strategy: Strategy = "fedavg",
         proximal_mu: float = 0.01,
         restriction: float = 0.9,
+        batch_norm: BatchNorm = "averaged",
         local_epochs: int = 1,
         local_steps: int | None = None,
         batch_size: int = 32,
@@ -116,6 +129,7 @@ class Federation(BaseEstimator):
         self.strategy = strategy
         self.proximal_mu = proximal_mu
         self.restriction = restriction
+        self.batch_norm = batch_norm
         self.local_epochs = local_epochs
         self.local_steps = local_steps
         self.batch_size = batch_size
@@ -148,7 +162,14 @@ class Federation(BaseEstimator):
         budget, rounds = protection.budget, whole("rounds", self.rounds, 1, MAX_COUNT)
         check_sound(recipe, budget)
         own, shared = (
-            Workbench(self.module, self.loss, self.device, private=bool(budget)) for _ in range(2)
+            Workbench(
+                self.module,
+                self.loss,
+                self.device,
+                private=bool(budget),
+                batch_norm=self.batch_norm,
+            )
+            for _ in range(2)
         )
         members = _members(clients, shared, budget)
         cohort = max(
@@ -180,14 +201,16 @@ class Federation(BaseEstimator):
             while len(state.history) < rounds and work.run_one(state):
                 coordinator.save(state)
                 tick(len(state.history) / rounds)
-            coordinator.finish(pack(Final(own.weights.for_sending(state.weights))))
+            coordinator.finish(pack(Final(own.weights.for_sending(work.final_weights(state)))))
 
-        own.weights.write(state.weights)
+        self._own = {n: m.own for n, m in members.items() if isinstance(m, ModuleLearner)}
         self.module_, self.epsilon_ = own.module.eval(), coordinator.epsilon
         self.history_ = _history(state)
         sums = "gradients in each step" if work.in_step else "updates in each round"
         counted = "the number of examples, and " * (not budget or budget.level == "record")
         sums = f"{counted}the {sums}" + ", with their losses" * (not budget)
+        if self.batch_norm == "pooled":
+            sums += ", and the count, mean and variance of each normalised layer's inputs"
         self.disclosures_ = Disclosures(
             horizontal_disclosures(coordinator, "its module's shape", sums)
         )
@@ -202,6 +225,22 @@ class Federation(BaseEstimator):
                 stacklevel=2,
             )
         return self
+
+    def client_module(self, name: object) -> torch.nn.Module:
+        """A copy of `module_` with the layers and counters that this client kept to itself.
+
+        Clients in a list are named "client 1", "client 2" and so on. A remote one gets its module
+        from `serve`. No budget protects what a client keeps.
+        """
+        if not hasattr(self, "module_"):
+            raise InputError("Call fit before client_module.")
+        if str(name) not in self._own:
+            raise InputError(
+                f"{name!r} is not a client in this process. Those are: {listing(self._own)}."
+            )
+        module = copy.deepcopy(self.module_)
+        put(module, self._own[str(name)])
+        return module
 
     def _recipe(self) -> Recipe:
         steps, clip = self.local_steps, self.gradient_clip
@@ -251,6 +290,12 @@ def _members(clients: Clients, bench: Workbench, budget: Budget | None) -> dict[
 def _check_shapes(coordinator: Coordinator, own: Shape) -> None:
     for name, description in zip(coordinator.names, coordinator.descriptions, strict=True):
         theirs: Shape = unpack(description, Shape)
+        if theirs.batch_norm != own.batch_norm:
+            message = (
+                f"{name} serves with batch_norm={theirs.batch_norm!r}, and the coordinator has "
+                f"{own.batch_norm!r}. They must agree."
+            )
+            raise InputError(message, for_peers=message)
         if theirs != own:
             fault = "frozen parameters" if theirs.layout == own.layout else "layers or shapes"
             message = f"{name}'s module has other {fault} than the coordinator's."

@@ -1,4 +1,4 @@
-"""A client's answers: its number of examples, a round's update, or one private gradient."""
+"""A client's answers: its number of examples, an update, a private gradient, or statistics."""
 
 import math
 import secrets
@@ -14,8 +14,11 @@ from vfl._encoding import Matrix
 from vfl._errors import DivergedError, InputError
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
-from vfl._horizontal.neural import per_example
+from vfl._horizontal.neural import per_example, statistics
+from vfl._horizontal.neural.memory import Carried, Memory
+from vfl._horizontal.neural.own_state import Changes
 from vfl._horizontal.neural.recipe import Recipe, check_private, check_sound
+from vfl._horizontal.neural.statistics import LayerOrder, Moments
 from vfl._horizontal.neural.workbench import Workbench, shuffled_batches
 from vfl._horizontal.privacy import Budget
 from vfl._storage import Array
@@ -26,6 +29,7 @@ TAIL = 4
 """After an update come its weight, weighted FedNova steps and loss, and its clipped values."""
 TAIL_SCALE = 2.0**16
 _LARGEST_LOSS = 1e4
+_ESTIMATING_BATCH = 32
 
 
 class Examples(Payload):
@@ -55,21 +59,15 @@ class Final(Payload):
     weights: Array
 
 
-class _Controls(Payload):
-    """SCAFFOLD's, after the last two rounds. The later may not have reached the coordinator."""
-
-    by_round: dict[int, Array]
-
-
 def check_module(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
     if budget:
-        check_private(bench.module, budget)
+        check_private(bench.module, budget, bench.weights.batch_norm)
         if budget.level == "record":
             per_example.check_supported(bench, dataset)
 
 
 class ModuleLearner:
-    questions: Any = Examples | PrivateGradient | Update
+    questions: Any = Examples | PrivateGradient | Update | LayerOrder | Moments
 
     def __init__(
         self,
@@ -82,6 +80,8 @@ class ModuleLearner:
         self.most_bytes, self.memory = 16 * bench.weights.size + (1 << 16), b""
         self._shape = bench.weights.shape()
         self._classes: list[int] = []
+        self.own: Changes = {}
+        """This client's part of the finished module."""
 
     def describe(self) -> Payload:
         return self._shape
@@ -91,8 +91,15 @@ class ModuleLearner:
         return fingerprint(len(self._dataset), self._shape)
 
     def finish(self, model: bytes, run: str) -> None:
-        if self._keep:
-            self._keep(self._checked(unpack(model, Final).weights))
+        bench, weights = self._bench, self._checked(unpack(model, Final).weights)
+        memory = Memory.of(self.memory)
+        with bench.training(weights, 0, memory.before(math.inf).own):
+            if bench.weights.batch_norm == "local" and not memory.by_round:
+                # No round drew this client, so its layers have not met its data.
+                statistics.estimate(bench, self._dataset, _ESTIMATING_BATCH)
+            self.own = bench.own.read()
+            if self._keep:
+                self._keep(weights)
 
     def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
         level = mechanism and mechanism.budget.level
@@ -105,8 +112,26 @@ class ModuleLearner:
             assert mechanism
             with self._bench.training(self._checked(question.weights), secrets.randbits(63)):
                 return mechanism.noised(self._clipped_sum(mechanism))
+        if isinstance(question, LayerOrder | Moments):
+            require(not mechanism, "a question that no budget can pay for")
+            return self._statistics(question)
         assert isinstance(question, Update)
         return self._update(question, mechanism)
+
+    def _statistics(self, question: LayerOrder | Moments) -> Integers:
+        bench, own = self._bench, Memory.of(self.memory).before(math.inf).own
+        require(
+            bench.weights.batch_norm == "pooled", "a question on statistics that are not pooled"
+        )
+        with bench.training(self._checked(question.weights), 0, own):
+            if isinstance(question, LayerOrder):
+                return statistics.places(bench, self._dataset, question.batch_size)
+            layers = statistics.tracking_layers(bench.module)
+            require(question.layer < len(layers), "a layer that the module lacks")
+            sums = statistics.moments(
+                bench, self._dataset, question.batch_size, layers[question.layer]
+            )
+        return statistics.as_limbs(sums)
 
     def _update(self, question: Update, mechanism: Mechanism | None) -> Integers:
         bench, recipe, start = self._bench, question.recipe, self._checked(question.weights)
@@ -116,34 +141,35 @@ class ModuleLearner:
         seed = secrets.randbits(63)
         if question.seed is not None and mechanism is None:
             seed = int(fingerprint(question.seed, question.round, self._name)[:15], 16)
-        own_control, losses = self._control(question), list[float]()
+        before, losses = Memory.of(self.memory).before(question.round), list[float]()
+        own_control = self._control(question, before)
         drift = None if question.control is None else question.control - own_control
-        with bench.training(start, seed):
+        with bench.training(start, seed, before.own):
             if mechanism and by_record:
                 gradients = self._private_gradients(mechanism, question.expected_batch)
             else:
                 gradients = self._gradients(recipe, seed, losses)
             steps = bench.descend(recipe, gradients, drift)
-            change = bench.weights.read() - start
+            change, after = bench.weights.read() - start, Carried(own=bench.own.read())
 
         if mechanism and not by_record:
             norm = float(np.linalg.norm(change))
-            # A client that diverges adds nothing. An error would tell of its data.
-            bounded = (
-                change / max(norm, mechanism.budget.clip or 1) if math.isfinite(norm) else 0 * start
-            )
-            return mechanism.noised(bounded)
+            if not math.isfinite(norm):
+                # A client that diverges adds nothing. An error would tell of its data.
+                return mechanism.noised(0 * start)
+            self._remember(question.round, before, after)
+            return mechanism.noised(change / max(norm, mechanism.budget.clip or 1))
         if not np.isfinite(change).all():
             raise DivergedError
         trainable, nova_steps = bench.weights.trainable, recipe.nova_steps(steps)
         if question.control is not None:
             control_change = -question.control - change[:trainable] / (steps * recipe.learning_rate)
             control_change = control_change.clip(-recipe.clip_range, recipe.clip_range)
-            earlier = {question.round - 1: own_control}
-            self.memory = pack(_Controls(earlier | {question.round: own_control + control_change}))
+            after.control = own_control + control_change
             change = np.concatenate([change, control_change])
         elif recipe.strategy == "fednova":
             change[:trainable] /= nova_steps
+        self._remember(question.round, before, after)
 
         # A count of examples is private under a budget, and SCAFFOLD weighs clients equally.
         weight = 1 if by_record or question.control is not None else len(self._dataset)
@@ -156,6 +182,10 @@ class ModuleLearner:
         nova = nova_steps * (recipe.strategy == "fednova")
         tail = [weight, weight * nova * TAIL_SCALE, weight * loss * TAIL_SCALE, clipped]
         return np.asarray(np.rint(np.concatenate([values, tail])), np.int64)
+
+    def _remember(self, round: int, before: Carried, after: Carried) -> None:
+        if self.memory or after.own or after.control is not None:
+            self.memory = pack(Memory({round - 1: before, round: after}))
 
     def _gradients(self, recipe: Recipe, seed: int, losses: list[float]) -> Iterator[None]:
         batches = shuffled_batches(len(self._dataset), recipe, seed)
@@ -188,14 +218,12 @@ class ModuleLearner:
         factors[self._classes] = 1
         return factors
 
-    def _control(self, question: Update) -> Matrix:
+    def _control(self, question: Update, before: Carried) -> Matrix:
         size = self._bench.weights.trainable
         scaffold = question.recipe.strategy == "scaffold"
         shape = None if question.control is None else question.control.shape
         require(shape == ((size,) if scaffold else None), "a control that does not fit")
-        stored = unpack(self.memory, _Controls).by_round if self.memory else {}
-        earlier = [round for round in stored if round < question.round]
-        return stored[max(earlier)] if earlier else np.zeros(size if scaffold else 0)
+        return np.zeros(size if scaffold else 0) if before.control is None else before.control
 
     def _checked(self, weights: Matrix) -> Matrix:
         require(weights.shape == (self._bench.weights.size,), "weights that do not fit the module")

@@ -4,15 +4,16 @@ from typing import Annotated, Literal
 
 import msgspec
 import torch
-from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from vfl._errors import InputError, SharedError
 from vfl._horizontal.privacy import Budget
 
 Strategy = Literal["fedavg", "fedprox", "scaffold", "fednova", "fedrs"]
 Optimizer = Literal["sgd", "adamw"]
+BatchNorm = Literal["averaged", "pooled", "local"]
 MAX_COUNT = 10**6
-_Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_COUNT)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_COUNT)]
 _Size = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 
@@ -24,9 +25,9 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     momentum: Annotated[float, msgspec.Meta(ge=0, lt=1)]
     weight_decay: _Size
     gradient_clip: _Positive | None
-    batch_size: _Count
-    local_epochs: _Count
-    local_steps: _Count | None
+    batch_size: Count
+    local_epochs: Count
+    local_steps: Count | None
     proximal_mu: _Size
     restriction: _Size
     clip_range: _Positive
@@ -60,7 +61,11 @@ def check_sound(recipe: Recipe, budget: Budget | None) -> None:
             raise SharedError(f"strategy={strategy!r} is refused: {reason}.")
 
 
-def check_private(module: torch.nn.Module, budget: Budget) -> None:
+def batch_norm_layers(module: torch.nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+
+
+def check_private(module: torch.nn.Module, budget: Budget, batch_norm: BatchNorm) -> None:
     for name, layer in module.named_modules():
         if budget.level == "record" and getattr(layer, "max_norm", None) is not None:
             raise InputError(
@@ -68,9 +73,10 @@ def check_private(module: torch.nn.Module, budget: Budget) -> None:
                 "that a record touches, with no noise.",
                 for_peers="Its module has a layer that privacy rules out.",
             )
-        mixes = (
-            isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) and budget.level == "record"
-        )
+        mixes = isinstance(layer, _BatchNorm) and budget.level == "record"
+        could_stay = isinstance(layer, _BatchNorm) and not mixes
+        if could_stay and batch_norm == "local":
+            continue  # It only shapes the update, which is clipped whatever its cause.
         if mixes or (isinstance(layer, _NormBase) and layer.track_running_stats):
             cause = (
                 "mixes the records of a batch, so clipping each one's gradient bounds nothing"
@@ -79,6 +85,7 @@ def check_private(module: torch.nn.Module, budget: Budget) -> None:
             )
             raise InputError(
                 f"Layer {name!r} ({type(layer).__name__}) is refused under {budget.level}-level "
-                f"privacy: it {cause}. Use GroupNorm or LayerNorm.",
+                f"privacy: it {cause}. Use GroupNorm or LayerNorm"
+                + (", or batch_norm='local'." if could_stay else "."),
                 for_peers="Its module has a layer that privacy rules out.",
             )

@@ -13,6 +13,7 @@ from vfl._encoding import Matrix
 from vfl._errors import DivergedError
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import UNIT
+from vfl._horizontal.neural import statistics
 from vfl._horizontal.neural.learner import TAIL, TAIL_SCALE, Examples, PrivateGradient, Update
 from vfl._horizontal.neural.recipe import Recipe
 from vfl._horizontal.neural.server_optimizers import ServerOptimizer
@@ -121,12 +122,28 @@ class Rounds:
         if not np.isfinite(state.weights).all():
             raise DivergedError
         if self.validation is not None:
-            scores = self.bench.evaluate(self.validation, self.recipe.batch_size)
-            record.validation_loss, record.validation_accuracy = scores
+            record.validation_loss, record.validation_accuracy = self._validate(state, cohort)
         record.epsilon, record.bytes = coordinator.epsilon, coordinator.bytes_crossed - sent
         record.seconds = time.monotonic() - started
         state.history.append(record)
         return True
+
+    def final_weights(self, state: State, cohort: list[int] | None = None) -> Matrix:
+        """Training ignores running statistics, so they are pooled only for a module to be used."""
+        self.bench.weights.write(state.weights)
+        if self.bench.weights.batch_norm == "pooled":
+            statistics.pool(self.coordinator, self.bench, self.recipe.batch_size, cohort)
+        return self.bench.weights.read()
+
+    def _validate(self, state: State, cohort: list[int]) -> tuple[float, float]:
+        bench, batch_size = self.bench, self.recipe.batch_size
+        with bench.training(self.final_weights(state, cohort), 0):
+            if bench.weights.batch_norm == "local":
+                # There is no one module, so the coordinator's data is scored as a new client's.
+                statistics.estimate(bench, self.validation, batch_size)
+            scores = bench.evaluate(self.validation, batch_size)
+            bench.own.write({})
+        return scores
 
     def _steps(self, rate: float) -> int:
         """The releases in a round."""

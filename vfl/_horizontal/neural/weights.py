@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from vfl._encoding import Matrix
 from vfl._errors import InputError
 from vfl._horizontal.codec import Payload
+from vfl._horizontal.neural.recipe import BatchNorm, batch_norm_layers
 
 
-class Shape(Payload):
+class Shape(Payload, omit_defaults=True):
     """All that a party tells in the clear. Every party's module must give the same."""
 
     size: int
@@ -20,28 +21,39 @@ class Shape(Payload):
     """A digest of the shared tensors' names and shapes."""
     frozen: str
     """A digest of the parameters that are not trained, and so never sent."""
+    batch_norm: BatchNorm = "averaged"
+    """Left out at its default, so that earlier checkpoints keep their fingerprints."""
 
 
 class Weights:
     """The trainable parameters, tied ones once, and then any floating-point buffers.
 
-    Integer and boolean buffers, such as counters and masks, have no meaningful average.
+    Integer and boolean buffers, such as counters and masks, have no meaningful average. Local
+    batch normalisation is left out too.
     """
 
-    def __init__(self, module: torch.nn.Module, *, buffers: bool) -> None:
-        self.module = module
-        named = {name: p for name, p in module.named_parameters() if p.requires_grad}
+    def __init__(
+        self, module: torch.nn.Module, *, buffers: bool, batch_norm: BatchNorm = "averaged"
+    ) -> None:
+        self.module, self.batch_norm = module, batch_norm
+        layers = batch_norm_layers(module) if batch_norm == "local" else []
+        local = {t for each in layers for t in (*each.parameters(False), *each.buffers(False))}
+        named = {n: p for n, p in module.named_parameters() if p.requires_grad and p not in local}
         if any(torch.nn.parameter.is_lazy(p) for p in module.parameters()):
             raise InputError("The module has lazy layers. Call it on one batch first.")
         if not named or any(not p.is_floating_point() for p in named.values()):
-            raise InputError("The module needs trainable parameters, all of them real numbers.")
+            raise InputError(
+                "The module needs trainable parameters to share, all of them real numbers."
+            )
         self.parameters = list(named.values())
         self.trainable = sum(p.numel() for p in self.parameters)
         stored = module.state_dict().keys() if buffers else ()
         self._buffers = [
-            n for n, b in module.named_buffers() if n in stored and b.is_floating_point()
+            name
+            for name, buffer in module.named_buffers()
+            if name in stored and buffer.is_floating_point() and buffer not in local
         ]
-        self._names = [*named, *self._buffers]
+        self.names = [*named, *self._buffers]
         self.size = sum(tensor.numel() for tensor in self._tensors())
 
     def read(self) -> Matrix:
@@ -59,14 +71,13 @@ class Weights:
             tensor.copy_(part)
 
     def shape(self) -> Shape:
-        layout = [(n, tuple(t.shape)) for n, t in zip(self._names, self._tensors(), strict=True)]
+        layout = [(n, tuple(t.shape)) for n, t in zip(self.names, self._tensors(), strict=True)]
         frozen = hashlib.sha256()
         for parameter in self.module.parameters():
             if not parameter.requires_grad:
                 frozen.update(flat([parameter]).tobytes())
-        return Shape(
-            self.size, hashlib.sha256(repr(layout).encode()).hexdigest(), frozen.hexdigest()
-        )
+        digest = hashlib.sha256(repr(layout).encode()).hexdigest()
+        return Shape(self.size, digest, frozen.hexdigest(), self.batch_norm)
 
     def _tensors(self) -> list[torch.Tensor]:
         # By name each time, since a layer may replace its buffer instead of changing it.

@@ -6,16 +6,18 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
+from vfl._arguments import choice
 from vfl._encoding import Matrix
 from vfl._errors import InputError
-from vfl._horizontal.neural.recipe import Recipe
+from vfl._horizontal.neural.own_state import Changes, OwnState
+from vfl._horizontal.neural.recipe import BatchNorm, Recipe, batch_norm_layers
 from vfl._horizontal.neural.weights import Weights, shaped_like
 
 Loss = Callable[[Any, Any], torch.Tensor]
@@ -43,24 +45,41 @@ def as_dataset(owner: str, data: Any) -> Any:
 
 
 class Workbench:
-    def __init__(self, module: Any, loss: Loss | None, device: Device, *, private: bool) -> None:
+    def __init__(
+        self,
+        module: Any,
+        loss: Loss | None,
+        device: Device,
+        *,
+        private: bool,
+        batch_norm: BatchNorm = "averaged",
+    ) -> None:
         if not isinstance(module, torch.nn.Module):
             raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
+        choice("batch_norm", batch_norm, *get_args(BatchNorm))
+        if batch_norm != "averaged" and not batch_norm_layers(module):
+            raise InputError(
+                "The module has no batch normalisation to pool, keep local or adapt. GroupNorm and "
+                "LayerNorm have no statistics of a client's data."
+            )
         try:
             self.device = torch.empty(0, device=device).device
         except (RuntimeError, AssertionError, TypeError, ImportError):
             raise InputError(f"torch cannot use the device {device!r} on this machine.") from None
         self.module = copy.deepcopy(module).to(self.device)
         # With a budget, the layers that would change a buffer are refused.
-        self.weights = Weights(self.module, buffers=not private)
+        self.weights = Weights(self.module, buffers=not private, batch_norm=batch_norm)
+        self.own = OwnState(self.weights)
         self.loss: Loss = loss or torch.nn.functional.cross_entropy
 
     @contextlib.contextmanager
-    def training(self, weights: Matrix, seed: int) -> Iterator[None]:
+    def training(self, weights: Matrix, seed: int, own: Changes | None = None) -> Iterator[None]:
+        """One client's turn with the module. With no `own`, its state is as at the start."""
         devices = [] if self.device.type == "cpu" else [self.device]
         with _ONE_AT_A_TIME, torch.random.fork_rng(devices), torch.enable_grad():
             torch.manual_seed(seed)
             self.weights.write(weights)
+            self.own.write(own or {})
             self.module.train()
             yield
 
@@ -78,18 +97,20 @@ class Workbench:
     ) -> int:
         """Take a step each time `gradients` has filled the parameters' `grad`. Return how many."""
         parameters, steps = self.weights.parameters, 0
+        # Nothing pulls a local parameter towards the others' copies: it is meant to differ.
+        trained = [*parameters, *self.own.parameters]
         common: dict[str, Any] = {"lr": recipe.learning_rate, "weight_decay": recipe.weight_decay}
         optimizer = (
-            torch.optim.SGD(parameters, momentum=recipe.momentum, **common)
+            torch.optim.SGD(trained, momentum=recipe.momentum, **common)
             if recipe.optimizer == "sgd"
-            else torch.optim.AdamW(parameters, **common)
+            else torch.optim.AdamW(trained, **common)
         )
         anchors = [p.detach().clone() for p in parameters] if recipe.strategy == "fedprox" else None
         corrections = None if drift is None else shaped_like(drift, parameters)
         optimizer.zero_grad()
         for _ in gradients:
             if recipe.gradient_clip:
-                torch.nn.utils.clip_grad_norm_(parameters, recipe.gradient_clip)
+                torch.nn.utils.clip_grad_norm_(trained, recipe.gradient_clip)
             if anchors:
                 pairs = zip(parameters, anchors, strict=True)
                 corrections = [recipe.proximal_mu * (p.detach() - anchor) for p, anchor in pairs]

@@ -1,0 +1,63 @@
+"""How a client that took no part in training fits batch normalisation to its own data."""
+
+import secrets
+from typing import Any
+
+import numpy as np
+import torch
+
+from vfl._arguments import real, seed, whole
+from vfl._errors import DivergedError, InputError
+from vfl._horizontal.neural import statistics
+from vfl._horizontal.neural.recipe import MAX_COUNT
+from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, as_dataset, cut
+
+
+def adapt_batch_norm(
+    module: torch.nn.Module,
+    data: Data | torch.Tensor,
+    *,
+    epochs: int = 0,
+    loss: Loss | None = None,
+    learning_rate: float = 0.05,
+    batch_size: int = 32,
+    device: Device = "cpu",
+    random_state: int | None = None,
+) -> torch.nn.Module:
+    """Return a copy of `module` whose batch normalisation has the statistics of `data`.
+
+    That needs no labels, so `data` may be one tensor of inputs. With `epochs`, the layers' scales
+    and shifts are first trained on `data` by SGD. No other layer changes, and nothing is sent.
+    """
+    epochs = whole("epochs", epochs, 0, MAX_COUNT)
+    size = whole("batch_size", batch_size, 1, MAX_COUNT)
+    rate, given = real("learning_rate", learning_rate, 1e-12, 1e6), seed(random_state)
+    if isinstance(data, torch.Tensor | np.ndarray) and data.ndim:
+        if epochs:
+            raise InputError("epochs needs targets. Pass (inputs, targets), or leave epochs at 0.")
+        data = (data, torch.zeros(len(data)))
+    dataset = as_dataset("data", data)
+    bench = Workbench(module, loss, device, private=False, batch_norm="local")
+    if epochs and not bench.own.parameters:
+        raise InputError("The module's batch normalisation has nothing to train. Use epochs=0.")
+
+    weights = bench.weights.read()
+    with bench.training(weights, secrets.randbits(63) if given is None else given):
+        if epochs:
+            _train_own_layers(bench, dataset, epochs, size, rate)
+        bench.weights.write(weights)  # Training moves other layers' buffers too.
+        statistics.estimate(bench, dataset, size)
+    return bench.module.eval()
+
+
+def _train_own_layers(bench: Workbench, dataset: Any, epochs: int, size: int, rate: float) -> None:
+    parameters = bench.own.parameters
+    optimizer = torch.optim.SGD(parameters, rate)
+    for _ in range(epochs):
+        for outputs, targets in bench.outputs(dataset, cut(torch.randperm(len(dataset)), size)):
+            optimizer.zero_grad()
+            bench.loss(outputs, targets).backward(inputs=parameters)  # type: ignore[no-untyped-call]
+            optimizer.step()
+    optimizer.zero_grad()
+    if not all(parameter.isfinite().all() for parameter in parameters):
+        raise DivergedError

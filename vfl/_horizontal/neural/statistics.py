@@ -1,0 +1,125 @@
+"""Batch normalisation's statistics over all of one client's data, or over every client's.
+
+A layer's inputs depend on the statistics of the layers before it. So they are measured one at a
+time, in the order in which they run, and each gets those of the joined data exactly.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import torch
+
+from vfl._encoding import Matrix
+from vfl._errors import InputError
+from vfl._horizontal.codec import Payload
+from vfl._horizontal.neural.recipe import Count, batch_norm_layers
+from vfl._horizontal.neural.workbench import Workbench, cut
+from vfl._horizontal.protocol import Coordinator
+from vfl._storage import Array
+from vfl_crypto.shares import Integers
+
+_LIMB = 2.0**50
+_LIMBS = np.array([_LIMB, 1, 1 / _LIMB])
+"""Nobody knows the scale of a layer's inputs beforehand, so each sum travels in three parts."""
+
+
+class LayerOrder(Payload):
+    """Each layer's place in the order in which they run."""
+
+    weights: Array
+    batch_size: Count
+
+
+class Moments(Payload):
+    """Of one layer's inputs less its running mean: their number, sums and sums of squares."""
+
+    weights: Array
+    batch_size: Count
+    layer: Annotated[int, msgspec.Meta(ge=0)]
+
+
+def tracking_layers(module: torch.nn.Module) -> list[Any]:
+    """Not those that the module keeps in evaluation mode, since it means them to be frozen."""
+    module.train()
+    layers = [each for each in batch_norm_layers(module) if each.training]
+    module.eval()
+    return [layer for layer in layers if layer.track_running_stats]
+
+
+def estimate(bench: Workbench, dataset: Any, batch_size: int) -> None:
+    """Give the module the statistics of `dataset`."""
+    layers = tracking_layers(bench.module)
+    for at in np.argsort(places(bench, dataset, batch_size), kind="stable"):
+        _set(layers[at], moments(bench, dataset, batch_size, layers[at]))
+
+
+def pool(
+    coordinator: Coordinator, bench: Workbench, batch_size: int, cohort: list[int] | None = None
+) -> None:
+    """Give the module the statistics of the clients' joined data, from sums over them."""
+    layers, weights = tracking_layers(bench.module), bench.weights
+    if not layers:
+        return
+    question = LayerOrder(weights.for_sending(weights.read()), batch_size)
+    order = coordinator.total(question, len(layers), cohort=cohort).values
+    for at in np.argsort(order, kind="stable").tolist():
+        asked = Moments(weights.for_sending(weights.read()), batch_size, at)
+        size = len(_LIMBS) * (1 + 2 * layers[at].num_features)
+        limbs = coordinator.total(asked, size, cohort=cohort).values
+        _set(layers[at], limbs.reshape(-1, len(_LIMBS)) @ _LIMBS)
+
+
+def places(bench: Workbench, dataset: Any, batch_size: int) -> Integers:
+    """Judged by one batch. A layer that it does not reach comes last."""
+    layers, calls = tracking_layers(bench.module), list[Any]()
+    with _watching(layers, lambda layer, _: calls.append(layer)):
+        list(bench.outputs(dataset, cut(np.arange(len(dataset)), batch_size)[:1]))
+    order = list(dict.fromkeys(calls))
+    return np.array([order.index(x) if x in order else len(layers) for x in layers], np.int64)
+
+
+def moments(bench: Workbench, dataset: Any, batch_size: int, layer: Any) -> Matrix:
+    sums = np.zeros(1 + 2 * layer.num_features)
+    with _watching([layer], functools.partial(_add_moments, sums)):
+        for _ in bench.outputs(dataset, cut(np.arange(len(dataset)), batch_size)):
+            pass
+    if not (np.abs(sums) < _LIMB**2).all():
+        text = "The inputs of a batch normalisation layer are not finite, or are far too large."
+        raise InputError(text, for_peers=text)
+    return sums
+
+
+def as_limbs(sums: Matrix) -> Integers:
+    high = np.trunc(sums / _LIMB)
+    fraction, middle = np.modf(sums - high * _LIMB)
+    return np.stack([high, middle, np.rint(fraction * _LIMB)], axis=1).astype(np.int64).ravel()
+
+
+def _add_moments(sums: Matrix, layer: Any, inputs: torch.Tensor) -> None:
+    by_channel = inputs.transpose(0, 1).reshape(layer.num_features, -1).cpu().double()
+    # Centred, so that a large mean does not cancel the variance's digits.
+    centred = by_channel - layer.running_mean.cpu()[:, None]
+    sums += np.r_[centred.shape[1], centred.sum(1).numpy(), centred.square().sum(1).numpy()]
+
+
+def _set(layer: Any, sums: Matrix) -> None:
+    count, (first, second) = sums[0], torch.tensor(sums[1:]).view(2, -1)
+    if count > 1:
+        layer.running_mean.copy_(layer.running_mean.cpu() + first / count)
+        # Unbiased, as torch keeps it.
+        layer.running_var.copy_((second - first**2 / count).clamp(min=0) / (count - 1))
+
+
+@contextlib.contextmanager
+def _watching(layers: list[Any], see: Callable[[Any, torch.Tensor], None]) -> Iterator[None]:
+    def hook(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        see(layer, [*args, *kwargs.values()][0])
+
+    with contextlib.ExitStack() as hooks, torch.no_grad():
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
+        yield
