@@ -87,6 +87,14 @@ def test_doubtful_test_rows_are_counted_at_the_top(tmp_path):
         assert caution in page.text
 
 
+def test_a_screening_that_saw_the_test_rows_or_took_a_column_from_the_guest_is_flagged(tmp_path):
+    guest, host = parties_of(TABLE[220:420].assign(g_twin=lambda t: t.h0))
+    screening = in_one_process(vfl.HeteroScreening, [guest, host], bins=3, correlations=False)
+    page = page_of(logistic(), tmp_path, parties_of(TABLE[400:460]), screening)
+    assert "20 of the 60 test rows have ids that the screening saw" in page.text
+    assert "do without 'g_twin'" in page.text
+
+
 def test_a_loaded_model_says_what_it_lacks(tmp_path):
     logistic().save(tmp_path)
     page = page_of(vfl.load(tmp_path).set_params(n_jobs=1, C=9), tmp_path, parties_of(TEST[:60]))

@@ -54,6 +54,19 @@ def test_logistic_regression(labels, settings):
     np.testing.assert_allclose(found, expected.predict_proba(TABLE[COLUMNS][200:]), atol=1e-6)
 
 
+def test_l1_penalties():
+    found = linear(vfl.HeteroLogisticRegression(C=0.05, l1_ratio=0.7), TABLE)
+    model = linear_model.LogisticRegression(
+        C=0.05, l1_ratio=0.7, solver="saga", tol=1e-10, max_iter=5000
+    )
+    expected = plain(model, TABLE.y).predict_proba(TABLE[COLUMNS][200:])
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    amounts = 100 * (TABLE.g0 + TABLE.y)
+    found = linear(vfl.HeteroLinearRegression(alpha=9, l1_ratio=0.9), TABLE.assign(y=amounts))
+    expected = plain(linear_model.ElasticNet(9, l1_ratio=0.9, tol=1e-12), amounts)
+    np.testing.assert_allclose(found, expected.predict(TABLE[COLUMNS][200:]), atol=1e-4)
+
+
 def test_the_taylor_sigmoid():
     found = linear(vfl.HeteroLogisticRegression(C=0.1, sigmoid="taylor"), TABLE)
     line = plain(linear_model.Ridge(40), 4 * TABLE.y - 2)

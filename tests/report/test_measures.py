@@ -54,7 +54,7 @@ def test_the_gain_in_auc_has_delongs_error():
     ("measure", "actual", "joint", "alone"),
     [
         (metrics.ks, EVENTS, JOINT, ALONE),
-        (metrics.mean_auc, MEMBERS, CHANCES, np.roll(CHANCES, 1, axis=0) + CHANCES),
+        (metrics.mean_auc, MEMBERS[:, :2], CHANCES, np.roll(CHANCES, 1, axis=0) + CHANCES),
         (metrics.rmse, COUNTS, RATES, 3 * ALONE),
         (metrics.r_squared, COUNTS, RATES, 3 * ALONE),
     ],
@@ -75,13 +75,17 @@ def test_a_rates_interval_is_wilsons():
         assert found == pytest.approx(tuple(expected), abs=1e-12)
 
 
-@pytest.mark.parametrize("scores", [FIRST, JOINT, JOINT.round(), np.zeros(1000), FIRST[:25]])
+@pytest.mark.parametrize(
+    "scores", [FIRST, JOINT, JOINT.round(), np.zeros(1000), FIRST[:25], FIRST[:157]]
+)
 def test_bands_hold_ten_rows_and_do_not_depend_on_the_order_of_ties(scores):
     events = EVENTS[: len(scores)]
     bands = Bands.of(events, scores, 200)
     assert bands.rows.min() >= 10
     assert (bands.rows.sum(), bands.actual.sum()) == (len(scores), events.sum())
     assert bands.actual.tolist() == Bands.of(events[::-1], scores[::-1], 200).actual.tolist()
+    for most in (10, 20):
+        assert set(Bands.of(events, scores, most).depth) <= set(bands.depth)
     curve = np.column_stack(reference.roc_curve(events, scores, drop_intermediate=False)[:2])
     for point in zip(bands.others_captured, bands.captured, strict=True):
         assert np.abs(curve - point).sum(axis=1).min() < 1e-12

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vfl._encoding import Matrix
 
 FEWEST_ROWS = 10
+MOST_BANDS = 200
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,14 +22,14 @@ class Bands:
 
     @classmethod
     def of(cls, actual: Matrix, predicted: Matrix, most: int) -> Self:
-        """Near-equal bands of `FEWEST_ROWS` or more. Rows with one score stay together."""
+        """Near-equal bands, each made of the finest ones.
+
+        If two charts cut the rows at different places, their difference could show a single row.
+        """
         order, total = np.argsort(-predicted, kind="stable"), len(predicted)
-        falling = -predicted[order]
-        count, starts = max(1, min(most, total // FEWEST_ROWS)), [0]
-        for band in range(1, count):
-            start = int(np.searchsorted(falling, falling[total * band // count - 1], "right"))
-            if starts[-1] + FEWEST_ROWS <= start <= total - FEWEST_ROWS:
-                starts.append(start)
+        finest = _finest_starts(-predicted[order])
+        places = np.searchsorted(finest, total * np.arange(most) // most)
+        starts = finest[np.unique(places[places < len(finest)])]
         columns = np.ones(total), actual[order].astype(np.float64), predicted[order]
         return cls(*(np.add.reduceat(column, starts) for column in columns))
 
@@ -56,6 +58,18 @@ class Bands:
     @property
     def lift(self) -> Matrix:
         return np.asarray(self.mean_actual * self.rows.sum() / self.actual.sum())
+
+
+def _finest_starts(rising: Matrix) -> NDArray[np.intp]:
+    """Of bands with `FEWEST_ROWS` or more. Rows with one score stay together."""
+    total = len(rising)
+    count, starts = max(1, min(MOST_BANDS, total // FEWEST_ROWS)), [0]
+    count = count // 10 * 10 or count  # So that tenths of the rows are whole bands.
+    for band in range(1, count):
+        start = int(np.searchsorted(rising, rising[total * band // count - 1], "right"))
+        if starts[-1] + FEWEST_ROWS <= start <= total - FEWEST_ROWS:
+            starts.append(start)
+    return np.array(starts, np.intp)
 
 
 def _running_share(sums: Matrix) -> Matrix:

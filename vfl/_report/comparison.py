@@ -73,7 +73,7 @@ _SEVERAL_CLASSES = (
 _AMOUNTS = (
     Measure("RMSE", metrics.rmse, False, form=".4g"),
     Measure("R²", metrics.r_squared, True, (-math.inf, 1)),
-    Measure("Mean absolute error", metrics.mae, False, form=".4g"),
+    Measure("MAE", metrics.mae, False, form=".4g"),
 )
 _COUNTS = Measure("Poisson deviance", metrics.poisson_deviance, False, form=".4g"), *_AMOUNTS
 

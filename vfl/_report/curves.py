@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from vfl._encoding import Matrix
-from vfl._report.bands import Bands
+from vfl._report.bands import MOST_BANDS, Bands
 from vfl._report.charts import Axis, Chart, Line
 from vfl._report.metrics import wilson
 
 MOST_LINES = 6
 """The style sheet has this many kinds."""
-DECILES, _LIFT_BANDS, _CURVE_BANDS = 10, 20, 200
+DECILES, _LIFT_BANDS = 10, 20
 _DEPTH = Axis("Rows, from the highest prediction down")
 
 
@@ -31,7 +31,7 @@ class Scored:
 def roc(every: Sequence[Scored]) -> Chart:
     lines = [
         Line(name, style, np.r_[0, bands.others_captured], np.r_[0, bands.captured])
-        for name, style, bands in _banded(every, _CURVE_BANDS)
+        for name, style, bands in _banded(every, MOST_BANDS)
     ]
     caption = "Each point is a cut-off. The area under a curve is its AUC."
     axes = Axis("False positive rate"), Axis("True positive rate")
@@ -39,7 +39,7 @@ def roc(every: Sequence[Scored]) -> Chart:
 
 
 def ks(scored: Scored) -> Chart:
-    bands = scored.bands(_CURVE_BANDS)
+    bands = scored.bands(MOST_BANDS)
     depth, events, others = (
         np.r_[0, shares] for shares in (bands.depth, bands.captured, bands.others_captured)
     )
@@ -56,7 +56,7 @@ def ks(scored: Scored) -> Chart:
 def ks_by_class(every: Sequence[Scored]) -> Chart:
     lines = [
         Line(name, style, np.r_[0, bands.depth], np.r_[0, bands.captured - bands.others_captured])
-        for name, style, bands in _banded(every, _CURVE_BANDS)
+        for name, style, bands in _banded(every, MOST_BANDS)
     ]
     gaps = Axis.covering("Gap at the cut-off", *(line.y for line in lines), percent=True)
     caption = "The share of a class above a cut-off, less that of the other rows. KS is the peak."

@@ -44,9 +44,11 @@ class Evaluation:
     seconds: float
     alone: Baseline | None = None
     trained_on: int = 0
+    screened_on: int = 0
+    """These two count the test rows whose ids were in that job."""
 
 
-def evaluate(model: Any, test: Sequence[AnyParty]) -> Evaluation:
+def evaluate(model: Any, test: Sequence[AnyParty], screening: Any = None) -> Evaluation:
     if not isinstance(model, TabularEstimator):
         return _evaluated(model, test, _local(test))
     name = model._part.party
@@ -54,12 +56,11 @@ def evaluate(model: Any, test: Sequence[AnyParty]) -> Evaluation:
     if not guests:
         raise InputError(f"test needs the model's guest, a local vfl.Party named {name!r}.")
     found = _evaluated(model, test, guests)
-    if not hasattr(model, "_training"):
+    tested, training = Rows(guests[0], found.rows), Rows.fitted_by(model)
+    if screened := Rows.fitted_by(screening):
+        found = replace(found, screened_on=len(screened.ids() & tested.ids()))
+    if training is None:
         return found
-    trainer = next(p for p in model._training.parties if p.name == name)
-    assert isinstance(trainer, Party)
-    # Rows were matched in a random order, and a report should come out the same each time.
-    training, tested = Rows(trainer, np.sort(model._training.rows)), Rows(guests[0], found.rows)
     found = replace(found, trained_on=len(training.ids() & tested.ids()))
     try:
         return replace(found, alone=guest_alone(model._part, training, tested))

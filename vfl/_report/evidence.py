@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from vfl._report.page import Bar, Block, Facts, Table, Text, figure
+from vfl._errors import listing
+from vfl._report.page import Bar, Block, Caution, Facts, Table, Text, figure
 from vfl._report.variables import ALIASES, by_party, kept_by_hosts
 from vfl._vertical.scorecard.scorecard import HeteroScorecard
 from vfl._vertical.scorecard.screening import HeteroScreening
@@ -22,8 +23,11 @@ def scorecard_blocks(card: HeteroScorecard) -> list[Block]:
         f"class {card.classes_[1]}. Rows and rates are those of training, and a column's weight "
         "applies to its weight of evidence (WoE)."
     )
+    blocks: list[Block] = [Text(text), Facts(scale)]
+    if reversed_ := [": ".join(pair) for pair in card.coef_.index[card.coef_.to_numpy() > 0]]:
+        blocks.append(Caution(f"In {listing(reversed_)}, bins with more events get more points."))
     kept = kept_by_hosts(card, "its points table")
-    return [Text(text), Facts(scale), *_column_tables(card), *_points_tables(card.points_), *kept]
+    return [*blocks, *_column_tables(card), *_points_tables(card.points_), *kept]
 
 
 def _column_tables(card: HeteroScorecard) -> Iterator[Table]:
@@ -38,7 +42,11 @@ def _column_tables(card: HeteroScorecard) -> Iterator[Table]:
             [name, str(bins), figure(weight), f"{low:+} to {high:+}", Bar(reach / longest)]
             for name, bins, low, high, weight, reach in own.itertuples()
         ]
-        yield Table(f"{party}: columns", ["Column", "Bins", "Weight", "Points", ""], rows)
+        header = ["Column", "Bins", "Weight", "Points", ""]
+        if host := card._host_parts.get(party):  # A screening knows its columns by these.
+            header.insert(1, "Alias")
+            rows = [[name, host.aliases[str(name)], *rest] for name, *rest in rows]
+        yield Table(f"{party}: columns", header, rows, names=len(header) - 4)
 
 
 def _points_tables(points: pd.DataFrame) -> Iterator[Table]:
@@ -56,11 +64,12 @@ def _points_tables(points: pd.DataFrame) -> Iterator[Table]:
 
 def screening_blocks(screening: HeteroScreening) -> list[Block]:
     table = screening.columns_.sort_values("iv", ascending=False, kind="stable")
-    counts = ", ".join(
-        f"{own['selected'].sum():,} of {party}'s {len(own):,}" for party, own in by_party(table)
+    counts = " and ".join(
+        f"{own['selected'].sum():,} of {party}'s {len(own):,} columns"
+        for party, own in by_party(table)
     )
     text = (
-        f"The screening selects {counts} columns. IV is a column's information value, and VIF its "
+        f"The screening selects {counts}. IV is a column's information value, and VIF its "
         f"variance inflation among all parties' columns of numbers. {ALIASES}"
     )
     blocks: list[Block] = [Text(text)]

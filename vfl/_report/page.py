@@ -81,7 +81,7 @@ class Section:
 def figure(value: float, form: str = ".4g") -> str:
     if math.isnan(value):
         return "n/a"
-    if form.endswith(".4g") and 1e4 <= abs(value) < 1e12:
+    if form.endswith(".4g") and 1e3 <= abs(value) < 1e12:
         form = form.removesuffix(".4g") + ",.0f"
     return format(value + 0.0, form)  # The sum has no negative zero.
 

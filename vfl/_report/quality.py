@@ -23,8 +23,8 @@ def quality_blocks(model: Any, found: Evaluation, compared: Sequence[Comparison]
     note = "Intervals allow for the chance choice of test rows, and not of training rows."
     if found.alone:
         note = (
-            f"{alone} is {found.alone.method}, fitted in plaintext to the guest's own columns in "
-            f"this model, on the same training rows. Each difference is paired by row. {note}"
+            f"“{alone}” is {found.alone.method}, fitted in plaintext to the guest's own columns "
+            f"on the same training rows. Each difference is paired by row. {note}"
         )
     names = [[each.measure.name] for each in compared]
     measures = _comparison_table("Measures", ["Measure"], names, compared, alone, note)

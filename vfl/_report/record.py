@@ -3,6 +3,7 @@
 from typing import Any
 
 from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._report.baselines.rows import Rows
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Bullets, Facts, Text, figure
 from vfl._vertical.estimator import TabularEstimator
@@ -26,9 +27,9 @@ def model_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[B
     if hasattr(part, "hosts"):
         hosts = (host.name + " (on its own machine)" * host.remote for host in part.hosts)
         facts += [("Guest", part.party), ("Hosts", ", ".join(hosts))]
-    if training := getattr(model, "_training", None):
-        own = len(next(p for p in training.parties if p.name == part.party).table)
-        facts.append(("Training rows", f"{len(training.rows):,} matched, of the guest's {own:,}"))
+    if rows := Rows.fitted_by(model):
+        own = len(rows.party.table)
+        facts.append(("Training rows", f"{len(rows):,} matched, of the guest's {own:,}"))
     if found:
         facts.append(("Test rows", f"{len(found.rows):,} scored, of {found.given:,} given"))
     if isinstance(model, HomoEstimator) and part.epsilon is not None:

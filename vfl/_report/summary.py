@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._errors import listing
+from vfl._report.baselines.rows import Rows
 from vfl._report.comparison import Comparison
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Caution, Text, Tiles
+from vfl._report.record import stored
 from vfl._vertical.estimator import TabularEstimator
 
 _FEW_OF_A_CLASS = 30
@@ -17,7 +19,18 @@ _VERDICTS = {
 }
 
 
-def summary_blocks(model: Any, found: Evaluation, compared: Sequence[Comparison]) -> list[Block]:
+def summary_blocks(
+    model: Any, tested: Evaluation | str, compared: Sequence[Comparison], screening: Any
+) -> list[Block]:
+    doubts = _about_training(model)
+    if isinstance(tested, str):
+        doubts.insert(0, f"This report says nothing of the model's quality. {tested}")
+        return [*map(Caution, doubts)]
+    doubts += [*_about_test_rows(model, tested), *_about_gain(model, tested, screening)]
+    return [*_headlines(model, tested, compared), *map(Caution, doubts)]
+
+
+def _headlines(model: Any, found: Evaluation, compared: Sequence[Comparison]) -> list[Block]:
     head, tiles = compared[0], []
     for each in compared[: 2 if head.alone else 3]:
         value, interval = each.level(each.joint)
@@ -30,30 +43,36 @@ def summary_blocks(model: Any, found: Evaluation, compared: Sequence[Comparison]
         tiles.insert(1, (f"{name} against {guest} alone", change, f"95%: {interval}"))
         moves = f"from {head.level(head.alone)[0]} to {head.level(head.joint)[0]}"
         verdict = _VERDICTS[head.verdict].format(guest=guest)
-        blocks.append(Text(f"With the columns of {hosts}, {name} goes {moves}. {verdict}"))
-    tiles.append(("Test rows", f"{len(found.rows):,}", _about_rows(model, found)))
-    return [Tiles(tiles), *blocks, *map(Caution, _cautions(model, found))]
+        blocks.append(Text(f"{name} goes {moves} with the columns of {hosts}. {verdict}"))
+    tiles.append(("Test rows", f"{len(found.rows):,}", _rows_remark(model, found)))
+    return [Tiles(tiles), *blocks]
 
 
-def _about_rows(model: Any, found: Evaluation) -> str:
+def _rows_remark(model: Any, found: Evaluation) -> str:
     if found.actual.ndim > 1 and len(model.classes_) == 2:
         return f"{found.actual[:, 1].mean():.1%} are events (class {model.classes_[1]})"
     return f"of {found.given:,} given"
 
 
-def _cautions(model: Any, found: Evaluation) -> list[str]:
+def _about_training(model: Any) -> list[str]:
+    part, cautions = stored(model), []
+    settings = getattr(part, "settings", None)
+    if not getattr(part, "converged", True):
+        cautions.append("Training stopped before the model converged.")
+    if getattr(settings, "class_weight", None):
+        cautions.append("Class weights shift the probabilities, so they are not calibrated.")
+    if getattr(settings, "sigmoid", None) == "taylor":
+        cautions.append("The Taylor sigmoid is approximate, which can spoil the calibration.")
+    return cautions
+
+
+def _about_test_rows(model: Any, found: Evaluation) -> list[str]:
     cautions = []
-    if found.trained_on:
+    if seen := found.trained_on or found.screened_on:
+        job = "the model was trained on" if found.trained_on else "the screening saw"
         cautions.append(
-            f"{found.trained_on:,} of the {len(found.rows):,} test rows have ids that the model "
-            "was trained on. Unless their values are newer, the figures flatter it."
-        )
-    if hasattr(model, "_training") and not found.alone:
-        cautions.append("There is no gain over the guest alone: test columns could not be read.")
-    if isinstance(model, TabularEstimator) and not hasattr(model, "_training"):
-        cautions.append(
-            "A saved model does not keep its training rows. So this report has no gain over the "
-            "guest alone, and could not check that the test rows are new."
+            f"{seen:,} of the {len(found.rows):,} test rows have ids that {job}. Unless their "
+            "values are newer, the figures flatter the model."
         )
     if found.unknown:
         cautions.append(f"{found.unknown:,} test rows are left out: the model lacks their class.")
@@ -63,11 +82,32 @@ def _cautions(model: Any, found: Evaluation) -> list[str]:
             "about such rows."
         )
     if found.actual.ndim > 1 and (rarest := found.actual.sum(axis=0).min()) < _FEW_OF_A_CLASS:
-        cautions.append(f"The rarest class has {rarest} test rows, so the intervals are rough.")
-    if getattr(model, "class_weight", None):
-        cautions.append("Class weights shift the probabilities, so they are not calibrated.")
-    if getattr(model, "sigmoid", None) == "taylor":
-        cautions.append("The Taylor sigmoid is approximate, and pulls probabilities towards 50%.")
-    if isinstance(model, HomoEstimator) and model._model.epsilon is not None:
-        cautions.append("The privacy budget covers training. Figures on test rows are exact.")
+        cautions.append(f"The rarest class has {rarest} test row(s), so the intervals are rough.")
+    if getattr(stored(model), "epsilon", None) is not None:
+        cautions.append("The privacy budget covers training. Figures on test rows have no noise.")
     return cautions
+
+
+def _about_gain(model: Any, found: Evaluation, screening: Any) -> list[str]:
+    if not isinstance(model, TabularEstimator):
+        return []
+    if (training := Rows.fitted_by(model)) is None:
+        return [
+            "A saved model does not keep its training rows. So this report has no gain over the "
+            "guest alone, and could not check that the test rows are new."
+        ]
+    if found.alone is None:
+        return ["There is no gain over the guest alone, which needs more of the test columns."]
+    if screening is None:
+        return []
+    guest, taken = training.party.name, training.party._feature_names()
+    displaced = [
+        column
+        for (party, column), iv in screening.columns_["iv"].items()
+        if party == guest and column not in taken and iv >= screening.min_iv
+    ]
+    text = (
+        f"Both the model and {guest} alone do without {listing(displaced)}, which the screening "
+        "found informative. If a host's columns say the same, the gain is overstated."
+    )
+    return [text] if displaced else []

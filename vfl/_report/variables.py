@@ -9,6 +9,7 @@ import pandas as pd
 from vfl._encoding import Numbers, read_columns
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._party import Party
+from vfl._report.baselines.rows import Rows
 from vfl._report.page import Bar, Block, Table, Text, figure
 
 ALIASES = "A host's columns are x1, x2 and so on, unless it publishes their names."
@@ -83,11 +84,9 @@ def _scales(model: Any) -> Any:
     """What each feature was divided by in training, if that is still known."""
     if isinstance(model, HomoEstimator):
         return model._model.schema.scale
-    if not hasattr(model, "_training"):
+    if (training := Rows.fitted_by(model)) is None:
         return None
-    parties = {party.name: party for party in model._training.parties}
-    keys = parties[model._part.party]._keys()
-    shared = {keys[row] for row in model._training.rows}
+    parties, shared = {party.name: party for party in model._training.parties}, training.ids()
     scales = []
     for part in (model._part, *model._host_parts.values()):
         party: Party = parties[part.party]

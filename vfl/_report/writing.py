@@ -14,7 +14,7 @@ from vfl._report import record
 from vfl._report.comparison import comparisons
 from vfl._report.evaluation import Evaluation, evaluate
 from vfl._report.evidence import scorecard_blocks, screening_blocks
-from vfl._report.page import Block, Caution, Section, render
+from vfl._report.page import Section, render
 from vfl._report.quality import quality_blocks
 from vfl._report.summary import summary_blocks
 from vfl._report.variables import variable_blocks
@@ -54,7 +54,8 @@ def write_report(
     if not isinstance(path, str | os.PathLike):
         raise InputError("write_report takes the model, then the file to write, then test=[...].")
     check_writable(Path(path))
-    write_page(model, Path(path), _NO_TEST if test is None else evaluate(model, test), screening)
+    tested = _NO_TEST if test is None else evaluate(model, test, screening)
+    write_page(model, Path(path), tested, screening)
 
 
 def _check_fitted(model: Any, screening: object) -> None:
@@ -79,19 +80,14 @@ def write_page(
 ) -> None:
     """`tested` is the scored test rows, or says why there are none."""
     found = None if isinstance(tested, str) else tested
-    summary: list[Block] = [Caution(f"This report says nothing of the model's quality. {tested}")]
-    quality: list[Block] = []
-    if found:
-        compared = comparisons(model, found)
-        summary = summary_blocks(model, found, compared)
-        quality = quality_blocks(model, found, compared)
+    compared = comparisons(model, found) if found else []
     # Training has already warned about its columns.
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         is_card = isinstance(model, HeteroScorecard)
         variables = scorecard_blocks(model) if is_card else variable_blocks(model)
     sections = [
-        Section("Summary", summary),
-        Section("Quality", quality),
+        Section("Summary", summary_blocks(model, tested, compared, screening)),
+        Section("Quality", quality_blocks(model, found, compared) if found else []),
         Section("Variables", variables),
         Section("Screening", screening_blocks(screening) if screening is not None else []),
         Section("Model", record.model_blocks(model, found, screening)),

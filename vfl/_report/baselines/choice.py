@@ -21,7 +21,7 @@ from vfl._vertical.scorecard.parts import CardGuestPart
 _BASELINES: dict[type, tuple[Callable[[Any, Rows, Rows], Matrix], str]] = {
     GuestPart: (linear_alone, "a regression with the same loss and penalty"),
     FmGuestPart: (machine_alone, "a factorization machine with the same settings"),
-    BoostGuestPart: (trees_alone, "scikit-learn's boosting with the same trees, depth and step"),
+    BoostGuestPart: (trees_alone, "scikit-learn's boosting with as many trees of that depth"),
     CardGuestPart: (scorecard_alone, "a scorecard with the same bins and unrounded points"),
 }
 

@@ -24,7 +24,7 @@ def linear_alone(part: GuestPart, training: Rows, test: Rows) -> Matrix:
     seen, new = standardised(
         encoders, training.columns(encoders), len(training), test.columns(encoders), len(test)
     )
-    ratio = getattr(settings, "l1_ratio", None) or 0.0
+    ratio = settings.l1_ratio or 0.0
     predicted = predictions(problems, linear_scores(seen, new, problems, penalty, ratio))
     if not isinstance(settings, PoissonSettings):
         return predicted

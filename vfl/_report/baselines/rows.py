@@ -1,6 +1,7 @@
 """The guest's rows, as a baseline takes them."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,16 @@ class Rows:
 
     party: Party
     positions: NDArray[np.intp]
+
+    @classmethod
+    def fitted_by(cls, estimator: Any) -> Self | None:
+        """None unless it was fitted in this process."""
+        if not hasattr(estimator, "_training"):
+            return None
+        job = estimator._training
+        guest = next(party for party in job.parties if party.name == estimator._part.party)
+        # Rows were matched in a random order, and a report should come out the same each time.
+        return cls(guest, np.sort(job.rows))
 
     def __len__(self) -> int:
         return len(self.positions)
