@@ -158,7 +158,12 @@ def test_a_linear_regression_is_compared_with_ridge(tmp_path):
     table = TABLE.assign(y=TABLE.g0 + TABLE.h0 + TABLE.y)
     training, test = table[:220], table[420:]
     model = in_one_process(vfl.HeteroLinearRegression, parties_of(training), alpha=50)
+    assert "Standard errors" not in page_of(model, tmp_path).headings
+    errors = model.summary().std_error.tolist()
     page = page_of(model, tmp_path, parties_of(test))
+    assert page.numbers("Standard errors", "Standard error").tolist() == pytest.approx(
+        errors, rel=1e-3
+    )
     alone = make_pipeline(StandardScaler(), Ridge(50)).fit(training[OWN], training.y)
     expected = alone.score(test[OWN], test.y)
     assert page.numbers("Measures", "bank alone")["R²"] == pytest.approx(expected, **SHOWN)
@@ -186,6 +191,7 @@ def test_a_scorecards_report_has_every_bins_points_and_the_screening(tmp_path):
         table = page.table(f"{party}: points")
         assert table.Bin.tolist() == own.index.get_level_values("bin").tolist()
         assert table.Points.astype(int).tolist() == own.points.tolist()
+    assert "If it saw the test rows" in page.text
     weights = dict(page.numbers("bureau: columns", "Weight"))
     assert weights == pytest.approx(dict(card.coef_["bureau"]), rel=1e-3)
     bands = [page.numbers("Bands of prediction", name) for name in ("Mean points", "Rows")]

@@ -25,9 +25,9 @@ def _in_tmp_path(tmp_path, monkeypatch):
 
 
 def test_the_split_is_stratified_and_follows_the_ids_and_the_seed():
-    def held(table, **settings):
-        model = vfl.HeteroLogisticRegression(**settings)
-        guest, _ = HeldOut(0.2, None, None).take_from(parties_of(table), model)
+    def held(table, random_state=None):
+        held_out = HeldOut(0.2, None, None, random_state)
+        guest, _ = held_out.take_from(parties_of(table), vfl.HeteroScorecard())
         return table[~table.id.isin(guest.table.id)]
 
     test = held(TABLE)

@@ -44,7 +44,13 @@ TestHosts = Annotated[
 class HeldOut:
     """Whatever can be checked is checked before training, which is slow and limited by hosts."""
 
-    def __init__(self, share: float | None, file: Path | None, hosts: list[str] | None) -> None:
+    def __init__(
+        self,
+        share: float | None,
+        file: Path | None,
+        hosts: list[str] | None,
+        random_state: int | None,
+    ) -> None:
         if share is not None and file:
             raise InputError("Give --test-size or --test, not both.")
         if share is not None and not 0 < share < 1:
@@ -52,7 +58,7 @@ class HeldOut:
         if hosts and not file:
             raise InputError("--test-host needs --test, the guest's file of test rows.")
         self.wanted = share is not None or file is not None
-        self._share = share
+        self._share, self._seed = share, (seed(random_state) or 0) if share else 0
         self._sources: list[Source] = [file, *map(source, hosts or [])] if file else []
 
     def read(
@@ -96,7 +102,9 @@ class HeldOut:
             held = []
             for at, party in enumerate(parties):
                 if isinstance(party, Party) and party.label is not None:
-                    training[at], self._parties[at] = _split(party, self._share, estimator)
+                    training[at], self._parties[at] = _split(
+                        party, self._share, self._seed, estimator
+                    )
                     held.append(self._parties[at])
             count = sum(len(party.table) for party in held if isinstance(party, Party))
             _require_enough(count, f"Of the local files, --test-size {self._share:g} holds out")
@@ -134,10 +142,10 @@ def _check_hosts(given: Sequence[Source], training: Sequence[Source]) -> None:
         )
 
 
-def _split(party: Party, share: float, estimator: Any) -> tuple[Party, Party]:
+def _split(party: Party, share: float, random_state: int, estimator: Any) -> tuple[Party, Party]:
     """Of the whole table, since `train_test_split` would cost the hosts another alignment."""
     strata, every = _strata(party, estimator), np.arange(len(party.table))
-    order = dealing_order(party._keys(), every, seed(estimator.random_state) or 0, strata)
+    order = dealing_order(party._keys(), every, random_state, strata)
     held = np.zeros(len(every), bool)
     for stratum in np.unique(strata):
         rows = order[strata[order] == stratum]

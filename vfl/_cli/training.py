@@ -187,10 +187,12 @@ def train(
         raise InputError("Give --guest and --host for a vertical job, or --party for each party.")
     options = context.params | {"C": c, "privacy": budget_of(epsilon, delta, level)}
     options |= known_values(classes, bounds, categories)
+    if test_size and model == "scorecard":  # Only the split takes it.
+        del options["random_state"]
     sources = [guest, *map(source, hosts or [])] if guest else [*map(source, peers or [])]
     settings = settings_of(HORIZONTAL if peers else VERTICAL, model, options)
     screening = job_parties.read_screening(select, out) if select else None
-    held_out = HeldOut(test_size, test, test_hosts)
+    held_out = HeldOut(test_size, test, test_hosts, random_state)
     file_options = held_out.read(
         sources, ids, host_ids or ids, label, file_options, horizontal=not guest
     )

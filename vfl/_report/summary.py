@@ -26,7 +26,7 @@ def summary_blocks(
     if isinstance(tested, str):
         doubts.insert(0, f"This report says nothing of the model's quality. {tested}")
         return [*map(Caution, doubts)]
-    doubts += [*_about_test_rows(model, tested), *_about_gain(model, tested, screening)]
+    doubts += [*_about_test_rows(model, tested, screening), *_about_gain(model, tested, screening)]
     return [*_headlines(model, tested, compared), *map(Caution, doubts)]
 
 
@@ -66,13 +66,18 @@ def _about_training(model: Any) -> list[str]:
     return cautions
 
 
-def _about_test_rows(model: Any, found: Evaluation) -> list[str]:
+def _about_test_rows(model: Any, found: Evaluation, screening: Any) -> list[str]:
     cautions = []
     if seen := found.trained_on or found.screened_on:
         job = "the model was trained on" if found.trained_on else "the screening saw"
         cautions.append(
             f"{seen:,} of the {len(found.rows):,} test rows have ids that {job}. Unless their "
             "values are newer, the figures flatter the model."
+        )
+    elif screening is not None and Rows.fitted_by(screening) is None:
+        cautions.append(
+            "The screening was saved earlier. If it saw the test rows, they helped to choose the "
+            "columns, and the figures may flatter the model."
         )
     if found.unknown:
         cautions.append(f"{found.unknown:,} test rows are left out: the model lacks their class.")

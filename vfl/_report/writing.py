@@ -16,6 +16,7 @@ from vfl._report.evaluation import Evaluation, evaluate
 from vfl._report.evidence import scorecard_blocks, screening_blocks
 from vfl._report.page import Section, render
 from vfl._report.quality import quality_blocks
+from vfl._report.standard_errors import error_blocks
 from vfl._report.summary import summary_blocks
 from vfl._report.variables import variable_blocks
 from vfl._storage import check_writable, write_files
@@ -88,7 +89,7 @@ def write_page(
     sections = [
         Section("Summary", summary_blocks(model, tested, compared, screening)),
         Section("Quality", quality_blocks(model, found, compared) if found else []),
-        Section("Variables", variables),
+        Section("Variables", [*variables, *error_blocks(model)]),
         Section("Screening", screening_blocks(screening) if screening is not None else []),
         Section("Model", record.model_blocks(model, found, screening)),
         Section("What each party learned", record.disclosure_blocks(model, found, screening)),
