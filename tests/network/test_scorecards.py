@@ -4,7 +4,7 @@ import pytest
 
 import vfl
 from tests.network.test_resuming import interrupted_fit, served
-from tests.support import in_one_process, made_table, parties_of
+from tests.support import fit, in_one_process, made_table, parties_of
 
 TABLE = made_table().rename(columns={"h1": "h_secret"})
 
@@ -68,3 +68,33 @@ def test_a_policy_refuses_each_exception_by_itself(bank, bureau):
         pytest.raises(vfl.Error, match="lost columns"),
     ):
         screen(screening.transform(parties))
+
+
+def test_a_policy_keeps_a_guest_from_narrowing_a_model_to_one_column(bank, bureau):
+    rule = '[[allow]]\npeer = "bank"\ntables = ["customers"]\nalgorithms = ["lr", "screen"]'
+    with served(bank, bureau, TABLE) as parties:
+        screening = screen(parties, correlations=False)
+        strongest = screening.columns_.iv[["bureau"]].sort_values(ascending=False)
+        with pytest.raises(vfl.Error, match="min_selected_columns"):
+            fit(screening.transform(parties, drop=strongest.index[1:]))
+        with pytest.raises(vfl.Error, match="min_selected_columns"):
+            vfl.HeteroScorecard(bins=3, min_iv=strongest[:2].mean(), n_jobs=1).fit(parties)
+        bureau.write_policy(rule)
+        with pytest.raises(vfl.Error, match="may not run 'selection'"):
+            fit(screening.transform(parties, drop=strongest.index[3:]))
+
+
+def test_a_policy_limits_checks_of_stability_whose_differences_give_bins(bank, bureau):
+    with served(bank, bureau, TABLE) as parties:
+        screening = screen(parties, correlations=False)
+
+        def check(rows):
+            return screening.stability([parties_of(TABLE[rows])[0], parties[1]])
+
+        bureau.write_policy("limits = { max_stability_checks_per_id = 1 }")
+        assert len(check(slice(200))) == 6
+        with pytest.raises(vfl.Error, match="max_stability_checks_per_id"):
+            check(slice(201))
+        bureau.write_policy("limits = { min_shared_ids = 201 }")
+        with pytest.raises(vfl.Error, match="min_shared_ids"):
+            check(slice(200, 400))

@@ -37,6 +37,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Each `max_` is for one peer, over all tables, in the last `window_days`."""
 
     min_shared_ids: _Limit = 200
+    min_selected_columns: _Limit = 2
     window_days: Annotated[int, msgspec.Meta(ge=1, le=36500)] = 30
     max_ids_probed: _Limit = 100_000_000
     max_rows_scored: _Limit = 20_000_000
@@ -45,6 +46,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_fm_scores_per_id: _Limit | None = None
     """By default the model's number of factors, up to 4."""
     max_boost_scores_per_id: _Limit = 4
+    max_stability_checks_per_id: _Limit = 4
 
 
 class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

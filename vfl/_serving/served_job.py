@@ -96,6 +96,29 @@ class ServedJob:
                     f"{days} day(s). Keep the earlier scores, or ask the host for more.",
                 )
 
+    def approve_columns(self, count: int) -> None:
+        """For a model that the guest has narrowed to `count` of the table's columns."""
+        if count < (fewest := self._limits.min_selected_columns):
+            raise Refusal(
+                "min_selected_columns",
+                f"the job would use {count} of its columns, and scores from fewer than {fewest} "
+                "give their values away. Keep more columns, for instance with a lower min_iv.",
+            )
+
+    def approve_stability(self, request: Request, keys: list[bytes], rows: Rows) -> None:
+        limits = self._limits
+        if len(rows) < limits.min_shared_ids:
+            fewest = f"{limits.min_shared_ids:,}"
+            raise Refusal("min_shared_ids", f"a check of stability needs {fewest} shared ids.")
+        most, days = limits.max_stability_checks_per_id, limits.window_days
+        checked = self._store.scored_ids(self._peer, request.model)
+        if not checked.admit([keys[row] for row in rows], most, days):
+            raise Refusal(
+                "max_stability_checks_per_id",
+                f"this job would put an id in more than {most} check(s) of one model's stability "
+                f"in {days} day(s). Keep the earlier indices, or ask the host for more.",
+            )
+
     def approve_refits(self, request: Request, refits: Refits) -> None:
         """Refuse now what would be refused after some folds. Each job is counted as it runs."""
         policy = Policy.read(self._home.path / POLICY_FILE)

@@ -74,7 +74,8 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
     elif isinstance(part, BoostHostPart):
         host_tree_scores(guest, request, part.forest, part.forest.own_rows(columns, rows), workers)
     elif isinstance(part, CardHostPart | ScreenHostPart):
-        host_answer(guest, request, party, part, columns, rows)
+        approve = functools.partial(hosting.approve_stability, request, keys, rows)
+        host_answer(guest, request, party, part, columns, rows, approve)
     elif part is not None:
         host_score(guest, request, part.terms(columns, rows))
     elif inputs.ratings is not None:
@@ -101,8 +102,8 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
             f"{len(party._id_columns)}. Both need the same id columns, in the same order."
         )
         raise InputError(message, for_peers=message)
-    if request.columns:
-        party = _selected(party, request.columns.split())
+    if request.columns and request.action in ("train", "validate"):
+        party = _selected(hosting, request, party)
     inputs = _Inputs(party)
     if request.action == "summary":
         require(request.algorithm in LOSSES, "a request for a summary of another kind of model")
@@ -127,8 +128,12 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
     return len(inputs.keys), inputs
 
 
-def _selected(party: Party, aliases: list[str]) -> Party:
+def _selected(hosting: Hosting, request: Request, party: Party) -> Party:
+    aliases = set(request.columns.split())
     names = {alias: name for name, alias in party._aliases().items()}
-    if not names.keys() >= set(aliases):
+    if not names.keys() >= aliases:
         raise SharedError("Its table has lost columns since they were selected. Screen it again.")
+    if len(aliases) < len(names):
+        hosting.approve_extra(request, "selection")
+        hosting.approve_columns(len(aliases))
     return party._with_features([names[alias] for alias in aliases])

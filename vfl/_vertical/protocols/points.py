@@ -5,8 +5,10 @@ Guest learns: for scores, the hosts' joint whole points for each row. From a hos
               rounded index for each column.
 Host learns:  which ids and what is asked of them.
 Not covered:  a sum of few columns' points narrows down the row's bins, and a reason gives one.
+              So do two checks of stability whose rows differ by that row.
 """
 
+from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
@@ -83,11 +85,13 @@ def host_answer(
     part: CardHostPart | ScreenHostPart,
     columns: dict[str, Cells],
     rows: Rows,
+    approve_stability: Callable[[], None],
 ) -> None:
     wanted = guest.receive(PointsWanted, StabilityWanted)
     names = [binning.name for binning in part.binnings]
     if not isinstance(wanted, PointsWanted):
         party._floors.check_rows(len(rows))
+        approve_stability()
         host_labels(guest, party, names, part.aliases)
         guest.send(Stability(pack_array(drifts(part.binnings, columns, rows), "<f8")))
         return
