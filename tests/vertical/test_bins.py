@@ -1,11 +1,15 @@
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.isotonic import IsotonicRegression
 
+import vfl
+from vfl._floors import Floors
 from vfl._vertical.scorecard.bins import fit_binning
 from vfl._vertical.scorecard.evidence import Tally, merges
+from vfl._vertical.scorecard.isolation import safe_merges
 
 numbers = st.sampled_from([np.nan, 0.0, 0.1 + 0.2, 0.3, -7.0]) | st.floats(-1e9, 1e9)
 words = st.sampled_from(["", "a", "b", "c", "d", "e", "other", "missing"])
@@ -61,3 +65,19 @@ def test_merged_bins_are_monotone_and_have_rows_of_both_classes(counts, gap):
     final = tally.merged(groups)
     assert min(*final.events, *np.subtract(final.rows, final.events)) >= 10
     assert set(np.diff(groups[:values])) <= {0, 1}
+
+
+def test_a_few_gaps_in_text_are_no_drift_and_their_bin_says_so():
+    cells = np.array(["a"] * 200 + ["b"] * 194 + [""] * 6, object)
+    binning = fit_binning("x", cells, 10, 10, 10)
+    assert binning.describe() == ["'a', other, missing", "'b'"]
+    assert binning.drift(cells) == 0
+
+
+def test_no_two_columns_bins_differ_in_fewer_rows_than_the_floor():
+    columns = {f"x{gaps}": np.where(np.arange(400) < gaps, np.nan, 1.0) for gaps in (100, 109)}
+    binnings = [fit_binning(name, cells, 10, 10, 10) for name, cells in columns.items()]
+    with pytest.warns(vfl.PrivacyWarning, match="merged further"):
+        groups = safe_merges("bureau", binnings, columns, Floors())
+    assert sorted(own.max() for own in groups) == [0, 1]
+    assert all(own.any() for own in safe_merges("", binnings, columns, Floors(rows_per_value=8)))

@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,6 +111,38 @@ def test_a_card_that_is_useless_or_would_show_too_much_is_refused(settings, floo
     parties = parties_of(made_table(), unsafe_floors=floors)
     with pytest.raises(vfl.Error, match=cause):
         in_one_process(vfl.HeteroScorecard, parties, **settings)
+
+
+def test_a_column_lost_to_a_bin_of_one_class_is_named():
+    rows = made_table()[["id", "y"]].assign(h0=lambda table: table.y)
+    with (
+        pytest.warns(vfl.DataWarning, match="bureau: left out 'x1'"),
+        pytest.raises(vfl.Error, match="No column of bureau's"),
+    ):
+        in_one_process(vfl.HeteroScorecard, parties_of(rows))
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        (("settings", "odds"), 0),
+        (("settings", "pdo"), 0),
+        (("event_rate",), 2),
+        (("classes",), [0]),
+        (("card", "points", 0, 0), 10**30),
+        (("card", "binnings", 0, "rows", 0), -5),
+        (("card", "linear", "encoders", 0, "name"), "another"),
+    ],
+)
+def test_a_damaged_card_is_refused(tmp_path, path, value):
+    file = shutil.copytree(SAMPLES / "scorecard-v1", tmp_path / "card") / "guest.json"
+    inner = document = json.loads(file.read_text())
+    for key in path[:-1]:
+        inner = inner[key]
+    inner[path[-1]] = value
+    file.write_text(json.dumps(document))
+    with pytest.raises(vfl.Error, match=r"guest\.json"):
+        vfl.load(file.parent)
 
 
 def test_a_screening_of_format_1_opens_whole():

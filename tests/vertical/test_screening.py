@@ -85,6 +85,8 @@ def test_transform_keeps_the_selected_columns_and_leaves_out_a_host_with_none(sc
     assert [list(p.table) for p in chosen] == [["id", "y", "g0", "g1"], ["id", "h0", "h1 "]]
     with pytest.raises(vfl.Error, match="not 'h1'"):
         screening.transform(parties, drop=["h1"])
+    with pytest.raises(vfl.Error, match="not None"):
+        screening.transform(parties, drop=None)
     with pytest.raises(vfl.Error, match="No host's column is selected"):
         screening.set_params(min_iv=50).transform(parties)
 
@@ -116,6 +118,25 @@ def test_hosts_columns_have_aliases_and_a_party_needs_no_numbers():
     assert list(screening.columns_.index) == [("bureau", "x1"), ("bureau", "x2"), ("telco", "x1")]
     assert screening.correlations_.to_numpy() == pytest.approx(np.ones((1, 1)))
     assert screening.bins_.event_rate.xs(("bureau", "x2")).is_monotonic_decreasing
+
+
+def test_tiny_numbers_are_correlated_and_traps_in_the_data_are_named():
+    plain = made_table()
+    table = plain[["id", "g0"]].assign(
+        y=np.where(plain.y, "bad", "good"), h0=plain.h0 * 1e-200, h_town="town " + plain.id
+    )
+    with (
+        pytest.warns(vfl.DataWarning, match="the event is 'good'"),
+        pytest.warns(vfl.DataWarning, match="'h_town' can tell nothing"),
+    ):
+        screening = in_one_process(vfl.HeteroScreening, parties_of(table))
+    np.testing.assert_allclose(screening.correlations_, plain[["g0", "h0"]].corr(), atol=1e-6)
+
+
+def test_a_few_events_are_refused_even_against_one_column():
+    table = made_table()[["id", "h0"]].assign(y=np.arange(400) < 9)
+    with pytest.raises(vfl.Error, match="rows_per_value"):
+        in_one_process(vfl.HeteroScreening, parties_of(table))
 
 
 @pytest.mark.parametrize(

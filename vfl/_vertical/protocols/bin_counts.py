@@ -6,14 +6,15 @@ Host learns:  the settings. It sees the labels only as ciphertexts.
 """
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Annotated, Self
 
 import msgspec
 import numpy as np
 
-from vfl._columns import Cells
-from vfl._errors import InputError
+from vfl._columns import Cells, gaps_in
+from vfl._errors import DataWarning, InputError, listing
 from vfl._floors import Floors
 from vfl._handshake import RunId
 from vfl._vertical.preparation import MAX_FEATURES
@@ -67,6 +68,13 @@ class Binned:
         binnings = [
             fit_binning(n, cells, terms.bins, least, fewest) for n, cells in columns.items()
         ]
+        if lost := [b.name for b in binnings if b.count == 1 and _varies(columns[b.name])]:
+            warnings.warn(
+                f"{party}: {listing(lost)} can tell nothing, for want of two bins with {least:,} "
+                "rows each. Merge rare values, or lower min_bin_fraction.",
+                DataWarning,
+                stacklevel=2,
+            )
         return cls(terms, party, len(rows), columns, binnings)
 
     def codes(self) -> list[Codes]:
@@ -137,11 +145,17 @@ def host_count(guest: Channel, own: Binned, workers: Workers) -> None:
     guest.send(EventShare(shares.to_bytes(share)))
 
 
+def _varies(cells: Cells) -> bool:
+    present = cells[~gaps_in(cells)]
+    return bool((present != present[:1]).any())
+
+
 def _tallies(columns: Codes, rows: Codes, events: Codes, labels: Codes) -> list[Tally]:
     starts, tallies = np.cumsum(columns[:-1, 0]), []
     by_column = zip(columns.tolist(), np.split(rows, starts), np.split(events, starts), strict=True)
     for (_, ordered, gap), sizes, hits in by_column:
         adds_up = (sizes.sum(), hits.sum()) == (len(labels), labels.sum())
         require(adds_up and sizes.all() and (hits <= sizes).all(), "counts that do not add up")
+        require(len(sizes) > bool(gap), "a column of gaps alone")
         tallies.append(Tally(sizes.tolist(), hits.tolist(), bool(ordered), bool(gap)))
     return tallies

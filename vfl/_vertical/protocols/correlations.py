@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from vfl._columns import Cells
 from vfl._encoding import Matrix
 from vfl._floors import Floors
 from vfl._vertical.preparation import MAX_FEATURES, Preparation
@@ -108,10 +109,15 @@ def host_correlate(guest: Channel, request: Request, binned: Binned, workers: Wo
     cross.host_cross_with_hosts(guest, side, earlier)
 
 
+def _near_one(cells: Cells) -> Cells:
+    """Rescaled exactly, since the squares of tiny numbers are all zero."""
+    return np.asarray(np.ldexp(cells, -np.frexp(np.nanmax(np.abs(cells)))[1]))
+
+
 def _standardised(binned: Binned, floors: Floors) -> tuple[NDArray[np.bool_], Block]:
     """Which columns are numbers that vary, and those columns, with the median in their gaps."""
     party, binnings, rows = binned.party, binned.binnings, binned.rows
-    numbers = {each.name: binned.columns[each.name] for each in binnings if each.ordered}
+    numbers = {each.name: _near_one(binned.columns[each.name]) for each in binnings if each.ordered}
     floors.check_columns(party, rows, len(numbers))
     preparation = Preparation(party, numbers, np.ones((rows, 1)), floors, flags=False)
     preparation.warn()

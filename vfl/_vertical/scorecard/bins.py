@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from vfl._columns import Cells, gaps_in
 from vfl._encoding import Categories, Encoder, Numbers, Unused
+from vfl._party import MAX_ROWS
 
 Codes = NDArray[np.int64]
 GAP = "missing"
@@ -36,6 +37,10 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True):
         numbered = set(self.bin_of) == set(range(len(set(self.bin_of))))
         if not (len(self.bin_of) == len(self.rows) == pieces and numbered):
             raise ValueError("bins do not fit the column")
+        if min(self.rows) < 0 or sum(self.rows) > MAX_ROWS or not self.sizes.all():
+            raise ValueError("impossible numbers of rows")
+        if isinstance(self.encoder, Categories) and not pd.Index(self.encoder.levels).is_unique:
+            raise ValueError("a value in two bins")
         if self.edges != sorted(self.edges):
             raise ValueError("edges out of order")
 
@@ -132,7 +137,7 @@ def fit_binning(name: str, cells: Cells, bins: int, least: int, fewest: int) -> 
         edges = _edges(present, bins, least)
         largest = int(np.bincount(np.searchsorted(edges, present)).argmax())
         bin_of = [*range(len(edges) + 1), len(edges) + 1 if gap_bin else largest]
-        binning = Binning(Numbers(name, 0.0, False), edges, bin_of, [0] * len(bin_of))
+        binning = Binning(Numbers(name, 0.0, False), edges, bin_of, [1] * len(bin_of))
     if binning is None or binning.count == 1:
         return Binning(Unused(name), [], [0], [len(cells)])
     binning.rows = np.bincount(binning._pieces(cells), minlength=len(binning.rows)).tolist()
@@ -171,10 +176,8 @@ def _by_category(name: str, values: Cells, bins: int, least: int, *, gap_bin: bo
         common = common[: bins - 1] if len(values) - common[:bins].sum() >= least else common[:bins]
     other = bool(len(values) - common.sum() >= least) or common.empty
     bin_of = list(range(len(common)))
-    levels = [*map(str, common.index)]
-    if gap_bin:
-        levels.append("")
-        bin_of.append(len(common) + other)
-    if other:
-        bin_of.append(len(common))
-    return Binning(Categories(name, levels, other), [], bin_of, [0] * len(bin_of))
+    rest = len(common) if other else 0
+    # Gaps have a piece even with no bin, so that a check of stability knows how many there were.
+    bin_of += [len(common) + other if gap_bin else rest, *[rest] * other]
+    levels = [*map(str, common.index), ""]
+    return Binning(Categories(name, levels, other), [], bin_of, [1] * len(bin_of))

@@ -24,7 +24,7 @@ from vfl._vertical.protocols.final_weights import guest_finish, host_finish
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.planning import host_terms
 from vfl._vertical.scorecard.bins import Binning, Codes
-from vfl._vertical.scorecard.counting import guest_bins, host_bins, two_classes
+from vfl._vertical.scorecard.counting import Counted, guest_bins, host_bins, two_classes
 from vfl._vertical.scorecard.disclosures import scorecard_disclosures
 from vfl._vertical.scorecard.evidence import Tally, merges
 from vfl._vertical.scorecard.parts import (
@@ -38,6 +38,9 @@ from vfl._vertical.shared_rows import SharedRows
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 from vfl_psi.diffie_hellman import Rows
+
+_STRONG = 0.3
+"""The information value from which a column is usually called strong."""
 
 
 def fit_scorecard(
@@ -57,6 +60,7 @@ def fit_scorecard(
             [_final_groups(tally, settings, floors.rows_per_value) for tally in tallies]
             for tallies in counted.tallies
         )
+        _warn_of_pure_bins([guest.name, *(c.peer for c in channels)], counted, settings)
         given = [
             guest_give(channel, tallies, groups, floors, settings.pdo)
             for channel, tallies, groups in zip(channels, counted.tallies[1:], theirs, strict=True)
@@ -113,6 +117,8 @@ def host_fit_scorecard(
     floors = own.terms.floors
     binnings, woe, pdo = host_take(guest, party.name, own.binnings, own.columns, floors)
     binnings, woe = _in_use(binnings, woe)
+    if len(binnings) < len(table):
+        hosting.approve_columns(len(binnings))
 
     terms, slot_of = host_terms(guest, request, floors), slots_at(hosting, HostCheckpoint)
     weighed = linear.Table(
@@ -133,6 +139,25 @@ def _final_groups(tally: Tally, settings: CardSettings, fewest: int) -> Codes:
     return groups if useful else np.zeros_like(groups)
 
 
+def _warn_of_pure_bins(parties: list[str], counted: Counted, settings: CardSettings) -> None:
+    """The floor can remove the very strongest columns, which a modeller would want to know."""
+    fewest = counted.own.terms.floors.rows_per_value
+    for party, labels, tallies in zip(parties, counted.labels, counted.tallies, strict=True):
+        if lost := [
+            label
+            for label, tally in zip(labels, tallies, strict=True)
+            if tally.merged(_final_groups(tally, settings, 0)).information.sum() >= _STRONG
+            and not _final_groups(tally, settings, fewest).any()
+        ]:
+            warnings.warn(
+                f"{party}: left out {listing(lost)}, whose telling bins have fewer than {fewest} "
+                "rows of one class (rows_per_value). Check for a leak of the label, or treat such "
+                "rows by a rule of their own.",
+                DataWarning,
+                stacklevel=2,
+            )
+
+
 def _in_use(binnings: list[Binning], woe: list[Matrix]) -> tuple[list[Binning], list[Matrix]]:
     return [each for each in binnings if each.count > 1], [each for each in woe if len(each) > 1]
 
@@ -145,7 +170,8 @@ def _card(
     if reversed_ := [binning.name for binning, values, points in lines if values @ points < 0]:
         warnings.warn(
             f"{party}: in {listing(reversed_)}, bins with more events get more points, because "
-            "other columns already say the same. Leave such columns out, or screen them first.",
+            "other columns already say the same. Leave such columns out. Screening finds only "
+            "those that are numbers.",
             DataWarning,
             stacklevel=2,
         )

@@ -1,12 +1,13 @@
 """The first half of a screening and of a scorecard: every party's bins, and the label's counts."""
 
 import secrets
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from vfl._columns import Cells
-from vfl._errors import InputError, SharedError
+from vfl._errors import DataWarning, InputError, PrivacyFloorError, SharedError
 from vfl._job import Job
 from vfl._labels import Labels
 from vfl._party import Party
@@ -40,10 +41,20 @@ class Counted:
 
 def two_classes(guest: Party) -> Labels:
     labels = Labels.read(guest)
-    if (count := len(np.unique(labels.values))) > 2:
+    classes, counts = np.unique(labels.values, return_counts=True)
+    if (count := len(classes)) > 2:
         raise InputError(
             f"{guest.name}: label {labels.name!r} has {count:,} values. Weights of evidence need "
             "two, such as default and no default."
+        )
+    # The alphabet makes "good" the event beside "bad", which turns every figure round.
+    if isinstance(classes[-1], str) and counts[-1] > counts[0]:
+        warnings.warn(
+            f"{guest.name}: in label {labels.name!r} the event is {str(classes[-1])!r}, the later "
+            "of its two values, and most rows have it. If the other is the event, write it as 1 "
+            "and this one as 0.",
+            DataWarning,
+            stacklevel=2,
         )
     return labels
 
@@ -75,6 +86,15 @@ def guest_bins(
     widths, rarer = [*map(len, names)], int(min(events.sum(), len(rows) - events.sum()))
     where = f"{guest.name}: label {labels.name!r}"
     floors.check_rarer(where, rarer, "of its rarer class", max(widths))
+    if rarer < floors.rows_per_value:
+        floor = (
+            f"The privacy floor is {floors.rows_per_value} (rows_per_value), or the counts would "
+            "show those rows' bins."
+        )
+        raise PrivacyFloorError(
+            f"{where} has only {rarer} shared row(s) of its rarer class. {floor}",
+            for_peers=f"The label has too few shared rows of its rarer class. {floor}",
+        )
     tick = job.progress.stage("Counting bins")
     theirs = guest_count(hosts, widths, terms, events, job.workers, tick)
     tallies = [Tally.of(*pair, events) for pair in zip(own.binnings, own.codes(), strict=True)]

@@ -7,7 +7,14 @@ from vfl._vertical.protocols.planning import Agreement
 from vfl._vertical.scorecard.counting import Counted
 from vfl._vertical.scorecard.evidence import Tally
 
-_STABILITY = "On a check of stability: one index for each host column, over the rows checked."
+_STABILITY = (
+    "On a check of stability: one index for each host column, over the rows checked. Two checks "
+    "whose rows differ by one give away that row's bins."
+)
+_SELECTION = (
+    "If a later model takes a selection: scores from those host columns alone. Two models whose "
+    "selections differ by one column can give away that column."
+)
 
 
 def screening_disclosures(guest: Party, aligned: Aligned, counted: Counted) -> dict[str, list[str]]:
@@ -22,7 +29,8 @@ def screening_disclosures(guest: Party, aligned: Aligned, counted: Counted) -> d
             "An exception to the usual contract: the correlation of every two columns of numbers, "
             "the hosts' included, with no secret rotation."
         )
-    disclosures = {guest.name: [*seen, opaque(sum(h.bytes_received for h in hosts)), _STABILITY]}
+    seen += [opaque(sum(host.bytes_received for host in hosts)), _STABILITY, _SELECTION]
+    disclosures = {guest.name: seen}
     for position, host in enumerate(hosts):
         disclosures[host.peer] = [
             shared,
@@ -48,6 +56,9 @@ def scorecard_disclosures(
     own[:] = [sentence.replace(", but not the columns' names", "") for sentence in own]
     own[1:1] = _counts(aligned, counted)
     own += [
+        "Which further bins each host merged, and so that they nearly coincide with others.",
+        "It knows a host's weights of evidence and their sums with the label, which undoes part "
+        "of the secret rotation, and for a host with two columns nearly all of it.",
         "A host's whole points for a row narrow down the row's bins, the more so the fewer its "
         "columns. A host that publishes reasons also shows up to 4 of those bins a row.",
         _STABILITY,
@@ -59,7 +70,9 @@ def scorecard_disclosures(
             f"An exception to the usual contract: which {len(used)} of its columns tell about the "
             f"label, and the weight of evidence of their {sum(len(t.rows) for t in used)} bins, "
             "from which each bin's number of events follows. No bin has fewer than "
-            f"{plan.terms.floors.rows_per_value} rows of either class.",
+            f"{plan.terms.floors.rows_per_value} rows of either class, but the rows in which two "
+            "bins differ may all be of one. The merges also hint at the finer bins' event rates, "
+            f"and with the counts its weights give sums of {guest.name}'s own scores.",
         )
     return disclosures
 

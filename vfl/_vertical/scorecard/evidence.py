@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from vfl._encoding import Matrix
+from vfl._party import MAX_ROWS
 from vfl._vertical.scorecard.bins import Binning, Codes
 
 _FOR_NO_ROWS = 0.5
@@ -23,7 +24,7 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         pairs = zip(self.rows, self.events, strict=True)
-        if not all(0 <= events <= rows > 0 for rows, events in pairs):
+        if not all(0 <= events <= rows and 0 < rows <= MAX_ROWS for rows, events in pairs):
             raise ValueError("impossible counts")
         if not 0 < sum(self.events) < sum(self.rows):
             raise ValueError("one class alone")

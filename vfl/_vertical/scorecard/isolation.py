@@ -14,8 +14,8 @@ from vfl._vertical.leverage import greatest_leverage
 from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.evidence import joined, neighbours
 
-_FEWEST_ROWS = 4
-"""Counts are exact, so the limit is lower than a gradient's: isolating k rows takes 1/k."""
+_STRICTER = 4
+"""Counts are exact, so the limit on leverage is lower than a gradient's."""
 
 
 def safe_merges(
@@ -24,12 +24,14 @@ def safe_merges(
     """Each column's bins' new numbers."""
     groups = [np.arange(each.count) for each in binnings]
     changed: dict[str, None] = {}
+    # A combination of bins that holds k rows alone gives each a leverage of 1/k or more.
+    limit = min(floors.max_leverage / _STRICTER, 1 / floors.rows_per_value)
     while used := [at for at, own in enumerate(groups) if own.max()]:
         now = [binnings[at].merged(groups[at]) for at in used]
         codes = [each.codes(columns[each.name]) for each in now]
         indicators = [np.eye(each.count)[own] for each, own in zip(now, codes, strict=True)]
         row, by_bin = greatest_leverage(np.hstack(indicators))
-        if by_bin.sum() <= floors.max_leverage / _FEWEST_ROWS:
+        if by_bin.sum() <= limit:
             break
         worst = int(np.repeat(np.arange(len(now)), [each.count for each in now])[by_bin.argmax()])
         column, at = now[worst], int(codes[worst][row])
@@ -39,7 +41,8 @@ def safe_merges(
     if changed:
         warnings.warn(
             f"{party}: merged further bins of {listing(changed)}. With other columns' bins they "
-            "singled out a few rows (max_leverage), whose labels a points table would show.",
+            "singled out a few rows (rows_per_value, max_leverage), whose labels a points table "
+            "would show.",
             PrivacyWarning,
             stacklevel=2,
         )

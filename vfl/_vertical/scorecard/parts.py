@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
 import numpy as np
@@ -20,6 +20,8 @@ from vfl_psi.diffie_hellman import Rows
 
 _DRIFT_PLACES = 4
 """An exact index could be solved for each bin's count."""
+_Points = Annotated[int, msgspec.Meta(ge=-(10**6), le=10**6)]
+_TwoClasses = Annotated[list[Label], msgspec.Meta(min_length=2, max_length=2)]
 
 
 class BinSettings(msgspec.Struct, forbid_unknown_fields=True):
@@ -38,9 +40,9 @@ class ScreenSettings(BinSettings):
 
 
 class CardSettings(BinSettings):
-    base_score: float
-    odds: float
-    pdo: float
+    base_score: Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
+    odds: Annotated[float, msgspec.Meta(gt=0)]
+    pdo: Annotated[float, msgspec.Meta(ge=1, le=1e6)]
     C: float | None
     """None stands for infinity."""
     max_iter: int
@@ -78,13 +80,17 @@ class Card(msgspec.Struct, forbid_unknown_fields=True):
 
     binnings: list[Binning]
     woe: list[Array]
-    points: list[list[int]]
+    points: list[list[_Points]]
     linear: LinearPart
 
     def __post_init__(self) -> None:
         counts = [each.count for each in self.binnings]
-        if not counts == [*map(len, self.woe)] == [*map(len, self.points)]:
+        shapes = [values.shape for values in self.woe]
+        if counts != [*map(len, self.points)] or shapes != [(count,) for count in counts]:
             raise ValueError("points do not fit the bins")
+        names, problems = [each.name for each in self.binnings], self.linear.coefficients.shape[1]
+        if self.linear.features() != names or problems != 1:
+            raise ValueError("weights do not fit the columns")
 
     def __repr__(self) -> str:
         return "<Card>"
@@ -161,7 +167,7 @@ class ScreenGuestPart(BaseGuestPart, tag="vfl/screening-guest-part"):
     algorithm: ClassVar[Algorithm] = "screen"
 
     label: str
-    classes: list[Label]
+    classes: _TwoClasses
     settings: ScreenSettings
     binnings: list[Binning]
     columns: list[Screened]
@@ -171,8 +177,10 @@ class ScreenGuestPart(BaseGuestPart, tag="vfl/screening-guest-part"):
 
     def __post_init__(self) -> None:
         self.correlations = self.correlations.reshape([len(self.correlated)] * 2)
-        if not set(self.correlated) <= set(range(len(self.columns))):
+        if self.correlated != [at for at in range(len(self.columns)) if at in self.correlated]:
             raise ValueError("correlations do not fit the columns")
+        if len({(column.party, column.label) for column in self.columns}) < len(self.columns):
+            raise ValueError("a column is listed twice")
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -187,12 +195,12 @@ class CardGuestPart(BaseGuestPart, tag="vfl/scorecard-guest-part"):
     algorithm: ClassVar[Algorithm] = "scorecard"
 
     label: str
-    classes: list[Label]
+    classes: _TwoClasses
     settings: CardSettings
     card: Card
-    intercept: float
+    intercept: Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
     """The log-odds of an event where every weight of evidence is zero."""
-    event_rate: float
+    event_rate: Annotated[float, msgspec.Meta(gt=0, lt=1)]
     passes: int
     converged: bool = True
 

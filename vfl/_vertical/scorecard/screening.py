@@ -96,6 +96,8 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
         A host with none is left out.
         """
         table = self.columns_
+        if not isinstance(drop, Collection):
+            raise InputError(f"drop takes a list of (party, column) pairs, not {drop!r}.")
         if strays := [pair for pair in drop if pair not in list(table.index)]:
             raise InputError(
                 f"drop takes (party, column) pairs of columns_, not {listing(strays)}."
