@@ -27,6 +27,7 @@ from vfl._audit.replays import (
     labels,
     node_membership,
     planted_records,
+    points_tables,
     rare_pairs,
     sparse_columns,
 )
@@ -36,7 +37,7 @@ from vfl_crypto.workers import Workers
 _MODULES = [
     *(messages, paillier, lattice, masks, alignment, noise, parameters, leftovers),
     *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
-    *(guessed_ids, client_rows, planted_records, node_membership),
+    *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
 ]
 CLAIMS = {c.name: c for m in _MODULES for c in vars(m).values() if isinstance(c, Claim)}
 SAMPLES = {sample.name: sample for claim in CLAIMS.values() for sample in claim.samples}
