@@ -84,7 +84,15 @@ def test_a_horizontal_job_holds_out_rows_of_each_file_and_by_default_none():
     assert "Quality" not in Page(REPORT).sections
     assert "--test-size" in Page(REPORT).text
     assert cli("train", *files, *COMMON, "--test-size", 0.1) == 0
-    assert int(Page(REPORT).facts["Test rows"]) == pytest.approx(90, abs=3)
+    assert int(Page(REPORT).facts["Test rows"]) == pytest.approx(90, abs=27)  # 3 deviations.
+
+
+def test_in_a_horizontal_split_no_row_moves_another():
+    def kept(table):
+        parties = HeldOut(0.2, None, None, 0).take_from(banks_of(table, 1), vfl.HomoFMClassifier())
+        return set(parties[0].table.id)
+
+    assert kept(TABLE[1:].assign(y=1 - TABLE.y)) == kept(TABLE) - {"c0"}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 import typer
 
 from vfl._arguments import seed
+from vfl._checkpoints import fingerprint
 from vfl._cli.arguments import Source, party_names, source
 from vfl._cli.file_options import File, FileOptions, read_test_files
 from vfl._cli.file_parties import for_a_model
@@ -18,7 +19,7 @@ from vfl._labels import Amounts, Labels
 from vfl._party import Party
 from vfl._remote import AnyParty, RemoteParty
 from vfl._report.evaluation import FEWEST_TEST_ROWS
-from vfl._vertical.validation.dealing import dealing_order, renumbered
+from vfl._vertical.validation.dealing import Codes, dealing_order, renumbered
 
 TestSize = Annotated[
     float | None,
@@ -74,7 +75,7 @@ class HeldOut:
         """Read any test files, and return the options that are left for the training files."""
         if len(self._sources) > 1:
             _check_hosts(self._sources[1:], [] if horizontal else training[1:])
-        names = party_names(training, horizontal=horizontal)
+        self._names = names = party_names(training, horizontal=horizontal)
         trained = {
             at: File(names[at], place, ())
             for at, place in enumerate(training)
@@ -116,15 +117,14 @@ class HeldOut:
             if self._sources:
                 return [self._party(0, "test", model._model.schema.encoders)]
             return [party for party in self._parties if isinstance(party, Party)]
-        parties, parts = list(self._parties), {model._part.party: model._part} | model._host_parts
-        for at, place in enumerate(self._sources):
-            name = parties[at].name
-            parties[at] = (
-                place
-                if isinstance(place, RemoteParty)
-                else self._party(at, name, parts[name].encoders)
-            )
-        return parties
+        parties = {party.name: party for party in self._parties}
+        parts = {model._part.party: model._part} | model._host_parts
+        for at, (name, place) in enumerate(zip(self._names, self._sources, strict=False)):
+            if isinstance(place, RemoteParty):
+                parties[name] = place
+            else:
+                parties[name] = self._party(at, name, parts[name].encoders)
+        return list(parties.values())
 
     def _party(self, at: int, name: str, encoders: Sequence[Any] = ()) -> Party:
         label = None if at else self._label
@@ -144,21 +144,25 @@ def _check_hosts(given: Sequence[Source], training: Sequence[Source]) -> None:
 
 def _split(party: Party, share: float, random_state: int, estimator: Any) -> tuple[Party, Party]:
     """Of the whole table, since `train_test_split` would cost the hosts another alignment."""
-    strata, every = _strata(party, estimator), np.arange(len(party.table))
-    order = dealing_order(party._keys(), every, random_state, strata)
-    held = np.zeros(len(every), bool)
-    for stratum in np.unique(strata):
-        rows = order[strata[order] == stratum]
-        held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
-    return party._subset(every[~held]), party._subset(every[held])
+    if isinstance(estimator, HomoEstimator):
+        # Each id decides for itself. If one row could move others, a privacy budget would not hold.
+        draws = (int(fingerprint(random_state, key)[:8], 16) for key in party._keys())
+        held = np.array([draw < share * 16**8 for draw in draws], bool)
+    else:
+        strata, held = _strata(party, estimator), np.zeros(len(party.table), bool)
+        order = dealing_order(party._keys(), np.arange(len(held)), random_state, strata)
+        for stratum in np.unique(strata):
+            rows = order[strata[order] == stratum]
+            held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
+    return party._subset(np.flatnonzero(~held)), party._subset(np.flatnonzero(held))
 
 
-def _strata(party: Party, estimator: Any) -> Any:
+def _strata(party: Party, estimator: Any) -> Codes:
+    """Reading them also checks the label."""
     if not hasattr(estimator, "predict_proba"):
         return np.zeros(len(Amounts.read(party).values), np.intp)
     labels = Labels.read(party)
-    if not isinstance(estimator, HomoEstimator):  # There, a party may have a single class.
-        labels.classes()
+    labels.classes()
     return renumbered(labels.values)
 
 

@@ -61,8 +61,7 @@ def disclosure_blocks(model: Any, found: Evaluation | None, screening: Any) -> l
         return blocks
     guest, lines = model._part.party, []
     if found:
-        scored = "the test rows, so what is said above of prediction holds for them"
-        lines.append(f"Making it scored {scored}.")
+        lines.append("Its test rows were scored, so what is said of prediction holds for them.")
     if local := [host.name for host in model._part.hosts if not host.remote]:
         lines.append(
             f"{' and '.join(local)} ran in one process with {guest}, so it may show parts of "
