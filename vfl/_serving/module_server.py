@@ -9,7 +9,7 @@ from vfl._encoding import Matrix
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.learner import ModuleLearner, check_module
 from vfl._horizontal.neural.recipe import BatchNorm
-from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, as_dataset
+from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, workbench_for
 from vfl._trust.home import Home, check_address, check_name
 from vfl_crypto.alarm import POLL_SECONDS
 
@@ -34,9 +34,10 @@ def serve(
 
     check_name(table, "table")
     check_address(listen)
-    home, dataset = Home.locate(), as_dataset(table, data)
-    workbench = functools.partial(Workbench, module, loss, device, batch_norm=batch_norm)
-    name, trained = home.identity().name, [workbench(private=False).module]
+    workbench = functools.partial(workbench_for, module, loss, device, batch_norm=batch_norm)
+    home, first = Home.locate(), workbench(private=False)
+    dataset, trained = first.dataset(table, data), [first.module]
+    name = home.identity().name
 
     def learner(join: Join) -> ModuleLearner:
         bench = workbench(private=bool(join.budget))

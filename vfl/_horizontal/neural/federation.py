@@ -34,7 +34,7 @@ from vfl._horizontal.neural.recipe import (
 from vfl._horizontal.neural.rounds import Record, Rounds, State
 from vfl._horizontal.neural.server_optimizers import Kind, ServerOptimizer
 from vfl._horizontal.neural.weights import Shape
-from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, as_dataset
+from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, workbench_for
 from vfl._horizontal.privacy import DP, Budget, warn_if_delta_is_large
 from vfl._horizontal.protocol import Coordinator
 from vfl._remote import RemoteParty
@@ -162,7 +162,7 @@ class Federation(BaseEstimator):
         budget, rounds = protection.budget, whole("rounds", self.rounds, 1, MAX_COUNT)
         check_sound(recipe, budget)
         own, shared = (
-            Workbench(
+            workbench_for(
                 self.module,
                 self.loss,
                 self.device,
@@ -175,8 +175,8 @@ class Federation(BaseEstimator):
         cohort = max(
             2, round(real("client_fraction", self.client_fraction, 1e-9, 1) * len(members))
         )
-        held_out = None if validation is None else as_dataset("validation", validation)
-        shape, folder = own.weights.shape(), Path(self.checkpoint) if self.checkpoint else None
+        held_out = None if validation is None else own.dataset("validation", validation)
+        shape, folder = own.shape(), Path(self.checkpoint) if self.checkpoint else None
         plan = Plan(
             "federation", protection, cohort, fingerprint(recipe, server, cohort, shape), folder
         )
@@ -207,7 +207,8 @@ class Federation(BaseEstimator):
         self.module_, self.epsilon_ = own.module.eval(), coordinator.epsilon
         self.history_ = _history(state)
         sums = "gradients in each step" if work.in_step else "updates in each round"
-        counted = "the number of examples, and " * (not budget or budget.level == "record")
+        unit = "examples" if budget else own.weighed_by
+        counted = f"the number of {unit}, and " * (not budget or budget.level == "record")
         sums = f"{counted}the {sums}" + ", with their losses" * (not budget)
         if self.batch_norm == "pooled":
             sums += ", and the count, mean and variance of each normalised layer's inputs"
@@ -282,7 +283,7 @@ def _members(clients: Clients, bench: Workbench, budget: Budget | None) -> dict[
         if isinstance(data, RemoteParty):
             members[name] = data
         else:
-            check_module(bench, dataset := as_dataset(name, data), budget)
+            check_module(bench, dataset := bench.dataset(name, data), budget)
             members[name] = ModuleLearner(name, bench, dataset)
     return members
 
@@ -298,6 +299,8 @@ def _check_shapes(coordinator: Coordinator, own: Shape) -> None:
             raise InputError(message, for_peers=message)
         if theirs != own:
             fault = "frozen parameters" if theirs.layout == own.layout else "layers or shapes"
+            if theirs.settings != own.settings:
+                fault = "tuning settings, labels, task or vocabulary"
             message = f"{name}'s module has other {fault} than the coordinator's."
             raise InputError(message, for_peers=message)
 

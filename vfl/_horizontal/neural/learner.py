@@ -33,7 +33,7 @@ _ESTIMATING_BATCH = 32
 
 
 class Examples(Payload):
-    """The number of them."""
+    """The number of them. With no budget, a language model gives that of its target tokens."""
 
 
 class PrivateGradient(Payload):
@@ -62,7 +62,7 @@ class Final(Payload):
 def check_module(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
     if budget:
         check_private(bench.module, budget, bench.weights.batch_norm)
-        if budget.level == "record":
+        if budget.level == "record" and bench.suits_opacus:
             per_example.check_supported(bench, dataset)
 
 
@@ -78,7 +78,8 @@ class ModuleLearner:
     ) -> None:
         self._name, self._bench, self._dataset, self._keep = name, bench, dataset, keep
         self.most_bytes, self.memory = 16 * bench.weights.size + (1 << 16), b""
-        self._shape = bench.weights.shape()
+        self._shape = bench.shape()
+        self._weight = bench.weight(dataset)
         self._classes: list[int] = []
         self.own: Changes = {}
         """This client's part of the finished module."""
@@ -104,7 +105,7 @@ class ModuleLearner:
     def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
         level = mechanism and mechanism.budget.level
         if isinstance(question, Examples):
-            count = np.array([len(self._dataset)])
+            count = np.array([len(self._dataset) if mechanism else self._weight])
             require(level != "client", "a question that no budget can pay for")
             return mechanism.noised(count * 1.0) if mechanism else count
         if isinstance(question, PrivateGradient):
@@ -172,7 +173,7 @@ class ModuleLearner:
         self._remember(question.round, before, after)
 
         # A count of examples is private under a budget, and SCAFFOLD weighs clients equally.
-        weight = 1 if by_record or question.control is not None else len(self._dataset)
+        weight = 1 if by_record or question.control is not None else self._weight
         clipped = np.count_nonzero(np.abs(change) >= recipe.clip_range)
         values = np.ldexp(
             weight * change.clip(-recipe.clip_range, recipe.clip_range), question.bits
@@ -189,12 +190,14 @@ class ModuleLearner:
 
     def _gradients(self, recipe: Recipe, seed: int, losses: list[float]) -> Iterator[None]:
         batches = shuffled_batches(len(self._dataset), recipe, seed)
-        for outputs, targets in self._bench.outputs(self._dataset, batches):
-            if recipe.strategy == "fedrs":
-                outputs = outputs * self._restriction(outputs, targets, recipe.restriction)
-            loss = self._bench.loss(outputs, targets)
-            loss.backward()  # type: ignore[no-untyped-call]
-            losses.append(loss.item())
+
+        def restricted(outputs: Any, targets: torch.Tensor) -> Any:
+            return outputs * self._restriction(outputs, targets, recipe.restriction)
+
+        adjust = restricted if recipe.strategy == "fedrs" else None
+        for loss in self._bench.backward(self._dataset, batches, adjust):
+            if loss is not None:
+                losses.append(loss)
             yield
 
     def _private_gradients(self, mechanism: Mechanism, expected_batch: float) -> Iterator[None]:

@@ -10,7 +10,7 @@ from torch.utils.data import Subset
 
 from vfl._arguments import real, seed, whole
 from vfl._errors import InputError
-from vfl._horizontal.neural.workbench import as_dataset
+from vfl._horizontal.neural.workbench import as_examples
 
 _FEWEST, _TRIES = 5, 1000
 
@@ -64,7 +64,7 @@ def natural_partition(data: Any, groups: ArrayLike) -> dict[Hashable, Any]:
 
 
 def _indexable(data: Any) -> Any:
-    return data if isinstance(data, pd.DataFrame) else as_dataset("data", data)
+    return data if isinstance(data, pd.DataFrame) else as_examples("data", data)
 
 
 def _part(data: Any, rows: NDArray[np.intp]) -> Any:

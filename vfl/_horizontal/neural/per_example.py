@@ -1,4 +1,4 @@
-"""Sums of clipped per-example gradients, by Opacus."""
+"""Sums of clipped per-example gradients, by Opacus or from one example at a time."""
 
 import warnings
 from typing import Any
@@ -48,12 +48,30 @@ def check_supported(bench: Workbench, dataset: Any) -> None:
 
 def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
     """Over `clip`, so that each example adds an L2 norm of at most 1. No rows give zeros."""
+    before = [tensor.detach().clone() for tensor in _state(bench)]
+    total = (_by_opacus if bench.suits_opacus else _one_by_one)(bench, dataset, rows, clip)
+    if not all(map(torch.equal, before, _state(bench))):
+        raise InputError("A layer changes its own state in training, which privacy forbids.")
+    return total
+
+
+def _one_by_one(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
+    """Slower, but right for any layer, and no example ever meets another."""
+    parameters, total = bench.weights.parameters, np.zeros(bench.weights.trainable)
+    bench.module.zero_grad()
+    for _ in bench.backward(dataset, [[row] for row in rows.tolist()]):
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        total += _clip_and_add([gradient.reshape(1, -1) for gradient in gradients], clip)
+        bench.module.zero_grad()
+    return total
+
+
+def _by_opacus(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
     from opacus.grad_sample import GradSampleModule
 
     parameters, total = bench.weights.parameters, np.zeros(bench.weights.trainable)
     at_once = max(1, _VALUES_AT_ONCE // len(total))
     batches = [rows[at : at + at_once].tolist() for at in range(0, len(rows), at_once)]
-    before = [tensor.detach().clone() for tensor in _state(bench)]
     hooked = GradSampleModule(bench.module, loss_reduction="sum", strict=False)
     try:
         with warnings.catch_warnings():
@@ -66,8 +84,6 @@ def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: fl
                 hooked.zero_grad(set_to_none=True)
     finally:
         hooked.to_standard_module()
-    if not all(map(torch.equal, before, _state(bench))):
-        raise InputError("A layer changes its own state in training, which privacy forbids.")
     return total
 
 

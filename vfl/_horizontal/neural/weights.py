@@ -23,6 +23,8 @@ class Shape(Payload, omit_defaults=True):
     """A digest of the parameters that are not trained, and so never sent."""
     batch_norm: BatchNorm = "averaged"
     """Left out at its default, so that earlier checkpoints keep their fingerprints."""
+    settings: str = ""
+    """A digest of whatever else gives the weights their meaning, such as a vocabulary."""
 
 
 class Weights:

@@ -5,7 +5,7 @@ import copy
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, get_args
 
 import numpy as np
@@ -18,33 +18,52 @@ from vfl._encoding import Matrix
 from vfl._errors import InputError
 from vfl._horizontal.neural.own_state import Changes, OwnState
 from vfl._horizontal.neural.recipe import BatchNorm, Recipe, batch_norm_layers
-from vfl._horizontal.neural.weights import Weights, shaped_like
+from vfl._horizontal.neural.weights import Shape, Weights, shaped_like
 
 Loss = Callable[[Any, Any], torch.Tensor]
-Data = Dataset[Any] | Sequence[Any]
+Adjust = Callable[[Any, Any], Any]
+"""New outputs, from the outputs and the targets."""
+Data = Dataset[Any] | Sequence[Any] | Mapping[str, Any]
 Device = str | torch.device
 _ONE_AT_A_TIME = threading.RLock()
 """Torch's generator is global, and local clients share one copy of the module."""
 
 
-def as_dataset(owner: str, data: Any) -> Any:
+def as_examples(owner: str, data: Any) -> Any:
+    """Examples by number, whatever each is. A dict of columns gives a dict for each row."""
     if isinstance(data, tuple) and all(isinstance(p, torch.Tensor | np.ndarray) for p in data):
         if len(data) < 2 or len({len(part) for part in data}) > 1:
             raise InputError(f"{owner}: give inputs and then targets, all of one length.")
         data = TensorDataset(*map(torch.as_tensor, data))
-    if not (isinstance(data, Dataset | list) and hasattr(data, "__len__")):
+    if isinstance(data, Mapping) and all(isinstance(c, Sized) for c in data.values()):
+        if len({len(column) for column in data.values()}) > 1:
+            raise InputError(f"{owner}: the columns must all be of one length.")
+        data = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
+    hugging_face = hasattr(data, "with_format") and not isinstance(data, Mapping)
+    if not ((isinstance(data, Dataset | list) or hugging_face) and isinstance(data, Sized)):
         raise InputError(
             f"{owner}: data must be a torch Dataset with a length, or a tuple of tensors, not "
             f"{type(data).__name__}."
         )
     if not len(data):
         raise InputError(f"{owner} has no examples.")
+    return data
+
+
+def as_dataset(owner: str, data: Any) -> Any:
+    data = as_examples(owner, data)
     if not (isinstance(data[0], tuple | list) and len(data[0]) > 1):
-        raise InputError(f"{owner}: each example must be a tuple of inputs and then a target.")
+        raise InputError(
+            f"{owner}: each example must be a tuple of inputs and then a target."
+            + " Only a vfl.horizontal.Transformer takes dicts." * isinstance(data[0], Mapping)
+        )
     return data
 
 
 class Workbench:
+    weighed_by = "examples"
+    suits_opacus = True
+
     def __init__(
         self,
         module: Any,
@@ -72,6 +91,16 @@ class Workbench:
         self.own = OwnState(self.weights)
         self.loss: Loss = loss or torch.nn.functional.cross_entropy
 
+    def dataset(self, owner: str, data: Any) -> Any:
+        return as_dataset(owner, data)
+
+    def weight(self, dataset: Any) -> int:
+        """A client's weight in the average: how many terms its loss is the mean of."""
+        return len(dataset)
+
+    def shape(self) -> Shape:
+        return self.weights.shape()
+
     @contextlib.contextmanager
     def training(self, weights: Matrix, seed: int, own: Changes | None = None) -> Iterator[None]:
         """One client's turn with the module. With no `own`, its state is as at the start."""
@@ -91,6 +120,15 @@ class Workbench:
             else:
                 outputs = self.module(*(part.to(self.device) for part in inputs))
             yield getattr(outputs, "logits", outputs), targets.to(self.device)
+
+    def backward(
+        self, dataset: Any, batches: Iterable[list[int]], adjust: Adjust | None = None
+    ) -> Iterator[float | None]:
+        """Add each batch's gradient to `grad`, and give its loss, or None if it has no target."""
+        for outputs, targets in self.outputs(dataset, batches):
+            loss = self.loss(adjust(outputs, targets) if adjust else outputs, targets)
+            loss.backward()  # type: ignore[no-untyped-call]
+            yield loss.item()
 
     def descend(
         self, recipe: Recipe, gradients: Iterable[object], drift: Matrix | None = None
@@ -138,6 +176,12 @@ class Workbench:
                 classes = classes and not targets.is_floating_point()
                 right += float((outputs.argmax(1) == targets).sum()) if classes else math.nan
         return loss / count, right / count
+
+
+def workbench_for(module: Any, loss: Loss | None, device: Device, **options: Any) -> Workbench:
+    """A module whose examples or loss need their own treatment names the class that gives it."""
+    kind: type[Workbench] = getattr(type(module), "_vfl_workbench", Workbench)
+    return kind(module, loss, device, **options)
 
 
 def cut(order: Any, batch_size: int) -> list[list[int]]:
