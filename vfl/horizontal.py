@@ -5,6 +5,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("vfl.horizontal needs torch: pip install 'vfl[torch]'") from error
 
+from vfl._horizontal.language.transformer import Transformer
 from vfl._horizontal.neural.adapting import adapt_batch_norm
 from vfl._horizontal.neural.federation import Federation
 from vfl._horizontal.neural.partitions import dirichlet_partition, iid_partition, natural_partition
@@ -12,6 +13,7 @@ from vfl._serving.module_server import serve
 
 __all__ = [
     "Federation",
+    "Transformer",
     "adapt_batch_norm",
     "dirichlet_partition",
     "iid_partition",

@@ -1,0 +1,144 @@
+"""Training and scoring a `Transformer` on tokenised examples."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from vfl._errors import InputError
+from vfl._horizontal.language.examples import IGNORED, Example, Tokenised, count_targets, length
+from vfl._horizontal.language.padding import by_length, padded
+from vfl._horizontal.language.task import Task
+from vfl._horizontal.neural.weights import Shape
+from vfl._horizontal.neural.workbench import Adjust, Device, Loss, Workbench, as_examples, cut
+
+_PASS_ON_CPU, _PASS_ELSEWHERE = 48, 4096
+"""About how many tokens take as long as one more call of the model."""
+
+
+class _Pass(NamedTuple):
+    loss: torch.Tensor
+    logits: Any
+    targets: torch.Tensor
+
+
+class TransformerBench(Workbench):
+    # Its hooks miss position embeddings, which a batch shares, and layers that flatten a batch.
+    suits_opacus = False
+
+    def __init__(self, module: Any, loss: Loss | None, device: Device, **options: Any) -> None:
+        super().__init__(module, loss, device, **options)
+        self._task: Task = module._task
+        self._tokenizer, self._settings = module.tokenizer, module._settings
+        self._has_own_loss = loss is not None
+        if self._task.counts_tokens:
+            self.weighed_by = "target tokens"
+
+    def dataset(self, owner: str, data: Any) -> Tokenised:
+        dataset = Tokenised(owner, as_examples(owner, data), self._task, self._tokenizer)
+        longest = int(dataset.lengths.argmax())
+        # Only the model knows its limits. Two rows, since some need a padding token for that.
+        with self.training(self.weights.read(), 0), torch.no_grad():
+            self.module.eval()
+            try:
+                self._run([dataset[longest]] * 2)
+            except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"{owner}: the model fails on example {longest}, the longest, whose length is "
+                    f"{dataset.lengths[longest]:,}. It says: {error}"
+                ) from error
+        return dataset
+
+    def weight(self, dataset: Tokenised) -> int:
+        return dataset.weight
+
+    def shape(self) -> Shape:
+        return msgspec.structs.replace(super().shape(), settings=self._settings)
+
+    def outputs(self, dataset: Any, batches: Iterable[list[int]]) -> Iterator[tuple[Any, Any]]:
+        for rows in batches:
+            yield self._run([dataset[row] for row in rows])[1:]
+
+    def backward(
+        self, dataset: Any, batches: Iterable[list[int]], adjust: Adjust | None = None
+    ) -> Iterator[float | None]:
+        for rows in batches:
+            groups, total = self._groups(dataset, rows), 0.0
+            terms = sum(count for _, count in groups)
+            for examples, count in groups:
+                # Each by its share of the targets, so that they add up to the batch's gradient.
+                loss = self._loss(self._run(examples), adjust) * (count / terms)
+                loss.backward()  # type: ignore[no-untyped-call]
+                total += loss.item()
+            yield total if groups else None
+
+    @torch.no_grad()
+    def evaluate(self, dataset: Any, batch_size: int) -> tuple[float, float]:
+        loss, terms, right, asked = 0.0, 0, 0, 0
+        self.module.eval()
+        # The same tokens are masked each time, so that rounds can be compared.
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            for rows in cut(np.argsort(dataset.lengths, kind="stable"), batch_size):
+                for examples, count in self._groups(dataset, rows):
+                    _, logits, targets = result = self._run(examples)
+                    loss, terms = loss + float(self._loss(result)) * count, terms + count
+                    classes = logits is not None and logits.shape[:-1] == targets.shape
+                    if classes and not targets.is_floating_point():
+                        right += int((logits.argmax(-1) == targets).sum())
+                        asked += int((targets != IGNORED).sum())
+        return loss / terms if terms else math.nan, right / asked if asked else math.nan
+
+    def _groups(self, dataset: Any, rows: list[int]) -> list[tuple[list[Example], int]]:
+        """A batch's examples that have a target, by length, with each group's count of them."""
+        task = self._task
+        examples = [e for row in rows if count_targets(task, (e := dataset[row])[1])]
+        lengths = [length(task, inputs) for inputs, _ in examples]
+        cost = _PASS_ON_CPU if self.device.type == "cpu" else _PASS_ELSEWHERE
+        if self._has_own_loss:
+            cost = len(lengths) * sum(lengths)  # It may be no plain mean, so it sees whole batches.
+        places = by_length(lengths, cost if task.ignores_padding else 0)
+        groups = [[examples[at] for at in group] for group in places]
+        return [(group, sum(count_targets(task, y) for _, y in group)) for group in groups]
+
+    def _loss(self, result: _Pass, adjust: Adjust | None = None) -> torch.Tensor:
+        loss, logits, targets = result
+        if adjust:
+            return self.loss(adjust(logits, targets), targets)
+        return self.loss(logits, targets) if self._has_own_loss else loss
+
+    def _run(self, examples: list[Example]) -> _Pass:
+        task, dtype = self._task, self.weights.parameters[0].dtype
+
+        def placed(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.to(self.device, dtype if tensor.is_floating_point() else None)
+
+        batch, targets = padded(examples, task.pad_id)
+        targets = placed(targets)
+        inputs: dict[str, Any] = {name: placed(values) for name, values in batch.items()}
+        if "use_cache" in task.accepts:
+            inputs["use_cache"] = False
+        if task.kind not in ("causal", "span"):
+            outputs = self.module(**inputs, labels=targets, return_dict=True)
+            if outputs.get("loss") is None:
+                raise ValueError("these inputs give no loss.")
+            return _Pass(outputs.loss, outputs.get("logits"), targets)
+
+        outputs = self.module(**inputs, return_dict=True)
+        if task.kind == "causal":
+            # Not the model's loss: some, such as BART's decoder, would learn to copy their input.
+            logits, targets = outputs.logits[:, :-1], targets[:, 1:]
+        else:
+            # The model's loss would count padding among the places where an answer could be.
+            logits = torch.stack([outputs.start_logits, outputs.end_logits], dim=1)
+            if "attention_mask" in inputs:
+                logits = logits.masked_fill(inputs["attention_mask"][:, None] == 0, -math.inf)
+        loss = cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=IGNORED)
+        if (balance := outputs.get("aux_loss")) is not None:  # Of a mixture of experts.
+            config = self.module.get_submodule("model").config
+            loss = loss + balance * getattr(config, "router_aux_loss_coef", 0)
+        return _Pass(loss, logits, targets)
