@@ -47,6 +47,7 @@ def test_each_party_sees_its_own_rows_as_far_as_the_policy_allows(bank, bureau, 
     assert bureau.cli("parts", "delete", run) == 0 and not [*path.parent.iterdir()]
 
 
+@pytest.mark.full_size
 def test_an_l1_fit_that_is_lost_at_the_very_end_resumes_to_the_same_part(bank, bureau):
     def sparse_fit(parties):
         return fit(parties, C=0.08, l1_ratio=1)
@@ -60,6 +61,7 @@ def test_an_l1_fit_that_is_lost_at_the_very_end_resumes_to_the_same_part(bank, b
     assert 0 < (stored.weights()["coef"] == 0).sum() < 4
 
 
+@pytest.mark.full_size
 def test_the_command_keeps_the_model_if_its_summary_is_refused(bank, bureau, tmp_path, capsys):
     guest, host = split(TABLE)
     guest.to_csv(tmp_path / "bank.csv", index=False)

@@ -68,7 +68,9 @@ def test_l1_selects_the_columns_that_scikit_learn_does(tmp_path):
     assert vfl.load(tmp_path).l1_ratio == 1
 
 
-@pytest.mark.parametrize(("hosts", "ratio"), [(1, 1.0), (2, 0.8)])
+@pytest.mark.parametrize(
+    ("hosts", "ratio"), [(1, 1.0), pytest.param(2, 0.8, marks=pytest.mark.full_size)]
+)
 def test_a_linear_regression_matches_elastic_net(hosts, ratio):
     table = amounts()
     model = lasso(table, hosts, l1_ratio=ratio)
@@ -78,6 +80,7 @@ def test_a_linear_regression_matches_elastic_net(hosts, ratio):
     assert at_means == pytest.approx(reference.intercept_, abs=1e-3)
 
 
+@pytest.mark.full_size
 def test_a_poisson_regression_matches_statsmodels():
     table = with_noise_columns()
     table["y"] = np.random.default_rng(3).poisson(np.exp(1 + 0.3 * table.g0 - 0.2 * table.h0))
@@ -101,7 +104,7 @@ def test_each_of_several_classes_gets_its_own_selection():
         np.testing.assert_allclose(weights[label], expected.coef_, atol=1e-3)
 
 
-@pytest.mark.parametrize("ratio", [1.0, 0.9])
+@pytest.mark.parametrize("ratio", [1.0, pytest.param(0.9, marks=pytest.mark.full_size)])
 def test_text_columns_and_a_column_at_both_parties_match_elastic_net(ratio):
     table = amounts().assign(h_copy=lambda t: t.g0, h_constant=1.0)
     table["h_kind"] = np.random.default_rng(4).choice(list("abcde"), len(table))

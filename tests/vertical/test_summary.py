@@ -68,7 +68,10 @@ def test_the_series_gives_the_sigmoids_slope(sizes):
 
 def test_a_logistic_regression_matches_statsmodels():
     table = mixed_table()
-    summary = fit(parties_of(table), C=np.inf).summary()
+    model = fit(parties_of(table), C=np.inf)
+    with pytest.raises(vfl.Error, match="too few cells for a summary"):
+        model.summary(parties_of(table, unsafe_floors={"cells_per_sum": 15}))
+    summary = model.summary()
     assert summary.columns.tolist() == ["coef", "std_error", "z", *FIGURES[1:], "note"]
     assert_matches(summary, sm.Logit(table.y, design(table)).fit(disp=0))
     reference = summary.loc["bureau", "ht=a"]
@@ -84,32 +87,30 @@ def test_a_linear_regression_matches_statsmodels(linear):
     assert narrow.t < 0
 
 
-def test_a_poisson_regression_with_two_hosts_matches_statsmodels():
+@pytest.mark.parametrize("hosts", [1, pytest.param(2, marks=pytest.mark.full_size)])
+def test_a_poisson_regression_matches_statsmodels(hosts):
     table, generator = made_table(), np.random.default_rng(7)
     years = generator.uniform(0.2, 3, len(table))
     table["y"] = generator.poisson(years * np.exp(1 + 0.3 * (table.g0 - table.h0 + table.k1)))
-    parties = parties_of(table.assign(g_years=years), 2)
+    parties = parties_of(table.assign(g_years=years), hosts)
     model = in_one_process(vfl.HeteroPoissonRegression, parties, alpha=0, exposure="g_years")
     plain = sm.GLM(table.y, design(table), sm.families.Poisson(), exposure=years).fit()
     assert_matches(model.summary(), plain)
-    assert "colluded" in model.disclosures_["bureau"][-1]
+    assert ("colluded" in model.disclosures_["bureau"][-1]) == (hosts > 1)
 
 
-def test_each_of_three_classes_gets_the_penalised_hessian_of_its_own_problem():
+@pytest.mark.full_size
+def test_each_of_three_classes_gets_the_hessian_of_its_own_problem():
     table = made_table(strength=0.5)[["id", "y", "g0", "h0"]]
     table["y"] = np.where(table.index % 3, table.y.map({0: "low", 1: "high"}), "mid")
     parties = parties_of(table)
     model = fit(parties, C=0.2)
     summary, columns = model.summary(), design(table).to_numpy()
-    penalty = np.diag(columns.var(axis=0) / 0.2)
     for label in model.classes_:
         chances = expit(columns @ [*model.coef_[label], model.intercept_[label]])
-        hessian = columns.T * chances * (1 - chances) @ columns + penalty
+        hessian = columns.T * chances * (1 - chances) @ columns
         expected = np.roll(np.sqrt(np.diag(np.linalg.inv(hessian))), 1)
         np.testing.assert_allclose(summary.loc[label].std_error, expected, rtol=1e-4)
-    strict = parties_of(table, unsafe_floors={"cells_per_sum": 40})
-    with pytest.raises(vfl.Error, match="too few cells for a summary"):
-        model.summary(strict)
 
 
 def test_collinear_columns_get_a_note_and_no_figure_and_the_others_keep_theirs():
@@ -129,7 +130,7 @@ def test_a_weight_that_the_penalty_decides_gets_no_figure():
     table = amounts()
     summary = least_squares(table, alpha=40).summary().droplevel("party")
     assert "refit with less" in summary.note["ht=c"] and np.isnan(summary.p_value["ht=c"])
-    assert summary.note["h0"].startswith("the penalty decides") and summary.p_value["h0"] < 1e-9
+    assert summary.note["h0"].endswith("standard errors") and summary.p_value["h0"] < 1e-9
 
 
 def test_a_label_that_the_columns_give_exactly_is_refused():
@@ -181,6 +182,7 @@ def test_a_stored_summary_of_format_1_is_read():
     assert table.p_value["h0"] == pytest.approx(0.0455, 1e-3) and np.isnan(table.z["ht=a"])
 
 
+@pytest.mark.full_size
 def test_a_scorecard_matches_statsmodels_on_its_weights_of_evidence():
     table = made_table()[["id", "y", "g0", "h0"]]
     card = in_one_process(vfl.HeteroScorecard, parties_of(table), C=np.inf, bins=4)

@@ -1,5 +1,9 @@
-"""The inverse of the joint Hessian, and which of its figures can be trusted."""
+"""The inverse of the joint Hessian, and which of its figures can be trusted.
 
+The Hessian is the loss's alone. A penalty would narrow the intervals while it moves their centres.
+"""
+
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +16,9 @@ _NOISE_MARGIN = 50
 _WIDEST_RANGE = 1e6
 """Of the curvatures. Variances reach a host in fixed point."""
 _MOST_FLAT = 0.01
-_NOTED_PENALTY, _MOST_PENALTY = 0.05, 0.25
+_NOTED_SHRINKAGE, _MOST_SHRINKAGE = 0.05, 0.25
+_NOTED_BIAS = 0.5
+"""In standard errors."""
 FLAT = "collinear across parties, or nearly separates the label"
 
 
@@ -47,20 +53,23 @@ def is_flat(forms: Matrix) -> bool:
 
 def own_estimates(contrasts: Contrasts, forms: Matrix, ridge: float, spread: Spread) -> Estimates:
     """`forms` are the `quadratic_forms` of the estimable contrasts."""
-    errors = np.zeros_like(contrasts.coefficients)
+    weights = contrasts.coefficients
+    errors = np.zeros_like(weights)
     notes = [list(contrasts.notes) for _ in forms]
     for problem, of_problem in enumerate(forms):
         for at, form in zip(contrasts.estimable, of_problem.T, strict=True):
-            # The variance over what the penalty alone would leave, if the data said nothing.
-            share = ridge * form[0] / np.square(contrasts.directions[at]).sum()
             if is_flat(form):
                 notes[problem][at] = FLAT
-            elif share >= _MOST_PENALTY:
-                notes[problem][at] = f"the penalty decides {share:.0%} of it: refit with less"
-            else:
-                errors[at, problem] = np.sqrt(spread.dispersion * form[0])
-                if share >= _NOTED_PENALTY:
-                    notes[problem][at] = f"the penalty decides {share:.0%} of it"
-    return Estimates(
-        contrasts.names, contrasts.coefficients, errors, notes, spread.degrees_of_freedom
-    )
+                continue
+            error = math.sqrt(spread.dispersion * form[0])
+            # What the penalty takes from the weight, over what it leaves.
+            taken = ridge * form[0] / np.square(contrasts.directions[at]).sum()
+            share, bias = taken / (1 + taken), taken * abs(weights[at, problem]) / error
+            shrunk = f"the penalty shrinks it by about {share:.1%}"
+            if share >= _MOST_SHRINKAGE:
+                notes[problem][at] = f"{shrunk}: refit with less"
+                continue
+            errors[at, problem] = error
+            if share >= _NOTED_SHRINKAGE or bias >= _NOTED_BIAS:
+                notes[problem][at] = f"{shrunk}, or {bias:.1f} standard errors"
+    return Estimates(contrasts.names, weights, errors, notes, spread.degrees_of_freedom)

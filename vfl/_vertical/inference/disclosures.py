@@ -13,7 +13,7 @@ def summary_disclosures(guest: str, aligned: Aligned, loss: Loss) -> dict[str, l
     )
     if loss == "squared":
         seen = [opened, "For a summary: the sum of the squared residuals."]
-        besides = "the residuals' variance"
+        besides = " Also the residuals' variance."
     else:
         seen = [
             opened,
@@ -21,12 +21,12 @@ def summary_disclosures(guest: str, aligned: Aligned, loss: Loss) -> dict[str, l
             "product of two of its own columns, such as the only row with two rare values, "
             "dominates that sum, which then shows the row's score as a prediction would.",
         ]
-        besides = "a coarse bound on the scores"
+        besides = " Also a coarse bound on the scores." if loss == "logistic" else ""
     disclosures = {guest: seen}
     for position, host in enumerate(aligned.channels):
         disclosures[host.peer] = [
-            "For a summary: the variances of its own weights, their greatest in any direction to "
-            f"within a factor of 2, and {besides}."
+            "For a summary: the variances of its own weights, and their greatest in any direction "
+            f"to within a factor of 2.{besides}"
         ]
         if len(aligned.channels) > 1 and not position:
             disclosures[host.peer].append(

@@ -86,11 +86,11 @@ def _guest_summarise(scoring: Scoring, model: Regression) -> tuple[Estimates, Es
         raise InputError(f"{part.party}: {OTHER_ROWS}")
     ridge = penalty / typical_curvature(loss)
     widths = summary_terms.guest_agree(hosts, loss, own, scoring.guest._floors, ridge, model.passes)
-    transform = secret_transform(own.features, ridge)
+    transform = secret_transform(own.features, ridge=0)
     origins = summary_terms.guest_origins(hosts, widths, problems.count)
 
     pool = Pool.at_guest(hosts, workers)
-    block = Block(own.features, transform, ridge, intercept=True)
+    block = Block(own.features, transform, penalty=0, intercept=True)
     shared = hessian.SharedColumns(pool, block, widths)
     scores = model.intercept - problems.shift + part.linear.scores(columns, rows)
     inverses, rank = _guest_inverses(scoring, pool, shared, problems, scores)
@@ -123,11 +123,11 @@ def host_summarise(
     loss, columns = LOSSES[part.algorithm], part.design(table)
     own = Contrasts(party.name, part.linear, columns, rows)
     ridge, widths = summary_terms.host_agree(guest, request, own, party._floors)
-    transform = secret_transform(own.features, ridge)
+    transform = secret_transform(own.features, ridge=0)
     summary_terms.host_origin(guest, Place.of(own, transform))
 
     pool = Pool.at_host(guest, request, workers)
-    block = Block(own.features, transform, ridge, intercept=False)
+    block = Block(own.features, transform, penalty=0, intercept=False)
     shared = hessian.SharedColumns(pool, block, widths)
     scores = part.linear.scores(columns, rows)
     if isinstance(part, HostPart) and loss == "squared":

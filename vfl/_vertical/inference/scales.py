@@ -12,7 +12,7 @@ FACTOR = FixedPoint(28, 1.01)
 
 @dataclass(frozen=True)
 class HessianScales:
-    """Every column has a root mean square of at most 1, its penalty included."""
+    """Every column has a root mean square of at most 1."""
 
     rows: int
 

@@ -3,7 +3,7 @@
 That is 4 p (1 - p) for classes, and the expected count for counts, scaled to at most 1.
 
 Guest learns: a coarse bound on each host's scores.
-Host learns:  one coarse bound: the range of the series, or the size of the counts.
+Host learns:  for classes, the range of the series, which is a coarse bound on the scores.
 Not covered:  the guest and the lead host together can read the other hosts' scores.
 """
 
@@ -33,7 +33,7 @@ class Curvatures:
     share: Integers | None
     """None at a host that is not the lead."""
     scale: float = 1.0
-    """What they were divided by."""
+    """What they were divided by, which only the guest knows."""
     error: float = 0.0
 
 
@@ -66,17 +66,14 @@ def guest_poisson(hosts: list[Channel], pool: Pool, scores: Matrix) -> Curvature
     # Each host divides its factor by its bound, and the guest makes up for that.
     scores = scores + math.log(2) * sum(bits or 0 for bits in offered)
     bits = _bits_above(scores)
-    for host in hosts:
-        host.send(RateBound(bits))
-    return _rates(pool, np.ldexp(np.exp(scores), -bits), bits)
+    share = _product(pool, np.ldexp(np.exp(scores), -bits))
+    return Curvatures(share, 2.0**bits, 2.0**-FACTOR.bits)
 
 
 def host_poisson(guest: Channel, pool: Pool, scores: Matrix) -> Curvatures:
-    own_bits = _bits_above(scores)
-    guest.send(RateBound(own_bits))
-    bits = guest.receive(RateBound).bits
-    require(bits is not None, "no bound")
-    return _rates(pool, np.ldexp(np.exp(scores), -own_bits), bits or 0)
+    bits = _bits_above(scores)
+    guest.send(RateBound(bits))
+    return Curvatures(_product(pool, np.ldexp(np.exp(scores), -bits)))
 
 
 def _slopes(pool: Pool, series: SlopeSeries, scores: Matrix) -> Curvatures:
@@ -90,16 +87,16 @@ def _slopes(pool: Pool, series: SlopeSeries, scores: Matrix) -> Curvatures:
     return Curvatures(_rescaled(pool, products), error=series.ERROR)
 
 
-def _rates(pool: Pool, factors: Matrix, bits: int) -> Curvatures:
+def _product(pool: Pool, factors: Matrix) -> Integers | None:
     own = FACTOR.encode(factors)[:, None]
     others = pool.of_other_hosts(own, [1] * pool.other_hosts)
     if pool.arithmetic is None:
-        return Curvatures(None, 2.0**bits)
+        return None
     products = pool.arithmetic.inner(own)
     for other in others:
         rounded = pool.arithmetic.truncate(products, FACTOR.bits)
         products = pool.arithmetic.multiply(rounded, other[:, 0])
-    return Curvatures(_rescaled(pool, products), 2.0**bits, 2.0**-FACTOR.bits)
+    return _rescaled(pool, products)
 
 
 def _rescaled(pool: Pool, products: Integers) -> Integers:

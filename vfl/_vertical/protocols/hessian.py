@@ -3,7 +3,7 @@
 The guest and the lead host hold shares of the weights. Row products give them shares of the
 weights times each column, and then of those times each later column, summed over the rows.
 
-Guest learns: the Hessian, with each host's columns in secret coordinates and its penalty inside.
+Guest learns: the Hessian, with each host's columns in secret coordinates.
               For least squares, also the sum of the squared residuals.
 Host learns:  nothing.
 Not covered:  a row that dominates a product of two of the guest's columns dominates that sum,
@@ -37,7 +37,7 @@ class SharedColumns:
     """
 
     def __init__(self, pool: Pool, block: Block, widths: list[int]) -> None:
-        self._pool, self._block = pool, block
+        self._pool = pool
         self._scales = scales = HessianScales(len(block.matrix))
         self._owners = np.repeat(np.arange(len(widths)), widths)
         own = scales.column.encode(block.matrix)
@@ -59,10 +59,7 @@ class SharedColumns:
     def _hessian_share(self, curvatures: Curvatures, tick: Tick) -> Integers:
         pool, scales, count = self._pool, self._scales, len(self._owners)
         first, second = np.triu_indices(count)
-        own = np.flatnonzero(self._owners == pool.place)
-        penalty = np.zeros((count, count))
-        penalty[np.ix_(own, own)] = self._block.penalty_hessian / curvatures.scale
-        sums = pool.total(scales.entry.encode(penalty[first, second]))
+        sums = np.zeros(len(first), np.int64)
         if pool.arithmetic is None or curvatures.share is None:
             return sums
         for run in even_slices(scales.rows, max(1, _PRODUCTS_AT_ONCE // len(first))):
