@@ -34,6 +34,8 @@ bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.movielens
 	$(BIN)/python -m benchmarks.horizontal_credit
 	$(BIN)/python -m benchmarks.secure_sum
+	$(BIN)/python -m benchmarks.fedbn_digits
+	$(BIN)/python -m benchmarks.unlearning_mnist
 	$(BIN)/pytest -m full_size -rP
 
 check-install:

@@ -75,9 +75,15 @@ def run(method, seed):
     federation.fit({name: training for name, (training, _) in data.items()})
     seconds, shared = time.process_time() - started, federation.module_
     row = {name: accuracy(federation.client_module(name), *data[name][1]) for name in data}
+    # How much of a method's loss is in its statistics alone.
+    adapted = [
+        accuracy(adapt_batch_norm(federation.client_module(name), training), *test)
+        for name, (training, test) in data.items()
+    ]
     tuned = adapt_batch_norm(shared, new, epochs=5, random_state=seed)
     return row | {
         "mean": sum(row.values()) / len(row),
+        "mean, adapted": sum(adapted) / len(adapted),
         "new": accuracy(shared, *new_test),
         "new, adapted": accuracy(adapt_batch_norm(shared, new[0]), *new_test),
         "new, 5 epochs": accuracy(tuned, *new_test),

@@ -121,7 +121,9 @@ def test_fedbn_is_the_plain_loop_that_averages_all_other_layers(strategy, mu):
     steps = {"rounds": 3, "local_steps": 2, "batch_size": 99, "learning_rate": 0.5}
     federation = fit(**LOCAL, **steps, strategy=strategy, proximal_mu=mu)
     for number, expected in enumerate(plain_fedbn(LOCAL["module"], 3, mu), 1):
-        assert_same(federation.client_module(f"client {number}"), expected)
+        found = federation.client_module(f"client {number}")
+        torch.testing.assert_close(vector(found), vector(expected))
+        assert_statistics_of(SHIFTED[number - 1][0], found)
     assert_same(federation.module_[1], LOCAL["module"][1])
 
 

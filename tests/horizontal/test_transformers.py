@@ -443,3 +443,13 @@ def test_the_example_learns_with_each_tuning(capsys):
     lines = [line.split() for line in capsys.readouterr().out.splitlines() if "accuracy" in line]
     assert [line[0] for line in lines] == ["full", "lora", "ffa-lora"]
     assert all(float(line[2].rstrip(",")) > 0.85 for line in lines)
+
+
+def test_a_classifier_tuned_with_lora_can_unlearn():
+    clients = [vfl.horizontal.Forgettable(SENTENCES, label=1), SENTENCES, SENTENCES]
+    federation = Federation(Transformer(bert(), tuning="lora"), rounds=1).fit(clients)
+    inputs = {"input_ids": torch.tensor(TOKENS[:1])}
+    before, after = (
+        m(**inputs).logits[0] for m in (federation.module_, federation.unlearn().module_)
+    )
+    assert after[1] - after[0] < before[1] - before[0]

@@ -2,19 +2,23 @@
 
 import contextlib
 import itertools
+import queue
 import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import vfl
+from tests.horizontal.test_batch_norm import LOCAL, SHIFTED, assert_same
 from tests.horizontal.test_tables import fit, gap
 from tests.network.sites import Site, port_of
 from tests.network.test_models import checkpoints
@@ -22,7 +26,7 @@ from tests.network.test_resuming import interrupted_fit
 from tests.support import SAMPLES, banks_of, made_table
 from vfl._horizontal import membership, protocol
 from vfl._serving.server import Server
-from vfl.horizontal import Federation
+from vfl.horizontal import Federation, Forgettable
 from vfl_crypto.channel import Channel
 
 TABLE = made_table(1600)
@@ -185,3 +189,49 @@ def test_a_torch_client_runs_its_own_code_in_its_own_process(sites, started, mon
     expected.fit([own, (x, torch.tensor([1, 0, 0, 1]))])
     torch.testing.assert_close(found.weight, expected.module_.weight)
     assert client.communicate(timeout=60)[0].strip() == str(found.weight.tolist())
+
+
+@pytest.mark.filterwarnings("ignore:A sum may have only two parties")
+def test_a_remote_client_keeps_its_layers_and_gives_its_head_when_it_asks(
+    sites, monkeypatch, tmp_path
+):
+    (bank, east), (own, _, data) = sites[:2], SHIFTED
+    module, request = LOCAL["module"], Forgettable(data, everything=True)
+    settings = {"batch_norm": "local", "strategy": "fedprox", "rounds": 2, "random_state": 0}
+    expected, servers = Federation(module, **settings), queue.Queue()
+
+    def announced(*arguments, **options):
+        servers.put(server := Server(*arguments, **options))
+        return server
+
+    @contextlib.contextmanager
+    def serving(**options):
+        """Once its job is over, east's module must be the one that it gets in one process."""
+        options |= {"table": "own", "listen": "127.0.0.1:0", "batch_norm": "local"}
+        with ThreadPoolExecutor(1) as thread:
+            result = thread.submit(vfl.horizontal.serve, module, request, **options)
+            server = servers.get(timeout=60)
+            try:
+                yield {"bank": own, "east": bank.connect(east, server.port, "own")}
+                assert_same(result.result(60), expected.client_module("east"))
+            finally:
+                server.has_finished_a_job.set()
+
+    monkeypatch.setenv("VFL_HOME", str(east.home.path))
+    monkeypatch.setattr("vfl._serving.server.Server", announced)
+    federation = Federation(module, **settings, checkpoint=tmp_path / "run")
+    with serving() as clients:
+        with pytest.raises(vfl.Error, match="only in a job with checkpoint="):
+            Federation(module, **settings).fit(clients)
+        with pytest.raises(vfl.Error, match="east serves with batch_norm='local'"):
+            Federation(module, checkpoint=tmp_path / "other").fit(clients)
+        clone(federation).set_params(rounds=1).fit(clients)
+        expected.set_params(rounds=1).fit({"bank": own, "east": request})
+    expected.set_params(rounds=2).fit({"bank": own, "east": request})
+    with serving() as clients:
+        with pytest.raises(vfl.Error, match="No client asks"):
+            federation.unlearn(clients=clients)
+        federation.fit(clients)
+    expected.unlearn()
+    with serving(unlearn=True) as clients:
+        assert_same(federation.unlearn(clients=clients).module_, expected.module_)

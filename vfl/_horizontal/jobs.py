@@ -114,7 +114,12 @@ def check_names(names: list[str]) -> None:
 
 @contextlib.contextmanager
 def coordinating(
-    members: Mapping[str, Member], plan: Plan, n_jobs: int | None, *, verbose: bool
+    members: Mapping[str, Member],
+    plan: Plan,
+    n_jobs: int | None,
+    *,
+    verbose: bool,
+    stacklevel: int = 4,
 ) -> Iterator[tuple[Coordinator, Progress]]:
     protection, threshold = plan.protection, plan.protection.threshold_for(plan.cohort)
     if threshold < 3 and protection.aggregation != "plain":
@@ -122,7 +127,7 @@ def coordinating(
             "A sum may have only two parties in it, and then gives each the other's update. Use "
             "three or more parties, and a threshold of at least 3.",
             PrivacyWarning,
-            stacklevel=4,
+            stacklevel=stacklevel,
         )
     remote = {at: m for at, m in enumerate(members.values()) if isinstance(m, RemoteParty)}
     home = next((member._home for member in remote.values()), None)

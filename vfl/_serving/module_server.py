@@ -5,10 +5,14 @@ import sys
 
 import torch
 
+from vfl._arguments import flag
 from vfl._encoding import Matrix
+from vfl._errors import InputError
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.learner import ModuleLearner, check_module
 from vfl._horizontal.neural.recipe import BatchNorm
+from vfl._horizontal.neural.unlearning.head import HeadTrainer
+from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
 from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, workbench_for
 from vfl._trust.home import Home, check_address, check_name
 from vfl_crypto.alarm import POLL_SECONDS
@@ -16,33 +20,51 @@ from vfl_crypto.alarm import POLL_SECONDS
 
 def serve(
     module: torch.nn.Module,
-    data: Data,
+    data: Data | Forgettable,
     *,
     table: str,
     listen: str,
     loss: Loss | None = None,
     device: Device = "cpu",
     batch_norm: BatchNorm = "averaged",
+    unlearn: bool = False,
 ) -> torch.nn.Module:
     """Be a client of a `Federation` on another machine, and return the trained copy of `module`.
 
     It serves `data` under the name `table` on `listen` (HOST:PORT), within the policy, until one
     job has finished. The coordinator names it with `vfl.connect(peer, table=...)`, and sets the
     weights and every setting but the loss, the device and `batch_norm`, which must match its own.
+
+    With `unlearn`, this client asks to be forgotten: it gives the head that its `Forgettable` data
+    trained to the coordinator's `Federation.unlearn`. Otherwise the head never leaves.
     """
     from vfl._serving.server import Server  # Local jobs need not load gRPC.
 
     check_name(table, "table")
     check_address(listen)
+    data, request = unwrapped(data)
+    if flag("unlearn", unlearn) and not request:
+        raise InputError("unlearn=True needs the Forgettable data that this client trained on.")
     workbench = functools.partial(workbench_for, module, loss, device, batch_norm=batch_norm)
     home, first = Home.locate(), workbench(private=False)
     dataset, trained = first.dataset(table, data), [first.module]
     name = home.identity().name
+    if request:
+        HeadTrainer(name, first, dataset, request)  # Refuses an unsuitable module before any job.
 
     def learner(join: Join) -> ModuleLearner:
+        if request:
+            check_no_budget(join.budget)
+        if request and not join.keep:
+            raise InputError(
+                "The coordinator keeps no checkpoint, so the head would be lost with this job.",
+                for_peers="It takes part only in a job with checkpoint=.",
+            )
         bench = workbench(private=bool(join.budget))
         check_module(bench, dataset, join.budget)
-        return ModuleLearner(name, bench, dataset, functools.partial(keep, bench))
+        member = ModuleLearner(name, bench, dataset, functools.partial(keep, bench), request)
+        member.asks = unlearn
+        return member
 
     def keep(bench: Workbench, weights: Matrix) -> None:
         bench.weights.write(weights)

@@ -9,8 +9,8 @@ import torch
 from vfl._arguments import real, seed, whole
 from vfl._errors import DivergedError, InputError
 from vfl._horizontal.neural import statistics
-from vfl._horizontal.neural.recipe import MAX_COUNT
-from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, as_dataset, cut
+from vfl._horizontal.neural.recipe import MAX_COUNT, batch_norm_layers
+from vfl._horizontal.neural.workbench import Data, Device, Loss, ModuleCopy, as_dataset, cut
 
 
 def adapt_batch_norm(
@@ -36,22 +36,23 @@ def adapt_batch_norm(
         if epochs:
             raise InputError("epochs needs targets. Pass (inputs, targets), or leave epochs at 0.")
         data = (data, torch.zeros(len(data)))
-    dataset = as_dataset("data", data)
-    bench = Workbench(module, loss, device, private=False, batch_norm="local")
-    if epochs and not bench.own.parameters:
-        raise InputError("The module's batch normalisation has nothing to train. Use epochs=0.")
-
-    weights = bench.weights.read()
-    with bench.training(weights, secrets.randbits(63) if given is None else given):
+    dataset, bench = as_dataset("data", data), ModuleCopy(module, loss, device)
+    bench.require_batch_norm()
+    with bench.seeded(secrets.randbits(63) if given is None else given):
         if epochs:
-            _train_own_layers(bench, dataset, epochs, size, rate)
-        bench.weights.write(weights)  # Training moves other layers' buffers too.
+            _train_layers(bench, dataset, epochs, size, rate)
         statistics.estimate(bench, dataset, size)
     return bench.module.eval()
 
 
-def _train_own_layers(bench: Workbench, dataset: Any, epochs: int, size: int, rate: float) -> None:
-    parameters = bench.own.parameters
+def _train_layers(bench: ModuleCopy, dataset: Any, epochs: int, size: int, rate: float) -> None:
+    layers = batch_norm_layers(bench.module)
+    parameters = [p for layer in layers for p in layer.parameters(False) if p.requires_grad]
+    if not parameters:
+        raise InputError("The module's batch normalisation has nothing to train. Use epochs=0.")
+    # All else stays in evaluation mode, in which no other layer moves its buffers.
+    for layer in statistics.tracking_layers(bench.module):
+        layer.train()
     optimizer = torch.optim.SGD(parameters, rate)
     for _ in range(epochs):
         for outputs, targets in bench.outputs(dataset, cut(torch.randperm(len(dataset)), size)):

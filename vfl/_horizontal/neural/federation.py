@@ -1,9 +1,10 @@
 """`Federation`, as its user calls it."""
 
+import contextlib
 import copy
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -16,13 +17,13 @@ from sklearn.exceptions import ConvergenceWarning
 from vfl._arguments import choice, real, seed, whole
 from vfl._checkpoints import fingerprint
 from vfl._disclosures import Disclosures
-from vfl._errors import DataWarning, InputError, listing
+from vfl._errors import DataWarning, InputError
 from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.disclosures import horizontal_disclosures
-from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
+from vfl._horizontal.jobs import COORDINATOR, Member, Plan, Protection, check_names, coordinating
 from vfl._horizontal.membership import Aggregation
 from vfl._horizontal.neural.learner import Final, ModuleLearner, check_module
-from vfl._horizontal.neural.own_state import put
+from vfl._horizontal.neural.outcome import Outcome, asking
 from vfl._horizontal.neural.recipe import (
     MAX_COUNT,
     BatchNorm,
@@ -33,13 +34,17 @@ from vfl._horizontal.neural.recipe import (
 )
 from vfl._horizontal.neural.rounds import Record, Rounds, State
 from vfl._horizontal.neural.server_optimizers import Kind, ServerOptimizer
+from vfl._horizontal.neural.unlearning.protocol import MeanHeads, gather_heads
+from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
 from vfl._horizontal.neural.weights import Shape
 from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, workbench_for
 from vfl._horizontal.privacy import DP, Budget, warn_if_delta_is_large
 from vfl._horizontal.protocol import Coordinator
+from vfl._progress import Progress
 from vfl._remote import RemoteParty
 
-Clients = Sequence[Data | RemoteParty] | Mapping[Any, Data | RemoteParty]
+Client = Data | Forgettable | RemoteParty
+Clients = Sequence[Client] | Mapping[Any, Client]
 
 
 class Federation(BaseEstimator):
@@ -158,8 +163,124 @@ class Federation(BaseEstimator):
         An example is `(inputs, ..., target)`. `validation` is this process's own data, which is
         scored after each round and which no budget protects.
         """
+        rounds = whole("rounds", self.rounds, 1, MAX_COUNT)
+        with self._job(clients, validation) as (work, members, progress):
+            coordinator = work.coordinator
+            state: State = coordinator.restore(State) or work.start(rounds)
+            if state.unlearned:
+                raise InputError(
+                    "fit would bring back what was unlearned from this checkpoint. Start from the "
+                    "unlearned module, without the forgotten data, in another folder."
+                )
+            coordinator.save(state)
+            if len(state.history) >= rounds:
+                text = (
+                    f"Nothing is trained: the checkpoint has {len(state.history)} rounds already."
+                )
+                warnings.warn(text, DataWarning, stacklevel=2)
+            warn_if_delta_is_large(coordinator.join.budget, state.examples)
+            tick = progress.stage("Training")
+            while len(state.history) < rounds and work.run_one(state):
+                coordinator.save(state)
+                tick(len(state.history) / rounds)
+            weights = work.final_weights(state)
+            coordinator.finish(pack(Final(work.bench.weights.for_sending(weights))))
+
+        self._keep_results(work, state, members)
+        if len(state.history) < rounds:
+            text = f"The privacy budget ran out after {len(state.history)} of {rounds} rounds."
+            warnings.warn(text, ConvergenceWarning, stacklevel=2)
+        if (clipped := self.history_["clipped"].max()) > 0:
+            warnings.warn(
+                f"Up to {100 * clipped:.3g}% of a round's values were clipped at "
+                f"{self.clip_range:g}. Lower learning_rate if it diverges, or raise clip_range.",
+                DataWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def client_module(self, name: object) -> torch.nn.Module:
+        """A copy of `module_` with the layers and counters that this client kept to itself.
+
+        Clients in a list are named "client 1", "client 2" and so on. A remote one gets its module
+        from `serve`. No budget protects what a client keeps.
+        """
+        return self._fitted("client_module").for_client(self.module_, name)
+
+    def unlearn(
+        self,
+        requesters: Iterable[object] | str | None = None,
+        *,
+        clients: Clients | None = None,
+        alpha: float | None = None,
+        beta: float = 1.0,
+    ) -> Self:
+        """Replace `module_` by a copy that hides what `Forgettable` clients ask to have forgotten.
+
+        Only the last layer changes. The others still hold what they learned, so this is no erasure.
+        Requests add up: a later call keeps the earlier ones, under its own `alpha` and `beta`.
+
+        Parameters
+        ----------
+        requesters
+            Names of clients in this process. None is all of them that are `Forgettable`. A remote
+            client asks for itself, with `serve(..., unlearn=True)`.
+        clients
+            With `checkpoint`, and only then: the clients as they were given to `fit`. The heads are
+            then read from their checkpoints and added in a protected sum, so `fit` may have run
+            in another process, and every remote client must be serving.
+        alpha
+            The share of the trained layer in a mix with the heads for samples or a client. None is
+            0.1 for samples. For a client it is the most, from 0.1 up, at which 99% of that
+            client's examples lose their label.
+        beta
+            The factor with which a class's head is subtracted.
+        """
+        alpha = None if alpha is None else real("alpha", alpha, 0, 1)
+        beta = real("beta", beta, 0, 1e6)
+        check_no_budget(Budget.of(self.privacy))
+        if bool(self.checkpoint) != (clients is not None):
+            raise InputError("unlearn takes clients= if there is a checkpoint, and only then.")
+        if clients is None:
+            heads = self._fitted("unlearn").heads(requesters)
+            self.module_ = copy.deepcopy(self._outcome.module)
+            heads.apply(self.module_, alpha, beta)
+        else:
+            heads = self._unlearn_together(clients, requesters, alpha, beta)
+        self.disclosures_ = Disclosures(
+            {name: [*seen, heads.disclosure()] for name, seen in self._outcome.disclosures.items()}
+        )
+        return self
+
+    def _unlearn_together(
+        self, clients: Clients, requesters: object, alpha: float | None, beta: float
+    ) -> MeanHeads:
+        nothing = InputError(f"{self.checkpoint} has no checkpoint of a fit to unlearn from.")
+        if not Path(self.checkpoint or "", f"{COORDINATOR}.json").exists():
+            raise nothing
+        with self._job(clients, None) as (work, members, _):
+            coordinator, weights = work.coordinator, work.bench.weights
+            able = [name for name, member in members.items() if member.is_forgettable]
+            for name in asking(requesters, members, able):
+                members[name].asks = True
+            if not (state := coordinator.restore(State)):
+                raise nothing
+            work.final_weights(state)
+            means = gather_heads(coordinator, weights)
+            means.apply(weights.module, alpha, beta)
+            state.unlearned = True
+            coordinator.save(state)
+            coordinator.finish(pack(Final(weights.for_sending(weights.read()))))
+        self._keep_results(work, state, members)
+        return means
+
+    @contextlib.contextmanager
+    def _job(
+        self, clients: Clients, validation: Data | None
+    ) -> Iterator[tuple[Rounds, dict[str, ModuleLearner], Progress]]:
+        """A job under way, with the members that are in this process."""
         recipe, server, protection = self._recipe(), self._server(), Protection.of(self)
-        budget, rounds = protection.budget, whole("rounds", self.rounds, 1, MAX_COUNT)
+        budget = protection.budget
         check_sound(recipe, budget)
         own, shared = (
             workbench_for(
@@ -181,7 +302,7 @@ class Federation(BaseEstimator):
             "federation", protection, cohort, fingerprint(recipe, server, cohort, shape), folder
         )
 
-        with coordinating(members, plan, self.n_jobs, verbose=self.verbose) as (
+        with coordinating(members, plan, self.n_jobs, verbose=self.verbose, stacklevel=6) as (
             coordinator,
             progress,
         ):
@@ -189,59 +310,25 @@ class Federation(BaseEstimator):
             work = Rounds(
                 coordinator, own, recipe, server, cohort, seed(self.random_state), held_out
             )
-            state: State = coordinator.restore(State) or work.start(rounds)
-            coordinator.save(state)
-            if len(state.history) >= rounds:
-                text = (
-                    f"Nothing is trained: the checkpoint has {len(state.history)} rounds already."
-                )
-                warnings.warn(text, DataWarning, stacklevel=2)
-            warn_if_delta_is_large(budget, state.examples)
-            tick = progress.stage("Training")
-            while len(state.history) < rounds and work.run_one(state):
-                coordinator.save(state)
-                tick(len(state.history) / rounds)
-            coordinator.finish(pack(Final(own.weights.for_sending(work.final_weights(state)))))
+            yield work, {n: m for n, m in members.items() if isinstance(m, ModuleLearner)}, progress
 
-        self._own = {n: m.own for n, m in members.items() if isinstance(m, ModuleLearner)}
-        self.module_, self.epsilon_ = own.module.eval(), coordinator.epsilon
-        self.history_ = _history(state)
+    def _keep_results(self, work: Rounds, state: State, members: dict[str, ModuleLearner]) -> None:
+        coordinator, budget = work.coordinator, work.coordinator.join.budget
         sums = "gradients in each step" if work.in_step else "updates in each round"
-        unit = "examples" if budget else own.weighed_by
+        unit = "examples" if budget else work.bench.weighed_by
         counted = f"the number of {unit}, and " * (not budget or budget.level == "record")
         sums = f"{counted}the {sums}" + ", with their losses" * (not budget)
         if self.batch_norm == "pooled":
             sums += ", and the count, mean and variance of each normalised layer's inputs"
-        self.disclosures_ = Disclosures(
-            horizontal_disclosures(coordinator, "its module's shape", sums)
-        )
-        if len(state.history) < rounds:
-            text = f"The privacy budget ran out after {len(state.history)} of {rounds} rounds."
-            warnings.warn(text, ConvergenceWarning, stacklevel=2)
-        if (clipped := self.history_["clipped"].max()) > 0:
-            warnings.warn(
-                f"Up to {100 * clipped:.3g}% of a round's values were clipped at "
-                f"{self.clip_range:g}. Lower learning_rate if it diverges, or raise clip_range.",
-                DataWarning,
-                stacklevel=2,
-            )
-        return self
+        seen = horizontal_disclosures(coordinator, "its module's shape", sums)
+        self._outcome = Outcome(work.bench.module.eval(), members, seen)
+        self.module_, self.disclosures_ = self._outcome.module, Disclosures(seen)
+        self.history_, self.epsilon_ = _history(state), coordinator.epsilon
 
-    def client_module(self, name: object) -> torch.nn.Module:
-        """A copy of `module_` with the layers and counters that this client kept to itself.
-
-        Clients in a list are named "client 1", "client 2" and so on. A remote one gets its module
-        from `serve`. No budget protects what a client keeps.
-        """
-        if not hasattr(self, "module_"):
-            raise InputError("Call fit before client_module.")
-        if str(name) not in self._own:
-            raise InputError(
-                f"{name!r} is not a client in this process. Those are: {listing(self._own)}."
-            )
-        module = copy.deepcopy(self.module_)
-        put(module, self._own[str(name)])
-        return module
+    def _fitted(self, method: str) -> Outcome:
+        if not hasattr(self, "_outcome"):
+            raise InputError(f"Call fit before {method}.")
+        return self._outcome
 
     def _recipe(self) -> Recipe:
         steps, clip = self.local_steps, self.gradient_clip
@@ -283,8 +370,11 @@ def _members(clients: Clients, bench: Workbench, budget: Budget | None) -> dict[
         if isinstance(data, RemoteParty):
             members[name] = data
         else:
-            check_module(bench, dataset := bench.dataset(name, data), budget)
-            members[name] = ModuleLearner(name, bench, dataset)
+            examples, request = unwrapped(data)
+            if request:
+                check_no_budget(budget)
+            check_module(bench, dataset := bench.dataset(name, examples), budget)
+            members[name] = ModuleLearner(name, bench, dataset, request=request)
     return members
 
 

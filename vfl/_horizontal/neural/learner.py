@@ -1,5 +1,6 @@
-"""A client's answers: its number of examples, an update, a private gradient, or statistics."""
+"""A client's answers: its number of examples, an update, a gradient, statistics or a head."""
 
+import contextlib
 import math
 import secrets
 from collections.abc import Callable, Iterator
@@ -19,6 +20,10 @@ from vfl._horizontal.neural.memory import Carried, Memory
 from vfl._horizontal.neural.own_state import Changes
 from vfl._horizontal.neural.recipe import Recipe, check_private, check_sound
 from vfl._horizontal.neural.statistics import LayerOrder, Moments
+from vfl._horizontal.neural.unlearning.head import Head, HeadTrainer, no_head
+from vfl._horizontal.neural.unlearning.protocol import Heads, Requests, offer_head, offer_request
+from vfl._horizontal.neural.unlearning.request import Forgettable
+from vfl._horizontal.neural.weights import flat
 from vfl._horizontal.neural.workbench import Workbench, shuffled_batches
 from vfl._horizontal.privacy import Budget
 from vfl._storage import Array
@@ -67,7 +72,7 @@ def check_module(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
 
 
 class ModuleLearner:
-    questions: Any = Examples | PrivateGradient | Update | LayerOrder | Moments
+    questions: Any = Examples | PrivateGradient | Update | LayerOrder | Moments | Requests | Heads
 
     def __init__(
         self,
@@ -75,6 +80,7 @@ class ModuleLearner:
         bench: Workbench,
         dataset: Any,
         keep: Callable[[Matrix], None] | None = None,
+        request: Forgettable | None = None,
     ) -> None:
         self._name, self._bench, self._dataset, self._keep = name, bench, dataset, keep
         self.most_bytes, self.memory = 16 * bench.weights.size + (1 << 16), b""
@@ -83,24 +89,41 @@ class ModuleLearner:
         self._classes: list[int] = []
         self.own: Changes = {}
         """This client's part of the finished module."""
+        self._request = request
+        self._trainer = HeadTrainer(name, bench, dataset, request) if request else None
+        self.head: Head | None = None
+        self.asks = False
+        """Whether this client asks to be forgotten, without which its head never leaves it."""
+
+    @property
+    def is_forgettable(self) -> bool:
+        return self._request is not None
 
     def describe(self) -> Payload:
         return self._shape
 
     def fingerprint(self) -> str:
         """A dataset can be anything, so a change that keeps its length goes unnoticed."""
-        return fingerprint(len(self._dataset), self._shape)
+        request = [self._request._fingerprint()] if self._request else []
+        return fingerprint(len(self._dataset), self._shape, *request)
 
     def finish(self, model: bytes, run: str) -> None:
-        bench, weights = self._bench, self._checked(unpack(model, Final).weights)
-        memory = Memory.of(self.memory)
-        with bench.training(weights, 0, memory.before(math.inf).own):
-            if bench.weights.batch_norm == "local" and not memory.by_round:
-                # No round drew this client, so its layers have not met its data.
-                statistics.estimate(bench, self._dataset, _ESTIMATING_BATCH)
-            self.own = bench.own.read()
+        weights = self._checked(unpack(model, Final).weights)
+        with self._finished(weights) as head:
+            self.own, self.head = self._bench.own.read(), head
             if self._keep:
                 self._keep(weights)
+
+    @contextlib.contextmanager
+    def _finished(self, weights: Matrix) -> Iterator[Head | None]:
+        """The module as this client will use it, and its head if a round has trained one."""
+        bench, latest = self._bench, Memory.of(self.memory).before(math.inf)
+        with bench.training(weights, 0, latest.own):
+            if bench.weights.batch_norm == "local":
+                # Its running statistics fit its own last weights, and not the averaged ones.
+                statistics.estimate(bench, self._dataset, _ESTIMATING_BATCH)
+            trainer = self._trainer
+            yield trainer.head(latest.head) if trainer and latest.head is not None else None
 
     def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
         level = mechanism and mechanism.budget.level
@@ -113,11 +136,26 @@ class ModuleLearner:
             assert mechanism
             with self._bench.training(self._checked(question.weights), secrets.randbits(63)):
                 return mechanism.noised(self._clipped_sum(mechanism))
+        if isinstance(question, Update):
+            return self._update(question, mechanism)
+        require(not mechanism, "a question that no budget can pay for")
         if isinstance(question, LayerOrder | Moments):
-            require(not mechanism, "a question that no budget can pay for")
             return self._statistics(question)
-        assert isinstance(question, Update)
-        return self._update(question, mechanism)
+        assert isinstance(question, Requests | Heads)
+        return self._offer_head(question)
+
+    def _offer_head(self, question: Requests | Heads) -> Integers:
+        memory, module = Memory.of(self.memory), self._bench.module
+        asks = self.asks or memory.has_asked
+        if asks and memory.before(math.inf).head is None:
+            raise no_head(self._name)
+        if isinstance(question, Requests):
+            return offer_request(module, self._trainer if asks else None)
+        if not asks:
+            return offer_head(question, module, None)
+        self.memory = pack(Memory(memory.by_round, has_asked=True))
+        with self._finished(self._checked(question.weights)) as head:
+            return offer_head(question, module, head)
 
     def _statistics(self, question: LayerOrder | Moments) -> Integers:
         bench, own = self._bench, Memory.of(self.memory).before(math.inf).own
@@ -145,13 +183,15 @@ class ModuleLearner:
         before, losses = Memory.of(self.memory).before(question.round), list[float]()
         own_control = self._control(question, before)
         drift = None if question.control is None else question.control - own_control
-        with bench.training(start, seed, before.own):
+        with bench.training(start, seed, before.own), contextlib.ExitStack() as stack:
+            head = stack.enter_context(self._trainer.training(before.head)) if self._trainer else []
             if mechanism and by_record:
                 gradients = self._private_gradients(mechanism, question.expected_batch)
             else:
                 gradients = self._gradients(recipe, seed, losses)
-            steps = bench.descend(recipe, gradients, drift)
+            steps = bench.descend(recipe, gradients, drift, head)
             change, after = bench.weights.read() - start, Carried(own=bench.own.read())
+            after.head = flat(head) if head else None
 
         if mechanism and not by_record:
             norm = float(np.linalg.norm(change))
@@ -160,7 +200,7 @@ class ModuleLearner:
                 return mechanism.noised(0 * start)
             self._remember(question.round, before, after)
             return mechanism.noised(change / max(norm, mechanism.budget.clip or 1))
-        if not np.isfinite(change).all():
+        if not all(np.isfinite(part).all() for part in (change, after.head) if part is not None):
             raise DivergedError
         trainable, nova_steps = bench.weights.trainable, recipe.nova_steps(steps)
         if question.control is not None:
@@ -185,7 +225,7 @@ class ModuleLearner:
         return np.asarray(np.rint(np.concatenate([values, tail])), np.int64)
 
     def _remember(self, round: int, before: Carried, after: Carried) -> None:
-        if self.memory or after.own or after.control is not None:
+        if self.memory or after.own or after.control is not None or after.head is not None:
             self.memory = pack(Memory({round - 1: before, round: after}))
 
     def _gradients(self, recipe: Recipe, seed: int, losses: list[float]) -> Iterator[None]:
@@ -195,7 +235,7 @@ class ModuleLearner:
             return outputs * self._restriction(outputs, targets, recipe.restriction)
 
         adjust = restricted if recipe.strategy == "fedrs" else None
-        for loss in self._bench.backward(self._dataset, batches, adjust):
+        for loss in (self._trainer or self._bench).backward(self._dataset, batches, adjust):
             if loss is not None:
                 losses.append(loss)
             yield

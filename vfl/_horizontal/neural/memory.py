@@ -11,11 +11,15 @@ class Carried(msgspec.Struct, forbid_unknown_fields=True):
     control: Array | None = None
     """SCAFFOLD's."""
     own: Changes = {}
+    head: Array | None = None
+    """The auxiliary one, for unlearning."""
 
 
 class Memory(Payload, tag="vfl/client-memory/1"):
     by_round: dict[int, Carried]
     """After the client's last two rounds. The later may not have reached the coordinator."""
+    has_asked: bool = False
+    """To be forgotten. It then answers every later unlearning, which would otherwise undo this."""
 
     @staticmethod
     def of(data: bytes) -> "Memory":

@@ -49,6 +49,8 @@ class State(Payload):
     release: Release | None
     """One step's under record-level privacy, and one round's under client-level."""
     history: list[Record]
+    unlearned: bool = False
+    """The weights stay as trained, so that later requests can be mixed in with earlier ones."""
 
 
 @dataclass(repr=False)

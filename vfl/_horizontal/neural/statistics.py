@@ -17,7 +17,7 @@ from vfl._encoding import Matrix
 from vfl._errors import InputError
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.neural.recipe import Count, batch_norm_layers
-from vfl._horizontal.neural.workbench import Workbench, cut
+from vfl._horizontal.neural.workbench import ModuleCopy, Workbench, cut
 from vfl._horizontal.protocol import Coordinator
 from vfl._storage import Array
 from vfl_crypto.shares import Integers
@@ -50,7 +50,7 @@ def tracking_layers(module: torch.nn.Module) -> list[Any]:
     return [layer for layer in layers if layer.track_running_stats]
 
 
-def estimate(bench: Workbench, dataset: Any, batch_size: int) -> None:
+def estimate(bench: ModuleCopy, dataset: Any, batch_size: int) -> None:
     """Give the module the statistics of `dataset`."""
     layers = tracking_layers(bench.module)
     for at in np.argsort(places(bench, dataset, batch_size), kind="stable"):
@@ -73,7 +73,7 @@ def pool(
         _set(layers[at], limbs.reshape(-1, len(_LIMBS)) @ _LIMBS)
 
 
-def places(bench: Workbench, dataset: Any, batch_size: int) -> Integers:
+def places(bench: ModuleCopy, dataset: Any, batch_size: int) -> Integers:
     """Judged by one batch. A layer that it does not reach comes last."""
     layers, calls = tracking_layers(bench.module), list[Any]()
     with _watching(layers, lambda layer, _: calls.append(layer)):
@@ -82,7 +82,7 @@ def places(bench: Workbench, dataset: Any, batch_size: int) -> Integers:
     return np.array([order.index(x) if x in order else len(layers) for x in layers], np.int64)
 
 
-def moments(bench: Workbench, dataset: Any, batch_size: int, layer: Any) -> Matrix:
+def moments(bench: ModuleCopy, dataset: Any, batch_size: int, layer: Any) -> Matrix:
     sums = np.zeros(1 + 2 * layer.num_features)
     with _watching([layer], functools.partial(_add_moments, sums)):
         for _ in bench.outputs(dataset, cut(np.arange(len(dataset)), batch_size)):

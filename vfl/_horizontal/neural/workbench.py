@@ -60,7 +60,44 @@ def as_dataset(owner: str, data: Any) -> Any:
     return data
 
 
-class Workbench:
+class ModuleCopy:
+    """Enough to run a module, which need have nothing to train or to share."""
+
+    def __init__(self, module: Any, loss: Loss | None, device: Device) -> None:
+        if not isinstance(module, torch.nn.Module):
+            raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
+        try:
+            self.device = torch.empty(0, device=device).device
+        except (RuntimeError, AssertionError, TypeError, ImportError):
+            raise InputError(f"torch cannot use the device {device!r} on this machine.") from None
+        self.module = copy.deepcopy(module).to(self.device)
+        self.loss: Loss = loss or torch.nn.functional.cross_entropy
+
+    def require_batch_norm(self) -> None:
+        if not batch_norm_layers(self.module):
+            raise InputError(
+                "The module has no batch normalisation to pool, keep local or adapt. GroupNorm and "
+                "LayerNorm have no statistics of a client's data."
+            )
+
+    @contextlib.contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        devices = [] if self.device.type == "cpu" else [self.device]
+        with _ONE_AT_A_TIME, torch.random.fork_rng(devices), torch.enable_grad():
+            torch.manual_seed(seed)
+            yield
+
+    def outputs(self, dataset: Any, batches: Iterable[list[int]]) -> Iterator[tuple[Any, Any]]:
+        """The module's outputs and the targets. A dict of inputs is passed as keywords."""
+        for *inputs, targets in DataLoader(dataset, batch_sampler=batches):
+            if isinstance(inputs[0], Mapping):
+                outputs = self.module(**{k: v.to(self.device) for k, v in inputs[0].items()})
+            else:
+                outputs = self.module(*(part.to(self.device) for part in inputs))
+            yield getattr(outputs, "logits", outputs), targets.to(self.device)
+
+
+class Workbench(ModuleCopy):
     weighed_by = "examples"
     suits_opacus = True
 
@@ -73,23 +110,12 @@ class Workbench:
         private: bool,
         batch_norm: BatchNorm = "averaged",
     ) -> None:
-        if not isinstance(module, torch.nn.Module):
-            raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
-        choice("batch_norm", batch_norm, *get_args(BatchNorm))
-        if batch_norm != "averaged" and not batch_norm_layers(module):
-            raise InputError(
-                "The module has no batch normalisation to pool, keep local or adapt. GroupNorm and "
-                "LayerNorm have no statistics of a client's data."
-            )
-        try:
-            self.device = torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError, TypeError, ImportError):
-            raise InputError(f"torch cannot use the device {device!r} on this machine.") from None
-        self.module = copy.deepcopy(module).to(self.device)
+        super().__init__(module, loss, device)
+        if choice("batch_norm", batch_norm, *get_args(BatchNorm)) != "averaged":
+            self.require_batch_norm()
         # With a budget, the layers that would change a buffer are refused.
         self.weights = Weights(self.module, buffers=not private, batch_norm=batch_norm)
         self.own = OwnState(self.weights)
-        self.loss: Loss = loss or torch.nn.functional.cross_entropy
 
     def dataset(self, owner: str, data: Any) -> Any:
         return as_dataset(owner, data)
@@ -104,22 +130,11 @@ class Workbench:
     @contextlib.contextmanager
     def training(self, weights: Matrix, seed: int, own: Changes | None = None) -> Iterator[None]:
         """One client's turn with the module. With no `own`, its state is as at the start."""
-        devices = [] if self.device.type == "cpu" else [self.device]
-        with _ONE_AT_A_TIME, torch.random.fork_rng(devices), torch.enable_grad():
-            torch.manual_seed(seed)
+        with self.seeded(seed):
             self.weights.write(weights)
             self.own.write(own or {})
             self.module.train()
             yield
-
-    def outputs(self, dataset: Any, batches: Iterable[list[int]]) -> Iterator[tuple[Any, Any]]:
-        """The module's outputs and the targets. A dict of inputs is passed as keywords."""
-        for *inputs, targets in DataLoader(dataset, batch_sampler=batches):
-            if isinstance(inputs[0], Mapping):
-                outputs = self.module(**{k: v.to(self.device) for k, v in inputs[0].items()})
-            else:
-                outputs = self.module(*(part.to(self.device) for part in inputs))
-            yield getattr(outputs, "logits", outputs), targets.to(self.device)
 
     def backward(
         self, dataset: Any, batches: Iterable[list[int]], adjust: Adjust | None = None
@@ -131,12 +146,19 @@ class Workbench:
             yield loss.item()
 
     def descend(
-        self, recipe: Recipe, gradients: Iterable[object], drift: Matrix | None = None
+        self,
+        recipe: Recipe,
+        gradients: Iterable[object],
+        drift: Matrix | None = None,
+        beside: Sequence[torch.Tensor] = (),
     ) -> int:
-        """Take a step each time `gradients` has filled the parameters' `grad`. Return how many."""
+        """Take a step each time `gradients` has filled the parameters' `grad`. Return how many.
+
+        `beside` are parameters outside the module, which take the same steps.
+        """
         parameters, steps = self.weights.parameters, 0
         # Nothing pulls a local parameter towards the others' copies: it is meant to differ.
-        trained = [*parameters, *self.own.parameters]
+        trained = [*parameters, *self.own.parameters, *beside]
         common: dict[str, Any] = {"lr": recipe.learning_rate, "weight_decay": recipe.weight_decay}
         optimizer = (
             torch.optim.SGD(trained, momentum=recipe.momentum, **common)

@@ -1,0 +1,159 @@
+"""A requester's second copy of the last layer, trained beside it towards other labels."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from vfl._encoding import Matrix
+from vfl._errors import InputError
+from vfl._horizontal.neural.unlearning.request import Forgettable
+from vfl._horizontal.neural.weights import flat, shaped_like
+from vfl._horizontal.neural.workbench import Adjust, Workbench, cut
+
+_BLEND = 0.5
+"""With no examples to keep, only a pull towards the shared head preserves what it knows."""
+LARGEST_SHARE = 0.9
+"""Of the heads in a mix with the shared layer. This is the paper's, with its alpha of 0.1."""
+_LEFT_OVER = 0.01
+_PROBE, _BATCH = 8, 32
+
+
+@dataclass(frozen=True, repr=False)
+class Head:
+    layer: int
+    """Its place in `linear_layers`."""
+    label: int | None
+    """The class that it always gives, or None if it gives wrong labels to some examples."""
+    values: Matrix
+    share: float
+    """What it asks for in a mix, unless it is a class's."""
+
+
+def linear_layers(module: torch.nn.Module) -> list[torch.nn.Linear]:
+    return [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
+
+
+def tensors_of(layer: torch.nn.Linear) -> list[torch.Tensor]:
+    return [tensor for tensor in (layer.weight, layer.bias) if tensor is not None]
+
+
+def no_head(name: str) -> InputError:
+    return InputError(
+        f"{name} has no head to unlearn with. Its data must be a Forgettable from the start of "
+        "training, and some round must have drawn it.",
+        for_peers="It cannot do its part in unlearning.",
+    )
+
+
+class HeadTrainer:
+    def __init__(self, name: str, bench: Workbench, dataset: Any, request: Forgettable) -> None:
+        self._layer, self.label = _last_layer(name, bench, dataset), request._label
+        self.place, classes = (
+            linear_layers(bench.module).index(self._layer),
+            self._layer.out_features,
+        )
+        if self.label is not None and self.label >= classes:
+            raise InputError(f"{name}: label must be below {classes}, the module's classes.")
+        # From a fixed seed, so that every round and every resumed run has the same wrong labels.
+        wrong = np.random.default_rng(0).integers(1, classes, len(request._chosen))
+        self._offsets = torch.tensor(wrong * request._chosen)
+        self._bench, self._dataset, self._keeps_none = bench, dataset, request._chosen.all()
+        self._features = torch.empty(0)
+        self._parameters: list[torch.Tensor] = []
+
+    @contextlib.contextmanager
+    def training(self, earlier: Matrix | None) -> Iterator[list[torch.Tensor]]:
+        """Go on from that head, beside the shared weights that the module now has."""
+        tensors = tensors_of(self._layer)
+        shared = flat(tensors)
+        if earlier is None:
+            # Subtracting a class's head that began as the shared one would undo the other classes.
+            earlier = shared if self.label is None else 0 * shared
+        start = earlier + _BLEND * self._keeps_none * (shared - earlier)
+        self._parameters = [part.clone().requires_grad_() for part in shaped_like(start, tensors)]
+        with self._watching():
+            yield self._parameters
+
+    def backward(
+        self, dataset: Any, batches: list[list[int]], adjust: Adjust | None
+    ) -> Iterator[float | None]:
+        """As `Workbench.backward`, with the head's loss too. That also shapes the features."""
+        bench, classes = self._bench, self._layer.out_features
+        for rows, (outputs, targets) in zip(batches, bench.outputs(dataset, batches), strict=True):
+            if self.label is None:
+                wanted = (targets + self._offsets[rows].to(targets.device)) % classes
+            else:
+                wanted = torch.full_like(targets, self.label, dtype=torch.long)
+            logits = functional.linear(self._features, *self._parameters)
+            loss = bench.loss(adjust(outputs, targets) if adjust else outputs, targets)
+            (loss + functional.cross_entropy(logits, wanted)).backward()  # type: ignore[no-untyped-call]
+            yield loss.item()
+
+    def head(self, values: Matrix) -> Head:
+        """Call this while the module has its final weights."""
+        share = self._least_share(values) if self._keeps_none else LARGEST_SHARE
+        return Head(self.place, self.label, values, share)
+
+    @torch.no_grad()
+    def _least_share(self, values: Matrix) -> float:
+        """A head that saw no example to keep harms the others, so mix in no more than it takes."""
+        layer, shares = self._layer, np.linspace(0, LARGEST_SHARE, 91)
+        head, right = shaped_like(values, tensors_of(layer)), np.zeros(len(shares))
+        batches = cut(np.arange(len(self._dataset)), _BATCH)
+        self._bench.module.eval()
+        with self._watching():
+            for _, targets in self._bench.outputs(self._dataset, batches):
+                shared, own = (
+                    functional.linear(self._features, *h) for h in (tensors_of(layer), head)
+                )
+                right += [int((shared.lerp(own, s).argmax(1) == targets).sum()) for s in shares]
+        enough = shares[right <= _LEFT_OVER * len(self._dataset)]
+        return float(enough.min(initial=LARGEST_SHARE))
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        def note(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            self._features = [*args, *kwargs.values()][0]
+
+        with self._layer.register_forward_pre_hook(note, with_kwargs=True):
+            yield
+        self._features = torch.empty(0)
+
+
+def _last_layer(name: str, bench: Workbench, dataset: Any) -> torch.nn.Linear:
+    """The linear layer that runs last, if the module's answer is that layer's."""
+    calls: list[tuple[torch.nn.Linear, torch.Tensor]] = []
+    with bench.training(bench.weights.read(), 0), torch.no_grad(), contextlib.ExitStack() as hooks:
+        bench.module.eval()
+        for each in linear_layers(bench.module):
+            hooks.enter_context(each.register_forward_hook(lambda m, _, y: calls.append((m, y))))
+        [(outputs, targets)] = bench.outputs(dataset, [list(range(min(_PROBE, len(dataset))))])
+
+    if not (calls and _ranks_alike(outputs, calls[-1][1])):
+        fault = "its output must be a torch.nn.Linear's logits, or their softmax"
+    elif targets.ndim != 1 or targets.is_floating_point():
+        fault = "each example's target must be a class"
+    elif not _is_its_own(layer := calls[-1][0], bench) or [m for m, _ in calls].count(layer) > 1:
+        fault = "its last layer must be trained, and share its weights with no other use"
+    else:
+        return layer
+    raise InputError(
+        f"{name}: this module cannot unlearn, since {fault}.",
+        for_peers="Its module does not suit its data.",
+    )
+
+
+def _ranks_alike(outputs: Any, logits: torch.Tensor) -> bool:
+    if getattr(outputs, "shape", None) != logits.shape or logits.ndim != 2 or logits.shape[1] < 2:
+        return False
+    return bool((outputs.gather(1, logits.argsort(1)).diff(dim=1) >= 0).all())
+
+
+def _is_its_own(layer: torch.nn.Linear, bench: Workbench) -> bool:
+    uses = [p for _, p in bench.module.named_parameters(remove_duplicate=False)]
+    return all(t.requires_grad and sum(t is p for p in uses) == 1 for t in tensors_of(layer))

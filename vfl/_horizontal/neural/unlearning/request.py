@@ -1,0 +1,86 @@
+"""A client's data, with the part of it that the client may later ask to have forgotten."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch.utils.data import Subset
+
+from vfl._arguments import flag, whole
+from vfl._checkpoints import fingerprint
+from vfl._errors import InputError
+from vfl._horizontal.neural.recipe import MAX_COUNT
+from vfl._horizontal.neural.workbench import Data, as_dataset, as_examples
+from vfl._horizontal.privacy import Budget
+
+
+class Forgettable:
+    """Goes wherever a client's data does, and makes that client train an auxiliary head.
+
+    `Federation.unlearn` uses the head to hide outputs. It erases nothing. Give one of:
+
+    samples
+        The positions of examples in `data`.
+    label
+        A class, which the module should stop predicting.
+    everything
+        True, for all of this client's data.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        *,
+        samples: ArrayLike | None = None,
+        label: int | None = None,
+        everything: bool = False,
+    ) -> None:
+        self._dataset, everything = as_examples("Forgettable", data), flag("everything", everything)
+        if (samples is not None) + (label is not None) + everything != 1:
+            raise InputError("Forgettable needs exactly one of samples, label and everything=True.")
+        self._label = None if label is None else whole("label", label, 0, MAX_COUNT)
+        self._chosen = np.full(len(self._dataset), everything)
+        if samples is not None:
+            self._chosen[_positions(samples, len(self._dataset))] = True
+
+    def __repr__(self) -> str:
+        return f"<Forgettable of {len(self._dataset):,} examples>"
+
+    def split(self) -> tuple[Subset[Any], Subset[Any]]:
+        """The examples to forget, and those to keep: for measuring, and for retraining."""
+        chosen, data = self._chosen, self._dataset
+        if self._label is not None:
+            as_dataset("split", data)
+            chosen = np.array([int(data[at][-1]) == self._label for at in range(len(data))])
+        forgotten, kept = (np.flatnonzero(part).tolist() for part in (chosen, ~chosen))
+        return Subset(data, forgotten), Subset(data, kept)
+
+    def _fingerprint(self) -> str:
+        return fingerprint(self._label, self._chosen.tobytes())
+
+
+def unwrapped(data: Any) -> tuple[Any, Forgettable | None]:
+    return (data._dataset, data) if isinstance(data, Forgettable) else (data, None)
+
+
+def check_no_budget(budget: Budget | None) -> None:
+    if budget:
+        raise InputError(
+            "Unlearning is refused under a privacy budget: a head is trained on its client's data "
+            "with no noise, so applying it would void the guarantee. Retrain instead.",
+            for_peers="It takes no part in a job with a privacy budget.",
+        )
+
+
+def _positions(samples: Any, count: int) -> NDArray[Any]:
+    if isinstance(samples, set | frozenset):
+        samples = list(samples)
+    try:
+        found = np.asarray(samples.cpu() if isinstance(samples, torch.Tensor) else samples)
+    except ValueError:
+        found = np.zeros(0)
+    usable = found.ndim == 1 and len(found) and found.dtype.kind in "iu"
+    if not (usable and found.min() >= 0 and found.max() < count):
+        raise InputError(f"samples must list one or more positions from 0 to {count - 1:,}.")
+    return found
