@@ -88,7 +88,7 @@ CHEAPEST_FIRST = [
     (declared.SCORE_FM, "factorization machine"),
     (declared.FM, "factorization machine, two hosts"),
     (
-        declared.BOOST + declared.SCORE_BOOST + declared.SCORE_BOOST_HOSTS,
+        declared.BOOST + declared.BOOST_LOSS + declared.SCORE_BOOST + declared.SCORE_BOOST_HOSTS,
         "boosted trees, two hosts",
     ),
     (declared.BINS + declared.CORRELATIONS + declared.STABILITY, "screening, two hosts"),

@@ -12,9 +12,15 @@ from tests.support import in_one_process, made_table, parties_of
 from tests.vertical.plain_boost import plain_boost
 from vfl._vertical.protocols.boost_training import Nodes
 
-TABLE = made_table(200)
+TABLE = made_table(400)
 FIT = functools.partial(
-    in_one_process, vfl.HeteroBoostClassifier, n_estimators=2, max_depth=2, max_bins=4
+    in_one_process,
+    vfl.HeteroBoostClassifier,
+    n_estimators=2,
+    max_depth=2,
+    max_bins=4,
+    early_stopping=True,
+    validation_fraction=0.5,
 )
 RULE = 'allow = [{{peer = "bank", tables = ["customers"], algorithms = ["{}"]}}]\n'
 
@@ -35,7 +41,9 @@ def test_an_interrupted_job_resumes_to_the_same_trees_within_the_policy(bank, bu
             model.predict(parties)
 
     local = parties_of(TABLE[::-1])
-    np.testing.assert_allclose(found, expit(plain_boost(model, local).scores(local)[:, 0]))
+    plain = plain_boost(model, local)
+    np.testing.assert_allclose(found, expit(plain.scores(local)[:, 0]))
+    np.testing.assert_allclose(model.validation_loss_, plain.booster.losses, 0, 2e-4)
     importances = model.feature_importances_["bureau"]
     assert importances.index.tolist() == ["h0", "h1", "k0", "k1"]
     assert not [*bank.home.path.glob("checkpoints/*.json"), *bureau.home.path.rglob("*.checkpoint")]

@@ -33,10 +33,21 @@ class PlainBoost:
         return self.booster.trees[: self.booster.best_rounds * self.problems.count]
 
     def scores(self, parties):
-        """Walks each tree from its root. A regressor's are in the label's units."""
+        """A regressor's are in the label's units."""
+        return self.problems.unit * self.walk(self.trees, parties) + self.problems.shift
+
+    def held_out_loss(self, parties, count):
+        scores = self.walk(self.booster.trees, parties)[self.rows[-count:]]
+        targets = self.problems.targets[-count:]
+        if self.problems.loss == "squared":
+            return np.square(scores - targets).mean()
+        return (np.logaddexp(0, scores) - targets * scores).mean()
+
+    def walk(self, trees, parties):
+        """Down each tree from its root."""
         tables = [list(read_features(party).values()) for party in _in_guests_order(parties)]
         scores = np.tile(self.booster.base, (len(parties[0].table), 1))
-        for number, tree in enumerate(self.trees):
+        for number, tree in enumerate(trees):
             nodes = np.zeros(len(scores), int)
             for split in tree.splits:
                 encoder = self.binned[split.party].encoders[split.column]
@@ -45,7 +56,7 @@ class PlainBoost:
                 nodes = np.where(nodes == split.node, child, nodes)
             for node, value in tree.leaves:
                 scores[nodes == node, number % self.problems.count] += value
-        return self.problems.unit * scores + self.problems.shift
+        return scores
 
 
 def plain_boost(model, parties):
@@ -61,7 +72,7 @@ def plain_boost(model, parties):
         problems = Problems.of_amounts(labels.subset(rows), round_unit=False)
     terms = BoostTerms.of(settings, guest._floors, len(rows), problems.count, len(parties) - 1)
     binned = [
-        Binned(t, rows, len(rows) - terms.held_out, terms.host_sizes if at else terms.guest_sizes)
+        Binned(t, rows[: len(rows) - terms.held_out], terms.host_sizes if at else terms.guest_sizes)
         for at, t in enumerate(tables)
     ]
     plan = BoostPlan(settings, terms, binned[0], [list(table) for table in tables[1:]])
@@ -79,13 +90,16 @@ def plain_boost(model, parties):
             return outcome
 
     splitters = [(FirstHost if at == 1 else OwnSplitter)(own) for at, own in enumerate(binned)]
+    run = PlainBoost(booster, problems, binned, levels, sides, rows)
     while not booster.finished:
         joining, sampled = plan.parties(booster.rounds), booster.sample()
         for _ in range(problems.count):
             booster.add_tree(
                 {p: splitters[p] for p in joining}, sampled, booster.gradients(sampled)
             )
-    return PlainBoost(booster, problems, binned, levels, sides, rows)
+        if terms.held_out:
+            booster.losses.append(run.held_out_loss(parties, terms.held_out))
+    return run
 
 
 def _in_guests_order(parties):

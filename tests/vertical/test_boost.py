@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import shutil
 import struct
 
@@ -14,15 +15,17 @@ from tests.support import SAMPLES, in_one_process, made_table, parties_of
 from tests.vertical.plain_boost import plain_boost
 from vfl._estimators import probabilities
 from vfl._transport.recording import recorded_views
-from vfl._vertical.protocols import boost_scores, boost_training
+from vfl._vertical.boost.booster import Booster
+from vfl._vertical.protocols import boost_loss, boost_scores, boost_training
 from vfl_crypto.channel import Channel
 
 CLASSIFIER = functools.partial(in_one_process, vfl.HeteroBoostClassifier)
+HALF_OUT = {"early_stopping": True, "validation_fraction": 0.5}
 
 
 def awkward_table():
     """Three classes, gaps at the guest and at a host, and text at the other."""
-    table = made_table(330, strength=2)
+    table = made_table(550, strength=2)
     table["y"] = np.where(table.y, "late", np.where(table.k0 + table.h1 > 0.5, "closed", "paid"))
     table["k1"] = np.array(["north", "", "south"])[np.digitize(table.k1, [-0.5, 0.5])]
     return table.assign(g1=table.g1.mask(table.g1 > 1), h0=table.h0.mask(table.h0 < -0.8))
@@ -32,6 +35,7 @@ def awkward_table():
 def trained():
     parties = parties_of(awkward_table(), hosts=2)
     settings = {"n_estimators": 2, "max_bins": 4, "subsample": 0.7, "early_stopping": True}
+    settings["validation_fraction"] = 0.4
     with recorded_views() as views:
         model = CLASSIFIER(parties, min_samples_leaf=10, **settings)
     return model, parties, views
@@ -47,7 +51,7 @@ def test_the_encrypted_run_grows_the_plaintext_trees_and_each_party_keeps_its_ow
     plain = plain_boost(model, parties)
     forests = [model._part.forest, *(part.forest for part in model._host_parts.values())]
     assert [tree.leaves for tree in forests[0].trees] == [tree.leaves for tree in plain.trees]
-    assert model.validation_loss_ == plain.booster.losses
+    np.testing.assert_allclose(model.validation_loss_, plain.booster.losses, 0, 2e-4)
     for party, forest in enumerate(forests):
         rules = [[(s.node, s.column, s.rule) for s in t.splits if s.rule] for t in forest.trees]
         assert any(rules)
@@ -55,6 +59,38 @@ def test_the_encrypted_run_grows_the_plaintext_trees_and_each_party_keeps_its_ow
             [(s.node, s.column, s.rule) for s in t.splits if s.party == party] for t in plain.trees
         ]
     assert not any(t.leaves or any(s.gain for s in t.splits) for t in forests[1].trees)
+
+
+def test_held_out_rows_are_in_no_node_and_open_one_loss_a_round():
+    model, _, views = trained()
+    choices = [m for name in views for m in received(views[name], boost_training.Choice)]
+    assert {len(choice["rows"]) for choice in choices} == {math.ceil(330 / 8)}
+    assert [len(m["share"]) for m in received(views["bank"], boost_loss.LossShare)] == [8, 8]
+    assert not received(views["bank"], boost_scores.SumShare)
+    assert "one loss summed over the 220 held-out rows" in " ".join(model.disclosures_["bank"])
+
+
+def test_a_regressor_stops_by_a_loss_that_needs_no_host_until_one_has_a_split():
+    table = made_table()
+    parties = parties_of(table.assign(y=1e6 + 500 * table.h0 + 300 * table.g0))
+    settings = {"n_estimators": 2, "max_depth": 1, "max_bins": 4, "guest_trees": 1, **HALF_OUT}
+    with recorded_views() as views:
+        model = in_one_process(vfl.HeteroBoostRegressor, parties, **settings)
+    plain = plain_boost(model, parties)
+    losses = np.array(model.validation_loss_) / plain.problems.unit**2
+    np.testing.assert_allclose(losses, plain.booster.losses, 0, 3e-4)
+    assert len(received(views["bureau"], boost_loss.LossTerms)) == 1
+
+    parties[0].table.loc[plain.rows[-1], "y"] = 1e9
+    with pytest.raises(vfl.Error, match="one row dominates"):
+        in_one_process(vfl.HeteroBoostRegressor, parties, **settings)
+
+
+def test_scores_beyond_the_series_stop_the_job(monkeypatch):
+    monkeypatch.setattr(Booster, "_leaf", lambda *_: 2000.0)
+    table = made_table()
+    with pytest.raises(vfl.Error, match="diverged"):
+        CLASSIFIER(parties_of(table.assign(y=table.h0 > 0)), max_depth=1, max_bins=2, **HALF_OUT)
 
 
 def test_prediction_in_blocks_equals_a_walk_down_the_trees_and_opens_no_side(monkeypatch, tmp_path):
@@ -138,6 +174,11 @@ def test_a_host_that_no_tree_uses_needs_only_its_ids_to_score():
 def test_unusable_settings_are_refused(settings, message):
     with pytest.raises(vfl.Error, match=message):
         CLASSIFIER(parties_of(made_table(200)), **settings)
+
+
+def test_a_loss_over_few_held_out_rows_is_refused():
+    with pytest.raises(vfl.Error, match=r"over 40 held-out rows.*min_rows"):
+        CLASSIFIER(parties_of(made_table()), early_stopping=True)
 
 
 def test_too_many_trees_for_the_rows_and_too_rare_a_class_are_refused():

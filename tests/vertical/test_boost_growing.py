@@ -99,7 +99,7 @@ def test_no_offer_and_no_two_offers_of_a_column_single_out_a_few_rows(size):
             np.array([*"abcd", ""], object), 1000, p=[0.6, 0.3, 0.05, 0.02, 0.03]
         ),
     }
-    binned = Binned(columns, np.arange(1000), 1000, Sizes(32, 25, 15, 10))
+    binned = Binned(columns, np.arange(1000), Sizes(32, 25, 15, 10))
     counts = np.bincount(binned.codes.ravel())
     assert counts[(counts > 0) & (counts < 25)].tolist() == [3], "only the few gaps"
     rows = np.sort(generator.permutation(1000)[:size])
@@ -133,7 +133,7 @@ def test_a_hosts_bins_grow_with_the_number_of_trees():
 
 def test_a_text_column_keeps_its_commonest_values_within_max_bins():
     cells = np.repeat(np.array([*"abcdefgh"], object), [90, 80, 70, 60, 20, 20, 20, 20])
-    [encoder] = Binned({"x": cells}, np.arange(380), 380, Sizes(4, 10, 10, 10)).encoders
+    [encoder] = Binned({"x": cells}, np.arange(380), Sizes(4, 10, 10, 10)).encoders
     assert encoder.features() == ["x=a", "x=b", "x=c", "x is other"]
 
 

@@ -98,7 +98,16 @@ MACHINE_HOSTS = Sample(
 )
 TREES = Sample(
     "boosted trees, two hosts",
-    _vertical(vfl.HeteroBoostClassifier, 2, n_estimators=1, max_depth=3, max_bins=4),
+    _vertical(
+        vfl.HeteroBoostClassifier,
+        2,
+        450,
+        n_estimators=1,
+        max_depth=3,
+        max_bins=4,
+        early_stopping=True,
+        validation_fraction=0.45,
+    ),
     _BOTH | _SHARES,
     ROWS,
 )

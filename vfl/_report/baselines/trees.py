@@ -15,7 +15,7 @@ def trees_alone(part: BoostGuestPart, training: Rows, test: Rows) -> Matrix:
     leaf_rows = max(settings.min_samples_leaf, fewest)
     # The model keeps only the columns that it split on. Alone, the guest may need the others.
     sizes = Sizes(settings.max_bins, fewest, leaf_rows, fewest)
-    binned = Binned(read_features(training.party), training.positions, len(training), sizes)
+    binned = Binned(read_features(training.party), training.positions, sizes)
     seen, new = (_features(rows, binned.encoders) for rows in (training, test))
 
     kind = HistGradientBoostingClassifier if part.classes else HistGradientBoostingRegressor

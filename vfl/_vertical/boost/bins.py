@@ -48,15 +48,15 @@ class _Column:
 
 
 class Binned:
-    """The bins are fitted on the first `training` rows. Any others are held out."""
+    """The training rows alone: held-out ones are in no bin and no node."""
 
-    def __init__(self, columns: dict[str, Cells], rows: Rows, training: int, sizes: Sizes) -> None:
+    def __init__(self, columns: dict[str, Cells], rows: Rows, sizes: Sizes) -> None:
         self.sizes, self.bins = sizes, 0
         self.encoders: list[Encoder] = []
         self._columns: list[_Column] = []
         self._values: dict[int, Matrix] = {}
         self._left_out: dict[str, int] = {}
-        codes = [self._add(name, cells[rows], training) for name, cells in columns.items()]
+        codes = [self._add(name, cells[rows]) for name, cells in columns.items()]
         self.codes: Integers = np.hstack([np.empty((len(rows), 0), np.int32), *codes])
         """For each row, its bin in each column that can be split."""
 
@@ -90,19 +90,19 @@ class Binned:
                 found.append(Candidate(column.place, rule, [column.first + at for at in bins]))
         return found
 
-    def _add(self, name: str, cells: Cells, training: int) -> Integers:
-        place, seen, fewest = len(self.encoders), cells[:training], self.sizes.bin_rows
+    def _add(self, name: str, cells: Cells) -> Integers:
+        place, fewest = len(self.encoders), self.sizes.bin_rows
         encoder: Encoder = Unused(name)
         if cells.dtype == object:
-            encoder = _categories(name, seen, self.sizes)
+            encoder = _categories(name, cells, self.sizes)
         else:
-            thresholds, gaps = _thresholds(seen, self.sizes), int(np.isnan(seen).sum())
-            many_gaps = min(gaps, training - gaps) >= fewest
+            thresholds, gaps = _thresholds(cells, self.sizes), int(np.isnan(cells).sum())
+            many_gaps = min(gaps, len(cells) - gaps) >= fewest
             if thresholds or many_gaps:
                 encoder = Numbers(name, fill=0.0, flagged=False)
         self.encoders.append(encoder)
         if isinstance(encoder, Unused):
-            self._left_out[name] = len(set(seen[~gaps_in(seen)]))
+            self._left_out[name] = len(set(cells[~gaps_in(cells)]))
             return np.empty((len(cells), 0), np.int32)
         self._values[place] = values = comparable(encoder, cells)
         if isinstance(encoder, Categories):

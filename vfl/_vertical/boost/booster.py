@@ -1,4 +1,4 @@
-"""The guest's state between rounds: the trees so far, every row's score, and the losses."""
+"""The guest's state between rounds: the trees so far, each training row's score, and the losses."""
 
 import math
 from collections.abc import Mapping
@@ -25,16 +25,16 @@ def row_counts(settings: BoostSettings, rows: int) -> tuple[int, int]:
 
 
 class Booster:
-    """A round adds a tree for each problem. The held-out rows come last."""
+    """A round adds a tree for each problem. Held-out rows come last, and take no part."""
 
     def __init__(
         self, settings: BoostSettings, problems: Problems, leaf_rows: int, own_data: str
     ) -> None:
-        self._settings, self._targets = settings, problems.targets
+        training, self._sampled = row_counts(settings, len(problems.targets))
+        self._settings, self._targets = settings, problems.targets[:training]
         self._shape = Shape(settings.max_depth, leaf_rows, settings.l2_regularization)
         self._logistic, self._own_data = problems.loss == "logistic", own_data
-        self._training, self._sampled = row_counts(settings, len(self._targets))
-        means = self._targets[: self._training].mean(axis=0)
+        means = self._targets.mean(axis=0)
         self.base: Matrix = logit(means) if self._logistic else means
         self.scores: Matrix = np.tile(self.base, (len(self._targets), 1))
         self.trees: list[Tree] = []
@@ -58,7 +58,7 @@ class Booster:
     def sample(self) -> Mask:
         """The rows on which this round's trees are grown."""
         sampled = np.zeros(len(self._targets), bool)
-        sampled[self._generator("sample").permutation(self._training)[: self._sampled]] = True
+        sampled[self._generator("sample").permutation(len(sampled))[: self._sampled]] = True
         return sampled
 
     def gradients(self, sampled: Mask) -> Packed:
@@ -75,8 +75,6 @@ class Booster:
             values.append((node, value := self._leaf(gradients[own].sum(), hessians[own].sum())))
             self.scores[rows, problem] += value
         self.trees.append(Tree(splits, values))
-        if self._settings.early_stopping and problem == len(self.base) - 1:
-            self.losses.append(self._held_out_loss())
         return self.trees[-1]
 
     def arrays(self) -> dict[str, Array]:
@@ -84,7 +82,7 @@ class Booster:
 
     def restore(self, arrays: dict[str, Array]) -> None:
         self.trees, self.losses = from_arrays(arrays), arrays["losses"].tolist()
-        self.scores = arrays["scores"].copy()
+        self.scores = arrays["scores"][: len(self._targets)].copy()
 
     @property
     def _problem(self) -> int:
@@ -102,12 +100,6 @@ class Booster:
         step = -self._settings.learning_rate * gradient
         step /= max(hessian + self._shape.l2, LEAST_HESSIAN)
         return float(SCORE.decode(SCORE.encode(np.clip(step, -LARGEST_LEAF, LARGEST_LEAF))))
-
-    def _held_out_loss(self) -> float:
-        scores, targets = self.scores[self._training :], self._targets[self._training :]
-        if self._logistic:
-            return float((np.logaddexp(0, scores) - targets * scores).mean())
-        return float(np.square(scores - targets).mean())
 
     def _generator(self, purpose: str) -> np.random.Generator:
         """The same job on the same rows repeats its sums, and so opens nothing new."""

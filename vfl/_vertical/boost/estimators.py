@@ -48,7 +48,7 @@ _REFERENCE = """
         another party's. The model then has no interactions between parties.
     early_stopping
         Hold out `validation_fraction` of the rows, stop once `n_iter_no_change` rounds have not
-        lowered their loss, and keep the trees up to the best round.
+        lowered their loss, and keep the trees up to the best round. Only their summed loss opens.
     key_bits
         Size of the Paillier key: 2048 to 4096, in steps of 256.
     n_jobs

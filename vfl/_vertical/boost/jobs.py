@@ -19,6 +19,7 @@ from vfl._vertical.fm.batches import batch_order
 from vfl._vertical.guest_checkpoints import checkpoint_stem
 from vfl._vertical.hosting import Hosting, keep_part, slots_at
 from vfl._vertical.problems import Problems
+from vfl._vertical.protocols.boost_loss import GuestLoss, HeldOut, HostLoss
 from vfl._vertical.protocols.boost_planning import guest_boost_plan, host_boost_plan
 from vfl._vertical.protocols.boost_training import guest_train_boost, host_train_boost
 from vfl._vertical.protocols.epochs import guest_resume, host_resume
@@ -61,7 +62,11 @@ def fit_boost(
         journal = guest_resume(channels, Slot.at(EpochCheckpoint, stem), state)
         booster = Booster(settings, problems, plan.terms.leaf_rows, data)
         tick = job.progress.stage("Growing trees")
-        guest_train_boost(channels, plan, booster, journal, job.workers, tick)
+        loss = None
+        if count := plan.terms.held_out:
+            held_out = HeldOut(GUEST, plan.binned.encoders, problems.count, columns, rows[-count:])
+            loss = GuestLoss(channels, held_out, problems, job.workers)
+        guest_train_boost(channels, plan, booster, loss, journal, job.workers, tick)
         journal.guest_finish(channels)
 
     kept = booster.trees[: booster.best_rounds * problems.count]
@@ -102,9 +107,13 @@ def host_fit_boost(
     data = SharedRows(keys, rows).fingerprint(columns.values())
     state = fingerprint(data, terms, binned.encoders)
     journal = host_resume(guest, slots_at(hosting, EpochCheckpoint), state)
-    trees = host_train_boost(guest, request, terms, binned, journal, workers)
+    number, loss = 1 + request.position, None
+    if count := terms.held_out:
+        held_out = HeldOut(number, binned.encoders, terms.problems, columns, rows[-count:])
+        loss = HostLoss(guest, request, held_out, workers)
+    trees = host_train_boost(guest, request, terms, binned, loss, journal, workers)
 
-    forest = Forest.of(1 + request.position, binned.encoders, terms.problems, trees)
+    forest = Forest.of(number, binned.encoders, terms.problems, trees)
     part = BoostHostPart(journal.run, party.name, party._id_columns, guest.peer, forest)
     keep_part(hosting, part, journal.slot.clear)
     journal.host_finish(guest)

@@ -19,6 +19,7 @@ from vfl._vertical.boost.bins import MAX_BINS, Binned, Sizes
 from vfl._vertical.boost.booster import row_counts
 from vfl._vertical.boost.parts import BoostSettings
 from vfl._vertical.boost.trees import GUEST, MAX_DEPTH
+from vfl._vertical.leverage import check_label
 from vfl._vertical.preparation import MAX_FEATURES
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols.column_labels import guest_labels, host_labels
@@ -108,6 +109,8 @@ def guest_boost_plan(
     terms = BoostTerms.of(settings, floors, len(rows), problems.count, len(hosts))
     training = len(rows) - terms.held_out
     binned = _binned(name, columns, rows, terms, terms.guest_sizes)
+    if terms.held_out and problems.loss == "squared":
+        check_label(name, problems.label, [problems.targets[training:, 0]], floors)
     for host in hosts:
         host.send(terms)
     host_columns = [guest_labels(host) for host in hosts]
@@ -145,6 +148,12 @@ def _binned(
             f"{fewest:,} (min_rows). Use more rows, raise subsample or hold fewer out."
         )
         raise PrivacyFloorError(message, for_peers=message)
+    if 0 < terms.held_out < fewest:
+        message = (
+            f"Early stopping would sum its loss over {terms.held_out:,} held-out rows, and the "
+            f"privacy floor is {fewest:,} (min_rows). Raise validation_fraction."
+        )
+        raise PrivacyFloorError(message, for_peers=message)
     if terms.sampled < 2 * terms.leaf_rows:
         message = (
             f"No tree could split {terms.sampled:,} rows into leaves of {terms.leaf_rows:,}. "
@@ -154,7 +163,7 @@ def _binned(
     if len(columns) > MAX_FEATURES:
         message = f"{name} has {len(columns):,} columns, over the limit of {MAX_FEATURES:,}."
         raise InputError(message, for_peers=message)
-    binned = Binned(columns, rows, len(rows) - terms.held_out, sizes)
+    binned = Binned(columns, rows[: len(rows) - terms.held_out], sizes)
     terms.floors.check_columns(name, terms.sampled, binned.width)
     binned.warn(name)
     return binned

@@ -20,8 +20,10 @@ from vfl._vertical.boost.trees import Tree
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.host_streams import guest_arithmetic, host_arithmetic
 from vfl_crypto import shares
+from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, require
-from vfl_crypto.shares import Share
+from vfl_crypto.randomness import ByteSource
+from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Tick, Workers, even_slices
 
 _FACTORS_IN_MEMORY = 1 << 20
@@ -39,16 +41,11 @@ def guest_tree_scores(
     hosts: list[Channel], forest: Forest, own: OwnRows, workers: Workers, tick: Tick
 ) -> Matrix:
     arithmetic, scores = guest_arithmetic(hosts, workers), np.zeros((own.count, forest.problems))
-    for problem, trees, rows in _blocks(forest, own):
-        score, products = guest_factors(trees, own.block(rows), SCORE.bits)
-        for party, host in enumerate(hosts[1:], 2):
-            if terms := terms_with(trees, party):
-                theirs = shares.from_bytes(host.receive(FactorShare).share, len(score), len(terms))
-                products[:, terms] = arithmetic.multiply(products[:, terms], theirs)
-        if products.shape[1]:
-            ours = arithmetic.inner(products)
+    for problem, trees, rows in blocks(forest, own):
+        score = guest_share(hosts, arithmetic, trees, own.block(rows))
+        if term_count(trees):
             leads = shares.from_bytes(hosts[0].receive(SumShare).share, len(score))
-            score = shares.add(score, ours, leads)
+            score = shares.add(score, leads)
         scores[rows, problem] = SCORE.decode(score)
         tick((problem + rows.stop / own.count) / forest.problems)
     return scores
@@ -59,24 +56,48 @@ def host_tree_scores(
 ) -> None:
     require(forest.party == 1 + request.position, "another position than in training")
     arithmetic, streams = host_arithmetic(guest, request, workers)
-    for _, trees, rows in _blocks(forest, own):
-        factors = host_factors(trees, own.block(rows))
-        if arithmetic is None:
-            if terms := terms_with(trees, forest.party):
-                pad = shares.uniform(len(factors), len(terms), source=streams[0])
-                guest.send(FactorShare(shares.to_bytes(shares.add(factors[:, terms], -pad))))
-            continue
-        products = np.zeros_like(factors)
-        for party, stream in enumerate(streams, 2):
-            if terms := terms_with(trees, party):
-                pad = shares.uniform(len(factors), len(terms), source=stream)
-                products[:, terms] = arithmetic.multiply(products[:, terms], pad)
-        if factors.shape[1]:
-            share = shares.add(arithmetic.inner(factors), *(products * factors).T)
+    for _, trees, rows in blocks(forest, own):
+        if (share := host_share(guest, arithmetic, streams, trees, own.block(rows))) is not None:
             guest.send(SumShare(shares.to_bytes(share)))
 
 
-def _blocks(forest: Forest, own: OwnRows) -> Iterator[tuple[int, list[Tree], slice]]:
+def guest_share(
+    hosts: list[Channel], arithmetic: Arithmetic, trees: list[Tree], rows: OwnRows
+) -> Integers:
+    """Of each row's score under those trees."""
+    score, products = guest_factors(trees, rows, SCORE.bits)
+    for party, host in enumerate(hosts[1:], 2):
+        if terms := terms_with(trees, party):
+            theirs = shares.from_bytes(host.receive(FactorShare).share, len(score), len(terms))
+            products[:, terms] = arithmetic.multiply(products[:, terms], theirs)
+    return shares.add(score, arithmetic.inner(products)) if products.shape[1] else score
+
+
+def host_share(
+    guest: Channel,
+    arithmetic: Arithmetic | None,
+    streams: list[ByteSource],
+    trees: list[Tree],
+    rows: OwnRows,
+) -> Integers | None:
+    """Only the lead gets one, and only if some host has a split."""
+    factors = host_factors(trees, rows)
+    if arithmetic is None:
+        if terms := terms_with(trees, rows.party):
+            pad = shares.uniform(len(factors), len(terms), source=streams[0])
+            guest.send(FactorShare(shares.to_bytes(shares.add(factors[:, terms], -pad))))
+        return None
+    products = np.zeros_like(factors)
+    for party, stream in enumerate(streams, 2):
+        if terms := terms_with(trees, party):
+            pad = shares.uniform(len(factors), len(terms), source=stream)
+            products[:, terms] = arithmetic.multiply(products[:, terms], pad)
+    if not factors.shape[1]:
+        return None
+    return shares.add(arithmetic.inner(factors), *(products * factors).T)
+
+
+def blocks(forest: Forest, own: OwnRows) -> Iterator[tuple[int, list[Tree], slice]]:
     for problem, trees in enumerate(forest.by_problem()):
         most = max(1, _FACTORS_IN_MEMORY // max(1, term_count(trees)))
         for rows in even_slices(own.count, most):

@@ -5,6 +5,7 @@ it could make, and the guest picks the best from the shuffled sums.
 
 Guest learns: for each node, those sums, with no column or order. For each split that it picks,
               the column, and which of the node's rows go left. It never gets a threshold.
+              Held-out rows are in no node (`boost_loss`).
 Host learns:  the sampled rows, those of each node that may be split, all rows of a node that it
               splits, its own splits, who owns the splits above a host's, and the rounds kept.
 Not covered:  rows that share nodes tend to share labels. The sides of a column's splits rank the
@@ -24,6 +25,7 @@ from vfl._vertical.boost.growing import Histograms, Level, Outcome, OwnSplitter,
 from vfl._vertical.boost.saved_trees import from_arrays, to_arrays
 from vfl._vertical.boost.trees import GUEST, Mask, Split, Tree, is_a_tree
 from vfl._vertical.preparation import MAX_FEATURES
+from vfl._vertical.protocols.boost_loss import GuestLoss, HostLoss
 from vfl._vertical.protocols.boost_planning import BoostPlan, BoostTerms
 from vfl._vertical.protocols.epochs import Journal
 from vfl._vertical.protocols.handshake import Request
@@ -45,7 +47,7 @@ class Round(Message, tag="boost/round/1"):
 
 
 class Sampled(Message, tag="boost/sampled/1"):
-    """Guest to host: a bit for each row."""
+    """Guest to host: a bit for each training row."""
 
     rows: bytes
 
@@ -98,6 +100,7 @@ def guest_train_boost(
     hosts: list[Channel],
     plan: BoostPlan,
     booster: Booster,
+    loss: GuestLoss | None,
     journal: Journal,
     workers: Workers,
     tick: Tick,
@@ -130,6 +133,8 @@ def guest_train_boost(
             for host in hosts:
                 host.send(Outline(len(outline), pack_array(np.array(outline), "<u2")))
             tick(len(booster.trees) / (terms.rounds * terms.problems))
+        if loss:
+            booster.losses.append(loss.after(booster.trees, booster.base, journal))
         journal.guest_save(hosts, booster.arrays())
     for host in hosts:
         host.send(Kept(booster.best_rounds))
@@ -140,6 +145,7 @@ def host_train_boost(
     request: Request,
     terms: BoostTerms,
     binned: Binned,
+    loss: HostLoss | None,
     journal: Journal,
     workers: Workers,
 ) -> list[Tree]:
@@ -162,6 +168,8 @@ def host_train_boost(
             else:
                 chosen, outline = {}, guest.receive(Outline)
             trees.append(_outlined(outline, chosen, request, terms))
+        if loss:
+            loss.after(trees, journal)
         journal.host_save(guest, to_arrays(trees))
     assert isinstance(step, Kept)
     require(0 < step.rounds <= journal.epoch, "a number of rounds that were not run")

@@ -4,6 +4,7 @@ from vfl._declarations import Content, Contents, Declared, Form, both_ways, clea
 from vfl._handshake import Hello
 from vfl._vertical.protocols import (
     bin_counts,
+    boost_loss,
     boost_planning,
     boost_scores,
     boost_training,
@@ -252,10 +253,10 @@ BOOST = (
             boost_training.Sampled: Content(Form.ROWS, "which rows each round samples"),
             bin_sums.EncryptedValues: Content(Form.PAILLIER),
             boost_training.Nodes: Content(
-                Form.ROWS, "which rows are in each node above the leaves, which hints at labels"
+                Form.ROWS, "which rows are in each node above the last level, which hints at labels"
             ),
             boost_training.Choice: Content(
-                Form.ROWS, "its own splits, and the other rows of those nodes, held-out ones too"
+                Form.ROWS, "its own splits, and the unsampled rows of those nodes"
             ),
             boost_training.Outline: clear("who owns each host's split and those above it"),
             boost_training.Kept: clear("which round had the lowest held-out loss"),
@@ -266,7 +267,9 @@ BOOST = (
             boost_training.Offers: clear("how many splits a host could make in each node"),
             bin_sums.MaskedBinSums: Content(Form.MASKED_PAILLIER),
             boost_training.OfferShare: Content(
-                Form.SHARE, "their sums of rounded gradients and Hessians, shuffled and unnamed"
+                Form.SHARE,
+                "their sums of rounded gradients and Hessians, shuffled and unnamed, "
+                "and so about how many rows each has",
             ),
             boost_training.Sides: Content(
                 Form.ROWS, "each chosen split's column and the rows that go left, which ranks them"
@@ -274,6 +277,20 @@ BOOST = (
         },
     )
     + _EPOCHS
+)
+BOOST_LOSS = (
+    Declared(
+        "Boosted trees with early stopping, besides",
+        to_host={
+            boost_loss.LossTerms: clear("for classes, a coarse bound on the scores in each round")
+        },
+        to_guest={
+            boost_scores.FactorShare: Content(Form.SHARE),
+            boost_loss.LossShare: Content(Form.SHARE, "one summed loss a round"),
+        },
+    )
+    + _ROW_PRODUCTS
+    + _HOST_KEYS
 )
 SCORE_BOOST = (
     Declared(
@@ -391,7 +408,7 @@ SUMMARY_HOSTS = (
 PROTOCOLS = [
     *(ALIGN, LINEAR, PASSES, LOGISTIC, POISSON, LASSO, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
-    *(BOOST, SCORE_BOOST, SCORE_BOOST_HOSTS),
+    *(BOOST, BOOST_LOSS, SCORE_BOOST, SCORE_BOOST_HOSTS),
     *(KNOWN_IDS, REFITS),
     *(SUMMARY, SUMMARY_HOSTS),
     *(BINS, CORRELATIONS, SCORECARD, POINTS, STABILITY),
@@ -427,7 +444,7 @@ def _protocols_of_action(request: handshake.Request) -> list[Declared]:
         "lr": [*linear, PASSES, LOGISTIC, LASSO],
         "poisson": [*linear, PASSES, POISSON, LASSO],
         "fm": [*linear, PASSES, LOGISTIC, FM, *[FM_HOSTS] * several],
-        "boost": [ALIGN, BOOST],
+        "boost": [ALIGN, BOOST, BOOST_LOSS],
         "screen": [ALIGN, BINS, CORRELATIONS],
         "scorecard": [*linear, PASSES, LOGISTIC, BINS, SCORECARD],
         "svd": [ALIGN, SVD, *[SVD_HOSTS] * several],
