@@ -20,9 +20,18 @@ Published = Literal["names", "reasons"]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class KnownIds:
-    """What one alignment found. Every party that holds this same object has learned these ids."""
+    """What one alignment found. Each of its parties holds this same object."""
 
-    keys: frozenset[bytes]
+    keys: frozenset[bytes] = frozenset()
+    told: frozenset[tuple[str, ...]] = frozenset()
+    """Who learned these ids. A party that is pointed at anyone else has not."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        """A party that its user saves must not carry the ids of rows that its table lacks."""
+        return type(self), ()
 
 
 class Party:

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 import vfl
 from tests.network.sites import Site
 from tests.support import made_table, split
-from tests.vertical.test_cross_validation import pooled_scores
+from tests.vertical.test_cross_validation import pooled_scores, tags
+from vfl._transport.recording import recorded_views
 from vfl._vertical.validation import cross_validation
 
 pytestmark = pytest.mark.filterwarnings("ignore::vfl.PrivacyWarning")
@@ -80,6 +82,38 @@ def test_a_split_names_its_ids_to_a_host_that_counts_them_and_may_have_lost_some
     assert matched == [(400, 400), (300, 300), (100, 99)]
 
 
+def test_no_id_is_named_to_another_certificate_under_the_same_name(bank, bureau, tmp_path):
+    with bureau.server(customers=BUREAU) as server:
+        train, _ = vfl.train_test_split([guest(), bank.connect(bureau, server.port)], n_jobs=1)
+    successor = Site(tmp_path / "successor", "bureau")
+    successor.trust(bank)
+    assert bank.cli("untrust", "bureau") == 0
+    with successor.server(customers=BUREAU) as server, recorded_views() as views:
+        bank.trust(successor, server.port)
+        assert len(vfl.align(train, n_jobs=1)[0].table) == 300
+    assert "psi/selection/1" in tags(views["bank"])
+    assert "known/ids/1" not in tags(views["bank"])
+
+
+def test_a_folds_model_is_counted_even_under_the_id_of_a_stored_one(bank, bureau, monkeypatch):
+    bureau.write_policy("limits.max_models_scored = 1")
+    monkeypatch.setattr("secrets.token_hex", lambda size: "ab" * size)
+    with bureau.server(customers=BUREAU) as server:
+        parties = [guest(), bank.connect(bureau, server.port)]
+        stored_model = clone(RIDGE).fit(parties)
+        vfl.cross_validate(RIDGE, parties, cv=[(range(200), range(200, 400))])
+        with pytest.raises(vfl.Error, match="max_models_scored"):
+            stored_model.predict(parties)
+
+
+def test_a_fold_trains_only_the_kind_of_model_in_the_plan(bank, bureau, monkeypatch):
+    monkeypatch.setattr(cross_validation, "rehearse", lambda fit: "poisson")
+    with bureau.server(customers=BUREAU) as server:
+        parties = [guest(), bank.connect(bureau, server.port)]
+        with pytest.raises(vfl.Error, match="a job outside the plan"):
+            vfl.cross_validate(RIDGE, parties, cv=2)
+
+
 def test_the_policy_refuses_the_whole_plan_before_any_fit(bank, bureau):
     allow = '[[allow]]\npeer = "bank"\ntables = ["customers"]\nalgorithms = '
     models = [RIDGE, vfl.HeteroPoissonRegression()]
@@ -88,6 +122,10 @@ def test_the_policy_refuses_the_whole_plan_before_any_fit(bank, bureau):
         for policy, message in [
             (allow + '["linear", "poisson"]', "may not run 'refits'"),
             (allow + '["linear", "refits"]', "may not run 'poisson'"),
+            (
+                f'{allow}["linear", "poisson"]\n{allow}["refits"]\nlimits.max_trainings = 3',
+                "max_trainings.*need 4",
+            ),
             ("limits.max_trainings = 3", "max_trainings.*need 4"),
             ("limits.max_models_scored = 3", "max_models_scored.*need 4"),
             ("limits.max_rows_scored = 799", "max_rows_scored.*need 800"),

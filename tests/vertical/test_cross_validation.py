@@ -1,6 +1,8 @@
 """`cross_validate`, against scikit-learn's on the joined table."""
 
+import copy
 import itertools
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -92,6 +94,29 @@ def test_a_split_and_the_jobs_on_it_take_one_intersection_and_any_other_id_anoth
             model.predict(test)
     assert tags(views["bureau"]).count("psi/selection/1") == 3
     assert tags(views["bureau"]).count("known/ids/1") == 2
+
+
+def test_a_copy_knows_the_ids_but_a_renamed_or_saved_party_does_not():
+    train, test = vfl.train_test_split(parties_of(TABLE[:40]), n_jobs=1)
+    renamed = copy.copy(test[1])
+    renamed.name = "telco"
+    saved = pickle.dumps(test)
+    for parties, named in [
+        ([copy.deepcopy(party) for party in test], True),
+        ([test[0], renamed], False),
+        (pickle.loads(saved), False),
+    ]:
+        with recorded_views() as views:
+            vfl.align(parties, n_jobs=1)
+        assert ("known/ids/1" in tags(views["bank"])) == named
+    assert not [key for key in train[0]._keys() if key in saved]
+
+
+def test_a_host_is_said_to_see_the_groups_that_the_folds_follow():
+    parties = parties_of(TABLE[["id", "y", "g0", "h0"]])
+    model = vfl.HeteroLinearRegression(n_jobs=1)
+    result = vfl.cross_validate(model, parties, cv=2, groups=np.arange(400) % 2)
+    assert "The folds follow bank's groups" in " ".join(result.disclosures_["bureau"])
 
 
 def folds_of(table, cv, seed=0, groups=None):

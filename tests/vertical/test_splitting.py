@@ -77,6 +77,14 @@ def test_without_shuffling_the_last_rows_are_held_out_unless_that_shows_the_labe
         halves(parties_of(TABLE.sort_values("y")), shuffle=False)
 
 
+def test_a_table_sorted_by_an_amount_that_is_mostly_zero_is_refused_too():
+    claims = TABLE.assign(y=(TABLE["g0"] - 1).clip(lower=0))
+    assert (claims["y"] == 0).mean() > 0.75
+    halves(parties_of(claims), shuffle=False)
+    with pytest.raises(vfl.Error, match="may be sorted by it"):
+        halves(parties_of(claims.sort_values("y")), shuffle=False)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

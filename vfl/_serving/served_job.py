@@ -65,7 +65,7 @@ class ServedJob:
                 self._check("max_trainings", used.trainings + 1, "training jobs")
             if request.action in SCORING:
                 # Each class's score is one more equation in a row's values, like another model.
-                models = used.models_scored | {request.model: self.entry.scores_per_row}
+                models = used.models_scored | {self.entry.model: self.entry.scores_per_row}
                 self._check("max_models_scored", sum(models.values()), "different models scored")
             self.record("started")
 
@@ -122,7 +122,7 @@ class ServedJob:
     def approve_refits(self, request: Request, refits: Refits) -> None:
         """Refuse now what would be refused after some folds. Each job is counted as it runs."""
         policy = Policy.read(self._home.path / POLICY_FILE)
-        for algorithm in {model.algorithm for model in refits.models}:
+        for algorithm in {"refits", *(model.algorithm for model in refits.models)}:
             self._limits = policy.grant(self._peer, request.table, algorithm, [*self._tables])
             self._check_overlap(request, int(refits.folds.train.sum(axis=1).min()))
             used = self._log.usage(self._peer, self._limits.window_days)

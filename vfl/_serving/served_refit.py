@@ -3,6 +3,7 @@ keep to the fold's rows, and store nothing."""
 
 import collections
 import contextlib
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,8 @@ class ServedRefit:
         self.parent, self.fold = parent, fold
         self.train, self.test = np.sort(train), np.sort(test)
         self.store = _MemoryStore(parent._home)
+        self.model = uuid.uuid4().hex
+        """Its id in the log. Under one that the guest chose, two models could count as one."""
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[ServedJob]:
@@ -63,12 +66,13 @@ class _FoldJob(ServedJob):
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]:
         return Slot(kind, None)
 
+    def find_part(self, run: str) -> BaseHostPart:
+        self._note(model=self._fit.model)
+        return super().find_part(run)
+
     def keep_part(self, part: BaseHostPart) -> None:
-        # The policy counts models by their ids, so scores under a used id would be free.
-        used = self._log.usage(self._peer, self._limits.window_days)
-        if part.run in used.models_scored:
-            raise SharedError(f"Model {part.run} already exists, and is never replaced.")
         super().keep_part(part)
+        self._note(model=self._fit.model)
 
 
 @dataclass(frozen=True)

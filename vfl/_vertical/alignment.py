@@ -132,7 +132,9 @@ def open_job(
 
 def knowing(parties: Sequence[P], aligned: Aligned) -> list[P]:
     """Copies of a job's parties, whose later jobs on its shared ids need no intersection."""
-    known = KnownIds(frozenset(aligned.keys[row] for row in aligned.rows))
+    known = KnownIds(
+        frozenset(aligned.keys[row] for row in aligned.rows), frozenset(map(_who, parties))
+    )
     copies = [
         dataclasses.replace(p, _known=known) if isinstance(p, RemoteParty) else copy.copy(p)
         for p in parties
@@ -146,4 +148,13 @@ def knowing(parties: Sequence[P], aligned: Aligned) -> list[P]:
 def _are_known(guest: Party, hosts: Sequence[Host], keys: list[bytes]) -> bool:
     """Naming any other id, or naming these to any other host, would give it away."""
     known, others = guest._known, (h.party if isinstance(h, LocalHosting) else h for h in hosts)
-    return bool(known and all(p._known is known for p in others) and known.keys.issuperset(keys))
+    if not known or not known.keys.issuperset(keys):
+        return False
+    return all(party._known is known and _who(party) in known.told for party in others)
+
+
+def _who(party: AnyParty) -> tuple[str, ...]:
+    """A remote party's name can be given to another certificate at any time."""
+    if isinstance(party, Party):
+        return (party.name,)
+    return party.name, party._table_name, party._credentials()[1].certificate

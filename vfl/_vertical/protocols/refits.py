@@ -146,18 +146,21 @@ def host_refit(
     run_job: Callable[[Request, H], None],
 ) -> None:
     """`hosting_of` takes a fold's number, and its training and test rows in the host's table."""
-    fit, left = None, refits.fits
+    fit, left, trained = None, refits.fits, False
+    algorithms = {model.algorithm for model in refits.models}
     while not isinstance(message := guest.receive(NextFit, Hello, RefitsOver), RefitsOver):
         if isinstance(message, NextFit):
             fold, left = message.fold, left - 1
             require(fold < len(refits.folds) and left >= 0, "a fit that is not in the plan")
             train, test = rows[refits.folds.train[fold]], rows[refits.folds.test[fold]]
-            fit = hosting_of(fold + 1, train, test)
+            fit, trained = hosting_of(fold + 1, train, test), False
             continue
         guest.send(Hello(PROTOCOL, __version__))
         request = guest.receive(Request)
-        planned = request.known and request.action not in ("validate", "summary")
-        require(fit and planned, "a job outside the plan")
+        planned = request.known and request.algorithm in algorithms
+        in_turn = request.action == ("score" if trained else "train")
+        require(fit and planned and in_turn, "a job outside the plan")
+        trained = True
         assert fit is not None
         with fit() as hosting:
             run_job(request, hosting)

@@ -44,19 +44,31 @@ class Chooser:
         # Folds that can never do should cost no alignment.
         self._pairs(np.arange(len(self.guest.table)))
 
-    def folds(self, keys: list[bytes], shared: Rows) -> Folds:
-        shuffled = isinstance(self.splitter, _SHUFFLED) or (
+    @property
+    def follows(self) -> str | None:
+        """What of the guest's the folds show, unless they are dealt at random."""
+        if self.groups is not None:
+            return "groups"
+        return None if self._shuffled else "own choice of rows, or the order of its table"
+
+    @property
+    def _shuffled(self) -> bool:
+        return isinstance(self.splitter, _SHUFFLED) or (
             isinstance(self.splitter, sk.KFold) and self.splitter.shuffle
         )
+
+    def folds(self, keys: list[bytes], shared: Rows) -> Folds:
         strata = renumbered(self.labels) if isinstance(self.splitter, _STRATIFIED) else None
-        order = dealing_order(keys, shared, self.seed, strata) if shuffled else np.sort(shared)
+        order = (
+            dealing_order(keys, shared, self.seed, strata) if self._shuffled else np.sort(shared)
+        )
         train, test = (
             np.array([np.isin(shared, rows) for rows in side])
             for side in zip(*self._pairs(order), strict=True)
         )
         if not test.any(axis=1).all():
             raise InputError("A fold has no test row that all parties share.")
-        if not shuffled or self.groups is not None:
+        if self.follows:
             cells = [cells_of(np.vstack([train, test]))]
             if _ROWS_A_CELL * cells[0].max() > len(shared):
                 cells = [cells_of(np.array(pair)) for pair in zip(train, test, strict=True)]

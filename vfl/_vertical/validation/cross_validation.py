@@ -128,7 +128,7 @@ def cross_validate(
         pd.DataFrame(scores.values(), pd.MultiIndex.from_tuples(scores, names=levels)),
         pd.concat(predictions, names=levels),
         pairs,
-        refit_disclosures(guest, aligned, refits, first_fits),
+        refit_disclosures(guest, aligned, refits, chooser.follows, first_fits),
         models,
         [f"{side}_{name}" for side in sides for name in metrics.names],
     )

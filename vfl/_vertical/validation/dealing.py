@@ -97,7 +97,8 @@ def check_independence(guest: Party, rows: Rows, cells: Codes) -> None:
     label = guest._require([name], "as the label")[name].iloc[rows]
     numbers = pd.to_numeric(label, errors="coerce")
     if numbers.nunique() > _MOST_LEVELS:
-        label = pd.qcut(numbers, 4, labels=False, duplicates="drop")
+        # Quarters by rank. Quantiles would all fall on zero in a label that is mostly zero.
+        label = (4 * numbers.rank(pct=True)).apply(np.ceil)
     counts = pd.crosstab(cells, renumbered(label)).to_numpy()
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(rows)
     told = xlogy(counts, counts / expected).sum()

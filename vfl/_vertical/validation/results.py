@@ -66,7 +66,11 @@ def _std(scores: pd.Series) -> float:
 
 
 def refit_disclosures(
-    guest: Party, aligned: Aligned, refits: Refits, first_fits: Mapping[str, Disclosures]
+    guest: Party,
+    aligned: Aligned,
+    refits: Refits,
+    follows: str | None,
+    first_fits: Mapping[str, Disclosures],
 ) -> Disclosures:
     """`first_fits` has each model's own, from its first fold."""
     folds, several = refits.folds, len(aligned.channels) > 1
@@ -93,6 +97,8 @@ def refit_disclosures(
             shared,
             f"That {guest.name} has {len(guest.table):,} rows, and which shared ids each fold "
             "trains and tests on, but no metric.",
+            *[f"The folds follow {guest.name}'s {follows}, and so tell of that for each row."]
+            * bool(follows),
             overlap,
         ]
     for party, sentences in seen.items():
