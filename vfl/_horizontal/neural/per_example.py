@@ -73,6 +73,12 @@ def _by_opacus(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: flo
     at_once = max(1, _VALUES_AT_ONCE // len(total))
     batches = [rows[at : at + at_once].tolist() for at in range(0, len(rows), at_once)]
     hooked = GradSampleModule(bench.module, loss_reduction="sum", strict=False)
+    # Opacus reads a convolution's input by fixed strides, so wrongly if its channels come last.
+    reorders = [
+        layer.register_forward_pre_hook(_in_standard_order)
+        for layer in bench.module.modules()
+        if isinstance(layer, torch.nn.modules.conv._ConvNd)
+    ]
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Full backward hook is firing")
@@ -84,7 +90,13 @@ def _by_opacus(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: flo
                 hooked.zero_grad(set_to_none=True)
     finally:
         hooked.to_standard_module()
+        for hook in reorders:
+            hook.remove()
     return total
+
+
+def _in_standard_order(layer: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (*(x.clone(memory_format=torch.contiguous_format) for x in inputs[:1]), *inputs[1:])
 
 
 def _state(bench: Workbench) -> list[torch.Tensor]:
