@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -157,12 +157,21 @@ class Federation(BaseEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, clients: Clients, validation: Data | None = None) -> Self:
+    def fit(
+        self,
+        clients: Clients,
+        validation: Data | None = None,
+        *,
+        on_round: Callable[[int, torch.nn.Module], object] | None = None,
+    ) -> Self:
         """Train on a list, or a dict by name, of datasets and `vfl.connect(...)` parties.
 
         An example is `(inputs, ..., target)`. `validation` is this process's own data, which is
-        scored after each round and which no budget protects.
+        scored after each round and which no budget protects. `on_round(round, module)` is called
+        after each round, with a module in evaluation mode that the next round overwrites.
         """
+        if not (on_round is None or callable(on_round)):
+            raise InputError("on_round must be a function of the round and the module.")
         rounds = whole("rounds", self.rounds, 1, MAX_COUNT)
         with self._job(clients, validation) as (work, members, progress):
             coordinator = work.coordinator
@@ -183,6 +192,8 @@ class Federation(BaseEstimator):
             while len(state.history) < rounds and work.run_one(state):
                 coordinator.save(state)
                 tick(len(state.history) / rounds)
+                if on_round:
+                    on_round(len(state.history), work.bench.module.eval())
             weights = work.final_weights(state)
             coordinator.finish(pack(Final(work.bench.weights.for_sending(weights))))
 
