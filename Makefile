@@ -33,6 +33,7 @@ bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.published_credit
 	$(BIN)/python -m benchmarks.movielens
 	$(BIN)/python -m benchmarks.horizontal_credit
+	$(BIN)/python -m benchmarks.multimodal_activity --parts headline --seeds 0
 	$(BIN)/python -m benchmarks.secure_sum
 	$(BIN)/python -m benchmarks.fedbn_digits
 	$(BIN)/python -m benchmarks.unlearning_mnist
@@ -50,5 +51,5 @@ check-install:
 	@touch $@
 
 .venv/all-installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(INSTALL) -e '.[audit,torch,transformers,dev]'
+	$(INSTALL) -e '.[audit,torch,transformers,multimodal,dev]'
 	@touch $@ .venv/core-installed

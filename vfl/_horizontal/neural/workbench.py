@@ -60,16 +60,20 @@ def as_dataset(owner: str, data: Any) -> Any:
     return data
 
 
+def usable_device(device: Device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError):
+        raise InputError(f"torch cannot use the device {device!r} on this machine.") from None
+
+
 class ModuleCopy:
     """Enough to run a module, which need have nothing to train or to share."""
 
     def __init__(self, module: Any, loss: Loss | None, device: Device) -> None:
         if not isinstance(module, torch.nn.Module):
             raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
-        try:
-            self.device = torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError, TypeError, ImportError):
-            raise InputError(f"torch cannot use the device {device!r} on this machine.") from None
+        self.device = usable_device(device)
         self.module = copy.deepcopy(module).to(self.device)
         self.loss: Loss = loss or torch.nn.functional.cross_entropy
 

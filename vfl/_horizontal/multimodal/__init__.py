@@ -1,0 +1,1 @@
+"""Classifiers over several modalities, after FedMultimodal (Feng et al., KDD 2023)."""
