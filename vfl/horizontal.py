@@ -20,6 +20,9 @@ from vfl._horizontal.neural.federation import Federation
 from vfl._horizontal.neural.partitions import dirichlet_partition, iid_partition, natural_partition
 from vfl._horizontal.neural.unlearning.membership import membership_auc
 from vfl._horizontal.neural.unlearning.request import Forgettable
+from vfl._horizontal.topologies.gossip import Gossip
+from vfl._horizontal.topologies.hierarchy import Hierarchy
+from vfl._serving.edge_server import serve_edge
 from vfl._serving.module_server import serve
 
 __all__ = [
@@ -27,7 +30,9 @@ __all__ = [
     "Federation",
     "Forgettable",
     "GRUEncoder",
+    "Gossip",
     "GridResults",
+    "Hierarchy",
     "MLPEncoder",
     "MultimodalClassifier",
     "MultimodalDataset",
@@ -46,6 +51,7 @@ __all__ = [
     "run_grid",
     "sensor_features",
     "serve",
+    "serve_edge",
     "text_features",
     "video_features",
 ]

@@ -1,5 +1,6 @@
 """The smallest job of each kind, which between them send every declared message."""
 
+import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import pandas as pd
 
 import vfl
 from vfl._audit import tables
+from vfl._audit.claims import UncheckedError
 from vfl._audit.runs import Sample
 from vfl._audit.tables import GUEST, LEAD, OTHER, ROWS
 from vfl._declarations import Form
@@ -67,6 +69,19 @@ def _horizontal(max_iter: int = 2, **settings: Any) -> Callable[[], Any]:
     return lambda: model.fit(tables.by_rows(tables.people(3 * ROWS), ROWS, ROWS, ROWS))
 
 
+def _gossip() -> Any:
+    if not importlib.util.find_spec("torch"):
+        raise UncheckedError("gossip needs torch: pip install 'vfl[torch]'")
+    import torch
+
+    from vfl.horizontal import Gossip
+
+    table = torch.tensor(tables.people(3 * ROWS).to_numpy())
+    nodes = [(part[:, :-1], part[:, -1].long()) for part in torch.split(table, ROWS)]
+    module = torch.nn.Linear(table.shape[1] - 1, 2, dtype=torch.float64)
+    return Gossip(module, "line", unsafe_share_models=True, rounds=2).fit(nodes)
+
+
 _LR = vfl.HeteroLogisticRegression
 _FM: dict[str, Any] = {"n_factors": 2, "start": "zero", "random_state": 0}
 
@@ -122,6 +137,7 @@ PRIVATE = Sample(
 HORIZONTAL = [
     Sample("plain sums", _horizontal(aggregation="plain"), rows=ROWS),
     *(SECURE, PRIVATE),
+    Sample("gossip", _gossip, rows=ROWS),
     Sample("CKKS sums", _horizontal(aggregation="ckks"), frozenset({Form.CKKS}), ROWS),
     Sample(
         "Paillier sums",

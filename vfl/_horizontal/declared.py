@@ -3,6 +3,7 @@
 from vfl._declarations import Content, Declared, Form, both_ways, clear
 from vfl._handshake import Hello
 from vfl._horizontal import membership, protocol
+from vfl._horizontal.topologies import mixing
 from vfl_crypto.sums import encrypted, masked
 from vfl_crypto.sums.rounds import Vector
 
@@ -59,7 +60,16 @@ _SUMS = {
         to_guest={Vector: Content(Form.OWN_SUM, "each party's own term of each sum")},
     ),
 }
-PROTOCOLS = [ROUNDS, *_SUMS.values()]
+GOSSIP = Declared("Gossip between two neighbours, **unprotected** without a budget") + both_ways(
+    {
+        Hello: clear(),
+        mixing.Weight: clear("each neighbour's number of examples"),
+        mixing.Neighbourhood: clear("their total around each neighbour"),
+        mixing.Model: clear(),
+        protocol.Piece: Content(Form.OWN_SUM, "each neighbour's model in each exchange"),
+    }
+)
+PROTOCOLS = [ROUNDS, *_SUMS.values(), GOSSIP]
 
 
 def protocols_of(join: membership.Join) -> list[Declared]:

@@ -75,6 +75,9 @@ class Plan:
     """A digest of whatever a resumed run must have in common with this one."""
     folder: Path | None = None
     """For checkpoints that the user asked for. Otherwise only a networked job keeps any."""
+    resumable: bool = True
+    name: str = COORDINATOR
+    """The coordinator's, in transcripts and errors."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,7 +143,7 @@ def coordinating(
             stem = stack.enter_context(locked_stem(plan.folder, COORDINATOR))
             if stem is None:
                 raise InputError(f"Another job is using the checkpoints in {plan.folder}.")
-        elif home:
+        elif home and plan.resumable:
             stem = stack.enter_context(locked_stem(home.path / "checkpoints", job_name[:32]))
         slot = Slot.at(CoordinatorCheckpoint, stem)
         saved = _earlier(slot, job_name, asked_for=bool(plan.folder))
@@ -157,7 +160,7 @@ def coordinating(
             resume=saved.run,
             keep=bool(plan.folder),
         )
-        job = stack.enter_context(running(COORDINATOR, n_jobs, verbose=verbose))
+        job = stack.enter_context(running(plan.name, n_jobs, verbose=verbose))
         identity, channels = home.identity() if home else None, []
         for position, (name, member) in enumerate(members.items()):
             if isinstance(member, RemoteParty):

@@ -66,7 +66,7 @@ class Finish(Message, tag="federation/finish/1"):
 
 
 class Piece(Message, tag="federation/piece/1"):
-    """Coordinator to member: part of a question or of the finished model."""
+    """Part of a question or of the finished model. In gossip, part of a node's model."""
 
     data: bytes
 
@@ -198,7 +198,7 @@ class Coordinator:
         self._number += 1
         data = pack(question)
         task = Task(self._number, pack_clients(cohort), threshold, size, release, len(data))
-        list(clients.each(cohort, lambda _, channel: _send_with(channel, task, data)))
+        list(clients.each(cohort, lambda _, channel: send_with(channel, task, data)))
         if join.encrypted and join.key_holder not in cohort:
             clients.send([join.key_holder], lambda _: msgspec.structs.replace(task, length=0))
         values, counted = self._collector.collect(_round(self.membership, task, cohort, data))
@@ -209,7 +209,7 @@ class Coordinator:
 
     def finish(self, model: bytes) -> None:
         clients = self.clients
-        list(clients.each(clients.live(), lambda _, c: _send_with(c, Finish(len(model)), model)))
+        list(clients.each(clients.live(), lambda _, c: send_with(c, Finish(len(model)), model)))
         list(clients.each(clients.live(), lambda _, channel: channel.receive(Stored)))
         clients.send(clients.live(), lambda _: Stored())
         self._report_losses()
@@ -247,7 +247,7 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
             max(join.threshold, len(cohort) // 2 + 1) <= task.threshold <= len(cohort),
             "a threshold that is too low",
         )
-        last, data = task.number, _receive_pieces(coordinator, task.length, learner.most_bytes)
+        last, data = task.number, receive_pieces(coordinator, task.length, learner.most_bytes)
         round = _round(membership, task, cohort, data)
         if join.position not in cohort:
             require(isinstance(contributor, encrypted.Client), "a round to a member outside it")
@@ -271,7 +271,7 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
         contributor.contribute(round, answer)
 
     assert isinstance(task, Finish)
-    learner.finish(_receive_pieces(coordinator, task.length, learner.most_bytes), run)
+    learner.finish(receive_pieces(coordinator, task.length, learner.most_bytes), run)
     coordinator.send(Stored())
     coordinator.receive(Stored)
     if not join.keep:
@@ -286,14 +286,14 @@ def _round(membership: Membership, task: Task, cohort: list[int], question: byte
     return Round(context.digest(), seed, sorted(cohort), *shape)
 
 
-def _send_with(member: Channel, header: Message, data: bytes) -> None:
-    member.send(header)
+def send_with(peer: Channel, header: Message, data: bytes) -> None:
+    peer.send(header)
     for piece in even_slices(len(data), _PIECE_BYTES):
-        member.send(Piece(data[piece]))
+        peer.send(Piece(data[piece]))
 
 
-def _receive_pieces(coordinator: Channel, length: int, most: int) -> bytes:
+def receive_pieces(peer: Channel, length: int, most: int) -> bytes:
     require(length <= most, "a question or a model that is too large")
-    data = b"".join(coordinator.receive(Piece).data for _ in even_slices(length, _PIECE_BYTES))
+    data = b"".join(peer.receive(Piece).data for _ in even_slices(length, _PIECE_BYTES))
     require(len(data) == length, "pieces of the wrong size")
     return data

@@ -59,6 +59,10 @@ class Server:
             thread.join(_SHUTDOWN_SECONDS)
         self._blas.restore_original_limits()
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._running
+
     def _serve(self, peer: str, link: FrameLink, alarm: Alarm) -> None:
         job = ServedMember(peer, self._tables, self._home, self._log)
         self._running[alarm] = job, threading.current_thread()

@@ -13,6 +13,7 @@ from vfl._declarations import Content, Declared, both_ways, clear
 from vfl._handshake import Hello
 from vfl._horizontal import declared as horizontal
 from vfl._horizontal.membership import Join
+from vfl._horizontal.topologies.mixing import Weight
 from vfl._vertical.protocols import declared as vertical
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.refits import RefitPlan
@@ -51,11 +52,13 @@ def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
 def _declared(opening: list[Crossing]) -> tuple[Declared, bool]:
     """The request names the job, and its receiver is the host."""
     for crossing in opening:
-        request = _decoded(crossing.data, Request, Join)
+        request = _decoded(crossing.data, Request, Join, Weight)
         if isinstance(request, Request):
             protocols = vertical.protocols_of(request)
         elif isinstance(request, Join):
             protocols = horizontal.protocols_of(request)
+        elif isinstance(request, Weight):
+            protocols = [horizontal.GOSSIP]
         else:
             continue
         return functools.reduce(operator.add, protocols), crossing.received

@@ -303,7 +303,7 @@ class Federation(BaseEstimator):
             )
             for _ in range(2)
         )
-        members = _members(clients, shared, budget)
+        members = as_members(clients, shared, budget)
         cohort = max(
             2, round(real("client_fraction", self.client_fraction, 1e-9, 1) * len(members))
         )
@@ -317,7 +317,7 @@ class Federation(BaseEstimator):
             coordinator,
             progress,
         ):
-            _check_shapes(coordinator, shape)
+            check_shapes(coordinator, shape)
             work = Rounds(
                 coordinator, own, recipe, server, cohort, seed(self.random_state), held_out
             )
@@ -367,7 +367,7 @@ class Federation(BaseEstimator):
         )
 
 
-def _members(clients: Clients, bench: Workbench, budget: Budget | None) -> dict[str, Member]:
+def as_members(clients: Clients, bench: Workbench, budget: Budget | None) -> dict[str, Member]:
     if isinstance(clients, Mapping):
         named = [(str(name), data) for name, data in clients.items()]
     elif isinstance(clients, list | tuple):
@@ -389,7 +389,7 @@ def _members(clients: Clients, bench: Workbench, budget: Budget | None) -> dict[
     return members
 
 
-def _check_shapes(coordinator: Coordinator, own: Shape) -> None:
+def check_shapes(coordinator: Coordinator, own: Shape) -> None:
     for name, description in zip(coordinator.names, coordinator.descriptions, strict=True):
         theirs: Shape = unpack(description, Shape)
         if theirs.batch_norm != own.batch_norm:

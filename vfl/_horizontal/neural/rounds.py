@@ -22,7 +22,7 @@ from vfl._horizontal.privacy import Release, calibrated, share_of
 from vfl._horizontal.protocol import Coordinator
 from vfl._storage import Array
 
-_COUNT_SHARE = 0.01
+COUNT_SHARE = 0.01
 
 
 class Record(msgspec.Struct, forbid_unknown_fields=True):
@@ -51,6 +51,11 @@ class State(Payload):
     history: list[Record]
     unlearned: bool = False
     """The weights stay as trained, so that later requests can be mixed in with earlier ones."""
+
+
+def fraction_bits(total_weight: float, recipe: Recipe) -> int:
+    """The most with which a weighted sum of clipped updates cannot wrap."""
+    return min(52, max(0, 61 - math.ceil(math.log2(total_weight * recipe.clip_range))))
 
 
 @dataclass(repr=False)
@@ -83,7 +88,7 @@ class Rounds:
         if budget is None:
             examples = float(coordinator.total(Examples(), 1).values[0])
         elif self._by_record:
-            noisy = coordinator.total(Examples(), 1, share_of(budget, _COUNT_SHARE)).values[0]
+            noisy = coordinator.total(Examples(), 1, share_of(budget, COUNT_SHARE)).values[0]
             examples = max(examples, float(noisy) / UNIT)
         if budget:
             # The coordinator knows who is chosen, so choosing hides nobody: each turn is paid for.
@@ -184,7 +189,7 @@ class Rounds:
     ) -> Matrix:
         recipe, weights, budget = self.recipe, self.bench.weights, self._budget
         total_weight = self._clients if budget else max(self._clients, state.examples)
-        bits = min(52, max(0, 61 - math.ceil(math.log2(total_weight * recipe.clip_range))))
+        bits = fraction_bits(total_weight, recipe)
         expected = (release.rate if release else 1) * state.examples / self._clients
         question = Update(
             weights.for_sending(state.weights),

@@ -20,6 +20,7 @@ from vfl._horizontal.neural.recipe import Count, batch_norm_layers
 from vfl._horizontal.neural.workbench import ModuleCopy, Workbench, cut
 from vfl._horizontal.protocol import Coordinator
 from vfl._storage import Array
+from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
 _LIMB = 2.0**50
@@ -68,9 +69,16 @@ def pool(
     order = coordinator.total(question, len(layers), cohort=cohort).values
     for at in np.argsort(order, kind="stable").tolist():
         asked = Moments(weights.for_sending(weights.read()), batch_size, at)
-        size = len(_LIMBS) * (1 + 2 * layers[at].num_features)
-        limbs = coordinator.total(asked, size, cohort=cohort).values
+        limbs = coordinator.total(asked, answer_size(bench, asked), cohort=cohort).values
         _set(layers[at], limbs.reshape(-1, len(_LIMBS)) @ _LIMBS)
+
+
+def answer_size(bench: Workbench, question: LayerOrder | Moments) -> int:
+    layers = tracking_layers(bench.module)
+    if isinstance(question, LayerOrder):
+        return len(layers)
+    require(question.layer < len(layers), "a layer that the module lacks")
+    return len(_LIMBS) * (1 + 2 * int(layers[question.layer].num_features))
 
 
 def places(bench: ModuleCopy, dataset: Any, batch_size: int) -> Integers:

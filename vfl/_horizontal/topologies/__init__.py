@@ -1,0 +1,1 @@
+"""Training with no server, and with two levels of them."""

@@ -1,0 +1,137 @@
+"""An edge server: the coordinator of its own clients, and one client of the cloud.
+
+Edge learns:  what a federation's coordinator does of its clients, and the cloud's model.
+Cloud learns: the sum of the edges' updates. It exchanges nothing with a client.
+
+A budget is spent inside each edge. All that the edge tells the cloud follows from noisy sums.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from vfl._checkpoints import fingerprint
+from vfl._encoding import Matrix
+from vfl._horizontal.codec import Payload, unpack
+from vfl._horizontal.jobs import Member, Plan, Protection, coordinating
+from vfl._horizontal.mechanism import Mechanism
+from vfl._horizontal.neural import statistics
+from vfl._horizontal.neural.federation import check_shapes
+from vfl._horizontal.neural.learner import TAIL_SCALE, Examples, Final, Update
+from vfl._horizontal.neural.recipe import Recipe
+from vfl._horizontal.neural.rounds import Rounds
+from vfl._horizontal.neural.server_optimizers import ServerOptimizer
+from vfl._horizontal.neural.statistics import LayerOrder, Moments
+from vfl._horizontal.neural.weights import Shape
+from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.protocol import Coordinator
+from vfl_crypto.alarm import Alarm
+from vfl_crypto.channel import require
+from vfl_crypto.shares import Integers
+
+_PLAIN_MEAN = ServerOptimizer("sgd", None, 0.0)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the cloud and every edge must agree on."""
+
+    recipe: Recipe
+    protection: Protection
+    rounds: int
+    edge_rounds: int
+    client_fraction: float
+
+    def digest(self) -> str:
+        # A threshold depends on an edge's number of clients, so it is that edge's own affair.
+        common = msgspec.structs.replace(self.protection, threshold=None)
+        return fingerprint(self.recipe, common, self.rounds, self.edge_rounds, self.client_fraction)
+
+
+class EdgeDescription(Payload):
+    shape: Shape
+    terms: str
+
+
+class Edge:
+    """The cloud's `Learner`. Make it with `opened_edge`."""
+
+    questions: Any = Examples | Update | LayerOrder | Moments
+
+    def __init__(
+        self, coordinator: Coordinator, bench: Workbench, terms: Terms, cohort: int
+    ) -> None:
+        self.coordinator, self._bench, self._terms = coordinator, bench, terms
+        self.most_bytes, self.memory = 16 * bench.weights.size + (1 << 16), b""
+        self.rounds = Rounds(coordinator, bench, terms.recipe, _PLAIN_MEAN, cohort, None, None)
+        self.state = self.rounds.start(terms.rounds * terms.edge_rounds)
+        self.finished = self.spent_early = False
+        self.stopped = Alarm()
+        """Ends a cloud round early, once the job above has failed."""
+
+    def describe(self) -> Payload:
+        return EdgeDescription(self._bench.shape(), self._terms.digest())
+
+    def fingerprint(self) -> str:
+        return self.coordinator.run
+
+    def finish(self, model: bytes, run: str) -> None:
+        self._checked(final := unpack(model, Final).weights)
+        self.coordinator.finish(model)
+        self._bench.weights.write(final)
+        self.finished = True
+
+    def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
+        require(mechanism is None, "a budget for the cloud's sums, where the edges spend it")
+        if isinstance(question, Examples):
+            return np.array([self._weight])
+        if isinstance(question, Update):
+            return self._update(question)
+        assert isinstance(question, LayerOrder | Moments)
+        require(self._bench.weights.batch_norm == "pooled", "a question on unpooled statistics")
+        size = statistics.answer_size(self._bench, question)
+        return self.coordinator.total(question, size).values
+
+    @property
+    def _weight(self) -> int:
+        """Its examples: noisy under a record-level budget, and its clients under a client-level."""
+        return round(self.state.examples)
+
+    def _update(self, question: Update) -> Integers:
+        state, recipe, start = self.state, self._terms.recipe, self._checked(question.weights)
+        require(question.recipe == recipe and question.control is None, "other settings")
+        state.weights, self.rounds.seed, earlier = start, question.seed, len(state.history)
+        for _ in range(self._terms.edge_rounds):
+            self.stopped.check()
+            if not self.rounds.run_one(state):
+                self.spent_early = True
+                break
+        records, change = state.history[earlier:], state.weights - start
+        loss = np.nan_to_num(np.mean([record.loss for record in records] or [0]))
+        below = np.nan_to_num([record.clipped * len(change) for record in records]).max(initial=0)
+        clipped = max(math.ceil(below), np.count_nonzero(np.abs(change) >= recipe.clip_range))
+        limited = change.clip(-recipe.clip_range, recipe.clip_range)
+        values = np.ldexp(self._weight * limited, question.bits)
+        require(np.abs(values).max() < 2**62, "a scale at which the update would wrap")
+        tail = [self._weight, 0, self._weight * loss * TAIL_SCALE, clipped]
+        return np.asarray(np.rint(np.concatenate([values, tail])), np.int64)
+
+    def _checked(self, weights: Matrix) -> Matrix:
+        require(weights.shape == (self._bench.weights.size,), "weights that do not fit the module")
+        return weights
+
+
+@contextlib.contextmanager
+def opened_edge(
+    name: str, clients: Mapping[str, Member], bench: Workbench, terms: Terms, n_jobs: int | None
+) -> Iterator[Edge]:
+    cohort = max(2, round(terms.client_fraction * len(clients)))
+    plan = Plan("federation", terms.protection, cohort, "", name=name, resumable=False)
+    with coordinating(clients, plan, n_jobs, verbose=False) as (coordinator, _):
+        check_shapes(coordinator, bench.shape())
+        yield Edge(coordinator, bench, terms, cohort)

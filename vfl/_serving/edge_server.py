@@ -1,0 +1,49 @@
+"""Offers an edge of a hierarchy to one trusted cloud."""
+
+import sys
+import threading
+import time
+
+from vfl._errors import Error, InputError, SharedError
+from vfl._horizontal.membership import Join
+from vfl._horizontal.neural.federation import Clients
+from vfl._horizontal.topologies.edge import Edge
+from vfl._horizontal.topologies.hierarchy import Hierarchy
+from vfl._trust.home import Home, check_address, check_name
+from vfl_crypto.alarm import POLL_SECONDS
+
+
+def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: str) -> Hierarchy:
+    """Be the edge of those clients for a cloud on another machine, and return `hierarchy` fitted.
+
+    It serves under the name `table` on `listen` (HOST:PORT), within the policy, for one job. The
+    cloud names it with `vfl.connect(peer, table=...)`, sets the starting weights, and must have
+    the same settings for training and protection. There is no `history_`, only `edge_history_`.
+    """
+    from vfl._serving.server import Server  # Local jobs need not load gRPC.
+
+    if not isinstance(hierarchy, Hierarchy):
+        raise InputError(f"serve_edge needs a Hierarchy, not {type(hierarchy).__name__}.")
+    check_name(table, "table")
+    check_address(listen)
+    home, taken = Home.locate(), threading.Lock()
+    name = home.identity().name
+
+    def learner(join: Join) -> Edge:
+        # The edge's rounds and ledgers belong to its first job.
+        if not taken.acquire(blocking=False):
+            raise SharedError("Its edge is already in a job.")
+        return edge
+
+    with hierarchy._as_edge(name, clients) as edge:
+        with Server(home, {table: learner}, listen, max_jobs=2, n_jobs=hierarchy.n_jobs) as server:
+            address, count = f"{listen.rpartition(':')[0]}:{server.port}", len(clients)
+            print(f"{name} serves {table} ({count:,} clients) on {address}", file=sys.stderr)
+            try:
+                while not (taken.locked() and server.is_idle):
+                    time.sleep(POLL_SECONDS)
+            finally:
+                edge.stopped.trip(SharedError("Its server is shutting down."))
+        if not edge.finished:
+            raise Error("The cloud's job ended unfinished. The log has the reason.")
+    return hierarchy
