@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import loky
@@ -20,18 +21,24 @@ def key():
     return generate_key(2048)
 
 
-@pytest.fixture(scope="session")
-def _few_keys(key):
-    return itertools.cycle([key, *(generate_key(2048) for _ in range(3))])
+def _make_keys_with(patch, maker):
+    for module in ("bin_sums", "column_products", "padded_sums", "sums.schemes"):
+        patch.setattr(f"vfl_crypto.{module}.generate_key", maker)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _reuse_keys():
+    """A key and its tables cost more than the rest of a small job."""
+    made, turns = functools.cache(lambda turn: generate_key(2048)), itertools.cycle(range(4))
+    with pytest.MonkeyPatch.context() as patch:
+        _make_keys_with(patch, lambda bits: made(next(turns)))
+        yield
 
 
 @pytest.fixture(autouse=True)
-def _reuse_keys(request, monkeypatch):
-    """A key and its tables cost more than the rest of a small job."""
-    if not request.node.get_closest_marker("fresh_keys"):
-        keys = request.getfixturevalue("_few_keys")
-        for module in ("bin_sums", "column_products", "padded_sums", "sums.schemes"):
-            monkeypatch.setattr(f"vfl_crypto.{module}.generate_key", lambda bits: next(keys))
+def _fresh_keys(request, monkeypatch):
+    if request.node.get_closest_marker("fresh_keys"):
+        _make_keys_with(monkeypatch, generate_key)
 
 
 @pytest.fixture(autouse=True)

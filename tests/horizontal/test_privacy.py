@@ -161,6 +161,7 @@ def test_a_question_that_would_escape_the_clipping_is_refused(fill, clip):
         unpack(pack(question), Gradient)
 
 
+@pytest.mark.filterwarnings("ignore:.*cell.s. are words:vfl.DataWarning")
 def test_one_stray_label_in_a_file_does_not_change_how_the_others_are_read():
     cells = pd.DataFrame({"id": [*"abcd"], "a": "1", "y": ["0", "1", "1", "refused"]}, dtype=object)
     tallies = [

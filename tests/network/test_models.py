@@ -50,12 +50,14 @@ def served_ratings(bank, bureau, count=2):
 
 
 def test_a_machine_resumes_after_its_last_whole_epoch_and_equals_an_unbroken_one(bank, bureau):
-    expected = FM(parties_of(TABLE)).predict(parties_of(TABLE))
+    # Under this penalty an epoch moves scores by 2e-3. Rounding moves two runs up to 1e-4 apart.
+    fit = functools.partial(FM, alpha=0.5)
+    expected = fit(parties_of(TABLE)).predict(parties_of(TABLE))
     with served(bank, bureau, TABLE) as parties:
-        interrupted_fit(parties, 2, epochs.Next, FM)
+        interrupted_fit(parties, 2, epochs.Next, fit)
         with recorded_views() as views, pytest.warns(vfl.DataWarning, match="2 finished epoch"):
-            model = FM(parties)
-        np.testing.assert_allclose(model.predict(parties), expected, atol=1e-4)
+            model = fit(parties)
+        np.testing.assert_allclose(model.predict(parties), expected, atol=4e-4)
     sent = [crossing.data[:40] for crossing in views["bank"]]
     assert sum(b"epochs/next" in data for data in sent) == 2
     assert not any(b"train/plan" in data for data in sent)
