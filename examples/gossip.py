@@ -16,7 +16,8 @@ module = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.
 settings = {"local_epochs": 2, "learning_rate": 0.3, "random_state": 0}
 
 # Neighbours see each other's models. With private data, pass privacy=vfl.DP(...) instead.
-ring = Gossip(module, "ring", unsafe_share_models=True, rounds=21, **settings).fit(sites, test)
+ring = Gossip(module, "ring", unsafe_share_models=True, rounds=21, mixing_steps=3, **settings)
+ring.fit(sites, test)
 by_node = ring.node_history_["validation_accuracy"].unstack()
 print(by_node.join(ring.history_["consensus_distance"])[::4].T.round(3).to_string())
 print("\nclient 1 learned:", *ring.disclosures_["client 1"], sep="\n  ")

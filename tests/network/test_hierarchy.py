@@ -6,12 +6,13 @@ import queue
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 import vfl
 from tests.horizontal.test_gossip import assert_same, made, network
 from tests.network.sites import Site
 from vfl._serving.server import Server
-from vfl.horizontal import Hierarchy, serve, serve_edge
+from vfl.horizontal import Federation, Hierarchy, serve, serve_edge
 
 pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")
 A, B, C, D = made(3, 4, 5, 6)
@@ -70,4 +71,17 @@ def test_an_edge_with_other_settings_ends_the_job_at_both_ends(sites, start):
     with pytest.raises(vfl.Error, match="north has other rounds"):
         cloud.fit([[A, B], centre.connect(north, port, "own")])
     with pytest.raises(vfl.Error, match="ended unfinished"):
+        edge.result()
+
+
+def test_the_cloud_goes_on_without_an_edge_that_fails(sites, start):
+    centre, north, _ = sites
+    settings, near = SETTINGS | {"edge_rounds": 1}, [[A, B], [C, D], [A, D]]
+    broken = D[0] * torch.nan, D[1]
+    port, edge = start(north, serve_edge, Hierarchy(network(), **settings), [C, broken])
+    with pytest.warns(vfl.DataWarning, match="goes on without north"):
+        cloud = Hierarchy(network(), **settings).fit([*near, centre.connect(north, port, "own")])
+    flat = Federation(network(), rounds=1, aggregation="plain").fit([A, B, C, D, A, D])
+    assert_same(cloud.module_, flat.module_)
+    with pytest.raises(vfl.Error, match="diverged"):
         edge.result()
