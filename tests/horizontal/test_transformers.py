@@ -15,9 +15,10 @@ from torch.nn.functional import cross_entropy
 import vfl
 from tests.support import ROOT
 from vfl._horizontal.language.padding import by_length
+from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.neural import per_example
 from vfl._horizontal.neural.workbench import Workbench, workbench_for
-from vfl.horizontal import Federation, Transformer, dirichlet_partition, iid_partition
+from vfl.horizontal import Federation, Forgettable, Transformer, dirichlet_partition, iid_partition
 
 torch.set_num_threads(1)
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmno"]
@@ -343,8 +344,6 @@ def test_each_records_gradient_is_clipped_alone_with_tied_weights_counted_once(t
 
 
 def test_a_record_level_budget_counts_examples_and_never_tokens(monkeypatch):
-    from vfl._horizontal.mechanism import Mechanism
-
     released, noised = [], Mechanism.noised
 
     def watched(mechanism, values, **options):
@@ -357,6 +356,16 @@ def test_a_record_level_budget_counts_examples_and_never_tokens(monkeypatch):
     assert sorted(values.item() for values in released[:3]) == [1, 3, 4]
     assert len(released) == 6 and 1.9 < federation.epsilon_ <= 2
     assert "tokens" not in " ".join(federation.disclosures_["coordinator"])
+
+
+def test_a_classifier_with_adapters_can_hide_a_class():
+    def guesses(module):
+        return [int(alone(module, example).logits.argmax()) for example in SENTENCES]
+
+    clients = {"east": Forgettable(SENTENCES, label=1), "south": SENTENCES, "west": SENTENCES}
+    federation = fit(Transformer(bert(), tuning="lora"), clients, local_steps=4)
+    assert 1 in guesses(federation.module_)
+    assert 1 not in guesses(federation.unlearn(["east"]).module_.merged())
 
 
 def test_a_checkpoint_goes_on_with_the_same_settings_only(tmp_path):
@@ -406,7 +415,7 @@ def test_a_model_that_cannot_be_tuned_is_refused_with_the_reason(make, settings,
         ("classes", [{"text": "a", "labels": 1}], "no 'input_ids'"),
         ("classes", [{"input_ids": [[5]], "labels": 1}], "no dimension for a batch"),
         ("classes", [{"input_ids": [20], "labels": 1}], "0 to 19 as its input_ids"),
-        ("classes", [{"input_ids": [5] * 81, "labels": 1}], "longest, whose length is 81"),
+        ("classes", [{"input_ids": [5] * 81, "labels": 1}], "example 0, whose length is 81"),
         ("classes", [{"input_ids": [5], "labels": 2}], "0 to 1 as its labels"),
         ("classes", [{"input_ids": [5], "labels": "good"}], "needs a number"),
         ("classes", [{"input_ids": [5], "attention_mask": [0], "labels": 1}], "all padding"),
@@ -427,7 +436,9 @@ def test_bad_examples_are_refused_before_training(task, data, reason):
         fit(Transformer(make()), {"east": data, "west": good})
 
 
-def test_other_mistakes_are_named(tmp_path):
+def test_other_mistakes_are_named(tmp_path, tokenizer):
+    with pytest.raises(vfl.Error, match="resize_token_embeddings"):
+        Transformer(bert(hf.BertForMaskedLM, vocab_size=10), tokenizer)
     with pytest.raises(vfl.Error, match=r"Only a vfl\.horizontal\.Transformer takes dicts"):
         fit(bert(), iid_partition(SENTENCES, 3))
     with pytest.raises(vfl.Error, match="adapter_only needs"):
@@ -435,6 +446,43 @@ def test_other_mistakes_are_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(vfl.Error, match="Cannot write"):
         Transformer(bert()).save_pretrained(tmp_path / "file")
+
+
+DECODER = {**SMALL, "intermediate_size": 8, "num_key_value_heads": 2, "pad_token_id": 0}
+BART = {"vocab_size": 20, "d_model": 8, "encoder_layers": 1, "decoder_layers": 1}
+BART |= {
+    f"{side}coder_{size}": 2 for side in ("en", "de") for size in ("attention_heads", "ffn_dim")
+}
+XLNET = {"vocab_size": 20, "d_model": 8, "n_layer": 1, "n_head": 2, "d_inner": 8}
+VIT = {**SMALL, "intermediate_size": 8, "image_size": 4, "patch_size": 2}
+IMAGES = [{"pixel_values": RANDOM.normal(size=(3, 4, 4)), "labels": at % 2} for at in range(8)]
+CHOICES = [{"input_ids": [tokens, tokens[::-1]], "labels": 1} for tokens in TOKENS]
+
+
+@pytest.mark.full_size
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.parametrize(
+    ("name", "sizes", "examples"),
+    [
+        ("DistilBertForSequenceClassification", SMALL, SENTENCES),
+        ("RobertaForMaskedLM", SMALL, TAGGED),
+        ("BertForMultipleChoice", SMALL, CHOICES),
+        ("XLNetForSequenceClassification", XLNET, SENTENCES),
+        ("LlamaForCausalLM", DECODER, TEXTS),
+        ("BartForCausalLM", BART, TEXTS),
+        ("BartForConditionalGeneration", BART, PAIRS),
+        ("ViTForImageClassification", VIT, IMAGES),
+    ],
+)
+def test_other_families_train_and_load_and_padding_changes_no_loss(name, sizes, examples, tmp_path):
+    kind = getattr(hf, name)
+    module = Transformer(made(kind, kind.config_class(**sizes)), tuning="lora")
+    federation = fit(module, thirds(examples), examples)
+    assert not vector(federation.module_).equal(vector(module))
+    federation.module_.save_pretrained(tmp_path)
+    bench = workbench_for(Transformer(kind.from_pretrained(tmp_path)), None, "cpu", private=False)
+    unpadded, _ = bench.evaluate(bench.dataset("examples", examples), batch_size=1)
+    assert federation.history_.validation_loss[1] == pytest.approx(unpadded, rel=1e-4)
 
 
 @pytest.mark.full_size

@@ -35,7 +35,7 @@ class Tokenised:
             self._special = torch.tensor(tokenizer.all_special_ids)
 
         # All of them now: under a budget, an error in training would tell who was sampled.
-        lengths, weight, columns = [], 0.0, set()
+        lengths, target_sizes, weight, columns = [], [], 0.0, set()
         for at in range(len(rows)):
             try:
                 inputs, targets = self._read(at)
@@ -45,6 +45,7 @@ class Tokenised:
             except _Unusable as fault:
                 raise InputError(f"{owner}: example {at} {fault}.") from None
             lengths.append(length(task, inputs))
+            target_sizes.append(0 if targets is None else targets.numel())
             if targets is None:
                 weight += MASKED_SHARE * int(self._maskable(inputs).sum())
             else:
@@ -52,6 +53,9 @@ class Tokenised:
         if not weight:
             raise InputError(f"{owner} has no token to predict: every label is {IGNORED}.")
         self.lengths, self.weight = np.array(lengths), math.ceil(weight)
+        extremes = np.argmax(lengths), np.argmin(lengths), np.argmax(target_sizes)
+        self.extremes = sorted(set(map(int, extremes)))
+        """The examples that are likeliest to be beyond the model's limits."""
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -67,6 +67,7 @@ class Transformer(torch.nn.Module):
         if tokenizer is not None and getattr(text, "pad_token_id", None) is None:
             text.pad_token_id = tokenizer.pad_token_id
         self._task = Task.of(self.model)
+        _check_vocabulary(self._task, tokenizer)
 
         if tuning != "full":
             rank = whole("rank", 8 if rank is None else rank, 1, 4096)
@@ -136,6 +137,16 @@ def _check_kinds(model: Any, tokenizer: Any) -> None:
         )
     if not (tokenizer is None or isinstance(tokenizer, PreTrainedTokenizerBase)):
         raise InputError(f"tokenizer must be one of transformers', not {type(tokenizer).__name__}.")
+
+
+def _check_vocabulary(task: Task, tokenizer: Any) -> None:
+    """For the tokens that no example holds: padding, and those drawn at random in masking."""
+    drawn = len(tokenizer) if task.kind == "masked" and tokenizer is not None else 0
+    if task.main_input == "input_ids" and max(task.pad_id + 1, drawn) > (task.vocabulary or 2**63):
+        raise InputError(
+            "The tokenizer has tokens that the model lacks. Call "
+            "model.resize_token_embeddings(len(tokenizer)) first."
+        )
 
 
 def _names(targets: object) -> str | list[str] | None:

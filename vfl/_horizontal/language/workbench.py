@@ -40,17 +40,17 @@ class TransformerBench(Workbench):
 
     def dataset(self, owner: str, data: Any) -> Tokenised:
         dataset = Tokenised(owner, as_examples(owner, data), self._task, self._tokenizer)
-        longest = int(dataset.lengths.argmax())
         # Only the model knows its limits. Two rows, since some need a padding token for that.
         with self.training(self.weights.read(), 0), torch.no_grad():
             self.module.eval()
-            try:
-                self._run([dataset[longest]] * 2)
-            except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"{owner}: the model fails on example {longest}, the longest, whose length is "
-                    f"{dataset.lengths[longest]:,}. It says: {error}"
-                ) from error
+            for at in dataset.extremes:
+                try:
+                    self._run([dataset[at]] * 2)
+                except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+                    raise InputError(
+                        f"{owner}: the model fails on example {at}, whose length is "
+                        f"{dataset.lengths[at]:,}. It says: {error}"
+                    ) from error
         return dataset
 
     def weight(self, dataset: Tokenised) -> int:
