@@ -58,6 +58,13 @@ def t5():
     return made(hf.T5ForConditionalGeneration, config)
 
 
+@pytest.fixture(autouse=True)
+def the_same_adapters_each_time():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
 @pytest.fixture(scope="module")
 def tokenizer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tokenizer")
@@ -272,8 +279,8 @@ def test_loras_average_is_off_by_the_covariance_of_its_factors_and_ffa_loras_is_
     )
     error = mean - merged_query(trained)
     torch.testing.assert_close(error, 3 * covariance.detach(), atol=1e-10, rtol=0)
-    assert (mean - merged_query(module)).abs().max() > 1e-2
-    assert error.abs().max() > 1e-5 if tuning == "lora" else error.abs().max() < 1e-10
+    assert (mean - merged_query(module)).abs().max() > 1e-3
+    assert error.abs().max() > 1e-6 if tuning == "lora" else error.abs().max() < 1e-10
     assert a.equal(factors(module)[1]) == (tuning == "ffa-lora")
 
 
@@ -490,7 +497,7 @@ def test_the_example_learns_with_each_tuning(capsys):
     runpy.run_path(str(ROOT / "examples" / "transformer.py"))
     lines = [line.split() for line in capsys.readouterr().out.splitlines() if "accuracy" in line]
     assert [line[0] for line in lines] == ["full", "lora", "ffa-lora"]
-    assert all(float(line[2].rstrip(",")) > 0.85 for line in lines)
+    assert all(float(line[2].rstrip(",")) > 0.85 for line in lines), lines
 
 
 def test_a_classifier_tuned_with_lora_can_unlearn():

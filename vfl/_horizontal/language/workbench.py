@@ -46,7 +46,7 @@ class TransformerBench(Workbench):
             for at in dataset.extremes:
                 try:
                     self._run([dataset[at]] * 2)
-                except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+                except Exception as error:  # Models refuse with errors of every kind.
                     raise InputError(
                         f"{owner}: the model fails on example {at}, whose length is "
                         f"{dataset.lengths[at]:,}. It says: {error}"
