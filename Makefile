@@ -37,6 +37,7 @@ bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.secure_sum
 	$(BIN)/python -m benchmarks.fedbn_digits
 	$(BIN)/python -m benchmarks.unlearning_mnist
+	$(BIN)/python -m benchmarks.transformer_sst2 pooled lora
 	$(BIN)/python -m benchmarks.gossip_ring
 	$(BIN)/pytest -m full_size -rP
 

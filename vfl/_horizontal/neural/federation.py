@@ -166,9 +166,10 @@ class Federation(BaseEstimator):
     ) -> Self:
         """Train on a list, or a dict by name, of datasets and `vfl.connect(...)` parties.
 
-        An example is `(inputs, ..., target)`. `validation` is this process's own data, which is
-        scored after each round and which no budget protects. `on_round(round, module)` is called
-        after each round, with a module in evaluation mode that the next round overwrites.
+        An example is `(inputs, ..., target)`, or a dict for a `Transformer`. `validation` is this
+        process's own data, which is scored after each round and which no budget protects.
+        `on_round(round, module)` is called after each round, with a module in evaluation mode that
+        the next round overwrites.
         """
         if not (on_round is None or callable(on_round)):
             raise InputError("on_round must be a function of the round and the module.")
