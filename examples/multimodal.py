@@ -23,10 +23,10 @@ generator = np.random.default_rng(0)
 
 
 def sound(worn):
-    """A clip of its own length at 16 kHz, in which a worn bearing whistles."""
+    """A clip of its own length at 16 kHz, in which a worn bearing knocks."""
     seconds = np.arange(generator.integers(3000, 5000)) / 16_000
-    whistle = np.sin(2 * np.pi * generator.uniform(2800, 3200) * seconds) * (seconds % 0.1 < 0.05)
-    return worn * whistle + generator.normal(0, 0.5, len(seconds))
+    knocks = (seconds + generator.uniform()) % 0.08 < 0.03
+    return generator.normal(0, 0.05 + 0.5 * worn * knocks)
 
 
 def vibration(loose):
@@ -66,8 +66,8 @@ results = run_grid(
     fusions=["attention", "concatenation"],
     noise={"missing_modalities": [0.3], "missing_labels": [0.5], "wrong_labels": [0.4]},
     seeds=[0, 1],
-    rounds=8,
-    validate_every=2,
+    rounds=12,
+    validate_every=3,
     batch_size=16,
     optimizer="adamw",
     learning_rate=0.01,
