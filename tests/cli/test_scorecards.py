@@ -16,6 +16,7 @@ def test_screen_select_train_predict_and_stability(tmp_path, capsys):
     files[1] = tmp_path / "=bank.csv"
     job, screened, card = [*files, "--id", "id", "--label", "y"], tmp_path / "s", tmp_path / "card"
 
+    job += ["--test-size", 0.2, "--random-state", 1]
     assert cli("screen", *job, "--bins", 3, "--min-iv", 0.1, "--out", screened) == 0
     columns = pd.read_csv(screened / "columns.csv", index_col="column")
     assert set(columns.party) == {"'=bank", "bureau"}
@@ -23,11 +24,14 @@ def test_screen_select_train_predict_and_stability(tmp_path, capsys):
     assert columns.selected[HOSTILE]
     assert pd.read_csv(screened / "correlations.csv").columns[2] == "'=bank: g0"
 
-    options = ["--model", "scorecard", "--bins", 3, "--pdo", 40, "--test-size", 0.2]
+    options = ["--model", "scorecard", "--bins", 3, "--pdo", 40]
     assert cli("train", *job, *options, "--select", screened, "--out", screened) == 1
     assert cli("train", *job, *options, "--select", screened, "--out", card) == 0
     points = pd.read_csv(card / "points.csv")
     assert set(points.column) == {"(base)", *columns.index[columns.selected]}
+    screened_bins = pd.read_csv(screened / "bins.csv").query("column == 'g0'")
+    assert screened_bins.bin.tolist() == points.query("column == 'g0'").bin.tolist()
+    assert screened_bins.rows.sum() == 400
     assert "k_constant" in (card / "report.html").read_text()
 
     assert cli("predict", card, *files, "--reasons", 2, "--out", tmp_path / "scores.csv") == 0

@@ -19,6 +19,7 @@ from vfl._cli.arguments import (
     source,
 )
 from vfl._cli.file_options import FileOptions
+from vfl._cli.held_out import HeldOut
 from vfl._cli.job_parties import to_score, vertical
 from vfl._cli.reports import table_file, weights_table
 from vfl._errors import InputError
@@ -53,6 +54,13 @@ def screen(
     ] = _DEFAULTS.max_correlation,
     max_vif: Annotated[float, typer.Option(help="Among the selected columns.")] = _DEFAULTS.max_vif,
     key_bits: Annotated[int, typer.Option(help="Size of the Paillier keys.")] = _DEFAULTS.key_bits,
+    test_size: Annotated[
+        float | None,
+        typer.Option(
+            metavar="FRACTION", help="Leave out the test rows of `vfl train --test-size`."
+        ),
+    ] = None,
+    random_state: Annotated[int | None, typer.Option(help="As given to `vfl train`.")] = None,
     host_ids: HostIds = None,
     jobs: Jobs = None,
     transcript: Transcript = None,
@@ -62,6 +70,8 @@ def screen(
     """Find which columns tell about the label, and select them for `vfl train --select`."""
     sources, files = [guest, *map(source, hosts)], {name: out / f"{name}.csv" for name in _TABLES}
     parties = vertical(sources, ids, host_ids or ids, label, None, file_options)
+    held_out = HeldOut(test_size, None, None, random_state)
+    parties = held_out.take_from(parties, vfl.HeteroScorecard())  # Classifiers all split alike.
     protect_inputs(files.values(), sources)
     for path in files.values():
         check_writable(path)
