@@ -115,6 +115,29 @@ class Card(msgspec.Struct, forbid_unknown_fields=True):
         return _bins_table(self.binnings).assign(woe=woe, points=points.astype(int))
 
 
+class _HoldsCard:
+    """What scoring and a summary need of either party's part of a scorecard."""
+
+    __slots__ = ()
+    card: Card
+
+    @property
+    def binnings(self) -> list[Binning]:
+        return self.card.binnings
+
+    @property
+    def linear(self) -> LinearPart:
+        return self.card.linear
+
+    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
+        """The columns that `linear` weighs."""
+        return evidence_columns(self.binnings, self.card.woe, columns)
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [each.encoder for each in self.binnings]
+
+
 class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
     algorithm: ClassVar[Algorithm] = "screen"
     scores_per_row: ClassVar[int] = 0
@@ -133,7 +156,7 @@ class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
         return _with_aliases(_bins_table(self.binnings), self.aliases)
 
 
-class CardHostPart(BaseHostPart, tag="vfl/scorecard-host-part"):
+class CardHostPart(BaseHostPart, _HoldsCard, tag="vfl/scorecard-host-part"):
     algorithm: ClassVar[Algorithm] = "scorecard"
     scores_per_row: ClassVar[int] = 1
 
@@ -142,22 +165,6 @@ class CardHostPart(BaseHostPart, tag="vfl/scorecard-host-part"):
 
     def __post_init__(self) -> None:
         _check_aliases(self.binnings, self.aliases)
-
-    @property
-    def binnings(self) -> list[Binning]:
-        return self.card.binnings
-
-    @property
-    def linear(self) -> LinearPart:
-        return self.card.linear
-
-    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
-        """The columns that `linear` weighs."""
-        return evidence_columns(self.binnings, self.card.woe, columns)
-
-    @property
-    def encoders(self) -> list[Encoder]:
-        return [each.encoder for each in self.binnings]
 
     def table(self) -> pd.DataFrame:
         return _with_aliases(self.card.table(), self.aliases)
@@ -191,7 +198,7 @@ class ScreenGuestPart(BaseGuestPart, tag="vfl/screening-guest-part"):
         return isinstance(host, ScreenHostPart) and list(host.aliases.values()) == own
 
 
-class CardGuestPart(BaseGuestPart, tag="vfl/scorecard-guest-part"):
+class CardGuestPart(BaseGuestPart, _HoldsCard, tag="vfl/scorecard-guest-part"):
     algorithm: ClassVar[Algorithm] = "scorecard"
 
     label: str
@@ -203,22 +210,6 @@ class CardGuestPart(BaseGuestPart, tag="vfl/scorecard-guest-part"):
     event_rate: Annotated[float, msgspec.Meta(gt=0, lt=1)]
     passes: int
     converged: bool = True
-
-    @property
-    def binnings(self) -> list[Binning]:
-        return self.card.binnings
-
-    @property
-    def linear(self) -> LinearPart:
-        return self.card.linear
-
-    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
-        """The columns that `linear` weighs."""
-        return evidence_columns(self.binnings, self.card.woe, columns)
-
-    @property
-    def encoders(self) -> list[Encoder]:
-        return [each.encoder for each in self.binnings]
 
     @property
     def base_points(self) -> int:
