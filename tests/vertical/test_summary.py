@@ -10,7 +10,13 @@ from scipy.special import expit
 
 import vfl
 from tests.support import SAMPLES, fit, in_one_process, made_table, parties_of
+from vfl._audit.watching import watching
+from vfl._cli import credit
+from vfl._floors import Floors
+from vfl._vertical.inference import exposed_rows
 from vfl._vertical.inference.estimates import Estimates
+from vfl._vertical.inference.exposed_rows import rows_to_leave_out
+from vfl._vertical.protocols.hessian import SharedColumns
 from vfl._vertical.sigmoid import SlopeSeries, coarse_bound
 from vfl_crypto import shares
 
@@ -77,6 +83,54 @@ def test_a_logistic_regression_matches_statsmodels():
     reference = summary.loc["bureau", "ht=a"]
     assert (reference.coef, reference.note) == (0, "reference value")
     assert reference[FIGURES].isna().all()
+
+
+def rare_pair(rows=400):
+    """Two flags that meet in the first row alone."""
+    at = np.arange(rows)
+    return made_table(rows).assign(g0=1.0 * (at % 5 == 0), g1=1.0 * ((at % 5 == 1) | (at == 0)))
+
+
+@pytest.mark.full_size
+def test_the_only_row_with_a_pair_of_values_is_kept_out_of_the_hessian():
+    table, opened = rare_pair(200)[["id", "y", "g0", "g1", "h0"]], []
+    model = fit(parties_of(table), C=np.inf)
+    with (
+        watching((SharedColumns, "guest_hessian"), opened.append),
+        pytest.warns(vfl.PrivacyWarning, match="leaves out 1 row"),
+    ):
+        summary = model.summary().droplevel("party")
+    columns = design(table)
+    chances = sm.Logit(table.y, columns).fit(disp=0).predict()
+    weights = (chances * (1 - chances))[1:]
+    assert opened[0].result[0, 0] == pytest.approx(4 * weights.sum(), abs=0.05)
+    rest = columns.to_numpy()[1:]
+    expected = np.sqrt(np.diag(np.linalg.inv(rest.T * weights @ rest)))
+    np.testing.assert_allclose(summary.std_error[columns.columns], expected, rtol=1e-3)
+    assert "left out for privacy" in summary.note["g0"] and not summary.note["h0"]
+
+
+def test_exposed_rows_are_left_out_or_refuse_the_summary(monkeypatch):
+    pair = rare_pair()[["g0", "g1"]].to_numpy()
+    with pytest.warns(vfl.PrivacyWarning, match="leaves out 1 row"):
+        assert rows_to_leave_out("bank", pair, Floors(), counts=False).nonzero()[0].tolist() == [0]
+    assert not rows_to_leave_out("bank", pair[:, :0], Floors(), counts=True).any()
+    wide = np.random.default_rng(0).normal(size=(200, 19))  # More products than rows.
+    for columns, counts in [(pair, True), (wide, False)]:
+        with pytest.raises(vfl.Error, match="would show their scores"):
+            rows_to_leave_out("bank", columns, Floors(), counts=counts)
+        assert not rows_to_leave_out("bank", columns, Floors(max_leverage=1), counts=counts).any()
+    monkeypatch.setattr(exposed_rows, "MAX_PRODUCTS", 5)
+    with pytest.raises(vfl.Error, match="at most 5 can be checked"):
+        rows_to_leave_out("bank", pair, Floors(), counts=False)
+
+
+@pytest.mark.full_size
+def test_the_credit_job_loses_one_row():
+    own = credit.bank_and_bureau(credit.training_and_test()[0])[0]
+    columns = own.drop(columns=[credit.ID, credit.LABEL]).to_numpy(float)
+    with pytest.warns(vfl.PrivacyWarning):
+        assert rows_to_leave_out("bank", columns, Floors(), counts=False).sum() == 1
 
 
 def test_a_linear_regression_matches_statsmodels(linear):

@@ -73,3 +73,14 @@ def own_estimates(contrasts: Contrasts, forms: Matrix, ridge: float, spread: Spr
             if share >= _NOTED_SHRINKAGE or bias >= _NOTED_BIAS:
                 notes[problem][at] = f"{shrunk}, or {bias:.1f} standard errors"
     return Estimates(contrasts.names, weights, errors, notes, spread.degrees_of_freedom)
+
+
+def note_left_out(estimates: Estimates, features: list[int]) -> None:
+    """For features that rest in part on rows which the Hessian does not have."""
+    for notes in estimates.notes:
+        for at in features:
+            if notes[at] == FLAT:
+                notes[at] = f"too many of its rows are left out for privacy, or it is {FLAT}"
+            else:
+                widened = "rows left out for privacy may widen its interval"
+                notes[at] = "; ".join(filter(None, [notes[at], widened]))

@@ -13,20 +13,23 @@ def summary_disclosures(guest: str, aligned: Aligned, loss: Loss) -> dict[str, l
     )
     if loss == "squared":
         seen = [opened, "For a summary: the sum of the squared residuals."]
-        besides = " Also the residuals' variance."
+        besides = " Also the residuals' variance, and the rank of all parties' columns."
     else:
         seen = [
             opened,
-            f"For a summary: a coarse bound on the scores of {hosts}. A row that dominates a "
-            "product of two of its own columns, such as the only row with two rare values, "
-            "dominates that sum, which then shows the row's score as a prediction would.",
+            f"For a summary: a coarse bound on the scores of {hosts}. The Hessian tells as much "
+            "about a row's score as the row's leverage among products of two of its own columns, "
+            "which it keeps within max_leverage.",
         ]
-        besides = " Also a coarse bound on the scores." if loss == "logistic" else ""
+        besides = " Also a coarse bound on the scores."
+        if loss == "poisson":
+            besides = " Also the mean count to within a factor of 2."
     disclosures = {guest: seen}
     for position, host in enumerate(aligned.channels):
         disclosures[host.peer] = [
-            "For a summary: the variances of its own weights, and their greatest in any direction "
-            f"to within a factor of 2.{besides}"
+            "For a summary: the variances of its own weights, which show how well the other "
+            "columns explain each of its own, and their greatest in any direction to within a "
+            f"factor of 2.{besides}"
         ]
         if len(aligned.channels) > 1 and not position:
             disclosures[host.peer].append(

@@ -1,5 +1,6 @@
 """Each side of a whole job that summarises a model."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from vfl._vertical.inference import covariance
 from vfl._vertical.inference.contrasts import OTHER_ROWS, Contrasts
 from vfl._vertical.inference.disclosures import summary_disclosures
 from vfl._vertical.inference.estimates import Estimates
+from vfl._vertical.inference.exposed_rows import Flags, are_widened, rows_to_leave_out
 from vfl._vertical.inference.scales import HessianScales
 from vfl._vertical.parts import BaseHostPart, GuestPart, HostPart
 from vfl._vertical.predicting import Scoring, scoring_job
@@ -85,15 +87,20 @@ def _guest_summarise(scoring: Scoring, model: Regression) -> tuple[Estimates, Es
     if problems.count != len(model.intercept):
         raise InputError(f"{part.party}: {OTHER_ROWS}")
     ridge = penalty / typical_curvature(loss)
-    widths = summary_terms.guest_agree(hosts, loss, own, scoring.guest._floors, ridge, model.passes)
+    floors = scoring.guest._floors
+    floors, widths = summary_terms.guest_agree(hosts, loss, own, floors, ridge, model.passes)
     transform = secret_transform(own.features, ridge=0)
     origins = summary_terms.guest_origins(hosts, widths, problems.count)
+    left_out = np.zeros(len(rows), bool)
+    if loss != "squared":
+        counts = loss == "poisson"
+        left_out = rows_to_leave_out(part.party, own.features.matrix, floors, counts=counts)
 
     pool = Pool.at_guest(hosts, workers)
     block = Block(own.features, transform, penalty=0, intercept=True)
     shared = hessian.SharedColumns(pool, block, widths)
     scores = model.intercept - problems.shift + part.linear.scores(columns, rows)
-    inverses, rank = _guest_inverses(scoring, pool, shared, problems, scores)
+    inverses, rank = _guest_inverses(scoring, pool, shared, problems, scores, ~left_out)
     spread = covariance.Spread(1 / (typical_curvature(loss) * problems.weight_scale), None)
     if loss == "squared":
         spread = _residual_spread(part.party, pool, problems, scores[:, 0], rank)
@@ -106,7 +113,10 @@ def _guest_summarise(scoring: Scoring, model: Regression) -> tuple[Estimates, Es
     directions = own.directions[own.estimable] @ transform
     forms = covariance.quadratic_forms(directions, inverses[..., 1 : ends[0], 1 : ends[0]])
     intercept = _intercept(model.intercept, [Place.of(own, transform), *origins], inverses, spread)
-    return intercept, covariance.own_estimates(own, forms, ridge, spread)
+    estimates = covariance.own_estimates(own, forms, ridge, spread)
+    widened = are_widened(block.matrix, left_out, np.pad(directions, [(0, 0), (1, 0)]))
+    covariance.note_left_out(estimates, list(itertools.compress(own.estimable, widened)))
+    return intercept, estimates
 
 
 def host_summarise(
@@ -145,7 +155,12 @@ def host_summarise(
 
 
 def _guest_inverses(
-    scoring: Scoring, pool: Pool, shared: hessian.SharedColumns, problems: Problems, scores: Matrix
+    scoring: Scoring,
+    pool: Pool,
+    shared: hessian.SharedColumns,
+    problems: Problems,
+    scores: Matrix,
+    kept: Flags,
 ) -> tuple[Matrix, int]:
     """Each problem's `inverse_parts`, and the rank of the last."""
     hosts, scales = scoring.aligned.channels, HessianScales(len(scores))
@@ -157,7 +172,7 @@ def _guest_inverses(
         elif problems.loss == "poisson":
             weights = curvatures.guest_poisson(hosts, pool, own + np.log(problems.weights[:, 0]))
         else:
-            weights = curvatures.guest_logistic(hosts, pool, own)
+            weights = curvatures.guest_logistic(hosts, pool, own, kept)
         matrix = shared.guest_hessian(weights, tick)
         total = problems.targets.sum()
         if problems.loss == "poisson" and abs(matrix[0, 0] - total) > _SAME_TOTAL * total:

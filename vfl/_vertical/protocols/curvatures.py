@@ -14,6 +14,7 @@ import numpy as np
 
 from vfl._encoding import Matrix
 from vfl._errors import SharedError
+from vfl._vertical.inference.exposed_rows import Flags
 from vfl._vertical.inference.scales import FACTOR, HessianScales
 from vfl._vertical.protocols.pooling import Pool
 from vfl._vertical.protocols.residuals import MAX_SCALE_BITS, AgreedBound, RateBound, ScoreBound
@@ -42,14 +43,15 @@ def constant(pool: Pool, scales: HessianScales) -> Curvatures:
     return Curvatures(scales.curvature.encode(np.full(scales.rows, pool.is_guest)))
 
 
-def guest_logistic(hosts: list[Channel], pool: Pool, scores: Matrix) -> Curvatures:
+def guest_logistic(hosts: list[Channel], pool: Pool, scores: Matrix, kept: Flags) -> Curvatures:
+    """Rows that are not `kept` get no weight, and the hosts cannot tell which they are."""
     offered = [host.receive(ScoreBound).bound or math.inf for host in hosts]
     bound = SlopeSeries.bound_for([coarse_bound(scores), *offered])
     if not bound <= MAX_BOUND:
         raise SharedError(_TOO_LARGE)
     for host in hosts:
         host.send(AgreedBound(bound))
-    return _slopes(pool, SlopeSeries(bound), scores)
+    return _slopes(pool, SlopeSeries(bound), scores, kept)
 
 
 def host_logistic(guest: Channel, pool: Pool, scores: Matrix) -> Curvatures:
@@ -57,7 +59,7 @@ def host_logistic(guest: Channel, pool: Pool, scores: Matrix) -> Curvatures:
     bound = guest.receive(AgreedBound).bound
     require(bound, "no bound")
     assert bound is not None
-    return _slopes(pool, SlopeSeries(bound), scores)
+    return _slopes(pool, SlopeSeries(bound), scores, np.ones(len(scores), bool))
 
 
 def guest_poisson(hosts: list[Channel], pool: Pool, scores: Matrix) -> Curvatures:
@@ -76,13 +78,13 @@ def host_poisson(guest: Channel, pool: Pool, scores: Matrix) -> Curvatures:
     return Curvatures(_product(pool, np.ldexp(np.exp(scores), -bits)))
 
 
-def _slopes(pool: Pool, series: SlopeSeries, scores: Matrix) -> Curvatures:
+def _slopes(pool: Pool, series: SlopeSeries, scores: Matrix, kept: Flags) -> Curvatures:
     phases = pool.total(series.phases(scores))
     if pool.arithmetic is None:
         return Curvatures(None)
     expand = series.guest_factors if pool.is_guest else series.host_factors
     products = pool.arithmetic.lattice.share(
-        lambda run: FACTOR.encode(expand(phases[run])), len(scores), series.terms
+        lambda run: FACTOR.encode(expand(phases[run]) * kept[run, None]), len(scores), series.terms
     )
     return Curvatures(_rescaled(pool, products), error=series.ERROR)
 

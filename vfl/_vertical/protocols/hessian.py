@@ -6,9 +6,9 @@ weights times each column, and then of those times each later column, summed ove
 Guest learns: the Hessian, with each host's columns in secret coordinates.
               For least squares, also the sum of the squared residuals.
 Host learns:  nothing.
-Not covered:  a row that dominates a product of two of the guest's columns dominates that sum,
-              which then shows the row's score as a prediction would. The guest and the lead host
-              together can read the other hosts' columns, in their secret coordinates.
+Not covered:  a row that dominates a product of two of the guest's columns would show its score.
+              The guest keeps such `exposed_rows` out, which a host cannot check. The guest and the
+              lead host together can read the other hosts' columns, in their secret coordinates.
 """
 
 import numpy as np

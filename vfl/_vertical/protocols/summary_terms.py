@@ -2,7 +2,7 @@
 
 Guest learns: each host's number of independent columns, and where its all-zero row lies in its
               secret coordinates, with that row's score. The intercept's error needs that.
-Host learns:  the penalty, the floors, and every party's number of columns, as in training.
+Host learns:  the penalty, the floors, the passes of training and every party's number of columns.
 """
 
 import math
@@ -72,15 +72,15 @@ class Place:
 
 def guest_agree(
     hosts: list[Channel], loss: Loss, own: Contrasts, floors: Floors, ridge: float, passes: int
-) -> list[int]:
-    """Return the widths."""
+) -> tuple[Floors, list[int]]:
+    """Return the strictest floors and the widths."""
     floors = guest_floors(hosts, floors)
     widths = [1 + own.features.width, *(host.receive(Width).columns for host in hosts)]
     terms = SummaryTerms(ridge, passes, floors, pack_array(np.array(widths), "<u2"))
     _check(terms, loss, own, widths)
     for host in hosts:
         host.send(terms)
-    return widths
+    return floors, widths
 
 
 def host_agree(
