@@ -49,7 +49,8 @@ def _screening() -> Any:
 
 def _scorecard() -> Any:
     parties = tables.by_columns(tables.people())
-    card = vfl.HeteroScorecard(bins=3, min_iv=0, max_iter=1, n_jobs=1).fit(parties)
+    card = vfl.HeteroScorecard(bins=3, min_iv=0, C=0.002, n_jobs=1).fit(parties)
+    card.summary()
     parties[1]._published = frozenset({"reasons"})
     return card.reason_codes(parties)
 
@@ -57,6 +58,14 @@ def _scorecard() -> Any:
 def _summary() -> pd.DataFrame:
     parties = tables.by_columns(tables.people(), 2)
     return vfl.HeteroLinearRegression(n_jobs=1).fit(parties).summary()
+
+
+def _counts() -> Any:
+    parties = tables.by_columns(tables.people(), 2)
+    # A strong penalty converges at once, which a summary needs.
+    model = vfl.HeteroPoissonRegression(alpha=30, n_jobs=1).fit(parties)
+    model.summary()
+    return model.predict(parties)
 
 
 def _ratings(parties: int) -> Callable[[], Any]:
@@ -165,19 +174,14 @@ VERTICAL = [
         _PAILLIER,
         ROWS,
     ),
-    Sample("logistic regression", _vertical(_LR, 1, max_iter=2), _BOTH, ROWS),
+    Sample("logistic regression", _vertical(_LR, 1, max_iter=2, l1_ratio=0.5), _BOTH, ROWS),
     LOGISTIC_HOSTS,
-    Sample(
-        "Poisson regression, two hosts",
-        _vertical(vfl.HeteroPoissonRegression, 2, max_iter=1),
-        _BOTH | _SHARES,
-        ROWS,
-    ),
+    Sample("Poisson regression, two hosts", _counts, _BOTH | _SHARES, ROWS),
     *(MACHINE, MACHINE_HOSTS),
     TREES,
     Sample("cross-validation", _cross_validation, _PAILLIER, ROWS),
     Sample("screening, two hosts", _screening, _PAILLIER, ROWS),
-    Sample("scorecard", _scorecard, _BOTH, ROWS),
+    Sample("scorecard", _scorecard, _BOTH | _SHARES, ROWS),
 ]
 JOBS = [*HORIZONTAL, *VERTICAL]
 RUN_TWICE = [SECURE, RATINGS_HOSTS, LINEAR, MACHINE]
