@@ -47,6 +47,20 @@ def test_each_party_sees_its_own_rows_as_far_as_the_policy_allows(bank, bureau, 
     assert bureau.cli("parts", "delete", run) == 0 and not [*path.parent.iterdir()]
 
 
+def test_a_policy_can_refuse_l1_and_a_fit_that_keeps_one_column(bank, bureau):
+    def sparse_fit(parties):
+        return in_one_process(vfl.HeteroLinearRegression, parties, alpha=0.5, l1_ratio=1)
+
+    with served(bank, bureau, TABLE.assign(y=TABLE.g0 + 2 * TABLE.h0)) as parties:
+        bureau.write_policy(RULE.format(["linear"], ""))
+        with pytest.raises(vfl.Error, match="may not run 'l1'"):
+            sparse_fit(parties)
+        bureau.write_policy(RULE.format(["linear", "l1"], ""))
+        with pytest.raises(vfl.Error, match=r"min_selected_columns.*use 1 of"):
+            sparse_fit(parties)
+    assert last_entry(bureau)["event"] == "refused" and not PartStore(bureau.home).all()
+
+
 @pytest.mark.full_size
 def test_an_l1_fit_that_is_lost_at_the_very_end_resumes_to_the_same_part(bank, bureau):
     def sparse_fit(parties):

@@ -102,7 +102,8 @@ class ServedJob:
             raise Refusal(
                 "min_selected_columns",
                 f"the job would use {count} of its columns, and scores from fewer than {fewest} "
-                "give their values away. Keep more columns, for instance with a lower min_iv.",
+                "give their values away. Keep more columns, for instance with a lower min_iv or a "
+                "weaker L1 penalty.",
             )
 
     def approve_stability(self, request: Request, keys: list[bytes], rows: Rows) -> None:

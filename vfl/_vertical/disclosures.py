@@ -49,8 +49,10 @@ def linear_disclosures(
         seen.append(
             f"For the L1 penalty, {rounds} blurred steps of the weights of {hosts}, in the same "
             "coordinates. They show roughly how many weights are zero and the span of the others, "
-            "but not which columns those are. If one weight remains, a prediction gives away that "
-            "column, up to its scale and origin."
+            "but not which columns those are. If only one is zero, or only one is not, that gives "
+            "a direction in those columns, with no name, and its correlations with the label and "
+            f"{guest.name}'s columns. If one remains, a prediction gives away that column, up to "
+            "its scale and origin."
         )
     seen += [
         f"One number from {hosts} for each intercept.",

@@ -8,7 +8,7 @@ import numpy as np
 
 from vfl._checkpoints import Slot
 from vfl._columns import Cells, read_features
-from vfl._errors import InputError, listing
+from vfl._errors import InputError, SharedError, listing
 from vfl._job import running
 from vfl._labels import Amounts
 from vfl._party import Party
@@ -128,8 +128,17 @@ def host_fit_linear(
 ) -> None:
     host_floors(guest, party._floors)
     terms = host_terms(guest, request, party._floors)
+    if terms.lasso:
+        hosting.approve_extra(request, "l1")
     slot_of = slots_at(hosting, HostCheckpoint)
     run, linear = host_train_linear(guest, request, table, terms, slot_of, workers)
+    # A score that uses none of its columns shows nothing.
+    if terms.lasso and (used := [n for n in linear.columns_used() if 0 < n < len(table.columns)]):
+        try:
+            hosting.approve_columns(min(used))
+        except SharedError:
+            slot_of(run).clear()  # Resuming would end in the same columns.
+            raise
     names = run, party.name, party._id_columns, guest.peer
     keep_part(hosting, HostPart(*names, linear, request.algorithm, terms.unit), slot_of(run).clear)
     host_finish(guest, linear)

@@ -79,6 +79,11 @@ class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
     def features(self) -> list[str]:
         return [name for encoder in self.encoders for name in encoder.features()]
 
+    def columns_used(self) -> list[int]:
+        """For each problem, how many of the table's columns have a weight that is not zero."""
+        owners = np.repeat(range(len(self.encoders)), [len(e.features()) for e in self.encoders])
+        return [len(set(owners[weights != 0])) for weights in self.coefficients.T]
+
     def intercept_share(self) -> Matrix:
         return np.asarray(-self.center @ self.coefficients)
 

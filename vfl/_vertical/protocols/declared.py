@@ -153,7 +153,8 @@ LASSO = Declared(
     to_guest={
         proximal_rounds.Shrunk: clear(
             "each host's blurred proximal steps in its secret coordinates, which show roughly how "
-            "many of its weights are zero and the span of the others, but not which they are"
+            "many of its weights are zero and the span of the others, but not which they are. If "
+            "only one is zero, or only one is not, that is a direction in its columns, with no name"
         )
     },
 )
@@ -376,8 +377,8 @@ SUMMARY = (
         to_host={
             summary_terms.SummaryTerms: clear("the settings, as in training"),
             variances.VarianceScale: clear(
-                "its weights' greatest variance as a power of two, and a linear regression's "
-                "residual variance"
+                "its weights' greatest variance as a power of two, a linear regression's "
+                "residual variance and rank, and a mean count as a power of two"
             ),
             variances.VarianceShare: Content(Form.SHARE, "its own weights' variances"),
         },
@@ -390,8 +391,9 @@ SUMMARY = (
             hessian.HessianShare: Content(
                 Form.SHARE,
                 "the Hessian, with a host's block in that host's secret coordinates, and a linear "
-                "regression's residual variance. For classes and counts, that shows the score of "
-                "any row that dominates a product of two of the guest's columns",
+                "regression's residual variance. For classes and counts, that would show the score "
+                "of a row that dominates a product of two of the guest's columns, so the guest "
+                "leaves such rows out or stops",
             ),
             epochs.Saved: clear(),
         },

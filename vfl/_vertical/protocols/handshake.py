@@ -17,7 +17,7 @@ from vfl_crypto.channel import Channel, Message, require
 MAX_HOSTS = 16
 
 Algorithm = Literal["align", "lr", "linear", "poisson", "fm", "svd", "boost", "screen", "scorecard"]
-Extra = Literal["correlations", "refits", "selection", "summary"]
+Extra = Literal["correlations", "l1", "refits", "selection", "summary"]
 """What a job may open besides its algorithm's own. A policy lists these with the algorithms."""
 _Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)]
 T = TypeVar("T")

@@ -34,6 +34,7 @@ _LOSSES = {
     "fm": ("logistic", "squared"),
     "scorecard": ("logistic",),
 }
+_WITH_L1 = ("lr", "linear", "poisson")
 _Width = Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
 
 
@@ -144,7 +145,7 @@ def host_terms(guest: Channel, request: Request, own: Floors) -> Terms:
     require(own.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
     require(terms.loss in _LOSSES[request.algorithm], "terms for another model than it asked for")
     require(not terms.weighted or (terms.loss, request.hosts) == ("taylor", 1), "unusable terms")
-    require(not terms.lasso or request.algorithm != "fm", "unusable terms")
+    require(not terms.lasso or request.algorithm in _WITH_L1, "unusable terms")
     return terms
 
 
