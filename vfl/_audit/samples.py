@@ -50,9 +50,8 @@ def _screening() -> Any:
 def _scorecard() -> Any:
     parties = tables.by_columns(tables.people())
     card = vfl.HeteroScorecard(bins=3, min_iv=0, C=0.002, n_jobs=1).fit(parties)
-    card.summary()
     parties[1]._published = frozenset({"reasons"})
-    return card.reason_codes(parties)
+    return card.reason_codes(parties), card.summary()
 
 
 def _summary() -> pd.DataFrame:
