@@ -15,7 +15,7 @@ bureau = vfl.Party("bureau", bureau_table, id="id", publish=["names", "reasons"]
 train, test = vfl.train_test_split([bank, bureau], test_size=0.2, random_state=0)
 
 screening = vfl.HeteroScreening(binning="monotone", max_correlation=0.8).fit(train)
-print(screening.columns_.assign(psi=screening.stability(test)).round(3))
+print(screening.columns_.assign(psi=screening.stability(test)).round(3).to_string())
 train, test = screening.transform(train), screening.transform(test)
 
 card = vfl.HeteroScorecard(base_score=600, odds=50, pdo=20).fit(train)
