@@ -159,9 +159,7 @@ class ModuleLearner:
 
     def _statistics(self, question: LayerOrder | Moments) -> Integers:
         bench, own = self._bench, Memory.of(self.memory).before(math.inf).own
-        require(
-            bench.weights.batch_norm == "pooled", "a question on statistics that are not pooled"
-        )
+        require(bench.weights.batch_norm == "pooled", "a call for statistics that are not pooled")
         with bench.training(self._checked(question.weights), 0, own):
             if isinstance(question, LayerOrder):
                 return statistics.places(bench, self._dataset, question.batch_size)

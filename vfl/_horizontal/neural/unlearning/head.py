@@ -53,10 +53,8 @@ def no_head(name: str) -> InputError:
 class HeadTrainer:
     def __init__(self, name: str, bench: Workbench, dataset: Any, request: Forgettable) -> None:
         self._layer, self.label = _last_layer(name, bench, dataset), request._label
-        self.place, classes = (
-            linear_layers(bench.module).index(self._layer),
-            self._layer.out_features,
-        )
+        self.place = linear_layers(bench.module).index(self._layer)
+        classes = self._layer.out_features
         if self.label is not None and self.label >= classes:
             raise InputError(f"{name}: label must be below {classes}, the module's classes.")
         # From a fixed seed, so that every round and every resumed run has the same wrong labels.
@@ -108,9 +106,8 @@ class HeadTrainer:
         self._bench.module.eval()
         with self._watching():
             for _, targets in self._bench.outputs(self._dataset, batches):
-                shared, own = (
-                    functional.linear(self._features, *h) for h in (tensors_of(layer), head)
-                )
+                shared = functional.linear(self._features, *tensors_of(layer))
+                own = functional.linear(self._features, *head)
                 right += [int((shared.lerp(own, s).argmax(1) == targets).sum()) for s in shares]
         enough = shares[right <= _LEFT_OVER * len(self._dataset)]
         return float(enough.min(initial=LARGEST_SHARE))
