@@ -62,7 +62,9 @@ class Backwards(nn.Module):
         return self.last(self.dropout(self.bn_in_name_only(self.first(x)).relu() + 1e-3 * x))
 
 
-@pytest.mark.parametrize("aggregation", ["secure", "ckks"])
+@pytest.mark.parametrize(
+    "aggregation", ["secure", pytest.param("ckks", marks=pytest.mark.full_size)]
+)
 def test_pooled_statistics_are_the_joined_datas_in_every_layer(aggregation):
     federation = fit(Backwards(), SHIFTED, rounds=1, batch_norm="pooled", aggregation=aggregation)
     assert_statistics_of(JOINED, federation.module_)

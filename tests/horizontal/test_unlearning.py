@@ -109,7 +109,9 @@ def test_several_heads_are_averaged_for_each_kind_and_requests_add_up():
         assert "unlearning" not in seen[-2]
 
 
-@pytest.mark.parametrize("batch_norm", ["local", "pooled"])
+@pytest.mark.parametrize(
+    "batch_norm", ["local", pytest.param("pooled", marks=pytest.mark.full_size)]
+)
 def test_checkpointed_heads_unlearn_later_through_the_sum(tmp_path, batch_norm):
     module, settings = network(nn.BatchNorm1d(6)), {**STEPS, "batch_norm": batch_norm}
     expected = fit(module, requesters(), **settings)
