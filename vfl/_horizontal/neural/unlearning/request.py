@@ -21,11 +21,12 @@ class Forgettable:
     `Federation.unlearn` uses the head to hide outputs. It erases nothing. Give one of:
 
     samples
-        The positions of examples in `data`.
+        The positions of examples in `data`. They must stand out from the rest to be hidden.
     label
         A class, which the module should stop predicting.
     everything
-        True, for all of this client's data.
+        True, for all of this client's data. If that data is like the other clients', the module
+        becomes wrong on theirs too: retrain instead.
     """
 
     def __init__(
