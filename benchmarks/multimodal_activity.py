@@ -1,6 +1,6 @@
 """Activities from a phone's accelerometer and gyroscope, under FedMultimodal's protocol.
 
-The noise part redraws docs/activity-noise.png.
+The noise part writes activity-noise.png.
 """
 
 import argparse
@@ -144,7 +144,7 @@ def main():
         print(f"\n{part}: {options.rounds} rounds, {runs.cpu_seconds.sum():.0f} CPU s")
         print(table.round(1).to_string(), flush=True)
         if part == "noise":
-            GridResults(runs).plot(ROOT / "docs/activity-noise.png")
+            GridResults(runs).plot("activity-noise.png")
 
 
 if __name__ == "__main__":
