@@ -7,9 +7,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: .venv/core-installed
 	$(BIN)/vfl demo --out demo
 
+# The tests already fill every core, where further threads of torch or BLAS would only spin.
 test: .venv/all-installed
 	@sh tests/report/install-chromium.sh
-	$(BIN)/pytest -n auto --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
 coverage: .venv/all-installed
 	$(BIN)/coverage run -m pytest tests/crypto tests/psi

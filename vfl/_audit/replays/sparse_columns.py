@@ -81,6 +81,8 @@ def _best_trial(run: Run) -> tuple[Matrix, Matrix]:
 
 
 _FLAG, _NARROW_COLUMNS, _RAREST_ALONE = f"{LEAD}-flag{NAME_MARK}", 12, 119
+_ALWAYS_FOUND = 5
+"""Of 10 ones the method finds 8 to 10 by the luck of rounding, too shaky for a control."""
 
 
 def _flag_table(ones: int) -> pd.DataFrame:
@@ -100,7 +102,7 @@ def _passes(ones: int, **floors: float) -> list[Call]:
 
 @claim(
     f"A linear program on the gradients of a guest's own {_NARROW_COLUMNS} columns, for a host's "
-    f"only column, as sparse as is allowed. Control: {_RAREST} ones, which the floors refuse",
+    f"only column, as sparse as is allowed. Control: {_ALWAYS_FOUND} ones, which the floors refuse",
     [Sample("a host with one flag", lambda: _passes(_RAREST_ALONE))],
 )
 def gradients_do_not_give_a_sparse_column(evidence: Evidence) -> Scores:
@@ -108,7 +110,8 @@ def gradients_do_not_give_a_sparse_column(evidence: Evidence) -> Scores:
         Run.of(lambda: _passes(_RAREST_ALONE - 1))
         expect(False, f"a column with {_RAREST_ALONE - 1} ones was not refused")
     real = _from_passes(evidence.run, _RAREST_ALONE)
-    control = _from_passes(Run.of(lambda: _passes(_RAREST, cells_per_sum=0)), _RAREST)
+    leaky = Run.of(lambda: _passes(_ALWAYS_FOUND, cells_per_sum=0, rows_per_value=_ALWAYS_FOUND))
+    control = _from_passes(leaky, _ALWAYS_FOUND)
     return Scores(
         "share of ones found",
         by_chance(share_found, *real),
