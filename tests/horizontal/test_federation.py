@@ -191,6 +191,7 @@ def test_the_model_moves_by_the_noise_that_was_accounted_for(
         assert stats.binomtest(sum(batches), 12 * 600, releases[-1].rate).pvalue > 1e-7
 
 
+@pytest.mark.full_size
 def test_a_private_federation_learns():
     federation = fit(
         network(nn.ReLU(inplace=True), nn.Dropout(0.1)),

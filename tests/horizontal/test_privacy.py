@@ -179,6 +179,7 @@ def test_a_party_with_no_row_of_the_classes_is_told_and_adds_only_noise():
         assert fit(parties, privacy=vfl.DP(3), max_iter=2, classes=[0, 1]).n_iter_ == 2
 
 
+@pytest.mark.full_size
 def test_at_epsilon_1_the_credit_table_loses_little_from_raw_columns():
     training, test = (t.rename(columns={"default": "y"}) for t in credit.training_and_test())
     banks = [vfl.Party(n, t, "id", "y") for n, t in credit.banks_by_age(training).items()]

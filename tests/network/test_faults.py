@@ -27,10 +27,9 @@ PHASES = {
 }
 CASES = [(fault, phase) for fault in ("KILL", "STOP") for phase in PHASES]
 SOME_CASES = [
-    ("KILL", "matching"),
     ("STOP", "training"),
     ("KILL", "finishing"),
-    ("STOP", "scoring"),
+    ("KILL", "scoring"),
 ]
 BUSY = ("BUSY", "training")
 

@@ -57,6 +57,7 @@ def test_three_commands_a_side_give_the_in_process_model(bank, bureau, started, 
     print(f"networked against in-process: {gap:.1e}")
 
 
+@pytest.mark.full_size
 def test_three_parties_match_pooled_scikit_learn(bank, bureau, started, tmp_path):
     telco = Site(tmp_path / "telco", "telco")
     telco.trust(bank)
@@ -72,6 +73,7 @@ def test_three_parties_match_pooled_scikit_learn(bank, bureau, started, tmp_path
     assert not hasattr(aligned[1], "table")
 
 
+@pytest.mark.full_size
 def test_one_server_serves_two_guests_at_once(bank, bureau, started, tmp_path):
     other = Site(tmp_path / "other", "other")
     write_files(tmp_path, TABLE)

@@ -87,6 +87,7 @@ def test_twenty_steps_on_the_credit_table_follow_torch():
     assert gap < 1e-2
 
 
+@pytest.mark.full_size
 def test_a_regressor_with_three_parties_rare_categories_and_early_stopping_follows_torch():
     table = made_table(1000)
     generator = np.random.default_rng(1)

@@ -45,10 +45,11 @@ def test_the_credit_job():
     "file",
     [
         "breast_hetero_guest.csv",
-        pytest.param("default_credit_hetero_guest.csv.gz", marks=pytest.mark.full_size),
-        pytest.param("vehicle_scale_hetero_guest.csv", marks=pytest.mark.full_size),
+        "default_credit_hetero_guest.csv.gz",
+        "vehicle_scale_hetero_guest.csv",
     ],
 )
+@pytest.mark.full_size
 def test_fates_pairs(file):
     parties, table = fate_pair(file)
     gap = gap_to_pooled(vfl.HeteroLogisticRegression().fit(parties), parties, table)
@@ -57,6 +58,7 @@ def test_fates_pairs(file):
 
 
 @pytest.mark.filterwarnings(LEVERAGE_WARNING)
+@pytest.mark.full_size
 def test_the_ionosphere_pair_trains_with_its_gaps():
     parties, table = fate_pair("ionosphere_scale_hetero_guest.csv", "sid", "label")
     with pytest.warns(vfl.DataWarning, match="'x2': no values"):
@@ -94,6 +96,7 @@ def test_weights_are_in_the_columns_own_units():
     assert model.intercept_ == pytest.approx(reference.intercept_[0] - weights @ scaler.mean_, 5e-3)
 
 
+@pytest.mark.full_size
 def test_well_separated_rare_classes():
     table = made_table(1500)
     table["y"] = (np.arange(1500) % 20 == 0).astype(int)
