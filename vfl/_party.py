@@ -209,10 +209,8 @@ class Party:
 
 
 def _checked_publish(party: str, publish: object) -> frozenset[str]:
-    items, known = (
-        list(publish) if isinstance(publish, set) else _listed(publish),
-        get_args(Published),
-    )
+    items = list(publish) if isinstance(publish, set) else _listed(publish)
+    known = get_args(Published)
     if not all(isinstance(item, str) and item in known for item in items):
         raise InputError(f"{party}: publish takes a list of {listing(known)}, not {publish!r}.")
     return frozenset(map(str, items))

@@ -71,6 +71,13 @@ class Problems:
         return cls("squared", amounts.name, targets, ones, groups, rare, unit=unit, shift=mean)
 
     @classmethod
+    def of_label(cls, label: Labels | Amounts) -> Self:
+        """For a model that takes classes or amounts, and keeps the label's unit from hosts."""
+        if isinstance(label, Labels):
+            return cls.of_classes(label, "logistic")
+        return cls.of_amounts(label, round_unit=False)
+
+    @classmethod
     def of_counts(cls, counts: Amounts) -> Self:
         """`weights` holds the exposures. Both they and the counts get a mean of about 1."""
         rare, typical = _unusual(counts), float(counts.exposure.mean())

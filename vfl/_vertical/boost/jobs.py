@@ -51,10 +51,7 @@ def fit_boost(
         channels, rows = aligned.channels, batch_order(aligned.keys, aligned.rows)
         floors = guest_floors(channels, guest._floors)
         floors.check_rows(len(rows))
-        if isinstance(labels, Labels):
-            problems = Problems.of_classes(labels.subset(rows), "logistic")
-        else:
-            problems = Problems.of_amounts(labels.subset(rows), round_unit=False)
+        problems = Problems.of_label(labels.subset(rows))
         plan = guest_boost_plan(channels, settings, floors, guest.name, columns, rows, problems)
 
         data = SharedRows(aligned.keys, rows).fingerprint([labels.values, *columns.values()])

@@ -61,10 +61,7 @@ def fit_fm(
         channels, rows = aligned.channels, batch_order(aligned.keys, aligned.rows)
         floors = guest_floors(channels, guest._floors)
         floors.check_rows(len(rows))
-        if isinstance(labels, Labels):
-            problems = Problems.of_classes(labels.subset(rows), "logistic")
-        else:
-            problems = Problems.of_amounts(labels.subset(rows), round_unit=False)
+        problems = Problems.of_label(labels.subset(rows))
         terms = FmTerms(
             "logistic" if isinstance(labels, Labels) else "squared",
             *(problems.count, settings.n_factors, settings.epochs),

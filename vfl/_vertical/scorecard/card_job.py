@@ -72,8 +72,9 @@ def fit_scorecard(
         )
 
         problems = Problems.of_classes(labels.subset(rows), "logistic")
-        penalty = 0.0 if settings.C is None else 1 / settings.C
-        terms = linear.linear_terms(problems, penalty, floors, settings.key_bits, settings.max_iter)
+        terms = linear.linear_terms(
+            problems, settings.penalty, floors, settings.key_bits, settings.max_iter
+        )
         shared, slot = SharedRows(aligned.keys, rows), Slot.at(GuestCheckpoint, stem)
         weighed = linear.Table(guest.name, evidence_columns(binnings, woe, table), shared)
         plan, solution = linear.guest_train_linear(

@@ -48,6 +48,10 @@ class CardSettings(BinSettings):
     max_iter: int
 
     @property
+    def penalty(self) -> float:
+        return 0.0 if self.C is None else 1 / self.C
+
+    @property
     def even_odds(self) -> float:
         """The score at which both classes are as likely."""
         return self.base_score - self.pdo * math.log2(self.odds)

@@ -124,13 +124,15 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
 
     def _regression(self, guest: Party) -> Regression:
         part, labels = self._part, two_classes(guest)
-        penalty = 0.0 if part.settings.C is None else 1 / part.settings.C
         shares = sum(np.asarray(host.intercept_share) for host in part.hosts)
         return Regression(
             part,
             part.intercept - part.linear.intercept_share() - shares,
             part.passes,
-            lambda rows: (Problems.of_classes(labels.subset(rows), "logistic"), penalty),
+            lambda rows: (
+                Problems.of_classes(labels.subset(rows), "logistic"),
+                part.settings.penalty,
+            ),
         )
 
     def _points(self, parties: Sequence[AnyParty], reasons: int) -> pd.DataFrame:
