@@ -26,7 +26,7 @@ from vfl._vertical import alignment
 from vfl._vertical.protocols import cross_products, iterative_training
 from vfl._vertical.whitening import Block
 
-_ROWS, _GUEST_COLUMNS = 600, 60
+_ROWS, _GUEST_COLUMNS, _DIRECTIONS = 600, 60, 10
 _RAREST = Floors().rows_per_value
 _RAREST_KEPT = Floors().against(_GUEST_COLUMNS + 2).rows_per_value
 _SPARSE = {f"{LEAD}-{ones}-ones{NAME_MARK}": ones for ones in (_RAREST, _RAREST_KEPT)}
@@ -69,13 +69,13 @@ def _best_trial(run: Run) -> tuple[Matrix, Matrix]:
     rows, width = len(own), sums.shape[1]
     # Some mix of the host's centred columns is a sparse vector less its mean.
     equations = np.hstack([(own - own.mean(axis=0)).T, -sums])[1:]
-    guesses = []
-    for column in range(width):
-        for sign in (1, -1):
-            mix = [(sign, sign) if at == column else (None, None) for at in range(width)]
-            costs, bounds = np.r_[np.ones(rows), np.zeros(width)], [(0, None)] * rows + mix
-            solved = linprog(costs, A_eq=equations, b_eq=np.zeros(len(equations)), bounds=bounds)
-            guesses.append(solved.x[:rows])
+    guesses, costs = [], np.r_[np.ones(rows), np.zeros(width)]
+    bounds, wanted = [(0, None)] * rows + [(None, None)] * width, np.r_[np.zeros(len(equations)), 1]
+    # The program finds a column only from a direction near its own, which the rotation hides.
+    for angle in np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False):
+        along = np.r_[np.zeros(rows), [np.cos(angle), np.sin(angle)][:width]]
+        solved = linprog(costs, A_eq=np.vstack([equations, along]), b_eq=wanted, bounds=bounds)
+        guesses += [solved.x[:rows]] if solved.success else []
     truths = [tables.in_order(_table()[n], aligned.arguments[2], aligned.result) for n in _SPARSE]
     return max(((t, guess) for t in truths for guess in guesses), key=lambda p: share_found(*p))
 
