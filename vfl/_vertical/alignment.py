@@ -18,7 +18,8 @@ from vfl._vertical.parts import BaseHostPart, HostEntry
 from vfl._vertical.protocols.handshake import MAX_HOSTS, Algorithm, Request, guest_open
 from vfl._vertical.rehearsal import stop_if_rehearsing
 from vfl_crypto.channel import Channel
-from vfl_psi.diffie_hellman import Rows, guest_intersect
+from vfl_psi.diffie_hellman import Rows
+from vfl_psi.intersection import guest_intersect
 from vfl_psi.known_ids import guest_recall
 
 P = TypeVar("P", bound=AnyParty)

@@ -32,7 +32,7 @@ from vfl._vertical.svd.ratings import Ratings
 from vfl._vertical.validation.host_side import host_validate
 from vfl_crypto.channel import Channel, require
 from vfl_crypto.workers import Workers
-from vfl_psi.diffie_hellman import host_intersect
+from vfl_psi.intersection import host_intersect
 from vfl_psi.known_ids import host_recall
 
 _Scorable = HostPart | FmHostPart | BoostHostPart | CardHostPart | ScreenHostPart
