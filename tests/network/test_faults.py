@@ -60,16 +60,15 @@ class Case:
             steps = sum(b"train/step/1" in crossing.data[:30] for crossing in views["bank"])
             assert steps == model.n_iter_[0] - min(passes_kept.get(self.phase, 0), model.n_iter_[0])
             assert not list(self.site.home.path.glob("checkpoints/*.json"))
-        tolerance = 1e-3 if self.phase != "scoring" else 1e-4
-        reference = expected["taylor" if self.phase == "scoring" else "exact"]
+        # Two fits blur the label differently, so the earlier model is held to its own scores.
+        scoring = self.phase == "scoring"
+        reference, tolerance = (self.earlier_scores, 1e-9) if scoring else (expected, 1e-3)
         assert np.abs(model.predict_proba(parties) - reference).max().max() < tolerance
 
 
 @pytest.fixture
 def expected():
-    return {
-        s: fit([GUEST, HOST], sigmoid=s).predict_proba([GUEST, HOST]) for s in ("exact", "taylor")
-    }
+    return fit([GUEST, HOST]).predict_proba([GUEST, HOST])
 
 
 @pytest.fixture(
@@ -83,6 +82,7 @@ def cases(request, tmp_path, bureau):
             if case.phase == "scoring":
                 remote = case.site.connect(bureau, server.port)
                 case.earlier = fit([GUEST, remote], sigmoid="taylor")
+                case.earlier_scores = case.earlier.predict_proba([GUEST, remote])
                 case.earlier.save(case.site.folder / "earlier")
     earlier = {path: path.read_bytes() for path in tmp_path.glob("bureau/home/parts/*/*")}
     earlier |= {path: path.read_bytes() for path in tmp_path.glob("*/earlier/*")}
@@ -107,7 +107,7 @@ def test_a_lost_host_is_named_and_the_job_resumes(cases, bureau, started, expect
     with ThreadPoolExecutor(len(cases)) as pool:
         *_, after_a_long_wait = pool.map(run, cases, jobs)
     assert cases[-1].marker.exists()
-    assert np.abs(after_a_long_wait - expected["exact"]).max().max() < 1e-3
+    assert np.abs(after_a_long_wait - expected).max().max() < 1e-3
 
     for server in servers:
         server.kill()

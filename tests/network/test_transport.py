@@ -8,6 +8,7 @@ import pytest
 import vfl
 from tests.support import made_table, parties_of
 from vfl._handshake import Hello
+from vfl._serving.server import Server
 from vfl._transport import frames
 from vfl._transport.frames import FRAME_BYTES, FrameLink
 from vfl._transport.grpc_link import Listener, dial
@@ -104,6 +105,26 @@ def test_a_finished_job_gives_up_its_place_at_once(bank, bureau, monkeypatch, ma
     with bureau.server(max_jobs=max_jobs, customers=host.table) as server:
         parties = [guest, bank.connect(bureau, server.port)]
         assert [len(vfl.align(parties, n_jobs=1)[0].table) for _ in range(10)] == [200] * 10
+
+
+def test_a_job_that_the_guest_gave_up_does_not_block_its_next(bank, bureau, monkeypatch):
+    noticed, fail = threading.Event(), Server._fail
+
+    def slow_to_notice(*arguments):
+        noticed.wait(60)
+        fail(*arguments)
+
+    monkeypatch.setattr(Server, "_fail", slow_to_notice)
+    guest, host = parties_of(made_table(200))
+    with bureau.server(max_jobs=2, customers=host.table) as server:
+        remote, alarm = bank.connect(bureau, server.port), Alarm()
+        with dial(*remote._credentials(), alarm) as first:
+            first.receive()
+            alarm.trip(KeyboardInterrupt())
+        try:
+            assert len(vfl.align([guest, remote], n_jobs=1)[0].table) == 200
+        finally:
+            noticed.set()
 
 
 @pytest.mark.parametrize("cause", ["No request came", "no longer trusts"])

@@ -85,8 +85,9 @@ class Server:
 
     def _check_share(self, peer: str) -> None:
         """One peer never takes the last place from the others."""
-        # A job that has ended stays listed while its workers stop, and the next may begin by then.
-        entries = [job.entry for job, _ in list(self._running.values())]
+        # A job that has ended or been given up stays listed for a while, and the next may begin.
+        jobs = list(self._running.items())
+        entries = [job.entry for alarm, (job, _) in jobs if alarm.cause is None]
         live = [entry.peer for entry in entries if entry.event in ("started", "matched")]
         if live.count(peer) > self._most_for_one_peer:
             raise SharedError(f"It already runs as many jobs for {peer} as it allows one peer.")
