@@ -23,10 +23,9 @@ def id_keys(party: str, table: pd.DataFrame, role: str = "id") -> list[bytes]:
     """One key for each row, from all its cells. Refuses ids that are empty or possibly damaged."""
     parts = [_id_texts(f"{party}: {role} column {name!r}", cells) for name, cells in table.items()]
     # Lengths keep ("ab", "c") apart from ("a", "bc").
-    return [
-        "".join(f"{len(text)}:{text}" for text in row).encode(errors="surrogatepass")
-        for row in zip(*parts, strict=True)
-    ]
+    framed = [(f"{len(text)}:{text}" for text in texts) for texts in parts]
+    rows = map("".join, zip(*framed, strict=True))
+    return [row.encode("utf-8", "surrogatepass") for row in rows]
 
 
 def id_index(keys: list[bytes]) -> pd.Index:
@@ -57,7 +56,8 @@ def _id_texts(where: str, column: pd.Series) -> list[str]:
         present = present.astype(present.dtype.categories.dtype)
     # `tolist` would widen a float32, and hide how few digits it kept.
     cells = present.to_numpy() if present.dtype.kind == "f" else present.tolist()
-    texts = [_id_text(where, cell) for cell in cells]
+    whole = present.dtype.kind in "iu"
+    texts = list(map(str, cells)) if whole else [_id_text(where, cell) for cell in cells]
     if empty := len(column) - len(texts) + texts.count(""):
         raise InputError(f"{where} has {empty:,} empty cell(s). Fill them or remove those rows.")
     return texts

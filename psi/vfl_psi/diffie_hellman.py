@@ -1,11 +1,7 @@
-"""Find the ids that a guest and all its hosts hold. Parties are assumed to follow the protocol.
+"""Match a guest's ids with one host's by Diffie-Hellman, at two multiplications an id.
 
-Guest learns: which of its ids each host holds.
-Host learns:  how many ids it shares with the guest, and which ids all parties share.
-Not covered:  a party that lists guessed ids finds out which of them the other holds.
-
-The host counts the matches before the guest learns any, so it can refuse a small intersection.
-Set sizes are public, and exchanged by the caller. Ids are distinct within a party.
+Guest learns: which of its ids the host holds.
+Host learns:  how many ids the two share, and then those that the guest selects.
 """
 
 import hashlib
@@ -16,8 +12,9 @@ from numpy.typing import NDArray
 
 from vfl_crypto import randomness
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
-from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
+from vfl_crypto.workers import Tick, Workers, even_slices
 from vfl_psi.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
+from vfl_psi.routes import Matched, Selected
 
 CHUNK = 2048
 Rows = NDArray[np.intp]
@@ -53,55 +50,38 @@ class Confirmed(Message, tag="psi/confirmed/1"):
     """Host to guest: its ids in that order have the same digest."""
 
 
-def guest_intersect(
-    hosts: Sequence[Channel],
-    host_sizes: Sequence[int],
-    ids: Sequence[bytes],
-    workers: Workers,
-    tick: Tick = no_tick,
-) -> Rows:
-    """Return the positions in `ids` of the shared ids, in the agreed order."""
-    advance = _counter(len(hosts) * len(ids) + sum(host_sizes), tick)
-    at_host = np.full((len(hosts), len(ids)), -1)
-    for host, host_size, positions in zip(hosts, host_sizes, at_host, strict=True):
-        key, order = BlindingKey(), randomness.permutation(len(ids))
-        for chunk in list(advance(_blind(key, ids, order, workers), POINT_BYTES)):
-            host.send(BlindedIds(chunk))
-        points = _receive_points(host, host_size)
-        tags = b"".join(advance(workers.map(key.tag, ((p,) for p in points)), TAG_BYTES))
-        # Shuffled, the tags tell the host how many of its ids match but not which.
-        tag_order = randomness.permutation(host_size)
-        shuffled = np.frombuffer(tags, np.uint8).reshape(-1, TAG_BYTES)[tag_order]
-        for run in even_slices(host_size, CHUNK):
-            host.send(Tags(shuffled[run].tobytes()))
-        matches = host.receive(Matches)
-        require(len(matches.points) == len(matches.tags), "matches that do not pair up")
-        matched = order[_positions(matches.points, len(ids))]
-        positions[matched] = tag_order[_positions(matches.tags, host_size)]
+def guest_match(
+    host: Channel, host_size: int, ids: Sequence[bytes], workers: Workers, tick: Tick
+) -> Matched:
+    advance = _counter(len(ids) + host_size, tick)
+    key, order = BlindingKey(), randomness.permutation(len(ids))
+    for chunk in list(advance(_blind(key, ids, order, workers), POINT_BYTES)):
+        host.send(BlindedIds(chunk))
+    points = _receive_points(host, host_size)
+    tags = b"".join(advance(workers.map(key.tag, ((p,) for p in points)), TAG_BYTES))
+    # Shuffled, the tags tell the host how many of its ids match but not which.
+    tag_order = randomness.permutation(host_size)
+    shuffled = np.frombuffer(tags, np.uint8).reshape(-1, TAG_BYTES)[tag_order]
+    for run in even_slices(host_size, CHUNK):
+        host.send(Tags(shuffled[run].tobytes()))
+    matches = host.receive(Matches)
+    require(len(matches.points) == len(matches.tags), "matches that do not pair up")
+    at_host, matched = np.full(len(ids), -1), order[_positions(matches.points, len(ids))]
+    at_host[matched] = tag_order[_positions(matches.tags, host_size)]
 
-    shared = np.flatnonzero((at_host >= 0).all(axis=0))
-    shared = shared[randomness.permutation(len(shared))]
-    digest = _digest(ids, shared)
-    for host, positions in zip(hosts, at_host, strict=True):
-        host.send(Selection(pack_array(positions[shared], "<u4"), digest))
-    for host in hosts:
-        host.receive(Confirmed)
-    return shared
+    def select(shared: Rows, digest: bytes) -> None:
+        host.send(Selection(pack_array(at_host[shared], "<u4"), digest))
+
+    return Matched(at_host >= 0, select)
 
 
-def host_intersect(
+def host_match(
     guest: Channel,
     guest_size: int,
     ids: Sequence[bytes],
     workers: Workers,
-    approve_matches: Callable[[int], None] = lambda count: None,
-    approve_rows: Callable[[Rows], None] = lambda rows: None,
-) -> Rows:
-    """Return the positions in `ids` of the shared ids, in the agreed order.
-
-    Either approval may raise. The number of matches comes while the guest knows none of them,
-    and the shared rows before they are confirmed.
-    """
+    approve_matches: Callable[[int], None],
+) -> Selected:
     key, order = BlindingKey(), randomness.permutation(len(ids))
     blinded = list(_blind(key, ids, order, workers))
     points = _receive_points(guest, guest_size)
@@ -121,13 +101,8 @@ def host_intersect(
 
     selection = guest.receive(Selection)
     shared = order[_positions(selection.points, len(ids))]
-    require(
-        len(shared) <= len(pairs) and selection.digest == _digest(ids, shared),
-        "a list of shared ids that does not match",
-    )
-    approve_rows(shared)
-    guest.send(Confirmed())
-    return shared
+    require(len(shared) <= len(pairs), "more shared ids than matches")
+    return Selected(shared, selection.digest)
 
 
 def _blind(
@@ -157,8 +132,9 @@ def _positions(data: bytes, size: int) -> Rows:
 
 def _digest(ids: Sequence[bytes], rows: Rows) -> bytes:
     digest = hashlib.sha256(b"vfl/psi/order/1")
-    for row in rows:
-        digest.update(len(ids[row]).to_bytes(4) + ids[row])
+    for run in even_slices(len(rows), CHUNK):
+        chunk = [ids[row] for row in rows[run].tolist()]
+        digest.update(b"".join([len(id).to_bytes(4) + id for id in chunk]))
     return digest.digest()
 
 

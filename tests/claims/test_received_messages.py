@@ -75,6 +75,7 @@ BYTE_FIELDS = [(k, f.name) for k in KINDS for f in msgspec.structs.fields(k) if 
 BYTE_FIELDS.remove((Credential, "signature"))  # It is empty within one process.
 CHEAPEST_FIRST = [
     (declared.ALIGN, "ratings"),
+    (declared.TRANSFERS, "oblivious transfer, two hosts"),
     (declared.SVD + declared.SVD_HOSTS, "ratings, two hosts"),
     (horizontal.ROUNDS + horizontal.SECURE, "secure aggregation"),
     (horizontal.CKKS, "CKKS sums"),

@@ -41,6 +41,7 @@ from vfl_crypto.paillier.packing import Packing
 from vfl_crypto.sums import masked, shamir
 from vfl_psi import diffie_hellman as psi
 from vfl_psi.blinding import BlindingKey
+from vfl_psi.ot import matching, transfers
 
 pytestmark = pytest.mark.fresh_keys
 LINEAR, LOGISTIC, HOSTS = (
@@ -49,6 +50,7 @@ LINEAR, LOGISTIC, HOSTS = (
     "logistic regression, two hosts",
 )
 NETWORK = "over the network"
+TRANSFER, TRANSFER_HOSTS = "oblivious transfer", "oblivious transfer, two hosts"
 
 
 def paillier_without_randomness(patch):
@@ -214,6 +216,37 @@ def psi_without_shuffling(patch):
     return "alignment", "psi_shuffles_every_list"
 
 
+def transfers_without_shuffling(patch):
+    patch(randomness, "permutation", np.arange)
+    return TRANSFER, "transfers_shuffle_every_list"
+
+
+def several_hosts_that_see_which_bins_match(patch, shuffle=matching.shuffle.guest_shuffle):
+    def in_place(host, chooser, order, tick):
+        order.sort()
+        return shuffle(host, chooser, order, tick)
+
+    patch(matching.shuffle, "guest_shuffle", in_place)
+    return TRANSFER_HOSTS, "transfers_shuffle_every_list"
+
+
+def tags_in_the_order_of_their_bins(patch):
+    patch(matching, "_in_threes", lambda tags: tags)
+    return TRANSFER_HOSTS, "transfers_shuffle_every_list"
+
+
+def a_guest_that_selects_every_bit(patch):
+    patch(matching, "secret_bits", lambda count: np.ones(count, bool))
+    claims = "transfers_are_uniform_and_fresh", "a_host_cannot_test_guessed_ids_against_transfers"
+    return TRANSFER, *claims
+
+
+def transfers_of_two_equal_pads(patch, hashed=transfers._hashed):
+    patch(transfers, "_hashed", lambda key, rows: hashed(key, np.zeros_like(rows)))
+    claims = "transfers_are_uniform_and_fresh", "a_guest_cannot_test_guessed_ids_against_transfers"
+    return TRANSFER, *claims
+
+
 def half_the_dp_noise(patch, sample=discrete_gaussian.sample):
     patch(discrete_gaussian, "sample", lambda count, variance: sample(count, variance / 2))
     return "differential privacy", "the_noise_pays_for_the_privacy_budget"
@@ -336,6 +369,9 @@ SABOTAGES = [
     *(no_pads_at_the_guest, a_fixed_self_mask, shares_that_are_the_secret),
     *(a_rotation_that_only_reorders, a_fixed_lattice_key),
     *(psi_that_shuffles_within_chunks, psi_in_the_order_of_a_hash),
+    *(transfers_without_shuffling, several_hosts_that_see_which_bins_match),
+    *(tags_in_the_order_of_their_bins, a_guest_that_selects_every_bit),
+    transfers_of_two_equal_pads,
     *(a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
     *(scores_beside_a_ciphertext, a_bit_for_each_row_in_a_clear_message),
     a_replay_that_no_longer_works,

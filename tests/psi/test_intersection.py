@@ -1,5 +1,6 @@
 import struct
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,19 +11,31 @@ from tests.support import run_roles
 from vfl._transport.recording import recorded_views
 from vfl_crypto.channel import decode
 from vfl_crypto.errors import Error, ProtocolError
+from vfl_crypto.workers import no_tick
 from vfl_psi import diffie_hellman as psi
+from vfl_psi import intersection
 from vfl_psi.blinding import BlindingKey, cut
+from vfl_psi.ot import base, matching, oprf, shuffle, transfers
 
 id_lists = st.lists(st.binary(max_size=1) | st.binary(max_size=40), unique=True, max_size=12)
 
 
-def intersect(guest_ids, *host_ids, n_jobs=1, **host_options):
+@pytest.fixture(scope="class")
+def by_transfers():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(intersection, "TRANSFERS_FROM", 0)
+        yield
+
+
+def intersect(guest_ids, *host_ids, n_jobs=1, tick=no_tick, **options):
     def host(ids):
-        return lambda guest, w: psi.host_intersect(guest, len(guest_ids), ids, w, **host_options)
+        return lambda guest, w: intersection.host_intersect(
+            guest, len(guest_ids), ids, w, **options
+        )
 
     sizes = list(map(len, host_ids))
     results = run_roles(
-        lambda hosts, w: psi.guest_intersect(hosts, sizes, guest_ids, w),
+        lambda hosts, w: intersection.guest_intersect(hosts, sizes, guest_ids, w, tick),
         *map(host, host_ids),
         n_jobs=n_jobs,
     )
@@ -39,6 +52,20 @@ def assert_plain_intersection(*lists, **options):
 
 def numbered(start, stop):
     return [b"%d" % number for number in range(start, stop)]
+
+
+def tags_of(view, *, received):
+    crossed = [crossing.data for crossing in view if crossing.received == received]
+    return [msgspec.msgpack.decode(data)["type"] for data in crossed]
+
+
+def changing(monkeypatch, kind, field, change):
+    def send(self, message, send=psi.Channel.send):
+        if isinstance(message, kind):
+            setattr(message, field, change(getattr(message, field)))
+        send(self, message)
+
+    monkeypatch.setattr(psi.Channel, "send", send)
 
 
 @settings(max_examples=20)
@@ -122,12 +149,7 @@ def test_a_selection_that_does_not_match_is_refused(monkeypatch, change):
     ],
 )
 def test_a_message_that_is_cut_short_is_refused(monkeypatch, kind, field, complaint):
-    def send(self, message, send=psi.Channel.send):
-        if isinstance(message, kind):
-            setattr(message, field, getattr(message, field)[:-4])
-        send(self, message)
-
-    monkeypatch.setattr(psi.Channel, "send", send)
+    changing(monkeypatch, kind, field, lambda data: data[:-4])
     with pytest.raises(ProtocolError, match=complaint):
         intersect(numbered(0, 3), numbered(0, 3))
 
@@ -144,3 +166,88 @@ def test_positions_are_read_only_if_whole_distinct_and_in_range(positions, tail,
     else:
         with pytest.raises(ProtocolError):
             psi._positions(data, size)
+
+
+def test_each_host_gets_the_route_for_its_size_and_progress_only_grows():
+    fractions, enough = [], intersection.TRANSFERS_FROM - 100
+    with recorded_views() as views:
+        lists = numbered(0, 100), numbered(50, 50 + enough), numbered(0, 70)
+        assert_plain_intersection(*lists, tick=fractions.append)
+    assert "ot/switches/1" in tags_of(views["host0"], received=False)
+    assert "psi/blinded/1" in tags_of(views["host1"], received=False)
+    assert fractions == sorted(fractions)
+    assert fractions[0] > 0
+    assert fractions[-1] == 1
+
+
+@pytest.mark.usefixtures("by_transfers")
+class TestOnObliviousTransfer:
+    @settings(max_examples=8)
+    @given(id_lists, id_lists, id_lists)
+    def test_it_equals_the_plain_intersection(self, common, guest, host):
+        assert_plain_intersection(sorted({*common, *guest}), sorted({*common, *host})[::-1])
+
+    @settings(max_examples=4)
+    @given(st.lists(st.sets(st.integers(0, 12)), min_size=3, max_size=4))
+    def test_several_hosts_find_what_all_share(self, sets):
+        assert_plain_intersection(*([b"%d" % n for n in numbers] for numbers in sets))
+
+    @pytest.mark.parametrize("sizes", [(400, 3), (3, 400), (0, 4), (4, 0), (8, 9), (400, 300, 9)])
+    def test_unequal_sizes_and_chunk_boundaries(self, monkeypatch, sizes):
+        # Each stream is then more messages than a link holds.
+        monkeypatch.setattr(oprf, "CHUNK", 8)
+        monkeypatch.setattr(transfers, "BATCH", 64 if len(sizes) > 2 else 8)
+        assert_plain_intersection(*(numbered(0, size) for size in sizes))
+
+    def test_worker_processes_find_the_same_intersection(self, monkeypatch):
+        monkeypatch.setattr(oprf, "CHUNK", 16)
+        assert_plain_intersection(numbered(0, 30), numbered(10, 50), n_jobs=2)
+
+    @pytest.mark.parametrize("hosts", [1, 2])
+    def test_a_host_can_refuse_before_the_guest_learns_a_match(self, hosts):
+        def approve(count):
+            raise Error(f"only {count}")
+
+        with recorded_views() as views, pytest.raises(Error, match="only 5"):
+            intersect(numbered(0, 10), *[numbered(5, 20)] * hosts, approve_matches=approve)
+        expected = {"ot/pairs/1", "ot/words/1", *["ot/switches/1"] * (hosts > 1)}
+        assert set(tags_of(views["host0"], received=False)) == expected
+
+    def test_the_sizes_of_messages_show_only_the_numbers_of_ids(self):
+        def sizes(guest, host):
+            with recorded_views() as views:
+                intersect(guest, host)
+            return [len(crossing.data) for crossing in views["guest"]]
+
+        long = [bytes(100) + id for id in numbered(0, 50)]
+        assert sizes(numbered(0, 30), numbered(20, 50)) == sizes(long[20:], long[:30])
+
+    def test_a_repeated_id_counts_once(self):
+        counts = []
+        intersect([b"1"] * 5 + [b"2"], numbered(0, 4), approve_matches=counts.append)
+        assert counts == [2]
+
+    @pytest.mark.parametrize(
+        ("kind", "field", "change", "complaint"),
+        [
+            (matching.Selection, "count", lambda count: count + 1, "more shared ids"),
+            (matching.Selection, "digest", lambda digest: bytes(32), "does not match"),
+            (matching.SharedIds, "tags", lambda tags: tags[12:] + tags[:12], "does not match"),
+            (matching.SharedIds, "tags", lambda tags: tags[:12] + tags[:-12], "does not match"),
+            (matching.SharedIds, "tags", lambda tags: bytes(12) + tags[12:], "does not match"),
+            (matching.Matches, "bits", lambda bits: b"\xff" * len(bits), "more shared ids"),
+            (base.PointPairs, "points", lambda data: data + data[:32], "wrong number"),
+            (transfers.Choices, "rows", lambda data: data + data[:16], "wrong size"),
+            (oprf.MaskedWords, "rows", lambda data: data + data[:60], "wrong size"),
+            (matching.Candidates, "tags", lambda data: data + data[:36], "wrong number"),
+        ],
+    )
+    def test_a_wrong_message_is_refused(self, monkeypatch, kind, field, change, complaint):
+        changing(monkeypatch, kind, field, change)
+        with pytest.raises(ProtocolError, match=complaint):
+            intersect(numbered(0, 12), numbered(2, 20))
+
+    def test_too_many_switches_are_refused(self, monkeypatch):
+        changing(monkeypatch, shuffle.Switches, "rows", lambda data: data + data[:16])
+        with pytest.raises(ProtocolError, match="wrong size"):
+            intersect(*[numbered(0, 3)] * 3)

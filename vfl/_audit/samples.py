@@ -12,21 +12,31 @@ from vfl._audit.claims import UncheckedError
 from vfl._audit.runs import Sample
 from vfl._audit.tables import GUEST, LEAD, OTHER, ROWS
 from vfl._declarations import Form
+from vfl_psi.intersection import TRANSFERS_FROM
 
 _PSI = frozenset({Form.BLINDED})
 _PAILLIER = _PSI | {Form.PAILLIER, Form.MASKED_PAILLIER}
 _BOTH = _PAILLIER | {Form.BFV, Form.MASKED_BFV}
 _SHARES = {Form.SHARE}
 _MASKED_SUMS = frozenset({Form.MASKED_VECTOR})
+TRANSFER_ROWS = TRANSFERS_FROM // 2
+"""The fewest with which two equal parties match by oblivious transfer."""
 
 
-def overlapping_parties() -> list[vfl.Party]:
+def overlapping_parties(rows: int = 2 * ROWS) -> list[vfl.Party]:
     """Each has ids that the others lack. Only the guest's file is sorted."""
-    frames = [pd.DataFrame(index=tables.ids(2 * ROWS, first)) for first in (0, ROWS, ROWS // 2)]
+    frames = [pd.DataFrame(index=tables.ids(rows, first)) for first in (0, rows // 2, rows // 4)]
     return [
         vfl.Party(name, frame.sample(frac=1, random_state=seed) if seed else frame, "id")
         for seed, (name, frame) in enumerate(zip((GUEST, LEAD, OTHER), frames, strict=True))
     ]
+
+
+def _transfers(name: str, hosts: int) -> Sample:
+    def play() -> Any:
+        return vfl.align(overlapping_parties(TRANSFER_ROWS)[: 1 + hosts], n_jobs=1)
+
+    return Sample(name, play, _PSI | {Form.TRANSFER}, TRANSFER_ROWS)
 
 
 def _vertical(model: Any, hosts: int, rows: int = ROWS, **settings: Any) -> Callable[[], Any]:
@@ -94,6 +104,8 @@ _LR = vfl.HeteroLogisticRegression
 _FM: dict[str, Any] = {"n_factors": 2, "start": "zero", "random_state": 0}
 
 ALIGNMENT = Sample("alignment", lambda: vfl.align(overlapping_parties(), n_jobs=1), _PSI, ROWS)
+TRANSFER = _transfers("oblivious transfer", 1)
+TRANSFERS = [TRANSFER, _transfers("oblivious transfer, two hosts", 2)]
 LINEAR = Sample("linear regression", _vertical(vfl.HeteroLinearRegression, 1), _PAILLIER, ROWS)
 LOGISTIC_HOSTS = Sample(
     "logistic regression, two hosts", _vertical(_LR, 2, max_iter=2), _BOTH | _SHARES, ROWS
@@ -155,7 +167,7 @@ HORIZONTAL = [
     ),
 ]
 VERTICAL = [
-    ALIGNMENT,
+    *(ALIGNMENT, *TRANSFERS),
     Sample("ratings", _ratings(2), _PSI, ROWS),
     RATINGS_HOSTS,
     LINEAR,

@@ -9,6 +9,7 @@ from vfl._audit.runs import Run
 from vfl_crypto import bfv
 from vfl_crypto.paillier import batches
 from vfl_psi.blinding import BlindingKey
+from vfl_psi.ot.extension import Selector
 
 Traces = dict[bytes, str]
 """Some bytes, and what they would give away."""
@@ -23,6 +24,8 @@ def key_traces(run: Run) -> Traces:
         traces |= _of_bytes(call.arguments[0].seed, "a lattice key")
     for call in run.calls[BlindingKey, "blind"]:
         traces |= _of_bytes(call.arguments[0].scalar, "a blinding key")
+    for call in run.calls[Selector, "__init__"]:
+        traces |= _of_bytes(call.arguments[0].secret.tobytes(), "the choices of some transfers")
     for call in run.calls[batches, "mask_results"] + run.calls[bfv, "multiply_and_mask"]:
         traces[str(call.result[1].flat[0]).encode()] = "a mask"
     return traces

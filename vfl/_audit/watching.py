@@ -23,6 +23,8 @@ from vfl_crypto.paillier import batches
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey
 from vfl_crypto.sums import masked, schemes
 from vfl_psi.blinding import BlindingKey
+from vfl_psi.ot import cuckoo, oprf, shuffle
+from vfl_psi.ot.extension import Encoder, Selector
 
 Function = tuple[Any, str]
 """A module or a class, and a name in it."""
@@ -32,6 +34,9 @@ WATCHED: list[Function] = [
     *((batches, "mask_results"), (batches, "decrypt_slots")),
     *((bfv.SecretKey, "decrypt"), (bfv, "multiply_and_mask"), (schemes.Ckks, "load")),
     *((BlindingKey, "blind"), (BlindingKey, "tag"), (alignment, "guest_intersect")),
+    *((Encoder, "__init__"), (Encoder, "encode"), (Selector, "__init__"), (Selector, "select")),
+    *((cuckoo, "hash_ids"), (cuckoo, "place"), (shuffle, "guest_shuffle")),
+    *((oprf, "evaluate"), (oprf, "host_tags")),
     *((Block, "__init__"), (cross_products, "guest_cross"), (residuals.Scores, "__init__")),
     *((fm_jobs, "batch_order"), (Machine, "terms"), (fm_gradients._Role, "_learn")),
     *((masked.Coordinator, "collect"), (Mechanism, "noised")),

@@ -1,6 +1,8 @@
-"""A host tests guesses at the guest's other ids against the messages of an intersection."""
+"""A party tests guesses at its peer's other ids against the messages of an intersection."""
 
 import hashlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from unittest import mock
 
 import numpy as np
@@ -12,10 +14,12 @@ from vfl._audit import samples, tables
 from vfl._audit.claims import Scores, claim
 from vfl._audit.replays.scoring import by_chance
 from vfl._audit.runs import Evidence, Run
-from vfl._audit.tables import LEAD, ROWS
+from vfl._audit.tables import LEAD
 from vfl._encoding import Matrix
 from vfl_psi.blinding import DOMAIN, BlindingKey
 from vfl_psi.hash_to_curve import hash_to_curve
+from vfl_psi.ot import base, cuckoo, matching, oprf
+from vfl_psi.ot.extension import Blocks, Bytes, Encoder, Selector
 
 
 @claim(
@@ -24,13 +28,47 @@ from vfl_psi.hash_to_curve import hash_to_curve
     [samples.ALIGNMENT],
 )
 def guessed_ids_cannot_be_tested_against_psi_messages(evidence: Evidence) -> Scores:
-    guest, host, _ = (set(party._keys()) for party in samples.overlapping_parties())
-    everyone = vfl.Party("guesses", pd.DataFrame(index=tables.ids(4 * ROWS)), "id")._keys()
-    guesses = [id for id in everyone if id not in host]
-    truth = np.array([id in guest for id in guesses], float)
-    with mock.patch.object(BlindingKey, "multiply", lambda _, points: list(points)):
-        control = _hits(Run.of(samples.ALIGNMENT.play), guesses)
-    real = _hits(evidence.run, guesses)
+    guest, host, _ = samples.overlapping_parties()
+    leak = mock.patch.object(BlindingKey, "multiply", lambda _, points: list(points))
+    return _scores(evidence, host, guest, _hits, leak)
+
+
+@claim(
+    "The host makes tags for guessed ids from its own rows, and looks for them and for the ids' "
+    "fingerprints in its messages. Control: it knows the guest's secret choices",
+    [samples.TRANSFER],
+)
+def a_host_cannot_test_guessed_ids_against_transfers(evidence: Evidence) -> Scores:
+    guest, host, _ = samples.overlapping_parties(samples.TRANSFER_ROWS)
+    leak = mock.patch.object(matching, "secret_bits", lambda count: np.ones(count, bool))
+    return _scores(evidence, host, guest, _tag_hits, leak)
+
+
+@claim(
+    "The guest looks for guessed ids' code words in the host's rows, as they came and less its own "
+    "streams. Control: both seeds of each transfer are the same",
+    [samples.TRANSFER],
+)
+def a_guest_cannot_test_guessed_ids_against_transfers(evidence: Evidence) -> Scores:
+    guest, host, _ = samples.overlapping_parties(samples.TRANSFER_ROWS)
+    leak = mock.patch.object(base, "secret_bits", lambda count: np.zeros(count, bool))
+    return _scores(evidence, guest, host, _word_hits, leak)
+
+
+def _scores(
+    evidence: Evidence,
+    guesser: vfl.Party,
+    peer: vfl.Party,
+    hits: Callable[[Run, list[bytes]], Matrix],
+    leak: AbstractContextManager[object],
+) -> Scores:
+    own, theirs = set(guesser._keys()), set(peer._keys())
+    everyone = vfl.Party("guesses", pd.DataFrame(index=tables.ids(2 * len(own))), "id")._keys()
+    guesses = [id for id in everyone if id not in own]
+    truth = np.array([id in theirs for id in guesses], float)
+    with leak:
+        control = hits(Run.of(evidence.sample.play), guesses)
+    real = hits(evidence.run, guesses)
     return Scores(
         "AUC",
         by_chance(roc_auc_score, truth, real),
@@ -50,3 +88,31 @@ def _hits(run: Run, guesses: list[bytes]) -> Matrix:
         return [id, *(value[:12] for value in (*digests, point, key.blind([id]), key.tag(point)))]
 
     return np.array([any(value in seen for value in spellings(id)) for id in guesses], float)
+
+
+def _tag_hits(run: Run, guesses: list[bytes]) -> Matrix:
+    seen = b"".join(read.crossing.data for read in run.view(LEAD).received())
+    [encoded] = (call for call in run.calls[Encoder, "encode"] if call.party == LEAD)
+    prints, bins, words = _hashed(run, guesses)
+    at, (own, _) = bins.ravel(), encoded.result
+    words = words.repeat(cuckoo.CHOICES, axis=0)
+    # The guest's row is the host's, plus the bits that it selects of the words' difference.
+    candidates = own[at] ^ encoded.arguments[1][at] ^ words, words
+    tags = [oprf.hash_rows(rows, at).reshape(bins.shape) for rows in candidates]
+    spellings = np.column_stack([*tags, oprf.shortened(prints)])
+    return np.array([any(tag.tobytes() in seen for tag in row) for row in spellings], float)
+
+
+def _word_hits(run: Run, guesses: list[bytes]) -> Matrix:
+    [selected] = (call for call in run.calls[Selector, "select"] if call.party is None)
+    selector, masked = selected.arguments
+    streams = selected.result ^ (masked & selector.secret)
+    seen = {row.tobytes() for row in np.vstack([masked, masked ^ streams])}
+    return np.array([word.tobytes() in seen for word in _hashed(run, guesses)[2]], float)
+
+
+def _hashed(run: Run, guesses: list[bytes]) -> tuple[Blocks, cuckoo.Bins, Bytes]:
+    """Fingerprints, bins and code words, under the key that both parties have."""
+    key, size, _ = run.calls[cuckoo, "hash_ids"][0].arguments
+    prints, bins = cuckoo.hash_ids(key, size, guesses)
+    return prints, bins, oprf.code_words(key, prints)

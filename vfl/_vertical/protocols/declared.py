@@ -37,6 +37,7 @@ from vfl_crypto import bin_sums, column_products, padded_sums, row_products
 from vfl_crypto.paillier.batches import PaillierKey
 from vfl_psi import diffie_hellman as psi
 from vfl_psi import known_ids
+from vfl_psi.ot import base, matching, oprf, shuffle, transfers
 
 _COLUMNS: Contents = {
     PaillierKey: Content(Form.KEY),
@@ -68,6 +69,25 @@ ALIGN = Declared(
         psi.Confirmed: clear(),
     },
 ) + both_ways({Hello: clear(), psi.BlindedIds: Content(Form.BLINDED)})
+TRANSFERS = Declared(
+    "Alignment of 2,048 ids or more, which opens the same in other messages",
+    to_host={
+        base.SenderKey: Content(Form.KEY),
+        matching.Start: clear(),
+        transfers.Choices: Content(Form.TRANSFER),
+        matching.Candidates: Content(
+            Form.BLINDED, "how many ids the two share, and if it is the only host, which"
+        ),
+        matching.Selection: clear(),
+        matching.SharedIds: Content(Form.BLINDED, "which ids all parties share"),
+    },
+    to_guest={
+        base.PointPairs: Content(Form.KEY),
+        shuffle.Switches: Content(Form.TRANSFER),
+        oprf.MaskedWords: Content(Form.TRANSFER),
+        matching.Matches: Content(Form.POSITIONS, "which of its own ids each host holds"),
+    },
+)
 KNOWN_IDS = Declared(
     "A job on a split's or a fold's rows, in place of the intersection",
     to_host={
@@ -408,7 +428,8 @@ SUMMARY_HOSTS = (
 )
 
 PROTOCOLS = [
-    *(ALIGN, LINEAR, PASSES, LOGISTIC, POISSON, LASSO, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
+    *(ALIGN, TRANSFERS),
+    *(LINEAR, PASSES, LOGISTIC, POISSON, LASSO, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
     *(BOOST, BOOST_LOSS, SCORE_BOOST, SCORE_BOOST_HOSTS),
     *(KNOWN_IDS, REFITS),
@@ -419,7 +440,7 @@ PROTOCOLS = [
 
 def protocols_of(request: handshake.Request) -> list[Declared]:
     """What a job may run. Where two declare one message, the later applies."""
-    return [*_protocols_of_action(request), *[KNOWN_IDS] * request.known]
+    return [*_protocols_of_action(request), TRANSFERS, *[KNOWN_IDS] * request.known]
 
 
 def _protocols_of_action(request: handshake.Request) -> list[Declared]:

@@ -1,0 +1,1 @@
+"""Private set intersection on oblivious-transfer extension. `matching` is the whole protocol."""
