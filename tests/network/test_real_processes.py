@@ -13,6 +13,7 @@ import vfl
 from tests.network.sites import Site, port_of
 from tests.support import fit, gap_to_pooled, made_table, parties_of, write_files
 from vfl._transport.recording import recorded_views
+from vfl_psi.ot import oprf
 
 TABLE = made_table().rename(columns={"h0": "h_secret_name"})
 
@@ -109,9 +110,9 @@ def has_ended(process):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_ctrl_c_or_a_kill_leaves_no_worker_behind(bank, bureau, started, tmp_path, stop):
-    table = made_table(5000)
-    write_files(tmp_path, table)
-    with bureau.server(customers=parties_of(table)[1].table) as server:
+    table = made_table(oprf.CHUNK + 1)  # So that matching the ids starts the workers.
+    table[["id", "y", "g0"]].to_csv(tmp_path / "bank.csv", index=False)
+    with bureau.server(customers=parties_of(table[:5000])[1].table) as server:
         bank.trust(bureau, server.port)
         command = ["train", "--guest", tmp_path / "bank.csv", "--host", "bureau:customers"]
         command += ["--id", "id", "--label", "y", "--out", "model", "--jobs", 2]
