@@ -54,5 +54,5 @@ check-install:
 	@touch $@
 
 .venv/all-installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
-	$(INSTALL) -e '.[audit,torch,transformers,multimodal,dev]'
+	$(INSTALL) -e '.[audit,dask,torch,transformers,multimodal,dev]'
 	@touch $@ .venv/core-installed

@@ -9,7 +9,9 @@ from contextvars import ContextVar
 import loky
 from threadpoolctl import threadpool_limits
 
+from vfl._cluster.crews import Crews
 from vfl._errors import InputError
+from vfl._party import Party
 from vfl._progress import Progress
 from vfl._remote import RemoteParty
 from vfl._transport.memory import linked_pair
@@ -24,14 +26,22 @@ _carrier: ContextVar["Job | None"] = ContextVar("carrier", default=None)
 class Job:
     """Made by `running`. The driver's role runs in the calling thread."""
 
-    def __init__(self, driver: str, alarm: Alarm, workers: Workers, progress: Progress) -> None:
-        self.workers = workers
+    def __init__(self, driver: str, alarm: Alarm, crews: Crews, progress: Progress) -> None:
+        self.crews = crews
+        self.workers = crews.at(None)
+        """The driver's."""
         self.progress = progress
         self._driver = driver
         self._alarm = alarm
         self._endings = contextlib.ExitStack()
         self._links: dict[str, Link] = {}
         self._recorders = [start(driver) for start in current_starters()]
+
+    def workers_of(self, party: Party) -> Workers:
+        return self.crews.at(party._cluster)
+
+    def drive_as(self, party: Party) -> None:
+        self.workers = self.workers_of(party)
 
     def start_local(self, name: str, role: Callable[[Channel], object]) -> Channel:
         """Run another party's role in a thread, and return the driver's channel to it."""
@@ -79,14 +89,14 @@ def running(driver: str, n_jobs: int | None = None, *, verbose: bool = False) ->
     """Stop every party at the first failure, and raise that failure."""
     with contextlib.ExitStack() as stack:
         if carrier := _carrier.get():
-            alarm, workers = carrier._alarm, carrier.workers
+            alarm, crews = carrier._alarm, carrier.crews
         else:
             alarm = Alarm()
             # The matrices are small, and idle BLAS threads would spin on the workers' cores.
             stack.enter_context(threadpool_limits(1, user_api="blas"))
-            workers = stack.enter_context(Workers(process_count(n_jobs), alarm))
+            crews = stack.enter_context(Crews(process_count(n_jobs), alarm))
         progress = stack.enter_context(Progress(shown=verbose and not carrier))
-        job = Job(driver, alarm, workers, progress)
+        job = Job(driver, alarm, crews, progress)
         with job._endings:
             try:
                 yield job

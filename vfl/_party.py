@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from vfl._cluster.address import Cluster, cluster_at
 from vfl._errors import InputError, listing
 from vfl._floors import Floors
 from vfl._ids import id_keys, refuse_repeats
@@ -54,6 +55,9 @@ class Party:
     publish
         What a host shows the guest beyond the least: "names" for its columns' names in place of
         aliases, and "reasons" for the columns that lowered a row's score on a scorecard.
+    cluster
+        The address of this party's own Dask scheduler, which then gets its keys and its heavy work:
+        "tls://HOST:PORT", or "tcp://127.0.0.1:PORT". None is this machine's processes.
     unsafe_floors
         Changes this party's privacy floors, for example ``{"min_rows": 50}``. Lower floors let
         the other parties learn about single rows.
@@ -62,6 +66,7 @@ class Party:
     _cells_are_untyped = False
     """True for a table from a text file, where digits are numbers unless shown otherwise."""
     _known: KnownIds | None = None
+    _cluster: Cluster | None = None
 
     def __init__(
         self,
@@ -72,6 +77,7 @@ class Party:
         *,
         item: Hashable | Sequence[Hashable] | None = None,
         publish: Collection[Published] = (),
+        cluster: str | None = None,
         unsafe_floors: Mapping[str, float] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
@@ -91,6 +97,7 @@ class Party:
         self.label = label
         self.item = item
         self._published = _checked_publish(name, publish)
+        self._cluster = cluster_at(cluster)
         self._kept_aliases: dict[str, str] = {}
         self._floors = Floors.from_mapping(name, unsafe_floors)
         keyed = self._id_columns + self._item_columns

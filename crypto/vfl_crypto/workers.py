@@ -1,6 +1,7 @@
 """Runs batches of pure functions on a party's own cores.
 
-Tasks carry secrets, and travel only between a process and the children that it started.
+Tasks carry secrets, and travel only between a process and the children that it started. A subclass
+may send them to other machines of the same party, and may run one twice: only one result is used.
 """
 
 import itertools
@@ -42,11 +43,16 @@ class Workers:
         self._lock = threading.Lock()
         self._pool: Any = None
 
+    @property
+    def count(self) -> int:
+        """How many tasks can run at once."""
+        return self._processes
+
     def map(self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]]) -> Iterator[T]:
         """Yield `function(*task)` in order, reading only a few tasks ahead."""
         tasks = iter(tasks)
         first = list(itertools.islice(tasks, 2))
-        inline = self._processes == 1 or (len(first) < 2 and self._pool is None)
+        inline = self._runs_inline(several=len(first) > 1)
         pending: deque[Future[T]] = deque()
         try:
             for task in itertools.chain(first, tasks):
@@ -54,8 +60,8 @@ class Workers:
                 if inline:
                     yield function(*task)
                     continue
-                pending.append(self._executor().submit(function, *task))
-                while pending and (len(pending) > 2 * self._processes or pending[0].done()):
+                pending.append(self._submit(function, task))
+                while pending and (len(pending) > 2 * self.count or pending[0].done()):
                     yield self._result(pending.popleft())
             while pending:
                 yield self._result(pending.popleft())
@@ -63,6 +69,12 @@ class Workers:
             raise Error(
                 "A worker process died, perhaps for lack of memory. Try fewer with n_jobs."
             ) from error
+
+    def _runs_inline(self, *, several: bool) -> bool:
+        return self._processes == 1 or not (several or self._pool)
+
+    def _submit(self, function: Callable[..., T], task: tuple[Any, ...]) -> Future[T]:
+        return self._executor().submit(function, *task)
 
     def _result(self, future: Future[T]) -> T:
         while not wait([future], POLL_SECONDS).done:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from vfl._cluster.address import Cluster, cluster_at
 from vfl._errors import InputError
 from vfl._remote import RemoteParty, connect
 from vfl._tables.sheets import stem
@@ -35,6 +36,23 @@ OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to writ
 Jobs = Annotated[
     int | None,
     typer.Option(metavar="N", help="Worker processes. The default is one for each core."),
+]
+
+
+def _cluster(address: str) -> Cluster | None:
+    try:
+        return cluster_at(address)
+    except InputError as error:  # Typer would drop the message of a ValueError.
+        raise typer.BadParameter(str(error)) from None
+
+
+OwnCluster = Annotated[
+    Cluster | None,
+    typer.Option(
+        metavar="ADDRESS",
+        parser=_cluster,
+        help="This party's own Dask scheduler, which gets its keys and its heavy work.",
+    ),
 ]
 
 

@@ -123,7 +123,9 @@ class HeldOut:
             if isinstance(place, RemoteParty):
                 parties[name] = place
             else:
-                parties[name] = self._party(at, name, parts[name].encoders)
+                trained, tested = parties[name], self._party(at, name, parts[name].encoders)
+                assert isinstance(trained, Party)
+                parties[name], tested._cluster = tested, trained._cluster
         return list(parties.values())
 
     def _party(self, at: int, name: str, encoders: Sequence[Any] = ()) -> Party:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from vfl._cli.arguments import Ids, Jobs, Transcript, reads_files
+from vfl._cli.arguments import Ids, Jobs, OwnCluster, Transcript, reads_files
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
 from vfl._cli.reports import summary_table, weights_table
@@ -43,6 +43,7 @@ def serve(
     ] = None,
     max_jobs: Annotated[int, typer.Option(min=1, max=64, help="Jobs that may run at once.")] = 4,
     jobs: Jobs = None,
+    cluster: OwnCluster = None,
     transcript: Transcript = None,
     *,
     file_options: FileOptions,
@@ -60,7 +61,7 @@ def serve(
         )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with Server(home, parties, listen, max_jobs, jobs) as server:
+        with Server(home, parties, listen, max_jobs, jobs, cluster) as server:
             offered = ", ".join(f"{table} ({len(p.table):,} rows)" for table, p in parties.items())
             print(
                 f"{name} serves {offered} on {listen.rpartition(':')[0]}:{server.port}", flush=True

@@ -8,6 +8,7 @@ import vfl
 from vfl._cli.arguments import Source, party_names
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
+from vfl._cluster.address import Cluster
 from vfl._errors import InputError, listing
 from vfl._names import respelled
 from vfl._remote import AnyParty, RemoteParty
@@ -20,6 +21,7 @@ def vertical(
     label: str,
     exposure: str | None,
     options: FileOptions,
+    cluster: Cluster | None,
 ) -> list[AnyParty]:
     files = [
         File(name, place, host_ids) if at else File(name, place, ids, [label, exposure])
@@ -30,11 +32,11 @@ def vertical(
         for_a_model(file.name, sheet, file.ids, None if at else label)
         for at, (file, sheet) in enumerate(zip(files, read_files(files, options), strict=True))
     )
-    return [next(local) if isinstance(place, Path) else place for place in sources]
+    return with_guest_on(cluster, [next(local) if isinstance(p, Path) else p for p in sources])
 
 
 def horizontal(
-    sources: list[Source], ids: list[str], label: str, options: FileOptions
+    sources: list[Source], ids: list[str], label: str, options: FileOptions, cluster: Cluster | None
 ) -> list[AnyParty]:
     """A name that differs from the first file's only in case or padding is the same column."""
     named = zip(party_names(sources, horizontal=True), sources, strict=True)
@@ -44,11 +46,14 @@ def horizontal(
         names = respelled(list(sheet.cells.columns), sheets[0].cells.columns)
         alike = dataclasses.replace(sheet, cells=sheet.cells.set_axis(names, axis=1))
         parties.append(for_a_model(file.name, alike, ids, label))
+        parties[-1]._cluster = cluster
     local = iter(parties)
     return [next(local) if isinstance(place, Path) else place for place in sources]
 
 
-def to_score(model: Any, guest: Path, hosts: list[Source], options: FileOptions) -> list[AnyParty]:
+def to_score(
+    model: Any, guest: Path, hosts: list[Source], options: FileOptions, cluster: Cluster | None
+) -> list[AnyParty]:
     """A vertical model names its parties, and says how each of their columns is to be read."""
     files = [guest, *(place for place in hosts if isinstance(place, Path))]
     parts = [model._part, *model._host_parts.values()]
@@ -63,6 +68,12 @@ def to_score(model: Any, guest: Path, hosts: list[Source], options: FileOptions)
     ]
     for sheet, part in zip(read_files(wanted, options), parts, strict=True):
         parties.append(for_a_model(part.party, sheet, part.id_columns, encoders=part.encoders))
+    return with_guest_on(cluster, parties)
+
+
+def with_guest_on(cluster: Cluster | None, parties: list[AnyParty]) -> list[AnyParty]:
+    """The guest is the first local party. A host's file is another party's, and stays here."""
+    next(party for party in parties if isinstance(party, vfl.Party))._cluster = cluster
     return parties
 
 

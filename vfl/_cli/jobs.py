@@ -16,6 +16,7 @@ from vfl._cli.arguments import (
     Jobs,
     OptionalHosts,
     OutFolder,
+    OwnCluster,
     Transcript,
     party_names,
     protect_inputs,
@@ -25,7 +26,7 @@ from vfl._cli.arguments import (
 from vfl._cli.csv_files import is_formula, to_bytes, without_formula
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import as_written, for_a_model
-from vfl._cli.job_parties import to_score
+from vfl._cli.job_parties import to_score, with_guest_on
 from vfl._cli.reports import amounts_file, points_file, scores_file
 from vfl._errors import DataWarning, InputError
 from vfl._horizontal.tabular.estimators import HomoEstimator
@@ -50,6 +51,7 @@ def align(
         ),
     ] = False,
     jobs: Jobs = None,
+    cluster: OwnCluster = None,
     transcript: Transcript = None,
     *,
     file_options: FileOptions,
@@ -69,7 +71,7 @@ def align(
     protect_inputs(sheets, sources)
     for path in sheets:
         check_writable(path)
-    aligned = vfl.align(parties, n_jobs=jobs, verbose=True)
+    aligned = vfl.align(with_guest_on(cluster, parties), n_jobs=jobs, verbose=True)
     tables = [party.table for party in aligned if isinstance(party, vfl.Party)]
     if escape_formulas:
         tables = [table.map(without_formula).rename(columns=without_formula) for table in tables]
@@ -101,6 +103,7 @@ def predict(
         int, typer.Option(min=0, max=MAX_REASONS, help="A scorecard's reason codes for each row.")
     ] = 0,
     jobs: Jobs = None,
+    cluster: OwnCluster = None,
     transcript: Transcript = None,
     *,
     file_options: FileOptions,
@@ -125,7 +128,7 @@ def predict(
     if not isinstance(model, TabularEstimator):
         raise InputError(f"{folder} holds a rating model. Use it from Python, with vfl.load.")
     sources = [*map(source, hosts or [])]
-    parties = to_score(model, guest, sources, file_options)
+    parties = to_score(model, guest, sources, file_options, cluster)
     protect_inputs([out], [guest, *sources, *folder.glob("*.json")])
     check_writable(out)
     if isinstance(model, vfl.HeteroScorecard):

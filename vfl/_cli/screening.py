@@ -13,6 +13,7 @@ from vfl._cli.arguments import (
     Ids,
     Jobs,
     OutFolder,
+    OwnCluster,
     Transcript,
     protect_inputs,
     reads_files,
@@ -63,13 +64,14 @@ def screen(
     random_state: Annotated[int | None, typer.Option(help="As given to `vfl train`.")] = None,
     host_ids: HostIds = None,
     jobs: Jobs = None,
+    cluster: OwnCluster = None,
     transcript: Transcript = None,
     *,
     file_options: FileOptions,
 ) -> None:
     """Find which columns tell about the label, and select them for `vfl train --select`."""
     sources, files = [guest, *map(source, hosts)], {name: out / f"{name}.csv" for name in _TABLES}
-    parties = vertical(sources, ids, host_ids or ids, label, None, file_options)
+    parties = vertical(sources, ids, host_ids or ids, label, None, file_options, cluster)
     held_out = HeldOut(test_size, None, None, random_state)
     parties = held_out.take_from(parties, vfl.HeteroScorecard())  # Classifiers all split alike.
     protect_inputs(files.values(), sources)
@@ -99,6 +101,7 @@ def stability(
     guest: Annotated[Path, typer.Option(metavar="FILE", help="The guest's newer rows.")],
     hosts: Hosts,
     jobs: Jobs = None,
+    cluster: OwnCluster = None,
     transcript: Transcript = None,
     *,
     file_options: FileOptions,
@@ -107,5 +110,5 @@ def stability(
     model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
     if not isinstance(model, vfl.HeteroScreening | vfl.HeteroScorecard):
         raise InputError(f"{folder} holds neither a screening nor a scorecard, so it has no bins.")
-    parties = to_score(model, guest, [*map(source, hosts)], file_options)
+    parties = to_score(model, guest, [*map(source, hosts)], file_options, cluster)
     print(weights_table(model.stability(parties).to_frame()))

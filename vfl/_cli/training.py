@@ -15,6 +15,7 @@ from vfl._cli.arguments import (
     Jobs,
     OptionalHosts,
     OutFolder,
+    OwnCluster,
     Transcript,
     protect_inputs,
     reads_files,
@@ -178,6 +179,7 @@ def train(
     ] = False,
     host_ids: HostIds = None,
     jobs: Jobs = None,
+    cluster: OwnCluster = None,
     transcript: Transcript = None,
     *,
     file_options: FileOptions,
@@ -199,7 +201,9 @@ def train(
     parties: list[AnyParty]
     chosen: str = model
     if guest and hosts:
-        parties = job_parties.vertical(sources, ids, host_ids or ids, label, exposure, file_options)
+        parties = job_parties.vertical(
+            sources, ids, host_ids or ids, label, exposure, file_options, cluster
+        )
         if screening:
             parties = job_parties.selected(screening, parties)
         own = parties[0]
@@ -209,7 +213,7 @@ def train(
             text = f"{label!r} has too many values to be classes, so the model is {chosen}."
             warnings.warn(text, DataWarning, stacklevel=1)
     else:
-        parties = job_parties.horizontal(sources, ids, label, file_options)
+        parties = job_parties.horizontal(sources, ids, label, file_options, cluster)
     check_writable(out / GUEST_FILE)
     check_writable(out / REPORT_FILE)
     if model == "scorecard":

@@ -14,6 +14,7 @@ from vfl._cli.arguments import (
     Hosts,
     Ids,
     Jobs,
+    OwnCluster,
     Transcript,
     protect_inputs,
     reads_files,
@@ -72,6 +73,7 @@ def cross_validate(
     ] = None,
     host_ids: HostIds = None,
     jobs: Jobs = None,
+    cluster: OwnCluster = None,
     transcript: Transcript = None,
     *,
     file_options: FileOptions,
@@ -80,7 +82,7 @@ def cross_validate(
     grid = _grid(settings or [])
     candidates, sources = _candidates(models or ["lr"], grid), [guest, *map(source, hosts)]
     exposure = next(iter(grid.get("exposure", [])), None)
-    parties = vertical(sources, ids, host_ids or ids, label, exposure, file_options)
+    parties = vertical(sources, ids, host_ids or ids, label, exposure, file_options, cluster)
     if out:
         protect_inputs([out], sources)
         check_writable(out)

@@ -9,6 +9,8 @@ from typing import Self
 
 from threadpoolctl import threadpool_limits
 
+from vfl._cluster.address import Cluster
+from vfl._cluster.crews import check_cluster, workers_at
 from vfl._errors import DataWarning, Error, SharedError
 from vfl._handshake import greet
 from vfl._horizontal.membership import Join
@@ -35,9 +37,16 @@ _WATCH_SECONDS = 2
 
 class Server:
     def __init__(
-        self, home: Home, tables: Tables, address: str, max_jobs: int, n_jobs: int | None
+        self,
+        home: Home,
+        tables: Tables,
+        address: str,
+        max_jobs: int,
+        n_jobs: int | None,
+        cluster: Cluster | None = None,
     ) -> None:
-        self._tables, self._processes = tables, process_count(n_jobs)
+        self._tables, self._processes, self._cluster = tables, process_count(n_jobs), cluster
+        check_cluster(cluster)
         _warn_of_unknown_names(Policy.read(home.path / POLICY_FILE), home, tables)
         self._log, self._home = JobLog(home.path / "log.jsonl"), home
         self._name, self._starters = home.identity().name, current_starters()
@@ -68,7 +77,7 @@ class Server:
         self._running[alarm] = job, threading.current_thread()
         threading.Thread(target=self._watch, args=(peer, job, alarm), daemon=True).start()
         try:
-            with Workers(self._processes, alarm) as workers:
+            with workers_at(self._cluster, self._processes, alarm) as workers:
                 try:
                     self._check_share(peer)
                     recorders = [start(self._name) for start in self._starters]

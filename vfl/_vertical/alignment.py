@@ -109,6 +109,7 @@ def open_job(
     from vfl._vertical.host_job import local_host_job  # Every model imports this module.
 
     stop_if_rehearsing(algorithm)
+    job.drive_as(guest)
     started = time.perf_counter()
     keys = guest._keys() if keys is None else keys
     known = _are_known(guest, hosts, keys)
@@ -117,7 +118,8 @@ def open_job(
         if isinstance(host, RemoteParty):
             channel, table, aliases = job.dial(host), host._table_name, host._columns
         else:
-            role = functools.partial(local_host_job, hosting=host, workers=job.workers)
+            workers = job.workers_of(host.party)
+            role = functools.partial(local_host_job, hosting=host, workers=workers)
             channel, table, aliases = job.start_local(host.name, role), "", ()
         channels.append(channel)
         shape = len(guest._id_columns), len(keys), len(hosts), position
