@@ -13,7 +13,7 @@ from vfl._horizontal import protocol
 from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.statistics import Moments
 from vfl._horizontal.neural.workbench import Workbench, as_dataset
-from vfl.horizontal import Federation, adapt_batch_norm
+from vfl.horizontal import Federation, Gossip, Hierarchy, adapt_batch_norm, classification_scores
 from vfl_crypto.errors import ProtocolError
 
 pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")
@@ -217,6 +217,32 @@ def test_a_new_client_adapts_only_the_normalisation():
     before, after = (nn.functional.cross_entropy(m(new[0]), Y).item() for m in (estimated, tuned))
     assert after < before == pytest.approx(federation.history_.validation_loss[2])
     assert [vector(tuned[at]).equal(vector(shared[at])) for at in (0, 1, 3)] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "clients"),
+    [
+        (Federation, {}, SHIFTED),
+        (Gossip, {"unsafe_share_models": True}, SHIFTED),
+        (Hierarchy, {"edge_rounds": 1}, [SHIFTED[:2], SHIFTED[1:]]),
+    ],
+)
+def test_only_the_module_with_no_clients_layers_warns_when_it_is_run(kind, settings, clients):
+    model = kind(LOCAL["module"], rounds=1, batch_norm="local", **settings).fit(clients)
+    shared, own = model.module_, model.client_module("client 1")
+    with pytest.warns(vfl.DataWarning, match="no client's batch normalisation") as caught:
+        shared(X)
+    assert caught[0].filename == __file__
+    with pytest.warns(vfl.DataWarning, match="no client's batch normalisation"):
+        classification_scores(shared, (X, Y))
+    for ready in (
+        own,
+        adapt_batch_norm(shared, X),
+        Federation(shared, rounds=1).fit(SHIFTED).module_,
+    ):
+        assert not ready._forward_pre_hooks
+    shared.load_state_dict(own.state_dict())
+    assert shared(X).equal(own(X))
 
 
 def test_mistakes_after_training_are_explained():

@@ -44,6 +44,18 @@ def test_the_example_learns_digits(capsys):
     assert float(capsys.readouterr().out.rpartition(": ")[2]) > 0.8
 
 
+def test_a_schedule_gives_each_round_its_rate_and_is_checked_before_any(tmp_path):
+    expected, rates = network(), {1: 0.5, 2: 0.1, 3: 0.02}
+    settings = {"learning_rate": rates.get, "batch_size": 999, "checkpoint": tmp_path}
+    with pytest.raises(vfl.Error, match=r"learning_rate\(4\) must be"):
+        fit(rounds=4, **settings)
+    assert not any(tmp_path.iterdir())
+    for rate in rates.values():
+        expected = fit(expected, rounds=1, learning_rate=rate, batch_size=999).module_
+    fit(rounds=2, **settings)
+    torch.testing.assert_close(vector(fit(rounds=3, **settings).module_), vector(expected))
+
+
 def test_full_batch_rounds_are_pooled_gradient_descent_and_leave_the_module_alone():
     module, uneven = network(), [(X[rows], Y[rows]) for rows in np.s_[:10, 10:100, 100:]]
     plain, before = copy.deepcopy(module), vector(module)

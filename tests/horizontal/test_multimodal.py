@@ -17,16 +17,19 @@ from vfl._horizontal.neural.workbench import Workbench
 from vfl.horizontal import (
     ConvGRUEncoder,
     Federation,
+    Forgettable,
     GridResults,
     GRUEncoder,
     MLPEncoder,
     MultimodalClassifier,
     MultimodalDataset,
+    adapt_batch_norm,
     classification_scores,
     corrupt_labels,
     drop_labels,
     drop_modalities,
     iid_partition,
+    membership_auc,
     run_grid,
 )
 
@@ -69,6 +72,24 @@ def build(fusion):
 
 def labels_of(dataset):
     return np.array([int(dataset[at][-1]) for at in range(len(dataset))])
+
+
+def test_membership_adapting_and_splitting_take_multimodal_examples():
+    torch.manual_seed(0)
+    module = build("attention")
+    module.head.insert(1, nn.BatchNorm1d(64))
+    forgotten, kept = Forgettable(HELD_OUT, label=2).split()
+    assert {*labels_of(forgotten)} == {2} and {*labels_of(kept)} == {0, 1, 3}
+    adapted, seen = adapt_batch_norm(module, HELD_OUT), []
+    adapted.head[0].register_forward_hook(lambda *call: seen.append(call[-1]))
+    inside, outside = (
+        adapted(**default_collate(list(part))[0]).log_softmax(1)[:, 2]
+        for part in (forgotten, Forgettable(CLIENTS[0], label=2).split()[0])
+    )
+    expected = (inside[:, None] > outside).double().mean().item()
+    assert membership_auc(adapted, forgotten, CLIENTS[0]) == pytest.approx(expected)
+    adapted(**default_collate(list(HELD_OUT))[0])
+    torch.testing.assert_close(adapted.head[1].running_mean, seen[-1].mean(0))
 
 
 def plain_logits(module, at):

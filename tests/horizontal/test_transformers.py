@@ -18,7 +18,16 @@ from vfl._horizontal.language.padding import by_length
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.neural import per_example
 from vfl._horizontal.neural.workbench import Workbench, workbench_for
-from vfl.horizontal import Federation, Forgettable, Transformer, dirichlet_partition, iid_partition
+from vfl.horizontal import (
+    Federation,
+    Forgettable,
+    Transformer,
+    adapt_batch_norm,
+    classification_scores,
+    dirichlet_partition,
+    iid_partition,
+    membership_auc,
+)
 
 torch.set_num_threads(1)
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmno"]
@@ -375,6 +384,69 @@ def test_a_classifier_with_adapters_can_hide_a_class():
     assert 1 not in guesses(federation.unlearn(["east"]).module_.merged())
 
 
+class AsTuples(torch.nn.Module):
+    """The same model behind the interface of any other module, for one example at a time."""
+
+    def __init__(self, model, column):
+        super().__init__()
+        self.model, self.column = model, column
+
+    def forward(self, values):
+        return self.model(**{self.column: values}).logits
+
+
+def test_membership_and_scores_take_a_transformers_examples():
+    forgotten, kept = Forgettable(SENTENCES, label=1).split()
+    assert [[e["labels"] for e in part] for part in (forgotten, kept)] == [
+        [label] * [e["labels"] for e in SENTENCES].count(label) for label in (1, 0)
+    ]
+    module, plain = Transformer(bert()), AsTuples(bert(), "input_ids")
+    tuples = [(torch.tensor(e["input_ids"]), e["labels"]) for e in SENTENCES]
+    expected = membership_auc(plain, tuples[:3], tuples[3:], batch_size=1)
+    assert membership_auc(module, SENTENCES[:3], SENTENCES[3:]) == expected != 0.5
+    expected = classification_scores(plain, tuples, batch_size=1)
+    assert classification_scores(module, SENTENCES) == expected
+    with pytest.raises(vfl.Error, match="needs a row of logits and a class"):
+        membership_auc(Transformer(gpt2()), TEXTS, TEXTS)
+
+
+def test_a_transformers_batch_normalisation_adapts_to_dicts():
+    config = hf.ResNetConfig(embedding_size=2, hidden_sizes=[2], depths=[1], layer_type="basic")
+    model = made(hf.ResNetForImageClassification, config)
+    tuples = [(torch.tensor(e["pixel_values"]).float(), e["labels"]) for e in IMAGES]
+    found, expected = (
+        adapt_batch_norm(module, data, epochs=1, random_state=0).model.state_dict()
+        for module, data in [
+            (Transformer(model), IMAGES),
+            (AsTuples(model, "pixel_values"), tuples),
+        ]
+    )
+    torch.testing.assert_close(found, expected)
+    assert all(not found[name].equal(b) for name, b in model.named_buffers())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"aggregation": "plain"},
+        pytest.param({"aggregation": "paillier"}, marks=pytest.mark.full_size),
+        pytest.param({"aggregation": "ckks"}, marks=pytest.mark.full_size),
+        *({"strategy": name} for name in ("fedprox", "scaffold", "fednova")),
+    ],
+    ids=str,
+)
+def test_a_transformer_trains_as_any_module_does_under_each_aggregation_and_strategy(settings):
+    module = Transformer(bert(), tuning="ffa-lora", rank=1)
+    examples = [{**e, "input_ids": e["input_ids"][:2]} for e in SENTENCES]
+    tuples = [(torch.tensor(e["input_ids"]), e["labels"]) for e in examples]
+    steps = {"rounds": 2, "batch_size": 2, "proximal_mu": 0.5}
+    found = fit(module, thirds(examples), **steps, **settings).module_
+    steps["strategy"] = settings.get("strategy", "fedavg")
+    expected = fit(AsTuples(module, "input_ids"), thirds(tuples), **steps).module_
+    torch.testing.assert_close(vector(found), vector(expected), atol=1e-4, rtol=0)
+    assert (vector(found) - vector(module)).abs().max() > 0.01
+
+
 def test_a_checkpoint_goes_on_with_the_same_settings_only(tmp_path):
     module, clients = Transformer(gpt2(), tuning="lora"), thirds(TEXTS)
     fit(module, clients, checkpoint=tmp_path)
@@ -498,13 +570,3 @@ def test_the_example_learns_with_each_tuning(capsys):
     lines = [line.split() for line in capsys.readouterr().out.splitlines() if "accuracy" in line]
     assert [line[0] for line in lines] == ["full", "lora", "ffa-lora"]
     assert all(float(line[2].rstrip(",")) > 0.85 for line in lines), lines
-
-
-def test_a_classifier_tuned_with_lora_can_unlearn():
-    clients = [vfl.horizontal.Forgettable(SENTENCES, label=1), SENTENCES, SENTENCES]
-    federation = Federation(Transformer(bert(), tuning="lora"), rounds=1).fit(clients)
-    inputs = {"input_ids": torch.tensor(TOKENS[:1])}
-    before, after = (
-        m(**inputs).logits[0] for m in (federation.module_, federation.unlearn().module_)
-    )
-    assert after[1] - after[0] < before[1] - before[0]

@@ -1,6 +1,7 @@
 import copy
 import runpy
 import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -13,6 +14,9 @@ from tests.horizontal.test_federation import CLIENT, RECORD, X, fit, interrupted
 from tests.support import ROOT, SAMPLES
 from vfl._horizontal.neural.learner import ModuleLearner
 from vfl.horizontal import Federation, Forgettable, membership_auc
+
+# Heads of a few steps on a few examples are poor ones.
+pytestmark = pytest.mark.filterwarnings("ignore:Unlearning has harmed")
 
 Y = X[:, :3].argmax(1)
 A, B, C, D = zip(X[:160].split(40), Y[:160].split(40), strict=True)
@@ -64,6 +68,7 @@ def test_each_mode_is_the_plain_loop_and_then_one_linear_operation(mode):
     assert vector(after[:-1]).equal(vector(before[:-1]))
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_class_is_hidden_and_the_others_are_not():
     federation = fit(network(), [Forgettable(A, label=2), B, C], **STEPS | {"local_steps": 15})
     before = federation.module_(X).argmax(1)
@@ -82,6 +87,27 @@ def test_a_client_is_mixed_in_no_further_than_it_takes():
     assert 0.11 < alpha < 0.99
     assert (found(own[0]).argmax(1) != 0).all()
     assert (federation.unlearn(alpha=alpha + 0.01).module_(own[0]).argmax(1) == 0).any()
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_unlearning_a_client_that_is_like_the_others_warns_of_the_ruin(stored, tmp_path):
+    clients = [Forgettable(A, everything=True), B, C]
+    later = {"clients": clients} if stored else {}
+    settings = STEPS | {"local_steps": 15, "checkpoint": tmp_path if stored else None}
+    federation = fit(network(), clients, **settings)
+    before = (federation.module_(X).argmax(1) == Y).double().mean()
+    with pytest.warns(vfl.DataWarning, match="harmed the module.*classes: 0, 1, 2") as caught:
+        federation.unlearn(**later)
+    assert caught[0].filename == __file__
+    assert (federation.module_(X).argmax(1) == Y).double().mean() < 0.3 < 0.7 < before
+    with warnings.catch_warnings(action="error"):
+        federation.unlearn(alpha=0.99, **later)
+
+
+def test_unlearning_warns_if_no_kept_example_is_at_hand():
+    federation = fit(network(), [Forgettable(d, everything=True) for d in (A, B, C)], rounds=1)
+    with pytest.warns(vfl.DataWarning, match="keeps any to check it on"):
+        federation.unlearn("client 1")
 
 
 def requesters():
@@ -212,6 +238,10 @@ def test_a_request_splits_its_data():
         [1, 3, 4],
     ]
     assert Forgettable(A, label=1).split()[0].indices == (A[1] == 1).nonzero().flatten().tolist()
+    assert Forgettable({"x": [5, 6], "label": [0, 1]}, label=1).split()[0].indices == [1]
+    for unlabelled in (X, X), {"x": [5, 6]}, {"labels": [[0, 1]]}:
+        with pytest.raises(vfl.Error, match="each example needs a class"):
+            Forgettable(unlabelled, label=1).split()
 
 
 def test_mistakes_in_unlearning_are_explained(tmp_path):

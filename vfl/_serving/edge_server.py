@@ -6,7 +6,7 @@ import time
 
 from vfl._errors import Error, InputError, SharedError
 from vfl._horizontal.membership import Join
-from vfl._horizontal.neural.federation import Clients
+from vfl._horizontal.neural.members import Clients
 from vfl._horizontal.topologies.edge import Edge
 from vfl._horizontal.topologies.hierarchy import Hierarchy
 from vfl._trust.home import Home, check_address, check_name

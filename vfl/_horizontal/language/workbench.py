@@ -63,6 +63,9 @@ class TransformerBench(Workbench):
         for rows in batches:
             yield self._run([dataset[row] for row in rows])[1:]
 
+    def in_order(self, dataset: Any, batch_size: int) -> Iterator[tuple[Any, Any]]:
+        return super().in_order(dataset, batch_size if self._task.ignores_padding else 1)
+
     def backward(
         self, dataset: Any, batches: Iterable[list[int]], adjust: Adjust | None = None
     ) -> Iterator[float | None]:

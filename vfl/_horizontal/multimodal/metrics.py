@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from vfl._arguments import whole
 from vfl._errors import InputError
 from vfl._horizontal.neural.recipe import MAX_COUNT
-from vfl._horizontal.neural.workbench import Data, Device, ModuleCopy, as_dataset, cut
+from vfl._horizontal.neural.workbench import Data, Device, runnable_copy
 
 METRICS = ("accuracy", "uar", "macro_f1", "auc")
 
@@ -26,12 +26,11 @@ def classification_scores(
     averaged over those in the data or the predictions. AUC is the mean, over the classes that some
     examples have and some lack, of that class's probability against the rest; with none it is NaN.
     """
-    dataset = as_dataset("data", data)
-    batches = cut(np.arange(len(dataset)), whole("batch_size", batch_size, 1, MAX_COUNT))
-    scored = ModuleCopy(module, None, device)
+    scored = runnable_copy(module, None, device)
+    dataset, size = scored.dataset("data", data), whole("batch_size", batch_size, 1, MAX_COUNT)
     scored.module.eval()
     with torch.no_grad(), torch.random.fork_rng([]):
-        pairs = list(scored.outputs(dataset, batches))
+        pairs = list(scored.in_order(dataset, size))
     if any(getattr(logits, "ndim", 0) != 2 for logits, _ in pairs):
         raise InputError("To be scored, a module must give a row of logits for each example.")
     logits, targets = (torch.cat(parts).cpu() for parts in zip(*pairs, strict=True))

@@ -10,7 +10,8 @@ from vfl._arguments import real, seed, whole
 from vfl._errors import DivergedError, InputError
 from vfl._horizontal.neural import statistics
 from vfl._horizontal.neural.recipe import MAX_COUNT, batch_norm_layers
-from vfl._horizontal.neural.workbench import Data, Device, Loss, ModuleCopy, as_dataset, cut
+from vfl._horizontal.neural.unready import unmarked
+from vfl._horizontal.neural.workbench import Data, Device, Loss, ModuleCopy, cut, runnable_copy
 
 
 def adapt_batch_norm(
@@ -36,8 +37,10 @@ def adapt_batch_norm(
         if epochs:
             raise InputError("epochs needs targets. Pass (inputs, targets), or leave epochs at 0.")
         data = (data, torch.zeros(len(data)))
-    dataset, bench = as_dataset("data", data), ModuleCopy(module, loss, device)
+    bench = runnable_copy(module, loss, device)
     bench.require_batch_norm()
+    unmarked(bench.module)
+    dataset = bench.dataset("data", data)
     with bench.seeded(secrets.randbits(63) if given is None else given):
         if epochs:
             _train_layers(bench, dataset, epochs, size, rate)

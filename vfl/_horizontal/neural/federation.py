@@ -1,50 +1,32 @@
 """`Federation`, as its user calls it."""
 
-import contextlib
 import copy
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, Self, get_args
+from collections.abc import Callable, Iterable
+from typing import Self
 
-import msgspec
-import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from vfl._arguments import choice, real, seed, whole
-from vfl._checkpoints import fingerprint
+from vfl._arguments import real, whole
 from vfl._disclosures import Disclosures
 from vfl._errors import DataWarning, InputError
-from vfl._horizontal.codec import pack, unpack
-from vfl._horizontal.disclosures import horizontal_disclosures
-from vfl._horizontal.jobs import COORDINATOR, Member, Plan, Protection, check_names, coordinating
 from vfl._horizontal.membership import Aggregation
-from vfl._horizontal.neural.learner import Final, ModuleLearner, check_module
-from vfl._horizontal.neural.outcome import Outcome, asking
-from vfl._horizontal.neural.recipe import (
-    MAX_COUNT,
-    BatchNorm,
-    Optimizer,
-    Recipe,
-    Strategy,
-    check_sound,
-)
-from vfl._horizontal.neural.rounds import Record, Rounds, State
-from vfl._horizontal.neural.server_optimizers import Kind, ServerOptimizer
-from vfl._horizontal.neural.unlearning.protocol import MeanHeads, gather_heads
-from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
-from vfl._horizontal.neural.weights import Shape
-from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, workbench_for
+from vfl._horizontal.neural.history import as_table, warn_if_clipped
+from vfl._horizontal.neural.job import Job, opened_job
+from vfl._horizontal.neural.members import Clients
+from vfl._horizontal.neural.outcome import Outcome
+from vfl._horizontal.neural.recipe import MAX_COUNT, BatchNorm, Optimizer, Strategy
+from vfl._horizontal.neural.rounds import State
+from vfl._horizontal.neural.server_optimizers import Kind
+from vfl._horizontal.neural.settings import rates_of, recipe_of
+from vfl._horizontal.neural.unlearning.harm import kept_classes, warn_if_harmed
+from vfl._horizontal.neural.unlearning.job import require_checkpoint, stored_heads
+from vfl._horizontal.neural.unlearning.request import check_no_budget
+from vfl._horizontal.neural.workbench import Data, Device, Loss
 from vfl._horizontal.privacy import DP, Budget, warn_if_delta_is_large
-from vfl._horizontal.protocol import Coordinator
-from vfl._progress import Progress
-from vfl._remote import RemoteParty
-
-Client = Data | Forgettable | RemoteParty
-Clients = Sequence[Client] | Mapping[Any, Client]
 
 
 class Federation(BaseEstimator):
@@ -67,7 +49,8 @@ class Federation(BaseEstimator):
     local_epochs, local_steps, batch_size
         A client's work in a round. `local_steps`, if given, replaces the epochs.
     optimizer, learning_rate, momentum, weight_decay, gradient_clip
-        The clients' optimiser, "sgd" or "adamw", which starts afresh in each round.
+        The clients' optimiser, "sgd" or "adamw", which starts afresh in each round. The rate may
+        be a function of the round's number, from 1.
     server_optimizer, server_learning_rate, server_momentum
         How the averaged update is applied: "sgd", "momentum", "adam", "yogi" or "adagrad". The
         rate is by default 1 for the first two, and 0.01 for the others.
@@ -87,7 +70,8 @@ class Federation(BaseEstimator):
     Attributes
     ----------
     module_
-        The trained copy, in evaluation mode. Local layers are as they were at the start.
+        The trained copy, in evaluation mode. Local layers are as they were at the start, so it
+        warns if it is run with them.
     history_
         A DataFrame with a row for each round.
     epsilon_, disclosures_
@@ -109,7 +93,7 @@ class Federation(BaseEstimator):
         local_steps: int | None = None,
         batch_size: int = 32,
         optimizer: Optimizer = "sgd",
-        learning_rate: float = 0.05,
+        learning_rate: float | Callable[[int], float] = 0.05,
         momentum: float = 0.0,
         weight_decay: float = 0.0,
         gradient_clip: float | None = None,
@@ -174,8 +158,9 @@ class Federation(BaseEstimator):
         if not (on_round is None or callable(on_round)):
             raise InputError("on_round must be a function of the round and the module.")
         rounds = whole("rounds", self.rounds, 1, MAX_COUNT)
-        with self._job(clients, validation) as (work, members, progress):
-            coordinator = work.coordinator
+        rates = rates_of(self, rounds)
+        with opened_job(self, clients, validation) as job:
+            work, coordinator = job.work, job.work.coordinator
             state: State = coordinator.restore(State) or work.start(rounds)
             if state.unlearned:
                 raise InputError(
@@ -189,26 +174,25 @@ class Federation(BaseEstimator):
                 )
                 warnings.warn(text, DataWarning, stacklevel=2)
             warn_if_delta_is_large(coordinator.join.budget, state.examples)
-            tick = progress.stage("Training")
-            while len(state.history) < rounds and work.run_one(state):
+            tick = job.progress.stage("Training")
+            for rate in rates[len(state.history) :]:
+                work.recipe = recipe_of(self, rate)
+                if not work.run_one(state):
+                    break
                 coordinator.save(state)
                 tick(len(state.history) / rounds)
                 if on_round:
                     on_round(len(state.history), work.bench.module.eval())
-            weights = work.final_weights(state)
-            coordinator.finish(pack(Final(work.bench.weights.for_sending(weights))))
+            work.final_weights(state)
+            job.finish()
 
-        self._keep_results(work, state, members)
+        self._keep_results(
+            job, state, next((m.head.layer for m in job.local.values() if m.head), None)
+        )
         if len(state.history) < rounds:
             text = f"The privacy budget ran out after {len(state.history)} of {rounds} rounds."
             warnings.warn(text, ConvergenceWarning, stacklevel=2)
-        if (clipped := self.history_["clipped"].max()) > 0:
-            warnings.warn(
-                f"Up to {100 * clipped:.3g}% of a round's values were clipped at "
-                f"{self.clip_range:g}. Lower learning_rate if it diverges, or raise clip_range.",
-                DataWarning,
-                stacklevel=2,
-            )
+        warn_if_clipped(self.history_, work.recipe)
         return self
 
     def client_module(self, name: object) -> torch.nn.Module:
@@ -231,6 +215,7 @@ class Federation(BaseEstimator):
 
         Only the last layer changes. The others still hold what they learned, so this is no erasure.
         Requests add up: a later call keeps the earlier ones, under its own `alpha` and `beta`.
+        It warns if the copy has lost a class that the clients in this process keep.
 
         Parameters
         ----------
@@ -256,157 +241,31 @@ class Federation(BaseEstimator):
         if clients is None:
             heads = self._fitted("unlearn").heads(requesters)
             self.module_ = copy.deepcopy(self._outcome.module)
-            heads.apply(self.module_, alpha, beta)
+            trained = heads.apply(self.module_, alpha, beta)
         else:
-            heads = self._unlearn_together(clients, requesters, alpha, beta)
+            require_checkpoint(self.checkpoint)
+            with opened_job(self, clients, None) as job:
+                state, heads = stored_heads(job, requesters)
+                trained = heads.apply(job.work.bench.module, alpha, beta)
+                state.unlearned = True
+                job.work.coordinator.save(state)
+                job.finish()
+            self._keep_results(job, state, heads.layer)
         self.disclosures_ = Disclosures(
             {name: [*seen, heads.disclosure()] for name, seen in self._outcome.disclosures.items()}
         )
+        warn_if_harmed(self._outcome.kept, heads, trained, self.module_)
         return self
 
-    def _unlearn_together(
-        self, clients: Clients, requesters: object, alpha: float | None, beta: float
-    ) -> MeanHeads:
-        nothing = InputError(f"{self.checkpoint} has no checkpoint of a fit to unlearn from.")
-        if not Path(self.checkpoint or "", f"{COORDINATOR}.json").exists():
-            raise nothing
-        with self._job(clients, None) as (work, members, _):
-            coordinator, weights = work.coordinator, work.bench.weights
-            able = [name for name, member in members.items() if member.is_forgettable]
-            for name in asking(requesters, members, able):
-                members[name].asks = True
-            if not (state := coordinator.restore(State)):
-                raise nothing
-            work.final_weights(state)
-            means = gather_heads(coordinator, weights)
-            means.apply(weights.module, alpha, beta)
-            state.unlearned = True
-            coordinator.save(state)
-            coordinator.finish(pack(Final(weights.for_sending(weights.read()))))
-        self._keep_results(work, state, members)
-        return means
-
-    @contextlib.contextmanager
-    def _job(
-        self, clients: Clients, validation: Data | None
-    ) -> Iterator[tuple[Rounds, dict[str, ModuleLearner], Progress]]:
-        """A job under way, with the members that are in this process."""
-        recipe, server, protection = self._recipe(), self._server(), Protection.of(self)
-        budget = protection.budget
-        check_sound(recipe, budget)
-        own, shared = (
-            workbench_for(
-                self.module,
-                self.loss,
-                self.device,
-                private=bool(budget),
-                batch_norm=self.batch_norm,
-            )
-            for _ in range(2)
-        )
-        members = as_members(clients, shared, budget)
-        cohort = max(
-            2, round(real("client_fraction", self.client_fraction, 1e-9, 1) * len(members))
-        )
-        held_out = None if validation is None else own.dataset("validation", validation)
-        shape, folder = own.shape(), Path(self.checkpoint) if self.checkpoint else None
-        plan = Plan(
-            "federation", protection, cohort, fingerprint(recipe, server, cohort, shape), folder
-        )
-
-        with coordinating(members, plan, self.n_jobs, verbose=self.verbose, stacklevel=6) as (
-            coordinator,
-            progress,
-        ):
-            check_shapes(coordinator, shape)
-            work = Rounds(
-                coordinator, own, recipe, server, cohort, seed(self.random_state), held_out
-            )
-            yield work, {n: m for n, m in members.items() if isinstance(m, ModuleLearner)}, progress
-
-    def _keep_results(self, work: Rounds, state: State, members: dict[str, ModuleLearner]) -> None:
-        coordinator, budget = work.coordinator, work.coordinator.join.budget
-        sums = "gradients in each step" if work.in_step else "updates in each round"
-        unit = "examples" if budget else work.bench.weighed_by
-        counted = f"the number of {unit}, and " * (not budget or budget.level == "record")
-        sums = f"{counted}the {sums}" + ", with their losses" * (not budget)
-        if self.batch_norm == "pooled":
-            sums += ", and the count, mean and variance of each normalised layer's inputs"
-        seen = horizontal_disclosures(coordinator, "its module's shape", sums)
-        self._outcome = Outcome(work.bench.module.eval(), members, seen)
-        self.module_, self.disclosures_ = self._outcome.module, Disclosures(seen)
-        self.history_, self.epsilon_ = _history(state), coordinator.epsilon
+    def _keep_results(self, job: Job, state: State, layer: int | None) -> None:
+        """`layer` is the one that unlearning would change, if any."""
+        kept = None if layer is None else kept_classes(job.work.bench, job.local.values(), layer)
+        self._outcome = Outcome(job.work.bench, job.local, job.disclosures(), kept)
+        self.module_ = self._outcome.module
+        self.disclosures_ = Disclosures(self._outcome.disclosures)
+        self.history_, self.epsilon_ = as_table(state.history), job.work.coordinator.epsilon
 
     def _fitted(self, method: str) -> Outcome:
         if not hasattr(self, "_outcome"):
             raise InputError(f"Call fit before {method}.")
         return self._outcome
-
-    def _recipe(self) -> Recipe:
-        steps, clip = self.local_steps, self.gradient_clip
-        return Recipe(
-            choice("strategy", self.strategy, *get_args(Strategy)),
-            choice("optimizer", self.optimizer, *get_args(Optimizer)),
-            real("learning_rate", self.learning_rate, 1e-12, 1e6),
-            real("momentum", self.momentum, 0, 0.999),
-            real("weight_decay", self.weight_decay, 0, 1e6),
-            None if clip is None else real("gradient_clip", clip, 1e-12, 1e6),
-            whole("batch_size", self.batch_size, 1, MAX_COUNT),
-            whole("local_epochs", self.local_epochs, 1, MAX_COUNT),
-            None if steps is None else whole("local_steps", steps, 1, MAX_COUNT),
-            real("proximal_mu", self.proximal_mu, 0, 1e6),
-            real("restriction", self.restriction, 0, 1),
-            real("clip_range", self.clip_range, 1e-9, 1e6),
-        )
-
-    def _server(self) -> ServerOptimizer:
-        rate = self.server_learning_rate
-        return ServerOptimizer(
-            choice("server_optimizer", self.server_optimizer, *get_args(Kind)),
-            None if rate is None else real("server_learning_rate", rate, 1e-12, 1e6),
-            real("server_momentum", self.server_momentum, 0, 0.999),
-        )
-
-
-def as_members(clients: Clients, bench: Workbench, budget: Budget | None) -> dict[str, Member]:
-    if isinstance(clients, Mapping):
-        named = [(str(name), data) for name, data in clients.items()]
-    elif isinstance(clients, list | tuple):
-        named = [(f"client {number}", data) for number, data in enumerate(clients, 1)]
-    else:
-        raise InputError("Pass a list of clients' datasets, or a dict of them by name.")
-    named = [(data.name if isinstance(data, RemoteParty) else name, data) for name, data in named]
-    check_names([name for name, _ in named])
-    members: dict[str, Member] = {}
-    for name, data in named:
-        if isinstance(data, RemoteParty):
-            members[name] = data
-        else:
-            examples, request = unwrapped(data)
-            if request:
-                check_no_budget(budget)
-            check_module(bench, dataset := bench.dataset(name, examples), budget)
-            members[name] = ModuleLearner(name, bench, dataset, request=request)
-    return members
-
-
-def check_shapes(coordinator: Coordinator, own: Shape) -> None:
-    for name, description in zip(coordinator.names, coordinator.descriptions, strict=True):
-        theirs: Shape = unpack(description, Shape)
-        if theirs.batch_norm != own.batch_norm:
-            message = (
-                f"{name} serves with batch_norm={theirs.batch_norm!r}, and the coordinator has "
-                f"{own.batch_norm!r}. They must agree."
-            )
-            raise InputError(message, for_peers=message)
-        if theirs != own:
-            fault = "frozen parameters" if theirs.layout == own.layout else "layers or shapes"
-            if theirs.settings != own.settings:
-                fault = "tuning settings, labels, task or vocabulary"
-            message = f"{name}'s module has other {fault} than the coordinator's."
-            raise InputError(message, for_peers=message)
-
-
-def _history(state: State) -> pd.DataFrame:
-    rows = map(msgspec.structs.astuple, state.history)
-    return pd.DataFrame(rows, columns=list(Record.__struct_fields__)).set_index("round")

@@ -20,7 +20,7 @@ from vfl._horizontal.neural.memory import Carried, Memory
 from vfl._horizontal.neural.own_state import Changes
 from vfl._horizontal.neural.recipe import Recipe, check_private, check_sound
 from vfl._horizontal.neural.statistics import LayerOrder, Moments
-from vfl._horizontal.neural.unlearning.head import Head, HeadTrainer, no_head
+from vfl._horizontal.neural.unlearning.head import Head, HeadTrainer, layer_inputs, no_head
 from vfl._horizontal.neural.unlearning.protocol import Heads, Requests, offer_head, offer_request
 from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat
@@ -124,6 +124,17 @@ class ModuleLearner:
                 statistics.estimate(bench, self._dataset, _ESTIMATING_BATCH)
             trainer = self._trainer
             yield trainer.head(latest.head) if trainer and latest.head is not None else None
+
+    def kept_features(self, weights: Matrix, place: int, most: int) -> list[tuple[Any, Any]]:
+        """For up to `most` examples that it does not mean to forget: a layer's inputs, and targets.
+
+        They are for this process alone, and are no answer to any question.
+        """
+        rows = np.arange(len(self._dataset))
+        rows = rows[~self._request._chosen] if self._request else rows
+        drawn = np.random.default_rng(0).permutation(rows)[:most]
+        with self._bench.training(weights, 0, self.own):
+            return layer_inputs(self._bench, place, self._dataset, drawn) if len(drawn) else []
 
     def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
         level = mechanism and mechanism.budget.level

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from vfl._encoding import Matrix
@@ -14,6 +13,7 @@ from vfl._errors import DivergedError
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import UNIT
 from vfl._horizontal.neural import statistics
+from vfl._horizontal.neural.history import Record
 from vfl._horizontal.neural.learner import TAIL, TAIL_SCALE, Examples, PrivateGradient, Update
 from vfl._horizontal.neural.recipe import Recipe
 from vfl._horizontal.neural.server_optimizers import ServerOptimizer
@@ -23,20 +23,6 @@ from vfl._horizontal.protocol import Coordinator
 from vfl._storage import Array
 
 COUNT_SHARE = 0.01
-
-
-class Record(msgspec.Struct, forbid_unknown_fields=True):
-    """One line of the history."""
-
-    round: int
-    clients: int = 0
-    loss: float = math.nan
-    clipped: float = math.nan
-    validation_loss: float = math.nan
-    validation_accuracy: float = math.nan
-    epsilon: float = math.inf
-    seconds: float = 0.0
-    bytes: int = 0
 
 
 class State(Payload):

@@ -93,7 +93,7 @@ def places(bench: ModuleCopy, dataset: Any, batch_size: int) -> Integers:
 def moments(bench: ModuleCopy, dataset: Any, batch_size: int, layer: Any) -> Matrix:
     sums = np.zeros(1 + 2 * layer.num_features)
     with _watching([layer], functools.partial(_add_moments, sums)):
-        for _ in bench.outputs(dataset, cut(np.arange(len(dataset)), batch_size)):
+        for _ in bench.in_order(dataset, batch_size):
             pass
     if not (np.abs(sums) < _LIMB**2).all():
         text = "The inputs of a batch normalisation layer are not finite, or are far too large."

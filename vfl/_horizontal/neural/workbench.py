@@ -18,6 +18,7 @@ from vfl._encoding import Matrix
 from vfl._errors import InputError
 from vfl._horizontal.neural.own_state import Changes, OwnState
 from vfl._horizontal.neural.recipe import BatchNorm, Recipe, batch_norm_layers
+from vfl._horizontal.neural.unready import unmarked
 from vfl._horizontal.neural.weights import Shape, Weights, shaped_like
 
 Loss = Callable[[Any, Any], torch.Tensor]
@@ -77,6 +78,13 @@ class ModuleCopy:
         self.module = copy.deepcopy(module).to(self.device)
         self.loss: Loss = loss or torch.nn.functional.cross_entropy
 
+    def dataset(self, owner: str, data: Any) -> Any:
+        return as_dataset(owner, data)
+
+    def in_order(self, dataset: Any, batch_size: int) -> Iterator[tuple[Any, Any]]:
+        """`outputs` for all of the examples."""
+        return self.outputs(dataset, cut(np.arange(len(dataset)), batch_size))
+
     def require_batch_norm(self) -> None:
         if not batch_norm_layers(self.module):
             raise InputError(
@@ -88,7 +96,8 @@ class ModuleCopy:
     def seeded(self, seed: int) -> Iterator[None]:
         devices = [] if self.device.type == "cpu" else [self.device]
         with _ONE_AT_A_TIME, torch.random.fork_rng(devices), torch.enable_grad():
-            torch.manual_seed(seed)
+            # Seeding every kind of device takes as long as a small module's step.
+            (torch if devices else torch.default_generator).manual_seed(seed)
             yield
 
     def outputs(self, dataset: Any, batches: Iterable[list[int]]) -> Iterator[tuple[Any, Any]]:
@@ -115,14 +124,12 @@ class Workbench(ModuleCopy):
         batch_norm: BatchNorm = "averaged",
     ) -> None:
         super().__init__(module, loss, device)
+        unmarked(self.module)
         if choice("batch_norm", batch_norm, *get_args(BatchNorm)) != "averaged":
             self.require_batch_norm()
         # With a budget, the layers that would change a buffer are refused.
         self.weights = Weights(self.module, buffers=not private, batch_norm=batch_norm)
         self.own = OwnState(self.weights)
-
-    def dataset(self, owner: str, data: Any) -> Any:
-        return as_dataset(owner, data)
 
     def weight(self, dataset: Any) -> int:
         """A client's weight in the average: how many terms its loss is the mean of."""
@@ -196,7 +203,7 @@ class Workbench(ModuleCopy):
         loss, right, count = 0.0, 0.0, len(dataset)
         with _ONE_AT_A_TIME, torch.random.fork_rng([]):
             self.module.eval()
-            for outputs, targets in self.outputs(dataset, cut(np.arange(count), batch_size)):
+            for outputs, targets in self.in_order(dataset, batch_size):
                 loss += float(self.loss(outputs, targets)) * len(targets)
                 classes = getattr(outputs, "ndim", 0) == 2 and targets.ndim == 1
                 classes = classes and not targets.is_floating_point()
@@ -208,6 +215,12 @@ def workbench_for(module: Any, loss: Loss | None, device: Device, **options: Any
     """A module whose examples or loss need their own treatment names the class that gives it."""
     kind: type[Workbench] = getattr(type(module), "_vfl_workbench", Workbench)
     return kind(module, loss, device, **options)
+
+
+def runnable_copy(module: Any, loss: Loss | None, device: Device) -> ModuleCopy:
+    if hasattr(type(module), "_vfl_workbench"):
+        return workbench_for(module, loss, device, private=False)
+    return ModuleCopy(module, loss, device)
 
 
 def cut(order: Any, batch_size: int) -> list[list[int]]:

@@ -21,8 +21,8 @@ from vfl._horizontal.codec import Payload, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, coordinating
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.neural import statistics
-from vfl._horizontal.neural.federation import check_shapes
 from vfl._horizontal.neural.learner import TAIL_SCALE, Examples, Final, Update
+from vfl._horizontal.neural.members import check_shapes
 from vfl._horizontal.neural.recipe import Recipe
 from vfl._horizontal.neural.rounds import Rounds
 from vfl._horizontal.neural.server_optimizers import ServerOptimizer

@@ -17,16 +17,19 @@ from vfl._encoding import Matrix
 from vfl._errors import InputError, listing
 from vfl._horizontal.codec import unpack
 from vfl._horizontal.neural import statistics
+from vfl._horizontal.neural.history import warn_if_clipped
 from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.own_state import Changes
 from vfl._horizontal.neural.recipe import MAX_COUNT, Optimizer
+from vfl._horizontal.neural.settings import workbench
+from vfl._horizontal.neural.unready import mark_if_unready, unmarked
 from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench
 from vfl._horizontal.privacy import DP, Budget, warn_if_delta_is_large
 from vfl._horizontal.topologies.disclosures import OBSERVER, gossip_disclosures
 from vfl._horizontal.topologies.graphs import Graph, adjacency
 from vfl._horizontal.topologies.node import Introduction, Node, Schedule, Snapshot
 from vfl._horizontal.topologies.peers import running_peers
-from vfl._horizontal.topologies.settings import local_recipe, members_of, warn_if_clipped, workbench
+from vfl._horizontal.topologies.settings import local_recipe, members_of
 from vfl._progress import Progress
 
 Nodes = Sequence[Data] | Mapping[Any, Data]
@@ -165,6 +168,7 @@ class Gossip(BaseEstimator):
         self.mixing_matrix_ = pd.DataFrame(_mixing_matrix(introductions), names, names)
         bench.weights.write(mean)
         bench.own.write({})
+        mark_if_unready(bench.module, bench.weights.batch_norm)
         self._bench, self._last = bench, dict(zip(names, snapshots, strict=True))
         self.module_, self.epsilon_ = bench.module.eval(), float(self.history_["epsilon"].iloc[-1])
         counted = bench.weighed_by if schedule.by_examples else None
@@ -183,7 +187,7 @@ class Gossip(BaseEstimator):
         bench, last = copy.deepcopy(self._bench), self._last[str(name)]
         bench.weights.write(last.weights)
         bench.own.write(last.own)
-        return bench.module.eval()
+        return unmarked(bench.module).eval()
 
     def _budget(self) -> Budget | None:
         if self.aggregation != "plain":

@@ -18,25 +18,21 @@ from vfl._errors import Error, InputError
 from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
 from vfl._horizontal.membership import Aggregation
-from vfl._horizontal.neural.federation import Clients
+from vfl._horizontal.neural.history import as_table, warn_if_clipped
 from vfl._horizontal.neural.learner import Final, ModuleLearner
+from vfl._horizontal.neural.members import Clients
 from vfl._horizontal.neural.outcome import Outcome
 from vfl._horizontal.neural.recipe import MAX_COUNT, BatchNorm, Optimizer
-from vfl._horizontal.neural.rounds import Record, Rounds
+from vfl._horizontal.neural.rounds import Rounds
 from vfl._horizontal.neural.server_optimizers import Kind
+from vfl._horizontal.neural.settings import server_of, workbench
 from vfl._horizontal.neural.weights import Shape
 from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench
 from vfl._horizontal.privacy import DP, warn_if_delta_is_large
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.topologies.disclosures import CLOUD, cloud_disclosures, edge_disclosures
 from vfl._horizontal.topologies.edge import Edge, EdgeDescription, Terms, opened_edge
-from vfl._horizontal.topologies.settings import (
-    as_federation,
-    local_recipe,
-    members_of,
-    warn_if_clipped,
-    workbench,
-)
+from vfl._horizontal.topologies.settings import local_recipe, members_of
 from vfl._remote import RemoteParty
 
 Edges = Sequence[Clients | RemoteParty] | Mapping[Any, Clients | RemoteParty]
@@ -145,7 +141,7 @@ class Hierarchy(BaseEstimator):
         An edge is its clients, as `Federation.fit` takes them, or the `vfl.connect(...)` of a
         machine that runs `serve_edge`. `validation` is scored after each cloud round.
         """
-        terms, server, bench = self._terms(), as_federation(self)._server(), workbench(self)
+        terms, server, bench = self._terms(), server_of(self), workbench(self)
         groups, budget = _groups(edges, workbench(self), terms), terms.protection.budget
         held_out = None if validation is None else bench.dataset("validation", validation)
         repeated = seed(self.random_state)
@@ -175,7 +171,7 @@ class Hierarchy(BaseEstimator):
                 tick(len(state.history) / terms.rounds)
             cloud.finish(pack(Final(bench.weights.for_sending(work.final_weights(state)))))
 
-        self.history_ = _table(state.history).rename(columns={"clients": "edges"})
+        self.history_ = as_table(state.history).rename(columns={"clients": "edges"})
         self.epsilon_ = float(self.history_["epsilon"].iloc[-1])
         self.disclosures_ = Disclosures(cloud_disclosures(cloud, local, bench, budget))
         self._keep(bench, local, [g for g in groups.values() if isinstance(g, dict)], terms)
@@ -215,16 +211,16 @@ class Hierarchy(BaseEstimator):
     def _keep(
         self, bench: Workbench, edges: dict[str, Edge], groups: list[_Group], terms: Terms
     ) -> None:
-        self.module_ = bench.module.eval()
         clients = {
             name: client
             for group in groups
             for name, client in group.items()
             if isinstance(client, ModuleLearner)
         }
-        self._outcome = Outcome(self.module_, clients, self.disclosures_)
-        tables = {name: _table(edge.state.history) for name, edge in edges.items()}
-        history = pd.concat(tables or {"": _table([])}, names=["edge"])
+        self._outcome = Outcome(bench, clients, self.disclosures_)
+        self.module_ = self._outcome.module
+        tables = {name: as_table(edge.state.history) for name, edge in edges.items()}
+        history = pd.concat(tables or {"": as_table([])}, names=["edge"])
         self.edge_history_ = history.drop(columns=["validation_loss", "validation_accuracy"])
         for name, edge in edges.items():
             if edge.spent_early:
@@ -291,8 +287,3 @@ def _check_edges(cloud: Coordinator, shape: Shape, terms: Terms) -> None:
         else:
             continue
         raise InputError(f"{name} {fault}.", for_peers=f"{name} {fault}.")
-
-
-def _table(history: list[Record]) -> pd.DataFrame:
-    rows = map(msgspec.structs.astuple, history)
-    return pd.DataFrame(rows, columns=list(Record.__struct_fields__)).set_index("round")

@@ -42,6 +42,17 @@ def tensors_of(layer: torch.nn.Linear) -> list[torch.Tensor]:
     return [tensor for tensor in (layer.weight, layer.bias) if tensor is not None]
 
 
+@torch.no_grad()
+def layer_inputs(bench: Workbench, place: int, dataset: Any, rows: Any) -> list[tuple[Any, Any]]:
+    """For each batch of those rows, what reaches that linear layer, and the targets."""
+    seen: list[torch.Tensor] = []
+    layer = linear_layers(bench.module.eval())[place]
+    with layer.register_forward_pre_hook(
+        lambda _, args, kwargs: seen.append([*args, *kwargs.values()][0]), with_kwargs=True
+    ):
+        return [(seen.pop(), targets) for _, targets in bench.outputs(dataset, cut(rows, _BATCH))]
+
+
 def no_head(name: str) -> InputError:
     return InputError(
         f"{name} has no head to unlearn with. Its data must be a Forgettable from the start of "
@@ -102,13 +113,10 @@ class HeadTrainer:
         """A head that saw no example to keep harms the others, so mix in no more than it takes."""
         layer, shares = self._layer, np.linspace(0, LARGEST_SHARE, 91)
         head, right = shaped_like(values, tensors_of(layer)), np.zeros(len(shares))
-        batches = cut(np.arange(len(self._dataset)), _BATCH)
-        self._bench.module.eval()
-        with self._watching():
-            for _, targets in self._bench.outputs(self._dataset, batches):
-                shared = functional.linear(self._features, *tensors_of(layer))
-                own = functional.linear(self._features, *head)
-                right += [int((shared.lerp(own, s).argmax(1) == targets).sum()) for s in shares]
+        rows = np.arange(len(self._dataset))
+        for features, targets in layer_inputs(self._bench, self.place, self._dataset, rows):
+            shared, own = (functional.linear(features, *each) for each in (tensors_of(layer), head))
+            right += [int((shared.lerp(own, s).argmax(1) == targets).sum()) for s in shares]
         enough = shares[right <= _LEFT_OVER * len(self._dataset)]
         return float(enough.min(initial=LARGEST_SHARE))
 

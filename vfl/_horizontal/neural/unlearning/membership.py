@@ -9,7 +9,7 @@ from vfl._arguments import whole
 from vfl._encoding import Matrix
 from vfl._errors import InputError, listing
 from vfl._horizontal.neural.recipe import MAX_COUNT
-from vfl._horizontal.neural.workbench import Data, Device, ModuleCopy, as_dataset, cut
+from vfl._horizontal.neural.workbench import Data, Device, ModuleCopy, runnable_copy
 
 
 def membership_auc(
@@ -25,7 +25,8 @@ def membership_auc(
     At 0.5 this test cannot tell them apart, though a stronger one may. Far below 0.5 it tells them
     apart just as well as far above. `module` gives logits, and `others` has the members' classes.
     """
-    bench, size = ModuleCopy(module, None, device), whole("batch_size", batch_size, 1, MAX_COUNT)
+    bench = runnable_copy(module, None, device)
+    size = whole("batch_size", batch_size, 1, MAX_COUNT)
     inside, classes = _margins(bench, "members", members, size)
     outside, other_classes = _margins(bench, "others", others, size)
     if missing := np.setdiff1d(classes, other_classes).tolist():
@@ -44,9 +45,9 @@ def _margins(
     bench: ModuleCopy, name: str, data: Data, batch_size: int
 ) -> tuple[Matrix, NDArray[np.int64]]:
     """The log-odds of each target. They rank as the losses do, which round to 0 and then tie."""
-    dataset, margins, classes = as_dataset(name, data), [], []
+    dataset, margins, classes = bench.dataset(name, data), [], []
     bench.module.eval()
-    for logits, targets in bench.outputs(dataset, cut(np.arange(len(dataset)), batch_size)):
+    for logits, targets in bench.in_order(dataset, batch_size):
         if getattr(logits, "ndim", 0) != 2 or targets.ndim != 1 or targets.is_floating_point():
             raise InputError(f"{name}: each example needs a row of logits and a class.")
         if not (targets.min() >= 0 and targets.max() < logits.shape[1]):

@@ -65,16 +65,18 @@ class MeanHeads:
         return cls(_one_layer([head.layer for head in heads]), means, len(heads), shares)
 
     @torch.no_grad()
-    def apply(self, module: torch.nn.Module, alpha: float | None, beta: float) -> None:
+    def apply(self, module: torch.nn.Module, alpha: float | None, beta: float) -> Matrix:
+        """Change the module's last layer, and return that as it was."""
         tensors = tensors_of(linear_layers(module)[self.layer])
-        mixed = flat(tensors)
+        mixed = trained = flat(tensors)
         if None in self.by_label:
             alpha = 1 - min(LARGEST_SHARE, self.shares) if alpha is None else alpha
             mixed = alpha * mixed + (1 - alpha) * self.by_label[None]
         # Classes add up. A mean over all of them would lower each by only its share.
-        mixed -= beta * sum(head for label, head in self.by_label.items() if label is not None)
+        mixed = mixed - beta * sum(head for c, head in self.by_label.items() if c is not None)
         for tensor, part in zip(tensors, shaped_like(mixed, tensors), strict=True):
             tensor.copy_(part)
+        return trained
 
     def disclosure(self) -> str:
         kinds = ["samples" if label is None else f"class {label}" for label in self.by_label]

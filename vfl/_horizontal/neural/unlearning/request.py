@@ -1,5 +1,7 @@
 """A client's data, with the part of it that the client may later ask to have forgotten."""
 
+import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from vfl._arguments import flag, whole
 from vfl._checkpoints import fingerprint
 from vfl._errors import InputError
 from vfl._horizontal.neural.recipe import MAX_COUNT
-from vfl._horizontal.neural.workbench import Data, as_dataset, as_examples
+from vfl._horizontal.neural.workbench import Data, as_examples
 from vfl._horizontal.privacy import Budget
 
 
@@ -52,8 +54,7 @@ class Forgettable:
         """The examples to forget, and those to keep: for measuring, and for retraining."""
         chosen, data = self._chosen, self._dataset
         if self._label is not None:
-            as_dataset("split", data)
-            chosen = np.array([int(data[at][-1]) == self._label for at in range(len(data))])
+            chosen = np.array([_class_of(data[at]) == self._label for at in range(len(data))])
         forgotten, kept = (np.flatnonzero(part).tolist() for part in (chosen, ~chosen))
         return Subset(data, forgotten), Subset(data, kept)
 
@@ -72,6 +73,17 @@ def check_no_budget(budget: Budget | None) -> None:
             "with no noise, so applying it would void the guarantee. Retrain instead.",
             for_peers="It takes no part in a job with a privacy budget.",
         )
+
+
+def _class_of(example: Any) -> int:
+    try:
+        if isinstance(example, Mapping):
+            return operator.index(example["labels" if "labels" in example else "label"])
+        if isinstance(example, tuple | list):
+            return operator.index(example[-1])
+    except (TypeError, LookupError):
+        pass
+    raise InputError("To be split by label, each example needs a class, last or as its 'labels'.")
 
 
 def _positions(samples: Any, count: int) -> NDArray[Any]:
