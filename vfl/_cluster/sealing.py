@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
+import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
 
 from vfl._errors import Error
 from vfl._version import __version__
@@ -20,10 +22,11 @@ from vfl._version import __version__
 RELEASE = f"vfl {__version__} on Python {sys.version_info.major}.{sys.version_info.minor}"
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Sealed:
     nonce: bytes
-    ciphertext: bytes
+    ciphertext: NDArray[np.uint8]
+    """An array, which Dask passes on with fewer copies than bytes."""
     tag: bytes
 
 
@@ -38,13 +41,13 @@ class JobKey:
         # So a worker of another release cannot run a task, even before its release is checked.
         cipher.authenticate_additional_data(RELEASE.encode())
         ciphertext = cipher.update(pickled.getbuffer()) + cipher.finalize()
-        return Sealed(nonce, ciphertext, cipher.tag)
+        return Sealed(nonce, np.frombuffer(ciphertext, np.uint8), cipher.tag)
 
     def open(self, sealed: Sealed) -> Any:
         mode = modes.GCM(sealed.nonce, sealed.tag)
         cipher = Cipher(algorithms.AES(self.secret), mode).decryptor()
         cipher.authenticate_additional_data(RELEASE.encode())
-        return cloudpickle.loads(cipher.update(sealed.ciphertext) + cipher.finalize())
+        return cloudpickle.loads(cipher.update(sealed.ciphertext.data) + cipher.finalize())
 
 
 class _Pickler(cloudpickle.Pickler):

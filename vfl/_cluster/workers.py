@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from vfl._cluster import worker_side
-from vfl._cluster.address import Cluster
+from vfl._cluster.address import Cluster, ClusterError
 from vfl._cluster.connection import Connection
 from vfl._cluster.sealing import JobKey, Sealed
 from vfl._cluster.worker_side import Held
@@ -32,7 +32,12 @@ class ClusterWorkers(Workers):
     def hold(self, value: object) -> Held:
         """A copy of `value` as it is now. Tasks at one worker get the same object."""
         held = Held(os.urandom(16))
-        self._held[held] = self._key.seal((worker_side.hold, (held.name, value)))
+        try:
+            self._held[held] = self._key.seal((worker_side.hold, (held.name, value)))
+        except Exception as error:  # An object may refuse with any error.
+            raise ClusterError(
+                f"A dataset, module or loss cannot be sent to the Dask cluster: {error}"
+            ) from error
         return held
 
     def _runs_inline(self, *, several: bool) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,13 +12,14 @@ import msgspec
 
 from vfl._arguments import choice, whole
 from vfl._checkpoints import Slot, fingerprint, locked_stem
+from vfl._cluster.address import Cluster
 from vfl._errors import InputError, PrivacyWarning
 from vfl._handshake import greet
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint
 from vfl._horizontal.membership import Aggregation, Algorithm, Credential, Join
 from vfl._horizontal.privacy import Budget
 from vfl._horizontal.protocol import Coordinator, Learner, member_job
-from vfl._job import running
+from vfl._job import Job, running
 from vfl._progress import Progress
 from vfl._remote import RemoteParty
 from vfl._trust.home import Identity
@@ -78,6 +79,8 @@ class Plan:
     resumable: bool = True
     name: str = COORDINATOR
     """The coordinator's, in transcripts and errors."""
+    clusters: Mapping[str, Cluster | None] = field(default_factory=dict)
+    """Where local members compute, by name."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -162,18 +165,34 @@ def coordinating(
         )
         job = stack.enter_context(running(plan.name, n_jobs, verbose=verbose))
         identity, channels = home.identity() if home else None, []
-        for position, (name, member) in enumerate(members.items()):
+        for position, (name, member) in enumerate(_placed(members, plan, job).items()):
             if isinstance(member, RemoteParty):
                 channel, table = job.dial(member, dispensable=True), member._table_name
             else:
                 own_stem = stem and stem.with_name(f"{stem.name}-member-{position + 1}")
                 role: Callable[[Channel], None]
-                role = functools.partial(_LocalSite(member, identity, own_stem).run, job.workers)
+                workers = job.crews.at(plan.clusters.get(name))
+                role = functools.partial(_LocalSite(member, identity, own_stem).run, workers)
                 channel, table = job.start_local(name, role), ""
             greet(channel)
             channel.send(msgspec.structs.replace(join, table=table, position=position))
             channels.append(channel)
         yield Coordinator(channels, join, slot, saved, job.workers), job.progress
+
+
+def _placed(members: Mapping[str, Member], plan: Plan, job: Job) -> dict[str, Member]:
+    """Each cluster gets the members that named it, and no others."""
+    placed = dict(members)
+    for cluster in set(plan.clusters.values()) - {None}:
+        from vfl._horizontal.simulating import simulated  # Dask is an extra.
+
+        learners = {
+            name: member
+            for name, member in members.items()
+            if plan.clusters.get(name) == cluster and not isinstance(member, RemoteParty)
+        }
+        placed |= simulated(job.crews.at(cluster), learners, torch=plan.algorithm == "federation")
+    return placed
 
 
 def _earlier(

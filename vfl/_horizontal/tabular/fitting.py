@@ -50,7 +50,11 @@ def fit_tables(
     }
     factors = settings.n_factors if isinstance(settings, FmSettings) else 0
     plan = Plan(
-        "homo-fm" if factors else "homo-lr", protection, len(members), fingerprint(settings, given)
+        "homo-fm" if factors else "homo-lr",
+        protection,
+        len(members),
+        fingerprint(settings, given),
+        clusters={party.name: party._cluster for party in parties if isinstance(party, Party)},
     )
 
     with coordinating(members, plan, n_jobs, verbose=verbose) as (coordinator, progress):

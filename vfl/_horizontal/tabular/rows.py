@@ -1,6 +1,5 @@
 """One party's table, read as the agreed schema needs it."""
 
-import functools
 from typing import Literal
 
 import msgspec
@@ -57,7 +56,7 @@ class Rows:
                 f"over {MAX_VALUE_BYTES - 2} bytes. Is it an amount or an id?"
             )
         self._labels = np.array(spelled, object)[codes]
-        self.text = functools.cache(self._text)
+        self._texts: dict[str, Cells] = {}
 
     def describe(self) -> Description:
         kinds: dict[str, Kind] = {
@@ -82,12 +81,14 @@ class Rows:
         require(cells.dtype != object or gaps_in(cells).all(), "a question on text as numbers")
         return cells if cells.dtype != object else np.full(self.count, np.nan)
 
-    def _text(self, column: Column) -> Cells:
+    def text(self, column: Column) -> Cells:
         if column is None:
             return self._labels
         column = spelling_in(self._columns, column)
         require(column in self._columns, "a question on a column that this party lacks")
-        return as_text(self.party, column, self.party._frame()[column])
+        if column not in self._texts:
+            self._texts[column] = as_text(self.party, column, self.party._frame()[column])
+        return self._texts[column]
 
 
 def label_of_text(cell: Label) -> Label:

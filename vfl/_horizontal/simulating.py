@@ -1,0 +1,97 @@
+"""Local members whose answers are computed on a Dask cluster.
+
+Their ledgers, checkpoints and protected sums stay in this process. An answer whose worker dies is
+computed again, with new noise, from the same memory. Only one leaves the member.
+"""
+
+import functools
+import threading
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from vfl._cluster.workers import ClusterWorkers
+from vfl._horizontal.codec import Payload
+from vfl._horizontal.mechanism import Mechanism
+from vfl._horizontal.protocol import Learner
+from vfl_crypto.shares import Integers
+from vfl_crypto.workers import Workers
+
+_ONE_AT_A_TIME = threading.Lock()
+"""A worker's threads share its copies of the learners, and Python's warning filters."""
+
+
+def simulated(workers: Workers, learners: dict[str, Learner], *, torch: bool) -> dict[str, Learner]:
+    assert isinstance(workers, ClusterWorkers)
+    parcel: object = learners
+    if torch:
+        from vfl._cluster.tensors import WithTensors  # Tables need no torch.
+
+        parcel = WithTensors(learners)
+    simulation = _Simulation(workers, parcel)
+    return {name: _Simulated(name, learner, simulation) for name, learner in learners.items()}
+
+
+class _Simulation:
+    """The learners on one cluster. They travel together, as they may share a module and rows."""
+
+    def __init__(self, workers: ClusterWorkers, learners: object) -> None:
+        self._workers, self._lock = workers, threading.Lock()
+        # Not before the first question: until then a learner may be asked to be forgotten.
+        self._held = functools.cache(lambda: workers.hold(learners))
+        self._warned: set[str] = set()
+
+    def answer(
+        self, name: str, memory: bytes, question: Payload, mechanism: Mechanism | None
+    ) -> tuple[Integers, bytes]:
+        with self._lock:
+            task = self._held(), name, memory, question, mechanism
+        [(answer, memory, caught)] = self._workers.map(_answer, [task])
+        for warning in caught:
+            if str(warning) not in self._warned:  # Each worker meets the same rows anew.
+                self._warned.add(str(warning))
+                warnings.warn(warning, stacklevel=1)
+        return answer, memory
+
+
+class _Simulated:
+    """Stands for `learner` in a job."""
+
+    def __init__(self, name: str, learner: Learner, simulation: _Simulation) -> None:
+        self._name, self._learner, self._simulation = name, learner, simulation
+        self.questions, self.most_bytes = learner.questions, learner.most_bytes
+
+    @property
+    def memory(self) -> bytes:
+        return self._learner.memory
+
+    @memory.setter
+    def memory(self, memory: bytes) -> None:
+        self._learner.memory = memory
+
+    def describe(self) -> Payload:
+        return self._learner.describe()
+
+    def fingerprint(self) -> str:
+        return self._learner.fingerprint()
+
+    def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
+        answer, self.memory = self._simulation.answer(self._name, self.memory, question, mechanism)
+        return answer
+
+    def finish(self, model: bytes, run: str) -> None:
+        self._learner.finish(model, run)
+
+
+def _answer(
+    learners: Mapping[str, Learner],
+    name: str,
+    memory: bytes,
+    question: Payload,
+    mechanism: Mechanism | None,
+) -> tuple[Integers, bytes, list[Any]]:
+    with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
+        learner = learners[name]
+        learner.memory = memory
+        answer = learner.answer(question, mechanism)
+        return answer, learner.memory, [warning.message for warning in caught]
