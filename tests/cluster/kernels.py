@@ -31,7 +31,7 @@ def block(folder, number):
     wait_for(Path(folder, "go").exists)
 
 
-def run_and_die_once(marker, function, task):
+def run_and_die_once(marker, function, *task):
     result = function(*task)
     if not marker.exists():
         marker.write_text(repr(result))

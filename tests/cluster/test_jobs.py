@@ -36,7 +36,7 @@ def test_the_model_is_the_same_when_a_worker_is_killed(cluster, monkeypatch, tmp
 
     def fatal_once(workers, function, task):
         if next(numbers) == 12:
-            function, task = kernels.run_and_die_once, (tmp_path / "died", function, task)
+            function, task = kernels.run_and_die_once, (tmp_path / "died", function, *task)
         return submit(workers, function, task)
 
     monkeypatch.setattr(ClusterWorkers, "_submit", fatal_once)
@@ -48,7 +48,8 @@ def test_the_model_is_the_same_when_a_worker_is_killed(cluster, monkeypatch, tmp
     assert all(cluster.address[6:] not in p.read_text() for p in (tmp_path / "model").iterdir())
 
 
-def test_each_party_keeps_to_its_own_cluster_through_splits_and_folds(cluster, batches, tmp_path):
+@pytest.mark.parametrize("folds", [0, pytest.param(2, marks=pytest.mark.full_size)])
+def test_each_party_keeps_to_its_own_cluster_through_splits(cluster, batches, tmp_path, folds):
     guest, host = split(made_table(600)[TABLE.columns])
     with Cluster(tmp_path, 1) as other:
         parties = [
@@ -56,7 +57,9 @@ def test_each_party_keeps_to_its_own_cluster_through_splits_and_folds(cluster, b
             vfl.Party("bureau", host, "id", cluster=other.address),
         ]
         training, _ = vfl.train_test_split(vfl.align(parties), test_size=0.1, random_state=0)
-        vfl.cross_validate(vfl.HeteroLinearRegression(), training, cv=2, random_state=0)
+        assert [party._cluster for party in training] == [party._cluster for party in parties]
+        if folds:
+            vfl.cross_validate(vfl.HeteroLinearRegression(), training, cv=folds, random_state=0)
     assert batches == {("guest", cluster.address), ("host", other.address)}
 
 
@@ -70,10 +73,30 @@ def test_a_party_without_a_cluster_stays_on_its_machine(cluster, batches):
 def test_the_commands_flag_is_for_the_guest_alone(cluster, batches, tmp_path):
     job = [*write_files(tmp_path, TABLE), "--cluster", cluster.address, "--jobs", 1]
     assert cli("align", *job, "--id", "id", "--out", tmp_path / "aligned") == 0
+    assert batches == {("guest", cluster.address), ("host", None)}
+
+
+@pytest.mark.full_size
+def test_training_testing_and_scoring_commands_take_the_flag(cluster, batches, tmp_path):
+    job = [*write_files(tmp_path, TABLE), "--cluster", cluster.address, "--jobs", 1]
     model = ["--id", "id", "--label", "y", "--model", "linear", "--out", tmp_path / "model"]
     assert cli("train", *job, *model, "--test", tmp_path / "bank.csv") == 0
     assert cli("predict", tmp_path / "model", *job, "--out", tmp_path / "scores.csv") == 0
     assert batches == {("guest", cluster.address), ("host", None)}
+
+
+@pytest.mark.full_size
+@pytest.mark.parametrize(
+    "model",
+    [
+        vfl.HeteroFMClassifier(epochs=1, n_factors=2, random_state=0),
+        vfl.HeteroBoostClassifier(n_estimators=2, max_depth=2),
+    ],
+)
+def test_other_models_are_the_same_on_a_cluster(cluster, model):
+    here, there = parties_of(TABLE), parties_of(TABLE, cluster=cluster.address)
+    expected = model.set_params(n_jobs=1).fit(here).predict_proba(here)
+    assert (model.fit(there).predict_proba(there) - expected).abs().max(axis=None) < 1e-3
 
 
 def test_a_server_runs_its_jobs_on_its_cluster(cluster, batches, tmp_path):

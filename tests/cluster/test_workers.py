@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidTag
 import vfl
 from tests.cluster import kernels
 from tests.cluster.clusters import Cluster
-from vfl._cluster import connection, sealing
+from vfl._cluster import connection, sealing, worker_side
 from vfl._cluster.address import cluster_at
 from vfl._cluster.workers import ClusterWorkers
 from vfl._errors import DivergedError
@@ -50,7 +50,7 @@ def test_a_task_over_dasks_size_for_a_warning_runs(cluster):
 def test_a_task_whose_worker_dies_gives_the_second_runs_result(cluster, tmp_path):
     marker = tmp_path / "first"
     with on(cluster) as workers:
-        [drawn] = workers.map(kernels.run_and_die_once, [(marker, os.urandom, (16,))])
+        [drawn] = workers.map(kernels.run_and_die_once, [(marker, os.urandom, 16)])
     kernels.wait_for(lambda: len(cluster.pids) == 1)
     assert len(drawn) == 16 and repr(drawn) != marker.read_text()
 
@@ -82,7 +82,7 @@ def test_no_secret_is_in_dasks_logs_state_or_spilled_files(tmp_path):
                 list(workers.map(kernels.quote, [(secret,)]))
             key, waiting = workers._key, workers._key.seal((str.upper, (secret,)))
         kernels.wait_for(lambda: not list(tmp_path.glob("**/storage/*")))
-        kept = client.submit(connection.worker_side.run, key, waiting, distributed.get_worker)
+        kept = client.submit(worker_side.run, key, waiting, distributed.get_worker)
         assert key.open(kept.result()) == secret.upper()
         state = client.run_on_scheduler(lambda dask_scheduler: repr(dask_scheduler._to_dict()))
         assert kept.key in state and len(spilled()) == 1
@@ -107,10 +107,10 @@ def test_workers_forget_keys_when_the_job_ends(cluster, key):
         kernels.wait_for(lambda: not any(client.has_what().values()))
 
 
-def test_an_idle_worker_forgets_a_job_that_never_ended(tmp_path, key):
+def test_an_idle_worker_forgets_a_job_that_never_ended(tmp_path):
     with Cluster(tmp_path, 0) as cluster, on(cluster) as workers, cluster.client() as client:
         cluster.add_worker(kernels.forget_at_once)
-        list(workers.map(key.encrypt, [([1],)]))
+        list(workers.map(worker_side.hold, [(b"name", "rows")]))
         kernels.wait_for(lambda: not any(client.run(kernels.remembered).values()))
 
 

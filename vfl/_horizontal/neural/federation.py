@@ -62,6 +62,8 @@ class Federation(BaseEstimator):
         A folder. `fit` writes each round there, and goes on from what it finds there.
     device
         Where this process computes.
+    cluster
+        A Dask scheduler's address, as for `vfl.Party`. This process's clients then train there.
     random_state
         Repeats the choice of clients, and with no `privacy` the batches and dropout.
     n_jobs, verbose
@@ -107,6 +109,7 @@ class Federation(BaseEstimator):
         clip_range: float = 1e4,
         checkpoint: str | os.PathLike[str] | None = None,
         device: Device = "cpu",
+        cluster: str | None = None,
         random_state: int | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -137,6 +140,7 @@ class Federation(BaseEstimator):
         self.clip_range = clip_range
         self.checkpoint = checkpoint
         self.device = device
+        self.cluster = cluster
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose

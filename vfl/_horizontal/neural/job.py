@@ -8,6 +8,7 @@ from typing import Any
 
 from vfl._arguments import real, seed
 from vfl._checkpoints import fingerprint
+from vfl._cluster.address import cluster_at
 from vfl._horizontal.codec import pack
 from vfl._horizontal.disclosures import horizontal_disclosures
 from vfl._horizontal.jobs import Plan, Protection, coordinating
@@ -53,7 +54,9 @@ def opened_job(model: Any, clients: Clients, validation: Data | None) -> Iterato
     held_out = None if validation is None else own.dataset("validation", validation)
     shape, folder = own.shape(), Path(model.checkpoint) if model.checkpoint else None
     digest = fingerprint(recipe, server, cohort, shape)
-    plan = Plan("federation", protection, cohort, digest, folder)
+    local = {name: m for name, m in members.items() if isinstance(m, ModuleLearner)}
+    clusters = dict.fromkeys(local, cluster_at(model.cluster))
+    plan = Plan("federation", protection, cohort, digest, folder, clusters=clusters)
 
     with coordinating(members, plan, model.n_jobs, verbose=model.verbose, stacklevel=6) as (
         coordinator,
@@ -61,5 +64,4 @@ def opened_job(model: Any, clients: Clients, validation: Data | None) -> Iterato
     ):
         check_shapes(coordinator, shape)
         work = Rounds(coordinator, own, recipe, server, cohort, seed(model.random_state), held_out)
-        local = {name: m for name, m in members.items() if isinstance(m, ModuleLearner)}
         yield Job(work, local, progress)
