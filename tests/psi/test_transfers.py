@@ -179,8 +179,8 @@ def test_an_id_gets_every_ordered_triple_of_different_bins_equally_often():
 def test_ids_are_placed_whenever_a_search_can_place_them(choices):
     bins = np.array(choices, np.int32).reshape(-1, 3)
     if any(len(set(chosen)) == len(bins) for chosen in itertools.product(*choices)):
-        occupants = cuckoo.place(bins, 6).tolist()
-        assert all(occupants.index(row) in own for row, own in enumerate(choices))
+        assert tuple(homes := cuckoo.place(bins, 6)) in itertools.product(*choices)
+        assert len(set(homes)) == len(bins)
     else:
         with pytest.raises(Error, match="did not fit"):
             cuckoo.place(bins, 6)

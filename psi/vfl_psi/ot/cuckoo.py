@@ -31,10 +31,10 @@ def hash_ids(key: bytes, size: int, ids: Sequence[bytes]) -> tuple[Blocks, Bins]
 
 
 def place(bins: Bins, size: int) -> Bins:
-    """Return each bin's row, or -1. A maximum matching fails only if no placement exists."""
+    """Return each id's own bin. A maximum matching fails only if no placement exists."""
     starts = np.arange(0, bins.size + 1, CHOICES, dtype=np.int32)
     graph = csr_array((np.ones(bins.size, bool), bins.ravel(), starts), (len(bins), size))
-    occupants: Bins = csgraph.maximum_bipartite_matching(graph, "row")
-    if np.count_nonzero(occupants >= 0) < len(bins):
+    homes: Bins = csgraph.maximum_bipartite_matching(graph, "column")
+    if (homes < 0).any():
         raise SharedError("The ids did not fit a hash table, by a rare chance. Run the job again.")
-    return occupants
+    return homes

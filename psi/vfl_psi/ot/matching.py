@@ -67,6 +67,7 @@ def guest_match(
     shuffled: bool,
 ) -> Matched:
     size = cuckoo.table_size(host_size)
+    # Roughly in hashes.
     hashing, shuffling, receiving, tagging = split_tick(
         tick, [len(ids), 12 * size * shuffled, size, 3 * len(ids)]
     )
@@ -117,19 +118,14 @@ def host_match(
     workers: Workers,
     approve_matches: Callable[[int], None],
 ) -> Selected:
-    size = cuckoo.table_size(len(ids))
     offerer = transfers.Offerer(guest)
     shuffled = guest.receive(Start).shuffled
     zeros, ones = (pads.view(np.uint8) for pads in offerer.offer(1 + oprf.CODE_BITS))
     key, encoder = zeros[0].tobytes(), Encoder(zeros[1:], ones[1:])
 
-    prints, bins = _hashed(key, size, ids, workers, no_tick)
-    occupants = cuckoo.place(bins, size)
-    table = randomness.words(2 * size).reshape(size, 2).copy()
-    table[occupants >= 0] = prints[occupants[occupants >= 0]]
-    if shuffled:
-        table = shuffle.host_shuffle(guest, offerer, table)
-    own = _Lookup(oprf.host_tags(guest, encoder, key, table, workers))
+    table, homes = _table(key, ids, workers)
+    inputs = shuffle.host_shuffle(guest, offerer, table) if shuffled else table
+    own = _Lookup(oprf.host_tags(guest, encoder, key, inputs, workers))
 
     position_of = np.empty(guest_size, np.intp)
     for run in even_slices(guest_size, oprf.CHUNK):
@@ -143,10 +139,21 @@ def host_match(
     held[hits[firsts]] = True
     guest.send(Matches(pack_bits(held)))
 
-    rows = (occupants if shuffled else occupants[matched]).astype(np.intp)
-    rows = rows[rows >= 0]
-    found, digest = _receive_selection(guest, len(matched), _Lookup(oprf.shortened(prints[rows])))
+    rows = (
+        np.arange(len(ids)) if shuffled else np.flatnonzero(np.isin(homes, matched, kind="table"))
+    )
+    names = _Lookup(oprf.shortened(table[homes[rows]]))
+    found, digest = _receive_selection(guest, len(matched), names)
     return Selected(rows[found], digest)
+
+
+def _table(key: bytes, ids: Sequence[bytes], workers: Workers) -> tuple[Blocks, Bins]:
+    """Each bin's fingerprint or zero, and each id's bin."""
+    size = cuckoo.table_size(len(ids))
+    prints, bins = _hashed(key, size, ids, workers, no_tick)
+    homes, table = cuckoo.place(bins, size), np.zeros((size, 2), "<u8")
+    table[homes] = prints
+    return table, homes
 
 
 def _receive_selection(guest: Channel, most: int, names: "_Lookup") -> tuple[Rows, bytes]:

@@ -136,10 +136,10 @@ def _lists_of_transferred_ids(run: Run) -> _Lists:
         lists[f"{GUEST}'s tags for {host}"] = [id_of[tag] for tag in tags[:: cuckoo.CHOICES]]
         lists["the shared ids"] = [id_of[t] for t in _received_tags(run, host, matching.SharedIds)]
         if len(hosts) > 1:
-            [own], [occupants] = (run.results(step, host) for step in _HOST_STEPS)
+            [own], [homes] = (run.results(step, host) for step in _HOST_STEPS)
             calls = [call for call in run.calls[cuckoo, "hash_ids"] if call.party == host]
             ids = [id for call in calls for id in call.arguments[2]]
-            lists[f"{host}'s bins"] = [ids[row] for row in occupants if row >= 0]
+            lists[f"{host}'s bins"] = [ids[row] for row in np.argsort(homes)]
             matched = [tag for tag in cut(own.tobytes(), oprf.TAG.itemsize) if tag in id_of]
             lists[f"{host}'s matches"] = [id_of[tag] for tag in matched]
             place = {tag: at % cuckoo.CHOICES for at, tag in enumerate(tags)}

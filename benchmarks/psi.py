@@ -1,0 +1,119 @@
+"""The cost of private set intersection. Run it on a quiet machine.
+
+With no arguments it times `vfl.align` in one process. `GUEST_IDS HOST_IDS` runs those sizes as
+`vfl align` against `vfl serve`, from CSV files, and gives each party's CPU time and peak memory.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+import vfl
+from benchmarks.measuring import TRAINING, machine, unit_seconds
+from vfl._transport.recording import recording
+from vfl_psi import intersection
+
+SIZES = [(24_000, 24_000), (100_000, 100_000), (1_000_000, 1_000_000), (100_000, 100_000, 100_000)]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    cpu: float
+    wall: float
+    bytes_crossed: int
+
+
+def made_tables(guest_ids, *host_ids):
+    """Ids of 16 characters, shuffled. Half of the smallest table's are in every table."""
+    shared = min(guest_ids, *host_ids) // 2
+    for party, size in enumerate([guest_ids, *host_ids], 1):
+        rows = np.random.default_rng(party).permutation(size).tolist()
+        yield pd.DataFrame({"id": [f"id-{party * (row >= shared)}-{row:011}" for row in rows]})
+
+
+def measure_alignment(guest_ids, *host_ids):
+    """`vfl.align` on tables of these sizes, with all parties in this process and no workers."""
+    tables = made_tables(guest_ids, *host_ids)
+    parties = [vfl.Party(f"party-{at}", table, "id") for at, table in enumerate(tables)]
+    sent = []
+    with recording(lambda party: lambda one: sent.append(0 if one.received else len(one.data))):
+        cpu, wall = time.process_time(), time.perf_counter()
+        guest, *hosts = vfl.align(parties, n_jobs=1)
+        cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+    check_shared(guest.table, min(guest_ids, *host_ids))
+    assert all(host.table.equals(guest.table) for host in hosts)
+    return Alignment(cpu, wall, sum(sent))
+
+
+def check_shared(table, smallest):
+    assert sorted(table["id"]) == [f"id-0-{row:011}" for row in range(smallest // 2)]
+
+
+def in_one_process():
+    seconds_a_row = unit_seconds() / len(TRAINING)
+
+    def report(sizes, route):
+        cost = measure_alignment(*sizes)
+        print(
+            f"{' x '.join(f'{size:,}' for size in sizes)} by {route}: {cost.cpu:.2f} CPU s, "
+            f"{cost.cpu / (seconds_a_row * sizes[0]):.4f} units of {sizes[0]:,} rows, "
+            f"{cost.bytes_crossed / 1e6:.1f} MB"
+        )
+
+    for sizes in SIZES:
+        report(sizes, "oblivious transfer")
+    with mock.patch.object(intersection, "TRANSFERS_FROM", float("inf")):
+        report(SIZES[0], "Diffie-Hellman")
+
+
+def start(home, *arguments):
+    environment = os.environ | {"VFL_HOME": home, "no_grpc_proxy": "127.0.0.1"}
+    command = [sys.executable, "-m", "vfl", *arguments]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    """Wait for a command, and describe what it used. Linux counts its memory in KiB."""
+    with process:
+        _, status, used = os.wait4(process.pid, 0)
+    assert status == 0
+    return f"{used.ru_utime + used.ru_stime:.0f} CPU s, {used.ru_maxrss * 1024 / 1e9:.2f} GB"
+
+
+def in_two_processes(guest_ids, host_ids):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for name, table in zip(["bank", "bureau"], made_tables(guest_ids, host_ids), strict=True):
+            table.to_csv(f"{name}.csv", index=False)
+            finish(start(name, "init", name))
+        finish(start("bureau", "trust", "bank.crt"))
+        options = ["--id", "id", "--jobs", "1"]
+        table = ["--table", "customers=bureau.csv"]
+        host = start("bureau", "serve", *table, "--listen", "127.0.0.1:0", *options)
+        try:
+            port = host.stdout.readline().strip().rpartition(":")[2]
+            finish(start("bank", "trust", "bureau.crt", "--address", f"127.0.0.1:{port}"))
+            parties, began = ["--guest", "bank.csv", "--host", "bureau:customers"], time.monotonic()
+            guest_used = finish(start("bank", "align", *parties, "--out", "aligned", *options))
+            wall = time.monotonic() - began
+        finally:
+            host.terminate()
+        check_shared(pd.read_csv(Path("aligned", "bank.csv")), min(guest_ids, host_ids))
+        print(f"{guest_ids:,} x {host_ids:,} in {wall:.0f} s. Guest: {guest_used}.", end=" ")
+        print(f"Host: {finish(host)}.")
+
+
+if __name__ == "__main__":
+    print(machine())
+    if sys.argv[1:]:
+        in_two_processes(*map(int, sys.argv[1:]))
+    else:
+        in_one_process()
