@@ -5,6 +5,7 @@ With no arguments it times `vfl.align` in one process. `GUEST_IDS HOST_IDS` runs
 """
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -32,24 +33,23 @@ class Alignment:
     bytes_crossed: int
 
 
-def made_tables(guest_ids, *host_ids):
-    """Ids of 16 characters, shuffled. Half of the smallest table's are in every table."""
-    shared = min(guest_ids, *host_ids) // 2
-    for party, size in enumerate([guest_ids, *host_ids], 1):
-        rows = np.random.default_rng(party).permutation(size).tolist()
-        yield pd.DataFrame({"id": [f"id-{party * (row >= shared)}-{row:011}" for row in rows]})
+def made_ids(party, sizes):
+    """Ids of 16 characters, shuffled. Half of the smallest party's are every party's."""
+    shared = min(sizes) // 2
+    for row in map(int, np.random.default_rng(party).permutation(sizes[party])):
+        yield f"id-{(party + 1) * (row >= shared)}-{row:011}"
 
 
-def measure_alignment(guest_ids, *host_ids):
-    """`vfl.align` on tables of these sizes, with all parties in this process and no workers."""
-    tables = made_tables(guest_ids, *host_ids)
+def measure_alignment(*sizes):
+    """`vfl.align` with these numbers of ids, the guest's first, in this process and no workers."""
+    tables = [pd.DataFrame({"id": list(made_ids(at, sizes))}) for at in range(len(sizes))]
     parties = [vfl.Party(f"party-{at}", table, "id") for at, table in enumerate(tables)]
     sent = []
     with recording(lambda party: lambda one: sent.append(0 if one.received else len(one.data))):
         cpu, wall = time.process_time(), time.perf_counter()
         guest, *hosts = vfl.align(parties, n_jobs=1)
         cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-    check_shared(guest.table, min(guest_ids, *host_ids))
+    check_shared(guest.table, min(sizes))
     assert all(host.table.equals(guest.table) for host in hosts)
     return Alignment(cpu, wall, sum(sent))
 
@@ -90,9 +90,12 @@ def finish(process):
 
 
 def in_two_processes(guest_ids, host_ids):
+    sizes = guest_ids, host_ids
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for name, table in zip(["bank", "bureau"], made_tables(guest_ids, host_ids), strict=True):
-            table.to_csv(f"{name}.csv", index=False)
+        for party, name in enumerate(["bank", "bureau"]):
+            # Line by line, since a child's peak memory starts from its parent's.
+            with Path(f"{name}.csv").open("w") as file:
+                file.writelines(f"{id}\n" for id in itertools.chain(["id"], made_ids(party, sizes)))
             finish(start(name, "init", name))
         finish(start("bureau", "trust", "bank.crt"))
         options = ["--id", "id", "--jobs", "1"]
@@ -106,7 +109,7 @@ def in_two_processes(guest_ids, host_ids):
             wall = time.monotonic() - began
         finally:
             host.terminate()
-        check_shared(pd.read_csv(Path("aligned", "bank.csv")), min(guest_ids, host_ids))
+        check_shared(pd.read_csv(Path("aligned", "bank.csv")), min(sizes))
         print(f"{guest_ids:,} x {host_ids:,} in {wall:.0f} s. Guest: {guest_used}.", end=" ")
         print(f"Host: {finish(host)}.")
 
