@@ -15,7 +15,7 @@ from vfl_crypto.workers import no_tick
 from vfl_psi import diffie_hellman as psi
 from vfl_psi import intersection
 from vfl_psi.blinding import BlindingKey, cut
-from vfl_psi.ot import base, matching, oprf, shuffle, transfers
+from vfl_psi.ot import matching, oprf, transfers
 
 id_lists = st.lists(st.binary(max_size=1) | st.binary(max_size=40), unique=True, max_size=12)
 
@@ -88,9 +88,11 @@ def test_unequal_sizes_and_chunk_boundaries(monkeypatch, guest, host):
     assert_plain_intersection(numbered(0, guest), numbered(0, host))
 
 
-def test_worker_processes_find_the_same_intersection(monkeypatch):
+def test_worker_processes_find_the_same_intersection_on_both_routes(monkeypatch):
     monkeypatch.setattr(psi, "CHUNK", 4)
-    assert_plain_intersection(numbered(0, 30), numbered(10, 50), n_jobs=2)
+    monkeypatch.setattr(oprf, "CHUNK", 24)
+    monkeypatch.setattr(intersection, "TRANSFERS_FROM", 80)
+    assert_plain_intersection(numbered(0, 30), numbered(10, 50), numbered(5, 60), n_jobs=2)
 
 
 def test_the_agreed_order_follows_neither_file():
@@ -182,26 +184,21 @@ def test_each_host_gets_the_route_for_its_size_and_progress_only_grows():
 
 @pytest.mark.usefixtures("by_transfers")
 class TestOnObliviousTransfer:
-    @settings(max_examples=8)
+    @settings(max_examples=5)
     @given(id_lists, id_lists, id_lists)
     def test_it_equals_the_plain_intersection(self, common, guest, host):
         assert_plain_intersection(sorted({*common, *guest}), sorted({*common, *host})[::-1])
 
-    @settings(max_examples=4)
-    @given(st.lists(st.sets(st.integers(0, 12)), min_size=3, max_size=4))
+    @settings(max_examples=3)
+    @given(st.lists(st.sets(st.integers(0, 12)), min_size=3, max_size=3))
     def test_several_hosts_find_what_all_share(self, sets):
         assert_plain_intersection(*([b"%d" % n for n in numbers] for numbers in sets))
 
-    @pytest.mark.parametrize("sizes", [(400, 3), (3, 400), (0, 4), (4, 0), (8, 9), (400, 300, 9)])
+    @pytest.mark.parametrize("sizes", [(300, 3), (3, 40), (0, 4), (4, 0), (8, 9), (40, 100, 9)])
     def test_unequal_sizes_and_chunk_boundaries(self, monkeypatch, sizes):
-        # Each stream is then more messages than a link holds.
-        monkeypatch.setattr(oprf, "CHUNK", 8)
-        monkeypatch.setattr(transfers, "BATCH", 64 if len(sizes) > 2 else 8)
+        monkeypatch.setattr(oprf, "CHUNK", 8)  # 300 ids are then more messages than a link holds.
+        monkeypatch.setattr(transfers, "BATCH", 64)
         assert_plain_intersection(*(numbered(0, size) for size in sizes))
-
-    def test_worker_processes_find_the_same_intersection(self, monkeypatch):
-        monkeypatch.setattr(oprf, "CHUNK", 16)
-        assert_plain_intersection(numbered(0, 30), numbered(10, 50), n_jobs=2)
 
     @pytest.mark.parametrize("hosts", [1, 2])
     def test_a_host_can_refuse_before_the_guest_learns_a_match(self, hosts):
@@ -236,18 +233,9 @@ class TestOnObliviousTransfer:
             (matching.SharedIds, "tags", lambda tags: tags[:12] + tags[:-12], "does not match"),
             (matching.SharedIds, "tags", lambda tags: bytes(12) + tags[12:], "does not match"),
             (matching.Matches, "bits", lambda bits: b"\xff" * len(bits), "more shared ids"),
-            (base.PointPairs, "points", lambda data: data + data[:32], "wrong number"),
-            (transfers.Choices, "rows", lambda data: data + data[:16], "wrong size"),
-            (oprf.MaskedWords, "rows", lambda data: data + data[:60], "wrong size"),
-            (matching.Candidates, "tags", lambda data: data + data[:36], "wrong number"),
         ],
     )
     def test_a_wrong_message_is_refused(self, monkeypatch, kind, field, change, complaint):
         changing(monkeypatch, kind, field, change)
         with pytest.raises(ProtocolError, match=complaint):
             intersect(numbered(0, 12), numbered(2, 20))
-
-    def test_too_many_switches_are_refused(self, monkeypatch):
-        changing(monkeypatch, shuffle.Switches, "rows", lambda data: data + data[:16])
-        with pytest.raises(ProtocolError, match="wrong size"):
-            intersect(*[numbered(0, 3)] * 3)

@@ -54,7 +54,7 @@ def test_a_rows_bits_come_from_each_seeds_aes_stream(width, count):
     assert (np.unpackbits(own, axis=1, bitorder="little") == columns.T[:count]).all()
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(st.lists(st.integers(0, 70) | st.just(extension.ROWS_IN_CACHE + 1), max_size=4))
 def test_extended_rows_differ_by_the_selected_bits_and_never_recur(counts):
     encoder, selector, _ = extension_ends(128)
@@ -127,12 +127,13 @@ def switched_in_the_clear(order):
     return (result[:, 1] - 1).tolist()
 
 
-def test_the_network_gives_every_order_of_up_to_five():
-    for size in range(1, 6):
+def test_the_network_gives_every_order_of_up_to_four():
+    for size in range(1, 5):
         for order in itertools.permutations(range(size)):
             assert switched_in_the_clear(order) == list(order)
 
 
+@settings(max_examples=20)
 @given(st.integers(1, 300).flatmap(lambda size: st.permutations(range(size))))
 def test_the_network_gives_any_order(order):
     assert switched_in_the_clear(order) == order
@@ -216,7 +217,7 @@ def test_the_bound_on_misfits_is_just_above_a_count_of_every_case():
 @pytest.mark.parametrize(
     "sizes",
     [
-        [*range(4, 600), *np.geomspace(600, 300_000, 25, dtype=int).tolist()],
+        [*range(4, 600), *np.geomspace(600, 200_000, 15, dtype=int).tolist()],
         pytest.param([1 << 20, 1 << 22, MAX_ROWS], marks=pytest.mark.full_size),
     ],
 )

@@ -15,8 +15,9 @@ from vfl._audit.claims import Scores, claim
 from vfl._audit.replays.scoring import by_chance
 from vfl._audit.runs import Evidence, Run
 from vfl._audit.tables import LEAD
+from vfl._declarations import Form
 from vfl._encoding import Matrix
-from vfl_psi.blinding import DOMAIN, BlindingKey
+from vfl_psi.blinding import DOMAIN, BlindingKey, cut
 from vfl_psi.hash_to_curve import hash_to_curve
 from vfl_psi.ot import base, cuckoo, matching, oprf
 from vfl_psi.ot.extension import Blocks, Bytes, Encoder, Selector
@@ -91,7 +92,8 @@ def _hits(run: Run, guesses: list[bytes]) -> Matrix:
 
 
 def _tag_hits(run: Run, guesses: list[bytes]) -> Matrix:
-    seen = b"".join(read.crossing.data for read in run.view(LEAD).received())
+    received = b"".join(read.fields["tags"] for read in run.view(LEAD).received(Form.BLINDED))
+    seen = set(cut(received, oprf.TAG.itemsize))
     [encoded] = (call for call in run.calls[Encoder, "encode"] if call.party == LEAD)
     prints, bins, words = _hashed(run, guesses)
     at, (own, _) = bins.ravel(), encoded.result
