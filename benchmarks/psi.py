@@ -6,6 +6,7 @@ With no arguments it times `vfl.align` in one process. `GUEST_IDS HOST_IDS` runs
 
 import contextlib
 import itertools
+import math
 import os
 import subprocess
 import sys
@@ -23,7 +24,12 @@ from benchmarks.measuring import TRAINING, machine, unit_seconds
 from vfl._transport.recording import recording
 from vfl_psi import intersection
 
-SIZES = [(24_000, 24_000), (100_000, 100_000), (1_000_000, 1_000_000), (100_000, 100_000, 100_000)]
+_BOTH = [(size, size) for size in (200, 1000, 24_000)]
+ROUTES = {
+    "Diffie-Hellman": (math.inf, _BOTH),
+    "oblivious transfer": (0, [*_BOTH, (100_000,) * 2, (1_000_000,) * 2, (100_000,) * 3]),
+}
+"""The threshold that forces each, and the sizes to time."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +72,13 @@ def in_one_process():
         print(
             f"{' x '.join(f'{size:,}' for size in sizes)} by {route}: {cost.cpu:.2f} CPU s, "
             f"{cost.cpu / (seconds_a_row * sizes[0]):.4f} units of {sizes[0]:,} rows, "
-            f"{cost.bytes_crossed / 1e6:.1f} MB"
+            f"{cost.bytes_crossed / 1e6:.2f} MB"
         )
 
-    for sizes in SIZES:
-        report(sizes, "oblivious transfer")
-    with mock.patch.object(intersection, "TRANSFERS_FROM", float("inf")):
-        report(SIZES[0], "Diffie-Hellman")
+    for route, (threshold, cases) in ROUTES.items():
+        with mock.patch.object(intersection, "TRANSFERS_FROM", threshold):
+            for sizes in cases:
+                report(sizes, route)
 
 
 def start(home, *arguments):
