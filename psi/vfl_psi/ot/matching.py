@@ -67,7 +67,7 @@ def guest_match(
     shuffled: bool,
 ) -> Matched:
     size = cuckoo.table_size(host_size)
-    # Roughly in hashes.
+    # Each step's work, roughly in hashes.
     hashing, shuffling, receiving, tagging = split_tick(
         tick, [len(ids), 12 * size * shuffled, size, 3 * len(ids)]
     )
