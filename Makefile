@@ -40,6 +40,7 @@ bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.unlearning_mnist
 	$(BIN)/python -m benchmarks.transformer_sst2 pooled lora
 	$(BIN)/python -m benchmarks.gossip_ring
+	$(BIN)/python -m benchmarks.dask_scaling
 	$(BIN)/pytest -m full_size -rP
 
 check-install:
