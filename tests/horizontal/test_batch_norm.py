@@ -89,6 +89,20 @@ def test_pooling_leaves_training_alone_and_validation_sees_it():
     assert pooled.history_.validation_loss[2] == pytest.approx(loss)
 
 
+def test_statistics_are_always_pooled_over_all_clients(monkeypatch):
+    asked = []
+
+    def answer(self, question, mechanism, answer=ModuleLearner.answer):
+        asked.extend([self._name] * isinstance(question, Moments))
+        return answer(self, question, mechanism)
+
+    monkeypatch.setattr(ModuleLearner, "answer", answer)
+    settings = {"batch_norm": "pooled", "rounds": 1, "client_fraction": 0.6}
+    federation = fit(network(nn.BatchNorm1d(6)), SHIFTED, (X, Y), **settings)
+    assert sorted(asked) == sorted(["client 1", "client 2", "client 3"] * 2)
+    assert "Sums over different parties" in str(federation.disclosures_)
+
+
 class Frozen(nn.BatchNorm1d):
     def train(self, mode=True):
         return super().train(False)
@@ -183,11 +197,19 @@ def test_client_level_privacy_covers_fedbn():
     assert federation.client_module("client 1")[1].num_batches_tracked == 2
 
 
+def test_under_a_budget_an_outlier_stops_no_job():
+    outlier = SHIFTED[0][0] * 1e20, SHIFTED[0][1]
+    with pytest.warns(vfl.DataWarning, match="client 1 keeps its running statistics"):
+        federation = fit(**LOCAL | {"clients": [outlier, *SHIFTED[1:]]}, privacy=CLIENT)
+    assert federation.history_.clients.tolist() == [3, 3]
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
         ({"privacy": RECORD}, "mixes the records"),
         ({"privacy": CLIENT, "batch_norm": "pooled"}, "keeps statistics.*batch_norm='local'"),
+        ({"privacy": CLIENT, "batch_size": 2}, "batch_size of 3 or more"),
         ({"batch_norm": "fedbn"}, "batch_norm must be one of"),
         ({"module": network(nn.LayerNorm(6))}, "has no batch normalisation"),
         ({"module": nn.BatchNorm1d(4)}, "trainable parameters to share"),

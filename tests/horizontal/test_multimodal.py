@@ -158,6 +158,23 @@ def test_record_level_privacy_asks_for_the_gru_of_opacus():
     assert 0 < Federation(ModuleValidator.fix(module), **settings).fit(clients).epsilon_ <= 2
 
 
+class Centred(nn.Module):
+    """Its mean is over the padding too."""
+
+    width = 3
+
+    def forward(self, steps, lengths):
+        return steps - steps.mean(1, keepdim=True), lengths
+
+
+def test_record_level_privacy_refuses_an_encoder_that_reads_the_padding():
+    torch.manual_seed(0)
+    data = MultimodalDataset({"sound": [RAGGED["sound"][0]] * 2}, [0, 1])
+    module = MultimodalClassifier({"sound": Centred()}, 2, fusion="concatenation")
+    with pytest.raises(vfl.Error, match="depends on its padding"):
+        Federation(module, privacy=vfl.DP(2)).fit([data] * 3)
+
+
 def test_a_client_loses_a_modality_in_all_of_its_examples():
     left = drop_modalities(dict.fromkeys(range(500), Subset(PAIRS, [0, 1])), 0.4, random_state=0)
     held = np.array([[[int(x[f"{m}_length"]) for m in "ab"] for x, _ in v] for v in left.values()])

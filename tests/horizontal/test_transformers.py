@@ -374,6 +374,27 @@ def test_a_record_level_budget_counts_examples_and_never_tokens(monkeypatch):
     assert "tokens" not in " ".join(federation.disclosures_["coordinator"])
 
 
+def test_a_record_level_budget_refuses_a_model_that_one_example_can_change():
+    stretching = hf.LlamaConfig(**DECODER, rope_scaling={"rope_type": "dynamic", "factor": 2.0})
+    sparse = hf.BigBirdConfig(**SMALL, intermediate_size=8, sep_token_id=3, block_size=2)
+    for model, cause in [
+        (made(hf.LlamaForSequenceClassification, stretching), "rotary embedding"),
+        (made(hf.BigBirdForSequenceClassification, sparse), "sparse attention"),
+    ]:
+        with pytest.raises(vfl.Error, match=f"record-level privacy, since.*{cause}"):
+            fit(Transformer(model), thirds(SENTENCES), privacy=vfl.DP(2))
+
+
+@pytest.mark.parametrize("tuning", ["full", "lora"])
+def test_the_tokens_that_a_trained_embedding_gives_away_are_disclosed(tuning):
+    module, examples = Transformer(bert(), tuning=tuning), [SENTENCES[0]]
+    federation = fit(module, [examples] * 3)
+    before, after = (m.model.get_input_embeddings().weight for m in (module, federation.module_))
+    moved = set((before != after).any(1).nonzero().flatten().tolist())
+    assert moved == (set(TOKENS[0]) if tuning == "full" else set())
+    assert ("which tokens" in str(federation.disclosures_)) == bool(moved)
+
+
 def test_a_classifier_with_adapters_can_hide_a_class():
     def guesses(module):
         return [int(alone(module, example).logits.argmax()) for example in SENTENCES]

@@ -67,6 +67,9 @@ def test_three_machines_get_the_model_of_one_process(sites, start):
 def test_an_edge_with_other_settings_ends_the_job_at_both_ends(sites, start):
     centre, north, _ = sites
     port, edge = start(north, serve_edge, Hierarchy(network(), **SETTINGS), [C, D])
+    cloud = Hierarchy(network(), **SETTINGS, aggregation="paillier")
+    with pytest.raises(vfl.Error, match="takes only aggregation='secure'"):
+        cloud.fit([[A, B], centre.connect(north, port, "own")])
     cloud = Hierarchy(network(), **SETTINGS | {"edge_rounds": 3})
     with pytest.raises(vfl.Error, match="north has other rounds"):
         cloud.fit([[A, B], centre.connect(north, port, "own")])

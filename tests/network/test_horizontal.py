@@ -143,6 +143,9 @@ def test_a_party_refuses_a_stranger_and_a_key_that_its_owner_did_not_sign(sites,
     ("policy", "settings", "rule"),
     [
         ("", {"aggregation": "plain"}, "unsafe_plain_sums"),
+        ("", {"aggregation": "plain", "privacy": vfl.DP(11)}, "unsafe_plain_sums"),
+        ("", {"aggregation": "plain", "privacy": vfl.DP(1, 1e-4)}, "unsafe_plain_sums"),
+        ('horizontal = {level = "record"}', {"privacy": vfl.DP(1, level="client")}, "level"),
         ("horizontal = {min_other_parties = 2}", {}, "min_other_parties"),
         ("horizontal = {min_other_parties = 1}", {"aggregation": "ckks"}, "min_other_parties"),
         ("horizontal = {max_epsilon = 1.0}", {}, "max_epsilon"),
@@ -234,4 +237,14 @@ def test_a_remote_client_keeps_its_layers_and_gives_its_head_when_it_asks(
         federation.fit(clients)
     expected.unlearn()
     with serving(unlearn=True) as clients:
+        with pytest.raises(vfl.Error, match="takes no further part in training"):
+            clone(federation).set_params(rounds=3).fit(clients)
         assert_same(federation.unlearn(clients=clients).module_, expected.module_)
+
+
+def test_a_module_is_served_with_a_warning_that_floors_do_not_hold_for_it(sites, monkeypatch):
+    sites[1].write_policy("floors = {min_rows = 5000}")
+    monkeypatch.setenv("VFL_HOME", str(sites[1].home.path))
+    # Tests make warnings errors, so it stops before it listens.
+    with pytest.raises(vfl.PrivacyWarning, match="not for a module"):
+        vfl.horizontal.serve(LOCAL["module"], SHIFTED[0], table="own", listen="127.0.0.1:0")

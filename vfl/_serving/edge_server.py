@@ -30,6 +30,8 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
     name = home.identity().name
 
     def learner(join: Join) -> Edge:
+        if join.aggregation != hierarchy.aggregation:
+            raise SharedError(f"Its edge takes only aggregation={hierarchy.aggregation!r}.")
         # The edge's rounds and ledgers belong to its first job.
         if not taken.acquire(blocking=False):
             raise SharedError("Its edge is already in a job.")

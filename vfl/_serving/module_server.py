@@ -2,18 +2,20 @@
 
 import functools
 import sys
+import warnings
 
 import torch
 
 from vfl._arguments import flag
 from vfl._encoding import Matrix
-from vfl._errors import InputError
+from vfl._errors import InputError, PrivacyWarning
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.learner import ModuleLearner, check_module
 from vfl._horizontal.neural.recipe import BatchNorm
 from vfl._horizontal.neural.unlearning.head import HeadTrainer
 from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
 from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, workbench_for
+from vfl._serving.policy import POLICY_FILE, Policy
 from vfl._trust.home import Home, check_address, check_name
 from vfl_crypto.alarm import POLL_SECONDS
 
@@ -36,7 +38,8 @@ def serve(
     weights and every setting but the loss, the device and `batch_norm`, which must match its own.
 
     With `unlearn`, this client asks to be forgotten: it gives the head that its `Forgettable` data
-    trained to the coordinator's `Federation.unlearn`. Otherwise the head never leaves.
+    trained to the coordinator's `Federation.unlearn`. It then trains no more, and gives the head to
+    every later unlearning. Until it has asked once, the head stays here.
     """
     from vfl._serving.server import Server  # Local jobs need not load gRPC.
 
@@ -49,6 +52,13 @@ def serve(
     home, first = Home.locate(), workbench(private=False)
     dataset, trained = first.dataset(table, data), [first.module]
     name = home.identity().name
+    if Policy.read(home.path / POLICY_FILE).floors:
+        warnings.warn(
+            "The policy's floors hold for tables, and not for a module. Only "
+            "horizontal.max_epsilon protects a single example.",
+            PrivacyWarning,
+            stacklevel=2,
+        )
     if request:
         HeadTrainer(name, first, dataset, request)  # Refuses an unsuitable module before any job.
 

@@ -55,6 +55,7 @@ class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_epsilon: Annotated[float, msgspec.Meta(gt=0)] | None = None
     max_delta: Annotated[float, msgspec.Meta(gt=0)] = 1e-5
     min_colluders: _Limit = 1
+    level: Literal["record", "client"] | None = None
 
 
 class Allow(msgspec.Struct, forbid_unknown_fields=True):

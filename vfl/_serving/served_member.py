@@ -16,6 +16,9 @@ from vfl._storage import decode_document
 from vfl._trust.home import Identity
 from vfl_crypto.channel import require
 
+_MOST_FOR_PLAIN_SUMS = 10.0
+"""Unless the policy has its own. With no limit, a token budget would lift the refusal."""
+
 
 class ServedMember(ServedJob):
     """Adds the `Site` of a horizontal job to the `Hosting` of a vertical one."""
@@ -62,19 +65,25 @@ class ServedMember(ServedJob):
 
     def _check_protection(self, join: Join, policy: Policy) -> None:
         rules, budget = policy.horizontal, join.budget
-        if join.aggregation == "plain" and not budget and not rules.unsafe_plain_sums:
-            raise Refusal(
-                "horizontal.unsafe_plain_sums",
-                "plain sums with no privacy budget would show this party's own. Use another "
-                "aggregation, or a budget.",
-            )
-        if (most := rules.max_epsilon) is not None and not (
-            budget and budget.epsilon <= most and budget.delta <= rules.max_delta
-        ):
+
+        def within(epsilon: float) -> bool:
+            return bool(budget and budget.epsilon <= epsilon and budget.delta <= rules.max_delta)
+
+        most = rules.max_epsilon
+        if most is not None and not within(most):
             raise Refusal(
                 "horizontal.max_epsilon",
                 f"a job needs a privacy budget of at most epsilon {most:g} and delta "
                 f"{rules.max_delta:g}.",
+            )
+        if rules.level and not (budget and budget.level == rules.level):
+            raise Refusal("horizontal.level", f"a job needs a budget with level={rules.level!r}.")
+        hidden = join.aggregation != "plain" or within(most or _MOST_FOR_PLAIN_SUMS)
+        if not (hidden or rules.unsafe_plain_sums):
+            raise Refusal(
+                "horizontal.unsafe_plain_sums",
+                "plain sums would show this party's own. Use another aggregation, or a budget of "
+                f"at most epsilon {_MOST_FOR_PLAIN_SUMS:g} and delta {rules.max_delta:g}.",
             )
         if budget and join.aggregation == "secure" and budget.colluders < rules.min_colluders:
             raise Refusal(

@@ -53,6 +53,20 @@ class TransformerBench(Workbench):
                     ) from error
         return dataset
 
+    def require_no_memory(self) -> None:
+        for layer in self.module.modules():
+            rope, config = str(getattr(layer, "rope_type", "")), getattr(layer, "config", None)
+            if "dynamic" in rope or "longrope" in rope:
+                cause = "a long example changes its rotary embedding. Use another rope_type"
+            elif getattr(config, "attention_type", None) == "block_sparse":
+                cause = "a short example ends its sparse attention. Use 'original_full'"
+            else:
+                continue
+            raise InputError(
+                f"The model is refused under record-level privacy, since {cause}.",
+                for_peers="Its module has a layer that privacy rules out.",
+            )
+
     def weight(self, dataset: Tokenised) -> int:
         return dataset.weight
 

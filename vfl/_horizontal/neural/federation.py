@@ -14,6 +14,7 @@ from vfl._arguments import real, whole
 from vfl._disclosures import Disclosures
 from vfl._errors import DataWarning, InputError
 from vfl._horizontal.membership import Aggregation
+from vfl._horizontal.neural.disclosures import module_disclosures
 from vfl._horizontal.neural.history import as_table, warn_if_clipped
 from vfl._horizontal.neural.job import Job, opened_job
 from vfl._horizontal.neural.members import Clients
@@ -264,7 +265,9 @@ class Federation(BaseEstimator):
     def _keep_results(self, job: Job, state: State, layer: int | None) -> None:
         """`layer` is the one that unlearning would change, if any."""
         kept = None if layer is None else kept_classes(job.work.bench, job.local.values(), layer)
-        self._outcome = Outcome(job.work.bench, job.local, job.disclosures(), kept)
+        self._outcome = Outcome(
+            job.work.bench, job.local, module_disclosures(job.work, "round"), kept
+        )
         self.module_ = self._outcome.module
         self.disclosures_ = Disclosures(self._outcome.disclosures)
         self.history_, self.epsilon_ = as_table(state.history), job.work.coordinator.epsilon

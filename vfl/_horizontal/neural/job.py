@@ -10,7 +10,6 @@ from vfl._arguments import real, seed
 from vfl._checkpoints import fingerprint
 from vfl._cluster.address import cluster_at
 from vfl._horizontal.codec import pack
-from vfl._horizontal.disclosures import horizontal_disclosures
 from vfl._horizontal.jobs import Plan, Protection, coordinating
 from vfl._horizontal.neural.learner import Final, ModuleLearner
 from vfl._horizontal.neural.members import Clients, as_members, check_shapes
@@ -32,16 +31,6 @@ class Job:
         """Give every member the coordinator's module as it now is."""
         weights = self.work.bench.weights
         self.work.coordinator.finish(pack(Final(weights.for_sending(weights.read()))))
-
-    def disclosures(self) -> dict[str, list[str]]:
-        work, budget = self.work, self.work.coordinator.join.budget
-        sums = "gradients in each step" if work.in_step else "updates in each round"
-        unit = "examples" if budget else work.bench.weighed_by
-        counted = f"the number of {unit}, and " * (not budget or budget.level == "record")
-        sums = f"{counted}the {sums}" + ", with their losses" * (not budget)
-        if work.bench.weights.batch_norm == "pooled":
-            sums += ", and the count, mean and variance of each normalised layer's inputs"
-        return horizontal_disclosures(work.coordinator, "its module's shape", sums)
 
 
 @contextlib.contextmanager

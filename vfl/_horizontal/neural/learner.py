@@ -3,6 +3,7 @@
 import contextlib
 import math
 import secrets
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ import torch
 
 from vfl._checkpoints import fingerprint
 from vfl._encoding import Matrix
-from vfl._errors import DivergedError, InputError
+from vfl._errors import DataWarning, DivergedError, InputError, SharedError
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
 from vfl._horizontal.neural import per_example, statistics
@@ -67,8 +68,17 @@ class Final(Payload):
 def check_module(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
     if budget:
         check_private(bench.module, budget, bench.weights.batch_norm)
-        if budget.level == "record" and bench.suits_opacus:
-            per_example.check_supported(bench, dataset)
+        if budget.level == "record":
+            bench.require_no_memory()
+            if bench.suits_opacus:
+                per_example.check_supported(bench, dataset)
+
+
+def _asks_to_be_forgotten(name: str) -> InputError:
+    return InputError(
+        f"{name} asks to be forgotten, so it takes part in unlearn and no longer in fit.",
+        for_peers="It takes no further part in training.",
+    )
 
 
 class ModuleLearner:
@@ -93,7 +103,7 @@ class ModuleLearner:
         self._trainer = HeadTrainer(name, bench, dataset, request) if request else None
         self.head: Head | None = None
         self.asks = False
-        """Whether this client asks to be forgotten, without which its head never leaves it."""
+        """Whether this client asks to be forgotten, and its head stays home until it has."""
 
     @property
     def is_forgettable(self) -> bool:
@@ -109,6 +119,8 @@ class ModuleLearner:
 
     def finish(self, model: bytes, run: str) -> None:
         weights = self._checked(unpack(model, Final).weights)
+        if self.asks and not Memory.of(self.memory).has_asked:
+            raise _asks_to_be_forgotten(self._name)
         with self._finished(weights) as head:
             self.own, self.head = self._bench.own.read(), head
             if self._keep:
@@ -121,9 +133,20 @@ class ModuleLearner:
         with bench.training(weights, 0, latest.own):
             if bench.weights.batch_norm == "local":
                 # Its running statistics fit its own last weights, and not the averaged ones.
-                statistics.estimate(bench, self._dataset, _ESTIMATING_BATCH)
+                self._estimate(latest.own)
             trainer = self._trainer
             yield trainer.head(latest.head) if trainer and latest.head is not None else None
+
+    def _estimate(self, running: Changes) -> None:
+        try:
+            statistics.estimate(self._bench, self._dataset, _ESTIMATING_BATCH)
+        except InputError as error:
+            if not self._bench.private:
+                raise
+            # To fail would tell the coordinator of the data.
+            self._bench.own.write(running)
+            text = f"{self._name} keeps its running statistics. {error}"
+            warnings.warn(text, DataWarning, stacklevel=1)
 
     def kept_features(self, weights: Matrix, place: int, most: int) -> list[tuple[Any, Any]]:
         """For up to `most` examples that it does not mean to forget: a layer's inputs, and targets.
@@ -184,12 +207,20 @@ class ModuleLearner:
     def _update(self, question: Update, mechanism: Mechanism | None) -> Integers:
         bench, recipe, start = self._bench, question.recipe, self._checked(question.weights)
         check_sound(recipe, mechanism.budget if mechanism else None)
+        if mechanism and bench.weights.batch_norm == "local" and recipe.batch_size < 3:
+            raise SharedError(
+                "Under a budget, batch normalisation needs a batch_size of 3 or more. A batch of "
+                "one could stop the job, and so tell of a client's number of examples."
+            )
+        memory = Memory.of(self.memory)
+        if self.asks or memory.has_asked:
+            raise _asks_to_be_forgotten(self._name)
         by_record = mechanism is not None and mechanism.budget.level == "record"
         # Under a budget even dropout's pattern is kept from the coordinator, which knows the seed.
         seed = secrets.randbits(63)
         if question.seed is not None and mechanism is None:
             seed = int(fingerprint(question.seed, question.round, self._name)[:15], 16)
-        before, losses = Memory.of(self.memory).before(question.round), list[float]()
+        before, losses = memory.before(question.round), list[float]()
         own_control = self._control(question, before)
         drift = None if question.control is None else question.control - own_control
         with bench.training(start, seed, before.own), contextlib.ExitStack() as stack:

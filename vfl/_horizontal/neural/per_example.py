@@ -1,6 +1,8 @@
 """Sums of clipped per-example gradients, by Opacus or from one example at a time."""
 
+import contextlib
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,13 @@ from numpy.typing import NDArray
 
 from vfl._encoding import Matrix
 from vfl._errors import InputError
+from vfl._horizontal.multimodal.dataset import LENGTH
 from vfl._horizontal.neural.weights import flat
 from vfl._horizontal.neural.workbench import Workbench
 
 _VALUES_AT_ONCE = 1 << 24
 """Per-example gradients take a copy of the parameters for each example."""
+_MORE_STEPS = 16
 
 
 def check_supported(bench: Workbench, dataset: Any) -> None:
@@ -39,11 +43,43 @@ def check_supported(bench: Workbench, dataset: Any) -> None:
         if not isinstance(outputs, torch.Tensor):
             raise InputError("Under record-level privacy, the module must return one tensor.")
         firsts.append(outputs[0])
-    if not torch.allclose(firsts[0], firsts[1], rtol=1e-3, atol=1e-5, equal_nan=True):
+    if not _alike(*firsts):
         raise InputError(
             "The module is refused under record-level privacy: an example's output depends on the "
             "rest of its batch, so clipping each one's gradient bounds nothing."
         )
+    if isinstance(dataset[0][0], Mapping) and _reads_padding(bench, dataset[0]):
+        raise InputError(
+            "The module is refused under record-level privacy: an example's output depends on its "
+            "padding, so one long record would change every other's gradient. Each encoder must "
+            "ignore the steps beyond an example's length."
+        )
+
+
+def _reads_padding(bench: Workbench, example: Any) -> bool:
+    """For an example of a `MultimodalDataset`, which pads all to its longest."""
+    inputs, *rest = example
+    trimmed = {
+        name: torch.as_tensor(steps)[: max(1, int(inputs[name + LENGTH]))]
+        for name, steps in inputs.items()
+        if name + LENGTH in inputs
+    }
+    padded = {
+        name: torch.cat([steps, steps.new_zeros(_MORE_STEPS, *steps.shape[1:])])
+        for name, steps in trimmed.items()
+    }
+    outputs = []
+    for changes in {}, trimmed, padded:
+        with bench.training(bench.weights.read(), seed=0), torch.no_grad():
+            bench.module.eval()
+            # A module that takes only one number of steps is never given another.
+            with contextlib.suppress(RuntimeError):
+                outputs.append(next(bench.outputs([({**inputs, **changes}, *rest)], [[0]]))[0])
+    return not all(_alike(outputs[0], other) for other in outputs[1:])
+
+
+def _alike(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.shape == other.shape and one.allclose(other, rtol=1e-3, atol=1e-5, equal_nan=True)
 
 
 def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
@@ -56,7 +92,7 @@ def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: fl
 
 
 def _one_by_one(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
-    """Slower, but right for any layer, and no example ever meets another."""
+    """Slower, but it needs no hooks, and no example is in a batch with another."""
     parameters, total = bench.weights.parameters, np.zeros(bench.weights.trainable)
     bench.module.zero_grad()
     for _ in bench.backward(dataset, [[row] for row in rows.tolist()]):

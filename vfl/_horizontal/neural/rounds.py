@@ -115,22 +115,22 @@ class Rounds:
         if not np.isfinite(state.weights).all():
             raise DivergedError
         if self.validation is not None:
-            record.validation_loss, record.validation_accuracy = self._validate(state, cohort)
+            record.validation_loss, record.validation_accuracy = self._validate(state)
         record.epsilon, record.bytes = coordinator.epsilon, coordinator.bytes_crossed - sent
         record.seconds = time.monotonic() - started
         state.history.append(record)
         return True
 
-    def final_weights(self, state: State, cohort: list[int] | None = None) -> Matrix:
+    def final_weights(self, state: State) -> Matrix:
         """Training ignores running statistics, so they are pooled only for a module to be used."""
         self.bench.weights.write(state.weights)
         if self.bench.weights.batch_norm == "pooled":
-            statistics.pool(self.coordinator, self.bench, self.recipe.batch_size, cohort)
+            statistics.pool(self.coordinator, self.bench, self.recipe.batch_size)
         return self.bench.weights.read()
 
-    def _validate(self, state: State, cohort: list[int]) -> tuple[float, float]:
+    def _validate(self, state: State) -> tuple[float, float]:
         bench, batch_size = self.bench, self.recipe.batch_size
-        with bench.training(self.final_weights(state, cohort), 0):
+        with bench.training(self.final_weights(state), 0):
             if bench.weights.batch_norm == "local":
                 # There is no one module, so the coordinator's data is scored as a new client's.
                 statistics.estimate(bench, self.validation, batch_size)

@@ -58,18 +58,19 @@ def estimate(bench: ModuleCopy, dataset: Any, batch_size: int) -> None:
         _set(layers[at], moments(bench, dataset, batch_size, layers[at]))
 
 
-def pool(
-    coordinator: Coordinator, bench: Workbench, batch_size: int, cohort: list[int] | None = None
-) -> None:
-    """Give the module the statistics of the clients' joined data, from sums over them."""
+def pool(coordinator: Coordinator, bench: Workbench, batch_size: int) -> None:
+    """Give the module the statistics of the clients' joined data, from sums over them.
+
+    Always over all of them: two such sums would differ by exactly the terms of those left out.
+    """
     layers, weights = tracking_layers(bench.module), bench.weights
     if not layers:
         return
     question = LayerOrder(weights.for_sending(weights.read()), batch_size)
-    order = coordinator.total(question, len(layers), cohort=cohort).values
+    order = coordinator.total(question, len(layers)).values
     for at in np.argsort(order, kind="stable").tolist():
         asked = Moments(weights.for_sending(weights.read()), batch_size, at)
-        limbs = coordinator.total(asked, answer_size(bench, asked), cohort=cohort).values
+        limbs = coordinator.total(asked, answer_size(bench, asked)).values
         _set(layers[at], limbs.reshape(-1, len(_LIMBS)) @ _LIMBS)
 
 

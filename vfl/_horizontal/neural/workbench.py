@@ -129,7 +129,10 @@ class Workbench(ModuleCopy):
             self.require_batch_norm()
         # With a budget, the layers that would change a buffer are refused.
         self.weights = Weights(self.module, buffers=not private, batch_norm=batch_norm)
-        self.own = OwnState(self.weights)
+        self.own, self.private = OwnState(self.weights), private
+
+    def require_no_memory(self) -> None:
+        """Refuse layers that are known to carry something from one example to the next."""
 
     def weight(self, dataset: Any) -> int:
         """A client's weight in the average: how many terms its loss is the mean of."""

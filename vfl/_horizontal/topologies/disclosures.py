@@ -7,9 +7,9 @@ import numpy as np
 from vfl._errors import listing
 from vfl._horizontal.disclosures import horizontal_disclosures
 from vfl._horizontal.jobs import COORDINATOR
-from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.neural.disclosures import module_disclosures, summed
+from vfl._horizontal.neural.rounds import Rounds
 from vfl._horizontal.privacy import Budget
-from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.topologies.edge import Edge
 from vfl._horizontal.topologies.graphs import Adjacency
 
@@ -51,12 +51,8 @@ def gossip_disclosures(
     return disclosures
 
 
-def edge_disclosures(name: str, edge: Edge, bench: Workbench) -> dict[str, list[str]]:
-    budget = edge.coordinator.join.budget
-    terms = "gradients in each step" if edge.rounds.in_step else "updates in each edge round"
-    seen = horizontal_disclosures(
-        edge.coordinator, "its module's shape", _sums(terms, bench, budget)
-    )
+def edge_disclosures(name: str, edge: Edge) -> dict[str, list[str]]:
+    seen = module_disclosures(edge.rounds, "edge round")
     own = [
         f"It coordinated {listing(edge.coordinator.names)}, which are the parties below.",
         *seen.pop(COORDINATOR),
@@ -66,10 +62,10 @@ def edge_disclosures(name: str, edge: Edge, bench: Workbench) -> dict[str, list[
 
 
 def cloud_disclosures(
-    cloud: Coordinator, edges: Mapping[str, Edge], bench: Workbench, budget: Budget | None
+    work: Rounds, edges: Mapping[str, Edge], budget: Budget | None
 ) -> dict[str, list[str]]:
     """`edges` are those in this process."""
-    sums = _sums("edges' updates in each cloud round", bench, budget)
+    cloud, sums = work.coordinator, summed(work, "edges' updates in each cloud round", budget)
     seen = horizontal_disclosures(cloud, "its module's shape and a digest of its settings", sums)
     own = [
         f"It coordinated the edges {listing(cloud.names)}, which are the parties below, and "
@@ -82,17 +78,9 @@ def cloud_disclosures(
         own.append(f"All that {listing(edges)} learned too, since they ran in its process.")
     for name in cloud.names:
         if name in edges:
-            below = edge_disclosures(name, edges[name], bench)
+            below = edge_disclosures(name, edges[name])
             below[name] += seen[name][1:]
             seen |= below
         else:
             seen[name].append("Sums over its own clients, which its own disclosures_ list.")
     return {CLOUD: own} | seen
-
-
-def _sums(terms: str, bench: Workbench, budget: Budget | None) -> str:
-    unit = bench.weighed_by if not budget else "examples" if budget.level == "record" else "clients"
-    sums = f"the number of {unit}, and the {terms}" + ", with their losses" * (not budget)
-    if bench.weights.batch_norm == "pooled":
-        sums += ", and the count, mean and variance of each normalised layer's inputs"
-    return sums

@@ -171,7 +171,8 @@ class Gossip(BaseEstimator):
         mark_if_unready(bench.module, bench.weights.batch_norm)
         self._bench, self._last = bench, dict(zip(names, snapshots, strict=True))
         self.module_, self.epsilon_ = bench.module.eval(), float(self.history_["epsilon"].iloc[-1])
-        counted = bench.weighed_by if schedule.by_examples else None
+        unit = "examples" if budget else bench.weighed_by
+        counted = unit if schedule.by_examples else None
         self.disclosures_ = Disclosures(
             gossip_disclosures(names, linked, counted, budget, self.epsilon_)
         )

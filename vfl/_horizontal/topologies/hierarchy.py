@@ -173,7 +173,7 @@ class Hierarchy(BaseEstimator):
 
         self.history_ = as_table(state.history).rename(columns={"clients": "edges"})
         self.epsilon_ = float(self.history_["epsilon"].iloc[-1])
-        self.disclosures_ = Disclosures(cloud_disclosures(cloud, local, bench, budget))
+        self.disclosures_ = Disclosures(cloud_disclosures(work, local, budget))
         self._keep(bench, local, [g for g in groups.values() if isinstance(g, dict)], terms)
         warn_if_clipped(self.history_, terms.recipe)
         return self
@@ -196,7 +196,7 @@ class Hierarchy(BaseEstimator):
         with opened_edge(name, group, bench, terms, self.n_jobs) as edge:
             yield edge
         self.epsilon_ = edge.coordinator.epsilon
-        self.disclosures_ = Disclosures(edge_disclosures(name, edge, bench))
+        self.disclosures_ = Disclosures(edge_disclosures(name, edge))
         self._keep(bench, {name: edge}, [group], terms)
 
     def _terms(self) -> Terms:

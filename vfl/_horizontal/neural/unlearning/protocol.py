@@ -3,7 +3,7 @@
 Every client answers both questions, with zeros unless it asks.
 
 Coordinator learns: how many ask, which classes they name, and the mean head for each class and for
-                    samples. With one requester, that is its head. It is not told who asks.
+                    samples. With one requester, that is its head. The sum does not tell who asks.
 Client learns:      the classes, and the new last layer. Beside the old, it gives the heads' mix.
 """
 
@@ -83,7 +83,9 @@ class MeanHeads:
         whose = "one requester" if self.requesters == 1 else f"{self.requesters} requesters"
         return (
             f"What unlearning used: the heads of {whose}, averaged for {' and for '.join(kinds)}. "
-            "They name the classes, and help to test whether an example was among those forgotten."
+            "They name the classes, and help to test whether an example was among those forgotten. "
+            "Their shares of the mix were added up too. Two calls differ by the heads of those who "
+            "asked in between."
         )
 
 
