@@ -22,6 +22,7 @@ from vfl._vertical.linear_models import (
     HeteroLogisticRegression,
     HeteroPoissonRegression,
 )
+from vfl._vertical.prepared_tables import prepare
 from vfl._vertical.scorecard.scorecard import HeteroScorecard
 from vfl._vertical.scorecard.screening import HeteroScreening
 from vfl._vertical.svd.estimator import HeteroSVD
@@ -52,6 +53,7 @@ __all__ = [
     "cross_validate",
     "keep_transcripts",
     "load",
+    "prepare",
     "read_table",
     "summarise_transcript",
     "train_test_split",

@@ -1,10 +1,11 @@
 """Reads a party's columns as numbers or as text, and refuses what is neither."""
 
 import enum
+import functools
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,13 @@ def read_features(party: Party, but: str | None = None) -> dict[str, Cells]:
         names = [
             n for n, spelled in zip(names, respelled(names, [but]), strict=True) if spelled != but
         ]
-    return {name: read_column(party, name, frame[name]) for name in names}
+    return {name: read_once(read_column, party, name, frame[name]) for name in names}
+
+
+def read_once(
+    read: Callable[[Party, str, pd.Series], Cells], party: Party, name: str, column: pd.Series
+) -> Cells:
+    return party._once((read, name), functools.partial(read, party, name, column))
 
 
 def read_column(party: Party, name: str, column: pd.Series) -> Cells:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells, as_numbers, as_text, gaps_in
+from vfl._columns import Cells, as_numbers, as_text, gaps_in, read_once
 from vfl._errors import DataWarning
 from vfl._party import Party
 
@@ -128,7 +128,7 @@ def read_columns(party: Party, encoders: list[Encoder]) -> dict[str, Cells]:
     columns = {}
     for encoder in used:
         read = as_text if isinstance(encoder, Categories) else as_numbers
-        columns[encoder.name] = cells = read(party, encoder.name, frame[encoder.name])
+        columns[encoder.name] = cells = read_once(read, party, encoder.name, frame[encoder.name])
         if change := change_since_training(encoder, cells):
             text = f"{party.name}: column {encoder.name!r} {change}"
             warnings.warn(text, DataWarning, stacklevel=2)

@@ -1,9 +1,9 @@
 """One organisation's table."""
 
 import copy
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, TypeVar, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from vfl._names import folded, respelled
 
 MAX_ROWS = 1 << 24
 Published = Literal["names", "reasons"]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,6 +68,8 @@ class Party:
     """True for a table from a text file, where digits are numbers unless shown otherwise."""
     _known: KnownIds | None = None
     _cluster: Cluster | None = None
+    _readings: dict[Hashable, Any] | None = None
+    """What jobs have made of the table, if it can no longer change."""
 
     def __init__(
         self,
@@ -153,6 +156,9 @@ class Party:
         return f"data row {position + 1:,}"
 
     def _keys(self) -> list[bytes]:
+        return self._once("keys", self._read_keys)
+
+    def _read_keys(self) -> list[bytes]:
         self._require_one_row_an_id()
         keys = self._encoded(self._id_columns, "id")
         refuse_repeats(self.name, keys, self._id_columns)
@@ -209,8 +215,28 @@ class Party:
         kept.table = self.table.copy(deep=False)
         return kept
 
+    def _fixed(self) -> Self:
+        """A copy for many jobs, which share one reading of its ids and of each column."""
+        fixed = self._as_it_is()
+        fixed._readings = {}
+        return fixed
+
+    @property
+    def _is_fixed(self) -> bool:
+        return self._readings is not None
+
+    def _once(self, name: Hashable, read: Callable[[], T]) -> T:
+        if self._readings is None:
+            return read()
+        if name not in self._readings:
+            if isinstance(value := read(), np.ndarray):
+                value.setflags(write=False)  # So that no job can change another's input.
+            self._readings.setdefault(name, value)
+        return cast(T, self._readings[name])
+
     def _subset(self, rows: NDArray[np.intp]) -> Self:
         subset = copy.copy(self)
+        subset._readings = None
         subset.table = self.table.iloc[rows].reset_index(drop=True)
         return subset
 

@@ -216,6 +216,16 @@ def psi_without_shuffling(patch):
     return "alignment", "psi_shuffles_every_list"
 
 
+def a_prepared_table_without_shuffling(patch):
+    patch(randomness, "permutation", np.arange)
+    return "prepared tables", "a_prepared_table_shuffles_every_list"
+
+
+def a_prepared_key_that_is_never_replaced(patch):
+    a_seeded_blinding_key(patch)
+    return "prepared tables", "a_prepared_key_links_only_its_own_jobs"
+
+
 def transfers_without_shuffling(patch):
     patch(randomness, "permutation", np.arange)
     return TRANSFER, "transfers_shuffle_every_list"
@@ -372,6 +382,7 @@ SABOTAGES = [
     *(transfers_without_shuffling, several_hosts_that_see_which_bins_match),
     *(tags_in_the_order_of_their_bins, a_guest_that_selects_every_bit),
     transfers_of_two_equal_pads,
+    *(a_prepared_table_without_shuffling, a_prepared_key_that_is_never_replaced),
     *(a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
     *(scores_beside_a_ciphertext, a_bit_for_each_row_in_a_clear_message),
     a_replay_that_no_longer_works,

@@ -17,6 +17,7 @@ from vfl._audit.checks import (
     noise,
     paillier,
     parameters,
+    prepared,
 )
 from vfl._audit.claims import BrokenClaimError, Claim, Scores, UncheckedError
 from vfl._audit.replays import (
@@ -35,7 +36,7 @@ from vfl._audit.runs import Evidence
 from vfl_crypto.workers import Workers
 
 _MODULES = [
-    *(messages, paillier, lattice, masks, alignment, noise, parameters, leftovers),
+    *(messages, paillier, lattice, masks, alignment, prepared, noise, parameters, leftovers),
     *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
     *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
 ]

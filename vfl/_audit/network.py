@@ -73,6 +73,9 @@ def _run_jobs(folder: Path, traces: Traces) -> None:
         model = vfl.HeteroLogisticRegression(max_iter=1, n_jobs=1, verbose=True)
         model.fit([guest, remote("columns")]).save(folder / GUEST / "model")
         model.predict([guest, remote("columns")])
+        vfl.prepare(remote("columns"), unsafe_linkable_days=1, n_jobs=1)
+        with model.scorer([remote("columns")]) as scorer:
+            scorer.predict(guest.table[:1])
         vfl.HomoLogisticRegression(max_iter=2, n_jobs=1).fit([*clients, remote("rows")])
 
         def fail(table: str) -> None:

@@ -39,6 +39,14 @@ def _transfers(name: str, hosts: int) -> Sample:
     return Sample(name, play, _PSI | {Form.TRANSFER}, TRANSFER_ROWS)
 
 
+def _prepared() -> None:
+    """Two jobs under one preparation, and one under the next."""
+    guest, *hosts = overlapping_parties()
+    first, renewed = ([host._fixed() for host in hosts] for _ in range(2))
+    for prepared in (first, first, renewed):
+        vfl.align([guest, *prepared], n_jobs=1)
+
+
 def _vertical(model: Any, hosts: int, rows: int = ROWS, **settings: Any) -> Callable[[], Any]:
     def play() -> Any:
         parties = tables.by_columns(tables.people(rows), hosts)
@@ -106,6 +114,7 @@ _FM: dict[str, Any] = {"n_factors": 2, "start": "zero", "random_state": 0}
 ALIGNMENT = Sample("alignment", lambda: vfl.align(overlapping_parties(), n_jobs=1), _PSI, ROWS)
 TRANSFER = _transfers("oblivious transfer", 1)
 TRANSFERS = [TRANSFER, _transfers("oblivious transfer, two hosts", 2)]
+PREPARED = Sample("prepared tables", _prepared, _PSI, ROWS)
 LINEAR = Sample("linear regression", _vertical(vfl.HeteroLinearRegression, 1), _PAILLIER, ROWS)
 LOGISTIC_HOSTS = Sample(
     "logistic regression, two hosts", _vertical(_LR, 2, max_iter=2), _BOTH | _SHARES, ROWS
@@ -167,7 +176,7 @@ HORIZONTAL = [
     ),
 ]
 VERTICAL = [
-    *(ALIGNMENT, *TRANSFERS),
+    *(ALIGNMENT, *TRANSFERS, PREPARED),
     Sample("ratings", _ratings(2), _PSI, ROWS),
     RATINGS_HOSTS,
     LINEAR,

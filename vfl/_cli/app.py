@@ -9,7 +9,18 @@ from typing import Annotated
 import typer
 
 import vfl
-from vfl._cli import audit, demo, hosting, jobs, screening, training, transcripts, trust, validating
+from vfl._cli import (
+    audit,
+    demo,
+    hosting,
+    jobs,
+    preparing,
+    screening,
+    training,
+    transcripts,
+    trust,
+    validating,
+)
 
 # Typer's own tracebacks can print local variables, which here include keys and data.
 app = typer.Typer(
@@ -20,7 +31,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, jobs.align, screening.screen, training.train, jobs.predict, screening.stability),
-    validating.cross_validate,
+    *(validating.cross_validate, preparing.prepare),
     *(trust.init, trust.trust, trust.untrust, trust.peers, hosting.serve),
     *(audit.audit, transcripts.transcript),
 ]

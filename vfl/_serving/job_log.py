@@ -3,6 +3,8 @@
 Usage limits are counted from it, so they survive a restart.
 """
 
+import bisect
+import collections
 import datetime
 import os
 import threading
@@ -35,8 +37,10 @@ class Entry(msgspec.Struct):
     reason: str = ""
     version: Literal[1] = 1
     part_of: str = ""
-    """The cross-validation that this job belongs to."""
+    """The cross-validation or the open connection that this job belongs to."""
     fold: int = 0
+    preparation: str = ""
+    """The name of the prepared table's key that the guest asked for."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,36 @@ class Usage:
     """The scores that each model gives a row."""
 
 
+class _Tally:
+    """Running totals by time. An open connection logs many calls, and each one asks for a sum."""
+
+    def __init__(self) -> None:
+        self._times: list[float] = []
+        self._totals = [0]
+
+    def add(self, time: datetime.datetime, amount: int) -> None:
+        at = bisect.bisect_right(self._times, time.timestamp())
+        self._times.insert(at, time.timestamp())
+        self._totals[at + 1 :] = [total + amount for total in self._totals[at:]]
+
+    def since(self, time: datetime.datetime) -> int:
+        return self._totals[-1] - self._totals[bisect.bisect_left(self._times, time.timestamp())]
+
+
+class _Account:
+    """One peer's."""
+
+    def __init__(self) -> None:
+        self.ids, self.rows, self.trainings = _Tally(), _Tally(), _Tally()
+        self.latest_scoring: dict[str, Entry] = {}
+
+
 class JobLog:
     def __init__(self, path: Path) -> None:
         self.lock = threading.RLock()
         """Held from reading the usage to appending, so that no allowance is spent twice."""
         self._path = path
-        self._entries: list[Entry] = []
+        self._accounts = collections.defaultdict[str, _Account](_Account)
         with explained("open", path), self._open() as file:
             file.seek(0)
             line = b"\n"
@@ -72,19 +100,27 @@ class JobLog:
     def usage(self, peer: str, days: int) -> Usage:
         since = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days)
         with self.lock:
-            recent = [e for e in self._entries if e.peer == peer and e.time >= since]
-        started = [entry for entry in recent if entry.event == "started"]
-        scored = [e for e in recent if e.event == "matched" and e.action in SCORING]
-        return Usage(
-            sum(entry.ids for entry in started),
-            sum(entry.rows for entry in scored),
-            sum(entry.action in TRAINING for entry in started),
-            {entry.model: entry.scores_per_row for entry in started if entry.action in SCORING},
-        )
+            account = self._accounts[peer]
+            scorings = account.latest_scoring.values()
+            return Usage(
+                account.ids.since(since),
+                account.rows.since(since),
+                account.trainings.since(since),
+                {entry.model: entry.scores_per_row for entry in scorings if entry.time >= since},
+            )
 
     def _count(self, entry: Entry) -> None:
-        if entry.event in ("started", "matched"):
-            self._entries.append(entry)
+        account = self._accounts[entry.peer]
+        if entry.event == "matched" and entry.action in SCORING:
+            account.rows.add(entry.time, entry.rows)
+        if entry.event != "started":
+            return
+        account.ids.add(entry.time, entry.ids)
+        if entry.action in TRAINING:
+            account.trainings.add(entry.time, 1)
+        latest = account.latest_scoring.get(entry.model, entry)
+        if entry.action in SCORING and entry.time >= latest.time:
+            account.latest_scoring[entry.model] = entry
 
     def _open(self) -> BinaryIO:
         return os.fdopen(os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "a+b")

@@ -47,6 +47,8 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """By default the model's number of factors, up to 4."""
     max_boost_scores_per_id: _Limit = 4
     max_stability_checks_per_id: _Limit = 4
+    idle_seconds: Annotated[int, msgspec.Meta(ge=1)] = 600
+    """How long an open connection may wait for its next call."""
 
 
 class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,9 +1,12 @@
 """One guest's job at a server: the policy is applied, and each step is logged before it runs."""
 
+import contextlib
 import copy
 import datetime
+import hashlib
+import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
@@ -12,9 +15,10 @@ from vfl._errors import SharedError
 from vfl._horizontal.membership import Join
 from vfl._horizontal.protocol import Learner
 from vfl._party import Party
+from vfl._prepared_files import HostFile
 from vfl._serving.job_log import SCORING, TRAINING, Entry, Event, JobLog
 from vfl._serving.part_store import PartStore
-from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal
+from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal, outcome_of
 from vfl._trust.home import Home
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES
 from vfl._vertical.fm.parts import FmHostPart
@@ -24,6 +28,7 @@ from vfl._vertical.protocols.handshake import Extra, Request
 from vfl._vertical.protocols.refits import FitHosting, Refits
 from vfl._vertical.svd.parts import SvdHostPart
 from vfl_psi.diffie_hellman import Rows
+from vfl_psi.prepared import HostHalf, Keeper
 
 Served = Party | Callable[[Join], Learner]
 """A table, or what makes a learner of a torch module and its examples."""
@@ -42,15 +47,35 @@ class ServedJob:
         self._peer, self._tables, self._home = peer, tables, home
         self._log, self._store = log, PartStore(home)
         self._limits, self._factors = Limits(), 0
+        self._idle_since: float | None = None
         self.entry = Entry(_now(), uuid.uuid4().hex[:12], peer, "started")
 
     def record(self, event: Event, **facts: object) -> None:
         self._note(time=_now(), event=event, **facts)
         self._log.append(self.entry)
 
+    @contextlib.contextmanager
+    def logged(self) -> Iterator["ServedJob"]:
+        """For a job that another one's connection carries."""
+        try:
+            yield self
+        except Exception as error:
+            event, reason = outcome_of(error)
+            self.record(event, reason=reason)
+            raise
+        self.record("finished")
+
+    def overstay(self) -> Refusal | None:
+        """Why an open connection must end, if it has waited too long for a call."""
+        since, most = self._idle_since, self._limits.idle_seconds
+        if since is None or time.monotonic() - since < most:
+            return None
+        return Refusal("idle_seconds", f"no call came for {most:,} second(s).")
+
     def admit(self, request: Request) -> Party:
-        self._note(model=request.model, ids=request.ids)
-        served, policy = self._grant(request.action, request.algorithm, request.table)
+        self._note(model=request.model, ids=request.ids, preparation=request.preparation)
+        algorithm = "prepared" if request.action == "prepare" else request.algorithm
+        served, policy = self._grant(request.action, algorithm, request.table)
         if not isinstance(served, Party):
             raise SharedError(f"Table {request.table!r} is not served for {request.algorithm!r}.")
         party = copy.copy(served)
@@ -68,6 +93,8 @@ class ServedJob:
                 models = used.models_scored | {self.entry.model: self.entry.scores_per_row}
                 self._check("max_models_scored", sum(models.values()), "different models scored")
             self.record("started")
+        if request.action == "connect":
+            self._idle_since = time.monotonic()
 
     def approve_extra(self, request: Request, extra: Extra) -> None:
         policy = Policy.read(self._home.path / POLICY_FILE)
@@ -86,15 +113,10 @@ class ServedJob:
         self._note(rows=len(rows))
         if request.action == "score" and request.algorithm in _SCORED_PER_ID:
             rule, model = _SCORED_PER_ID[request.algorithm]
-            most, days = getattr(self._limits, rule), self._limits.window_days
+            most = getattr(self._limits, rule)
             most = min(_MOST_FM_SCORES, self._factors) if most is None else most
-            scored = self._store.scored_ids(self._peer, request.model)
-            if not scored.admit([keys[row] for row in rows], most, days):
-                raise Refusal(
-                    rule,
-                    f"this job would score an id more than {most} time(s) under one {model} in "
-                    f"{days} day(s). Keep the earlier scores, or ask the host for more.",
-                )
+            excess = f"score an id more than {most} time(s) under one {model}"
+            self._count_uses(request, [keys[row] for row in rows], rule, most, excess, "scores")
 
     def approve_columns(self, count: int) -> None:
         """For a model that the guest has narrowed to `count` of the table's columns."""
@@ -111,14 +133,9 @@ class ServedJob:
         if len(rows) < limits.min_shared_ids:
             fewest = f"{limits.min_shared_ids:,}"
             raise Refusal("min_shared_ids", f"a check of stability needs {fewest} shared ids.")
-        most, days = limits.max_stability_checks_per_id, limits.window_days
-        checked = self._store.scored_ids(self._peer, request.model)
-        if not checked.admit([keys[row] for row in rows], most, days):
-            raise Refusal(
-                "max_stability_checks_per_id",
-                f"this job would put an id in more than {most} check(s) of one model's stability "
-                f"in {days} day(s). Keep the earlier indices, or ask the host for more.",
-            )
+        rule, most = "max_stability_checks_per_id", limits.max_stability_checks_per_id
+        excess = f"put an id in more than {most} check(s) of one model's stability"
+        self._count_uses(request, [keys[row] for row in rows], rule, most, excess, "indices")
 
     def approve_refits(self, request: Request, refits: Refits) -> None:
         """Refuse now what would be refused after some folds. Each job is counted as it runs."""
@@ -141,6 +158,19 @@ class ServedJob:
         from vfl._serving.served_refit import ServedRefit  # Its jobs are of this class.
 
         return ServedRefit(self, fold, train, test)
+
+    @contextlib.contextmanager
+    def call(self) -> Iterator["ServedJob"]:
+        job = ServedJob(self._peer, self._tables, self._home, self._log)
+        job._note(part_of=self.entry.job)
+        self._idle_since = None
+        with job.logged():
+            yield job
+        self._limits, self._idle_since = job._limits, time.monotonic()
+
+    def preparation(self, request: Request, party: Party, keys: list[bytes]) -> Keeper[HostHalf]:
+        digest = party._once("digest of the ids", lambda: _digest(keys))
+        return HostFile(self._home, self._peer, request.table, digest, request.preparation)
 
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]:
         return Slot(kind, self._store.checkpoint_path(self._peer, run))
@@ -170,6 +200,14 @@ class ServedJob:
     def _note(self, **facts: object) -> None:
         self.entry = msgspec.structs.replace(self.entry, **facts)
 
+    def _count_uses(
+        self, request: Request, ids: list[bytes], rule: str, most: int, excess: str, results: str
+    ) -> None:
+        days = self._limits.window_days
+        if not self._store.scored_ids(self._peer, request.model).admit(ids, most, days):
+            advice = f"Keep the earlier {results}, or ask the host for more."
+            raise Refusal(rule, f"this job would {excess} in {days} day(s). {advice}")
+
     def _check_overlap(self, request: Request, count: int) -> None:
         fewest = self._limits.min_shared_ids
         if request.action != "score" and count < fewest:
@@ -183,6 +221,10 @@ class ServedJob:
         if total > limit:
             text = f"this job would take {self._peer} past {limit:,} {what} in {days} day(s)."
             raise Refusal(rule, text + advice)
+
+
+def _digest(keys: list[bytes]) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(keys)).hexdigest()[:32]
 
 
 def _now() -> datetime.datetime:

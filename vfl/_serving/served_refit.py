@@ -2,9 +2,8 @@
 keep to the fold's rows, and store nothing."""
 
 import collections
-import contextlib
 import uuid
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
@@ -15,7 +14,6 @@ from vfl._checkpoints import D, Slot
 from vfl._errors import SharedError
 from vfl._party import Party
 from vfl._serving.part_store import PartStore
-from vfl._serving.policy import outcome_of
 from vfl._serving.scored_ids import ScoredIds
 from vfl._serving.served_job import ServedJob
 from vfl._trust.home import Home
@@ -34,16 +32,8 @@ class ServedRefit:
         self.model = uuid.uuid4().hex
         """Its id in the log. Under one that the guest chose, two models could count as one."""
 
-    @contextlib.contextmanager
-    def __call__(self) -> Iterator[ServedJob]:
-        job = _FoldJob(self)
-        try:
-            yield job
-        except Exception as error:
-            event, reason = outcome_of(error)
-            job.record(event, reason=reason)
-            raise
-        job.record("finished")
+    def __call__(self) -> AbstractContextManager[ServedJob]:
+        return _FoldJob(self).logged()
 
 
 class _FoldJob(ServedJob):

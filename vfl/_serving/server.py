@@ -16,6 +16,7 @@ from vfl._handshake import greet
 from vfl._horizontal.membership import Join
 from vfl._horizontal.protocol import member_job
 from vfl._job import process_count
+from vfl._party import Party
 from vfl._serving.job_log import JobLog
 from vfl._serving.policy import POLICY_FILE, Policy, outcome_of
 from vfl._serving.served_job import ServedJob, Tables
@@ -45,7 +46,8 @@ class Server:
         n_jobs: int | None,
         cluster: Cluster | None = None,
     ) -> None:
-        self._tables, self._processes, self._cluster = tables, process_count(n_jobs), cluster
+        self._tables = {n: t._fixed() if isinstance(t, Party) else t for n, t in tables.items()}
+        self._processes, self._cluster = process_count(n_jobs), cluster
         check_cluster(cluster)
         _warn_of_unknown_names(Policy.read(home.path / POLICY_FILE), home, tables)
         self._log, self._home = JobLog(home.path / "log.jsonl"), home
@@ -102,11 +104,13 @@ class Server:
             raise SharedError(f"It already runs as many jobs for {peer} as it allows one peer.")
 
     def _watch(self, peer: str, job: ServedJob, alarm: Alarm) -> None:
-        """End a job that never says what it wants, or whose guest loses the host's trust."""
+        """End a job that never says what it wants, lies idle, or loses the host's trust."""
         deadline = time.monotonic() + _REQUEST_SECONDS
         while alarm in self._running:
             if not job.entry.action and time.monotonic() > deadline:
                 alarm.trip(SharedError(f"No request came within {_REQUEST_SECONDS} seconds."))
+            if refusal := job.overstay():
+                alarm.trip(refusal)
             if not self._home.is_trusted(peer):
                 alarm.trip(SharedError(f"It no longer trusts {peer}."))
             time.sleep(_WATCH_SECONDS)

@@ -16,7 +16,6 @@ from vfl._horizontal.membership import Join
 from vfl._horizontal.topologies.mixing import Weight
 from vfl._vertical.protocols import declared as vertical
 from vfl._vertical.protocols.handshake import Request
-from vfl._vertical.protocols.refits import RefitPlan
 from vfl_crypto.channel import Crossing, Message, decode
 from vfl_crypto.errors import ProtocolError
 
@@ -39,12 +38,14 @@ def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
     crossings = iter(view)
     opening = list(itertools.islice(crossings, _OPENING_MESSAGES))
     declared, is_host = _declared(opening)
-    carries_jobs = RefitPlan in declared.to_host
+    carriers = [p for p in (vertical.REFITS, vertical.CALLS) if {*p.to_host} <= {*declared.to_host}]
     for crossing in itertools.chain(opening, crossings):
-        if carries_jobs and _decoded(crossing.data, Request):
-            declared = _declared([crossing])[0] + vertical.REFITS
-        allowed = declared.to_host if crossing.received == is_host else declared.to_guest
         tag, fields = _fields(crossing.data)
+        if tag == Request.tag() and not is_host:  # Only some of its hosts may be prepared.
+            declared = _declared([crossing])[0] + declared
+        elif tag == Request.tag() and carriers:
+            declared = _declared([crossing])[0] + carriers[0]
+        allowed = declared.to_host if crossing.received == is_host else declared.to_guest
         valid = tag in KINDS and _decoded(crossing.data, KINDS[tag]) is not None
         yield Read(crossing, tag, fields, allowed.get(KINDS[tag]) if valid else None)
 

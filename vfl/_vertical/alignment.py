@@ -4,9 +4,9 @@ import copy
 import dataclasses
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from vfl._encoding import Matrix
 from vfl._errors import InputError, listing
@@ -15,12 +15,14 @@ from vfl._party import KnownIds, Party
 from vfl._remote import AnyParty, RemoteParty
 from vfl._vertical.hosting import LocalHosting
 from vfl._vertical.parts import BaseHostPart, HostEntry
-from vfl._vertical.protocols.handshake import MAX_HOSTS, Algorithm, Request, guest_open
+from vfl._vertical.prepared_tables import keeper_for
+from vfl._vertical.protocols.handshake import MAX_HOSTS, Action, Algorithm, Request, guest_open
 from vfl._vertical.rehearsal import stop_if_rehearsing
 from vfl_crypto.channel import Channel
 from vfl_psi.diffie_hellman import Rows
 from vfl_psi.intersection import guest_intersect
 from vfl_psi.known_ids import guest_recall
+from vfl_psi.prepared import GuestHalf, Keeper, guest_look_up
 
 P = TypeVar("P", bound=AnyParty)
 Host = LocalHosting | RemoteParty
@@ -100,19 +102,44 @@ def open_job(
     job: Job,
     guest: Party,
     hosts: Sequence[Host],
-    action: Literal["align", "train", "score", "validate", "summary"],
+    action: Action,
     algorithm: Algorithm,
     model: str = "",
     keys: list[bytes] | None = None,
 ) -> Aligned:
     """`keys` stands in for the guest's ids, if its table has several rows for each."""
-    from vfl._vertical.host_job import local_host_job  # Every model imports this module.
-
     stop_if_rehearsing(algorithm)
     job.drive_as(guest)
     started = time.perf_counter()
     keys = guest._keys() if keys is None else keys
-    known = _are_known(guest, hosts, keys)
+    keepers = [keeper_for(_party_of(host), len(keys)) for host in hosts]
+    # Naming known ids costs a host one hash for each of its own, and a prepared table none.
+    known = not all(keepers) and _are_known(guest, hosts, keys)
+    routes = [{"known": True} if known else _route(keeper) for keeper in keepers]
+    channels, sizes = request_job(job, guest, hosts, action, algorithm, model, len(keys), routes)
+    if known:
+        return Aligned(channels, sizes, keys, guest_recall(channels, keys), started)
+    tick = job.progress.stage("Matching ids")
+    if any(keepers):
+        rows = guest_look_up(channels, sizes, keepers, keys, job.workers, tick)
+    else:
+        rows = guest_intersect(channels, sizes, keys, job.workers, tick)
+    return Aligned(channels, sizes, keys, rows, started)
+
+
+def request_job(
+    job: Job,
+    guest: Party,
+    hosts: Sequence[Host],
+    action: Action,
+    algorithm: Algorithm,
+    model: str,
+    ids: int,
+    routes: Sequence[Mapping[str, Any]] = (),
+) -> tuple[list[Channel], list[int]]:
+    """Return each host's channel and number of ids. A route is how a request matches the ids."""
+    from vfl._vertical.host_job import local_host_job  # Every model imports this module.
+
     channels, requests = [], []
     for position, host in enumerate(hosts):
         if isinstance(host, RemoteParty):
@@ -122,15 +149,11 @@ def open_job(
             role = functools.partial(local_host_job, hosting=host, workers=workers)
             channel, table, aliases = job.start_local(host.name, role), "", ()
         channels.append(channel)
-        shape = len(guest._id_columns), len(keys), len(hosts), position
+        shape = len(guest._id_columns), ids, len(hosts), position
         columns = "".join(f"{alias} " for alias in aliases if action in ("train", "validate"))
-        requests.append(Request(action, algorithm, table, model, *shape, columns, known))
-    sizes = guest_open(channels, requests)
-    if known:
-        return Aligned(channels, sizes, keys, guest_recall(channels, keys), started)
-    tick = job.progress.stage("Matching ids")
-    rows = guest_intersect(channels, sizes, keys, job.workers, tick)
-    return Aligned(channels, sizes, keys, rows, started)
+        route = routes[position] if routes else {}
+        requests.append(Request(action, algorithm, table, model, *shape, columns, **route))
+    return channels, guest_open(channels, requests)
 
 
 def knowing(parties: Sequence[P], aligned: Aligned) -> list[P]:
@@ -148,9 +171,18 @@ def knowing(parties: Sequence[P], aligned: Aligned) -> list[P]:
     return cast(list[P], copies)
 
 
+def _route(keeper: Keeper[GuestHalf] | None) -> dict[str, Any]:
+    name = keeper.half.name if keeper and keeper.half else ""
+    return {"prepared": keeper is not None, "preparation": name}
+
+
+def _party_of(host: Host) -> AnyParty:
+    return host.party if isinstance(host, LocalHosting) else host
+
+
 def _are_known(guest: Party, hosts: Sequence[Host], keys: list[bytes]) -> bool:
     """Naming any other id, or naming these to any other host, would give it away."""
-    known, others = guest._known, (h.party if isinstance(h, LocalHosting) else h for h in hosts)
+    known, others = guest._known, map(_party_of, hosts)
     if not known or not known.keys.issuperset(keys):
         return False
     return all(party._known is known and _who(party) in known.told for party in others)

@@ -19,7 +19,9 @@ from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
 from vfl._vertical.model_folder import write_parts
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
 from vfl._vertical.predicting import joint_scores
+from vfl._vertical.prepared_tables import declare_reuse
 from vfl._vertical.scorecard.parts import CardGuestPart, CardHostPart
+from vfl._vertical.scorer import Scorer
 
 G = TypeVar("G", bound=BaseGuestPart)
 H = TypeVar("H", bound=BaseHostPart)
@@ -60,7 +62,18 @@ class Estimator(BaseEstimator, Generic[G, H]):
 class TabularEstimator(Estimator[TabularGuest, TabularHost]):
     """A model of one row for each id, whose score takes every party."""
 
+    def scorer(self, hosts: Sequence[AnyParty]) -> Scorer:
+        """Open a connection to the hosts, on which each call scores some of the guest's rows.
+
+        Use it in a `with` block, or close it. A remote host's table needs `vfl.prepare` first.
+        """
+        self._require_fitted()
+        if not hasattr(self, "_part"):
+            raise InputError("This model is a host's part alone. Only its guest can score.")
+        return Scorer(self, hosts)
+
     def _adopt_fit(self, fitted: Fitted[TabularGuest]) -> None:
+        declare_reuse(fitted.guest.disclosures, fitted.guest.party, fitted.training.parties)
         self._adopt(fitted.guest, fitted.hosts)
         self._training = fitted.training
 

@@ -3,6 +3,8 @@
 import functools
 from dataclasses import dataclass, field
 
+import msgspec
+
 from vfl._columns import Cells, read_features
 from vfl._encoding import read_columns
 from vfl._errors import InputError, SharedError
@@ -17,6 +19,7 @@ from vfl._vertical.hosting import Hosting
 from vfl._vertical.inference.jobs import host_summarise
 from vfl._vertical.parts import HostPart
 from vfl._vertical.protocols.boost_scores import host_tree_scores
+from vfl._vertical.protocols.calls import host_calls
 from vfl._vertical.protocols.fm_scores import host_predict
 from vfl._vertical.protocols.handshake import Request, host_open
 from vfl._vertical.protocols.linear_training import Table
@@ -34,6 +37,7 @@ from vfl_crypto.channel import Channel, require
 from vfl_crypto.workers import Workers
 from vfl_psi.intersection import host_intersect
 from vfl_psi.known_ids import host_recall
+from vfl_psi.prepared import HostHalf, InMemory, Keeper, host_look_up, host_prepare
 
 _Scorable = HostPart | FmHostPart | BoostHostPart | CardHostPart | ScreenHostPart
 
@@ -45,6 +49,7 @@ class _Inputs:
     columns: dict[str, Cells] = field(default_factory=dict)
     ratings: Ratings | None = None
     part: _Scorable | None = None
+    keeper: Keeper[HostHalf] = field(default_factory=InMemory)
 
 
 def local_host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
@@ -55,7 +60,16 @@ def local_host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
 def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Workers) -> None:
     inputs = host_open(guest, request, lambda request: _admit(hosting, request))
     party, keys, columns, part = inputs.party, inputs.keys, inputs.columns, inputs.part
+    run_job = functools.partial(host_job, guest, workers=workers)
+    if request.action == "connect":
+        host_calls(guest, request, hosting.call, run_job)
+        return
+    if request.action == "prepare":
+        host_prepare(guest, keys, inputs.keeper, workers)
+        return
     match = host_recall if request.known else functools.partial(host_intersect, workers=workers)
+    if request.prepared:
+        match = functools.partial(host_look_up, keeper=inputs.keeper, workers=workers)
     rows = match(
         guest,
         request.ids,
@@ -64,7 +78,6 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
         approve_rows=functools.partial(hosting.approve_rows, request, keys),
     )
     if request.action == "validate":
-        run_job = functools.partial(host_job, guest, workers=workers)
         host_validate(guest, hosting, request, party, columns, rows, run_job)
     elif request.action == "summary":
         assert isinstance(part, HostPart | CardHostPart)
@@ -96,7 +109,7 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
 def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
     """Find whatever is wrong with the host's table before any id is sent."""
     party = hosting.admit(request)
-    if request.id_columns != len(party._id_columns):
+    if request.action != "prepare" and request.id_columns != len(party._id_columns):
         message = (
             f"The guest's id has {request.id_columns} column(s) and {party.name}'s has "
             f"{len(party._id_columns)}. Both need the same id columns, in the same order."
@@ -105,18 +118,21 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
     if request.columns and request.action in ("train", "validate"):
         party = _selected(hosting, request, party)
     inputs = _Inputs(party)
+    if request.prepared:
+        hosting.approve_extra(request, "prepared")
     if request.action == "summary":
         require(request.algorithm in LOSSES, "a request for a summary of another kind of model")
         hosting.approve_extra(request, "summary")
-    if request.action in ("score", "summary"):
+    if request.action in ("score", "summary", "connect"):
         part = hosting.find_part(request.model)
         # The policy was asked about the request's algorithm, so the model must be of that one.
         if not isinstance(part, _Scorable) or part.algorithm != request.algorithm:
             raise SharedError(f"Model {request.model} cannot be scored as {request.algorithm!r}.")
         inputs.keys, inputs.part = party._keys(), part
-        inputs.columns = read_columns(party, part.encoders)
-    elif request.algorithm == "svd":
-        inputs.ratings = Ratings.read(party)
+        reading = msgspec.json.encode(part.encoders)
+        inputs.columns = party._once(reading, lambda: read_columns(party, part.encoders))
+    elif request.algorithm == "svd" or (request.action == "prepare" and party.item is not None):
+        inputs.ratings = party._once("ratings", lambda: Ratings.read(party))
         inputs.keys = inputs.ratings.users
     else:
         inputs.keys = party._keys()
@@ -124,6 +140,8 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
             inputs.columns = read_features(party)
     if request.action == "validate":
         hosting.approve_extra(request, "refits")
+    if request.prepared:
+        inputs.keeper = hosting.preparation(request, party, inputs.keys)
     hosting.approve_start(request)
     return len(inputs.keys), inputs
 

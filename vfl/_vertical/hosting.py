@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -14,6 +15,7 @@ from vfl._vertical.parts import BaseHostPart
 from vfl._vertical.protocols.handshake import Extra, Request
 from vfl._vertical.protocols.refits import FitHosting, Refits
 from vfl_psi.diffie_hellman import Rows
+from vfl_psi.prepared import HostHalf, InMemory, Keeper
 
 
 class Hosting(Protocol):
@@ -28,6 +30,10 @@ class Hosting(Protocol):
     def approve_stability(self, request: Request, keys: list[bytes], rows: Rows) -> None: ...
     def approve_refits(self, request: Request, refits: Refits) -> None: ...
     def refit(self, fold: int, train: Rows, test: Rows) -> "FitHosting[Hosting]": ...
+    def call(self) -> "AbstractContextManager[Hosting]": ...
+    def preparation(
+        self, request: Request, party: Party, keys: list[bytes]
+    ) -> Keeper[HostHalf]: ...
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]: ...
     def find_part(self, run: str) -> BaseHostPart: ...
     def keep_part(self, part: BaseHostPart) -> None: ...
@@ -73,7 +79,16 @@ class LocalHosting:
         """A local host has no policy."""
 
     def refit(self, fold: int, train: Rows, test: Rows) -> FitHosting[Hosting]:
-        return lambda: contextlib.nullcontext(self)
+        return self.call
+
+    def call(self) -> AbstractContextManager[Hosting]:
+        return contextlib.nullcontext(self)
+
+    def preparation(self, request: Request, party: Party, keys: list[bytes]) -> Keeper[HostHalf]:
+        keeper = party._once("host half", InMemory[HostHalf])
+        if keeper.half and keeper.half.name != request.preparation:
+            keeper.half = None  # The job that made it failed before the guest kept its own.
+        return keeper
 
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]:
         return Slot.at(kind, self.checkpoint_stem)

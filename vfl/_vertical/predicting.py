@@ -79,7 +79,7 @@ def scoring_job(
     if not isinstance(guest, Party):
         raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
     columns = read_columns(guest, model.encoders)
-    hosts = [_host(named[entry.name], host_parts.get(entry.name)) for entry in model.hosts]
+    hosts = model_hosts(named, model, host_parts)
     with running(guest.name, n_jobs, verbose=verbose) as job:
         aligned = open_job(job, guest, hosts, action, model.algorithm, model.run)
         yield Scoring(guest, columns, aligned, job, hosts)
@@ -94,6 +94,12 @@ def by_name(parties: list[AnyParty], model: _Model) -> dict[str, AnyParty]:
             f"{listing(named)}."
         )
     return named
+
+
+def model_hosts(
+    named: Mapping[str, AnyParty], model: _Model, host_parts: Mapping[str, BaseHostPart]
+) -> list[Host]:
+    return [_host(named[entry.name], host_parts.get(entry.name)) for entry in model.hosts]
 
 
 def by_id(scoring: Scoring, found: pd.DataFrame) -> pd.DataFrame:

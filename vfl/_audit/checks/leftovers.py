@@ -53,21 +53,29 @@ def no_log_or_error_holds_a_secret(evidence: Evidence) -> str:
 
 
 @claim(
-    "Every version of every stored file is searched for keys, masks and ids. No message and no "
-    "file of the other party holds a checkpoint's secret rotation",
+    "Every version of every stored file is searched for keys, masks and ids, but for the one key "
+    "of a prepared table's file. No message and no file of the other party holds a checkpoint's "
+    "secret rotation",
     [OVER_THE_NETWORK],
 )
 def checkpoints_hold_no_key_and_are_never_sent(evidence: Evidence) -> str:
     run = evidence.run
     stored = [(p, data) for p, data in run.result.files if p.parts[0] != TEMPORARY]
     rotations: dict[str, Traces] = {GUEST: {}, LEAD: {}}
+    prepared_keys: set[str] = set()
     for path, data in stored:
         traces = key_traces(run) if path.name == "identity.json" else _keys(run)
+        if path.parts[1] == "prepared":
+            own = json.loads(data.partition(b"\n")[0])["scalar"]
+            expect(own not in prepared_keys, f"{path} holds the key of another file")
+            prepared_keys.add(own)
+            data = data.replace(own.encode(), b"", 1)
         found = found_in(data, traces | {tables.ID_MARK.encode(): "an id"})
         expect(not found, f"{path} holds {found}")
         for value in np.ravel(json.loads(data)["transform"]) if b'"transform"' in data else ():
             rotations[path.parts[0]] |= of_number(value, f"{path.parts[0]}'s rotation")
     expect(all(rotations.values()), "a party kept no checkpoint")
+    expect(len(prepared_keys) == 2, "a party kept no half of a prepared table")
     for owner, traces in rotations.items():
         elsewhere = [data for path, data in stored if path.parts[0] != owner]
         for data in [*elsewhere, *(read.crossing.data for read in run.made())]:

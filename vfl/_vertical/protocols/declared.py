@@ -8,6 +8,7 @@ from vfl._vertical.protocols import (
     boost_planning,
     boost_scores,
     boost_training,
+    calls,
     column_labels,
     correlations,
     cross_products,
@@ -36,7 +37,7 @@ from vfl._vertical.protocols import (
 from vfl_crypto import bin_sums, column_products, padded_sums, row_products
 from vfl_crypto.paillier.batches import PaillierKey
 from vfl_psi import diffie_hellman as psi
-from vfl_psi import known_ids
+from vfl_psi import known_ids, prepared
 from vfl_psi.ot import base, matching, oprf, shuffle, transfers
 
 _COLUMNS: Contents = {
@@ -99,6 +100,21 @@ KNOWN_IDS = Declared(
         known_ids.Agreed: clear(),
     },
 ) + both_ways({known_ids.TagKey: Content(Form.KEY)})
+PREPARED = Declared(
+    "Alignment with a prepared table, which is **weaker** as its jobs share a key, besides",
+    to_host={
+        psi.BlindedIds: Content(
+            Form.BLINDED,
+            "which of the guest's ids recur in those jobs, also among the ids that it lacks, and "
+            "so any id that all parties shared in one of them",
+        )
+    },
+    to_guest={prepared.Kept: clear("whether a host's list of ids is still the prepared one")},
+)
+CALLS = Declared(
+    "An open connection, besides each call's prediction",
+    to_host={calls.CallsOver: clear("when each call comes")},
+)
 REFITS = Declared(
     "Cross-validation, which is **weaker** as its fits overlap, besides each fit and prediction",
     to_host={
@@ -432,7 +448,7 @@ PROTOCOLS = [
     *(LINEAR, PASSES, LOGISTIC, POISSON, LASSO, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
     *(BOOST, BOOST_LOSS, SCORE_BOOST, SCORE_BOOST_HOSTS),
-    *(KNOWN_IDS, REFITS),
+    *(KNOWN_IDS, PREPARED, CALLS, REFITS),
     *(SUMMARY, SUMMARY_HOSTS),
     *(BINS, CORRELATIONS, SCORECARD, POINTS, STABILITY),
 ]
@@ -440,14 +456,17 @@ PROTOCOLS = [
 
 def protocols_of(request: handshake.Request) -> list[Declared]:
     """What a job may run. Where two declare one message, the later applies."""
-    return [*_protocols_of_action(request), TRANSFERS, *[KNOWN_IDS] * request.known]
+    routes = [TRANSFERS, *[KNOWN_IDS] * request.known, *[PREPARED] * request.prepared]
+    return [*_protocols_of_action(request), *routes]
 
 
 def _protocols_of_action(request: handshake.Request) -> list[Declared]:
     several = request.hosts > 1
     if request.action == "validate":
         return [ALIGN, REFITS]
-    if request.action == "align":
+    if request.action == "connect":
+        return [ALIGN, CALLS]
+    if request.action in ("align", "prepare"):
         return [ALIGN]
     if request.action == "summary":
         bounds = {"linear": [], "poisson": [POISSON]}.get(request.algorithm, [LOGISTIC])

@@ -2,7 +2,8 @@
 
 Guest learns: each host's release and its number of ids.
 Host learns:  the guest's release and number of ids, the action, how many hosts take part,
-              and which of its columns the guest has selected, if not all.
+              which of its columns the guest has selected, if not all, and which preparation of
+              its table the guest holds, if any.
 """
 
 from collections.abc import Callable
@@ -17,8 +18,9 @@ from vfl_crypto.channel import Channel, Message, require
 MAX_HOSTS = 16
 
 Algorithm = Literal["align", "lr", "linear", "poisson", "fm", "svd", "boost", "screen", "scorecard"]
-Extra = Literal["correlations", "l1", "refits", "selection", "summary"]
+Extra = Literal["correlations", "l1", "prepared", "refits", "selection", "summary"]
 """What a job may open besides its algorithm's own. A policy lists these with the algorithms."""
+Action = Literal["align", "train", "score", "validate", "summary", "prepare", "connect"]
 _Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)]
 T = TypeVar("T")
 
@@ -26,7 +28,7 @@ T = TypeVar("T")
 class Request(Message, tag="job/request/1"):
     """Guest to host."""
 
-    action: Literal["align", "train", "score", "validate", "summary"]
+    action: Action
     algorithm: Algorithm
     table: Word
     model: RunId
@@ -39,6 +41,10 @@ class Request(Message, tag="job/request/1"):
     """The aliases of those to train on, each followed by a space. Empty for all."""
     known: bool = False
     """Whether the guest has only ids that these parties have found to be shared, and names them."""
+    prepared: bool = False
+    """Whether the host is to look the ids up in a prepared table, and make one if it has none."""
+    preparation: RunId = ""
+    """The name of the one that the guest holds, if its days are not over."""
 
 
 class Accepted(Message, tag="job/accepted/1"):
@@ -58,7 +64,13 @@ def guest_open(hosts: list[Channel], requests: list[Request]) -> list[int]:
 def host_open(guest: Channel, request: Request, admit: Callable[[Request], tuple[int, T]]) -> T:
     """`admit` returns the host's number of ids and whatever else the job needs, or raises."""
     require(request.position < request.hosts, "a position beyond the number of hosts")
-    require((request.action == "align") == (request.algorithm == "align"), "an unclear request")
+    has_no_model = request.action in ("align", "prepare")
+    require(
+        has_no_model == (request.algorithm == "align")
+        and not (request.known and request.prepared)
+        and (request.action != "prepare" or request.prepared),
+        "an unclear request",
+    )
     ids, admitted = admit(request)
     guest.send(Accepted(ids))
     return admitted

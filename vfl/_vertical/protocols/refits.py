@@ -157,7 +157,7 @@ def host_refit(
             continue
         guest.send(Hello(PROTOCOL, __version__))
         request = guest.receive(Request)
-        planned = request.known and request.algorithm in algorithms
+        planned = (request.known or request.prepared) and request.algorithm in algorithms
         in_turn = request.action == ("score" if trained else "train")
         require(fit and planned and in_turn, "a job outside the plan")
         trained = True

@@ -13,6 +13,7 @@ from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import Estimator
+from vfl._vertical.prepared_tables import declare_reuse
 from vfl._vertical.protocols.epochs import MAX_EPOCHS
 from vfl._vertical.protocols.svd_training import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE
 from vfl._vertical.svd.jobs import fit_svd
@@ -83,7 +84,9 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
             seed(self.random_state),
         )
         checked = checked_parties(parties)
-        self._adopt(*fit_svd(checked, settings, self.n_jobs, verbose=self.verbose))
+        part, host_parts = fit_svd(checked, settings, self.n_jobs, verbose=self.verbose)
+        declare_reuse(part.disclosures, part.party, checked)
+        self._adopt(part, host_parts)
         return self
 
     def predict(self, parties: Party | Sequence[AnyParty]) -> pd.Series:

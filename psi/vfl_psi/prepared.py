@@ -1,0 +1,231 @@
+"""The Diffie-Hellman intersection in two steps, of which the one on the host's ids is kept.
+
+To prepare, both parties blind the host's ids, and the host keeps the tags. A later job sends
+only the guest's ids, under the same keys, and the host looks them up.
+
+Guest learns: what the intersection opens, and whether the host still has the preparation.
+Host learns:  what the intersection opens, and which points recur from job to job. So it can tell
+              that an id which it lacks has come before, though not what that id is. It also knows
+              an id again that all parties shared once, in a job where they do not.
+Not covered:  whoever has the guest's key can test guessed ids against its recorded points.
+
+The host still counts the matches before the guest learns any. Each preparation has fresh keys,
+so no point can be tested against an id that the host gains later.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl_crypto import randomness
+from vfl_crypto.channel import Channel, Message, pack_array, require
+from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
+from vfl_psi import diffie_hellman
+from vfl_psi.blinding import POINT_BYTES, TAG_BYTES, BlindingKey
+from vfl_psi.diffie_hellman import (
+    CHUNK,
+    BlindedIds,
+    Confirmed,
+    Matches,
+    Rows,
+    Selection,
+    Tags,
+    _blind,
+    _digest,
+    _positions,
+)
+from vfl_psi.intersection import TRANSFERS_FROM, uses_transfers
+from vfl_psi.ot import matching
+from vfl_psi.routes import Matched, split_tick
+
+TAG = np.dtype(f"S{TAG_BYTES}")
+H = TypeVar("H")
+_TRANSFERS_A_LOOK_UP = 16
+"""About how many of a host's ids the transfers get through while one id is looked up."""
+
+
+class Kept(Message, tag="prepared/kept/1"):
+    """Host to guest: whether it has the preparation that the guest named, for its present ids."""
+
+    found: bool
+
+
+@dataclass(frozen=True, repr=False)
+class GuestHalf:
+    name: str
+    key: BlindingKey
+    points: NDArray[np.uint32]
+    """For each tag, the place of the host's point that it came from."""
+
+
+@dataclass(frozen=True, repr=False)
+class HostHalf:
+    name: str
+    key: BlindingKey
+    rows: NDArray[np.uint32]
+    """For each point that it sent, the row."""
+    tags: NDArray[np.bytes_]
+    """Sorted."""
+
+
+class Keeper(Protocol[H]):
+    """Where a party's half stays between jobs."""
+
+    half: H | None
+
+    def keep(self, half: H) -> None: ...
+
+
+@dataclass(repr=False)
+class InMemory(Generic[H]):
+    half: H | None = None
+
+    def keep(self, half: H) -> None:
+        self.half = half
+
+
+def is_worth_using(guest_size: int, host_size: int) -> bool:
+    """For a guest with nearly as many ids as the host, fresh keys are the faster too."""
+    return guest_size < TRANSFERS_FROM or guest_size * _TRANSFERS_A_LOOK_UP <= host_size
+
+
+def guest_prepare(
+    host: Channel, host_size: int, keeper: Keeper[GuestHalf], workers: Workers, tick: Tick = no_tick
+) -> GuestHalf:
+    """Return the half that the guest named, if the host has the other, and else make a new one."""
+    if host.receive(Kept).found:
+        half = keeper.half
+        require(half and len(half.points) == host_size, "word of another preparation")
+        assert half is not None
+        return half
+    key, tags = BlindingKey(), np.empty(host_size, TAG)
+    runs = even_slices(host_size, CHUNK)
+    tasks = ((_receive_points(host, run),) for run in runs)
+    for chunk, run in zip(workers.map(key.tag, tasks), runs, strict=True):
+        tags[run] = np.frombuffer(chunk, TAG)
+        tick(run.stop / host_size)
+    # To the host the tags look random, so sorting them is a shuffle.
+    order = np.argsort(tags)
+    tags = tags[order]
+    for run in runs:
+        host.send(Tags(tags[run].tobytes()))
+    # Only once the host has its half may this one replace a half that still works.
+    host.receive(Confirmed)
+    keeper.keep(half := GuestHalf(_name(tags), key, order.astype(np.uint32)))
+    return half
+
+
+def host_prepare(
+    guest: Channel, ids: Sequence[bytes], keeper: Keeper[HostHalf], workers: Workers
+) -> HostHalf:
+    guest.send(Kept(keeper.half is not None))
+    if keeper.half is not None:
+        return keeper.half
+    key, order = BlindingKey(), randomness.permutation(len(ids))
+    for chunk in _blind(key, ids, order, workers):
+        guest.send(BlindedIds(chunk))
+    tags = np.empty(len(ids), TAG)
+    for run in even_slices(len(ids), CHUNK):
+        chunk = guest.receive(Tags).tags
+        require(len(chunk) == (run.stop - run.start) * TAG_BYTES, "the wrong number of tags")
+        tags[run] = np.frombuffer(chunk, TAG)
+    require((tags[:-1] < tags[1:]).all(), "tags that repeat or are not sorted")
+    keeper.keep(half := HostHalf(_name(tags), key, order.astype(np.uint32), tags))
+    guest.send(Confirmed())
+    return half
+
+
+def guest_look_up(
+    hosts: Sequence[Channel],
+    host_sizes: Sequence[int],
+    keepers: Sequence[Keeper[GuestHalf] | None],
+    ids: Sequence[bytes],
+    workers: Workers,
+    tick: Tick = no_tick,
+) -> Rows:
+    """As `guest_intersect`, whose routes serve for any host with no keeper."""
+    by_transfers = functools.partial(matching.guest_match, shuffled=len(hosts) > 1)
+    ticks, matches = split_tick(tick, [1] * len(hosts)), []
+    for host, size, keeper, part in zip(hosts, host_sizes, keepers, ticks, strict=True):
+        if keeper is None:
+            match = by_transfers if uses_transfers(len(ids), size) else diffie_hellman.guest_match
+            matches.append(match(host, size, ids, workers, part))
+        else:
+            preparing, sending = split_tick(part, [size * (keeper.half is None), len(ids)])
+            half = guest_prepare(host, size, keeper, workers, preparing)
+            matches.append(_guest_match(host, half, ids, workers, sending))
+
+    shared = np.flatnonzero(np.all([matched.held for matched in matches], axis=0))
+    shared = shared[randomness.permutation(len(shared))]
+    digest = _digest(ids, shared)
+    for matched in matches:
+        matched.select(shared, digest)
+    for host in hosts:
+        host.receive(Confirmed)
+    return shared
+
+
+def _guest_match(
+    host: Channel, half: GuestHalf, ids: Sequence[bytes], workers: Workers, tick: Tick
+) -> Matched:
+    order, sent = randomness.permutation(len(ids)), 0
+    for chunk in _blind(half.key, ids, order, workers):
+        host.send(BlindedIds(chunk))
+        sent += len(chunk) // POINT_BYTES
+        tick(sent / len(ids))
+    matches = host.receive(Matches)
+    require(len(matches.points) == len(matches.tags), "matches that do not pair up")
+    at_host, matched = np.full(len(ids), -1), order[_positions(matches.points, len(ids))]
+    at_host[matched] = half.points[_positions(matches.tags, len(half.points))]
+
+    def select(shared: Rows, digest: bytes) -> None:
+        host.send(Selection(pack_array(at_host[shared], "<u4"), digest))
+
+    return Matched(at_host >= 0, select)
+
+
+def host_look_up(
+    guest: Channel,
+    guest_size: int,
+    ids: Sequence[bytes],
+    keeper: Keeper[HostHalf],
+    workers: Workers,
+    approve_matches: Callable[[int], None],
+    approve_rows: Callable[[Rows], None],
+) -> Rows:
+    """As `host_intersect`: the number of matches is approved while the guest knows none of them."""
+    half = host_prepare(guest, ids, keeper, workers)
+    tasks = ((_receive_points(guest, run),) for run in even_slices(guest_size, CHUNK))
+    tags = np.frombuffer(b"".join(workers.map(half.key.tag, tasks)), TAG)
+    places = np.searchsorted(half.tags, tags)
+    inside = np.flatnonzero(places < len(half.tags))
+    hits = inside[half.tags[places[inside]] == tags[inside]]
+    # Each tag matches once, so that repeats cannot make up the least number of shared ids.
+    matched, first = np.unique(places[hits], return_index=True)
+    approve_matches(len(matched))
+    guest.send(Matches(pack_array(hits[first], "<u4"), pack_array(matched, "<u4")))
+
+    selection = guest.receive(Selection)
+    shared = half.rows[_positions(selection.points, len(ids))].astype(np.intp)
+    require(
+        len(shared) <= len(matched) and selection.digest == _digest(ids, shared),
+        "a list of shared ids that does not match",
+    )
+    approve_rows(shared)
+    guest.send(Confirmed())
+    return shared
+
+
+def _receive_points(peer: Channel, run: slice) -> bytes:
+    points = peer.receive(BlindedIds).points
+    require(len(points) == (run.stop - run.start) * POINT_BYTES, "the wrong number of points")
+    return points
+
+
+def _name(tags: NDArray[np.bytes_]) -> str:
+    return hashlib.sha256(b"vfl/prepared/name/1" + tags.tobytes()).hexdigest()[:32]
