@@ -20,8 +20,11 @@ from tenseal import sealapi as seal
 
 from vfl_crypto import shares
 from vfl_crypto.channel import require
-from vfl_crypto.errors import ProtocolError
+from vfl_crypto.errors import ProtocolError, SharedError
 from vfl_crypto.shares import Integers
+
+Factor = Any
+"""A peer's ciphertext, loaded and transformed so that it can be multiplied."""
 
 SLOTS = 16384
 _KEPT_PRIME_BITS = [38, 38]
@@ -47,6 +50,22 @@ def privacy_margin_bits(products: int) -> float:
     return math.log2(dropped) - math.log2(2 * worst_noise * SLOTS)
 
 
+class Allowance:
+    """Counts a party's products for one purpose, and stops the job before they could show."""
+
+    _PURPOSE_BITS = 3
+    """A job has at most 8 of these at a party, which share its 2**-40."""
+
+    def __init__(self) -> None:
+        self._spent = 0
+
+    def spend(self, products: int) -> None:
+        self._spent += products
+        margin = privacy_margin_bits(max(1, self._spent)) - self._PURPOSE_BITS
+        if margin < shares.STATISTICAL_BITS:
+            raise SharedError("The job needs more lattice products than can be kept private.")
+
+
 @dataclass(frozen=True)
 class SecretKey:
     seed: bytes = field(default_factory=lambda: os.urandom(64), repr=False)
@@ -70,8 +89,29 @@ class SecretKey:
         return np.array(_encoder().decode_uint64(plaintext), np.int64)
 
 
+def load_factor(data: bytes) -> Factor:
+    factor = _load_ciphertext(data, _context().first_parms_id())
+    seal.Evaluator(_context()).transform_to_ntt_inplace(factor)
+    return factor
+
+
+def prepare(data: bytes) -> bytes:
+    """A peer's ciphertext in a form that is twice as large, and three times as fast to load."""
+    return _save(load_factor(data))
+
+
+def load_prepared(data: bytes) -> Factor:
+    return _load(seal.Ciphertext(), data)
+
+
 def multiply_and_mask(
     public_key: bytes, ciphertexts: list[bytes], multipliers: Integers
+) -> tuple[bytes, Integers]:
+    return masked_sum(public_key, list(map(load_factor, ciphertexts)), multipliers)
+
+
+def masked_sum(
+    public_key: bytes, factors: list[Factor], multipliers: Integers
 ) -> tuple[bytes, Integers]:
     """Return the reply, which decrypts to the sum of the products plus a mask, and that mask."""
     context = _context()
@@ -80,16 +120,19 @@ def multiply_and_mask(
     # A fresh public-key encryption re-randomises the reply.
     reply = seal.Ciphertext()
     seal.Encryptor(context, _load_public_key(public_key)).encrypt(_encode(mask), reply)
-    evaluator.transform_to_ntt_inplace(reply)
-    for data, multiplier in zip(ciphertexts, multipliers, strict=True):
-        term = _load_ciphertext(data, context.first_parms_id())
+    total, term = None, seal.Ciphertext()
+    for factor, multiplier in zip(factors, multipliers, strict=True):
         if multiplier.any():  # SEAL refuses to multiply by zero.
             plaintext = _encode(multiplier)
             evaluator.transform_to_ntt_inplace(plaintext, context.first_parms_id())
-            evaluator.transform_to_ntt_inplace(term)
-            evaluator.multiply_plain_inplace(term, plaintext)
-            evaluator.add_inplace(reply, term)
-    evaluator.transform_from_ntt_inplace(reply)
+            evaluator.multiply_plain(factor, plaintext, term)
+            if total is None:
+                total, term = term, seal.Ciphertext()
+            else:
+                evaluator.add_inplace(total, term)
+    if total is not None:
+        evaluator.transform_from_ntt_inplace(total)
+        evaluator.add_inplace(reply, total)
     evaluator.mod_switch_to_inplace(reply, _reply_level())
     return _save(reply), mask
 

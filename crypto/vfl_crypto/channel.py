@@ -6,7 +6,7 @@ Messages hold scalars and byte strings only, so decoding never allocates more th
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -68,6 +68,10 @@ class Channel:
         self.bytes_sent += len(data)
         self._record(data, received=False)
         self._link.send(data)
+
+    def send_all(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self.send(message)
 
     def receive(self, *expected: type[M]) -> M:
         data = self._link.receive()

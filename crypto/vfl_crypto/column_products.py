@@ -23,6 +23,7 @@ from vfl_crypto.paillier.keys import PrivateKey, PublicKey, generate_key
 from vfl_crypto.paillier.multiexp import Bases
 from vfl_crypto.paillier.packing import Packing
 from vfl_crypto.shares import MODULUS, Integers, add
+from vfl_crypto.spool import Keyed, Spool
 from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
 
 _ROWS_PER_MESSAGE = 1024
@@ -94,31 +95,48 @@ class Layout:
         width = self.columns
         return add(*(sums[:, run * width : (run + 1) * width] for run, sums in enumerate(by_run)))
 
+    def encrypt(
+        self, columns: Integers, workers: Workers, tick: Tick = no_tick
+    ) -> tuple["Owner", Keyed]:
+        """Make a key, and the messages that give the other party `columns` under it."""
+        _check_size(columns, self.rows, self.column_rms)
+        key = generate_key(self.key_bits)
+        packing, pieces, folded = self.packing, self.pieces(), self.fold(columns)
+        tasks = (
+            (key, packing, folded[rows, strip * packing.slots : (strip + 1) * packing.slots])
+            for strip, rows in pieces
+        )
+        encrypted = Spool(EncryptedRows)
+        for ciphertexts in workers.map(batches.encrypt_rows, tasks):
+            encrypted.append(EncryptedRows(ciphertexts))
+            tick(len(encrypted) / len(pieces))
+        return Owner(self, key), Keyed(PaillierKey(key.public.to_bytes()), encrypted)
+
+    def receive_columns(self, owner: Channel) -> Keyed:
+        """The messages that `encrypt` made, ready to be used or passed on."""
+        offered, encrypted = owner.receive(PaillierKey), Spool(EncryptedRows)
+        key = batches.offered_key(offered, self.key_bits)
+        for _, rows in self.pieces():
+            encrypted.append(message := owner.receive(EncryptedRows))
+            size = (rows.stop - rows.start) * key.bits // 4
+            require(len(message.ciphertexts) == size, "the wrong number of Paillier ciphertexts")
+        return Keyed(offered, encrypted)
+
+    def multiplier(self, messages: Iterable[Message], workers: Workers) -> "Multiplier":
+        return Multiplier(self, messages, workers)
+
+    def receive_products(self, peer: Channel, multipliers: int) -> list[MaskedProducts]:
+        return [peer.receive(MaskedProducts)]
+
 
 @dataclass(frozen=True)
 class Owner:
     layout: Layout
     _key: PrivateKey = field(repr=False)
 
-    @classmethod
-    def encrypt(
-        cls, layout: Layout, columns: Integers, workers: Workers, tick: Tick = no_tick
-    ) -> tuple["Owner", list[Message]]:
-        """Make a key, and the messages that give the other party `columns` under it."""
-        _check_size(columns, layout.rows, layout.column_rms)
-        key = generate_key(layout.key_bits)
-        packing, pieces, folded = layout.packing, layout.pieces(), layout.fold(columns)
-        tasks = (
-            (key, packing, folded[rows, strip * packing.slots : (strip + 1) * packing.slots])
-            for strip, rows in pieces
-        )
-        messages: list[Message] = [PaillierKey(key.public.to_bytes())]
-        for done, ciphertexts in enumerate(workers.map(batches.encrypt_rows, tasks), 1):
-            messages.append(EncryptedRows(ciphertexts))
-            tick(done / len(pieces))
-        return cls(layout, key), messages
-
-    def share(self, masked: MaskedProducts, multipliers: int, workers: Workers) -> Integers:
+    def share(self, messages: Iterable[Message], multipliers: int, workers: Workers) -> Integers:
+        [masked] = messages
+        assert isinstance(masked, MaskedProducts)
         count = multipliers * self.layout.folds * self.layout.strips
         slots = batches.decrypt_slots(
             self._key, self.layout.packing, masked.ciphertexts, count, workers
@@ -126,21 +144,10 @@ class Owner:
         return self.layout.as_share(slots)
 
 
-def receive_columns(owner: Channel, layout: Layout) -> list[Message]:
-    """The messages that `Owner.encrypt` made, ready to be used or passed on."""
-    offered = owner.receive(PaillierKey)
-    key = batches.offered_key(offered, layout.key_bits)
-    messages: list[Message] = [offered]
-    for _, rows in layout.pieces():
-        messages.append(message := owner.receive(EncryptedRows))
-        expected = (rows.stop - rows.start) * key.bits // 4
-        require(len(message.ciphertexts) == expected, "the wrong number of Paillier ciphertexts")
-    return messages
-
-
 class Multiplier:
     def __init__(self, layout: Layout, messages: Iterable[Message], workers: Workers) -> None:
-        offered, *rows = messages
+        rows = iter(messages)
+        offered = next(rows)
         assert isinstance(offered, PaillierKey)
         self.layout = layout
         self._key = PublicKey.from_bytes(offered.modulus)
@@ -149,29 +156,33 @@ class Multiplier:
             (self._key, b"".join(next(pieces) for _ in _pieces(run)), run.stop - run.start)
             for _, run in layout.blocks()
         )
-        self._bases = list(workers.map(Bases.from_ciphertexts, tasks))
+        bases = workers.map(Bases.from_ciphertexts, tasks)
+        self._bases = Spool(tuple[bytes, bytes], ((each.lows, each.logs) for each in bases))
 
     def multiply(
         self, multipliers: Integers, workers: Workers, tick: Tick = no_tick
-    ) -> tuple[MaskedProducts, Integers]:
-        """Return the message for the owner, and this party's share: a row for each multiplier."""
+    ) -> tuple[list[MaskedProducts], Integers]:
+        """Return the messages for the owner, and this party's share: a row for each multiplier."""
         layout = self.layout
         _check_size(multipliers, layout.rows, layout.multiplier_rms)
         sums = self._encrypted_sums(layout.fold(multipliers), workers, tick)
         masked, masks = batches.mask_results(self._key, layout.packing, sums, workers)
-        return MaskedProducts(masked), -layout.as_share(masks) % MODULUS
+        return [MaskedProducts(masked)], -layout.as_share(masks) % MODULUS
 
     def _encrypted_sums(self, multipliers: Integers, workers: Workers, tick: Tick) -> list[mpz]:
         strips, count = self.layout.strips, multipliers.shape[1]
         bits = max(1, int(np.ptp(multipliers)).bit_length())
         jobs = [
-            (bases, strip, rows, group)
-            for bases, (strip, rows) in zip(self._bases, self.layout.blocks(), strict=True)
+            (block, strip, rows, group)
+            for block, (strip, rows) in enumerate(self.layout.blocks())
             for group in even_slices(
                 count, max(1, _TERMS_PER_TASK // (bits * (rows.stop - rows.start)))
             )
         ]
-        tasks = ((bases, multipliers[rows, group]) for bases, _, rows, group in jobs)
+        tasks = (
+            (Bases(self._key, *self._bases[block]), multipliers[rows, group])
+            for block, _, rows, group in jobs
+        )
         sums = [mpz(1)] * (count * strips)
         for done, products in enumerate(workers.map(Bases.dot, tasks)):
             _, strip, _, group = jobs[done]

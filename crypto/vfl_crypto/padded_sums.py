@@ -9,25 +9,30 @@ Owner learns:  the sums whose shares it is sent. A vector less its pad is unifor
 Holder learns: the number of sums, and masked values within 2**-40 of independent of the weights.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from gmpy2 import mpz
+from numpy.typing import NDArray
 from scipy.sparse import csc_array, csr_array
 
 from vfl_crypto import shares
-from vfl_crypto.channel import Message
+from vfl_crypto.channel import Channel, Message
 from vfl_crypto.errors import EncodingError
 from vfl_crypto.paillier import batches
 from vfl_crypto.paillier.keys import PublicKey, generate_key
 from vfl_crypto.paillier.multiexp import Bases
 from vfl_crypto.paillier.packing import Packing
 from vfl_crypto.shares import Integers
+from vfl_crypto.spool import Spool
 from vfl_crypto.workers import Workers, even_slices
 
 _ROWS_PER_MESSAGE = 4096
+
+Places = NDArray[np.intp]
+"""A row for each batch, with the sums that may cover it. Paillier needs only their number."""
 
 
 class EncryptedPads(Message, tag="paillier/pads/1"):
@@ -64,6 +69,24 @@ class Layout:
             for run in even_slices(batch.stop - batch.start, _ROWS_PER_MESSAGE):
                 yield slice(batch.start + run.start, batch.start + run.stop)
 
+    def holder(self, owners: list[Places], workers: Workers) -> "Holder":
+        return Holder(self, [int(places.max()) + 1 for places in owners], workers)
+
+    def owner(
+        self, weights: csr_array, places: Places, offer: Message, workers: Workers
+    ) -> "Owner":
+        assert isinstance(offer, batches.PaillierKey)
+        return Owner(self, weights, offer, workers)
+
+    def receive_key(self, peer: Channel) -> Message:
+        return peer.receive(batches.PaillierKey)
+
+    def receive_pads(self, peer: Channel) -> Iterable[Message]:
+        return Spool(EncryptedPads, (peer.receive(EncryptedPads) for _ in self.runs()))
+
+    def receive_sums(self, peer: Channel, places: Places) -> Iterable[Message]:
+        return [peer.receive(MaskedPadSums)]
+
 
 class Stock:
     """Columns that wait for their one use."""
@@ -92,14 +115,17 @@ class Holder:
         self.shares = [Stock() for _ in owners_sums]
         """Of each owner's sums of those pads."""
 
-    def draw_pads(self) -> list[EncryptedPads]:
+    def draw_pads(self) -> Iterable[Message]:
         layout = self._layout
         pads = shares.uniform(layout.rows, layout.packing.slots)
         self.pads.add(pads)
         tasks = ((self._key, layout.packing, pads[run]) for run in layout.runs())
-        return list(map(EncryptedPads, self._workers.map(batches.encrypt_rows, tasks)))
+        encrypted = self._workers.map(batches.encrypt_rows, tasks)
+        return Spool(EncryptedPads, map(EncryptedPads, encrypted))
 
-    def decrypt(self, owner: int, masked: MaskedPadSums) -> None:
+    def decrypt(self, owner: int, messages: Iterable[Message]) -> None:
+        [masked] = messages
+        assert isinstance(masked, MaskedPadSums)
         arguments = self._layout.packing, masked.ciphertexts, self._sums[owner], self._workers
         self.shares[owner].add(batches.decrypt_slots(self._key, *arguments))
 
@@ -116,10 +142,11 @@ class Owner:
         self._key = batches.offered_key(offer, layout.key_bits)
         self.shares = Stock()
 
-    def sum_pads(self, pads: list[EncryptedPads]) -> MaskedPadSums:
+    def sum_pads(self, pads: Iterable[Message]) -> Iterable[Message]:
         tasks = (
             (self._key, message.ciphertexts, csr_array(self._weights[:, run]))
             for message, run in zip(pads, self._layout.runs(), strict=True)
+            if isinstance(message, EncryptedPads)
         )
         sums = [mpz(1)] * self._weights.shape[0]
         for partial in self._workers.map(_partial_sums, tasks):
@@ -127,7 +154,7 @@ class Owner:
                 sums[at] = sums[at] * ciphertext % self._key.square
         masked, masks = batches.mask_results(self._key, self._layout.packing, sums, self._workers)
         self.shares.add(shares.add(-masks))
-        return MaskedPadSums(masked)
+        return [MaskedPadSums(masked)]
 
 
 def _partial_sums(key: PublicKey, ciphertexts: bytes, weights: csr_array) -> dict[int, mpz]:

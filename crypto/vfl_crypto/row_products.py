@@ -11,12 +11,10 @@ import numpy as np
 
 from vfl_crypto import bfv, shares
 from vfl_crypto.channel import Channel, Message
-from vfl_crypto.errors import SharedError
 from vfl_crypto.shares import Integers
-from vfl_crypto.workers import Workers, even_slices
+from vfl_crypto.spool import Spool
+from vfl_crypto.workers import Workers
 
-_FEWEST_LANES = 4
-"""Unless there are fewer terms. Short tiles keep several workers busy."""
 _CIPHERTEXTS_PER_TILE = 16
 
 Factors = Callable[[slice], Integers]
@@ -64,14 +62,12 @@ class Multiplier:
     def __init__(self, key_holder: Channel, workers: Workers) -> None:
         self._key_holder, self._workers = key_holder, workers
         self._key = key_holder.receive(LatticeKey).key
-        self._products = 0
+        self._allowance = bfv.Allowance()
 
     def share(self, factors: Factors, rows: int, terms: int) -> Integers:
         tiles = _tiles(rows, terms)
         # The mask's own noise is far below one product's, and is counted as one.
-        self._products += sum(tile.ciphertexts + 1 for tile in tiles)
-        if tiles and bfv.privacy_margin_bits(self._products) < shares.STATISTICAL_BITS:
-            raise SharedError("The job needs more lattice products than can be kept private.")
+        self._allowance.spend(sum(tile.ciphertexts + 1 for tile in tiles))
         tasks = (
             (
                 self._key,
@@ -80,11 +76,12 @@ class Multiplier:
             )
             for vectors in _vectors(tiles, factors)
         )
-        results = list(self._workers.map(bfv.multiply_and_mask, tasks))
-        share = np.zeros(rows, np.int64)
+        share, replies = np.zeros(rows, np.int64), Spool(MaskedRowProducts)
+        results = self._workers.map(bfv.multiply_and_mask, tasks)
         for tile, (reply, mask) in zip(tiles, results, strict=True):
-            self._key_holder.send(MaskedRowProducts(reply))
+            replies.append(MaskedRowProducts(reply))
             tile.add_lanes(-mask, share)
+        self._key_holder.send_all(replies)
         return share
 
 
@@ -120,10 +117,26 @@ class _Tile:
 
 def _tiles(rows: int, terms: int) -> list[_Tile]:
     tiles = []
-    for run in even_slices(rows, bfv.SLOTS // min(terms, _FEWEST_LANES)):
+    for run in _runs(rows, terms):
         most = _CIPHERTEXTS_PER_TILE * (bfv.SLOTS // (run.stop - run.start))
-        tiles += [_Tile(run, slice(at, min(at + most, terms))) for at in range(0, terms, most)]
+        tiles += [_Tile(run, part) for part in _parts(terms, most)]
     return tiles
+
+
+def _parts(terms: int, most: int) -> list[slice]:
+    return [slice(at, min(at + most, terms)) for at in range(0, terms, most)]
+
+
+def _runs(rows: int, terms: int) -> list[slice]:
+    """Whole ciphertexts of rows, and then the rest in the pieces that take the fewest of them."""
+    whole = rows - rows % bfv.SLOTS
+
+    def ciphertexts(pieces: list[slice]) -> int:
+        return sum(_Tile(piece, slice(0, terms)).ciphertexts + 1 for piece in pieces)
+
+    options = [_parts(rows - whole, bfv.SLOTS // lanes) for lanes in range(1, 5)]
+    rest = [slice(whole + p.start, whole + p.stop) for p in min(options, key=ciphertexts)]
+    return [*_parts(whole, bfv.SLOTS), *rest]
 
 
 def _vectors(tiles: list[_Tile], factors: Factors) -> Iterator[Integers]:

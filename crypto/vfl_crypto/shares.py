@@ -50,7 +50,8 @@ def signed(values: Integers) -> Integers:
 
 def total(values: Integers) -> Integers:
     """Sum along the first axis."""
-    return np.asarray(values.sum(axis=0, dtype=object) % MODULUS, np.int64)
+    high, low = np.divmod(values, 1 << 30)
+    return add(shifted_left(np.asarray(high.sum(axis=0)), 30), low.sum(axis=0) % MODULUS)
 
 
 def multiply(first: Integers, second: Integers | int) -> Integers:

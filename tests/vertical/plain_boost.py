@@ -10,10 +10,9 @@ from vfl._labels import Amounts, Labels
 from vfl._vertical.boost.bins import Binned, comparable
 from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.growing import OwnSplitter
-from vfl._vertical.fm.batches import batch_order
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols.boost_planning import BoostPlan, BoostTerms
-from vfl._vertical.shared_rows import SharedRows
+from vfl._vertical.shared_rows import SharedRows, batch_order
 
 
 @dataclass

@@ -13,6 +13,8 @@ from vfl._storage import Array
 
 _OVERSHOOT = 0.8
 """A step is too long if the slope at its end is above this fraction of the starting descent."""
+_DOUBT = 0.3
+_MOST_LESSONS = 40
 _MOST_REFUSALS = 8
 _NOISE_MARGIN = 2
 _ACCEPTABLE_NOISE = 10
@@ -28,6 +30,10 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
     passes: int = 0
     refusals: int = 0
     first_decrement: float = 0.0
+    roughness: float = 0.0
+    """About how far a shortened sigmoid has moved `gradient`, on the scale of the decrement."""
+    lessons: list[tuple[Array, Array]] = msgspec.field(default_factory=list)
+    """The latest moves, each with the change of gradient that it made."""
 
     def __repr__(self) -> str:
         return f"<search after {self.passes} passes>"
@@ -47,7 +53,7 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
     def is_settled(self, noise_covariance: Array) -> bool:
         """Whether more gradients, with that covariance of errors, could bring no improvement."""
         noise = math.sqrt(max(0.0, float(np.sum(self.inverse_hessian * noise_covariance))))
-        return self.decrement <= max(self.tolerance, _NOISE_MARGIN * noise)
+        return not self.roughness and self.decrement <= max(self.tolerance, _NOISE_MARGIN * noise)
 
     def has_converged(self, noise_covariance: Array) -> bool:
         return (
@@ -70,7 +76,7 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
     def proposal(self) -> Array:
         return np.asarray(self.weights - self.step * (self.inverse_hessian @ self.gradient))
 
-    def update(self, gradient: Array | None) -> None:
+    def update(self, gradient: Array | None, roughness: float = 0.0) -> None:
         """Take the gradient at `proposal()`, or None if those weights are too large to evaluate."""
         self.passes += 1
         if gradient is None:
@@ -79,16 +85,33 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
             return
         move = self.proposal() - self.weights
         descent, slope = -float(self.gradient @ move), float(gradient @ move)
-        if slope > _OVERSHOOT * descent:
+        # A step that may be mostly the last gradient's error is short, and cannot be judged by it.
+        doubtful = self.roughness > _DOUBT * self.step * self.decrement
+        if slope > _OVERSHOOT * descent and not doubtful:
             self.step *= min(0.9, max(0.1, descent / (descent + slope)))
             return
         change = gradient - self.gradient
         self.weights, self.gradient, self.step = self.weights + move, gradient, 1.0
-        curvature = float(move @ change)
-        if curvature > 0:  # Convexity promises this, but rounding does not.
-            self._learn(move, change, curvature)
+        self.roughness = roughness
+        if move @ change > 0 and not doubtful:  # Convexity promises the first, but not rounding.
+            self.lessons = [*self.lessons, (move, change)][-_MOST_LESSONS:]
+            self._learn(move, change)
 
-    def _learn(self, move: Array, change: Array, curvature: float) -> None:
+    def rebase(self, inverse_hessian: Array) -> None:
+        """Start from a better estimate, and learn from the latest moves again."""
+        self.inverse_hessian = inverse_hessian
+        for move, change in self.lessons:
+            self._learn(move, change)
+
+    def follow(self, scout: "Search", gradient: Array | None, roughness: float) -> None:
+        """Go on from the proposal of a search on a sample, if the gradient there is smaller."""
+        self.passes += 1
+        if gradient is not None and gradient @ self.inverse_hessian @ gradient < self.decrement**2:
+            self.weights, self.gradient, self.roughness = scout.proposal(), gradient, roughness
+            self.inverse_hessian, self.lessons = scout.inverse_hessian, scout.lessons
+
+    def _learn(self, move: Array, change: Array) -> None:
+        curvature = float(move @ change)
         # As classes separate, curvature falls in every direction at once: scale up to follow it.
         old = self.inverse_hessian * max(1.0, curvature / (change @ self.inverse_hessian @ change))
         predicted = old @ change

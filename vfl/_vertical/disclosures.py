@@ -18,7 +18,12 @@ _SETTINGS = {
 
 
 def linear_disclosures(
-    guest: Party, aligned: Aligned, plan: Agreement, passes: int, rounds: int = 0
+    guest: Party,
+    aligned: Aligned,
+    plan: Agreement,
+    passes: int,
+    rounds: int = 0,
+    sample_passes: int = 0,
 ) -> dict[str, list[str]]:
     rows, channels, terms = plan.rows, aligned.channels, plan.terms
     exact, several = terms.iterative, len(channels) > 1
@@ -44,7 +49,12 @@ def linear_disclosures(
         "follow from them, only in secretly rotated coordinates."
     )
     if exact:
-        seen.append(f"In each pass, a coarse bound on the largest score of {hosts}.")
+        seen.append(f"In each pass, a coarse bound on the extreme scores of {hosts}.")
+    sample = f"one fixed sample of {plan.sample_rows:,} rows"
+    if plan.sample_rows:
+        seen.append(f"Whether the columns of {hosts} clear the floors on {sample}.")
+    if sample_passes:
+        seen.append(f"{sample_passes} more gradients, each summed over that sample.")
     if terms.lasso:
         seen.append(
             f"For the L1 penalty, {rounds} blurred steps of the weights of {hosts}, in the same "
@@ -78,6 +88,13 @@ def linear_disclosures(
             if exact
             else "Its own weights.",
         ]
+        if terms.loss == "logistic" and not several:
+            seen.append("Roughly how near the optimum each pass is, from the sigmoid's length.")
+        if plan.sample_rows:
+            seen.append(
+                f"Whether every party clears the floors on {sample}, and its own weights in "
+                f"{sample_passes} steps on it."
+            )
         if terms.lasso:
             seen.append(
                 f"For the L1 penalty, {rounds} targets for its own weights, and the loss's "

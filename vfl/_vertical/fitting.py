@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
+import msgspec
 import numpy as np
 
 from vfl._checkpoints import Slot
@@ -96,6 +97,7 @@ def fit_linear(
         problems, penalty = settings.objective(labels, rows)
         limits = floors, settings.key_bits, settings.max_iter
         terms = linear_terms(problems, penalty, *limits, settings.l1_ratio or 0.0)
+        terms = msgspec.structs.replace(terms, gradients=settings.gradients, may_sample=True)
         table = Table(guest.name, columns, SharedRows(aligned.keys, rows))
         slot = Slot.at(GuestCheckpoint, stem if terms.iterative else None)
         plan, solution = guest_train_linear(
@@ -104,11 +106,12 @@ def fit_linear(
         intercept_shares = guest_finish(channels, solution)
         slot.clear()
 
+    counts = sum(solution.passes), solution.rounds, solution.sample_passes
     part = GuestPart(
         run=plan.run,
         party=guest.name,
         id_columns=guest._id_columns,
-        disclosures=linear_disclosures(guest, aligned, plan, sum(solution.passes), solution.rounds),
+        disclosures=linear_disclosures(guest, aligned, plan, *counts),
         hosts=host_entries(hosts, intercept_shares),
         label=labels.name,
         classes=problems.classes.tolist(),

@@ -24,6 +24,7 @@ from vfl._vertical.inference.estimator import WithSummary
 from vfl._vertical.inference.jobs import Regression
 from vfl._vertical.parts import GuestPart, HostPart
 from vfl._vertical.protocols.planning import MAX_PASSES
+from vfl._vertical.scales import Gradients
 from vfl._vertical.settings import LinearSettings, LogisticSettings, PoissonSettings, RidgeSettings
 from vfl_crypto.paillier.keys import check_key_bits
 
@@ -31,6 +32,7 @@ _MAX_ALPHA = 1e50
 
 
 class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
+    gradients: Gradients
     key_bits: int
     random_state: int | None
 
@@ -70,6 +72,10 @@ class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
         return Regression(part, part.intercept, sum(part.passes), objective)
 
     @property
+    def _gradients(self) -> Gradients:
+        return choice("gradients", self.gradients, "paillier", "bfv")
+
+    @property
     def _seed(self) -> int | None:
         """It has no effect, so anything is accepted."""
         seed = self.random_state
@@ -107,6 +113,8 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
         None, "balanced", or a weight for each class.
     sigmoid
         "exact", or "taylor" to train on the line 1/2 + z/4, which is faster and approximate.
+    gradients
+        How the columns are encrypted: "paillier", or "bfv", which is faster and opens the same.
     key_bits
         Size of the Paillier keys: 2048 to 4096, in steps of 256.
     max_iter
@@ -140,6 +148,7 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
         l1_ratio: float = 0.0,
         class_weight: ClassWeight = None,
         sigmoid: Literal["exact", "taylor"] = "exact",
+        gradients: Literal["paillier", "bfv"] = "paillier",
         key_bits: int = 2048,
         max_iter: int = 200,
         n_jobs: int | None = None,
@@ -150,6 +159,7 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
         self.l1_ratio = l1_ratio
         self.class_weight = class_weight
         self.sigmoid = sigmoid
+        self.gradients = gradients
         self.key_bits = key_bits
         self.max_iter = max_iter
         self.n_jobs = n_jobs
@@ -167,6 +177,7 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
             whole("max_iter", self.max_iter, 1, MAX_PASSES),
             self._seed,
             real("l1_ratio", self.l1_ratio, 0, 1),
+            self._gradients,
         )
 
     @classmethod
@@ -199,6 +210,7 @@ class HeteroLinearRegression(_LinearModel):
         *,
         alpha: float = 1.0,
         l1_ratio: float | None = None,
+        gradients: Literal["paillier", "bfv"] = "paillier",
         key_bits: int = 2048,
         n_jobs: int | None = None,
         random_state: int | None = None,
@@ -206,6 +218,7 @@ class HeteroLinearRegression(_LinearModel):
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
+        self.gradients = gradients
         self.key_bits = key_bits
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -218,7 +231,7 @@ class HeteroLinearRegression(_LinearModel):
     def _settings(self) -> RidgeSettings:
         alpha = real("alpha", self.alpha, 0, _MAX_ALPHA)
         ratio = None if self.l1_ratio is None else real("l1_ratio", self.l1_ratio, 0, 1)
-        return RidgeSettings(alpha, int(self.key_bits), self._seed, ratio)
+        return RidgeSettings(alpha, int(self.key_bits), self._seed, ratio, self._gradients)
 
 
 class HeteroPoissonRegression(_LinearModel):
@@ -244,6 +257,7 @@ class HeteroPoissonRegression(_LinearModel):
         alpha: float = 1.0,
         l1_ratio: float = 0.0,
         exposure: Hashable | None = None,
+        gradients: Literal["paillier", "bfv"] = "paillier",
         key_bits: int = 2048,
         max_iter: int = 200,
         n_jobs: int | None = None,
@@ -253,6 +267,7 @@ class HeteroPoissonRegression(_LinearModel):
         self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.exposure = exposure
+        self.gradients = gradients
         self.key_bits = key_bits
         self.max_iter = max_iter
         self.n_jobs = n_jobs
@@ -279,6 +294,7 @@ class HeteroPoissonRegression(_LinearModel):
             whole("max_iter", self.max_iter, 1, MAX_PASSES),
             self._seed,
             real("l1_ratio", self.l1_ratio, 0, 1),
+            self._gradients,
         )
 
 

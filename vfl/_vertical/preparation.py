@@ -5,6 +5,7 @@ import warnings
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from vfl._checkpoints import fingerprint
 from vfl._columns import Cells, gaps_in
@@ -15,6 +16,8 @@ from vfl._vertical.leverage import greatest_leverage, principal_axes
 from vfl._vertical.shared_rows import SharedRows
 
 MAX_FEATURES = 1000
+Rows = slice | NDArray[np.intp]
+_ALL = slice(None)
 
 
 class Standardised:
@@ -39,13 +42,17 @@ class Standardised:
         """The number of independent columns, which is how many sums a gradient opens."""
         return len(self.variances)
 
-    def unusual_cells(self) -> int:
+    def unusual_cells(self, rows: Rows = _ALL) -> int:
         """Those that differ from their column's commonest value. A text column counts once."""
         by_column: dict[int, int] = {}
-        for (column, _), values in zip(self.owners, self.matrix.T, strict=True):
-            apart = len(values) - int(np.unique(values, return_counts=True)[1].max())
+        for (column, _), apart in zip(self.owners, self.unusual_counts(rows), strict=True):
             by_column[column] = max(by_column.get(column, 0), apart)
         return sum(by_column.values())
+
+    def unusual_counts(self, rows: Rows) -> list[int]:
+        """For each feature."""
+        columns = (values[rows] for values in self.matrix.T)
+        return [len(v) - int(np.unique(v, return_counts=True)[1].max()) for v in columns]
 
 
 class Preparation:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from vfl._encoding import Matrix
 from vfl._errors import InputError
@@ -90,9 +91,9 @@ class Problems:
             "poisson", counts.name, targets, weights, groups, rare, weight_scale=scale, shift=shift
         )
 
-    def first(self, rows: int) -> Self:
+    def subset(self, rows: slice | NDArray[np.intp]) -> Self:
         names = ("targets", "weights", "groups", "rare")
-        return replace(self, **{name: getattr(self, name)[:rows] for name in names})
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     @property
     def count(self) -> int:
@@ -115,6 +116,13 @@ class Problems:
         rates = np.average(self.targets, axis=0, weights=self.weights)
         curvatures = self.weights.mean(axis=0) * rates * (1 - rates)
         return np.log(rates / (1 - rates)), self.weights * (rates - self.targets), curvatures
+
+    def base_predictions(self) -> Matrix:
+        """The targets that would leave that model no residual."""
+        intercepts = self.base_model()[0]
+        if self.loss == "poisson":
+            return np.asarray(self.weights * np.exp(intercepts))
+        return np.broadcast_to(expit(intercepts), self.targets.shape)
 
     def quadratic_targets(self) -> Matrix:
         """What least squares must fit. With sigmoid(z) = 1/2 + z/4, that is 2 or -2."""

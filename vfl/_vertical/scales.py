@@ -1,14 +1,18 @@
 """The public fixed-point scales of a training job. They follow from its size alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from vfl._vertical import sigmoid
 from vfl._vertical.problems import QUADRATIC_LOSSES, Loss
-from vfl_crypto import shares
+from vfl_crypto import bfv, column_products, lattice_columns, shares
 from vfl_crypto.arithmetic import TRUNCATABLE
-from vfl_crypto.column_products import Layout
 from vfl_crypto.fixed_point import FixedPoint
+
+Gradients = Literal["paillier", "bfv"]
+"""The encryption under which a party's columns meet another's vectors."""
+Layout = column_products.Layout | lattice_columns.Layout
 
 _SUM_BITS = 58
 """What a sum over all rows may take, which leaves a factor of 2 for the penalty and rounding."""
@@ -26,6 +30,8 @@ class Scales:
     rows: int
     key_bits: int
     loss: Loss
+    gradients: Gradients = "paillier"
+    _allowance: bfv.Allowance = field(default_factory=bfv.Allowance, compare=False)
 
     @property
     def iterative(self) -> bool:
@@ -99,14 +105,20 @@ class Scales:
 
     def layout(self, columns: int) -> Layout:
         """For a party's columns, which meet shares in the passes, and else only columns."""
+        if self.gradients == "bfv":
+            usual_multipliers = 1 if self.iterative else 1 + columns
+            return lattice_columns.Layout(self.rows, columns, usual_multipliers, self._allowance)
         multiplier = (
             (shares.MODULUS >> self.dropped_share_bits) + 1 if self.iterative else self._unit
         )
-        return Layout(self.key_bits, self.rows, columns, self._unit, multiplier)
+        return column_products.Layout(self.key_bits, self.rows, columns, self._unit, multiplier)
 
     def weights_layout(self, problems: int) -> Layout:
         """For class weights, with one more row for the penalty, which meet products of columns."""
-        return Layout(self.key_bits, self.rows + 1, problems, self._unit, self._unit * self.rows)
+        if self.gradients == "bfv":
+            return lattice_columns.Layout(self.rows + 1, problems, 1, self._allowance)
+        sizes = self._unit, self._unit * self.rows
+        return column_products.Layout(self.key_bits, self.rows + 1, problems, *sizes)
 
     @property
     def _unit(self) -> int:

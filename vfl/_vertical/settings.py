@@ -10,6 +10,7 @@ from vfl._labels import Amounts, ClassWeight, Label, Labels
 from vfl._party import Party
 from vfl._vertical.problems import Loss, Problems
 from vfl._vertical.protocols.handshake import Algorithm
+from vfl._vertical.scales import Gradients
 
 Rows = NDArray[np.intp]
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -30,6 +31,7 @@ class LogisticSettings(Settings, tag="logistic"):
     max_iter: int
     random_state: int | None
     l1_ratio: _Ratio = 0.0
+    gradients: Gradients = "paillier"
 
     @property
     def loss(self) -> Loss:
@@ -65,6 +67,7 @@ class RidgeSettings(Settings, tag="ridge"):
     key_bits: int
     random_state: int | None
     l1_ratio: _Ratio | None = None
+    gradients: Gradients = "paillier"
 
     def job_name(self) -> tuple[object, ...]:
         return self.loss, self.alpha, *_if_any(self.l1_ratio)
@@ -89,6 +92,7 @@ class PoissonSettings(Settings, tag="poisson"):
     max_iter: int
     random_state: int | None
     l1_ratio: _Ratio = 0.0
+    gradients: Gradients = "paillier"
 
     def job_name(self) -> tuple[object, ...]:
         return self.loss, self.alpha, self.exposure, *_if_any(self.l1_ratio)

@@ -1,5 +1,6 @@
 """A party's shared rows in an order of its own, which unlike the agreed one never changes."""
 
+import hashlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -19,9 +20,20 @@ class SharedRows:
         """Takes the agreed order to the sorted one."""
         self.sorted = agreed[self.sorting]
 
+    def sample(self, count: int) -> NDArray[np.intp]:
+        """Places in the agreed order. Every job on nearly these rows takes nearly the same ones."""
+        keys = [self._keys[row] for row in self.sorted]
+        return np.sort(self.sorting[batch_order(keys, np.arange(len(keys)))[:count]])
+
     def fingerprint(self, columns: Iterable[Cells]) -> str:
         cells = (fingerprint(column[self.sorted].tolist()) for column in columns)
         return fingerprint([self._keys[row] for row in self.sorted], *cells)
+
+
+def batch_order(keys: list[bytes], shared: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The shared rows, sorted by a hash of their ids."""
+    ordered = sorted(shared.tolist(), key=lambda row: hashlib.sha256(keys[row]).digest())
+    return np.array(ordered, np.intp)
 
 
 def private_generator(seed: int | None, own_fingerprint: str) -> np.random.Generator:

@@ -1,29 +1,24 @@
 """sigmoid(a + b) - 1/2 as a short sum of products, of one factor from a and one from b.
 
 An expansion is right only within its bound, and badly wrong beyond it, so the parties agree on
-a bound for every pass. One host's plain scores allow interpolation, which is the shorter.
-Several hosts' scores exist only as shares, which takes a sine series.
+a bound for every pass. Several hosts' scores exist only as shares, which takes the sine series
+here. One host's plain scores allow `interpolation`, which is shorter.
 """
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit
 
 from vfl._encoding import Matrix
 from vfl_crypto import shares
 from vfl_crypto.shares import Integers
 
-Inputs = NDArray[Any]
-"""Plain scores for interpolation, and shares of phases for the sine series."""
-
 MAX_BOUND = 1024.0
+EXACT_ERROR = 5e-5
+"""The most that the exact sigmoid is off by, in any row."""
 TYPICAL_ERROR = 5e-6
-_SATURATION = 11.0
+SATURATION = 11.0
 """The sigmoid is within 2e-5 of 0 or 1 beyond this score."""
 
 
@@ -33,50 +28,13 @@ def coarse_bound(scores: Matrix, least: float = 2) -> float:
     return float(2 ** (math.ceil(2 * math.log2(size)) / 2))
 
 
-def agreed_bound(guest: float, hosts: Sequence[float]) -> float:
+def agreed_bound(bounds: Sequence[float]) -> float:
     """The bound of the expansion, from each party's coarse bound.
 
-    A score that exceeds all the others by `_SATURATION` settles the sigmoid whatever they are.
+    A score that exceeds all the others by `SATURATION` settles the sigmoid whatever they are.
     It is clipped there, so one party's outliers do not lengthen the expansion.
     """
-    if len(hosts) == 1:
-        return min(hosts[0], guest + _SATURATION)
-    total = guest + sum(hosts)
-    return min(total, 2 * (total - max(guest, *hosts)) + _SATURATION)
-
-
-class Interpolation:
-    """The guest evaluates the sigmoid at fixed values of b, and the host weighs those values.
-
-    Only the host's score needs a bound.
-    """
-
-    def __init__(self, bound: float) -> None:
-        self._bound = bound
-        self.terms = math.ceil(2.2 * bound + 3)
-        # Near-optimal nodes for a function with poles at distance pi from the real line:
-        # evenly spaced in the middle, and closer together at the ends like Chebyshev's.
-        edges = np.linspace(0, math.pi, 4097)
-        angles = (edges[1:] + edges[:-1]) / 2
-        b = -bound * np.cos(angles)
-        mass = np.cumsum(np.sin(angles) / np.sqrt(np.expm1(b - bound) * np.expm1(-b - bound)))
-        quantiles = (np.arange(self.terms) + 0.5) / self.terms
-        self._nodes = -bound * np.cos(np.interp(quantiles, np.r_[0, mass / mass[-1]], edges))
-
-    def guest_factors(self, scores: Inputs) -> Matrix:
-        return np.asarray(expit(scores[:, None] + self._nodes) - 0.5)
-
-    def host_factors(self, scores: Inputs) -> Matrix:
-        probes, fit = self._least_squares
-        clipped = np.clip(scores, -self._bound, self._bound)
-        return np.asarray((expit(clipped[:, None] + probes) - 0.5) @ fit)
-
-    @cached_property
-    def _least_squares(self) -> tuple[Matrix, Matrix]:
-        """Guest scores that stand for all others, and the weights that fit the sigmoid at them."""
-        reach = self._bound + _SATURATION
-        probes = np.linspace(-reach, reach, math.ceil(3 * reach))
-        return probes, np.asarray(np.linalg.pinv(self.guest_factors(probes), 1e-13).T, np.float64)
+    return min(sum(bounds), 2 * (sum(bounds) - max(bounds)) + SATURATION)
 
 
 class SineSeries:
@@ -86,9 +44,11 @@ class SineSeries:
     it a periodic series, and sin(x + y) = sin x cos y + cos x sin y splits each term.
     """
 
+    CONSTANT = 0.5
+    """What the sum of products lacks."""
     _HIGHEST_FREQUENCY = 3.5
     """The terms above it add up to 1e-5."""
-    _MARGIN = _SATURATION
+    _MARGIN = SATURATION
 
     def __init__(self, bound: float) -> None:
         self._clip = (bound + self._MARGIN) / 2
@@ -118,10 +78,10 @@ class SineSeries:
         sines, cosines = (wave / np.sqrt(self._frequencies) for wave in self._waves(phases))
         return np.hstack([sines, -cosines if first else cosines])
 
-    def guest_factors(self, phases: Inputs) -> Matrix:
+    def guest_factors(self, phases: Integers) -> Matrix:
         return np.hstack(self._waves(phases))
 
-    def host_factors(self, phases: Inputs) -> Matrix:
+    def host_factors(self, phases: Integers) -> Matrix:
         return np.hstack(self._waves(phases)[::-1])
 
     def _waves(self, phases: Integers) -> list[Matrix]:
@@ -142,12 +102,12 @@ class SlopeSeries(SineSeries):
 
     @classmethod
     def bound_for(cls, bounds: Sequence[float]) -> float:
-        """As `agreed_bound` is for several hosts."""
+        """As `agreed_bound`, with this series' margin."""
         return min(sum(bounds), 2 * (sum(bounds) - max(bounds)) + cls._MARGIN)
 
-    def guest_factors(self, phases: Inputs) -> Matrix:
+    def guest_factors(self, phases: Integers) -> Matrix:
         sines, cosines = self._waves(phases)
         return np.hstack([-sines, cosines])
 
-    def host_factors(self, phases: Inputs) -> Matrix:
+    def host_factors(self, phases: Integers) -> Matrix:
         return np.hstack(self._waves(phases))

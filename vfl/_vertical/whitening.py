@@ -1,6 +1,10 @@
 """The secret coordinates in which a party's weights and gradient are opened to the guest."""
 
+import copy
+from typing import Self
+
 import numpy as np
+from numpy.typing import NDArray
 
 from vfl._encoding import Matrix
 from vfl._vertical.preparation import Standardised
@@ -33,6 +37,13 @@ class Block:
     @property
     def width(self) -> int:
         return int(self.matrix.shape[1])
+
+    def sample(self, rows: NDArray[np.intp], shrink: float) -> Self:
+        """Those rows, with their share of the penalty, for weights `shrink` times as large."""
+        part = copy.copy(self)
+        part.matrix = self.matrix[rows] / shrink
+        part.penalty_hessian = self.penalty_hessian * len(rows) / len(self.matrix) / shrink**2
+        return part
 
     def coefficients(self, weights: Matrix) -> Matrix:
         """In the features' own units, with a column for each problem."""

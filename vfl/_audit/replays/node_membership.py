@@ -21,8 +21,8 @@ from vfl._audit.tables import GUEST, LABEL, LEAD, ROWS
 from vfl._declarations import Form
 from vfl._encoding import Matrix
 from vfl._ids import id_keys
-from vfl._vertical.fm.batches import batch_order
 from vfl._vertical.protocols.boost_training import Nodes
+from vfl._vertical.shared_rows import batch_order
 
 
 def cluster_scores(memberships: Iterable[Matrix]) -> Matrix:

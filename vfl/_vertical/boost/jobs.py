@@ -15,7 +15,6 @@ from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettin
 from vfl._vertical.boost.trees import GUEST
 from vfl._vertical.checkpoints import EpochCheckpoint
 from vfl._vertical.fitting import Fitted, Training, labelled
-from vfl._vertical.fm.batches import batch_order
 from vfl._vertical.guest_checkpoints import checkpoint_stem
 from vfl._vertical.hosting import Hosting, keep_part, slots_at
 from vfl._vertical.problems import Problems
@@ -25,7 +24,7 @@ from vfl._vertical.protocols.boost_training import guest_train_boost, host_train
 from vfl._vertical.protocols.epochs import guest_resume, host_resume
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.planning import guest_floors, host_floors
-from vfl._vertical.shared_rows import SharedRows
+from vfl._vertical.shared_rows import SharedRows, batch_order
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 from vfl_psi.diffie_hellman import Rows

@@ -4,19 +4,8 @@ Sums over reshuffled batches are new equations in the same labels. So every epoc
 job on the same rows, takes the same batches, whatever its `random_state`.
 """
 
-import hashlib
-
-import numpy as np
-from numpy.typing import NDArray
-
 from vfl._errors import PrivacyFloorError
 from vfl._floors import Floors
-
-
-def batch_order(keys: list[bytes], shared: NDArray[np.intp]) -> NDArray[np.intp]:
-    """The shared rows, sorted by a hash of their ids."""
-    ordered = sorted(shared.tolist(), key=lambda row: hashlib.sha256(keys[row]).digest())
-    return np.array(ordered, np.intp)
 
 
 def cut(rows: int, count: int) -> list[slice]:

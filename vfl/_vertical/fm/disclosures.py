@@ -28,6 +28,8 @@ def fm_disclosures(
             f"That {host.peer} has {size:,} rows, {shape.features:,} features and {shape.sums:,} "
             "sums of them an epoch, and its privacy floors, but not the columns' names."
         )
+    by_batch = ["How many of each party's sums cover one batch."] * (terms.gradients == "bfv")
+    seen += by_batch
     if terms.linear_start:
         seen.append(
             f"For the linear start, what a linear model opens: sums over all {plan.rows:,} rows, "
@@ -51,7 +53,8 @@ def fm_disclosures(
             f"features and {plan.shapes[0].sums:,} sums an epoch, but not the columns' names.",
             "The settings, the floors and the number of classes. The number of batches puts a "
             "bound on the size of the rarest class.",
-            *["For the linear start, its own weights in each pass."] * terms.linear_start,
+            *by_batch,
+            *["For the linear start, its weights and coarse bounds."] * terms.linear_start,
             own_sums(1 + position),
             "In each step, a coarse bound on the scores.",
             *["Whether each epoch lowered the held-out loss."] * bool(terms.held_out),

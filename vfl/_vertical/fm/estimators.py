@@ -44,6 +44,9 @@ _REFERENCE = """
     early_stopping
         Hold out `validation_fraction` of the rows, stop once `n_iter_no_change` epochs have not
         lowered their loss, and keep the best epoch's weights.
+    gradients
+        The encryption of the gradient step: "paillier", or "bfv", which opens the same sums and is
+        faster unless the features are many and sparse.
     key_bits
         Size of the Paillier keys: 2048 to 4096, in steps of 256.
     n_jobs
@@ -81,6 +84,7 @@ class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 2,
+        gradients: Literal["paillier", "bfv"] = "paillier",
         key_bits: int = 2048,
         n_jobs: int | None = None,
         random_state: int | None = None,
@@ -96,6 +100,7 @@ class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
+        self.gradients = gradients
         self.key_bits = key_bits
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -127,6 +132,7 @@ class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
             whole("n_iter_no_change", self.n_iter_no_change, 1, MAX_EPOCHS),
             int(self.key_bits),
             seed(self.random_state),
+            choice("gradients", self.gradients, "paillier", "bfv"),
         )
 
     @classmethod

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 
+import msgspec
 import numpy as np
 
 from vfl._checkpoints import Slot, fingerprint
@@ -16,7 +17,6 @@ from vfl._remote import AnyParty
 from vfl._vertical.alignment import Aligned, as_host, host_entries, local_parts, open_job
 from vfl._vertical.checkpoints import EpochCheckpoint, GuestCheckpoint, HostCheckpoint
 from vfl._vertical.fitting import Fitted, Training, labelled
-from vfl._vertical.fm.batches import batch_order
 from vfl._vertical.fm.disclosures import fm_disclosures
 from vfl._vertical.fm.learner import Learner, random_start, start_columns
 from vfl._vertical.fm.machine import Machine
@@ -32,7 +32,7 @@ from vfl._vertical.protocols.fm_planning import FmAgreement, FmTerms, guest_fm_p
 from vfl._vertical.protocols.fm_training import guest_train_fm, host_train_fm
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.planning import guest_floors, host_floors, host_terms
-from vfl._vertical.shared_rows import SharedRows
+from vfl._vertical.shared_rows import SharedRows, batch_order
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 from vfl_psi.diffie_hellman import Rows
@@ -71,6 +71,7 @@ def fit_fm(
             seed=settings.random_state,
             key_bits=settings.key_bits,
             floors=floors,
+            gradients=settings.gradients,
         )
         plan = guest_fm_plan(
             channels, terms, guest.name, columns, rows, problems, settings.batch_size
@@ -167,9 +168,10 @@ def _guest_start(
     """Fit the linear model of the same features, and put it into `weights`."""
     chosen, table = _start_table(name, aligned.keys, rows, plan)
     # The machine's scores are in standard units, so the hosts need not know the label's.
-    training = dataclasses.replace(problems.first(plan.rows), unit=1.0)
+    training = dataclasses.replace(problems.subset(slice(plan.rows)), unit=1.0)
     penalty, floors = max(1.0, plan.terms.alpha * plan.rows), plan.terms.stage_floors
     terms = linear.linear_terms(training, penalty, floors, plan.terms.key_bits, _START_PASSES)
+    terms = msgspec.structs.replace(terms, gradients=plan.terms.gradients)
     labels = list(training.targets.T)
     _, solution = linear.guest_train_linear(
         aligned.channels, table, labels, training, terms, slot, job.workers, job.progress

@@ -17,9 +17,10 @@ from vfl._vertical.fm.machine import Optimizer, OwnTerms
 from vfl._vertical.fm.scales import PREDICTION
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart
 from vfl._vertical.protocols.handshake import Algorithm
+from vfl._vertical.scales import Gradients
 
 
-class FmSettings(msgspec.Struct, forbid_unknown_fields=True):
+class FmSettings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     n_factors: int
     epochs: int | None
     batch_size: int | None
@@ -32,6 +33,7 @@ class FmSettings(msgspec.Struct, forbid_unknown_fields=True):
     n_iter_no_change: int
     key_bits: int
     random_state: int | None
+    gradients: Gradients = "paillier"
 
 
 class FactorPart(msgspec.Struct, forbid_unknown_fields=True):

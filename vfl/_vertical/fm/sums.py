@@ -30,7 +30,8 @@ class Sums:
 
     The *terms* are the features, the squared numbers and the guest's constant. The first `full`
     sums are of features with factors, and meet the residuals and their products with the factor
-    sums. The rest meet the residuals alone.
+    sums. The rest meet the residuals alone. Each of the two groups begins with its `common` terms,
+    which have a sum for each batch.
     """
 
     def __init__(
@@ -135,10 +136,12 @@ class Sums:
         self._each_batch = np.r_[common, common[self.numeric], constant]
         self._each_epoch = np.r_[used, factors[self.numeric], constant] & ~self._each_batch
         sizes = self._each_batch * batches + self._each_epoch
-        order = np.r_[self.with_factors, np.setdiff1d(np.arange(len(sizes)), self.with_factors)]
+        is_full = np.isin(np.arange(len(sizes)), self.with_factors)
+        order = np.lexsort([~self._each_batch, ~is_full])
         self._first = np.empty(len(sizes), np.intp)
         self._first[order] = np.cumsum(sizes[order]) - sizes[order]
-        self.full = int(sizes[self.with_factors].sum())
+        self.full = int(sizes[is_full].sum())
+        self.common = int(self._each_batch[is_full].sum()), int(self._each_batch[~is_full].sum())
 
         rows, terms = self._terms.row, self._terms.col
         chosen = kept[rows] & (self._each_batch | self._each_epoch)[terms]

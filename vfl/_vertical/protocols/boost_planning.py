@@ -114,7 +114,10 @@ def guest_boost_plan(
     for host in hosts:
         host.send(terms)
     host_columns = [guest_labels(host) for host in hosts]
-    widest, rarer = max(binned.width, *map(len, host_columns)), problems.first(training).rarer
+    widest, rarer = (
+        max(binned.width, *map(len, host_columns)),
+        problems.subset(slice(training)).rarer,
+    )
     floors.check_rarer(f"{name}: label {problems.label!r}", rarer, problems.rare_rows, widest)
     return BoostPlan(settings, terms, binned, host_columns)
 

@@ -6,15 +6,19 @@ guest. If there will be passes, the lead host also gets the guest's.
 Each learns: public keys and ciphertexts.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
 from vfl._vertical.scales import Scales
 from vfl._vertical.whitening import Block
+from vfl_crypto import column_products, lattice_columns
 from vfl_crypto.channel import Channel, Message
-from vfl_crypto.column_products import Multiplier, Owner, receive_columns
 from vfl_crypto.shares import Integers
 from vfl_crypto.workers import Tick, Workers
+
+Owner = column_products.Owner | lattice_columns.Owner
+Multiplier = column_products.Multiplier | lattice_columns.Multiplier
 
 
 class Widths(Protocol):
@@ -43,6 +47,11 @@ class Side:
         assert self.owner is not None
         return self.owner
 
+    def decrypt(self, peer: Channel, multipliers: int) -> Integers:
+        """Receive the products of this party's columns, and return its share of them."""
+        masked = self.own.layout.receive_products(peer, multipliers)
+        return self.own.share(masked, multipliers, self.workers)
+
 
 def guest_exchange(
     hosts: list[Channel],
@@ -53,19 +62,17 @@ def guest_exchange(
     tick: Tick,
 ) -> Side:
     columns = scales.feature.encode(block.matrix)
-    owner = None
-    own_messages: list[Message] = []
+    owner: Owner | None = None
+    own_messages: Iterable[Message] = []
     if scales.iterative:
-        owner, own_messages = Owner.encrypt(scales.layout(block.width), columns, workers, tick)
+        owner, own_messages = scales.layout(block.width).encrypt(columns, workers, tick)
     layouts = [scales.layout(width) for width in plan.host_widths]
-    encrypted = list(map(receive_columns, hosts, layouts))
-    for message in own_messages:
-        hosts[0].send(message)
+    encrypted = [layout.receive_columns(host) for layout, host in zip(layouts, hosts, strict=True)]
+    hosts[0].send_all(own_messages)
     for position, host in enumerate(hosts):
         for messages in encrypted[position + 1 :]:
-            for message in messages:
-                host.send(message)
-    theirs = [Multiplier(layout, encrypted.pop(0), workers) for layout in layouts]
+            host.send_all(messages)
+    theirs = [layout.multiplier(encrypted.pop(0), workers) for layout in layouts]
     return Side(block, columns, owner, None, theirs, scales, workers)
 
 
@@ -74,12 +81,12 @@ def host_exchange(
 ) -> Side:
     def receive(width: int) -> Multiplier:
         layout = scales.layout(width)
-        return Multiplier(layout, receive_columns(guest, layout), workers)
+        return layout.multiplier(layout.receive_columns(guest), workers)
 
     columns = scales.feature.encode(block.matrix)
-    owner, messages = Owner.encrypt(scales.layout(block.width), columns, workers)
-    while messages:
-        guest.send(messages.pop(0))
+    owner, messages = scales.layout(block.width).encrypt(columns, workers)
+    guest.send_all(messages)
+    del messages  # Frees their file.
     guest_columns = receive(plan.guest_width + 1) if scales.iterative and position == 0 else None
     later = [receive(width) for width in plan.host_widths[position + 1 :]]
     return Side(block, columns, owner, guest_columns, later, scales, workers)

@@ -11,11 +11,10 @@ import itertools
 import numpy as np
 
 from vfl._encoding import Matrix
-from vfl._vertical.protocols.column_exchange import Side
+from vfl._vertical.protocols.column_exchange import Multiplier, Side
 from vfl._vertical.scales import Scales
 from vfl_crypto import shares
 from vfl_crypto.channel import Channel
-from vfl_crypto.column_products import MaskedProducts, Multiplier, Owner, receive_columns
 from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Tick, Workers
 
@@ -32,14 +31,14 @@ def guest_cross(hosts: list[Channel], side: Side, vectors: Matrix, tick: Tick) -
     products = []
     for host, columns in zip(hosts, side.host_columns, strict=True):
         masked, share = columns.multiply(multipliers, side.workers, tick)
-        host.send(masked)
+        host.send_all(masked)
         sums = side.scales.cross_product.decode(share, _receive_share(host, *share.shape))
         products.append(sums * sizes[:, None])
     return products
 
 
 def host_cross(guest: Channel, side: Side, vectors: int) -> None:
-    _send_share(guest, side.own.share(guest.receive(MaskedProducts), vectors, side.workers))
+    _send_share(guest, side.decrypt(guest, vectors))
 
 
 def guest_relay_cross(
@@ -48,7 +47,8 @@ def guest_relay_cross(
     """Return the cross-products of each two hosts, numbered from 1. The earlier one multiplies."""
     products = {}
     for first, second in itertools.combinations(range(len(hosts)), 2):
-        hosts[second].send(hosts[first].receive(MaskedProducts))
+        layout = scales.layout(widths[second])
+        hosts[second].send_all(layout.receive_products(hosts[first], widths[first]))
         halves = [_receive_share(hosts[h], widths[first], widths[second]) for h in (first, second)]
         products[first + 1, second + 1] = scales.cross_product.decode(*halves)
     return products
@@ -68,12 +68,12 @@ def guest_weighted_gram(
     problems, scales, workers = weights.shape[1], side.scales, side.workers
     # The penalty enters as one more row, of weight 1, so that it is never opened alone.
     padded = scales.feature.encode(np.vstack([weights, np.ones(problems)]))
-    own, messages = Owner.encrypt(scales.weights_layout(problems), padded, workers)
-    for message in messages:
-        host.send(message)
+    layout = scales.weights_layout(problems)
+    own, messages = layout.encrypt(padded, workers)
+    host.send_all(messages)
     gram = np.zeros((problems, width, width))
     for column in range(width):
-        share = own.share(host.receive(MaskedProducts), width - column, workers)
+        share = own.share(layout.receive_products(host, width - column), width - column, workers)
         sums = scales.cross_product.decode(share, _receive_share(host, *share.shape)).T
         gram[:, column, column:] = gram[:, column:, column] = sums
         tick((column + 1) / width)
@@ -83,7 +83,7 @@ def guest_weighted_gram(
 def host_weighted_gram(guest: Channel, side: Side, problems: int) -> None:
     block, scales, workers = side.block, side.scales, side.workers
     layout = scales.weights_layout(problems)
-    weights = Multiplier(layout, receive_columns(guest, layout), workers)
+    weights = layout.multiplier(layout.receive_columns(guest), workers)
     for column in range(block.width):
         products = block.matrix[:, column, None] * block.matrix[:, column:]
         padded = np.vstack([products, block.penalty_hessian[column, column:]])
@@ -94,7 +94,7 @@ def _multiply_and_open(
     guest: Channel, encrypted: Multiplier, multipliers: Integers, workers: Workers
 ) -> None:
     masked, share = encrypted.multiply(multipliers, workers)
-    guest.send(masked)
+    guest.send_all(masked)
     _send_share(guest, share)
 
 

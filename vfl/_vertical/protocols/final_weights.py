@@ -41,6 +41,7 @@ class Solution:
     sparse: LinearPart | None = None
     """With an L1 penalty, the guest's weights. `weights` then has each party's last target."""
     pulls: Sequence[Pull] = ()
+    sample_passes: int = 0
 
     @property
     def linear(self) -> LinearPart:

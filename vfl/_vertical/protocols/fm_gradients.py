@@ -1,21 +1,22 @@
 """Open to each party its own sums of the vectors that the guest and the lead host share.
 
 Those two each hold pads, and every party is an owner of sums, in the sense of
-`vfl_crypto.padded_sums`. The guest passes on what the lead and the other hosts exchange.
+`vfl_crypto.padded_sums`, or with BFV of `lattice_pads`. The guest passes on what the lead and the
+other hosts exchange.
 
 Each party learns: its own sums, and nothing of another's but their number. Everything else that
                    it receives is a ciphertext, or is uniform under a pad or a mask.
 Not covered:       the guest and the lead host together can read the vectors.
 """
 
+import itertools
+
 import numpy as np
 
 from vfl._vertical.fm.learner import Learner
 from vfl._vertical.protocols.fm_planning import FmAgreement, Shape
-from vfl_crypto import shares
-from vfl_crypto.channel import Channel
-from vfl_crypto.padded_sums import EncryptedPads, Holder, Layout, MaskedPadSums, Owner
-from vfl_crypto.paillier.batches import PaillierKey
+from vfl_crypto import lattice_pads, padded_sums, shares
+from vfl_crypto.channel import Channel, Message
 from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Workers
 
@@ -33,18 +34,15 @@ class _Role:
         self._learner, self._plan, self._workers = learner, learner.plan, workers
         terms = self._plan.terms
         self._vectors = terms.vectors
-        self._layout = Layout(terms.key_bits, self._plan.batches, learner.scales.weight_limit)
+        self._layout = _layout(learner)
+        self._places = [shape.places(len(self._plan.batches)) for shape in self._plan.shapes]
+        """For each party, the guest first."""
         self._padded = np.zeros((self._plan.rows, terms.vectors), np.int64)
         self._pads = self._pad_sums = np.empty(0, np.int64)
 
-    def _holder(self, owners: list[Shape]) -> Holder:
-        return Holder(self._layout, [shape.sums for shape in owners], self._workers)
-
-    def _owner(self, offer: PaillierKey) -> Owner:
-        return Owner(self._layout, self._learner.weights, offer, self._workers)
-
-    def _receive_pads(self, peer: Channel) -> list[EncryptedPads]:
-        return [peer.receive(EncryptedPads) for _ in self._layout.runs()]
+    def _owner(self, offer: Message) -> padded_sums.Owner | lattice_pads.Owner:
+        places = self._plan.own.shape.places(len(self._plan.batches))
+        return self._layout.owner(self._learner.weights, places, offer, self._workers)
 
     def _receive_padded(self, peer: Channel, batch: int) -> Integers:
         rows = self._plan.batches[batch]
@@ -62,8 +60,8 @@ class GuestGradients(_Role):
     def __init__(self, hosts: list[Channel], learner: Learner, workers: Workers) -> None:
         super().__init__(learner, workers)
         self._hosts = hosts
-        self._own_pads = self._holder(self._plan.shapes[1:])
-        leads_key = hosts[0].receive(PaillierKey)
+        self._own_pads = self._layout.holder(self._places[1:], workers)
+        leads_key = self._layout.receive_key(hosts[0])
         self._sums = self._owner(leads_key)
         for position, host in enumerate(hosts):
             for key in [self._own_pads.offer, leads_key][: 2 if position else 1]:
@@ -94,16 +92,17 @@ class GuestGradients(_Role):
 
     def _restock(self) -> None:
         lead, *others = self._hosts
-        own = self._own_pads.draw_pads()
-        leads = self._receive_pads(lead)
-        for position, host in enumerate(self._hosts):
-            for message in own + leads if position else own:
-                host.send(message)
+        layout, own = self._layout, self._own_pads.draw_pads()
+        leads = layout.receive_pads(lead)
+        for host in self._hosts:
+            host.send_all(own)
+        for host in others:
+            host.send_all(leads)
         for_lead = [self._sums.sum_pads(leads)]
-        for_guest = [host.receive(MaskedPadSums) for host in self._hosts]
-        for_lead += [host.receive(MaskedPadSums) for host in others]
+        for_guest = list(map(layout.receive_sums, self._hosts, self._places[1:]))
+        for_lead += map(layout.receive_sums, others, self._places[2:])
         for masked in for_lead:
-            lead.send(masked)
+            lead.send_all(masked)
         for position, masked in enumerate(for_guest):
             self._own_pads.decrypt(position, masked)
 
@@ -113,9 +112,10 @@ class LeadGradients(_Role):
         super().__init__(learner, workers)
         self._guest = guest
         self._owners = [self._plan.shapes[0], *self._plan.shapes[2:]]
-        self._own_pads = self._holder(self._owners)
+        self._owners_places = [self._places[0], *self._places[2:]]
+        self._own_pads = self._layout.holder(self._owners_places, workers)
         guest.send(self._own_pads.offer)
-        self._sums = self._owner(guest.receive(PaillierKey))
+        self._sums = self._owner(self._layout.receive_key(guest))
 
     def begin_epoch(self) -> None:
         plan, holder, count = self._plan, self._own_pads, self._vectors
@@ -132,10 +132,11 @@ class LeadGradients(_Role):
         self._learn(batch, vectors, self._receive_padded(self._guest, batch))
 
     def _restock(self) -> None:
-        for message in self._own_pads.draw_pads():
-            self._guest.send(message)
-        self._guest.send(self._sums.sum_pads(self._receive_pads(self._guest)))
-        for owner, masked in enumerate([self._guest.receive(MaskedPadSums) for _ in self._owners]):
+        guest, layout = self._guest, self._layout
+        guest.send_all(self._own_pads.draw_pads())
+        guest.send_all(self._sums.sum_pads(layout.receive_pads(guest)))
+        received = [layout.receive_sums(guest, places) for places in self._owners_places]
+        for owner, masked in enumerate(received):
             self._own_pads.decrypt(owner, masked)
 
 
@@ -145,19 +146,27 @@ class OtherGradients(_Role):
     def __init__(self, guest: Channel, learner: Learner, workers: Workers) -> None:
         super().__init__(learner, workers)
         self._guest = guest
-        self._sums = [self._owner(guest.receive(PaillierKey)) for _ in ("guest", "lead")]
+        self._sums = [self._owner(self._layout.receive_key(guest)) for _ in ("guest", "lead")]
 
     def begin_epoch(self) -> None:
         plan, count = self._plan, self._vectors
         while len(self._sums[0].shares) < count:
-            pads = [self._receive_pads(self._guest) for _ in self._sums]
-            for masked in list(map(Owner.sum_pads, self._sums, pads)):
-                self._guest.send(masked)
+            pads = [self._layout.receive_pads(self._guest) for _ in self._sums]
+            masked = [owner.sum_pads(each) for owner, each in zip(self._sums, pads, strict=True)]
+            self._guest.send_all(itertools.chain(*masked))
         theirs = [_receive_pad_sums(self._guest, plan, plan.own.shape) for _ in self._sums]
         self._pad_sums = shares.add(*theirs, *(owner.shares.take(count) for owner in self._sums))
 
     def step(self, batch: int) -> None:
         self._learn(batch, self._receive_padded(self._guest, batch))
+
+
+def _layout(learner: Learner) -> padded_sums.Layout | lattice_pads.Layout:
+    plan, batches = learner.plan, learner.plan.batches
+    if plan.terms.gradients == "paillier":
+        return padded_sums.Layout(plan.terms.key_bits, batches, learner.scales.weight_limit)
+    widest = max(shape.places(len(batches)).shape[1] for shape in plan.shapes)
+    return lattice_pads.Layout(batches, plan.epochs * plan.terms.vectors, widest)
 
 
 def _send_pad_sums(peer: Channel, plan: FmAgreement, owner: Shape, share: Integers) -> None:

@@ -2,7 +2,8 @@
 
 The guest proposes ever fewer batches, and last of all no flags for gaps, until the floors hold.
 
-Guest learns: for each proposal, each host's numbers of features and of sums.
+Guest learns: for each proposal, each host's numbers of features and of sums, and with BFV how many
+              sums are for single batches.
 Host learns:  the settings, the joint floors, every party's numbers of features and sums, and
               which proposal held, which puts a bound on the size of the rarest class.
 """
@@ -31,7 +32,9 @@ from vfl._vertical.preparation import unused_notices, widest_columns
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols.epochs import MAX_EPOCHS
 from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.scales import Gradients
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+from vfl_crypto.padded_sums import Places
 from vfl_crypto.paillier.keys import check_key_bits
 
 MAX_FACTORS = 64
@@ -44,7 +47,7 @@ _MOST_PROPOSALS = MAX_ROWS.bit_length() + 1
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 
 
-class FmTerms(Message, tag="fm/terms/1"):
+class FmTerms(Message, tag="fm/terms/1", omit_defaults=True):
     """Guest to host."""
 
     loss: Literal["logistic", "squared"]
@@ -60,6 +63,7 @@ class FmTerms(Message, tag="fm/terms/1"):
     seed: Annotated[int, msgspec.Meta(ge=0, le=MAX_SEED)] | None
     key_bits: int
     floors: Floors
+    gradients: Gradients = "paillier"
 
     @property
     def vectors(self) -> int:
@@ -80,12 +84,32 @@ class Proposal(Message, tag="fm/proposal/1"):
     flags: bool
 
 
-class Shape(Message, tag="fm/shape/1"):
+class Shape(Message, tag="fm/shape/1", omit_defaults=True):
     """Host to guest: its features, its sums in an epoch, and how many of those are for factors."""
 
     features: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)]
     sums: _Count
     full: _Count
+    common_full: _Count = 0
+    common_rest: _Count = 0
+    """With BFV alone: the terms that have a sum for each batch, among the full and the rest."""
+
+    def fits(self, batches: int) -> bool:
+        return (
+            max(1, self.features) <= self.sums
+            and self.common_full * batches <= self.full <= self.sums - self.common_rest * batches
+        )
+
+    def places(self, batches: int) -> Places:
+        places = []
+        for start, stop, common in [
+            (0, self.full, self.common_full),
+            (self.full, self.sums, self.common_rest),
+        ]:
+            once = np.arange(middle := start + common * batches, stop)
+            each = np.arange(start, middle).reshape(common, batches).T
+            places += [each, np.tile(once, (batches, 1))]
+        return np.hstack(places)
 
 
 class FmPlan(Message, tag="fm/plan/1"):
@@ -118,7 +142,8 @@ class Prepared:
         self.sums = Sums(
             party, self.features, seen, batches, terms.floors, terms.n_factors, constant=guest
         )
-        self.shape = Shape(len(self.sums.used), self.sums.count, self.sums.full)
+        common = self.sums.common if terms.gradients == "bfv" else ()
+        self.shape = Shape(len(self.sums.used), self.sums.count, self.sums.full, *common)
 
     def warn(self) -> None:
         notices = unused_notices(self.features.encoders, self._seen, self._floors)
@@ -203,7 +228,7 @@ def guest_fm_plan(
             host.send(proposal)
         own = Prepared(name, columns, rows, terms, proposal, guest=True)
         shapes = [own.shape, *(host.receive(Shape) for host in hosts)]
-        require(all(0 < s.features <= s.sums >= s.full for s in shapes[1:]), "unusable counts")
+        require(all(s.features and s.fits(proposal.batches) for s in shapes[1:]), "unusable counts")
         rarer = min(int(problems.rare[batch].sum(axis=0).min()) for batch in own.sums.batches)
         try:
             _check_sums(names, shapes, own, floors)
@@ -225,7 +250,7 @@ def guest_fm_plan(
     own.warn()
     columns_a_batch = math.ceil(max(max(s.full, s.features) for s in shapes) / proposal.batches)
     warn_if_close(training // proposal.batches, rarer, problems.rare_rows, columns_a_batch)
-    table = np.array([(shape.features, shape.sums, shape.full) for shape in shapes])
+    table = np.array(list(map(msgspec.structs.astuple, shapes)))
     for host in hosts:
         host.send(FmPlan(pack_array(table, "<u4")))
     return plan
@@ -258,11 +283,11 @@ def host_fm_plan(
     require(isinstance(message, FmPlan), "too many proposals")
     assert isinstance(message, FmPlan)
 
-    table = unpack_array(message.shapes, "<u4", 1 + request.hosts, 3).tolist()
+    table = unpack_array(message.shapes, "<u4", 1 + request.hosts, 5).tolist()
     shapes = [Shape(*counts) for counts in table]
     require(
         shapes[1 + request.position] == own.shape
-        and all(max(1, s.features, s.full) <= s.sums for s in shapes),
+        and all(shape.fits(len(own.sums.batches)) for shape in shapes),
         "a plan that does not fit the offer",
     )
     _check_sums(["A party"] * len(shapes), shapes, own, terms.floors)

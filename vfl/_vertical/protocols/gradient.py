@@ -1,23 +1,25 @@
 """One pass: open to the guest the gradient of a linear model's loss at some weights.
 
-`residuals` gives the guest and the lead host shares of every row's residual. Paillier column
-products turn those into shares of the sums.
+`residuals` gives the guest and the lead host shares of every row's residual. Column
+products, under Paillier or BFV, turn those into shares of the sums.
 
 Guest learns: the gradient, with each host's block in that host's secret coordinates.
 Host learns:  its own weights for this pass.
 """
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from vfl._encoding import Matrix
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols import residuals as per_row
-from vfl._vertical.protocols.column_exchange import Side
+from vfl._vertical.protocols.column_exchange import Multiplier, Side
 from vfl._vertical.protocols.planning import Terms
+from vfl._vertical.sigmoid import EXACT_ERROR
 from vfl_crypto import shares
 from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
-from vfl_crypto.column_products import MaskedProducts, Multiplier
 from vfl_crypto.randomness import ByteSource
 from vfl_crypto.shares import Integers, Share
 
@@ -40,6 +42,7 @@ def guest_gradient(
     problems: Problems,
     problem: int,
     weights: list[Matrix],
+    sigmoid_error: float = EXACT_ERROR,
 ) -> tuple[Matrix, float] | None:
     """Return the gradient and the typical error of a residual, unless the weights are refused.
 
@@ -55,7 +58,7 @@ def guest_gradient(
         for_penalty = 2 * float(np.linalg.norm(np.concatenate(weights)))
         residuals = per_row.guest_poisson(hosts, scores, arithmetic, *labels, for_penalty)
     else:
-        residuals = per_row.guest_logistic(hosts, scores, arithmetic, *labels)
+        residuals = per_row.guest_logistic(hosts, scores, arithmetic, *labels, sigmoid_error)
     if residuals is None:
         return None
     assert residuals.share is not None
@@ -65,12 +68,14 @@ def guest_gradient(
     host_blocks = []
     for host, columns in zip(hosts, side.host_columns, strict=True):
         masked, share = _multiply(side, columns, residuals.share)
-        host.send(masked)
+        host.send_all(masked)
         host_blocks.append([share])
     own = [_decrypt(side, lead), *_local_terms(side, weights[0], residuals)]
     own.append(_receive_share(lead, side.block.width))
-    for host, block_shares in zip(others, host_blocks[1:], strict=True):
-        host.send(lead.receive(MaskedProducts))
+    for host, columns, block_shares in zip(
+        others, side.host_columns[1:], host_blocks[1:], strict=True
+    ):
+        host.send_all(columns.layout.receive_products(lead, 1))
         block_shares.append(_receive_share(lead, len(block_shares[0])))
     for host, block_shares in zip(hosts, host_blocks, strict=True):
         block_shares.append(_receive_share(host, len(block_shares[0])))
@@ -101,7 +106,7 @@ def host_gradient(
     products = [_multiply(side, columns, residuals.share) for columns in theirs]
     own = [_decrypt(side, guest), *_local_terms(side, weights, residuals)]
     for masked, share in products:
-        guest.send(masked)
+        guest.send_all(masked)
         _send_share(guest, share)
     _send_share(guest, *own)
 
@@ -113,7 +118,7 @@ def _scores(side: Side, terms: Terms, weights: Matrix) -> per_row.Scores:
 
 def _multiply(
     side: Side, peer_columns: Multiplier, residuals: Integers
-) -> tuple[MaskedProducts, Integers]:
+) -> tuple[Iterable[Message], Integers]:
     """Start on the peer's block. `_decrypt` finishes it there."""
     dropped = side.scales.dropped_share_bits
     rounded = (residuals + (1 << dropped) // 2) >> dropped
@@ -122,8 +127,7 @@ def _multiply(
 
 
 def _decrypt(side: Side, peer: Channel) -> Integers:
-    decrypted = side.own.share(peer.receive(MaskedProducts), 1, side.workers)[0]
-    return shares.shifted_left(decrypted, side.scales.dropped_share_bits)
+    return shares.shifted_left(side.decrypt(peer, 1)[0], side.scales.dropped_share_bits)
 
 
 def _local_terms(side: Side, weights: Matrix, residuals: per_row.Residuals) -> list[Integers]:

@@ -2,11 +2,13 @@
 
 The guest runs the optimiser. It knows a host's weights only in coordinates that the host has
 whitened and secretly rotated. `cross_products` and `gradient` say what each step opens.
-With an L1 penalty, `proximal_rounds` aims each step.
+With an L1 penalty, `proximal_rounds` aims each step. A long table begins with `sample_steps`.
 A resumed run repeats no finished pass, and has fresh keys and masks.
 """
 
+import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -28,7 +30,9 @@ from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.host_streams import guest_arithmetic, host_arithmetic
 from vfl._vertical.protocols.planning import Agreement
 from vfl._vertical.protocols.proximal_rounds import GuestRounds, HostRounds, LastStiffness
-from vfl._vertical.scales import Scales
+from vfl._vertical.protocols.sample_steps import guest_scout, host_scout
+from vfl._vertical.shared_rows import SharedRows
+from vfl._vertical.shortcuts import Shortcuts
 from vfl._vertical.whitening import Block, secret_transform
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.workers import Tick, Workers
@@ -38,12 +42,13 @@ def guest_iterate(
     hosts: list[Channel],
     plan: Agreement,
     problems: Problems,
+    rows: SharedRows,
     resumption: Resumption[GuestCheckpoint],
     workers: Workers,
     progress: Progress,
 ) -> Solution:
     terms, saved = plan.terms, resumption.saved if plan.resumed else None
-    scales = Scales(plan.rows, terms.key_bits, terms.loss)
+    scales = plan.scales()
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=True)
     side = guest_exchange(hosts, block, plan, scales, workers, progress.stage("Encrypting columns"))
@@ -56,11 +61,24 @@ def guest_iterate(
         resumption.slot.write(saved)
 
     arithmetic = guest_arithmetic(hosts, workers)
+    shortcuts = [Shortcuts(plan, block, each, saved.correlations) for each in problems.weights.T]
+    scouts = []
+    if plan.sample_rows and not plan.resumed:
+        so_far = problems, saved.searches, shortcuts, rows.sample(plan.sample_rows)
+        scouts = guest_scout(hosts, side, plan, arithmetic, *so_far, progress.stage("On a sample"))
     tick = progress.stage("Training")
     rounds = GuestRounds(hosts, plan, transform) if terms.lasso else None
     final, converged = [], True
     for problem, search in enumerate(saved.searches):
         noise = scales.residual_noise**2 * plan.rows * saved.correlations
+        gradient_at = partial(guest_gradient, hosts, side, terms, arithmetic, problems, problem)
+        shortcut = shortcuts[problem]
+        if scouts:
+            # A sample's optimum is more than a standard error off in each direction.
+            error, roughness = shortcut.sigmoid_error(search, math.sqrt(len(search.weights)))
+            opened = gradient_at(plan.by_party(scouts[problem].proposal()), error)
+            search.follow(scouts[problem], opened and opened[0], roughness)
+            resumption.slot.write(saved)
         pull = Pull(np.zeros(len(search.weights)))
         if problem < len(saved.pulls):
             pull = saved.pulls[problem]
@@ -74,12 +92,13 @@ def guest_iterate(
             or search.passes >= plan.max_passes
             or pull.exhausted
         ):
-            weights = plan.by_party(search.proposal())
+            error, roughness = shortcut.sigmoid_error(search, search.decrement)
             gradient = None
-            if opened := guest_gradient(hosts, side, terms, arithmetic, problems, problem, weights):
+            if opened := gradient_at(plan.by_party(search.proposal()), error):
                 gradient = opened[0] + pull.subgradient
                 noise = opened[1] ** 2 * plan.rows * saved.correlations
-            search.update(gradient)
+            search.update(gradient, roughness)
+            shortcut.estimate_hessian(search)
             if rounds and search.has_moved:
                 rounds.aim(pull, search)
             resumption.slot.write(saved)
@@ -99,6 +118,7 @@ def guest_iterate(
         any(search.out_of_range for search in saved.searches),
         sparse,
         saved.pulls,
+        sum(scout.passes for scout in scouts),
     )
 
 
@@ -106,11 +126,12 @@ def host_iterate(
     guest: Channel,
     request: Request,
     plan: Agreement,
+    rows: SharedRows,
     resumption: Resumption[HostCheckpoint],
     workers: Workers,
 ) -> LinearPart:
     terms, saved = plan.terms, resumption.saved if plan.resumed else None
-    scales = Scales(plan.rows, terms.key_bits, terms.loss)
+    scales = plan.scales()
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=False)
     side = host_exchange(guest, request.position, block, plan, scales, workers)
@@ -121,6 +142,9 @@ def host_iterate(
         cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
 
     arithmetic, streams = host_arithmetic(guest, request, workers)
+    if plan.sample_rows and not plan.resumed:
+        sample = rows.sample(plan.sample_rows)
+        host_scout(guest, request.position, side, plan, arithmetic, streams, sample)
     passes_left = plan.max_passes * terms.problems
     rounds = HostRounds(guest, plan, transform) if terms.lasso else None
 

@@ -79,7 +79,7 @@ def guest_train_linear(
         passes = sum(search.passes for search in found.searches)
         announce_checkpoint(f"{passes} finished pass(es)", resumed=plan.resumed)
     if terms.iterative:
-        return plan, guest_iterate(hosts, plan, problems, resumption, workers, progress)
+        return plan, guest_iterate(hosts, plan, problems, table.rows, resumption, workers, progress)
     return plan, guest_solve(hosts, plan, problems, workers, progress)
 
 
@@ -109,5 +109,5 @@ def host_train_linear(
         shape = plan.guest_width, plan.max_passes, terms.problems
         floors.check_sparse_host(table.party, plan.features.unusual_cells(), *shape)
         resumption = Resumption(slot_of(plan.run), state, saved)
-        return plan.run, host_iterate(guest, request, plan, resumption, workers)
+        return plan.run, host_iterate(guest, request, plan, table.rows, resumption, workers)
     return plan.run, host_solve(guest, request, plan, workers)

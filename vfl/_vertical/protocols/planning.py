@@ -17,16 +17,19 @@ import numpy as np
 
 from vfl._encoding import Matrix
 from vfl._errors import InputError
-from vfl._floors import Floors, warn_if_close
+from vfl._floors import COMFORTABLE_ROWS_PER_COLUMN, Floors, warn_if_close
 from vfl._handshake import RunId
 from vfl._labels import MAX_CLASSES
 from vfl._vertical.preparation import MAX_FEATURES, Choices, Standardised
 from vfl._vertical.problems import QUADRATIC_LOSSES, Loss, Problems, typical_curvature
 from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.scales import Gradients, Scales
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 from vfl_crypto.paillier.keys import check_key_bits
 
 MAX_PASSES = 1000
+SAMPLE_PASSES = 8
+_SAMPLE_ONE_IN, _FEWEST_SAMPLE_ROWS = 16, 4000
 _LOSSES = {
     "lr": ("logistic", "taylor"),
     "linear": ("squared",),
@@ -62,6 +65,9 @@ class Terms(Message, tag="train/terms/3"):
     """With its flags for gaps."""
     lasso: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 0.0
     """The strength of the L1 penalty, as `penalty` is of the L2."""
+    gradients: Gradients = "paillier"
+    may_sample: bool = False
+    """Whether a long table's first steps may be taken on a sample of its rows."""
 
     def vectors(self, guest_width: int) -> int:
         """The most that the guest multiplies a host's columns by, for the cross-products."""
@@ -119,7 +125,25 @@ class Agreement:
     @property
     def max_passes(self) -> int:
         """For each problem."""
-        return min(self.terms.max_passes, self._allowed_passes)
+        on_the_sample = SAMPLE_PASSES if self.sample_rows else 0
+        return min(self.terms.max_passes, self._allowed_passes - on_the_sample)
+
+    @property
+    def sample_rows(self) -> int:
+        """0 if a sample would be too small to teach the search anything, or for the floors."""
+        terms, widths, rows = self.terms, self.host_widths, self.rows // _SAMPLE_ONE_IN
+        floors = terms.floors
+        each = max(COMFORTABLE_ROWS_PER_COLUMN, floors.rows_per_column)
+        fewest = _FEWEST_SAMPLE_ROWS, floors.min_batch_rows, each * (self.guest_width + sum(widths))
+        fits = (
+            rows >= max(*fewest, floors.min_rows)
+            and floors.most_passes(rows, self.guest_width, widths, terms.problems) >= SAMPLE_PASSES
+        )
+        return rows if fits and terms.may_sample and terms.iterative and not terms.lasso else 0
+
+    def scales(self, rows: int | None = None) -> Scales:
+        terms = self.terms
+        return Scales(rows or self.rows, terms.key_bits, terms.loss, terms.gradients)
 
     @property
     def _allowed_passes(self) -> int:

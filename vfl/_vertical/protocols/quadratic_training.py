@@ -20,7 +20,6 @@ from vfl._vertical.protocols.final_weights import FinalWeights, Solution, host_p
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.planning import Agreement
 from vfl._vertical.protocols.proximal_rounds import GuestRounds, HostRounds, LastStiffness
-from vfl._vertical.scales import Scales
 from vfl._vertical.whitening import Block, secret_transform
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
@@ -33,7 +32,7 @@ def guest_solve(
     hosts: list[Channel], plan: Agreement, problems: Problems, workers: Workers, progress: Progress
 ) -> Solution:
     terms = plan.terms
-    scales = Scales(plan.rows, terms.key_bits, terms.loss)
+    scales = plan.scales()
     transform = secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.ridge, intercept=True)
     vectors = quadratic.normal_vectors(block, problems, weighted=terms.weighted)
@@ -59,7 +58,7 @@ def guest_solve(
 
 def host_solve(guest: Channel, request: Request, plan: Agreement, workers: Workers) -> LinearPart:
     terms = plan.terms
-    scales = Scales(plan.rows, terms.key_bits, terms.loss)
+    scales = plan.scales()
     transform = secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.ridge, intercept=False)
     side = host_exchange(guest, request.position, block, plan, scales, workers)

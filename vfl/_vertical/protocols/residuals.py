@@ -1,28 +1,24 @@
 """Turn the parties' scores into shares of every row's residual, held by the guest and lead host.
 
-Guest learns: a coarse bound on each host's scores.
-Host learns:  one coarse bound: the range of the sigmoid's expansion, or the size of the counts.
+Guest learns: coarse bounds on each host's scores.
+Host learns:  coarse bounds on the guest's scores, on the sum of all scores or on the counts. A lone
+              host also sees the expansion's length, and so roughly how near the optimum is.
 Not covered:  the guest and the lead host together can read the other hosts' scores. No
               other pair can.
 """
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from vfl._encoding import Matrix
+from vfl._vertical.interpolation import MAX_TERMS, Interpolation, coarse_span, telling_span
 from vfl._vertical.scales import Scales
-from vfl._vertical.sigmoid import (
-    MAX_BOUND,
-    Inputs,
-    Interpolation,
-    SineSeries,
-    agreed_bound,
-    coarse_bound,
-)
+from vfl._vertical.sigmoid import MAX_BOUND, SineSeries, agreed_bound, coarse_bound
 from vfl_crypto import shares
 from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, Message
@@ -31,6 +27,10 @@ from vfl_crypto.shares import Integers, Share
 
 MAX_SCALE_BITS = 18
 """Rates that may pass 2**18 times the mean leave too few binary places for the others."""
+_Expanded = tuple[Interpolation | SineSeries, NDArray[Any]]
+"""An expansion and a party's inputs to it: plain scores, or shares of phases."""
+_Low = Annotated[float, msgspec.Meta(ge=-2 * MAX_BOUND, le=-1)]
+_High = Annotated[float, msgspec.Meta(ge=1, le=2 * MAX_BOUND)]
 
 
 class ScoreBound(Message, tag="train/score-bound/1"):
@@ -43,6 +43,19 @@ class AgreedBound(Message, tag="train/agreed-bound/1"):
     """Guest to host. None calls the pass off, because the weights are too large."""
 
     bound: Annotated[float, msgspec.Meta(ge=2, le=MAX_BOUND)] | None
+
+
+class ScoreSpan(Message, tag="train/score-span/1"):
+    """A lone host to guest: `ScoreBound`, for each sign apart."""
+
+    span: tuple[_Low, _High] | None
+
+
+class Expansion(Message, tag="train/expansion/1"):
+    """Guest to a lone host: the span of its own scores, or None to call the pass off."""
+
+    span: tuple[_Low, _High] | None
+    terms: Annotated[int, msgspec.Meta(ge=1, le=MAX_TERMS)] = 1
 
 
 class RateBound(Message, tag="train/rate-bound/1"):
@@ -77,56 +90,85 @@ class Scores:
 
 
 def guest_logistic(
-    hosts: list[Channel], own: Scores, arithmetic: Arithmetic, targets: Matrix, weights: Matrix
+    hosts: list[Channel],
+    own: Scores,
+    arithmetic: Arithmetic,
+    targets: Matrix,
+    weights: Matrix,
+    error: float,
 ) -> Residuals | None:
-    scales, rows = own.scales, own.scales.rows
-    offered = [_sigmoid_bound(own), *(host.receive(ScoreBound).bound for host in hosts)]
-    bounds = [bound for bound in offered if bound is not None]
-    bound = agreed_bound(bounds[0], bounds[1:]) if bounds == offered else math.inf
-    for host in hosts:
-        host.send(AgreedBound(bound if bound <= MAX_BOUND else None))
-    if bound > MAX_BOUND:
+    """With one host, each sigmoid may be off by `error`."""
+    scales = own.scales
+    found = _guest_series(hosts, own) if hosts[1:] else _guest_interpolation(hosts[0], own, error)
+    if found is None:
         return None
-
-    expansion: SineSeries | Interpolation
-    inputs: Inputs
-    if theirs := _others_shares(hosts, rows):
-        expansion = SineSeries(bound)
-        inputs = shares.add(expansion.phases(own.values), *theirs)
-    else:
-        expansion, inputs = Interpolation(bound), own.values
+    expansion, inputs = found
 
     def factors(run: slice) -> Integers:
         return scales.guest_factor.encode(expansion.guest_factors(inputs[run]) * weights[run, None])
 
-    sigmoids = arithmetic.lattice.share(factors, rows, expansion.terms)
-    return Residuals(shares.add(sigmoids, scales.residual.encode(weights * (0.5 - targets))))
+    sigmoids = arithmetic.lattice.share(factors, scales.rows, expansion.terms)
+    rest = scales.residual.encode(weights * (expansion.CONSTANT - targets))
+    return Residuals(shares.add(sigmoids, rest))
 
 
 def host_logistic(
     guest: Channel, own: Scores, arithmetic: Arithmetic | None, streams: list[ByteSource]
 ) -> Residuals | None:
-    """Only the lead has `arithmetic`."""
-    scales, rows = own.scales, own.scales.rows
-    guest.send(ScoreBound(_sigmoid_bound(own)))
-    bound = guest.receive(AgreedBound).bound
-    if bound is None:
+    """Only the lead has `arithmetic`, and only a lone host has no `streams`."""
+    scales = own.scales
+    found = _host_series(guest, own) if streams else _host_interpolation(guest, own)
+    if found is None:
         return None
+    expansion, inputs = found
     if arithmetic is None:
-        return _hand_over(guest, SineSeries(bound).phases(own.values), streams[0])
-
-    expansion: SineSeries | Interpolation
-    inputs: Inputs
+        return _hand_over(guest, inputs, streams[0])
     if streams:
-        expansion = SineSeries(bound)
-        inputs = shares.add(expansion.phases(own.values), *_pads(streams, rows))
-    else:
-        expansion, inputs = Interpolation(bound), own.values
+        inputs = shares.add(inputs, *_pads(streams, scales.rows))
 
     def factors(run: slice) -> Integers:
         return scales.host_factor.encode(expansion.host_factors(inputs[run]))
 
-    return Residuals(arithmetic.lattice.share(factors, rows, expansion.terms))
+    return Residuals(arithmetic.lattice.share(factors, scales.rows, expansion.terms))
+
+
+def _guest_interpolation(host: Channel, own: Scores, error: float) -> _Expanded | None:
+    theirs = host.receive(ScoreSpan).span
+    if theirs and own.penalty_fits:
+        span = telling_span(coarse_span(own.values), theirs)
+        if Interpolation.covers(span, theirs):
+            expansion = Interpolation.within(error, span, theirs)
+            host.send(Expansion(span, expansion.terms))
+            return expansion, own.values
+    host.send(Expansion(None))
+    return None
+
+
+def _host_interpolation(guest: Channel, own: Scores) -> _Expanded | None:
+    span = coarse_span(own.values)
+    guest.send(ScoreSpan(span if own.penalty_fits else None))
+    agreed = guest.receive(Expansion)
+    return (Interpolation(agreed.span, span, agreed.terms), own.values) if agreed.span else None
+
+
+def _guest_series(hosts: list[Channel], own: Scores) -> _Expanded | None:
+    offered = [_sigmoid_bound(own), *(host.receive(ScoreBound).bound for host in hosts)]
+    bounds = [bound for bound in offered if bound is not None]
+    bound = agreed_bound(bounds) if bounds == offered else math.inf
+    for host in hosts:
+        host.send(AgreedBound(bound if bound <= MAX_BOUND else None))
+    if bound > MAX_BOUND:
+        return None
+    series = SineSeries(bound)
+    return series, shares.add(series.phases(own.values), *_others_shares(hosts, own.scales.rows))
+
+
+def _host_series(guest: Channel, own: Scores) -> _Expanded | None:
+    guest.send(ScoreBound(_sigmoid_bound(own)))
+    if (bound := guest.receive(AgreedBound).bound) is None:
+        return None
+    series = SineSeries(bound)
+    return series, series.phases(own.values)
 
 
 def guest_poisson(
