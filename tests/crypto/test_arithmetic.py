@@ -121,7 +121,8 @@ def test_the_holder_of_pads_decrypts_only_fresh_wide_masks():
     holder = padded_sums.Holder(layout, [4], workers)
     owner = padded_sums.Owner(layout, sparse.csr_array((4, 3), dtype=int), holder.offer, workers)
     key = holder._key
-    results = key.public.ciphertexts_from_bytes(owner.sum_pads(holder.draw_pads()).ciphertexts, 4)
+    [masked] = owner.sum_pads(holder.draw_pads())
+    results = key.public.ciphertexts_from_bytes(masked.ciphertexts, 4)
     assert len({result % key.public.n for result in results} - {1}) == 4
     slots = [slot for result in results for slot in layout.packing.unpack(key.decrypt(result))]
     assert len(set(slots)) == len(slots)

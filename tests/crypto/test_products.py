@@ -6,7 +6,7 @@ from tenseal import sealapi as seal
 
 from tests.support import run_roles
 from vfl_crypto import bfv, column_products, row_products, shares
-from vfl_crypto.column_products import Layout, MaskedProducts, Owner, receive_columns
+from vfl_crypto.column_products import Layout
 from vfl_crypto.errors import EncodingError, Error, ProtocolError
 from vfl_crypto.shares import MODULUS
 from vfl_crypto.workers import Workers
@@ -21,7 +21,7 @@ def row_product_shares(left, right, n_jobs=1):
 
 
 @pytest.mark.parametrize(
-    ("rows", "terms", "n_jobs"), [(1, 1, 1), (300, 60, 1), (4096, 9, 1), (4097, 4, 2)]
+    ("rows", "terms", "n_jobs"), [(1, 1, 1), (300, 60, 1), (4096, 9, 1), (22000, 3, 2)]
 )
 def test_row_products_equal_plain_arithmetic(monkeypatch, rows, terms, n_jobs):
     monkeypatch.setattr(row_products, "_CIPHERTEXTS_PER_TILE", 2)  # So 9 terms take two tiles.
@@ -37,9 +37,9 @@ def test_an_all_zero_multiplier_still_gives_masked_shares():
 
 
 def test_the_noise_margin_covers_the_largest_job_and_is_enforced(monkeypatch):
-    products_in_16_million_rows = 2**24 // 4096 * 17 * 50
-    assert bfv.privacy_margin_bits(products_in_16_million_rows) >= 40
-    monkeypatch.setattr(bfv, "privacy_margin_bits", lambda products: 39.9)
+    products_in_16_million_rows = 2**24 // bfv.SLOTS * 30 * 45  # 30 terms in each of 45 passes.
+    bfv.Allowance().spend(products_in_16_million_rows)
+    monkeypatch.setattr(bfv, "privacy_margin_bits", lambda products: 42.9)
     with pytest.raises(Error, match="kept private"):
         row_product_shares(np.ones((5, 1), int), np.ones((5, 1), int))
 
@@ -97,15 +97,14 @@ def test_column_products_equal_plain_arithmetic(monkeypatch, rows, columns, fold
     assert (layout.folds, layout.strips) == (folds, strips)
 
     def owner(hosts, workers):
-        own, messages = Owner.encrypt(layout, owned, workers)
-        for message in messages:
-            hosts[0].send(message)
-        return own.share(hosts[0].receive(MaskedProducts), 3, workers)
+        own, messages = layout.encrypt(owned, workers)
+        hosts[0].send_all(messages)
+        return own.share(layout.receive_products(hosts[0], 3), 3, workers)
 
     def multiplier(guest, workers):
-        theirs = column_products.Multiplier(layout, receive_columns(guest, layout), workers)
+        theirs = layout.multiplier(layout.receive_columns(guest), workers)
         masked, share = theirs.multiply(multipliers, workers)
-        guest.send(masked)
+        guest.send_all(masked)
         return share
 
     expected = (multipliers.T.astype(object) @ owned.astype(object)) % MODULUS
@@ -114,17 +113,17 @@ def test_column_products_equal_plain_arithmetic(monkeypatch, rows, columns, fold
 
 def test_a_product_is_rerandomised():
     layout, workers = Layout(2048, 4, 1, 10, 10), Workers()
-    own, messages = Owner.encrypt(layout, np.ones((4, 1), int), workers)
+    own, messages = layout.encrypt(np.ones((4, 1), int), workers)
     theirs = column_products.Multiplier(layout, messages, workers)
     public = own._key.public
-    results = [theirs.multiply(np.ones((4, 1), int), workers)[0].ciphertexts for _ in range(2)]
+    results = [theirs.multiply(np.ones((4, 1), int), workers)[0][0].ciphertexts for _ in range(2)]
     # Modulo n, a ciphertext is its randomness alone.
     assert len({public.ciphertexts_from_bytes(data, 1)[0] % public.n for data in results}) == 2
 
 
 def test_columns_beyond_their_agreed_size_are_refused():
     with pytest.raises(EncodingError, match="overflow"):
-        Owner.encrypt(Layout(2048, 4, 1, 10, 10), np.full((4, 1), 11), Workers())
+        Layout(2048, 4, 1, 10, 10).encrypt(np.full((4, 1), 11), Workers())
 
 
 def test_lattice_parameters_below_128_bit_security_are_refused(monkeypatch):

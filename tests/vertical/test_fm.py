@@ -87,8 +87,10 @@ def test_twenty_steps_on_the_credit_table_follow_torch():
     assert gap < 1e-2
 
 
-@pytest.mark.full_size
-def test_a_regressor_with_three_parties_rare_categories_and_early_stopping_follows_torch():
+@pytest.mark.parametrize(
+    "gradients", ["bfv", pytest.param("paillier", marks=pytest.mark.full_size)]
+)
+def test_three_parties_with_rare_categories_and_early_stopping_follow_torch(gradients):
     table = made_table(1000)
     generator = np.random.default_rng(1)
     for name in ("g_kind", "k_kind"):
@@ -106,6 +108,7 @@ def test_a_regressor_with_three_parties_rare_categories_and_early_stopping_follo
             parties,
             **{"batch_size": 400, "n_factors": 2, "start": "zero", "random_state": 0},
             **settings | stopping,
+            gradients=gradients,
         )
 
     plain, ordered = PlainFM(model, starts), in_batch_order(table)

@@ -32,7 +32,7 @@ Function = tuple[Any, str]
 WATCHED: list[Function] = [
     *((PrivateKey, "__init__"), (PublicKey, "ciphertexts_from_bytes")),
     *((batches, "mask_results"), (batches, "decrypt_slots")),
-    *((bfv.SecretKey, "decrypt"), (bfv, "multiply_and_mask"), (schemes.Ckks, "load")),
+    *((bfv.SecretKey, "decrypt"), (bfv, "masked_sum"), (schemes.Ckks, "load")),
     *((BlindingKey, "blind"), (BlindingKey, "tag"), (alignment, "guest_intersect")),
     *((Encoder, "__init__"), (Encoder, "encode"), (Selector, "__init__"), (Selector, "select")),
     *((cuckoo, "hash_ids"), (cuckoo, "place"), (shuffle, "guest_shuffle")),

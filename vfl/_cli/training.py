@@ -137,6 +137,9 @@ def train(
     random_state: Annotated[
         int | None, setting("random_state", "seeds factors, samples and --test-size.")
     ] = None,
+    gradients: Annotated[
+        Literal["paillier", "bfv"] | None, setting("gradients", "bfv is faster, and as private.")
+    ] = None,
     key_bits: Annotated[int | None, setting("key_bits", "size of the Paillier keys.")] = None,
     aggregation: Annotated[
         Literal["secure", "paillier", "ckks", "plain"] | None,

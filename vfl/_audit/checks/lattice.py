@@ -26,7 +26,7 @@ def lattice_ciphertexts_are_fresh_and_rerandomised(evidence: Evidence) -> str:
     run = evidence.run
     ciphertexts = [_load(read.fields["ciphertext"]) for read in run.made(Form.BFV, Form.MASKED_BFV)]
     for reply in run.made(Form.MASKED_BFV)[:1]:
-        ciphertexts.append(_load(bfv.multiply_and_mask(*_inputs(run, reply))[0]))
+        ciphertexts.append(_load(bfv.masked_sum(*_inputs(run, reply))[0]))
     for read in run.made(Form.CKKS):
         data = read.fields["ciphertexts"]
         scheme, _, size = next(
@@ -47,28 +47,30 @@ def bfv_noise_is_independent_of_the_multiplier(evidence: Evidence) -> str:
     run = evidence.run
     replies = run.made(Form.MASKED_BFV)
     measured = counted(len(replies), "replies")
-    public_key, ciphertexts, multipliers = _inputs(run, replies[0])
-    for_zero, _ = bfv.multiply_and_mask(public_key, ciphertexts, np.zeros_like(multipliers))
+    public_key, factors, multipliers = _inputs(run, replies[0])
+    for_zero, _ = bfv.masked_sum(public_key, factors, np.zeros_like(multipliers))
     expected = _budget(lattice_key(run, replies[0]), _load(for_zero))
     for reply in replies:
         gap = expected - _budget(lattice_key(run, reply), _load(reply.fields["ciphertext"]))
         # SEAL gives the largest coefficient's size in whole bits.
         expect(abs(gap) <= 1, f"a reply has {gap} bits more noise than for a multiplier of zero")
 
-    sent = [_load(read.fields["ciphertext"]) for read in run.made(Form.BFV)]
-    fresh, kept = _modulus_bits(sent[0]), _modulus_bits(_load(for_zero))
+    sent = seal.Ciphertext()
+    seal.Evaluator(bfv._context()).transform_from_ntt(factors[0], sent)
+    fresh, kept = _modulus_bits(sent), _modulus_bits(_load(for_zero))
     plain = bfv._context().first_context_data().parms().plain_modulus().value()
-    budget = _budget(lattice_key(run, replies[0]), _load(ciphertexts[0]))
+    budget = _budget(lattice_key(run, replies[0]), sent)
     noise = 2.0 ** (fresh - budget) / plain
     expect(noise > 4, "a fresh ciphertext has no noise")
-    worst = (len(sent) + len(replies)) * noise * bfv.SLOTS * plain / 2
+    products = sum(len(call.arguments[1]) + 1 for call in run.calls[bfv, "masked_sum"])
+    worst = products * noise * bfv.SLOTS * plain / 2
     margin = fresh - kept - math.log2(2 * worst * bfv.SLOTS)
     expect(margin >= _MARGIN_BITS, f"the modulus switch leaves a margin of {margin:.0f} bits")
     return f"{measured}, margin {margin:.0f} bits"
 
 
 def _inputs(run: Run, reply: Read) -> tuple[Any, ...]:
-    calls = run.calls[bfv, "multiply_and_mask"]
+    calls = run.calls[bfv, "masked_sum"]
     return next(call.arguments for call in calls if call.result[0] == reply.fields["ciphertext"])
 
 

@@ -56,7 +56,7 @@ def masks_are_never_reused(evidence: Evidence) -> str:
 @claim(
     "Each party adds its own share to the padded one that it gets. The sum is uniform and "
     "unrelated to any other, over enough epochs to use up a stock of pads",
-    [samples.MACHINE, samples.MACHINE_HOSTS, AT_THE_FLOORS],
+    [samples.MACHINE, samples.MACHINE_HOSTS, samples.MACHINE_BFV, AT_THE_FLOORS],
 )
 def pads_hide_each_vector_from_every_party(evidence: Evidence) -> str:
     groups: dict[tuple[str, int], list[shares.Integers]] = defaultdict(list)

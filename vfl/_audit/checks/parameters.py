@@ -25,7 +25,7 @@ _SEEDABLE = {"random", "default_rng", "RandomState", "random_state", "mpz_random
 @claim(
     f"Paillier moduli have {_PAILLIER_BITS} bits and two distant primes of half that. Lattice "
     "moduli are within the standard's limit for 128-bit security",
-    samples.with_form(Form.PAILLIER, Form.CKKS),
+    samples.with_form(Form.PAILLIER, Form.BFV, Form.CKKS),
 )
 def keys_are_large_enough(evidence: Evidence) -> str:
     run, levels = evidence.run, []
