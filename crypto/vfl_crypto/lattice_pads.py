@@ -9,9 +9,11 @@ Holder learns: which sums cover which batches, and uniform shares.
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from vfl_crypto import bfv, lattice_columns, shares
@@ -23,26 +25,48 @@ from vfl_crypto.spool import Spool
 from vfl_crypto.workers import Workers
 
 _MOST_PADS = 32
-"""In one stock. An early stop wastes what is left of it."""
+"""In one stock, unless an epoch has more. An early stop wastes what is left of it."""
+
+
+@dataclass(frozen=True, repr=False)
+class _Product:
+    """One batch's pads for one kind of vector."""
+
+    kind: int
+    batch: int
+    rows: slice
+    pads: NDArray[np.intp]
+    """Their places in the stock."""
+    layout: lattice_columns.Layout
+
+    def sums(self, places: Places) -> NDArray[np.intp]:
+        return np.asarray(places.by_kind[self.kind][self.batch])
 
 
 @dataclass(frozen=True)
 class Layout:
     batches: list[slice]
-    vectors: int
-    """How many the whole job will have."""
-    usual_sums: int
-    """In one batch."""
-    allowance: bfv.Allowance = field(default_factory=bfv.Allowance, compare=False)
+    epochs: int
+    vectors: list[int]
+    """Of each kind, in the order in which an epoch takes them."""
+    usual_sums: list[int]
+    """For each kind, in one batch."""
 
     @property
     def pads(self) -> int:
-        return math.ceil(self.vectors / math.ceil(self.vectors / _MOST_PADS))
+        stocks = math.ceil(self.epochs / max(1, _MOST_PADS // sum(self.vectors)))
+        return math.ceil(self.epochs / stocks) * sum(self.vectors)
 
-    def products(self) -> list[lattice_columns.Layout]:
-        """One for each batch."""
-        shape = self.pads, self.usual_sums, self.allowance
-        return [lattice_columns.Layout(rows.stop - rows.start, *shape) for rows in self.batches]
+    @cached_property
+    def products(self) -> list[_Product]:
+        kinds = np.resize(np.repeat(np.arange(len(self.vectors)), self.vectors), self.pads)
+        products, allowance = [], bfv.Allowance()
+        for kind, usual in enumerate(self.usual_sums):
+            pads = np.flatnonzero(kinds == kind)
+            for batch, rows in enumerate(self.batches if usual else []):
+                layout = lattice_columns.Layout(rows.stop - rows.start, len(pads), usual, allowance)
+                products.append(_Product(kind, batch, rows, pads, layout))
+        return products
 
     def holder(self, owners: list[Places], workers: Workers) -> "Holder":
         return Holder(self, owners, workers)
@@ -56,38 +80,44 @@ class Layout:
         return peer.receive(LatticeKey)
 
     def receive_pads(self, peer: Channel) -> Iterable[Message]:
-        tiles = sum(layout.tiles for layout in self.products())
+        tiles = sum(product.layout.tiles for product in self.products)
         return Spool(EncryptedTile, (peer.receive(EncryptedTile) for _ in range(tiles)))
 
     def receive_sums(self, peer: Channel, places: Places) -> Iterable[Message]:
-        replies = (layout.receive_products(peer, places.shape[1]) for layout in self.products())
+        replies = (p.layout.receive_products(peer, len(p.sums(places))) for p in self.products)
         return Spool(MaskedSums, itertools.chain.from_iterable(replies))
 
 
 class Holder:
     def __init__(self, layout: Layout, owners: list[Places], workers: Workers) -> None:
         self._layout, self._owners, self._workers = layout, owners, workers
-        key = bfv.SecretKey()
-        self._batches = [lattice_columns.Owner(each, key) for each in layout.products()]
-        self.offer = LatticeKey(key.public_key())
+        self._key = bfv.SecretKey()
+        self.offer = LatticeKey(self._key.public_key())
         self.pads = Stock()
         self.shares = [Stock() for _ in owners]
 
     def draw_pads(self) -> Iterable[Message]:
-        layout = self._layout
-        pads = shares.uniform(layout.batches[-1].stop, layout.pads)
+        pads = shares.uniform(self._layout.batches[-1].stop, self._layout.pads)
         self.pads.add(pads)
-        pairs = zip(self._batches, layout.batches, strict=True)
-        tiles = (batch.encrypted(pads[rows], self._workers) for batch, rows in pairs)
+        tiles = (
+            self._keyed(product).encrypted(pads[product.rows, product.pads], self._workers)
+            for product in self._layout.products
+        )
         return Spool(EncryptedTile, itertools.chain.from_iterable(tiles))
 
     def decrypt(self, owner: int, masked: Iterable[Message]) -> None:
         places, replies = self._owners[owner], iter(masked)
-        total = np.zeros((places.max() + 1, self._layout.pads), np.int64)
-        for batch, sums in zip(self._batches, places, strict=True):
-            own = itertools.islice(replies, len(batch.layout.replies(len(sums))))
-            total[sums] = shares.add(total[sums], batch.share(own, len(sums), self._workers))
+        total = np.zeros((places.count, self._layout.pads), np.int64)
+        for product in self._layout.products:
+            sums = product.sums(places)
+            own = itertools.islice(replies, len(product.layout.replies(len(sums))))
+            share = self._keyed(product).share(own, len(sums), self._workers)
+            at = np.ix_(sums, product.pads)
+            total[at] = shares.add(total[at], share)
         self.shares[owner].add(total)
+
+    def _keyed(self, product: _Product) -> lattice_columns.Owner:
+        return lattice_columns.Owner(product.layout, self._key)
 
 
 class Owner:
@@ -99,14 +129,16 @@ class Owner:
         self.shares = Stock()
 
     def sum_pads(self, pads: Iterable[Message]) -> Iterable[Message]:
-        layout, tiles, masked = self._layout, iter(pads), Spool(MaskedSums)
-        total = np.zeros((self._weights.shape[0], layout.pads), np.int64)
-        for batch, rows, sums in zip(layout.products(), layout.batches, self._places, strict=True):
-            messages = itertools.chain([self._offer], itertools.islice(tiles, batch.tiles))
-            weights = self._weights[sums][:, rows].toarray().T
-            multiplier = batch.multiplier(messages, self._workers)
+        tiles, masked = iter(pads), Spool(MaskedSums)
+        total = np.zeros((self._places.count, self._layout.pads), np.int64)
+        for product in self._layout.products:
+            layout, sums = product.layout, product.sums(self._places)
+            messages = itertools.chain([self._offer], itertools.islice(tiles, layout.tiles))
+            multiplier = layout.multiplier(messages, self._workers)
+            weights = self._weights[sums][:, product.rows].toarray().T
             replies, share = multiplier.multiply(weights, self._workers)
-            total[sums] = shares.add(total[sums], share)
+            at = np.ix_(sums, product.pads)
+            total[at] = shares.add(total[at], share)
             for reply in replies:
                 masked.append(reply)
         self.shares.add(total)

@@ -31,8 +31,14 @@ from vfl_crypto.workers import Workers, even_slices
 
 _ROWS_PER_MESSAGE = 4096
 
-Places = NDArray[np.intp]
-"""A row for each batch, with the sums that may cover it. Paillier needs only their number."""
+
+@dataclass(frozen=True)
+class Places:
+    """What the holder knows of an owner's sums. Paillier needs only their number."""
+
+    count: int
+    by_kind: list[NDArray[np.intp]]
+    """For each kind of vector, a row for each batch with the sums that may need it there."""
 
 
 class EncryptedPads(Message, tag="paillier/pads/1"):
@@ -70,7 +76,7 @@ class Layout:
                 yield slice(batch.start + run.start, batch.start + run.stop)
 
     def holder(self, owners: list[Places], workers: Workers) -> "Holder":
-        return Holder(self, [int(places.max()) + 1 for places in owners], workers)
+        return Holder(self, [places.count for places in owners], workers)
 
     def owner(
         self, weights: csr_array, places: Places, offer: Message, workers: Workers

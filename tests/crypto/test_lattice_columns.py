@@ -8,6 +8,7 @@ from scipy import sparse
 from tests.support import run_roles
 from vfl_crypto import lattice_columns, lattice_pads, shares, spool
 from vfl_crypto.errors import Error
+from vfl_crypto.padded_sums import Places
 from vfl_crypto.shares import MODULUS
 from vfl_crypto.spool import Spool
 from vfl_crypto.workers import Workers
@@ -54,8 +55,8 @@ def test_every_layout_of_a_job_spends_one_allowance(monkeypatch):
 def test_lattice_pads_give_shares_of_sums_within_and_across_batches():
     weights = np.random.default_rng(0).integers(-1000, 1000, (3, 30))
     weights[0, 12:] = weights[1, :12] = 0
-    places, batches = np.array([[0, 2], [1, 2]]), [slice(0, 12), slice(12, 30)]
-    layout = lattice_pads.Layout(batches, vectors=40, usual_sums=2)
+    places = Places(3, [np.array([[0, 2], [1, 2]]), np.array([[0], [1]])])
+    layout = lattice_pads.Layout([slice(0, 12), slice(12, 30)], 8, [1, 4], usual_sums=[2, 1])
 
     def holder(hosts, workers):
         own = layout.holder([places], workers)
@@ -70,7 +71,9 @@ def test_lattice_pads_give_shares_of_sums_within_and_across_batches():
 
     (pads, first), second = run_roles(holder, owner)
     assert len(np.unique(pads)) == 30 * 20
-    assert shares.add(first, second).tolist() == (weights.astype(object) @ pads % MODULUS).tolist()
+    expected = weights.astype(object) @ pads % MODULUS
+    expected[2, np.arange(20) % 5 > 0] = 0  # That sum needs the first kind alone.
+    assert shares.add(first, second).tolist() == expected.tolist()
 
 
 def test_a_spool_moves_to_a_nameless_file_and_can_be_read_in_any_order(monkeypatch, tmp_path):

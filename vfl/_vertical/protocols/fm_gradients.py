@@ -165,8 +165,11 @@ def _layout(learner: Learner) -> padded_sums.Layout | lattice_pads.Layout:
     plan, batches = learner.plan, learner.plan.batches
     if plan.terms.gradients == "paillier":
         return padded_sums.Layout(plan.terms.key_bits, batches, learner.scales.weight_limit)
-    widest = max(shape.places(len(batches)).shape[1] for shape in plan.shapes)
-    return lattice_pads.Layout(batches, plan.epochs * plan.terms.vectors, widest)
+    owners = [shape.places(len(batches)).by_kind for shape in plan.shapes]
+    widest = [max(sums.shape[1] for sums in kind) for kind in zip(*owners, strict=True)]
+    residuals = plan.terms.problems
+    vectors = [residuals, plan.terms.vectors - residuals]
+    return lattice_pads.Layout(batches, plan.epochs, vectors, widest)
 
 
 def _send_pad_sums(peer: Channel, plan: FmAgreement, owner: Shape, share: Integers) -> None:

@@ -101,6 +101,7 @@ class Shape(Message, tag="fm/shape/1", omit_defaults=True):
         )
 
     def places(self, batches: int) -> Places:
+        """Every sum needs the residuals, and only the full ones their products."""
         places = []
         for start, stop, common in [
             (0, self.full, self.common_full),
@@ -109,7 +110,7 @@ class Shape(Message, tag="fm/shape/1", omit_defaults=True):
             once = np.arange(middle := start + common * batches, stop)
             each = np.arange(start, middle).reshape(common, batches).T
             places += [each, np.tile(once, (batches, 1))]
-        return np.hstack(places)
+        return Places(self.sums, [np.hstack(places), np.hstack(places[:2])])
 
 
 class FmPlan(Message, tag="fm/plan/1"):
