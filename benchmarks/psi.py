@@ -7,8 +7,6 @@ With no arguments it times `vfl.align` in one process. `GUEST_IDS HOST_IDS` runs
 import contextlib
 import itertools
 import math
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,6 +19,7 @@ import pandas as pd
 
 import vfl
 from benchmarks.measuring import TRAINING, machine, unit_seconds
+from benchmarks.processes import bureau_serving, finish, start
 from vfl._transport.recording import recording
 from vfl_psi import intersection
 
@@ -81,43 +80,19 @@ def in_one_process():
                 report(sizes, route)
 
 
-def start(home, *arguments):
-    environment = os.environ | {"VFL_HOME": home, "no_grpc_proxy": "127.0.0.1"}
-    command = [sys.executable, "-m", "vfl", *arguments]
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
-
-
-def finish(process):
-    """Wait for a command, and describe what it used. Linux counts its memory in KiB."""
-    with process:
-        _, status, used = os.wait4(process.pid, 0)
-    assert status == 0
-    return f"{used.ru_utime + used.ru_stime:.0f} CPU s, {used.ru_maxrss * 1024 / 1e9:.2f} GB"
-
-
 def in_two_processes(guest_ids, host_ids):
     sizes = guest_ids, host_ids
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for party, name in enumerate(["bank", "bureau"]):
-            # Line by line, since a child's peak memory starts from its parent's.
             with Path(f"{name}.csv").open("w") as file:
                 file.writelines(f"{id}\n" for id in itertools.chain(["id"], made_ids(party, sizes)))
-            finish(start(name, "init", name))
-        finish(start("bureau", "trust", "bank.crt"))
         options = ["--id", "id", "--jobs", "1"]
-        table = ["--table", "customers=bureau.csv"]
-        host = start("bureau", "serve", *table, "--listen", "127.0.0.1:0", *options)
-        try:
-            port = host.stdout.readline().strip().rpartition(":")[2]
-            finish(start("bank", "trust", "bureau.crt", "--address", f"127.0.0.1:{port}"))
+        with bureau_serving("--table", "customers=bureau.csv", *options) as host:
             parties, began = ["--guest", "bank.csv", "--host", "bureau:customers"], time.monotonic()
-            guest_used = finish(start("bank", "align", *parties, "--out", "aligned", *options))
+            guest = finish(start("bank", "align", *parties, "--out", "aligned", *options))
             wall = time.monotonic() - began
-        finally:
-            host.terminate()
         check_shared(pd.read_csv(Path("aligned", "bank.csv")), min(sizes))
-        print(f"{guest_ids:,} x {host_ids:,} in {wall:.0f} s. Guest: {guest_used}.", end=" ")
-        print(f"Host: {finish(host)}.")
+        print(f"{guest_ids:,} x {host_ids:,} in {wall:.0f} s. Guest: {guest}. Host: {host}.")
 
 
 if __name__ == "__main__":
