@@ -23,6 +23,8 @@ TEST_ROWS = 2000
 
 
 def write_tables(rows, columns):
+    import duckdb
+
     from tests.support import pooled
 
     generator, rows = np.random.default_rng(0), rows + TEST_ROWS
@@ -34,12 +36,13 @@ def write_tables(rows, columns):
     table = table.add_prefix("x")
     reference = pooled(table[TEST_ROWS:], pd.Series(label[TEST_ROWS:]))
     np.save("expected.npy", reference.predict_proba(table[:TEST_ROWS])[:, 1])
-    table.iloc[:, ::2].assign(y=label * 1).reset_index().to_parquet("bank.parquet")
-    table.iloc[:, 1::2].sample(frac=1, random_state=0).reset_index().to_parquet("bureau.parquet")
+    bank, bureau = table.iloc[:, ::2].assign(y=label * 1), table.iloc[::-1, 1::2]
+    duckdb.from_df(bank.reset_index()).write_parquet("bank.parquet")
+    duckdb.from_df(bureau.reset_index()).write_parquet("bureau.parquet")
 
 
 def guest(gradients):
-    table, bureau = pd.read_parquet("bank.parquet"), vfl.connect("bureau", table="customers")
+    table, bureau = vfl.read_table("bank.parquet"), vfl.connect("bureau", table="customers")
     bank, new = (vfl.Party("bank", t, "id", "y") for t in (table[TEST_ROWS:], table[:TEST_ROWS]))
     model = vfl.HeteroLogisticRegression(gradients=gradients, n_jobs=1)
     began = time.monotonic()

@@ -32,7 +32,7 @@ from vfl_crypto.workers import Workers, even_slices
 _ROWS_PER_MESSAGE = 4096
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Places:
     """What the holder knows of an owner's sums. Paillier needs only their number."""
 

@@ -83,6 +83,7 @@ CHEAPEST_FIRST = [
     (declared.KNOWN_IDS + declared.REFITS, "cross-validation"),
     (declared.LASSO, "lasso"),
     (declared.PASSES, "logistic regression"),
+    (declared.BFV_GRADIENTS, "logistic regression with BFV, on a sample"),
     (declared.LINEAR_HOSTS, "logistic regression, two hosts"),
     (declared.SUMMARY + declared.SUMMARY_HOSTS, "summary, two hosts"),
     (declared.FM_HOSTS, "factorization machine, two hosts"),

@@ -29,6 +29,7 @@ from vfl_crypto import (
     bfv,
     channel,
     discrete_gaussian,
+    lattice_columns,
     padded_sums,
     randomness,
     row_products,
@@ -117,6 +118,20 @@ def an_unmasked_spare_lattice_slot(patch, uniform=shares.uniform):
 def no_modulus_switch(patch):
     patch(bfv, "_reply_level", lambda: bfv._context().first_parms_id())
     return LOGISTIC, "bfv_noise_is_independent_of_the_multiplier"
+
+
+def bfv_gradients_with_no_mask(patch, uniform=shares.uniform):
+    def none_for_sums(*arguments, replies=lattice_columns._replies):
+        summing.now = True
+        try:
+            return replies(*arguments)
+        finally:
+            summing.now = False
+
+    summing = threading.local()
+    patch(lattice_columns, "_replies", none_for_sums)
+    patch(shares, "uniform", lambda *n, **s: uniform(*n, **s) * (not vars(summing).get("now")))
+    return "logistic regression with BFV, on a sample", "every_masked_slot_is_uniform"
 
 
 def a_reused_mask(patch, draw=Packing.draw_masks):
@@ -332,9 +347,9 @@ def scores_beside_a_ciphertext(patch):
 def a_bit_for_each_row_in_a_clear_message(patch, logistic=residuals.guest_logistic):
     labels = []
 
-    def guest(hosts, own, arithmetic, targets, weights):
+    def guest(hosts, own, arithmetic, targets, *rest):
         labels.append(np.packbits(targets > 0.5).tobytes())
-        return logistic(hosts, own, arithmetic, targets, weights)
+        return logistic(hosts, own, arithmetic, targets, *rest)
 
     patch(residuals, "guest_logistic", guest)
     _with_a_field(patch, residuals.AgreedBound, lambda: labels[-1])
@@ -381,8 +396,8 @@ SABOTAGES = [
     *(psi_that_shuffles_within_chunks, psi_in_the_order_of_a_hash),
     *(transfers_without_shuffling, several_hosts_that_see_which_bins_match),
     *(tags_in_the_order_of_their_bins, a_guest_that_selects_every_bit),
-    transfers_of_two_equal_pads,
     *(a_prepared_table_without_shuffling, a_prepared_key_that_is_never_replaced),
+    *(transfers_of_two_equal_pads, bfv_gradients_with_no_mask),
     *(a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
     *(scores_beside_a_ciphertext, a_bit_for_each_row_in_a_clear_message),
     a_replay_that_no_longer_works,

@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import pandas as pd
 
@@ -12,11 +13,14 @@ from vfl._audit.claims import UncheckedError
 from vfl._audit.runs import Sample
 from vfl._audit.tables import GUEST, LEAD, OTHER, ROWS
 from vfl._declarations import Form
+from vfl._vertical import shortcuts
+from vfl._vertical.protocols import planning, sample_steps
 from vfl_psi.intersection import TRANSFERS_FROM
 
 _PSI = frozenset({Form.BLINDED})
 _PAILLIER = _PSI | {Form.PAILLIER, Form.MASKED_PAILLIER}
-_BOTH = _PAILLIER | {Form.BFV, Form.MASKED_BFV}
+_BFV = _PSI | {Form.BFV, Form.MASKED_BFV}
+_BOTH = _PAILLIER | _BFV
 _SHARES = {Form.SHARE}
 _MASKED_SUMS = frozenset({Form.MASKED_VECTOR})
 TRANSFER_ROWS = TRANSFERS_FROM // 2
@@ -53,6 +57,17 @@ def _vertical(model: Any, hosts: int, rows: int = ROWS, **settings: Any) -> Call
         return model(n_jobs=1, **settings).fit(parties).predict(parties)
 
     return play
+
+
+def _on_a_sample() -> Any:
+    """A short table, which is treated as a long one for a single step."""
+    parties = tables.by_columns(tables.people(4 * ROWS), 1, {"min_batch_rows": ROWS})
+    with (
+        mock.patch.multiple(planning, _SAMPLE_ONE_IN=2, _FEWEST_SAMPLE_ROWS=0),
+        mock.patch.object(sample_steps, "SAMPLE_PASSES", 1),
+        mock.patch.object(shortcuts, "_FEWEST_ROWS", 0),
+    ):
+        return _LR(gradients="bfv", max_iter=1, n_jobs=1).fit(parties)
 
 
 def _cross_validation() -> Any:
@@ -140,6 +155,12 @@ MACHINE_HOSTS = Sample(
     _BOTH | _SHARES,
     ROWS,
 )
+MACHINE_BFV = Sample(
+    "factorization machine with BFV, two hosts",
+    _vertical(vfl.HeteroFMRegressor, 2, epochs=1, gradients="bfv", **_FM),
+    _BFV | _SHARES,
+    ROWS,
+)
 TREES = Sample(
     "boosted trees, two hosts",
     _vertical(
@@ -197,7 +218,8 @@ VERTICAL = [
     Sample("logistic regression", _vertical(_LR, 1, max_iter=2, l1_ratio=0.5), _BOTH, ROWS),
     LOGISTIC_HOSTS,
     Sample("Poisson regression, two hosts", _counts, _BOTH | _SHARES, ROWS),
-    *(MACHINE, MACHINE_HOSTS),
+    Sample("logistic regression with BFV, on a sample", _on_a_sample, _BFV, 4 * ROWS),
+    *(MACHINE, MACHINE_HOSTS, MACHINE_BFV),
     TREES,
     Sample("cross-validation", _cross_validation, _PAILLIER, ROWS),
     Sample("screening, two hosts", _screening, _PAILLIER, ROWS),

@@ -26,7 +26,7 @@ def key_traces(run: Run) -> Traces:
         traces |= _of_bytes(call.arguments[0].scalar, "a blinding key")
     for call in run.calls[Selector, "__init__"]:
         traces |= _of_bytes(call.arguments[0].secret.tobytes(), "the choices of some transfers")
-    for call in run.calls[batches, "mask_results"] + run.calls[bfv, "multiply_and_mask"]:
+    for call in run.calls[batches, "mask_results"] + run.calls[bfv, "masked_sum"]:
         traces[str(call.result[1].flat[0]).encode()] = "a mask"
     return traces
 

@@ -29,12 +29,13 @@ from vfl._vertical.protocols import (
     proximal_rounds,
     refits,
     residuals,
+    sample_steps,
     scoring,
     summary_terms,
     svd_training,
     variances,
 )
-from vfl_crypto import bin_sums, column_products, padded_sums, row_products
+from vfl_crypto import bin_sums, column_products, lattice_columns, padded_sums, row_products
 from vfl_crypto.paillier.batches import PaillierKey
 from vfl_psi import diffie_hellman as psi
 from vfl_psi import known_ids, prepared
@@ -167,10 +168,42 @@ PASSES = (
     )
     + _ROW_PRODUCTS
 )
+SAMPLE = Declared(
+    "Such a regression on a long table, besides",
+    to_host={
+        sample_steps.SampleFits: clear(
+            "whether every party clears the floors on one fixed sample of the rows, and then its "
+            "own weights in steps on that sample"
+        ),
+        sample_steps.SampleOver: clear(),
+    },
+    to_guest={
+        sample_steps.SampleFits: clear(
+            "whether each host clears the floors on that sample, and then gradients over it"
+        )
+    },
+)
 LOGISTIC = Declared(
-    "The exact sigmoid, besides",
+    "The exact sigmoid with one host, besides",
+    to_host={
+        residuals.Expansion: clear(
+            "coarse bounds on the guest's least and greatest score in each pass, and roughly how "
+            "near the optimum it is"
+        )
+    },
+    to_guest={residuals.ScoreSpan: clear("coarse bounds on the host's least and greatest score")},
+)
+SERIES = Declared(
+    "The exact sigmoid with several hosts, or its summary, besides",
     {residuals.AgreedBound: clear("a coarse bound on the scores in each pass")},
     {residuals.ScoreBound: clear("a coarse bound on each host's scores in each pass")},
+)
+BFV_GRADIENTS = Declared("BFV gradients, in place of Paillier's messages") + both_ways(
+    {
+        row_products.LatticeKey: Content(Form.KEY),
+        lattice_columns.EncryptedTile: Content(Form.BFV),
+        lattice_columns.MaskedSums: Content(Form.MASKED_BFV),
+    }
 )
 POISSON = Declared(
     "A Poisson regression, besides",
@@ -222,13 +255,17 @@ FM = (
         to_host={
             fm_planning.FmTerms: clear("the settings"),
             fm_planning.Proposal: clear("the number of batches, which bounds the rarest class"),
-            fm_planning.FmPlan: clear("each party's numbers of features and sums"),
+            fm_planning.FmPlan: clear(
+                "each party's numbers of features and sums, and with BFV of those for one batch"
+            ),
             epochs.Next: clear("whether each epoch lowered the held-out loss"),
             fm_scores.ScoreRange: clear("a bound on the scores in each step"),
         },
         to_guest={
             planning.HostFloors: clear("each host's floors"),
-            fm_planning.Shape: clear("each host's numbers of features and sums"),
+            fm_planning.Shape: clear(
+                "each host's numbers of features and sums, and with BFV of those for one batch"
+            ),
             fm_scores.TermBounds: clear("coarse bounds on each host's scores and factor sums"),
             fm_training.LossShare: clear("with early stopping, one summed loss an epoch"),
         },
@@ -445,7 +482,8 @@ SUMMARY_HOSTS = (
 
 PROTOCOLS = [
     *(ALIGN, TRANSFERS),
-    *(LINEAR, PASSES, LOGISTIC, POISSON, LASSO, LINEAR_HOSTS, SCORE, SCORE_HOSTS),
+    *(LINEAR, PASSES, SAMPLE, LOGISTIC, SERIES, POISSON, LASSO, LINEAR_HOSTS, BFV_GRADIENTS),
+    *(SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
     *(BOOST, BOOST_LOSS, SCORE_BOOST, SCORE_BOOST_HOSTS),
     *(KNOWN_IDS, PREPARED, CALLS, REFITS),
@@ -469,7 +507,7 @@ def _protocols_of_action(request: handshake.Request) -> list[Declared]:
     if request.action in ("align", "prepare"):
         return [ALIGN]
     if request.action == "summary":
-        bounds = {"linear": [], "poisson": [POISSON]}.get(request.algorithm, [LOGISTIC])
+        bounds = {"linear": [], "poisson": [POISSON]}.get(request.algorithm, [SERIES])
         return [ALIGN, SUMMARY, *bounds, *[SUMMARY_HOSTS] * several]
     if request.action == "score":
         if request.algorithm == "fm":
@@ -482,12 +520,12 @@ def _protocols_of_action(request: handshake.Request) -> list[Declared]:
         return [ALIGN, SCORE_HOSTS if several else SCORE, *on_a_card]
     linear = [ALIGN, LINEAR, *[LINEAR_HOSTS] * several]
     return {
-        "linear": [*linear, LASSO],
-        "lr": [*linear, PASSES, LOGISTIC, LASSO],
-        "poisson": [*linear, PASSES, POISSON, LASSO],
-        "fm": [*linear, PASSES, LOGISTIC, FM, *[FM_HOSTS] * several],
+        "linear": [*linear, LASSO, BFV_GRADIENTS],
+        "lr": [*linear, PASSES, SAMPLE, LOGISTIC, SERIES, LASSO, BFV_GRADIENTS],
+        "poisson": [*linear, PASSES, SAMPLE, POISSON, LASSO, BFV_GRADIENTS],
+        "fm": [*linear, PASSES, LOGISTIC, SERIES, FM, *[FM_HOSTS] * several, BFV_GRADIENTS],
         "boost": [ALIGN, BOOST, BOOST_LOSS],
         "screen": [ALIGN, BINS, CORRELATIONS],
-        "scorecard": [*linear, PASSES, LOGISTIC, BINS, SCORECARD],
+        "scorecard": [*linear, PASSES, LOGISTIC, SERIES, BINS, SCORECARD],
         "svd": [ALIGN, SVD, *[SVD_HOSTS] * several],
     }[request.algorithm]
