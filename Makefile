@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test coverage lint bench check-install
+.PHONY: demo test coverage lint bench bench-all check-install
 
 demo: .venv/core-installed
 	$(BIN)/vfl demo --out demo
@@ -24,8 +24,15 @@ lint: .venv/all-installed
 	$(BIN)/lint-imports
 
 bench: .venv/all-installed
+	$(BIN)/python -m benchmarks.peers
+
+bench-all: .venv/all-installed
 	$(BIN)/python -m benchmarks.credit_job
 	$(BIN)/python -m benchmarks.network_job
+	$(BIN)/python -m benchmarks.psi
+	$(BIN)/python -m benchmarks.dask_scaling
+	$(BIN)/python -m benchmarks.scaling bfv 24000x10 240000x10 24000x100
+	$(BIN)/python -m benchmarks.single_scoring
 	$(BIN)/python -m benchmarks.inference_credit
 	$(BIN)/python -m benchmarks.fm_credit
 	$(BIN)/python -m benchmarks.scorecard_credit
@@ -41,6 +48,8 @@ bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.transformer_sst2 pooled lora
 	$(BIN)/python -m benchmarks.gossip_ring
 	$(BIN)/python -m benchmarks.dask_scaling
+	$(BIN)/python -m benchmarks.scaling bfv 24000x10 240000x10 24000x100
+	$(BIN)/python -m benchmarks.single_scoring
 	$(BIN)/pytest -m full_size -rP
 
 check-install:
