@@ -94,3 +94,15 @@ def test_unlearning_from_checkpoints_is_the_same(cluster, tmp_path):
         for name, address in [("here", None), ("there", cluster.address)]
     )
     assert_same(found, expected)
+
+
+@pytest.mark.full_size
+def test_a_transformer_with_adapters_is_the_same(cluster):
+    from tests.horizontal.test_transformers import SENTENCES, bert, thirds
+
+    module = vfl.horizontal.Transformer(bert(), tuning="lora")
+    expected, found = (
+        Federation(module, rounds=2, random_state=0, cluster=address).fit(thirds(SENTENCES)).module_
+        for address in (None, cluster.address)
+    )
+    assert_same(found, expected)

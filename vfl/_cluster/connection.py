@@ -22,7 +22,7 @@ _ASK_RELEASE = pkgutil.resolve_name, "vfl._cluster.sealing:RELEASE"
 _ANSWER_SECONDS = 60
 _WORKERLESS_SECONDS = 60
 _WATCH_SECONDS = 1
-_PARTING_SECONDS = 5
+_FORGETTING_SECONDS = 5
 _ONE_SUBMISSION = threading.Lock()
 """Dask's configuration is global."""
 
@@ -67,13 +67,13 @@ class Connection:
         await asyncio.gather(*unfinished, return_exceptions=True)
         if self._client is None:
             return
-        # A cluster that does not answer must not hold up the job's end.
+        # A worker that is too slow forgets by itself, and must not hold up the job's end.
         with contextlib.suppress(OSError):
-            async with asyncio.timeout(_PARTING_SECONDS):
+            async with asyncio.timeout(_FORGETTING_SECONDS):
                 if self._ready.is_set() and self._client.status == "running":
                     await self._client.run(worker_side.forget, on_error="ignore")
         with contextlib.suppress(OSError):
-            await self._client.close(timeout=_PARTING_SECONDS)
+            await self._client.close(timeout=_ANSWER_SECONDS)
 
     async def _keep_session(self) -> ClusterError:
         """Returns why the cluster can no longer be used."""
