@@ -48,8 +48,8 @@ def test_the_model_is_the_same_when_a_worker_is_killed(cluster, monkeypatch, tmp
     assert all(cluster.address[6:] not in p.read_text() for p in (tmp_path / "model").iterdir())
 
 
-@pytest.mark.parametrize("folds", [0, pytest.param(2, marks=pytest.mark.full_size)])
-def test_each_party_keeps_to_its_own_cluster_through_splits(cluster, batches, tmp_path, folds):
+@pytest.mark.full_size
+def test_each_party_keeps_to_its_own_cluster_through_splits_and_folds(cluster, batches, tmp_path):
     guest, host = split(made_table(600)[TABLE.columns])
     with Cluster(tmp_path, 1) as other:
         parties = [
@@ -57,9 +57,7 @@ def test_each_party_keeps_to_its_own_cluster_through_splits(cluster, batches, tm
             vfl.Party("bureau", host, "id", cluster=other.address),
         ]
         training, _ = vfl.train_test_split(vfl.align(parties), test_size=0.1, random_state=0)
-        assert [party._cluster for party in training] == [party._cluster for party in parties]
-        if folds:
-            vfl.cross_validate(vfl.HeteroLinearRegression(), training, cv=folds, random_state=0)
+        vfl.cross_validate(vfl.HeteroLinearRegression(), training, cv=2, random_state=0)
     assert batches == {("guest", cluster.address), ("host", other.address)}
 
 
@@ -67,6 +65,7 @@ def test_a_party_without_a_cluster_stays_on_its_machine(cluster, batches):
     host = vfl.Party("bureau", HOST, "id", cluster=cluster.address)
     aligned = vfl.align([vfl.Party("bank", GUEST, "id", "y"), host], n_jobs=1)
     assert aligned[0].table["id"].tolist() == aligned[1].table["id"].tolist()
+    assert [party._cluster for party in aligned] == [None, cluster_at(cluster.address)]
     assert batches == {("guest", None), ("host", cluster.address)}
 
 

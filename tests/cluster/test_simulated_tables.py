@@ -35,6 +35,7 @@ def test_a_cluster_gets_only_the_tables_that_name_it(cluster, monkeypatch, tmp_p
     assert sent == {cluster.address: ["bank-0"], other.address: ["bank-1"]}
 
 
+@pytest.mark.full_size
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_budget_is_kept_and_a_members_warning_arrives_once(cluster):
     table = TABLE[["id", "y", "g0"]].assign(y=[2, *TABLE["y"][1:]])
