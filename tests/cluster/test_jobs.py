@@ -88,6 +88,7 @@ def test_training_testing_and_scoring_commands_take_the_flag(cluster, batches, t
 @pytest.mark.parametrize(
     "model",
     [
+        vfl.HeteroLogisticRegression(gradients="bfv"),
         vfl.HeteroFMClassifier(epochs=1, n_factors=2, random_state=0),
         vfl.HeteroBoostClassifier(n_estimators=2, max_depth=2),
     ],
