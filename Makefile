@@ -47,9 +47,6 @@ bench-all: .venv/all-installed
 	$(BIN)/python -m benchmarks.unlearning_mnist
 	$(BIN)/python -m benchmarks.transformer_sst2 pooled lora
 	$(BIN)/python -m benchmarks.gossip_ring
-	$(BIN)/python -m benchmarks.dask_scaling
-	$(BIN)/python -m benchmarks.scaling bfv 24000x10 240000x10 24000x100
-	$(BIN)/python -m benchmarks.single_scoring
 	$(BIN)/pytest -m full_size -rP
 
 check-install:
