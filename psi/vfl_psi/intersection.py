@@ -1,7 +1,8 @@
 """Find the ids that a guest and all its hosts hold. Parties are assumed to follow the protocol.
 
 Guest learns: which of its ids each host holds.
-Host learns:  how many ids it shares with the guest, and which ids all parties share.
+Host learns:  how many ids it shares with the guest, and which ids all parties share. By
+              oblivious transfer, a job's only host sees those as it counts, even if it refuses.
 Not covered:  a party that lists guessed ids finds out which of them the other holds.
 
 The host counts the matches before the guest learns any, so it can refuse a small intersection.

@@ -15,7 +15,7 @@ from vfl_crypto.workers import no_tick
 from vfl_psi import diffie_hellman as psi
 from vfl_psi import intersection
 from vfl_psi.blinding import BlindingKey, cut
-from vfl_psi.ot import matching, oprf, transfers
+from vfl_psi.ot import cuckoo, matching, oprf, transfers
 
 id_lists = st.lists(st.binary(max_size=1) | st.binary(max_size=40), unique=True, max_size=12)
 
@@ -223,6 +223,23 @@ class TestOnObliviousTransfer:
         counts = []
         intersect([b"1"] * 5 + [b"2"], numbered(0, 4), approve_matches=counts.append)
         assert counts == [2]
+
+    @pytest.mark.parametrize("hosts", [1, 2])
+    def test_empty_bins_do_not_count_as_matches(self, monkeypatch, hosts):
+        def blank_at_the_guest(key, size, ids, hash_ids=cuckoo.hash_ids):
+            prints, bins = hash_ids(key, size, ids)
+            return prints * (b"0" not in ids), bins
+
+        monkeypatch.setattr(cuckoo, "hash_ids", blank_at_the_guest)
+        counts = []
+        intersect(numbered(0, 30), *[numbered(30, 40)] * hosts, approve_matches=counts.append)
+        assert counts == [0] * hosts
+
+    def test_a_guest_whose_secret_is_zero_still_matches_only_shared_ids(self, monkeypatch):
+        monkeypatch.setattr(matching, "secret_bits", lambda count: np.zeros(count, bool))
+        counts = []
+        intersect(numbered(0, 30), numbered(25, 40), approve_matches=counts.append)
+        assert counts == [5]
 
     @pytest.mark.parametrize(
         ("kind", "field", "change", "complaint"),

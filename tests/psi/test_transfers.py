@@ -150,13 +150,28 @@ def test_shuffled_shares_add_up_and_neither_shows_a_value(monkeypatch):
     assert not np.isin([guest, host], values).any()
 
 
-def test_a_tag_is_a_hash_of_the_position_and_the_whole_row():
-    rows, positions = made_bytes(3, 60), np.array([0, 7, 2**24 + 5])
+def test_wrong_switches_bring_out_no_value_that_the_guest_knows(monkeypatch):
+    def at_random(order, settings=shuffle._settings):
+        return (made_bytes(len(layer), seed=at) < 128 for at, layer in enumerate(settings(order)))
+
+    monkeypatch.setattr(shuffle, "_settings", at_random)
+    values, order = made_bytes(33, 16).view("<u8"), np.arange(33)
+    guest, host = run_roles(
+        lambda hosts, _: shuffle.guest_shuffle(*hosts, transfers.Chooser(*hosts), order, no_tick),
+        lambda guest, _: shuffle.host_shuffle(guest, transfers.Offerer(guest), values),
+    )
+    spare = (guest ^ host)[~np.isin(guest ^ host, values)]
+    assert len(np.unique(spare)) == len(spare) > 2
+
+
+def test_a_tag_is_a_hash_of_the_position_the_input_and_the_whole_row():
+    rows, inputs, positions = made_bytes(3, 60), made_bytes(3, 16, seed=1), [0, 7, 2**24 + 5]
     texts = [
-        int(at).to_bytes(4, "little") + bytes(r) for at, r in zip(positions, rows, strict=True)
+        at.to_bytes(4, "little") + bytes(value) + bytes(row)
+        for at, value, row in zip(positions, inputs, rows, strict=True)
     ]
-    expected = b"".join(hashlib.blake2s(text).digest()[:12] for text in texts)
-    assert oprf.hash_rows(rows, positions).tobytes() == expected
+    expected = b"".join(hashlib.blake2b(text).digest()[:12] for text in texts)
+    assert oprf.hash_rows(rows, np.array(positions), inputs.view("<u8")).tobytes() == expected
 
 
 def test_code_words_of_neighbouring_inputs_are_as_far_apart_as_random_ones():

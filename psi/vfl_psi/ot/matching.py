@@ -148,10 +148,12 @@ def host_match(
 
 
 def _table(key: bytes, ids: Sequence[bytes], workers: Workers) -> tuple[Blocks, Bins]:
-    """Each bin's fingerprint or zero, and each id's bin."""
+    """Each bin's value, and each id's bin."""
     size = cuckoo.table_size(len(ids))
     prints, bins = _hashed(key, size, ids, workers, no_tick)
-    homes, table = cuckoo.place(bins, size), np.zeros((size, 2), "<u8")
+    homes = cuckoo.place(bins, size)
+    # Empty bins are random. The guest could match a value that it knew, and so raise the count.
+    table = randomness.words(2 * size).reshape(size, 2).copy()
     table[homes] = prints
     return table, homes
 

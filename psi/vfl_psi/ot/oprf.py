@@ -3,9 +3,11 @@
 Guest learns: a function for each position, and nothing of the host's inputs.
 Host learns:  each function's tag for its one input at that position, and no other tag.
 
-The host's words are its inputs' code words. The tag of x at position j is a hash of j and the whole
-row q[j] ^ (code(x) & s). For the host's input that row is its own t[j]. For any other, it differs
-from t[j] by at least 128 bits of the guest's secret s.
+The host's words are its inputs' code words. The tag of x at position j is a hash of j, x and the
+whole row q[j] ^ (code(x) & s). For the host's input that row is its own t[j]. For any other, it
+differs from t[j] by at least 128 bits of the guest's secret s.
+
+The guest picks s. Without x in the hash, an s of few ones would make a tag match many inputs.
 """
 
 import hashlib
@@ -76,11 +78,11 @@ def guest_functions(
 def host_tags(
     guest: Channel, encoder: Encoder, code_key: bytes, inputs: Blocks, workers: Workers
 ) -> Tags:
-    def own_rows() -> Iterator[tuple[Bytes, Positions]]:
+    def own_rows() -> Iterator[tuple[Bytes, Positions, Blocks]]:
         for run in even_slices(len(inputs), CHUNK):
             own, masked = encoder.encode(code_words(code_key, inputs[run]))
             guest.send(MaskedWords(masked.tobytes()))
-            yield own, np.arange(run.start, run.stop)
+            yield own, np.arange(run.start, run.stop), inputs[run]
 
     return np.concatenate(list(workers.map(hash_rows, own_rows())))
 
@@ -91,7 +93,7 @@ def evaluate(
     tags = np.empty(len(rows), TAG)
     for run in even_slices(len(rows), ROWS_IN_CACHE):
         selected = code_words(code_key, inputs[run]) & secret
-        tags[run] = hash_rows(rows[run] ^ selected, positions[run])
+        tags[run] = hash_rows(rows[run] ^ selected, positions[run], inputs[run])
     return tags
 
 
@@ -101,14 +103,15 @@ def code_words(key: bytes, inputs: Blocks) -> Bytes:
     return np.hstack([encrypt(keys(16), inputs) for _ in range(4)]).view(np.uint8)[:, :_CODE_BYTES]
 
 
-def hash_rows(rows: Bytes, positions: Positions) -> Tags:
+def hash_rows(rows: Bytes, positions: Positions, inputs: Blocks) -> Tags:
     """Hashes every bit. Folding a row into one AES block would lose the code's distance."""
     tags = np.empty(len(rows), TAG)
     for run in even_slices(len(rows), ROWS_IN_CACHE):
         tweaks = positions[run].astype("<u4")[:, None].view(np.uint8)
-        texts = np.hstack([tweaks, rows[run]]).view(f"V{4 + _CODE_BYTES}").ravel().tolist()
-        digests = b"".join([hashlib.blake2s(text).digest() for text in texts])
-        tags[run] = shortened(np.frombuffer(digests, "<u8").reshape(-1, 4))
+        joined = np.hstack([tweaks, inputs[run].view(np.uint8), rows[run]])
+        texts = joined.view(f"V{joined.shape[1]}").ravel().tolist()
+        digests = b"".join([hashlib.blake2b(text).digest() for text in texts])
+        tags[run] = shortened(np.frombuffer(digests, "<u8").reshape(-1, 8))
     return tags
 
 

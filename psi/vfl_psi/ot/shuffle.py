@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
+from vfl_crypto import randomness
 from vfl_crypto.channel import Channel, Message, unpack_array
 from vfl_crypto.workers import Tick, even_slices
 from vfl_psi.diffie_hellman import Rows
@@ -62,7 +63,9 @@ def _through_network(values: Blocks, switch: Callable[[Blocks], Blocks]) -> Bloc
     wires, sizes = values[None], []
     while (size := wires.shape[1]) > 1:
         sizes.append(size)
-        wires = layer(np.pad(wires, [(0, 0), (0, size % 2), (0, 0)]))
+        # Random, since wrong switches can lead a spare wire to an output.
+        spare = randomness.words(2 * len(wires) * (size % 2)).reshape(len(wires), size % 2, 2)
+        wires = layer(np.hstack([wires, spare]))
         wires = wires.reshape(2 * len(wires), -1, 2)
     for size in reversed(sizes):
         wires = layer(wires.reshape(len(wires) // 2, -1, 2))[:, :size]

@@ -97,10 +97,10 @@ def _tag_hits(run: Run, guesses: list[bytes]) -> Matrix:
     [encoded] = (call for call in run.calls[Encoder, "encode"] if call.party == LEAD)
     prints, bins, words = _hashed(run, guesses)
     at, (own, _) = bins.ravel(), encoded.result
-    words = words.repeat(cuckoo.CHOICES, axis=0)
+    words, inputs = words.repeat(cuckoo.CHOICES, axis=0), prints.repeat(cuckoo.CHOICES, axis=0)
     # The guest's row is the host's, plus the bits that it selects of the words' difference.
     candidates = own[at] ^ encoded.arguments[1][at] ^ words, words
-    tags = [oprf.hash_rows(rows, at).reshape(bins.shape) for rows in candidates]
+    tags = [oprf.hash_rows(rows, at, inputs).reshape(bins.shape) for rows in candidates]
     spellings = np.column_stack([*tags, oprf.shortened(prints)])
     return np.array([any(tag.tobytes() in seen for tag in row) for row in spellings], float)
 
