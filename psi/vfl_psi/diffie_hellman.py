@@ -55,7 +55,7 @@ def guest_match(
 ) -> Matched:
     advance = _counter(len(ids) + host_size, tick)
     key, order = BlindingKey(), randomness.permutation(len(ids))
-    for chunk in list(advance(_blind(key, ids, order, workers), POINT_BYTES)):
+    for chunk in list(advance(blind_chunks(key, ids, order, workers), POINT_BYTES)):
         host.send(BlindedIds(chunk))
     points = _receive_points(host, host_size)
     tags = b"".join(advance(workers.map(key.tag, ((p,) for p in points)), TAG_BYTES))
@@ -66,8 +66,8 @@ def guest_match(
         host.send(Tags(shuffled[run].tobytes()))
     matches = host.receive(Matches)
     require(len(matches.points) == len(matches.tags), "matches that do not pair up")
-    at_host, matched = np.full(len(ids), -1), order[_positions(matches.points, len(ids))]
-    at_host[matched] = tag_order[_positions(matches.tags, host_size)]
+    at_host, matched = np.full(len(ids), -1), order[read_positions(matches.points, len(ids))]
+    at_host[matched] = tag_order[read_positions(matches.tags, host_size)]
 
     def select(shared: Rows, digest: bytes) -> None:
         host.send(Selection(pack_array(at_host[shared], "<u4"), digest))
@@ -83,7 +83,7 @@ def host_match(
     approve_matches: Callable[[int], None],
 ) -> Selected:
     key, order = BlindingKey(), randomness.permutation(len(ids))
-    blinded = list(_blind(key, ids, order, workers))
+    blinded = list(blind_chunks(key, ids, order, workers))
     points = _receive_points(guest, guest_size)
     for chunk in blinded:
         guest.send(BlindedIds(chunk))
@@ -100,12 +100,12 @@ def host_match(
     guest.send(Matches(pack_array(matched[:, 0], "<u4"), pack_array(matched[:, 1], "<u4")))
 
     selection = guest.receive(Selection)
-    shared = order[_positions(selection.points, len(ids))]
+    shared = order[read_positions(selection.points, len(ids))]
     require(len(shared) <= len(pairs), "more shared ids than matches")
     return Selected(shared, selection.digest)
 
 
-def _blind(
+def blind_chunks(
     key: BlindingKey, ids: Sequence[bytes], order: Rows, workers: Workers
 ) -> Iterator[bytes]:
     tasks = (([ids[row] for row in order[run]],) for run in even_slices(len(ids), CHUNK))
@@ -120,7 +120,7 @@ def _receive_points(peer: Channel, size: int) -> list[bytes]:
     return chunks
 
 
-def _positions(data: bytes, size: int) -> Rows:
+def read_positions(data: bytes, size: int) -> Rows:
     require(len(data) <= 4 * size, "too many positions")
     positions = unpack_array(data, "<u4", len(data) // 4).astype(np.intp)
     require(
@@ -130,7 +130,7 @@ def _positions(data: bytes, size: int) -> Rows:
     return positions
 
 
-def _digest(ids: Sequence[bytes], rows: Rows) -> bytes:
+def order_digest(ids: Sequence[bytes], rows: Rows) -> bytes:
     digest = hashlib.sha256(b"vfl/psi/order/1")
     for run in even_slices(len(rows), CHUNK):
         chunk = [ids[row] for row in rows[run].tolist()]

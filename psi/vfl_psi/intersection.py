@@ -19,7 +19,7 @@ from vfl_crypto import randomness
 from vfl_crypto.channel import Channel, require
 from vfl_crypto.workers import Tick, Workers, no_tick
 from vfl_psi import diffie_hellman
-from vfl_psi.diffie_hellman import Confirmed, Rows, _digest
+from vfl_psi.diffie_hellman import Confirmed, Rows, order_digest
 from vfl_psi.ot import matching
 from vfl_psi.routes import split_tick
 
@@ -47,7 +47,7 @@ def guest_intersect(
 
     shared = np.flatnonzero(np.all([matched.held for matched in matches], axis=0))
     shared = shared[randomness.permutation(len(shared))]
-    digest = _digest(ids, shared)
+    digest = order_digest(ids, shared)
     for matched in matches:
         matched.select(shared, digest)
     for host in hosts:
@@ -71,7 +71,7 @@ def host_intersect(
     transfers = uses_transfers(guest_size, len(ids))
     match = matching.host_match if transfers else diffie_hellman.host_match
     selected = match(guest, guest_size, ids, workers, approve_matches)
-    digest = _digest(ids, selected.rows)
+    digest = order_digest(ids, selected.rows)
     require(selected.digest == digest, "a list of shared ids that does not match")
     approve_rows(selected.rows)
     guest.send(Confirmed())

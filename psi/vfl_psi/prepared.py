@@ -35,9 +35,9 @@ from vfl_psi.diffie_hellman import (
     Rows,
     Selection,
     Tags,
-    _blind,
-    _digest,
-    _positions,
+    blind_chunks,
+    order_digest,
+    read_positions,
 )
 from vfl_psi.intersection import TRANSFERS_FROM, uses_transfers
 from vfl_psi.ot import matching
@@ -127,7 +127,7 @@ def host_prepare(
     if keeper.half is not None:
         return keeper.half
     key, order = BlindingKey(), randomness.permutation(len(ids))
-    for chunk in _blind(key, ids, order, workers):
+    for chunk in blind_chunks(key, ids, order, workers):
         guest.send(BlindedIds(chunk))
     tags = np.empty(len(ids), TAG)
     for run in even_slices(len(ids), CHUNK):
@@ -162,7 +162,7 @@ def guest_look_up(
 
     shared = np.flatnonzero(np.all([matched.held for matched in matches], axis=0))
     shared = shared[randomness.permutation(len(shared))]
-    digest = _digest(ids, shared)
+    digest = order_digest(ids, shared)
     for matched in matches:
         matched.select(shared, digest)
     for host in hosts:
@@ -174,14 +174,14 @@ def _guest_match(
     host: Channel, half: GuestHalf, ids: Sequence[bytes], workers: Workers, tick: Tick
 ) -> Matched:
     order, sent = randomness.permutation(len(ids)), 0
-    for chunk in _blind(half.key, ids, order, workers):
+    for chunk in blind_chunks(half.key, ids, order, workers):
         host.send(BlindedIds(chunk))
         sent += len(chunk) // POINT_BYTES
         tick(sent / len(ids))
     matches = host.receive(Matches)
     require(len(matches.points) == len(matches.tags), "matches that do not pair up")
-    at_host, matched = np.full(len(ids), -1), order[_positions(matches.points, len(ids))]
-    at_host[matched] = half.points[_positions(matches.tags, len(half.points))]
+    at_host, matched = np.full(len(ids), -1), order[read_positions(matches.points, len(ids))]
+    at_host[matched] = half.points[read_positions(matches.tags, len(half.points))]
 
     def select(shared: Rows, digest: bytes) -> None:
         host.send(Selection(pack_array(at_host[shared], "<u4"), digest))
@@ -211,9 +211,9 @@ def host_look_up(
     guest.send(Matches(pack_array(hits[first], "<u4"), pack_array(matched, "<u4")))
 
     selection = guest.receive(Selection)
-    shared = half.rows[_positions(selection.points, len(ids))].astype(np.intp)
+    shared = half.rows[read_positions(selection.points, len(ids))].astype(np.intp)
     require(
-        len(shared) <= len(matched) and selection.digest == _digest(ids, shared),
+        len(shared) <= len(matched) and selection.digest == order_digest(ids, shared),
         "a list of shared ids that does not match",
     )
     approve_rows(shared)

@@ -217,12 +217,12 @@ def psi_that_shuffles_within_chunks(patch, permutation=randomness.permutation):
     return "alignment", "psi_shuffles_every_list"
 
 
-def psi_in_the_order_of_a_hash(patch, blind=psi._blind):
+def psi_in_the_order_of_a_hash(patch, blind=psi.blind_chunks):
     def by_hash(key, ids, order, workers):
         order[:] = np.argsort([hashlib.sha256(id).hexdigest() for id in ids])
         return blind(key, ids, order, workers)
 
-    patch(psi, "_blind", by_hash)
+    patch(psi, "blind_chunks", by_hash)
     return "alignment", "psi_shuffles_every_list"
 
 

@@ -164,10 +164,10 @@ def test_a_message_that_is_cut_short_is_refused(monkeypatch, kind, field, compla
 def test_positions_are_read_only_if_whole_distinct_and_in_range(positions, tail, size):
     data = struct.pack(f"<{len(positions)}I", *positions) + tail
     if not tail and len(set(positions) & set(range(size))) == len(positions):
-        assert psi._positions(data, size).tolist() == positions
+        assert psi.read_positions(data, size).tolist() == positions
     else:
         with pytest.raises(ProtocolError):
-            psi._positions(data, size)
+            psi.read_positions(data, size)
 
 
 def test_each_host_gets_the_route_for_its_size_and_progress_only_grows():
