@@ -72,7 +72,7 @@ ALIGN = Declared(
     },
 ) + both_ways({Hello: clear(), psi.BlindedIds: Content(Form.BLINDED)})
 TRANSFERS = Declared(
-    "Alignment of 2,048 ids or more, which opens the same in other messages",
+    "Alignment of 2,048 ids or more, after the same handshake",
     to_host={
         base.SenderKey: Content(Form.KEY),
         matching.Start: clear(),
