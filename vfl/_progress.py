@@ -10,7 +10,7 @@ from vfl_crypto.workers import Tick
 
 class Progress:
     def __init__(self, *, shown: bool) -> None:
-        self._shown = shown
+        self.shown = shown
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -31,17 +31,21 @@ class Progress:
         # A bar is full only when its stage is over, as the peer may still be working.
         return lambda fraction: self._bars.update(task, completed=min(fraction, 0.99))
 
+    def say(self, line: str) -> None:
+        """Print above the bars, whether or not they are shown."""
+        self._bars.console.print(line, markup=False, highlight=False, soft_wrap=True)
+
     def _finish(self) -> None:
         for task in self._bars.task_ids:
             self._bars.update(task, completed=1)
 
     def __enter__(self) -> Self:
-        if self._shown:
+        if self.shown:
             self._bars.start()
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         if failure is None:
             self._finish()
-        if self._shown:
+        if self.shown:
             self._bars.stop()

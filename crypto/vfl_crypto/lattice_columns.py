@@ -65,6 +65,11 @@ class Layout:
     def tiles(self) -> int:
         return math.ceil(self.rows / self.height)
 
+    @property
+    def is_prepared(self) -> bool:
+        """Tiles that will meet one vector at a time are transformed once, to halve each use."""
+        return self.usual_multipliers == 1
+
     def replies(self, multipliers: int) -> list[tuple[slice, slice]]:
         """The tiles and the multipliers of each reply."""
         runs = even_slices(self.tiles, _CIPHERTEXTS_PER_REPLY)
@@ -133,14 +138,12 @@ class Owner:
 
 class Multiplier:
     def __init__(self, layout: Layout, messages: Iterable[Message], workers: Workers) -> None:
-        """Tiles that will be used often are transformed once, which saves half of each use."""
         rest = iter(messages)
         offered = next(rest)
         assert isinstance(offered, LatticeKey)
         self.layout, self._key = layout, offered.key
         tiles: Iterable[bytes] = (m.ciphertext for m in rest if isinstance(m, EncryptedTile))
-        self._prepared = layout.usual_multipliers == 1
-        if self._prepared:
+        if layout.is_prepared:
             tiles = workers.map(bfv.prepare, ((tile,) for tile in tiles))
         self._tiles = Spool(bytes, tiles)
 
@@ -169,11 +172,11 @@ class Multiplier:
             tiles = [self._tiles[at] for at in range(run.start, run.stop)]
             for some in even_slices(len(groups), _PRODUCTS_PER_TASK // len(tiles)):
                 matrices = [multipliers[layout.rows_of(run), group] for group in groups[some]]
-                yield layout, self._key, tiles, self._prepared, matrices
+                yield layout, self._key, tiles, matrices
 
 
 def _replies(
-    layout: Layout, key: bytes, tiles: list[bytes], prepared: bool, matrices: list[Integers]
+    layout: Layout, key: bytes, tiles: list[bytes], matrices: list[Integers]
 ) -> list[tuple[bytes, Integers]]:
-    factors = list(map(bfv.load_prepared if prepared else bfv.load_factor, tiles))
+    factors = list(map(bfv.load_prepared if layout.is_prepared else bfv.load_factor, tiles))
     return [bfv.masked_sum(key, factors, layout.slots(each, owned=False)) for each in matrices]

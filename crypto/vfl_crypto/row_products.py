@@ -67,7 +67,7 @@ class Multiplier:
     def share(self, factors: Factors, rows: int, terms: int) -> Integers:
         tiles = _tiles(rows, terms)
         # The mask's own noise is far below one product's, and is counted as one.
-        self._allowance.spend(sum(tile.ciphertexts + 1 for tile in tiles))
+        self._allowance.spend(sum(counts(rows, terms)))
         tasks = (
             (
                 self._key,
@@ -113,6 +113,12 @@ class _Tile:
     def add_lanes(self, slots: Integers, share: Integers) -> None:
         lanes = slots[: self.lanes * self.height].reshape(self.lanes, self.height)
         share[self.rows] = shares.add(share[self.rows], *lanes)
+
+
+def counts(rows: int, terms: int) -> tuple[int, int]:
+    """The ciphertexts and the replies that a product takes."""
+    tiles = _tiles(rows, terms)
+    return sum(tile.ciphertexts for tile in tiles), len(tiles)
 
 
 def _tiles(rows: int, terms: int) -> list[_Tile]:

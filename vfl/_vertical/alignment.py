@@ -13,6 +13,7 @@ from vfl._errors import InputError, listing
 from vfl._job import Job, running
 from vfl._party import KnownIds, Party
 from vfl._remote import AnyParty, RemoteParty
+from vfl._vertical import forecast
 from vfl._vertical.hosting import LocalHosting
 from vfl._vertical.parts import BaseHostPart, HostEntry
 from vfl._vertical.prepared_tables import keeper_for
@@ -123,6 +124,8 @@ def open_job(
     if any(keepers):
         rows = guest_look_up(channels, sizes, keepers, keys, job.workers, tick)
     else:
+        cost, most = forecast.alignment(len(keys), sizes), max(len(keys), *sizes)
+        forecast.announce("Matching ids", cost, most, 0, job.workers, job.progress)
         rows = guest_intersect(channels, sizes, keys, job.workers, tick)
     return Aligned(channels, sizes, keys, rows, started)
 

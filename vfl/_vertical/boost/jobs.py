@@ -8,6 +8,7 @@ from vfl._job import running
 from vfl._labels import Amounts, Labels
 from vfl._party import Party
 from vfl._remote import AnyParty
+from vfl._vertical import forecast
 from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
 from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.disclosures import boost_disclosures
@@ -52,6 +53,8 @@ def fit_boost(
         floors.check_rows(len(rows))
         problems = Problems.of_label(labels.subset(rows))
         plan = guest_boost_plan(channels, settings, floors, guest.name, columns, rows, problems)
+        size = len(rows), max(len(columns), *map(len, plan.host_columns))
+        forecast.announce("Training", forecast.boosting(plan), *size, job.workers, job.progress)
 
         data = SharedRows(aligned.keys, rows).fingerprint([labels.values, *columns.values()])
         state = fingerprint(data, settings, plan.terms, plan.host_columns)

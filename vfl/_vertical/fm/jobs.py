@@ -14,6 +14,7 @@ from vfl._job import Job, running
 from vfl._labels import Amounts, Labels
 from vfl._party import Party
 from vfl._remote import AnyParty
+from vfl._vertical import forecast
 from vfl._vertical.alignment import Aligned, as_host, host_entries, local_parts, open_job
 from vfl._vertical.checkpoints import EpochCheckpoint, GuestCheckpoint, HostCheckpoint
 from vfl._vertical.fitting import Fitted, Training, labelled
@@ -76,6 +77,10 @@ def fit_fm(
         plan = guest_fm_plan(
             channels, terms, guest.name, columns, rows, problems, settings.batch_size
         )
+
+        step = "After the linear start, training" if terms.linear_start else "Training"
+        size = plan.rows, len(columns) + terms.vectors
+        forecast.announce(step, forecast.machine(plan), *size, job.workers, job.progress)
 
         shared = SharedRows(aligned.keys, rows)
         data = shared.fingerprint([labels.values, *columns.values()])

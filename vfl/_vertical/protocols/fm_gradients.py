@@ -14,6 +14,7 @@ import itertools
 import numpy as np
 
 from vfl._vertical.fm.learner import Learner
+from vfl._vertical.fm.scales import Scales
 from vfl._vertical.protocols.fm_planning import FmAgreement, Shape
 from vfl_crypto import lattice_pads, padded_sums, shares
 from vfl_crypto.channel import Channel, Message
@@ -34,7 +35,7 @@ class _Role:
         self._learner, self._plan, self._workers = learner, learner.plan, workers
         terms = self._plan.terms
         self._vectors = terms.vectors
-        self._layout = _layout(learner)
+        self._layout = pads_layout(self._plan)
         self._places = [shape.places(len(self._plan.batches)) for shape in self._plan.shapes]
         """For each party, the guest first."""
         self._padded = np.zeros((self._plan.rows, terms.vectors), np.int64)
@@ -161,10 +162,11 @@ class OtherGradients(_Role):
         self._learn(batch, self._receive_padded(self._guest, batch))
 
 
-def _layout(learner: Learner) -> padded_sums.Layout | lattice_pads.Layout:
-    plan, batches = learner.plan, learner.plan.batches
+def pads_layout(plan: FmAgreement) -> padded_sums.Layout | lattice_pads.Layout:
+    batches = plan.batches
     if plan.terms.gradients == "paillier":
-        return padded_sums.Layout(plan.terms.key_bits, batches, learner.scales.weight_limit)
+        limit = Scales(plan.terms.loss, plan.rows, len(batches)).weight_limit
+        return padded_sums.Layout(plan.terms.key_bits, batches, limit)
     owners = [shape.places(len(batches)).by_kind for shape in plan.shapes]
     widest = [max(sums.shape[1] for sums in kind) for kind in zip(*owners, strict=True)]
     residuals = plan.terms.problems

@@ -13,6 +13,7 @@ from vfl._checkpoints import Resumption, Slot, announce_checkpoint, fingerprint
 from vfl._columns import Cells
 from vfl._floors import Floors
 from vfl._progress import Progress
+from vfl._vertical import forecast
 from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.leverage import check_exposure, check_label
 from vfl._vertical.parts import LinearPart
@@ -78,6 +79,8 @@ def guest_train_linear(
     if found:
         passes = sum(search.passes for search in found.searches)
         announce_checkpoint(f"{passes} finished pass(es)", resumed=plan.resumed)
+    widest = max(plan.guest_width, *plan.host_widths)
+    forecast.announce("Training", forecast.linear(plan), plan.rows, widest, workers, progress)
     if terms.iterative:
         return plan, guest_iterate(hosts, plan, problems, table.rows, resumption, workers, progress)
     return plan, guest_solve(hosts, plan, problems, workers, progress)
