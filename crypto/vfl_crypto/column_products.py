@@ -27,7 +27,7 @@ from vfl_crypto.spool import Keyed, Spool
 from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
 
 _ROWS_PER_MESSAGE = 1024
-_ROWS_PER_PRODUCT = 16384
+_ROWS_PER_PRODUCT = 32768
 _FEWEST_FOLDED_ROWS = 2048
 _TERMS_PER_TASK = 1 << 20
 """Rows times bits times multipliers: about half a second of work."""

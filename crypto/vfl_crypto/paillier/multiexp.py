@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from vfl_crypto.channel import require
 from vfl_crypto.paillier.keys import PublicKey, pack_integers, unpack_integers
-from vfl_crypto.paillier.split import join, split
+from vfl_crypto.paillier.split import from_limbs, join, split
 from vfl_crypto.shares import Integers
 
 _BUCKET_COST = 2.5
@@ -37,18 +37,24 @@ class Bases:
         """One ciphertext for each column of `multipliers`. They are NOT re-randomised."""
         key = self.key
         lows = unpack_integers(self.lows, key.bits // 8)
-        logs = unpack_integers(self.logs, key.bits // 8)
         # Buckets need exponents of one sign, so shift them up and divide the shift out after.
         shift = min(0, int(multipliers.min()))
         correction = pow(_product(lows, key.square), shift, key.square) if shift else mpz(1)
+        *logs, all_logs = self._summed_logs(np.c_[multipliers - shift, np.ones(len(lows), int)])
         return [
-            join(
-                _pippenger(lows, column - shift, key.square) * correction,
-                sum(map(mul, logs, column.tolist()), mpz(0)),
-                key.n,
-            )
-            for column in multipliers.T
+            join(_pippenger(lows, column, key.square) * correction, log + shift * all_logs, key.n)
+            for column, log in zip(multipliers.T - shift, logs, strict=True)
         ]
+
+    def _summed_logs(self, exponents: Integers) -> list[mpz]:
+        """For each column. In pieces of 16 bits, floats add up 2**21 products exactly."""
+        limbs = np.frombuffer(self.logs, "<u2").reshape(len(exponents), -1).astype(np.float64)
+        totals = [mpz(0)] * exponents.shape[1]
+        for shift in range(0, int(exponents.max()).bit_length(), 16):
+            pieces = ((exponents >> shift) & 0xFFFF).astype(np.float64)
+            sums = from_limbs((pieces.T @ limbs).astype(np.uint64), 16)
+            totals = [total + (part << shift) for total, part in zip(totals, sums, strict=True)]
+        return totals
 
     def sparse_dot(self, weights: csr_array) -> dict[int, mpz]:
         """One ciphertext for each row of `weights` that is not empty. NOT re-randomised."""

@@ -6,7 +6,9 @@ add, and multiplying by a half-length `low` costs about half of a full multiplic
 
 from collections.abc import Sequence
 
+import numpy as np
 from gmpy2 import invert, mpz
+from numpy.typing import NDArray
 
 
 def split(values: Sequence[mpz], m: mpz) -> tuple[list[mpz], list[mpz]]:
@@ -22,6 +24,21 @@ def split(values: Sequence[mpz], m: mpz) -> tuple[list[mpz], list[mpz]]:
         logs.append(high * (inverse * prefixes.pop() % m) % m)
         inverse = inverse * low % m
     return [low for _, low in pairs], logs[::-1]
+
+
+def from_limbs(sums: NDArray[np.uint64], bits: int) -> list[mpz]:
+    """A number for each row of limbs, which are `bits` apart and have not passed on their carries.
+
+    Logs only add up, which numpy does many times faster in this form.
+    """
+    numbers = [mpz(0)] * len(sums)
+    for shift in range(0, 64, bits):
+        part = (sums >> np.uint64(shift)).astype(f"<u{bits // 8}")
+        numbers = [
+            number + (mpz.from_bytes(row.tobytes(), "little") << shift)
+            for number, row in zip(numbers, part, strict=True)
+        ]
+    return numbers
 
 
 def join(low: mpz, log: mpz, m: mpz) -> mpz:
