@@ -40,12 +40,15 @@ def finish(process):
 
 
 @contextlib.contextmanager
-def bureau_serving(*options):
-    """In the current folder. Yields a `Used` that is filled in once the server has stopped."""
+def bureau_serving(*arguments, module="vfl"):
+    """Run a server that ends its first line with its port, in the current folder.
+
+    Yields a `Used` that is filled in once the server has stopped.
+    """
     for name in ("bank", "bureau"):
         finish(start(name, "init", name))
     finish(start("bureau", "trust", "bank.crt"))
-    host, used = start("bureau", "serve", "--listen", "127.0.0.1:0", *options), Used()
+    host, used = start("bureau", *arguments, module=module), Used()
     try:
         port = host.stdout.readline().strip().rpartition(":")[2]
         finish(start("bank", "trust", "bureau.crt", "--address", f"127.0.0.1:{port}"))

@@ -87,7 +87,8 @@ def in_two_processes(guest_ids, host_ids):
             with Path(f"{name}.csv").open("w") as file:
                 file.writelines(f"{id}\n" for id in itertools.chain(["id"], made_ids(party, sizes)))
         options = ["--id", "id", "--jobs", "1"]
-        with bureau_serving("--table", "customers=bureau.csv", *options) as host:
+        table = "--table", "customers=bureau.csv", "--listen", "127.0.0.1:0"
+        with bureau_serving("serve", *table, *options) as host:
             parties, began = ["--guest", "bank.csv", "--host", "bureau:customers"], time.monotonic()
             guest = finish(start("bank", "align", *parties, "--out", "aligned", *options))
             wall = time.monotonic() - began
