@@ -15,13 +15,14 @@ import warnings
 
 import numpy as np
 import psutil
+from sklearn.base import clone
 
 import vfl
 from benchmarks.measuring import TRAINING, machine, parties
 from vfl._cli.credit import ID
 from vfl._transport.recording import recorded_views
 
-SMALL, TRAINED = 20_000, 2000
+SMALL, TRAINED = 20_000, 1000
 VFL = [sys.executable, "-m", "vfl"]
 MODELS = {
     "lr": (vfl.HeteroLogisticRegression(sigmoid="taylor"), 1),
@@ -112,9 +113,7 @@ def main(rows, calls, jobs, names):
         trainer = vfl.Party("bank", guests[:TRAINED], ID, parties(TRAINING)[0].label)
         models = {}
         for name in dict.fromkeys(["lr", *names]):
-            with warnings.catch_warnings(action="ignore"):  # Of the few rows and epochs.
-                model = MODELS[name][0].set_params(n_jobs=jobs)
-                models[name] = model.fit([trainer, remote["small"]])
+            models[name] = MODELS[name][0].set_params(n_jobs=jobs).fit([trainer, remote["small"]])
 
         def score(table, ids, title, repeats=1):
             guest = vfl.Party("bank", guests[: sizes[table]].sample(ids, random_state=0), ID)
@@ -128,7 +127,10 @@ def main(rows, calls, jobs, names):
             score(table, 1, "A model's first job, which reads its columns")
             for ids, repeats in [(10, 10), (1000, 3)]:
                 score(table, ids, "A scoring job", repeats)
-        score("large", 10_000, "A scoring job")
+            for title in ("A first training, which reads every column", "A Taylor training"):
+                with reported(f"{title}, {TRAINED:,} ids against {size:,}", server):
+                    clone(models["lr"]).fit([trainer, remote[table]])
+        score("large", rows // 100, "A scoring job")
         for name in names:
             applicants = guests.sample(round(calls * MODELS[name][1]), random_state=1)
             time_calls(name, models[name], remote["large"], applicants, server)
@@ -144,6 +146,7 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     options = parser.parse_args()
     print(machine(), "(target: a median under 100 ms for lr and scorecard)")
+    warnings.simplefilter("ignore", UserWarning)  # Of the few training rows and epochs.
     os.environ.update(VFL_HOME="bank", no_grpc_proxy="127.0.0.1")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         main(options.rows, options.calls, options.jobs, options.models)

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import functools
 import hashlib
 import warnings
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ MAX_DAYS = 3650
 _KEPT_FOR_A_GUEST = 4
 """For one table: several machines may hold one guest's certificate, each with a key of its own."""
 _CHECK_BYTES = 32
+_loaded: dict[Path, tuple[object, tuple[Any, bytes]]] = {}
 
 
 class _Header(Document):
@@ -130,15 +130,21 @@ def _write(path: Path, header: _Header, *arrays: bytes) -> None:
 
 
 def _read(path: Path, kind: type[_Header]) -> tuple[Any, bytes] | None:
+    """Each job looks at the file again, but only a changed one is read."""
     with explained("read", path), contextlib.suppress(FileNotFoundError):
         status = path.stat()
-        return _read_once(path, kind, (status.st_ino, status.st_mtime_ns, status.st_size))
+        edition = status.st_ino, status.st_mtime_ns, status.st_size
+        loaded = _loaded.get(path)
+        if loaded is None or loaded[0] != edition:
+            for gone in [other for other in [*_loaded] if not other.exists()]:
+                _loaded.pop(gone, None)
+            _loaded[path] = loaded = edition, _decode(path, kind)
+        return loaded[1]
+    _loaded.pop(path, None)
     return None
 
 
-@functools.lru_cache(32)
-def _read_once(path: Path, kind: type[_Header], edition: object) -> tuple[Any, bytes]:
-    """Each job looks at the file again, but only a changed one is read."""
+def _decode(path: Path, kind: type[_Header]) -> tuple[Any, bytes]:
     data = path.read_bytes()
     line, _, body = data[:-_CHECK_BYTES].partition(b"\n")
     # A flipped bit in a key or a tag would otherwise pass for ids that the host lacks.

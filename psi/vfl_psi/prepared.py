@@ -45,7 +45,7 @@ from vfl_psi.routes import Matched, split_tick
 
 TAG = np.dtype(f"S{TAG_BYTES}")
 H = TypeVar("H")
-_TRANSFERS_A_LOOK_UP = 16
+_TRANSFERS_A_LOOK_UP = 50
 """About how many of a host's ids the transfers get through while one id is looked up."""
 
 
@@ -90,7 +90,7 @@ class InMemory(Generic[H]):
 
 
 def is_worth_using(guest_size: int, host_size: int) -> bool:
-    """For a guest with nearly as many ids as the host, fresh keys are the faster too."""
+    """For a guest with many ids for the table, fresh keys are the faster too."""
     return guest_size < TRANSFERS_FROM or guest_size * _TRANSFERS_A_LOOK_UP <= host_size
 
 

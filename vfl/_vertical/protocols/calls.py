@@ -32,12 +32,12 @@ def host_calls(
     run_job: Callable[[Request, H], None],
 ) -> None:
     while isinstance(guest.receive(Hello, CallsOver), Hello):
+        guest.send(Hello(PROTOCOL, __version__))
+        request = guest.receive(Request)
+        asked = request.action, request.table, request.model
+        require(
+            asked == ("score", opening.table, opening.model),
+            "a call that is not a scoring of the connection's model and table",
+        )
         with hosting_of() as hosting:
-            guest.send(Hello(PROTOCOL, __version__))
-            request = guest.receive(Request)
-            require(
-                (request.action, request.table, request.model)
-                == ("score", opening.table, opening.model),
-                "a call that is not a scoring of the connection's model and table",
-            )
             run_job(request, hosting)
