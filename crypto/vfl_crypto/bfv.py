@@ -53,8 +53,8 @@ def privacy_margin_bits(products: int) -> float:
 class Allowance:
     """Counts a party's products for one purpose, and stops the job before they could show."""
 
-    _PURPOSE_BITS = 3
-    """A job has at most 8 of these at a party, which share its 2**-40."""
+    _PURPOSE_BITS = 2
+    """A job has at most 4 of these at a party, which share its 2**-40."""
 
     def __init__(self) -> None:
         self._spent = 0
@@ -63,7 +63,11 @@ class Allowance:
         self._spent += products
         margin = privacy_margin_bits(max(1, self._spent)) - self._PURPOSE_BITS
         if margin < shares.STATISTICAL_BITS:
-            raise SharedError("The job needs more lattice products than can be kept private.")
+            raise SharedError(
+                "The job needs more lattice products than one key can keep private. A job with a "
+                "checkpoint goes on under fresh keys if it is run again. Or use fewer rows or "
+                'columns, or gradients="paillier".'
+            )
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,11 @@ class Layout:
         runs = even_slices(self.tiles, _CIPHERTEXTS_PER_REPLY)
         return list(itertools.product(runs, even_slices(multipliers, self.lanes)))
 
+    def products(self, multipliers: int) -> int:
+        """A mask's own noise is far below one product's, and is counted as one."""
+        replies = math.ceil(self.tiles / _CIPHERTEXTS_PER_REPLY)
+        return (self.tiles + replies) * math.ceil(multipliers / self.lanes)
+
     def rows_of(self, tiles: slice) -> slice:
         return slice(tiles.start * self.height, tiles.stop * self.height)
 
@@ -153,8 +158,7 @@ class Multiplier:
         """Return the messages for the owner, and this party's share: a row for each multiplier."""
         layout, count = self.layout, multipliers.shape[1]
         replies, masked = layout.replies(count), Spool(MaskedSums)
-        # The mask's own noise is far below one product's, and is counted as one.
-        layout.allowance.spend(sum(run.stop - run.start + 1 for run, _ in replies))
+        layout.allowance.spend(layout.products(count))
 
         def masks() -> Iterator[Integers]:
             for results in workers.map(_replies, self._tasks(multipliers)):

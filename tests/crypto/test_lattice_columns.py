@@ -42,7 +42,7 @@ def test_lattice_products_equal_plain_arithmetic(monkeypatch, rows, columns, usu
 
 
 def test_every_layout_of_a_job_spends_one_allowance(monkeypatch):
-    monkeypatch.setattr("vfl_crypto.bfv.privacy_margin_bits", lambda products: 46 - products)
+    monkeypatch.setattr("vfl_crypto.bfv.privacy_margin_bits", lambda products: 45 - products)
     workers, ones = Workers(), np.ones((3, 1), int)
     first = lattice_columns.Layout(3, 1, 1)
     _, messages = first.encrypt(ones, workers)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from vfl._party import MAX_ROWS
-from vfl._vertical.interpolation import MAX_TERMS, Interpolation, coarse_span, telling_span
+from vfl._vertical.interpolation import Interpolation, coarse_span, telling_span
 from vfl._vertical.scales import Scales
 from vfl._vertical.sigmoid import MAX_BOUND, SineSeries, agreed_bound, coarse_bound
 from vfl_crypto import shares
@@ -47,11 +47,10 @@ def test_interpolation_is_as_short_as_the_kernels_svd(a, b, c, d):
     assert np.abs(left[:, :fewer] * sizes[:fewer] @ right[:fewer] - kernel).max() > 5e-5
 
 
-def test_the_longest_interpolation_can_be_sent():
+def test_interpolation_covers_any_guest_if_the_host_is_within_the_limit():
     host = -MAX_BOUND, MAX_BOUND
     guest = telling_span((-2 * MAX_BOUND, 2 * MAX_BOUND), host)
     assert Interpolation.covers(guest, host)
-    assert Interpolation.within(5e-5, guest, host).terms <= MAX_TERMS
     assert not Interpolation.covers(guest, (-2 * MAX_BOUND, 1))
 
 

@@ -95,6 +95,9 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
         self.roughness = roughness
         if move @ change > 0 and not doubtful:  # Convexity promises the first, but not rounding.
             self.lessons = [*self.lessons, (move, change)][-_MOST_LESSONS:]
+            # As classes separate, curvature falls in every direction at once: scale up to follow.
+            growth = move @ change / (change @ self.inverse_hessian @ change)
+            self.inverse_hessian = self.inverse_hessian * max(1.0, growth)
             self._learn(move, change)
 
     def rebase(self, inverse_hessian: Array) -> None:
@@ -111,9 +114,7 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
             self.inverse_hessian, self.lessons = scout.inverse_hessian, scout.lessons
 
     def _learn(self, move: Array, change: Array) -> None:
-        curvature = float(move @ change)
-        # As classes separate, curvature falls in every direction at once: scale up to follow it.
-        old = self.inverse_hessian * max(1.0, curvature / (change @ self.inverse_hessian @ change))
+        old, curvature = self.inverse_hessian, float(move @ change)
         predicted = old @ change
         stretch = (1 + change @ predicted / curvature) * np.outer(move, move)
         mixed = np.outer(predicted, move)

@@ -20,6 +20,8 @@ class GuestCheckpoint(Checkpoint, tag="vfl/guest-checkpoint"):
     searches: list[Search]
     pulls: list[Pull] = msgspec.field(default_factory=list)
     """With an L1 penalty, one for each search that has begun."""
+    sample_passes: int = 0
+    """Until they are over, the most that there can be."""
 
 
 class Epoch(msgspec.Struct, forbid_unknown_fields=True):

@@ -46,7 +46,7 @@ def slowness() -> float:
 def paillier(key_bits: int, ciphertexts: float, products: float, results: float) -> Cost:
     """Rows that are encrypted, multiplications modulo n**2, and sums that go back masked."""
     size = key_bits / 2048
-    seconds = (4.5e-4 * ciphertexts + 0.019 * results) * size**2.7 + 6e-6 * products * size**1.7
+    seconds = (6e-4 * ciphertexts + 0.019 * results) * size**2.7 + 6e-6 * products * size**1.7
     return Cost(seconds, (ciphertexts + results) * key_bits / 4)
 
 
@@ -61,9 +61,8 @@ def multiplying(layout: Layout, multipliers: int, bits: int) -> Cost:
         products = layout.tiles * math.ceil(multipliers / layout.lanes)
         replies = len(layout.replies(multipliers)) * _LATTICE_REPLY
         return products * _LATTICE_PRODUCT + layout.tiles * _LATTICE_RELOADING + replies
-    sums = multipliers * layout.strips
-    products = sums * layout.rows * (math.ceil(bits / _WINDOW_BITS) + 0.5)
-    return paillier(layout.key_bits, 0, products, sums * layout.folds)
+    sums, windows = multipliers * layout.strips, math.ceil(bits / _WINDOW_BITS)
+    return paillier(layout.key_bits, 0, sums * layout.rows * windows, sums * layout.folds)
 
 
 def row_product(rows: int, terms: int) -> Cost:

@@ -89,7 +89,10 @@ def linear_disclosures(
             else "Its own weights.",
         ]
         if terms.loss == "logistic" and not several:
-            seen.append("Roughly how near the optimum each pass is, from the sigmoid's length.")
+            seen.append(
+                f"In each pass, coarse bounds on {guest.name}'s least and greatest score, which "
+                "hint at which class is the rarer, and roughly how near the optimum it is."
+            )
         if plan.sample_rows:
             seen.append(
                 f"Whether every party clears the floors on {sample}, and its own weights in "

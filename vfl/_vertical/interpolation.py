@@ -18,7 +18,6 @@ from vfl._vertical.sigmoid import MAX_BOUND, coarse_bound
 
 Span = tuple[float, float]
 """Below the least of a party's scores, and above the greatest."""
-MAX_TERMS = 2600
 _SETTLED = 15.0
 """The sigmoid is within 3e-7 of 0 or 1 beyond this score. The margin adds no term."""
 _MOST_CHECKED, _CHECKS_A_TERM, _BETWEEN_CHECKS = 24, 12, 1.03
@@ -32,6 +31,13 @@ def coarse_span(scores: Matrix) -> Span:
 def telling_span(span: Span, other: Span) -> Span:
     """A score beyond this settles the sigmoid whatever the other is, and can be clipped."""
     return max(span[0], -other[1] - _SETTLED), min(span[1], -other[0] + _SETTLED)
+
+
+def enough_terms(error: float, guest: Span, host: Span) -> int:
+    """The number follows how far the line a + b = 0 runs inside the two spans."""
+    (a, b), (c, d) = guest, telling_span(host, guest)
+    apart = np.logaddexp([b, a], [-d, -c]).sum() - np.logaddexp([a, b], [-d, -c]).sum()
+    return math.ceil((math.log(16) + float(apart)) * math.log(6 / error) / math.pi**2)
 
 
 class Interpolation:
@@ -48,10 +54,7 @@ class Interpolation:
 
     @classmethod
     def within(cls, error: float, guest: Span, host: Span) -> Self:
-        """The length follows how far the line a + b = 0 runs inside the two spans."""
-        (a, b), (c, d) = guest, telling_span(host, guest)
-        apart = np.logaddexp([b, a], [-d, -c]).sum() - np.logaddexp([a, b], [-d, -c]).sum()
-        enough = math.ceil((math.log(16) + apart) * math.log(6 / error) / math.pi**2)
+        enough = enough_terms(error, guest, host)
         # That bound has a few terms to spare, which a short expansion can check and save.
         tried = range(max(2, enough - 3), enough if enough <= _MOST_CHECKED else 0)
         shorter = (cls(guest, host, terms) for terms in tried)

@@ -17,7 +17,7 @@ from vfl._vertical.protocols.planning import Agreement
 from vfl._vertical.sigmoid import EXACT_ERROR
 from vfl._vertical.whitening import Block
 
-_FEWEST_ROWS = 4096
+_FEWEST_ROWS, _MOST_PASSES = 4096, 24
 _ROUGHNESS = 0.3
 """The share of the decrement that a short expansion would move, if every row erred one way."""
 _CANCELLING = 0.1
@@ -35,17 +35,18 @@ class Shortcuts:
     row_weights: Matrix
     correlations: Matrix
 
-    @property
-    def _apply(self) -> bool:
+    def _suit(self, search: Search) -> bool:
+        """A search that has overshot, or is slow, is left to plain BFGS on exact gradients."""
         terms = self.plan.terms
-        return terms.loss == "logistic" and not terms.lasso and self.plan.rows >= _FEWEST_ROWS
+        job = terms.loss == "logistic" and not terms.lasso and self.plan.rows >= _FEWEST_ROWS
+        return job and search.has_moved and search.passes < _MOST_PASSES
 
     def sigmoid_error(self, search: Search, decrement: float) -> tuple[float, float]:
         """What a pass may leave in each sigmoid, and about how far that will move its gradient.
 
         Far from the optimum a short expansion points the same way. The last passes are exact.
         """
-        if self._apply and len(self.plan.host_widths) == 1 and decrement > _EXACT_BELOW:
+        if self._suit(search) and len(self.plan.host_widths) == 1 and decrement > _EXACT_BELOW:
             inverse = np.sum(search.inverse_hessian * self.correlations) / len(self.correlations)
             gain = self.plan.rows * math.sqrt(inverse)
             error = min(_GREATEST_ERROR, _ROUGHNESS * decrement / gain)
@@ -59,7 +60,7 @@ class Shortcuts:
         Cross-products give the part of each host column that the guest's columns explain. The
         stand-in takes the rest as Gaussian noise.
         """
-        if not (self._apply and search.has_moved):
+        if not self._suit(search):
             return
         own, correlations, weights = self.own, self.correlations, search.weights
         explained = correlations[: own.width]  # The guest's own block is the identity.

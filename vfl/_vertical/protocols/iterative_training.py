@@ -28,7 +28,7 @@ from vfl._vertical.protocols.final_weights import FinalWeights, Solution, host_p
 from vfl._vertical.protocols.gradient import Step, guest_gradient, host_gradient
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.host_streams import guest_arithmetic, host_arithmetic
-from vfl._vertical.protocols.planning import Agreement
+from vfl._vertical.protocols.planning import SAMPLE_PASSES, Agreement
 from vfl._vertical.protocols.proximal_rounds import GuestRounds, HostRounds, LastStiffness
 from vfl._vertical.protocols.sample_steps import guest_scout, host_scout
 from vfl._vertical.shared_rows import SharedRows
@@ -64,8 +64,11 @@ def guest_iterate(
     shortcuts = [Shortcuts(plan, block, each, saved.correlations) for each in problems.weights.T]
     scouts = []
     if plan.sample_rows and not plan.resumed:
+        saved.sample_passes = SAMPLE_PASSES * problems.count
+        resumption.slot.write(saved)
         so_far = problems, saved.searches, shortcuts, rows.sample(plan.sample_rows)
         scouts = guest_scout(hosts, side, plan, arithmetic, *so_far, progress.stage("On a sample"))
+        saved.sample_passes = sum(scout.passes for scout in scouts)
     tick = progress.stage("Training")
     rounds = GuestRounds(hosts, plan, transform) if terms.lasso else None
     final, converged = [], True
@@ -118,7 +121,7 @@ def guest_iterate(
         any(search.out_of_range for search in saved.searches),
         sparse,
         saved.pulls,
-        sum(scout.passes for scout in scouts),
+        saved.sample_passes,
     )
 
 

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl._encoding import Matrix
-from vfl._vertical.interpolation import MAX_TERMS, Interpolation, coarse_span, telling_span
+from vfl._vertical.interpolation import Interpolation, coarse_span, enough_terms, telling_span
 from vfl._vertical.scales import Scales
-from vfl._vertical.sigmoid import MAX_BOUND, SineSeries, agreed_bound, coarse_bound
+from vfl._vertical.sigmoid import EXACT_ERROR, MAX_BOUND, SineSeries, agreed_bound, coarse_bound
 from vfl_crypto import shares
 from vfl_crypto.arithmetic import Arithmetic
-from vfl_crypto.channel import Channel, Message
+from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.randomness import ByteSource
 from vfl_crypto.shares import Integers, Share
 
@@ -55,7 +55,7 @@ class Expansion(Message, tag="train/expansion/1"):
     """Guest to a lone host: the span of its own scores, or None to call the pass off."""
 
     span: tuple[_Low, _High] | None
-    terms: Annotated[int, msgspec.Meta(ge=1, le=MAX_TERMS)] = 1
+    terms: Annotated[int, msgspec.Meta(ge=1)] = 1
 
 
 class RateBound(Message, tag="train/rate-bound/1"):
@@ -148,7 +148,12 @@ def _host_interpolation(guest: Channel, own: Scores) -> _Expanded | None:
     span = coarse_span(own.values)
     guest.send(ScoreSpan(span if own.penalty_fits else None))
     agreed = guest.receive(Expansion)
-    return (Interpolation(agreed.span, span, agreed.terms), own.values) if agreed.span else None
+    if agreed.span is None:
+        return None
+    fits = own.penalty_fits and Interpolation.covers(agreed.span, span)
+    most = 1 + enough_terms(EXACT_ERROR, agreed.span, span)  # Two machines may round apart.
+    require(fits and agreed.terms <= most, "an expansion that does not fit the scores")
+    return Interpolation(agreed.span, span, agreed.terms), own.values
 
 
 def _guest_series(hosts: list[Channel], own: Scores) -> _Expanded | None:
