@@ -14,7 +14,7 @@ from vfl._storage import Array
 _OVERSHOOT = 0.8
 """A step is too long if the slope at its end is above this fraction of the starting descent."""
 _DOUBT = 0.3
-_MOST_LESSONS = 40
+_MOST_LESSONS, _LATEST_GROWTH = 24, 1.5
 _MOST_REFUSALS = 8
 _NOISE_MARGIN = 2
 _ACCEPTABLE_NOISE = 10
@@ -95,16 +95,14 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
         self.roughness = roughness
         if move @ change > 0 and not doubtful:  # Convexity promises the first, but not rounding.
             self.lessons = [*self.lessons, (move, change)][-_MOST_LESSONS:]
-            # As classes separate, curvature falls in every direction at once: scale up to follow.
-            growth = move @ change / (change @ self.inverse_hessian @ change)
-            self.inverse_hessian = self.inverse_hessian * max(1.0, growth)
-            self._learn(move, change)
+            self._learn(move, change, math.inf)
 
     def rebase(self, inverse_hessian: Array) -> None:
         """Start from a better estimate, and learn from the latest moves again."""
         self.inverse_hessian = inverse_hessian
-        for move, change in self.lessons:
-            self._learn(move, change)
+        for done, lesson in enumerate(self.lessons, 1):
+            # The estimate already has most of the growth that the older moves showed.
+            self._learn(*lesson, _LATEST_GROWTH if done == len(self.lessons) else 1)
 
     def follow(self, scout: "Search", gradient: Array | None, roughness: float) -> None:
         """Go on from the proposal of a search on a sample, if the gradient there is smaller."""
@@ -113,8 +111,11 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
             self.weights, self.gradient, self.roughness = scout.proposal(), gradient, roughness
             self.inverse_hessian, self.lessons = scout.inverse_hessian, scout.lessons
 
-    def _learn(self, move: Array, change: Array) -> None:
-        old, curvature = self.inverse_hessian, float(move @ change)
+    def _learn(self, move: Array, change: Array, most_growth: float) -> None:
+        # As classes separate, curvature falls in every direction at once: scale up to follow it.
+        curvature = float(move @ change)
+        growth = curvature / (change @ self.inverse_hessian @ change)
+        old = self.inverse_hessian * min(max(1.0, growth), most_growth)
         predicted = old @ change
         stretch = (1 + change @ predicted / curvature) * np.outer(move, move)
         mixed = np.outer(predicted, move)
