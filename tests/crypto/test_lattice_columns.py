@@ -48,7 +48,7 @@ def test_every_layout_of_a_job_spends_one_allowance(monkeypatch):
     _, messages = first.encrypt(ones, workers)
     first.multiplier(messages, workers).multiply(ones, workers)
     second = lattice_columns.Layout(3, 1, 1, first.allowance)
-    with pytest.raises(Error, match="kept private"):
+    with pytest.raises(Error, match="keep private"):
         second.multiplier(messages, workers).multiply(ones, workers)
 
 
