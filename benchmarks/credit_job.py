@@ -14,17 +14,22 @@ from benchmarks.measuring import (
 )
 from vfl._cli.credit import ID, LABEL
 
-TARGET_UNITS = {"exact": 0.30, "taylor": 0.12}
+JOBS = {
+    "exact, Paillier": ({}, 0.18),
+    "exact, BFV": ({"gradients": "bfv"}, 0.06),
+    "Taylor, Paillier": ({"sigmoid": "taylor"}, 0.12),
+}
+"""The settings, and the target in units."""
 
 print(machine())
-for sigmoid, target in TARGET_UNITS.items():
+for name, (settings, target) in JOBS.items():
     before = unit_seconds()
     with measured() as cost:
-        model = vfl.HeteroLogisticRegression(sigmoid=sigmoid, key_bits=2048).fit(parties(TRAINING))
+        model = vfl.HeteroLogisticRegression(**settings, verbose=True).fit(parties(TRAINING))
     unit = (before + unit_seconds()) / 2
     scores = model.predict_proba(parties(TEST))[1]
     print(
-        f"{sigmoid}: {cost.cpu / unit:.3f} units (target {target}; one unit is {unit:.0f} s), "
+        f"{name}: {cost.cpu / unit:.3f} units (target {target}; one unit is {unit:.0f} s), "
         f"{cost.cpu:.1f} CPU s in {cost.wall:.1f} s, {cost.cpu / cost.wall:.2f} cores busy, "
         f"peak {cost.peak_bytes / 1e6:.0f} MB, "
         f"{model._training.bytes_crossed / 1e6:.0f} MB crossed, "

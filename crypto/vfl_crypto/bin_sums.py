@@ -19,9 +19,10 @@ from vfl_crypto import shares
 from vfl_crypto.channel import Channel, Message
 from vfl_crypto.errors import EncodingError, ProtocolError
 from vfl_crypto.paillier import batches
-from vfl_crypto.paillier.keys import PublicKey, generate_key
+from vfl_crypto.paillier.keys import PublicKey, generate_key, unpack_integers
 from vfl_crypto.paillier.packing import Packing
 from vfl_crypto.shares import Integers
+from vfl_crypto.spool import Spool
 from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
 
 _ROWS_PER_MESSAGE = 1024
@@ -118,14 +119,16 @@ class Summer:
     def __init__(self, layout: Layout, offer: batches.PaillierKey, workers: Workers) -> None:
         self._layout, self._workers = layout, workers
         self._key = batches.offered_key(offer, layout.key_bits)
-        self._rows: list[mpz] = []
+        self._runs: list[slice] = []
+        self._ciphertexts = Spool(bytes)
 
     def receive(self, holder: Channel, rows: int) -> None:
         """Take what `Holder.encrypt` made, in place of any earlier table."""
-        self._rows = []
-        for run in even_slices(rows, _ROWS_PER_MESSAGE):
+        self._runs, self._ciphertexts = even_slices(rows, _ROWS_PER_MESSAGE), Spool(bytes)
+        for run in self._runs:
             data = holder.receive(EncryptedValues).ciphertexts
-            self._rows += self._key.ciphertexts_from_bytes(data, run.stop - run.start)
+            self._key.ciphertexts_from_bytes(data, run.stop - run.start)  # Checks them.
+            self._ciphertexts.append(data)
 
     def sum(self, rows: Integers, codes: Integers, bins: int) -> tuple[MaskedBinSums, Integers]:
         """Return the message for the holder, and this party's share: a row for each bin.
@@ -135,14 +138,23 @@ class Summer:
         return self.reply(self.add_up(rows, codes, bins))
 
     def add_up(self, rows: Integers, codes: Integers, bins: int) -> EncryptedSums:
-        key, sums = self._key, [mpz(1)] * bins
+        key, sums, order = self._key, [mpz(1)] * bins, np.argsort(rows)
         tasks = (
-            (key, [self._rows[row] for row in rows[run].tolist()], codes[run], bins)
+            (key, self._read(rows[order[run]]), codes[order[run]], bins)
             for run in even_slices(len(rows), _ROWS_PER_TASK)
         )
         for partial in self._workers.map(_sum_rows, tasks):
             sums = [total * more % key.square for total, more in zip(sums, partial, strict=True)]
         return EncryptedSums(key, sums)
+
+    def _read(self, ascending: Integers) -> bytes:
+        parts = []
+        ends = np.searchsorted(ascending, [run.stop for run in self._runs])
+        for at, rows in enumerate(np.split(ascending, ends[:-1])):
+            if len(rows):
+                run = np.frombuffer(self._ciphertexts[at], f"V{self._key.bits // 4}")
+                parts.append(run[rows - self._runs[at].start].tobytes())
+        return b"".join(parts)
 
     def reply(self, totals: EncryptedSums) -> tuple[MaskedBinSums, Integers]:
         """As `sum` returns it. No row may be in one total twice."""
@@ -154,8 +166,8 @@ class Summer:
         return MaskedBinSums(masked), shares.add(-layout.by_bin(masks, bins))
 
 
-def _sum_rows(key: PublicKey, rows: list[mpz], codes: Integers, bins: int) -> list[mpz]:
-    sums, square = [mpz(1)] * bins, key.square
+def _sum_rows(key: PublicKey, data: bytes, codes: Integers, bins: int) -> list[mpz]:
+    sums, square, rows = [mpz(1)] * bins, key.square, unpack_integers(data, key.bits // 4)
     for ciphertext, places in zip(rows, codes.tolist(), strict=True):
         for place in places:
             sums[place] = sums[place] * ciphertext % square

@@ -2,14 +2,17 @@
 
 import math
 import os
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from vfl_crypto import randomness
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 from vfl_crypto.errors import EncodingError
+
+if TYPE_CHECKING:  # Loading scipy would slow the start of every worker.
+    from scipy.sparse import csr_array
 
 MODULUS = (1 << 60) - 3 * (1 << 15) + 1
 """The largest 60-bit prime that is 1 modulo 2**15, as BFV's slots require."""
@@ -70,7 +73,7 @@ def shifted_left(values: Integers, bits: int) -> Integers:
     return multiply(values, pow(2, bits, MODULUS))
 
 
-def weighted_sums(weights: Integers | csr_array, share: Integers) -> Integers:
+def weighted_sums(weights: "Integers | csr_array", share: Integers) -> Integers:
     """`weights @ share` modulo the prime, in limbs that cannot overflow 64 bits."""
     if abs(weights).sum(axis=1, dtype=float).max(initial=0) >= 2.0 ** (62 - _LIMB_BITS):
         raise EncodingError("A column is too large to multiply by a share.")

@@ -9,10 +9,12 @@ from vfl_crypto.workers import Workers
 
 
 @pytest.mark.parametrize(("width", "bins"), [(1, 45), (3, 7)])
-def test_shares_add_up_to_the_plain_sums_of_the_chosen_rows(width, bins):
+def test_shares_add_up_to_the_plain_sums_of_the_chosen_rows(monkeypatch, width, bins):
+    monkeypatch.setattr(bin_sums, "_ROWS_PER_MESSAGE", 7)
+    monkeypatch.setattr(bin_sums, "_ROWS_PER_TASK", 12)
     generator = np.random.default_rng(width)
     values = generator.integers(-(2**50), 2**50, (60, width))
-    rows, layout = np.arange(0, 60, 2), bin_sums.Layout(2048, width, 60 * 2**50)
+    rows, layout = generator.permutation(60)[:30], bin_sums.Layout(2048, width, 60 * 2**50)
     codes = generator.integers(0, bins - 1, (len(rows), 2))  # The last bin is empty.
 
     def holder(channels, workers):

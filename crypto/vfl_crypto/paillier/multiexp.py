@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from operator import mul
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from gmpy2 import invert, mpz
-from scipy.sparse import csr_array
 
 from vfl_crypto.channel import require
 from vfl_crypto.paillier.keys import PublicKey, pack_integers, unpack_integers
 from vfl_crypto.paillier.split import from_limbs, join, split
 from vfl_crypto.shares import Integers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _BUCKET_COST = 2.5
 """What emptying a bucket costs, in units of adding one base to a bucket."""
@@ -56,7 +58,7 @@ class Bases:
             totals = [total + (part << shift) for total, part in zip(totals, sums, strict=True)]
         return totals
 
-    def sparse_dot(self, weights: csr_array) -> dict[int, mpz]:
+    def sparse_dot(self, weights: "csr_array") -> dict[int, mpz]:
         """One ciphertext for each row of `weights` that is not empty. NOT re-randomised."""
         key = self.key
         lows = unpack_integers(self.lows, key.bits // 8)
