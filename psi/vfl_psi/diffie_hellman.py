@@ -57,17 +57,23 @@ def guest_match(
     key, order = BlindingKey(), randomness.permutation(len(ids))
     for chunk in list(advance(blind_chunks(key, ids, order, workers), POINT_BYTES)):
         host.send(BlindedIds(chunk))
-    points = _receive_points(host, host_size)
+    points = list(receive_points(host, host_size))
     tags = b"".join(advance(workers.map(key.tag, ((p,) for p in points)), TAG_BYTES))
     # Shuffled, the tags tell the host how many of its ids match but not which.
     tag_order = randomness.permutation(host_size)
     shuffled = np.frombuffer(tags, np.uint8).reshape(-1, TAG_BYTES)[tag_order]
     for run in even_slices(host_size, CHUNK):
         host.send(Tags(shuffled[run].tobytes()))
+    return guest_finish(host, order, tag_order)
+
+
+def guest_finish(host: Channel, order: Rows, tag_order: NDArray[np.integer]) -> Matched:
+    """`order` has the guest's row for each of its points, and `tag_order` the host's point for
+    each tag."""
     matches = host.receive(Matches)
     require(len(matches.points) == len(matches.tags), "matches that do not pair up")
-    at_host, matched = np.full(len(ids), -1), order[read_positions(matches.points, len(ids))]
-    at_host[matched] = tag_order[read_positions(matches.tags, host_size)]
+    at_host, matched = np.full(len(order), -1), order[read_positions(matches.points, len(order))]
+    at_host[matched] = tag_order[read_positions(matches.tags, len(tag_order))]
 
     def select(shared: Rows, digest: bytes) -> None:
         host.send(Selection(pack_array(at_host[shared], "<u4"), digest))
@@ -84,7 +90,7 @@ def host_match(
 ) -> Selected:
     key, order = BlindingKey(), randomness.permutation(len(ids))
     blinded = list(blind_chunks(key, ids, order, workers))
-    points = _receive_points(guest, guest_size)
+    points = list(receive_points(guest, guest_size))
     for chunk in blinded:
         guest.send(BlindedIds(chunk))
     guest_tags = cut(b"".join(workers.map(key.tag, ((p,) for p in points))), TAG_BYTES)
@@ -95,12 +101,19 @@ def host_match(
         require(len(tags) == (run.stop - run.start) * TAG_BYTES, "the wrong number of tags")
         numbered = enumerate(cut(tags, TAG_BYTES), run.start)
         pairs += [(point_of.pop(tag), at) for at, tag in numbered if tag in point_of]
+    return host_finish(guest, np.array(pairs, np.intp).reshape(-1, 2), order, approve_matches)
+
+
+def host_finish(
+    guest: Channel, pairs: Rows, order: NDArray[np.integer], approve_matches: Callable[[int], None]
+) -> Selected:
+    """`pairs` has the guest's point and the tag of each match, and `order` the host's row for each
+    of its points."""
     approve_matches(len(pairs))
-    matched = np.array(pairs, np.int64).reshape(-1, 2)
-    guest.send(Matches(pack_array(matched[:, 0], "<u4"), pack_array(matched[:, 1], "<u4")))
+    guest.send(Matches(pack_array(pairs[:, 0], "<u4"), pack_array(pairs[:, 1], "<u4")))
 
     selection = guest.receive(Selection)
-    shared = order[read_positions(selection.points, len(ids))]
+    shared = order[read_positions(selection.points, len(order))].astype(np.intp)
     require(len(shared) <= len(pairs), "more shared ids than matches")
     return Selected(shared, selection.digest)
 
@@ -112,12 +125,11 @@ def blind_chunks(
     return workers.map(key.blind, tasks)
 
 
-def _receive_points(peer: Channel, size: int) -> list[bytes]:
-    chunks = []
+def receive_points(peer: Channel, size: int) -> Iterator[bytes]:
     for run in even_slices(size, CHUNK):
-        chunks.append(points := peer.receive(BlindedIds).points)
+        points = peer.receive(BlindedIds).points
         require(len(points) == (run.stop - run.start) * POINT_BYTES, "the wrong number of points")
-    return chunks
+        yield points
 
 
 def read_positions(data: bytes, size: int) -> Rows:

@@ -13,7 +13,6 @@ The host still counts the matches before the guest learns any. Each preparation 
 so no point can be tested against an id that the host gains later.
 """
 
-import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,30 +22,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl_crypto import randomness
-from vfl_crypto.channel import Channel, Message, pack_array, require
+from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
-from vfl_psi import diffie_hellman
 from vfl_psi.blinding import POINT_BYTES, TAG_BYTES, BlindingKey
 from vfl_psi.diffie_hellman import (
     CHUNK,
     BlindedIds,
     Confirmed,
-    Matches,
-    Rows,
-    Selection,
     Tags,
     blind_chunks,
-    order_digest,
-    read_positions,
+    guest_finish,
+    host_finish,
+    receive_points,
 )
-from vfl_psi.intersection import TRANSFERS_FROM, uses_transfers
-from vfl_psi.ot import matching
-from vfl_psi.routes import Matched, split_tick
+from vfl_psi.routes import Matched, Selected, split_tick
 
 TAG = np.dtype(f"S{TAG_BYTES}")
 H = TypeVar("H")
-_TRANSFERS_A_LOOK_UP = 50
-"""About how many of a host's ids the transfers get through while one id is looked up."""
 
 
 class Kept(Message, tag="prepared/kept/1"):
@@ -89,11 +81,6 @@ class InMemory(Generic[H]):
         self.half = half
 
 
-def is_worth_using(guest_size: int, host_size: int) -> bool:
-    """For a guest with many ids for the table, fresh keys are the faster too."""
-    return guest_size < TRANSFERS_FROM or guest_size * _TRANSFERS_A_LOOK_UP <= host_size
-
-
 def guest_prepare(
     host: Channel, host_size: int, keeper: Keeper[GuestHalf], workers: Workers, tick: Tick = no_tick
 ) -> GuestHalf:
@@ -105,7 +92,7 @@ def guest_prepare(
         return half
     key, tags = BlindingKey(), np.empty(host_size, TAG)
     runs = even_slices(host_size, CHUNK)
-    tasks = ((_receive_points(host, run),) for run in runs)
+    tasks = ((points,) for points in receive_points(host, host_size))
     for chunk, run in zip(workers.map(key.tag, tasks), runs, strict=True):
         tags[run] = np.frombuffer(chunk, TAG)
         tick(run.stop / host_size)
@@ -140,91 +127,41 @@ def host_prepare(
     return half
 
 
-def guest_look_up(
-    hosts: Sequence[Channel],
-    host_sizes: Sequence[int],
-    keepers: Sequence[Keeper[GuestHalf] | None],
+def guest_match(
+    host: Channel,
+    host_size: int,
     ids: Sequence[bytes],
     workers: Workers,
-    tick: Tick = no_tick,
-) -> Rows:
-    """As `guest_intersect`, whose routes serve for any host with no keeper."""
-    by_transfers = functools.partial(matching.guest_match, shuffled=len(hosts) > 1)
-    ticks, matches = split_tick(tick, [1] * len(hosts)), []
-    for host, size, keeper, part in zip(hosts, host_sizes, keepers, ticks, strict=True):
-        if keeper is None:
-            match = by_transfers if uses_transfers(len(ids), size) else diffie_hellman.guest_match
-            matches.append(match(host, size, ids, workers, part))
-        else:
-            preparing, sending = split_tick(part, [size * (keeper.half is None), len(ids)])
-            half = guest_prepare(host, size, keeper, workers, preparing)
-            matches.append(_guest_match(host, half, ids, workers, sending))
-
-    shared = np.flatnonzero(np.all([matched.held for matched in matches], axis=0))
-    shared = shared[randomness.permutation(len(shared))]
-    digest = order_digest(ids, shared)
-    for matched in matches:
-        matched.select(shared, digest)
-    for host in hosts:
-        host.receive(Confirmed)
-    return shared
-
-
-def _guest_match(
-    host: Channel, half: GuestHalf, ids: Sequence[bytes], workers: Workers, tick: Tick
+    tick: Tick,
+    keeper: Keeper[GuestHalf],
 ) -> Matched:
+    preparing, sending = split_tick(tick, [host_size * (keeper.half is None), len(ids)])
+    half = guest_prepare(host, host_size, keeper, workers, preparing)
     order, sent = randomness.permutation(len(ids)), 0
     for chunk in blind_chunks(half.key, ids, order, workers):
         host.send(BlindedIds(chunk))
         sent += len(chunk) // POINT_BYTES
-        tick(sent / len(ids))
-    matches = host.receive(Matches)
-    require(len(matches.points) == len(matches.tags), "matches that do not pair up")
-    at_host, matched = np.full(len(ids), -1), order[read_positions(matches.points, len(ids))]
-    at_host[matched] = half.points[read_positions(matches.tags, len(half.points))]
-
-    def select(shared: Rows, digest: bytes) -> None:
-        host.send(Selection(pack_array(at_host[shared], "<u4"), digest))
-
-    return Matched(at_host >= 0, select)
+        sending(sent / len(ids))
+    return guest_finish(host, order, half.points)
 
 
-def host_look_up(
+def host_match(
     guest: Channel,
     guest_size: int,
     ids: Sequence[bytes],
-    keeper: Keeper[HostHalf],
     workers: Workers,
     approve_matches: Callable[[int], None],
-    approve_rows: Callable[[Rows], None],
-) -> Rows:
-    """As `host_intersect`: the number of matches is approved while the guest knows none of them."""
+    keeper: Keeper[HostHalf],
+) -> Selected:
     half = host_prepare(guest, ids, keeper, workers)
-    tasks = ((_receive_points(guest, run),) for run in even_slices(guest_size, CHUNK))
+    tasks = ((points,) for points in receive_points(guest, guest_size))
     tags = np.frombuffer(b"".join(workers.map(half.key.tag, tasks)), TAG)
     places = np.searchsorted(half.tags, tags)
     inside = np.flatnonzero(places < len(half.tags))
     hits = inside[half.tags[places[inside]] == tags[inside]]
     # Each tag matches once, so that repeats cannot make up the least number of shared ids.
     matched, first = np.unique(places[hits], return_index=True)
-    approve_matches(len(matched))
-    guest.send(Matches(pack_array(hits[first], "<u4"), pack_array(matched, "<u4")))
-
-    selection = guest.receive(Selection)
-    shared = half.rows[read_positions(selection.points, len(ids))].astype(np.intp)
-    require(
-        len(shared) <= len(matched) and selection.digest == order_digest(ids, shared),
-        "a list of shared ids that does not match",
-    )
-    approve_rows(shared)
-    guest.send(Confirmed())
-    return shared
-
-
-def _receive_points(peer: Channel, run: slice) -> bytes:
-    points = peer.receive(BlindedIds).points
-    require(len(points) == (run.stop - run.start) * POINT_BYTES, "the wrong number of points")
-    return points
+    return host_finish(guest, np.column_stack([hits[first], matched]), half.rows, approve_matches)
 
 
 def _name(tags: NDArray[np.bytes_]) -> str:

@@ -25,12 +25,9 @@ class Host:
         self.counts.append(count)
 
     def role(self, size):
-        if self.guests is None:
-            return lambda guest, workers: intersection.host_intersect(
-                guest, size, self.ids, workers, self.approve
-            )
-        return lambda guest, workers: prepared.host_look_up(
-            guest, size, self.ids, self.own, workers, self.approve, lambda rows: None
+        keeper = self.guests and self.own
+        return lambda guest, workers: intersection.host_intersect(
+            guest, size, self.ids, workers, self.approve, keeper=keeper
         )
 
 
@@ -38,7 +35,9 @@ def shared(ids, *hosts):
     """The ids that the parties agree on, after checking that all have them in one order."""
     sizes, keepers = [len(host.ids) for host in hosts], [host.guests for host in hosts]
     rows, *theirs = run_roles(
-        lambda channels, workers: prepared.guest_look_up(channels, sizes, keepers, ids, workers),
+        lambda channels, workers: intersection.guest_intersect(
+            channels, sizes, ids, workers, keepers=keepers
+        ),
         *(host.role(len(ids)) for host in hosts),
     )
     found = [ids[row] for row in rows]

@@ -23,7 +23,7 @@ from vfl_crypto.channel import Channel
 from vfl_psi.diffie_hellman import Rows
 from vfl_psi.intersection import guest_intersect
 from vfl_psi.known_ids import guest_recall
-from vfl_psi.prepared import GuestHalf, Keeper, guest_look_up
+from vfl_psi.prepared import GuestHalf, Keeper
 
 P = TypeVar("P", bound=AnyParty)
 Host = LocalHosting | RemoteParty
@@ -121,12 +121,10 @@ def open_job(
     if known:
         return Aligned(channels, sizes, keys, guest_recall(channels, keys), started)
     tick = job.progress.stage("Matching ids")
-    if any(keepers):
-        rows = guest_look_up(channels, sizes, keepers, keys, job.workers, tick)
-    else:
+    if not any(keepers):
         cost, most = forecast.alignment(len(keys), sizes), max(len(keys), *sizes)
         forecast.announce("Matching ids", cost, most, 0, job.workers, job.progress)
-        rows = guest_intersect(channels, sizes, keys, job.workers, tick)
+    rows = guest_intersect(channels, sizes, keys, job.workers, tick, keepers)
     return Aligned(channels, sizes, keys, rows, started)
 
 

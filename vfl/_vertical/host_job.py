@@ -37,7 +37,7 @@ from vfl_crypto.channel import Channel, require
 from vfl_crypto.workers import Workers
 from vfl_psi.intersection import host_intersect
 from vfl_psi.known_ids import host_recall
-from vfl_psi.prepared import HostHalf, InMemory, Keeper, host_look_up, host_prepare
+from vfl_psi.prepared import HostHalf, Keeper, host_prepare
 
 _Scorable = HostPart | FmHostPart | BoostHostPart | CardHostPart | ScreenHostPart
 
@@ -49,7 +49,7 @@ class _Inputs:
     columns: dict[str, Cells] = field(default_factory=dict)
     ratings: Ratings | None = None
     part: _Scorable | None = None
-    keeper: Keeper[HostHalf] = field(default_factory=InMemory)
+    keeper: Keeper[HostHalf] | None = None
 
 
 def local_host_job(guest: Channel, hosting: Hosting, workers: Workers) -> None:
@@ -65,11 +65,11 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
         host_calls(guest, request, hosting.call, run_job)
         return
     if request.action == "prepare":
+        assert inputs.keeper
         host_prepare(guest, keys, inputs.keeper, workers)
         return
-    match = host_recall if request.known else functools.partial(host_intersect, workers=workers)
-    if request.prepared:
-        match = functools.partial(host_look_up, keeper=inputs.keeper, workers=workers)
+    intersect = functools.partial(host_intersect, workers=workers, keeper=inputs.keeper)
+    match = host_recall if request.known else intersect
     rows = match(
         guest,
         request.ids,

@@ -12,7 +12,8 @@ from vfl._prepared_files import MAX_DAYS, GuestFile, RenewedGuestFile
 from vfl._remote import AnyParty, RemoteParty
 from vfl._storage import check_writable, explained
 from vfl._vertical.protocols.handshake import Request, guest_open
-from vfl_psi.prepared import GuestHalf, InMemory, Keeper, guest_prepare, is_worth_using
+from vfl_psi.intersection import is_worth_looking_up
+from vfl_psi.prepared import GuestHalf, InMemory, Keeper, guest_prepare
 
 
 def prepare(
@@ -65,7 +66,7 @@ def keeper_for(host: AnyParty, ids: int) -> Keeper[GuestHalf] | None:
     if isinstance(host, Party):
         return host._once("guest half", InMemory[GuestHalf]) if host._is_fixed else None
     file = _file_for(host)
-    return file if file and is_worth_using(ids, file.ids) else None
+    return file if file and is_worth_looking_up(ids, file.ids) else None
 
 
 def declare_reuse(seen: dict[str, list[str]], guest: str, parties: Sequence[AnyParty]) -> None:
