@@ -114,9 +114,12 @@ def test_an_idle_worker_forgets_a_job_that_never_ended(tmp_path):
         kernels.wait_for(lambda: not any(client.run(kernels.remembered).values()))
 
 
-def test_a_held_object_reaches_each_worker_once(cluster):
-    with on(cluster) as workers:
-        seen = list(workers.map(kernels.count_calls, [(workers.hold([]),)] * 12))
+def test_a_workers_tasks_share_a_held_object_even_if_it_is_delivered_again(cluster):
+    with on(cluster) as workers, cluster.client() as client:
+        tasks = [(held := workers.hold([]),)] * 6
+        seen = list(workers.map(kernels.count_calls, tasks))
+        client.run(worker_side.hold, held.name, [])
+        seen += workers.map(kernels.count_calls, tasks)
     assert len(set(seen)) == 12
 
 

@@ -56,7 +56,8 @@ def run(key: JobKey, task: Sealed, where: Callable[[], Any]) -> Sealed | Lacking
 
 
 def hold(name: bytes, value: object) -> None:
-    _held[name] = value
+    """A second delivery can reach a worker, by a late reply or by work stealing."""
+    _held.setdefault(name, value)
 
 
 def forget() -> None:
