@@ -147,10 +147,8 @@ def test_the_policy_can_refuse_to_prepare_and_still_counts_before_the_guest_lear
     for job in (prepare, align):
         with pytest.raises(vfl.Error, match="may not run 'prepared'"):
             job(remote)
-    assert [(e["action"], e["event"]) for e in bureau.log()[:2]] == [
-        ("prepare", "started"),
-        ("prepare", "finished"),
-    ]
+    events = [entry["event"] for entry in bureau.log() if entry["action"] == "prepare"]
+    assert {*events} == {"started", "finished", "refused"}
 
 
 def test_a_guest_with_many_ids_for_the_table_takes_fresh_keys(remote):

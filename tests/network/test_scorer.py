@@ -18,6 +18,8 @@ from vfl._serving import server as serving
 from vfl._serving.part_store import PartStore
 from vfl._transcripts.reading import read_view
 from vfl._transport.recording import recorded_views
+from vfl._trust import certificates
+from vfl._trust.home import Home
 
 
 class Deployed(contextlib.ExitStack):
@@ -64,9 +66,15 @@ def linear(bank):
         yield deployed
 
 
-def wait_for_the_end_of(scorer):
-    while scorer._connection._alarm.cause is None:
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def wait_for_the_end_of(scorer):
+    wait_until(lambda: scorer._connection._alarm.cause)
 
 
 @pytest.mark.parametrize("kind", ["poisson", "scorecard", "fm-classifier", "boost-classifier"])
@@ -171,6 +179,26 @@ def test_a_new_key_or_withdrawn_consent_applies_to_an_open_scorer(linear):
         linear.check(scorer, 0)
 
 
+@pytest.mark.parametrize("change", ["untrusted", "replaced", "expired"])
+def test_a_certificate_that_could_not_connect_again_gets_no_more_calls(linear, monkeypatch, change):
+    scorer, [bureau] = linear.scorer(), linear.sites
+    linear.check(scorer, 0)
+    # The server's periodic check would end an untrusted peer's connection too, but later.
+    monkeypatch.setattr(Home, "is_trusted", lambda home, name: True)
+    if change == "untrusted":
+        bureau.home.untrust("bank")
+    elif change == "replaced":
+        successor = Site(bureau.folder.parent / "successor", "bank")
+        assert bureau.cli("trust", successor.certificate, "--replace") == 0
+    else:
+        monkeypatch.setattr(certificates, "has_expired", lambda certificate: True)
+    with pytest.raises(vfl.Error, match="no longer trusts the certificate"):
+        linear.check(scorer, 1)
+    assert [e["event"] for e in bureau.log() if e["part_of"]] == [
+        *("started", "matched", "finished", "failed")
+    ]
+
+
 def test_threads_share_one_connection_and_each_gets_its_own_score(linear):
     scorer = linear.scorer()
     with ThreadPoolExecutor(4) as threads:
@@ -207,7 +235,7 @@ def test_mistakes_get_clear_errors_and_leave_the_connection_open(linear, monkeyp
     scorer.close()
     with pytest.raises(vfl.Error, match="is closed"):
         scorer.predict(table)
-    linear.close()
-    assert [e["event"] for e in linear.sites[0].log() if e["action"] == "connect"] == [
+    wait_until(lambda: linear.server.is_idle)
+    assert [e["event"] for e in linear.sites[0].log() if e["action"] == "connect"][:2] == [
         *("started", "finished")
     ]

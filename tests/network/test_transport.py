@@ -20,7 +20,7 @@ from vfl_crypto.channel import Channel
 def listening(bank, bureau, role, max_jobs=4):
     """Yield a function that opens a link to `role(link)` at the host."""
 
-    def serve(peer, link, alarm):
+    def serve(peer, certificate, link, alarm):
         try:
             role(link)
             link.finish()

@@ -43,8 +43,11 @@ _SCORED_PER_ID = {
 class ServedJob:
     """The `Hosting` of a server."""
 
-    def __init__(self, peer: str, tables: Tables, home: Home, log: JobLog) -> None:
+    def __init__(
+        self, peer: str, tables: Tables, home: Home, log: JobLog, certificate: bytes
+    ) -> None:
         self._peer, self._tables, self._home = peer, tables, home
+        self._certificate = certificate
         self._log, self._store = log, PartStore(home)
         self._limits, self._factors = Limits(), 0
         self._idle_since: float | None = None
@@ -161,10 +164,12 @@ class ServedJob:
 
     @contextlib.contextmanager
     def call(self) -> Iterator["ServedJob"]:
-        job = ServedJob(self._peer, self._tables, self._home, self._log)
+        job = ServedJob(self._peer, self._tables, self._home, self._log, self._certificate)
         job._note(part_of=self.entry.job)
         self._idle_since = None
         with job.logged():
+            if not self._home.still_admits(self._peer, self._certificate):
+                raise SharedError("It no longer trusts the certificate of this connection.")
             yield job
         self._limits, self._idle_since = job._limits, time.monotonic()
 

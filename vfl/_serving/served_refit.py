@@ -39,7 +39,9 @@ class ServedRefit:
 class _FoldJob(ServedJob):
     def __init__(self, fit: ServedRefit) -> None:
         parent = fit.parent
-        super().__init__(parent._peer, parent._tables, parent._home, parent._log)
+        super().__init__(
+            parent._peer, parent._tables, parent._home, parent._log, parent._certificate
+        )
         self._fit, self._store = fit, fit.store
         self._note(part_of=parent.entry.job, fold=fit.fold)
 

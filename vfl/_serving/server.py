@@ -74,8 +74,8 @@ class Server:
     def is_idle(self) -> bool:
         return not self._running
 
-    def _serve(self, peer: str, link: FrameLink, alarm: Alarm) -> None:
-        job = ServedMember(peer, self._tables, self._home, self._log)
+    def _serve(self, peer: str, certificate: bytes, link: FrameLink, alarm: Alarm) -> None:
+        job = ServedMember(peer, self._tables, self._home, self._log, certificate)
         self._running[alarm] = job, threading.current_thread()
         threading.Thread(target=self._watch, args=(peer, job, alarm), daemon=True).start()
         try:

@@ -105,14 +105,14 @@ def _unreachable(peer: Peer, call: Any) -> PeerError:
 
 
 class Listener:
-    """Calls `serve(peer's name, link, alarm)` in a thread for each job of a trusted peer."""
+    """Calls `serve(name, certificate, link, alarm)` in a thread for each job of a trusted peer."""
 
     def __init__(
         self,
         home: Home,
         address: str,
         max_jobs: int,
-        serve: Callable[[str, FrameLink, Alarm], None],
+        serve: Callable[[str, bytes, FrameLink, Alarm], None],
     ) -> None:
         self._home, self._serve = home, serve
         self._identity = home.identity()
@@ -154,7 +154,8 @@ class Listener:
 
     def _job(self, frames: Iterator[bytes], context: Any) -> Iterator[bytes]:
         # TLS has shown that some trusted root vouches for the caller. This settles who it is.
-        peer = self._home.identify(context.auth_context()["x509_pem_cert"][0])
+        presented = context.auth_context()["x509_pem_cert"][0]
+        peer = self._home.identify(presented)
         if peer is None:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, "the certificate is not trusted")
             return
@@ -172,7 +173,7 @@ class Listener:
             threading.Timer(5 * POLL_SECONDS, link.fail, [_lost(name)]).start()
 
         def run() -> None:
-            self._serve(name, link, alarm)
+            self._serve(name, presented, link, alarm)
             # A peer that has stopped reading must not keep this job's place.
             if not ended.wait(_FAREWELL_SECONDS) and alarm.cause is not None:
                 context.cancel()

@@ -64,14 +64,14 @@ def check_usable(pem: str, *, as_server: bool) -> None:
     uses = [e.value for e in certificate.extensions if isinstance(e.value, x509.ExtendedKeyUsage)]
     if uses and use not in uses[0]:
         fault = f"does not allow {'server' if as_server else 'client'} authentication"
-    elif _has_expired(certificate):
+    elif has_expired(certificate):
         fault = "has expired"
     else:
         return
     raise InputError(f"Your own certificate {fault}. Set another with `vfl init --replace`.")
 
 
-def _has_expired(certificate: x509.Certificate) -> bool:
+def has_expired(certificate: x509.Certificate) -> bool:
     return certificate.not_valid_after_utc < datetime.datetime.now(datetime.UTC)
 
 
@@ -82,7 +82,7 @@ def read_chain(path: Path) -> list[x509.Certificate]:
         dns_names(chain[0])
     except (ValueError, x509.InvalidVersion, x509.DuplicateExtension):
         raise InputError(f"{path} is not a certificate in PEM.") from None
-    if _has_expired(chain[0]):
+    if has_expired(chain[0]):
         raise InputError(f"{path} expired on {chain[0].not_valid_after_utc:%Y-%m-%d}.")
     return chain
 
@@ -144,7 +144,7 @@ def has_signed(pem: str, signature: bytes, data: bytes) -> bool:
             return False
     except InvalidSignature:
         return False
-    return not _has_expired(certificate)
+    return not has_expired(certificate)
 
 
 def _key_pem(key: _Key) -> str:

@@ -109,6 +109,14 @@ class Home:
         matches = [peer for peer in self.peers() if peer.is_behind(presented.decode())]
         return matches[0] if len(matches) == 1 else None
 
+    def still_admits(self, name: str, presented: bytes) -> bool:
+        """TLS looks at a certificate only as a connection opens, and one can last for months."""
+        peer = self.identify(presented)
+        if peer is None or peer.name != name:
+            return False
+        pems = presented.decode(), peer.certificate
+        return not any(certificates.has_expired(certificates.parse(pem)[0]) for pem in pems)
+
     def trust(self, peer: Peer) -> None:
         # Names become file names, and some file systems ignore case.
         for other in self.peers():
