@@ -16,6 +16,7 @@ from vfl._errors import DataWarning, InputError
 from vfl._ids import normalise
 from vfl._names import folded, respelled
 from vfl._party import Party
+from vfl._tables.number_cells import NumberCells, number_cells
 
 Cells = NDArray[Any]
 """Floats with NaN for a gap, or `str` objects with "" for a gap."""
@@ -230,7 +231,9 @@ def _dates(party: Party, name: str, text: Cells, *, few: bool) -> Cells:
 
 
 def as_numbers(party: Party, name: str, column: pd.Series) -> Cells:
-    if _kind(party, name, column) in _NUMBER_KINDS:
+    if (plain := number_cells(column)) is not None:
+        numbers = plain.values.copy()
+    elif _kind(party, name, column) in _NUMBER_KINDS:
         numbers = column.to_numpy(np.float64, na_value=np.nan)
     else:
         codes, values = pd.factorize(as_text(party, name, column))
@@ -246,6 +249,8 @@ def as_numbers(party: Party, name: str, column: pd.Series) -> Cells:
 
 
 def as_text(party: Party, name: str, column: pd.Series) -> Cells:
+    if isinstance(column.array, NumberCells):
+        column = column.astype(object)
     try:
         codes, values = pd.factorize(column)
     except TypeError:
@@ -269,6 +274,8 @@ def _remedies(party: Party) -> str:
 
 
 def _kind(party: Party, name: str, column: pd.Series) -> str:
+    if isinstance(column.array, NumberCells):
+        return "floating" if column.array.has_numbers() else "string"
     kind = pd.api.types.infer_dtype(column, skipna=True)
     if kind not in _NUMBER_KINDS | _TEXT_KINDS | {"categorical"}:
         raise _unusable(party, name, f"{kind} values")

@@ -13,6 +13,7 @@ from vfl._columns import as_text, likeness, parse_numbers
 from vfl._encoding import Categories, Encoder
 from vfl._errors import DataWarning, InputError
 from vfl._party import Party, Published
+from vfl._tables.number_cells import number_cells
 from vfl._tables.sheets import Sheet
 from vfl._tables.tidying import tidy
 
@@ -40,7 +41,7 @@ class FileParty(Party):
 def as_written(name: str, sheet: Sheet, id_columns: Sequence[str]) -> Party:
     """A party whose cells are exactly the file's."""
     sheet.check_ids(id_columns)
-    cells = sheet.without_dropped(id_columns).cells
+    cells = sheet.without_dropped(id_columns).cells.astype(object)
     if (cells.columns == "").sum() > 1:  # Empty columns with no name, which hold nothing to keep.
         cells = cells.loc[:, [n != "" or any(map(str.strip, c)) for n, c in cells.items()]]
     _check_rows(sheet, cells, id_columns)
@@ -59,6 +60,8 @@ def for_a_model(
     words = [e.name for e in encoders if isinstance(e, Categories) and _were_written(e, sheet)]
     table = tidy(sheet, [*id_columns, *([item] if item else [])], words)
     _check_rows(sheet, table, id_columns)
+    if label in table.columns and number_cells(table[label]) is not None:
+        table[label] = table[label].astype(object)  # Its classes are counted and sorted as text.
     party = FileParty(name, table.reset_index(drop=True), list(id_columns), label, item=item)
     party.file_rows = table.index.tolist()
     # Whoever has the file can read it. A server puts its policy's list in place of this.

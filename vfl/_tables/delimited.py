@@ -1,12 +1,13 @@
 """Rows from CSV and its relatives, compressed or not."""
 
 import bz2
+import codecs
 import contextlib
 import csv
 import functools
 import gzip
+import io
 import lzma
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,8 +22,7 @@ from vfl._tables.options import ReadOptions, option
 _DAMAGE = (EOFError, RuntimeError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _SEPARATORS = ",;\t|"
 _LONGEST_LINE = 2**22
-# `str.splitlines` would also cut at characters that a cell may hold.
-_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+_PIECE = 2**20
 
 
 @contextlib.contextmanager
@@ -47,8 +47,8 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
 
 @contextlib.contextmanager
 def open_text(path: Path, options: ReadOptions) -> Iterator[list[Grid]]:
-    text = _decoded(path, _unpacked(path), options.encoding or "UTF-8")
-    check_count(path, max(text.count("\n"), text.count("\r")) - 1, MAX_ROWS, "rows")
+    text = _as_utf8(path, _unpacked(path), options.encoding or "UTF-8")
+    check_count(path, max(text.count(b"\n"), text.count(b"\r")) - 1, MAX_ROWS, "rows")
     separators = "\t" if options.separator == "tab" else options.separator or _SEPARATORS
     yield [Grid(functools.partial(_rows, path, text, each), separator=each) for each in separators]
 
@@ -64,10 +64,18 @@ def _unpacked(path: Path) -> bytes:
     return data
 
 
-def _decoded(path: Path, data: bytes, encoding: str) -> str:
+def _as_utf8(path: Path, data: bytes, encoding: str) -> bytes:
+    """As one string, a file could take four times its size."""
     with contextlib.suppress(UnicodeError):
-        text = data.decode(encoding).removeprefix("\ufeff")
-        if 4 * text[:100].count("\0") <= len(text[:100]):  # UTF-16 can pass for UTF-8.
+        if codecs.lookup(encoding).name == "utf-8":
+            pieces = (data[at : at + _PIECE] for at in range(0, len(data), _PIECE))
+            for _ in codecs.iterdecode(pieces, encoding):
+                pass  # Only a check.
+        else:
+            data = _encoded(data.decode(encoding))
+        text = data.removeprefix(codecs.BOM_UTF8)
+        start = _opened(text).read(100)
+        if 4 * start.count("\0") <= len(start):  # UTF-16 can pass for UTF-8.
             return text
     raise InputError(
         f"{path} is not {encoding} text. Name its encoding with {option('encoding')}: Windows "
@@ -76,10 +84,20 @@ def _decoded(path: Path, data: bytes, encoding: str) -> str:
     )
 
 
-def _rows(path: Path, text: str, separator: str, header: int | None) -> Iterator[Row]:
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def _opened(text: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(text), "utf-8", "surrogatepass", newline="")
+
+
+def _rows(path: Path, text: bytes, separator: str, header: int | None) -> Iterator[Row]:
     lines = _lines(path, text)
     # After `, ` a quote opens a cell only if the space is skipped. Elsewhere spaces are kept.
-    spaced = f'{separator} "' in text and text.count(f"{separator} ") > 0.8 * text.count(separator)
+    mark = _encoded(separator)
+    spaced = b'"' in text and mark + b' "' in text  # The first search is much the faster.
+    spaced = spaced and text.count(mark + b" ") > 0.8 * text.count(mark)
     above = csv.reader(lines, delimiter=separator, skipinitialspace=spaced)
     if header is None:
         with contextlib.suppress(csv.Error):  # Another separator may fit.
@@ -100,7 +118,8 @@ def _rows(path: Path, text: str, separator: str, header: int | None) -> Iterator
         ) from None
 
 
-def _lines(path: Path, text: str) -> Iterator[str]:
-    for line in _LINE.finditer(text):
-        check_count(path, line.end() - line.start(), _LONGEST_LINE, "characters in a line")
-        yield line[0]
+def _lines(path: Path, text: bytes) -> Iterator[str]:
+    with _opened(text) as file:
+        while line := file.readline(_LONGEST_LINE + 1):
+            check_count(path, len(line), _LONGEST_LINE, "characters in a line")
+            yield line

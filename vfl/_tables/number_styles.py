@@ -8,6 +8,7 @@ import pandas as pd
 from vfl._columns import GAP_WORDS
 from vfl._errors import InputError
 from vfl._tables.grids import StoredNumber
+from vfl._tables.number_cells import number_cells
 from vfl._tables.options import option
 from vfl._tables.sheets import Sheet
 
@@ -71,6 +72,13 @@ def plain_numbers(sheet: Sheet, cells: pd.DataFrame) -> dict[str, pd.Series]:
 
 def _survey(column: pd.Series) -> _Column | None:
     """None unless most cells are numbers, and some have marks."""
+    if (numbers := number_cells(column)) is not None:
+        if numbers.stored or numbers.are_integers():
+            return None
+        # A point reads them all and changes none, so one cell that needs it stands for the rest.
+        for cell in numbers:
+            if "." in cell and cell not in GAP_WORDS and not _NUMBER[","].fullmatch(cell):
+                return _Column({".": {cell}, ",": set()})
     written = [cell for cell in column.tolist() if type(cell) is not StoredNumber]
     if not _MARKED.search("\n".join(written)):
         return None

@@ -7,19 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from vfl._errors import InputError
 from vfl._names import folded
 from vfl._party import MAX_ROWS
-from vfl._tables.grids import (
-    MAX_STORED_CELLS,
-    StoredNumber,
-    check_bytes,
-    check_count,
-    stored_number,
-)
+from vfl._tables.grids import MAX_STORED_CELLS, check_bytes, check_count
+from vfl._tables.number_cells import BATCH
 from vfl._tables.options import ReadOptions, option
+from vfl._tables.packing import Packer, stored_floats
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -31,10 +28,8 @@ _SETTINGS: dict[str, Any] = {
 _FILE = "read_parquet(?, hive_partitioning = false)"
 _NESTED = re.compile(r"^(?:STRUCT|MAP|UNION|VARIANT)|]$")
 _LENGTH = {"VARCHAR": "strlen", "JSON": "strlen", "BLOB": "octet_length"}
+_EXACT_BELOW = {"DOUBLE": 2**53, "FLOAT": 2**24}
 _CELL: dict[str, Callable[[str], str]] = {
-    "DOUBLE": lambda text: stored_number(float(text), 2**53),
-    "FLOAT": lambda text: stored_number(float(text), 2**24),
-    "DECIMAL": StoredNumber,
     "TIMESTAMP": lambda text: text.removesuffix(" 00:00:00"),
     "TIMESTAMP_NS": lambda text: text.removesuffix(" 00:00:00"),
     "TIMESTAMP WITH TIME ZONE": lambda text: f"{text}:00",
@@ -81,16 +76,30 @@ def _cells(path: Path, database: Any, dropped: set[str]) -> pd.DataFrame:
                     f"{path}: column {name!r} holds lists or records. Leave it out with "
                     f"{option('drop')}."
                 )
-            columns[position] = [""] * rows
+            columns[position] = pd.Series([""] * rows, dtype=object)
             continue
         if length := _LENGTH.get(kind):  # One stored text can stand in any number of cells.
             characters += query(f"SELECT sum({length}(#{position})) FROM {_FILE}")[0][0] or 0
             check_bytes(path, characters)
-        cell = _CELL.get(kind.partition("(")[0], str)
-        texts = query(f"SELECT CAST(#{position} AS VARCHAR) FROM {_FILE}")
-        columns[position] = ["" if text is None else cell(text) for (text,) in texts]
-    cells = pd.DataFrame(columns, pd.RangeIndex(1, rows + 1), dtype=object)
+        columns[position] = _column(database, pattern, position, kind.partition("(")[0])
+    cells = pd.DataFrame(columns, pd.RangeIndex(rows)).set_axis(pd.RangeIndex(1, rows + 1))
     return cells.set_axis([names[position - 1] for position in columns], axis=1)
+
+
+def _column(database: Any, pattern: str, position: int, kind: str) -> pd.Series:
+    text = f"CAST(#{position} AS VARCHAR)"
+    if kind in _EXACT_BELOW:
+        # Through its text, 0.1 in single precision stays 0.1.
+        number = f"#{position}" if kind == "DOUBLE" else f"CAST({text} AS DOUBLE)"
+        [values] = (
+            database.execute(f"SELECT {number} FROM {_FILE}", [pattern]).fetchnumpy().values()
+        )
+        return stored_floats(np.ma.filled(values, np.nan), _EXACT_BELOW[kind])
+    cell, packer = _CELL.get(kind, str), Packer(stored=kind == "DECIMAL")
+    database.execute(f"SELECT {text} FROM {_FILE}", [pattern])
+    while batch := database.fetchmany(BATCH):
+        packer.extend(["" if found is None else cell(found) for (found,) in batch])
+    return packer.column()
 
 
 def _names(schema: list[tuple[str, int | None]]) -> list[str]:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from vfl._columns import GAP_WORDS, Contents, contents_of, parse_numbers
 from vfl._errors import DataWarning, InputError
+from vfl._tables.number_cells import number_cells
 from vfl._tables.options import ReadOptions, option
 from vfl._tables.sheets import ROUNDED_ID, check_named_columns, read_sheet
 from vfl._tables.tidying import tidy
@@ -73,8 +74,12 @@ def read_table(
             columns[name] = _text(cells)
         elif isinstance(cells.dtype, pd.CategoricalDtype):
             columns[name] = cells
+        elif (numbers := number_cells(cells)) is not None:
+            kind = "int64" if numbers.are_integers() else "float64"
+            columns[name] = pd.Series(numbers.values, cells.index, kind, copy=False)
         else:
-            columns[name] = _typed(f"{found.path}: column {name!r}", cells, may_be_id=not ids)
+            where = f"{found.path}: column {name!r}"
+            columns[name] = _typed(where, cells.astype(object), may_be_id=not ids)
     return pd.DataFrame(columns).reset_index(drop=True)
 
 

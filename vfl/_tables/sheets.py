@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from vfl._ids import normalise
 from vfl._names import folded, respelled
 from vfl._storage import explained
 from vfl._tables.delimited import UNPACKERS, open_text
-from vfl._tables.grids import MAX_STORED_CELLS, check_bytes, check_count
+from vfl._tables.grids import MAX_STORED_CELLS, Row, check_bytes, check_count
 from vfl._tables.headers import Header, find_header, fits, width_of
+from vfl._tables.number_cells import BATCH
 from vfl._tables.options import ReadOptions, option
+from vfl._tables.packing import Packer
 from vfl._tables.parquet import read_parquet
 from vfl._tables.workbooks import open_workbook
 
@@ -29,7 +31,7 @@ class Sheet:
     separator: str | None
     """None for a format that is not text."""
     cells: pd.DataFrame
-    """Indexed by row numbers, as a spreadsheet shows them."""
+    """Indexed by row numbers, as a spreadsheet shows them. A column may be `NumberCells`."""
 
     def named(self, names: Sequence[str]) -> list[str]:
         """The columns that have those names, whatever their case."""
@@ -48,7 +50,7 @@ class Sheet:
 
     def check_ids(self, columns: Sequence[str]) -> None:
         for name, cells in self.cells.items():
-            if name in columns and (rounded := sum(cells.str.fullmatch(ROUNDED_ID))):
+            if name in columns and (rounded := sum(cells.astype(object).str.fullmatch(ROUNDED_ID))):
                 raise InputError(
                     f"{self.path}: id column {name!r} has {rounded:,} id(s) written like 1.23E+15 "
                     "or stored as floats that long, so a program or spreadsheet has rounded them. "
@@ -98,24 +100,38 @@ def check_named_columns(sheets: Sequence[Sheet], name: str, columns: Sequence[st
 
 
 def _cells_under(path: Path, header: Header) -> pd.DataFrame:
-    grid, width = header.grid, header.width
-    below = itertools.islice(enumerate(grid.rows(header.position), 1), header.position, None)
-    names = next(below)[1][:width]
-    rows: list[list[str]] = []
+    below = itertools.islice(enumerate(header.grid.rows(header.position), 1), header.position, None)
+    names = next(below)[1][: header.width]
     numbers: list[int] = []
+    rows = _rows(path, header, names, below, numbers)
+    if header.grid.separator is None:  # A workbook's column may mix stored numbers with text.
+        table = list(rows)
+        return pd.DataFrame(table, pd.Index(numbers, dtype=int), names, dtype=object)
+    packers = [Packer() for _ in names]
+    while batch := list(itertools.islice(rows, BATCH)):
+        for packer, cells in zip(packers, zip(*batch, strict=True), strict=True):
+            packer.extend(cells)
+    columns = pd.DataFrame({at: packer.column() for at, packer in enumerate(packers)})
+    return columns.set_axis(pd.Index(numbers, dtype=int)).set_axis(names, axis=1)
+
+
+def _rows(
+    path: Path, header: Header, names: Row, below: Iterator[tuple[int, Row]], numbers: list[int]
+) -> Iterator[Row]:
+    """The rows that hold data. Each one's number is added to `numbers`."""
+    grid, width = header.grid, header.width
     for number, row in below:
         if not any(map(str.strip, row)):
             continue
         if grid.separator is None:  # A workbook stores no empty cells at a row's end.
             row += [""] * (width - len(row))
-            check_count(path, len(rows) * width, MAX_STORED_CELLS, "cells")
+            check_count(path, len(numbers) * width, MAX_STORED_CELLS, "cells")
         if not fits(row, width):
             raise _misfit(path, header, number, row)
         # Files that were joined repeat their header, and its byte-order mark.
         if row[0].removeprefix("\ufeff") != names[0] or row[1:width] != names[1:]:
-            rows.append(row[:width])
             numbers.append(number)
-    return pd.DataFrame(rows, pd.Index(numbers, dtype=int), names, dtype=object)
+            yield row[:width]
 
 
 def _misfit(path: Path, header: Header, number: int, row: list[str]) -> InputError:

@@ -5,11 +5,14 @@ import re
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
+from vfl._columns import parse_numbers
 from vfl._errors import DataWarning, InputError, listing
 from vfl._ids import normalise
 from vfl._tables.grids import StoredNumber
+from vfl._tables.number_cells import number_cells
 from vfl._tables.number_styles import plain_numbers
 from vfl._tables.options import option
 from vfl._tables.sheets import Sheet
@@ -29,8 +32,10 @@ def tidy(sheet: Sheet, ids: Sequence[str], as_written: Sequence[str] = ()) -> pd
     for name, column in plain_numbers(sheet, pd.DataFrame(free, cells.index)).items():
         columns[name] = _stripped(column, gaps) if gaps else column
     for name in text:
-        columns[name] = columns[name].map(lambda cell: str(cell) or None).astype("category")
-    return pd.DataFrame({name: columns.get(name, cells[name]) for name in cells.columns})
+        words = columns[name].astype(object).map(lambda cell: str(cell) or None)
+        columns[name] = words.astype("category")
+    columns |= {name: cells[name].astype(object) for name in cells.columns if name in ids}
+    return pd.DataFrame({name: columns[name] for name in cells.columns})
 
 
 def _without_totals(sheet: Sheet, ids: Sequence[str]) -> Sheet:
@@ -38,10 +43,11 @@ def _without_totals(sheet: Sheet, ids: Sequence[str]) -> Sheet:
     cells = sheet.cells
     if len(cells) < 2:
         return sheet
-    first = [at for at, cell in enumerate(cells.iloc[-1]) if cell.strip()][:1]
-    keys = [at for at, name in enumerate(cells.columns) if name in ids and cells.iloc[-1, at]]
+    last = [column.iloc[-1] for _, column in cells.items()]
+    first = [at for at, cell in enumerate(last) if cell.strip()][:1]
+    keys = [at for at, name in enumerate(cells.columns) if name in ids and last[at]]
     for at in keys or first:
-        if _TOTAL.fullmatch(str(cells.iloc[-1, at])) and _is_only_in_last_row(cells.iloc[:, at]):
+        if _TOTAL.fullmatch(last[at]) and _is_only_in_last_row(cells.iloc[:, at]):
             text = f"{sheet.path}: row {cells.index[-1]:,} holds totals, and is skipped."
             warnings.warn(text, DataWarning, stacklevel=4)
             return dataclasses.replace(sheet, cells=cells.iloc[:-1])
@@ -56,7 +62,7 @@ def _named_columns(sheet: Sheet) -> pd.DataFrame:
     cells = sheet.cells
     keep = [name != "" or any(map(str.strip, column)) for name, column in cells.items()]
     unnamed = [at for at, name in enumerate(cells.columns) if keep[at] and name == ""]
-    if unnamed[:1] == [0] and cells.iloc[:, 0].str.strip().str.isdigit().all():
+    if unnamed[:1] == [0] and cells.iloc[:, 0].astype(object).str.strip().str.isdigit().all():
         text = f"{sheet.path}: the first column has no name, and is skipped as row numbers."
         warnings.warn(text, DataWarning, stacklevel=4)
         keep[unnamed.pop(0)] = False
@@ -76,6 +82,15 @@ def _named_columns(sheet: Sheet) -> pd.DataFrame:
 
 
 def _stripped(column: pd.Series, gaps: set[str]) -> pd.Series:
+    if (numbers := number_cells(column)) is not None:
+        if not gaps:
+            return column
+        # Only a gap word, or a cell with a gap's value, can be spelled as one.
+        rows = np.flatnonzero(
+            np.isnan(numbers.values) | np.isin(numbers.values, parse_numbers(gaps))
+        )
+        matches = np.array([bool(_spellings(cell) & gaps) for cell in numbers[rows]], bool)
+        return pd.Series(numbers.emptied(rows[matches]), column.index)
     cells = [cell if type(cell) is StoredNumber else cell.strip() for cell in column.tolist()]
     if gaps:
         empty = {cell for cell in set(cells) if _spellings(cell) & gaps}
