@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from vfl_crypto.paillier.keys import generate_key
+from vfl_psi.hash_to_curve import hash_to_curve
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -32,6 +33,14 @@ def _reuse_keys():
     made, turns = functools.cache(lambda turn: generate_key(2048)), itertools.cycle(range(4))
     with pytest.MonkeyPatch.context() as patch:
         _make_keys_with(patch, lambda bits: made(next(turns)))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _remember_points():
+    """Most tests use the same few hundred ids, and hashing them is half of an intersection."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("vfl_psi.blinding.hash_to_curve", functools.cache(hash_to_curve))
         yield
 
 
