@@ -31,7 +31,10 @@ bench-all: .venv/all-installed
 	$(BIN)/python -m benchmarks.network_job
 	$(BIN)/python -m benchmarks.psi
 	$(BIN)/python -m benchmarks.dask_scaling
-	$(BIN)/python -m benchmarks.scaling bfv 24000x10 240000x10 24000x100
+	$(BIN)/python -m benchmarks.scaling paillier 10000x10 100000x10 10000x100
+	$(BIN)/python -m benchmarks.scaling bfv 10000x10 100000x10 10000x100
+	$(BIN)/python -m benchmarks.scaling bfv 100000x50 1000000x50
+	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.single_scoring
 	$(BIN)/python -m benchmarks.inference_credit
 	$(BIN)/python -m benchmarks.fm_credit

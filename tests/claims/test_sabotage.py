@@ -392,16 +392,19 @@ SABOTAGES = [
     *(a_key_in_a_repr, secrets_in_a_log_a_checkpoint_and_a_temporary_file),
     *(rerandomisation_from_a_table, short_exponents_at_the_key_holder, a_gap_in_the_bits_of_a_mask),
     *(no_pads_at_the_guest, a_fixed_self_mask, shares_that_are_the_secret),
-    *(a_rotation_that_only_reorders, a_fixed_lattice_key),
+    a_rotation_that_only_reorders,
     *(psi_that_shuffles_within_chunks, psi_in_the_order_of_a_hash),
     *(transfers_without_shuffling, several_hosts_that_see_which_bins_match),
     *(tags_in_the_order_of_their_bins, a_guest_that_selects_every_bit),
     *(a_prepared_table_without_shuffling, a_prepared_key_that_is_never_replaced),
     *(transfers_of_two_equal_pads, bfv_gradients_with_no_mask),
-    *(a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
-    *(scores_beside_a_ciphertext, a_bit_for_each_row_in_a_clear_message),
     a_replay_that_no_longer_works,
 ]
+SLOW_SABOTAGES = [
+    *(a_fixed_lattice_key, a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
+    *(scores_beside_a_ciphertext, a_bit_for_each_row_in_a_clear_message),
+]
+SABOTAGES += [pytest.param(each, marks=pytest.mark.full_size) for each in SLOW_SABOTAGES]
 
 
 @pytest.mark.parametrize("sabotage", SABOTAGES)

@@ -108,7 +108,9 @@ def has_ended(process):
         return True
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "stop", [pytest.param(signal.SIGINT, marks=pytest.mark.full_size), signal.SIGKILL]
+)
 def test_ctrl_c_or_a_kill_leaves_no_worker_behind(bank, bureau, started, tmp_path, stop):
     table = made_table(oprf.CHUNK + 1)  # So that matching the ids starts the workers.
     table[["id", "y", "g0"]].to_csv(tmp_path / "bank.csv", index=False)

@@ -39,7 +39,7 @@ def served(bank, bureau, table, hosts=1):
 
 
 @pytest.mark.fresh_keys
-@pytest.mark.parametrize("hosts", [1, 2])
+@pytest.mark.parametrize("hosts", [1, pytest.param(2, marks=pytest.mark.full_size)])
 def test_a_job_resumes_with_fresh_keys_even_if_the_rows_are_reordered(bank, bureau, hosts):
     with served(bank, bureau, TABLE, hosts) as parties:
         first = interrupted_fit(parties, steps=2 * hosts)
@@ -54,7 +54,7 @@ def test_a_job_resumes_with_fresh_keys_even_if_the_rows_are_reordered(bank, bure
     assert not [*bank.home.path.glob("checkpoints/*.json"), *bureau.home.path.rglob("*.checkpoint")]
 
 
-@pytest.mark.parametrize("column", ["g0", "h0", "y"])
+@pytest.mark.parametrize("column", [pytest.param("g0", marks=pytest.mark.full_size), "h0", "y"])
 def test_one_changed_cell_starts_the_job_afresh(bank, bureau, column):
     with served(bank, bureau, TABLE) as parties:
         interrupted_fit(parties, steps=1)

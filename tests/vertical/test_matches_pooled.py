@@ -226,7 +226,7 @@ def test_too_few_passes_are_reported():
 
 
 def test_scores_beyond_the_sigmoids_range_are_reported(monkeypatch):
-    monkeypatch.setattr("vfl._vertical.protocols.residuals.MAX_BOUND", 8)
+    monkeypatch.setattr("vfl._vertical.interpolation.MAX_BOUND", 8)
     table = made_table().assign(y=lambda t: (t.g0 + t.h0 > 0).astype(int))
     with pytest.warns(ConvergenceWarning, match="separable"):
         model = fit(parties_of(table), C=np.inf)
