@@ -8,7 +8,6 @@ Each part keeps its best epoch or round on the dev set, and scores that once on 
 import copy
 import csv
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -23,7 +22,8 @@ from vfl.horizontal import Federation, Transformer
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data" / "text"
 PARTS = "pooled", "lora", "ffa-lora"
-BATCH, POOLED_EPOCHS, ROUNDS = 32, 2, 12
+BATCH, POOLED_EPOCHS = 32, 2
+ROUNDS, STEPS, PEAK_RATE = 12, 12, 2e-3
 SHARES_OF_POSITIVES = np.array([0.05, 0.15, 0.35, 0.45])
 """The negatives go the other way round. A Dirichlet draw on two classes is too erratic."""
 
@@ -91,29 +91,29 @@ def federated(tuning, tokenizer, training, dev):
     module = Transformer(pretrained(), tokenizer, tuning=tuning, target_modules="all-linear")
     values = sum(p.numel() for p in module.parameters() if p.requires_grad)
     print(f"{tuning} trains {values:,} values", flush=True)
-    clients, best = skewed(training), 0
-    with tempfile.TemporaryDirectory() as folder:
-        federation = Federation(
-            module,
-            local_steps=27,  # A quarter of an epoch.
-            batch_size=16,
-            optimizer="adamw",
-            learning_rate=1e-3,
-            gradient_clip=1,
-            aggregation="secure",
-            checkpoint=Path(folder, "rounds"),
-            random_state=0,
-        )
-        for rounds in range(2, ROUNDS + 1, 2):
-            federation.set_params(rounds=rounds).fit(clients)
-            score = accuracy(federation.module_, tokenizer, dev)
-            sent = federation.history_.bytes[-2:].tolist()
-            print(f"{tuning}, round {rounds}: dev {score:.4f}, bytes a round {sent}", flush=True)
-            if score > best:
-                best = score
-                federation.module_.save_pretrained(Path(folder, "best"))
-        # Copied, since the loaded weights may be mapped from the folder.
-        return copy.deepcopy(type(pretrained()).from_pretrained(Path(folder, "best")))
+    best = 0, None
+
+    def validate(round, trained):
+        nonlocal best
+        if round % 2 == 0:
+            score = accuracy(model := trained.merged(), tokenizer, dev)
+            print(f"{tuning}, round {round}: dev {score:.4f}", flush=True)
+            if score > best[0]:
+                best = score, model
+
+    federation = Federation(
+        module,
+        rounds=ROUNDS,
+        local_steps=STEPS,
+        batch_size=BATCH,
+        optimizer="adamw",
+        learning_rate=lambda round: PEAK_RATE * (1 - (round - 1) / ROUNDS),
+        gradient_clip=1,
+        aggregation="secure",
+        random_state=0,
+    ).fit(skewed(training), on_round=validate)
+    print(f"{tuning}: {federation.history_.bytes.max():,} bytes a round", flush=True)
+    return best[1]
 
 
 def main(parts):
