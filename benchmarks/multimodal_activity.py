@@ -44,7 +44,6 @@ PROTOCOL = {
     "weight_decay": 1e-5,
     "gradient_clip": 10,
     "aggregation": "plain",  # A masked sum has the same value.
-    "validate_every": 10,
 }
 
 
@@ -52,6 +51,7 @@ class Setting(NamedTuple):
     seed: int
     rounds: int
     width: int
+    validate_every: int
     strategy: str = "fedopt"
     alpha: float = 5.0
     fusion: str = "attention"
@@ -95,6 +95,7 @@ def run(setting, noise, record):
         noise=noise,
         seeds=[setting.seed],
         rounds=setting.rounds,
+        validate_every=setting.validate_every,
         on_result=lambda row: record(setting._asdict() | row),
         **PROTOCOL,
     )
@@ -114,7 +115,9 @@ def run_part(part, options, rows):
     faults = [("none", 0), *((kind, rate) for kind in noise for rate in options.rates)]
     for seed in options.seeds:
         for changes in PARTS[part]:
-            setting = Setting(seed, options.rounds, options.width, **changes)
+            setting = Setting(
+                seed, options.rounds, options.width, options.validate_every, **changes
+            )
             keys += (needed := [(*setting, *fault) for fault in faults])
             if not rows.keys() >= {*needed}:
                 run(setting, noise, record)
@@ -131,6 +134,7 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--width", type=int, default=128, help="scales the encoders and attention")
+    parser.add_argument("--validate-every", type=int, default=10, help="the paper's is 1")
     parser.add_argument("--rates", nargs="+", type=float, default=[0.1, 0.2, 0.3, 0.4, 0.5])
     parser.add_argument("--log", type=Path, help="keeps each run, so that none is repeated")
     options = parser.parse_args()
@@ -139,7 +143,7 @@ def main():
 
     for part in options.parts:
         runs = run_part(part, options, rows)
-        cells = runs.groupby([*Setting._fields[3:], "noise", "rate"], sort=False)
+        cells = runs.groupby([*Setting._fields[4:], "noise", "rate"], sort=False)
         table = 100 * cells[["macro_f1", "accuracy", "uar", "auc"]].agg(["mean", "std"])
         print(f"\n{part}: {options.rounds} rounds, {runs.cpu_seconds.sum():.0f} CPU s")
         print(table.round(1).to_string(), flush=True)
