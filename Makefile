@@ -44,7 +44,8 @@ bench-all: .venv/all-installed
 	$(BIN)/python -m benchmarks.published_credit
 	$(BIN)/python -m benchmarks.movielens
 	$(BIN)/python -m benchmarks.horizontal_credit
-	$(BIN)/python -m benchmarks.multimodal_activity --parts headline --width 64 --seeds 0
+	$(BIN)/python -m benchmarks.multimodal_activity --parts headline --width 64
+	$(BIN)/python -m benchmarks.multimodal_activity --parts fusions modalities noise --rates 0.3 0.5 --rounds 30 --width 64
 	$(BIN)/python -m benchmarks.secure_sum
 	$(BIN)/python -m benchmarks.fedbn_digits
 	$(BIN)/python -m benchmarks.unlearning_mnist

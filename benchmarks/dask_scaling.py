@@ -1,6 +1,7 @@
-"""One party's batch encryption, timed alone, on a Dask cluster of one worker and then of two."""
+"""One party's batch encryption, timed alone, on a Dask cluster of one worker and of two."""
 
 import argparse
+import contextlib
 import logging
 import time
 
@@ -15,7 +16,7 @@ from vfl_crypto.paillier.keys import generate_key
 from vfl_crypto.paillier.packing import Packing
 from vfl_crypto.workers import even_slices
 
-KEY_BITS, ROWS_PER_TASK, TARGET = 2048, 1024, 1.6
+KEY_BITS, ROWS_PER_TASK, TURNS, TARGET = 2048, 1024, 3, 1.6
 
 
 def seconds_to_encrypt(cluster, rows):
@@ -33,31 +34,33 @@ def seconds_to_encrypt(cluster, rows):
     return seconds
 
 
+@contextlib.contextmanager
+def on_loopback(workers):
+    with LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        silence_logs=logging.ERROR,
+        host="127.0.0.1",
+        dashboard_address=None,
+        worker_dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    ) as local:
+        check_cluster(cluster := cluster_at(local.scheduler_address))  # Workers import vfl.
+        yield cluster
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=32_768)
-    rows, seconds = parser.parse_args().rows, {}
+    parser.add_argument("--rows", type=int, default=24_000)
+    rows = parser.parse_args().rows
     print(f"{rows:,} rows under a {KEY_BITS}-bit Paillier key, on {machine()}")
-    on_loopback = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "worker_dashboard_address": "127.0.0.1:0",
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
-    }
-    with LocalCluster(
-        n_workers=1, threads_per_worker=1, silence_logs=logging.ERROR, **on_loopback
-    ) as local:
-        for count in (1, 2):
-            local.scale(count)
-            local.wait_for_workers(count)
-            check_cluster(cluster := cluster_at(local.scheduler_address))  # Workers import vfl.
-            cpu = time.process_time()
-            seconds[count] = seconds_to_encrypt(cluster, rows)
-            cpu = time.process_time() - cpu
-            print(
-                f"{count} worker(s): {seconds[count]:.1f} s. Party and scheduler: {cpu:.1f} CPU s"
-            )
-    print(f"Two workers are {seconds[1] / seconds[2]:.2f} times as fast. Target: {TARGET}")
+    with on_loopback(1) as one, on_loopback(2) as two:
+        # In turns, so that a drift in the machine's speed touches both alike.
+        turns = np.array([[seconds_to_encrypt(c, rows) for c in (one, two)] for _ in range(TURNS)])
+    for alone, together in turns:
+        print(f"One worker {alone:.1f} s, two {together:.1f} s: {alone / together:.2f}")
+    alone, together = turns.mean(axis=0)
+    print(f"Two workers are {alone / together:.2f} times as fast. Target: {TARGET}")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def announce(
     memory += _BYTES_A_WORKER * workers.count * (workers.count > 1)
     progress.say(
         f"{step} should take about {_duration(wall)} on {workers.count} core(s), besides the time "
-        f"to send {_size(cost.traffic)}, and up to {_size(memory)} of memory a party."
+        f"to send {_size(cost.traffic)}, and about {_size(memory)} of memory a party."
     )
 
 
