@@ -32,7 +32,7 @@ bench-all: .venv/all-installed
 	$(BIN)/python -m benchmarks.psi
 	$(BIN)/python -m benchmarks.dask_scaling
 	$(BIN)/python -m benchmarks.scaling paillier 10000x10 100000x10 10000x100
-	$(BIN)/python -m benchmarks.scaling bfv 10000x10 100000x10 10000x100
+	$(BIN)/python -m benchmarks.scaling bfv 10000x10 10000x100
 	$(BIN)/python -m benchmarks.scaling bfv 100000x50 1000000x50
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.single_scoring
