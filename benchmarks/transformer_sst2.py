@@ -23,7 +23,7 @@ NAME = "sentence-transformers/all-MiniLM-L6-v2"
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data" / "text"
 PARTS = "pooled", "lora", "ffa-lora"
 BATCH, POOLED_EPOCHS = 32, 2
-ROUNDS, STEPS, PEAK_RATE = 12, 12, 2e-3
+ROUNDS, STEPS, PEAK_RATE = 18, 12, 2e-3
 SHARES_OF_POSITIVES = np.array([0.05, 0.15, 0.35, 0.45])
 """The negatives go the other way round. A Dirichlet draw on two classes is too erratic."""
 
