@@ -5,7 +5,7 @@ import functools
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -103,6 +103,34 @@ def parse_numbers(words: Iterable[str]) -> NDArray[np.float64]:
 
 def gaps_in(cells: Cells) -> NDArray[np.bool_]:
     return np.asarray(cells == "" if cells.dtype == object else np.isnan(cells))
+
+
+def without_gap_words(column: pd.Series, words: Sequence[str]) -> pd.Series:
+    """Make the cells that `gap=` names missing. Numbers match by value, and words in any case."""
+    if not words or not (matches := gap_word_rows(column, words)).any():
+        return column
+    if isinstance(column.array, NumberCells):
+        emptied = column.array.emptied(np.flatnonzero(matches))
+        return pd.Series(emptied, column.index, name=column.name)
+    return column.mask(matches)
+
+
+def gap_word_rows(column: pd.Series, words: Sequence[str]) -> NDArray[np.bool_]:
+    spelled = {_text(word).lower() for word in words}
+    values = [float(word) for word in spelled if _is_amount(word)]
+    if isinstance(column.array, NumberCells):
+        return np.isin(column.array.values, values)
+    codes, cells = pd.factorize(column)
+    if cells.dtype.kind in "iu" or cells.dtype == np.float64:
+        return np.append(np.isin(np.asarray(cells), values), False)[codes]
+    texts = [_text(cell).lower() for cell in np.asarray(cells)]
+    found = [text in spelled or (_is_amount(text) and float(text) in values) for text in texts]
+    return np.array([*found, False])[codes]
+
+
+def _is_amount(text: str) -> bool:
+    """The code 00 is not the number 0."""
+    return bool(_NUMBER.fullmatch(text)) and not re.match(r"0\d", text)
 
 
 def read_features(party: Party, but: str | None = None) -> dict[str, Cells]:

@@ -43,13 +43,20 @@ class _Column:
         return not self.shown() and any("." in c or "," in c for c in self.marked["."])
 
 
-def plain_numbers(sheet: Sheet, cells: pd.DataFrame) -> dict[str, pd.Series]:
-    """The columns that change. One clear number settles its column, or failing that the file."""
+def plain_numbers(
+    sheet: Sheet, cells: pd.DataFrame
+) -> tuple[dict[str, pd.Series], str | None, list[str]]:
+    """The columns that change, the file's decimal mark, and the columns whose mark is assumed.
+
+    One clear number settles its column, or failing that the file.
+    """
     columns = {str(name): found for name, column in cells.items() if (found := _survey(column))}
     shown = {mark for column in columns.values() for mark in column.shown()}
     # Where the comma is the decimal mark, files use another separator.
-    shown = shown or ({"."} if sheet.separator == "," else set())
-    usual = sheet.options.decimal or (shown.pop() if len(shown) == 1 else None)
+    fallback = "." if sheet.separator == "," and not shown else None
+    settled = sheet.options.decimal or (shown.pop() if len(shown) == 1 else None)
+    usual = settled or fallback
+    assumed = [name for name, c in columns.items() if not settled and c.reads_two_ways()]
     plain = {}
     for name, column in columns.items():
         if usual is None and column.reads_two_ways():
@@ -67,7 +74,7 @@ def plain_numbers(sheet: Sheet, cells: pd.DataFrame) -> dict[str, pd.Series]:
         if changes:
             rewritten = [c if type(c) is StoredNumber else changes.get(c, c) for c in cells[name]]
             plain[name] = pd.Series(rewritten, cells.index, dtype=object)
-    return plain
+    return plain, settled, assumed
 
 
 def _survey(column: pd.Series) -> _Column | None:

@@ -69,7 +69,8 @@ def read_table(
     check_named_columns([found], "drop", options.drop)
     check_named_columns([found], "text", options.text)
     columns: dict[Hashable, pd.Series] = {}
-    for name, cells in tidy(found, ids).items():
+    tidied = tidy(found, ids)
+    for name, cells in tidied.items():
         if name in ids:
             columns[name] = _text(cells)
         elif isinstance(cells.dtype, pd.CategoricalDtype):
@@ -80,7 +81,9 @@ def read_table(
         else:
             where = f"{found.path}: column {name!r}"
             columns[name] = _typed(where, cells.astype(object), may_be_id=not ids)
-    return pd.DataFrame(columns).reset_index(drop=True)
+    table = pd.DataFrame(columns).reset_index(drop=True)
+    table.attrs = tidied.attrs
+    return table
 
 
 def _listed(names: _Names) -> tuple[str, ...]:

@@ -5,10 +5,9 @@ import re
 import warnings
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
-from vfl._columns import parse_numbers
+from vfl._columns import gap_word_rows, without_gap_words
 from vfl._errors import DataWarning, InputError, listing
 from vfl._ids import normalise
 from vfl._tables.grids import StoredNumber
@@ -21,21 +20,29 @@ _TOTAL = re.compile(r"\s*(?:(?:grand )?totals?|sum):?\s*", re.IGNORECASE)
 
 
 def tidy(sheet: Sheet, ids: Sequence[str], as_written: Sequence[str] = ()) -> pd.DataFrame:
-    """Ids are untouched. Columns that the user called text get dtype category."""
+    """Ids are untouched. Columns that the user called text get dtype category.
+
+    `attrs["vfl"]` tells a model how the table was read: the words for missing values, the decimal
+    mark if the user or the file settled it, and the columns whose mark was only assumed.
+    """
     sheet = _without_totals(sheet, ids).without_dropped(ids)
     sheet.check_ids(ids)
-    cells, gaps = _named_columns(sheet), {normalise(word).lower() for word in sheet.options.gap}
+    cells = _named_columns(sheet)
+    gaps = sorted({normalise(word).lower() for word in sheet.options.gap})
     text = [name for name in sheet.named(sheet.options.text) if name not in ids]
     others = [name for name in cells.columns if name not in ids]
     columns = {name: _stripped(cells[name], gaps) for name in others}
     free = {name: c for name, c in columns.items() if name not in text and name not in as_written}
-    for name, column in plain_numbers(sheet, pd.DataFrame(free, cells.index)).items():
+    plain, decimal, assumed = plain_numbers(sheet, pd.DataFrame(free, cells.index))
+    for name, column in plain.items():
         columns[name] = _stripped(column, gaps) if gaps else column
     for name in text:
         words = columns[name].astype(object).map(lambda cell: str(cell) or None)
         columns[name] = words.astype("category")
     columns |= {name: cells[name].astype(object) for name in cells.columns if name in ids}
-    return pd.DataFrame({name: columns[name] for name in cells.columns})
+    table = pd.DataFrame({name: columns[name] for name in cells.columns})
+    table.attrs["vfl"] = {"gaps": gaps, "decimal": decimal, "assumed": assumed}
+    return table
 
 
 def _without_totals(sheet: Sheet, ids: Sequence[str]) -> Sheet:
@@ -81,25 +88,9 @@ def _named_columns(sheet: Sheet) -> pd.DataFrame:
     return cells
 
 
-def _stripped(column: pd.Series, gaps: set[str]) -> pd.Series:
-    if (numbers := number_cells(column)) is not None:
-        if not gaps:
-            return column
-        # Only a gap word, or a cell with a gap's value, can be spelled as one.
-        rows = np.flatnonzero(
-            np.isnan(numbers.values) | np.isin(numbers.values, parse_numbers(gaps))
-        )
-        matches = np.array([bool(_spellings(cell) & gaps) for cell in numbers[rows]], bool)
-        return pd.Series(numbers.emptied(rows[matches]), column.index)
+def _stripped(column: pd.Series, gaps: Sequence[str]) -> pd.Series:
+    if number_cells(column) is not None:
+        return without_gap_words(column, gaps)
     cells = [cell if type(cell) is StoredNumber else cell.strip() for cell in column.tolist()]
-    if gaps:
-        empty = {cell for cell in set(cells) if _spellings(cell) & gaps}
-        cells = ["" if cell in empty else cell for cell in cells]
-    return pd.Series(cells, column.index, dtype=object)
-
-
-def _spellings(cell: str) -> set[str]:
-    """-999.00 is the gap -999."""
-    whole, _, fraction = cell.partition(".")
-    zeros = fraction and not fraction.strip("0") and whole.lstrip("-").isdigit()
-    return {normalise(cell).lower(), whole if zeros else cell}
+    stripped = pd.Series(cells, column.index, dtype=object)
+    return stripped.mask(gap_word_rows(stripped, gaps), "") if gaps else stripped
