@@ -1,18 +1,19 @@
 """How one column becomes features: gaps filled and flagged, categories one-hot."""
 
-import warnings
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Self
 
 import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells, as_numbers, as_text, gaps_in, read_once
-from vfl._errors import DataWarning
+from vfl._columns import Cells, as_numbers, as_text, gaps_in, without_gap_words
 from vfl._party import Party
+from vfl._special_values import special_values
 
 Matrix = NDArray[np.float64]
-_ENOUGH_TO_JUDGE = 20
 
 
 class _Encoder(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind"):
@@ -37,12 +38,55 @@ class Numbers(_Encoder, tag="numbers"):
     def features(self) -> list[str]:
         return [self.name, f"{self.name} is missing"] if self.flagged else [self.name]
 
+    def ordinary(self, cells: Cells) -> Cells:
+        """With NaN for whatever is not a quantity."""
+        return cells
+
     def encode(self, cells: Cells) -> Matrix:
-        gaps = np.isnan(cells)
-        values = np.where(gaps, self.fill, cells)
+        ordinary = self.ordinary(cells)
+        values = np.where(np.isnan(ordinary), self.fill, ordinary)
         if self.clip is not None:
             values = np.clip(values, *self.clip)
-        return np.column_stack([values, gaps] if self.flagged else [values])
+        return np.column_stack([values, *self._indicators(cells)])
+
+    def without_indicator(self, place: int) -> Self:
+        """`place` is among the features."""
+        return msgspec.structs.replace(self, flagged=False)
+
+    def _indicators(self, cells: Cells) -> list[NDArray[np.bool_]]:
+        return [np.isnan(cells)] if self.flagged else []
+
+
+class CodedNumbers(Numbers, tag="coded-numbers", kw_only=True):
+    """Numbers among which some values are codes. A code's own quantity is `fill`."""
+
+    special: list[float]
+    """Each has an indicator, or a bin."""
+    as_missing: list[float]
+    """Codes that the floors allow none."""
+
+    def features(self) -> list[str]:
+        return [*super().features(), *(f"{self.name} is {code:.15g}" for code in self.special)]
+
+    def ordinary(self, cells: Cells) -> Cells:
+        return np.where(is_among(cells, self.special + self.as_missing), np.nan, cells)
+
+    def without_indicator(self, place: int) -> Self:
+        if (at := place - 1 - self.flagged) < 0:
+            return super().without_indicator(place)
+        special = [*self.special[:at], *self.special[at + 1 :]]
+        as_missing = [*self.as_missing, self.special[at]]
+        return msgspec.structs.replace(self, special=special, as_missing=as_missing)
+
+    def _indicators(self, cells: Cells) -> list[NDArray[np.bool_]]:
+        missing = np.where(is_among(cells, self.as_missing), np.nan, cells)
+        return [*super()._indicators(missing), *(is_among(cells, [v]) for v in self.special)]
+
+
+def is_among(cells: Cells, codes: Sequence[float]) -> NDArray[np.bool_]:
+    """A code such as 999.9 is the same one after a stay in single precision."""
+    single = np.array(codes, np.float32)
+    return np.isin(cells, [*codes, *single.tolist(), *single.astype(str).astype(float)])
 
 
 class Categories(_Encoder, tag="categories"):
@@ -66,26 +110,92 @@ class Categories(_Encoder, tag="categories"):
         return np.equal.outer(self.codes(cells), features).astype(np.float64)
 
 
-Encoder = Unused | Numbers | Categories
+Encoder = Unused | Numbers | CodedNumbers | Categories
 
 
-def fit_encoder(name: str, cells: Cells, fewest: int, *, flags: bool) -> Encoder:
-    """Every feature is non-zero, or differs from its commonest value, in `fewest` rows or more."""
+def feature_names(encoders: Iterable[Encoder]) -> list[str]:
+    """All different: a level `k=u` beside a column of that name becomes `k=u (2)`."""
+    named = [(e.name, feature) for e in encoders for feature in e.features()]
+    taken, names = {feature for column, feature in named if feature == column}, []
+    for column, feature in named:
+        if feature != column:
+            others = (f"{feature} ({number})" for number in itertools.count(2))
+            feature = next(name for name in itertools.chain([feature], others) if name not in taken)
+            taken.add(feature)
+        names.append(feature)
+    return names
+
+
+def fit_encoder(
+    name: str, cells: Cells, fewest: int, *, flags: bool, derived: bool = False
+) -> Encoder:
+    """Every feature is non-zero, or differs from its commonest value, in `fewest` rows or more.
+
+    A column that is `derived` from a user's holds no codes.
+    """
     if cells.dtype == object:
         return _fit_categories(name, cells, fewest, flags=flags)
-    gaps = int(np.isnan(cells).sum())
-    if gaps == len(cells):
+    if np.isnan(cells).all():
         return Unused(name)
-    flagged = flags and fewest <= min(gaps, len(cells) - gaps)
-    encoder = Numbers(name, float(np.nanmedian(cells)), flagged)
+    encoder = Numbers(name, 0.0, False)
+    if not derived:
+        encoder = fit_codes(name, cells, fewest if flags else len(cells) + 1)
+    ordinary = encoder.ordinary(cells)
+    encoder.fill, encoder.flagged = float(np.nanmedian(ordinary)), True
+    gaps = int(encoder.encode(cells)[:, 1].sum())
+    encoder.flagged = flags and fewest <= min(gaps, len(cells) - gaps)
+    if is_constant(ordinary[~np.isnan(ordinary)]):
+        encoder.clip = encoder.fill, encoder.fill
     return encoder if is_spread(encoder, cells, fewest) else Unused(name)
 
 
+def fit_codes(name: str, cells: Cells, fewest: int) -> Numbers:
+    """An encoder that knows the column's codes and no more. `fewest` rows set one apart."""
+    if not (codes := special_values(cells)):
+        return Numbers(name, 0.0, False)
+    counts = {code: int(is_among(cells, [code]).sum()) for code in codes}
+    special = [code for code, rows in counts.items() if min(rows, len(cells) - rows) >= fewest]
+    as_missing = [code for code in codes if code not in special]
+    return CodedNumbers(name, 0.0, False, special=special, as_missing=as_missing)
+
+
+def code_notices(encoders: Iterable[Encoder]) -> list[str]:
+    """For the columns' owner alone."""
+    return [
+        f"in column {e.name!r}, {', '.join(f'{code:.15g}' for code in codes)} stands apart from "
+        f"the other values, so it is read as a code and not as a quantity. It {treatment}."
+        for e in encoders
+        if isinstance(e, CodedNumbers)
+        for codes, treatment in [
+            (e.special, "gets an effect of its own"),
+            (e.as_missing, "counts as missing"),
+        ]
+        if codes
+    ]
+
+
+def may_have_indicators(cells: Cells) -> bool:
+    """Whether the column has missing values or codes."""
+    return bool(gaps_in(cells).any() or (cells.dtype != object and special_values(cells)))
+
+
+def is_constant(values: Cells) -> bool:
+    """Also where only rounding varies, as in a sum of shares, which scaling would blow up."""
+    size = float(np.abs(values).max())
+    if not (spread := float(np.ptp(values))):
+        return True
+    if spread < 1e-6 * size and (values % 1).any():
+        in_double = values.std() <= len(values) * np.finfo(np.float64).eps * size
+        return bool(in_double or (spread > 1e-8 * size and len(np.unique(values)) <= 8))
+    # What is left of subtracting equal amounts is a few units in their last place.
+    return size < 1e-9 and not (np.ldexp(np.frexp(values)[0], 12) % 1).any()
+
+
 def is_spread(encoder: Numbers, cells: Cells, fewest: int) -> bool:
-    _, counts = np.unique(encoder.encode(cells)[:, 0], return_counts=True)
-    unusual = len(cells) - int(counts.max())
+    encoded = encoder.encode(cells)
+    unusual = len(cells) - int(np.unique(encoded[:, 0], return_counts=True)[1].max())
     # A constant with gaps, such as a ticked box, still has its flag to offer.
-    return unusual >= fewest or (unusual == 0 and encoder.flagged)
+    return unusual >= fewest or (unusual == 0 and encoded.shape[1] > 1)
 
 
 def _fit_categories(name: str, cells: Cells, fewest: int, *, flags: bool) -> Encoder:
@@ -96,23 +206,6 @@ def _fit_categories(name: str, cells: Cells, fewest: int, *, flags: bool) -> Enc
     return Categories(name, levels, other) if len(levels) + other > 1 else Unused(name)
 
 
-def change_since_training(encoder: Numbers | Categories, cells: Cells) -> str | None:
-    """A sign that a column to be scored is not written as it was, which no error would show."""
-    present = cells[~gaps_in(cells)]
-    if len(cells) >= _ENOUGH_TO_JUDGE and not len(present):
-        return "has no values, so every row gets the one for a gap."
-    if isinstance(encoder, Categories) and len(present):
-        unknown = int((~pd.Index(present, dtype=object).isin(encoder.levels)).sum())
-        # Unknown values were under 5% of the training rows, or they would have a level.
-        if unknown == len(present) >= _ENOUGH_TO_JUDGE or (
-            not encoder.other and unknown > 0.05 * len(cells)
-        ):
-            level = "as 'other'" if encoder.other else "as its commonest value"
-            rows = f"{unknown:,} of the table's rows"
-            return f"has values unknown from training in {rows}, which count {level}."
-    return None
-
-
 def encode(encoders: list[Encoder], columns: dict[str, Cells], rows: int) -> Matrix:
     blocks = [
         np.zeros((rows, 1)) if isinstance(e, Unused) else e.encode(columns[e.name])
@@ -121,15 +214,18 @@ def encode(encoders: list[Encoder], columns: dict[str, Cells], rows: int) -> Mat
     return np.hstack([np.empty((rows, 0)), *blocks])
 
 
-def read_columns(party: Party, encoders: list[Encoder]) -> dict[str, Cells]:
-    """The columns that a fitted model needs, each read as it was in training."""
+def read_columns(
+    party: Party, encoders: list[Encoder], gap_words: Sequence[str] = ()
+) -> dict[str, Cells]:
+    """The columns that a fitted model needs, each as the kind that it was in training."""
     used = [encoder for encoder in encoders if not isinstance(encoder, Unused)]
     frame = party._require([encoder.name for encoder in used], "by the model")
-    columns = {}
-    for encoder in used:
-        read = as_text if isinstance(encoder, Categories) else as_numbers
-        columns[encoder.name] = cells = read_once(read, party, encoder.name, frame[encoder.name])
-        if change := change_since_training(encoder, cells):
-            text = f"{party.name}: column {encoder.name!r} {change}"
-            warnings.warn(text, DataWarning, stacklevel=2)
-    return columns
+
+    def read(name: str, *, text: bool) -> Cells:
+        def cells() -> Cells:
+            column = without_gap_words(frame[name], gap_words)
+            return (as_text if text else as_numbers)(party, name, column)
+
+        return party._once((name, text, *gap_words), cells)
+
+    return {e.name: read(e.name, text=isinstance(e, Categories)) for e in used}

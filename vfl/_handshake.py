@@ -8,7 +8,7 @@ from vfl._errors import SharedError
 from vfl._version import __version__
 from vfl_crypto.channel import Channel, Message
 
-PROTOCOL = 6
+PROTOCOL = 7
 """Rises whenever any message or its meaning changes."""
 
 RunId = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{32})?\Z")]

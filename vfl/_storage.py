@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
 import msgspec
 import numpy as np
@@ -23,6 +23,11 @@ class Document(msgspec.Struct, forbid_unknown_fields=True, tag_field="format"):
 
     def __repr__(self) -> str:
         return f"<{self.__struct_config__.tag}>"
+
+    @classmethod
+    def migrated(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:
+        """The fields of that version as the next one has them. New fields need only a default."""
+        return fields
 
     def to_json(self) -> bytes:
         fields = msgspec.to_builtins(self, enc_hook=lambda value: value.tolist())
@@ -48,12 +53,18 @@ def decode_document(data: bytes, kinds: Any, source: str, name: str) -> Any:
     try:
         fields = msgspec.json.decode(data, type=dict[str, Any])
         version = msgspec.convert(fields.pop("version", None), int)
-        if version != Document.VERSION:
+        formats = {kind.__struct_config__.tag: kind for kind in get_args(kinds) or [kinds]}
+        kind = formats.get(msgspec.convert(fields.get("format"), str))
+        if kind is None or version < 1:
+            raise msgspec.ValidationError
+        if version > kind.VERSION:
             raise InputError(
-                f"{source} has format version {version}, and this release of vfl reads "
-                f"version {Document.VERSION}. Upgrade vfl."
+                f"{source} has format version {version}, and this release of vfl reads up to "
+                f"version {kind.VERSION}. Upgrade vfl."
             )
-        return msgspec.convert(fields, kinds, dec_hook=_to_array)
+        for earlier in range(version, kind.VERSION):
+            fields = kind.migrated(fields, earlier)
+        return msgspec.convert(fields, kind, dec_hook=_to_array)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise InputError(f"{source} is damaged, or is not a {name} file.") from None
 

@@ -139,7 +139,7 @@ def test_parts_of_different_runs_are_refused(model, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda part: part.update(version=2), "version 2.*Upgrade"),
+        (lambda part: part.update(version=99), "version 99.*Upgrade"),
         (lambda part: part.update(format="other"), "damaged"),
         (lambda part: part.clear(), "damaged"),
         (lambda part: part["linear"]["center"].pop(), "damaged"),

@@ -41,6 +41,7 @@ def test_a_sample_of_format_1_gives_its_scores_and_is_saved_as_it_was(kind, tmp_
     assert scores(vfl.load(tmp_path), rows).equals(found)
     for path in tmp_path.iterdir():
         stored = json.loads((sample / path.name).read_text())
+        del stored["version"]
         assert stored.items() <= json.loads(path.read_text()).items()
 
 

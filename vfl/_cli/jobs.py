@@ -2,8 +2,9 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
+import pandas as pd
 import typer
 from scipy.special import expit
 
@@ -32,7 +33,7 @@ from vfl._errors import DataWarning, InputError
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._remote import RemoteParty
 from vfl._storage import check_writable, write_files
-from vfl._vertical.estimator import Classifier, TabularEstimator
+from vfl._vertical.estimator import Classifier, Regressor, TabularEstimator
 from vfl._vertical.scorecard.reasons import MAX_REASONS
 
 
@@ -122,8 +123,9 @@ def predict(
         [sheet] = read_files([file], file_options)
         rows = for_a_model(file.name, sheet, ids, encoders=encoders)
         protect_inputs([out], [guest, folder, *folder.glob("*.json")])
-        write_files({out: scores_file(model.predict_proba(rows))})
-        print(f"{len(rows.table):,} rows scored, written to {out}")
+        probabilities = model.predict_proba(rows)
+        status = probabilities.isna().any(axis=1).map({False: "ok", True: "out_of_range"})
+        _write_scores(out, scores_file(probabilities, status), status)
         return
     if not isinstance(model, TabularEstimator):
         raise InputError(f"{folder} holds a rating model. Use it from Python, with vfl.load.")
@@ -132,13 +134,18 @@ def predict(
     protect_inputs([out], [guest, *sources, *folder.glob("*.json")])
     check_writable(out)
     if isinstance(model, vfl.HeteroScorecard):
-        scores = model._points(parties, reasons)
-        scores.insert(0, "score", expit(model._log_odds(scores["points"])))
-        write_files({out: points_file(scores)})
+        scored = model._points(parties, reasons)
+        scored.values.insert(0, "score", expit(model._log_odds(scored.values["points"])))
+        contents = points_file(scored.values, scored.status)
     elif isinstance(model, Classifier):
-        scores = model.predict_proba(parties)
-        write_files({out: scores_file(scores)})
+        scored = model._scored(parties)
+        contents = scores_file(model._probabilities(scored.values), scored.status)
     else:
-        scores = model.predict(parties).to_frame()
-        write_files({out: amounts_file(scores)})
-    print(f"{scores.notna().all(axis=1).sum():,} of {len(scores):,} rows scored, written to {out}")
+        scored = cast(Regressor[Any, Any], model)._predicted(parties)
+        contents = amounts_file(scored.values, scored.status)
+    _write_scores(out, contents, scored.status)
+
+
+def _write_scores(out: Path, contents: bytes, status: pd.Series) -> None:
+    write_files({out: contents})
+    print(f"{(status == 'ok').sum():,} of {len(status):,} rows scored, written to {out}")

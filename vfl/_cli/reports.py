@@ -51,17 +51,21 @@ def printable(name: object) -> str:
     return str(name) if str(name).isprintable() else repr(name)
 
 
-def scores_file(probabilities: pd.DataFrame) -> bytes:
+def scores_file(probabilities: pd.DataFrame, status: pd.Series) -> bytes:
     if probabilities.shape[1] == 2:
-        return amounts_file(probabilities.iloc[:, 1:])
+        return amounts_file(probabilities.iloc[:, 1:], status)
     classes = [as_plain_text(str(label)) for label in probabilities.columns]
     header = ["class", *(f"score_{label}" for label in probabilities.columns)]
-    return _file(probabilities, header, lambda row: [row.max(), "ok", classes[row.argmax()], *row])
+    return _file(
+        probabilities, status, header, lambda row: [row.max(), classes[row.argmax()], *row]
+    )
 
 
-def points_file(scores: pd.DataFrame) -> bytes:
+def points_file(scores: pd.DataFrame, status: pd.Series) -> bytes:
     """`scores` has the probability, then whole points and reasons."""
-    return _file(scores, list(scores.columns[1:]), lambda row: [row[0], "ok", *map(_cell, row[1:])])
+    return _file(
+        scores, status, list(scores.columns[1:]), lambda row: [row[0], *map(_cell, row[1:])]
+    )
 
 
 def table_file(table: pd.DataFrame) -> bytes:
@@ -77,15 +81,19 @@ def _cell(value: object) -> object:
     return as_plain_text(value) if isinstance(value, str) else value
 
 
-def amounts_file(scores: pd.DataFrame) -> bytes:
-    return _file(scores, [], lambda row: [row[0], "ok"])
+def amounts_file(scores: pd.DataFrame, status: pd.Series) -> bytes:
+    return _file(scores, status, [], lambda row: [row[0]])
 
 
-def _file(scores: pd.DataFrame, extra: list[str], cells: Callable[[Any], list[object]]) -> bytes:
+def _file(
+    scores: pd.DataFrame, status: pd.Series, extra: list[str], cells: Callable[[Any], list[object]]
+) -> bytes:
+    """`cells` makes a row's score and extra cells."""
+
+    def line(key: Any, row: Any, state: str) -> list[object]:
+        score, *rest = cells(row) if state == "ok" else [""] * (1 + len(extra))
+        return [*map(as_plain_text, key), score, state, *rest]
+
     ids = scores.index.to_frame(index=False)
-    missing: list[object] = ["", "missing_at_host", *[""] * len(extra)]
-    rows = (
-        [*map(as_plain_text, key), *(missing if pd.isna(row[0]) else cells(row))]
-        for key, row in zip(ids.to_numpy(), scores.to_numpy(), strict=True)
-    )
+    rows = map(line, ids.to_numpy(), scores.to_numpy(), status)
     return to_bytes([*map(as_plain_text, ids.columns), "score", "status", *extra], rows, ",")

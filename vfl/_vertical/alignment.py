@@ -107,6 +107,8 @@ def open_job(
     algorithm: Algorithm,
     model: str = "",
     keys: list[bytes] | None = None,
+    *,
+    stability: bool = False,
 ) -> Aligned:
     """`keys` stands in for the guest's ids, if its table has several rows for each."""
     stop_if_rehearsing(algorithm)
@@ -117,6 +119,7 @@ def open_job(
     # Naming known ids costs a host one hash for each of its own, and a prepared table none.
     known = not all(keepers) and _are_known(guest, hosts, keys)
     routes = [{"known": True} if known else _route(keeper) for keeper in keepers]
+    routes = [route | {"stability": stability} for route in routes]
     channels, sizes = request_job(job, guest, hosts, action, algorithm, model, len(keys), routes)
     if known:
         return Aligned(channels, sizes, keys, guest_recall(channels, keys), started)

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from vfl._disclosures import Disclosures
 from vfl._errors import InputError
 from vfl._estimators import UnfittedError, probabilities
+from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart
@@ -18,7 +19,7 @@ from vfl._vertical.fitting import Fitted
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
 from vfl._vertical.model_folder import write_parts
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
-from vfl._vertical.predicting import joint_scores
+from vfl._vertical.predicting import Scored, joint_scores
 from vfl._vertical.prepared_tables import declare_reuse
 from vfl._vertical.scorecard.parts import CardGuestPart, CardHostPart
 from vfl._vertical.scorer import Scorer
@@ -49,6 +50,14 @@ class Estimator(BaseEstimator, Generic[G, H]):
         """Set the fitted attributes from the parts."""
         raise NotImplementedError
 
+    def _adopt_fit(self, fitted: Fitted[G]) -> None:
+        part, training = fitted.guest, fitted.training
+        guest = next(party for party in training.parties if party.name == part.party)
+        part.remember(cast(Party, guest), training.rows)
+        declare_reuse(part.disclosures, part.party, training.parties)
+        self._adopt(part, fitted.hosts)
+        self._training = training
+
     def _adopt(self, part: G, host_parts: Mapping[str, BaseHostPart]) -> None:
         self._part, self._host_parts = part, cast(dict[str, H], host_parts)
         self.disclosures_ = Disclosures(part.disclosures)
@@ -72,16 +81,14 @@ class TabularEstimator(Estimator[TabularGuest, TabularHost]):
             raise InputError("This model is a host's part alone. Only its guest can score.")
         return Scorer(self, hosts)
 
-    def _adopt_fit(self, fitted: Fitted[TabularGuest]) -> None:
-        declare_reuse(fitted.guest.disclosures, fitted.guest.party, fitted.training.parties)
-        self._adopt(fitted.guest, fitted.hosts)
-        self._training = fitted.training
-
-    def _scores(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
+    def _scored(self, parties: Sequence[AnyParty]) -> Scored:
         self._require_fitted()
         assert not isinstance(self._part, CardGuestPart)
         parts = self._part, self._host_parts
         return joint_scores(checked_parties(parties), *parts, self.n_jobs, verbose=self.verbose)
+
+    def _scores(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
+        return self._scored(parties).values
 
     def _expose_weights(self, index: pd.MultiIndex, weights: Any, intercept: Any) -> None:
         """`weights` and `intercept` have a column for each problem."""
@@ -99,18 +106,28 @@ class TabularEstimator(Estimator[TabularGuest, TabularHost]):
 
 class Classifier(TabularEstimator[TabularGuest, TabularHost]):
     def predict_proba(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
-        """A row for each of the guest's ids and a column for each class; NaN if a host lacks it."""
-        return self._probabilities(self._scores(parties))
+        """A row for each of the guest's ids and a column for each class; NaN if it has no score."""
+        return self._probabilities(self._scored(parties).values)
 
     def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
-        """The likeliest class for each of the guest's ids; NaN if a host lacks it."""
-        chances = self._probabilities(self._scores(parties))
+        """The likeliest class for each of the guest's ids; NaN if it has no score."""
+        chances = self._probabilities(self._scored(parties).values)
         best = self.classes_[chances.fillna(0).to_numpy().argmax(axis=1)]
         labels = pd.Series(best, chances.index, name=self._part.label)
         return labels.where(chances.notna().all(axis=1).to_numpy())
 
     def _probabilities(self, table: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame(probabilities(table.to_numpy()), table.index, self.classes_)
+
+
+class Regressor(TabularEstimator[TabularGuest, TabularHost]):
+    def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
+        """The prediction for each of the guest's ids; NaN if it has no score."""
+        return self._predicted(parties).values[0].rename(self._part.label)
+
+    def _predicted(self, parties: Sequence[AnyParty]) -> Scored:
+        """In the label's own unit."""
+        return self._scored(parties)
 
 
 def feature_index(names: Mapping[str, list[str]]) -> pd.MultiIndex:

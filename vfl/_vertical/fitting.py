@@ -143,7 +143,8 @@ def host_fit_linear(
             slot_of(run).clear()  # Resuming would end in the same columns.
             raise
     names = run, party.name, party._id_columns, guest.peer
-    keep_part(hosting, HostPart(*names, linear, request.algorithm, terms.unit), slot_of(run).clear)
+    part = HostPart(*names, linear, request.algorithm, terms.unit)
+    keep_part(hosting, party, table.rows.sorted, part, slot_of(run).clear)
     host_finish(guest, linear)
     slot_of(run).clear()
 

@@ -4,12 +4,13 @@ import functools
 from dataclasses import dataclass, field
 
 import msgspec
+import numpy as np
 
 from vfl._columns import Cells, read_features
-from vfl._encoding import read_columns
 from vfl._errors import InputError, SharedError
 from vfl._handshake import greet
 from vfl._party import Party
+from vfl._profiles import Mask
 from vfl._vertical.boost.jobs import host_fit_boost
 from vfl._vertical.boost.parts import BoostHostPart
 from vfl._vertical.fitting import host_fit_linear
@@ -24,7 +25,7 @@ from vfl._vertical.protocols.fm_scores import host_predict
 from vfl._vertical.protocols.handshake import Request, host_open
 from vfl._vertical.protocols.linear_training import Table
 from vfl._vertical.protocols.points import host_answer
-from vfl._vertical.protocols.scoring import host_score
+from vfl._vertical.protocols.scoring import MAX_TERM, host_out_of_range, host_score
 from vfl._vertical.protocols.summary_terms import LOSSES
 from vfl._vertical.scorecard.card_job import host_fit_scorecard
 from vfl._vertical.scorecard.parts import CardHostPart, ScreenHostPart
@@ -47,6 +48,7 @@ class _Inputs:
     party: Party
     keys: list[bytes] = field(default_factory=list)
     columns: dict[str, Cells] = field(default_factory=dict)
+    out_of_range: Mask = field(default_factory=lambda: np.zeros(0, bool))
     ratings: Ratings | None = None
     part: _Scorable | None = None
     keeper: Keeper[HostHalf] | None = None
@@ -82,15 +84,22 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
     elif request.action == "summary":
         assert isinstance(part, HostPart | CardHostPart)
         host_summarise(guest, hosting, request, party, part, columns, rows, workers)
-    elif isinstance(part, FmHostPart):
-        host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)
-    elif isinstance(part, BoostHostPart):
-        host_tree_scores(guest, request, part.forest, part.forest.own_rows(columns, rows), workers)
     elif isinstance(part, CardHostPart | ScreenHostPart):
+        if not request.stability:
+            host_out_of_range(guest, inputs.out_of_range[rows])
         approve = functools.partial(hosting.approve_stability, request, keys, rows)
         host_answer(guest, request, party, part, columns, rows, approve)
-    elif part is not None:
-        host_score(guest, request, part.terms(columns, rows))
+    elif isinstance(part, HostPart):
+        terms = part.terms(columns, rows)
+        too_large = ~(np.abs(terms) <= MAX_TERM).all(axis=1)
+        host_out_of_range(guest, inputs.out_of_range[rows] | too_large)
+        host_score(guest, request, np.where(too_large[:, None], 0, terms))
+    elif isinstance(part, FmHostPart):
+        host_out_of_range(guest, inputs.out_of_range[rows])
+        host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)
+    elif isinstance(part, BoostHostPart):
+        host_out_of_range(guest, inputs.out_of_range[rows])
+        host_tree_scores(guest, request, part.forest, part.forest.own_rows(columns, rows), workers)
     elif inputs.ratings is not None:
         host_fit_svd(guest, hosting, request, party, inputs.ratings, rows)
     elif request.algorithm == "fm":
@@ -129,8 +138,15 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
         if not isinstance(part, _Scorable) or part.algorithm != request.algorithm:
             raise SharedError(f"Model {request.model} cannot be scored as {request.algorithm!r}.")
         inputs.keys, inputs.part = party._keys(), part
-        reading = msgspec.json.encode(part.encoders)
-        inputs.columns = party._once(reading, lambda: read_columns(party, part.encoders))
+        binned = isinstance(part, CardHostPart | ScreenHostPart)
+        require(binned or not request.stability, "a check of stability under a model with no bins")
+        profile, encoders = part.profile, part.encoders
+        if request.stability or request.action == "summary":
+            inputs.columns = profile.read(party, encoders)
+        else:
+            reading = msgspec.json.encode([profile, encoders])
+            scorable = party._once(reading, lambda: profile.read_to_score(party, encoders))
+            inputs.columns, inputs.out_of_range = scorable.columns, scorable.out_of_range
     elif request.algorithm == "svd" or (request.action == "prepare" and party.item is not None):
         inputs.ratings = party._once("ratings", lambda: Ratings.read(party))
         inputs.keys = inputs.ratings.users

@@ -108,7 +108,14 @@ def slots_at(hosting: Hosting, kind: type[D]) -> Callable[[str], Slot[D]]:
     return lambda run: hosting.checkpoint(kind, run)
 
 
-def keep_part(hosting: Hosting, part: BaseHostPart, clear_checkpoint: Callable[[], None]) -> None:
+def keep_part(
+    hosting: Hosting,
+    party: Party,
+    rows: Rows,
+    part: BaseHostPart,
+    clear_checkpoint: Callable[[], None] = lambda: None,
+) -> None:
+    part.remember(party, rows)
     try:
         hosting.keep_part(part)
     except SharedError:

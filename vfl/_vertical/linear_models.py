@@ -9,7 +9,6 @@ from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
-import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from vfl._arguments import choice, real, whole
@@ -18,11 +17,12 @@ from vfl._labels import ClassWeight, Label, read_exposure
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
-from vfl._vertical.estimator import Classifier, TabularEstimator, feature_index
+from vfl._vertical.estimator import Classifier, Regressor, TabularEstimator, feature_index
 from vfl._vertical.fitting import fit_linear
 from vfl._vertical.inference.estimator import WithSummary
 from vfl._vertical.inference.jobs import Regression
 from vfl._vertical.parts import GuestPart, HostPart
+from vfl._vertical.predicting import Scored
 from vfl._vertical.protocols.planning import MAX_PASSES
 from vfl._vertical.scales import Gradients
 from vfl._vertical.settings import LinearSettings, LogisticSettings, PoissonSettings, RidgeSettings
@@ -190,7 +190,7 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
         return model
 
 
-class HeteroLinearRegression(_LinearModel):
+class HeteroLinearRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     """Ridge regression over parties that hold different columns of the same rows.
 
     It gives the model that scikit-learn's `Ridge` fits to the joined, standardised table, from one
@@ -224,17 +224,13 @@ class HeteroLinearRegression(_LinearModel):
         self.random_state = random_state
         self.verbose = verbose
 
-    def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
-        """An amount for each of the guest's ids; NaN if a host lacks it."""
-        return self._scores(parties)[0].rename(self._part.label)
-
     def _settings(self) -> RidgeSettings:
         alpha = real("alpha", self.alpha, 0, _MAX_ALPHA)
         ratio = None if self.l1_ratio is None else real("l1_ratio", self.l1_ratio, 0, 1)
         return RidgeSettings(alpha, int(self.key_bits), self._seed, ratio, self._gradients)
 
 
-class HeteroPoissonRegression(_LinearModel):
+class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     """Poisson regression over parties that hold different columns of the same rows.
 
     It gives the model that scikit-learn's `PoissonRegressor` fits to the joined, standardised
@@ -274,15 +270,15 @@ class HeteroPoissonRegression(_LinearModel):
         self.random_state = random_state
         self.verbose = verbose
 
-    def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
-        """The expected count at each row's exposure; NaN if a host lacks its id."""
+    def _predicted(self, parties: Sequence[AnyParty]) -> Scored:
+        """The expected count at each row's exposure."""
         self._require_fitted()
         settings, name = self._part.settings, self._part.party
         assert isinstance(settings, PoissonSettings)
         guests = [p for p in checked_parties(parties) if isinstance(p, Party) and p.name == name]
         exposures = read_exposure(guests[0], settings.exposure) if guests else 1
-        with np.errstate(over="ignore"):
-            return pd.Series(np.exp(self._scores(parties)[0]) * exposures, name=self._part.label)
+        scored = self._scored(parties)
+        return Scored(scored.values.apply(np.exp).mul(exposures, axis=0), scored.status)
 
     def _settings(self) -> PoissonSettings:
         if not isinstance(self.exposure, Hashable):

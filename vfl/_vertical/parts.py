@@ -1,6 +1,6 @@
 """The stored form of a model: one part for each party."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -8,16 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._columns import Cells
-from vfl._encoding import (
-    Encoder,
-    Matrix,
-    encode,
-)
-from vfl._errors import InputError
+from vfl._encoding import Encoder, Matrix, encode, feature_names
 from vfl._labels import Label
+from vfl._party import Party
+from vfl._profiles import TableProfile
 from vfl._storage import Array, Document
 from vfl._vertical.protocols.handshake import Algorithm
-from vfl._vertical.protocols.scoring import MAX_TERM
 from vfl._vertical.settings import LinearSettings
 from vfl._vertical.whitening import Block
 
@@ -32,7 +28,22 @@ class HostEntry(msgspec.Struct, forbid_unknown_fields=True):
         return f"<host {self.name!r}>"
 
 
-class BaseHostPart(Document):
+class Part(Document, kw_only=True):
+    """What one party keeps of a model."""
+
+    VERSION: ClassVar[int] = 2
+    profile: TableProfile = msgspec.field(default_factory=TableProfile)
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        """A rating model has none."""
+        return []
+
+    def remember(self, party: Party, rows: NDArray[np.intp]) -> None:
+        self.profile = TableProfile.of(party, self.encoders, rows)
+
+
+class BaseHostPart(Part):
     run: str
     party: str
     id_columns: list[str]
@@ -43,7 +54,7 @@ class BaseHostPart(Document):
         raise NotImplementedError
 
 
-class BaseGuestPart(Document):
+class BaseGuestPart(Part):
     run: str
     party: str
     id_columns: list[str]
@@ -77,7 +88,7 @@ class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
         return cls(block.features.encoders, block.features.center, block.coefficients(weights))
 
     def features(self) -> list[str]:
-        return [name for encoder in self.encoders for name in encoder.features()]
+        return feature_names(self.encoders)
 
     def columns_used(self) -> list[int]:
         """For each problem, how many of the table's columns have a weight that is not zero."""
@@ -113,16 +124,7 @@ class HostPart(BaseHostPart, tag="vfl/host-part"):
         return int(self.linear.coefficients.shape[1])
 
     def terms(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
-        scores = self.linear.scores(columns, rows) / self.unit
-        if len(wild := rows[~(np.abs(scores) <= MAX_TERM).all(axis=1)]):
-            advice = (
-                f"a score passes {MAX_TERM * self.unit:g}. Check that the units are as in training."
-            )
-            raise InputError(
-                f"{self.party}: in data row {wild.min() + 1:,}, {advice}",
-                for_peers=f"In one of its rows, {advice}",
-            )
-        return scores
+        return self.linear.scores(columns, rows) / self.unit
 
     def table(self) -> pd.DataFrame:
         names = ["coef"] if self.scores_per_row == 1 else None

@@ -3,17 +3,17 @@
 import contextlib
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from vfl._columns import Cells
-from vfl._encoding import read_columns
 from vfl._errors import DataWarning, InputError, listing
 from vfl._job import Job, running
 from vfl._party import Party
+from vfl._profiles import Mask, Scorable
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES, Aligned, Host, open_job
 from vfl._vertical.boost.parts import BoostGuestPart
@@ -22,10 +22,12 @@ from vfl._vertical.hosting import LocalHosting
 from vfl._vertical.parts import BaseHostPart, GuestPart
 from vfl._vertical.protocols.boost_scores import guest_tree_scores
 from vfl._vertical.protocols.fm_scores import guest_predict
-from vfl._vertical.protocols.scoring import guest_score
+from vfl._vertical.protocols.handshake import Action
+from vfl._vertical.protocols.scoring import guest_out_of_range, guest_score
 from vfl._vertical.scorecard.parts import CardGuestPart, ScreenGuestPart
 
 _Model = GuestPart | FmGuestPart | BoostGuestPart | CardGuestPart | ScreenGuestPart
+_LARGEST_LOG_COUNT = 100.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +37,18 @@ class Scoring:
     aligned: Aligned
     job: Job
     hosts: list[Host]
+    out_of_range: Mask
+    """For each shared row, at any party."""
+
+
+@dataclass(frozen=True, repr=False)
+class Scored:
+    """A row for each of the guest's ids, in its order."""
+
+    values: pd.DataFrame
+    """NaN wherever the status is not `ok`."""
+    status: pd.Series
+    """`ok`, `missing_at_host` or `out_of_range`."""
 
 
 def joint_scores(
@@ -44,23 +58,26 @@ def joint_scores(
     n_jobs: int | None,
     *,
     verbose: bool,
-) -> pd.DataFrame:
-    """A row for each of the guest's ids, in its order, with NaN where a host lacks the id."""
+) -> Scored:
     with scoring_job(parties, model, host_parts, n_jobs, verbose=verbose) as scoring:
         channels, rows, columns = scoring.aligned.channels, scoring.aligned.rows, scoring.columns
         if isinstance(model, FmGuestPart):
             own = model.factors.terms(model.party, columns, rows)
             found = guest_predict(channels, own, scoring.job.workers)
+            found = model.unit * found + model.shift
         elif isinstance(model, BoostGuestPart):
             values, tick = (
                 model.forest.own_rows(columns, rows),
                 scoring.job.progress.stage("Scoring"),
             )
             found = guest_tree_scores(channels, model.forest, values, scoring.job.workers, tick)
-            found += model.base
+            found = model.unit * (found + model.base) + model.shift
         else:
             terms = np.column_stack(guest_score(channels, len(rows), len(model.intercept)))
             found = model.intercept + model.linear.scores(columns, rows) + model.unit * terms
+    if model.algorithm == "poisson":
+        overflows = (found > _LARGEST_LOG_COUNT).any(axis=1)
+        scoring = replace(scoring, out_of_range=scoring.out_of_range | overflows)
     return by_id(scoring, pd.DataFrame(found))
 
 
@@ -72,17 +89,26 @@ def scoring_job(
     n_jobs: int | None,
     *,
     verbose: bool,
-    action: Literal["score", "summary"] = "score",
+    action: Literal["score", "stability", "summary"] = "score",
 ) -> Iterator[Scoring]:
     named = by_name(parties, model)
     guest = named[model.party]
     if not isinstance(guest, Party):
         raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
-    columns = read_columns(guest, model.encoders)
+    if action == "score":
+        own = model.profile.read_to_score(guest, model.encoders)
+    else:  # These jobs are about the table as it is.
+        own = Scorable(model.profile.read(guest, model.encoders), np.zeros(len(guest.table), bool))
     hosts = model_hosts(named, model, host_parts)
     with running(guest.name, n_jobs, verbose=verbose) as job:
-        aligned = open_job(job, guest, hosts, action, model.algorithm, model.run)
-        yield Scoring(guest, columns, aligned, job, hosts)
+        asked: Action = "summary" if action == "summary" else "score"
+        aligned = open_job(
+            job, guest, hosts, asked, model.algorithm, model.run, stability=action == "stability"
+        )
+        out_of_range = own.out_of_range[aligned.rows]
+        if action == "score":
+            out_of_range |= guest_out_of_range(aligned.channels, len(aligned.rows))
+        yield Scoring(guest, own.columns, aligned, job, hosts, out_of_range)
 
 
 def by_name(parties: list[AnyParty], model: _Model) -> dict[str, AnyParty]:
@@ -102,7 +128,7 @@ def model_hosts(
     return [_host(named[entry.name], host_parts.get(entry.name)) for entry in model.hosts]
 
 
-def by_id(scoring: Scoring, found: pd.DataFrame) -> pd.DataFrame:
+def by_id(scoring: Scoring, found: pd.DataFrame) -> Scored:
     """From a row for each shared id, in the agreed order, to one for each of the guest's."""
     guest, rows = scoring.guest, scoring.aligned.rows
     if unscored := len(guest.table) - len(rows):
@@ -114,8 +140,18 @@ def by_id(scoring: Scoring, found: pd.DataFrame) -> pd.DataFrame:
             DataWarning,
             stacklevel=5,
         )
+    if wild := int(scoring.out_of_range.sum()):
+        warnings.warn(
+            f"{wild:,} of {guest.name}'s {len(guest.table):,} ids get no score, because a party "
+            "has a value for them that is far outside its range in training (out_of_range).",
+            DataWarning,
+            stacklevel=5,
+        )
     ids = guest._frame()[guest._id_columns].set_index(guest._id_columns).index
-    return found.set_axis(pd.Index(rows)).reindex(range(len(ids))).set_axis(ids)
+    status = np.full(len(ids), "missing_at_host", object)
+    status[rows] = np.where(scoring.out_of_range, "out_of_range", "ok")
+    values = found.set_axis(pd.Index(rows))[~scoring.out_of_range].reindex(range(len(ids)))
+    return Scored(values.set_axis(ids), pd.Series(status, ids, name="status"))
 
 
 def _host(party: AnyParty, part: BaseHostPart | None) -> Host:

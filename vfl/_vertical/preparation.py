@@ -1,6 +1,7 @@
 """A party's own preprocessing of the shared rows, within its privacy floors."""
 
 import copy
+import functools
 import warnings
 
 import msgspec
@@ -9,7 +10,18 @@ from numpy.typing import NDArray
 
 from vfl._checkpoints import fingerprint
 from vfl._columns import Cells, gaps_in
-from vfl._encoding import Encoder, Matrix, Numbers, Unused, encode, fit_encoder, is_spread
+from vfl._encoding import (
+    Encoder,
+    Matrix,
+    Numbers,
+    Unused,
+    code_notices,
+    encode,
+    fit_encoder,
+    is_constant,
+    is_spread,
+    may_have_indicators,
+)
 from vfl._errors import DataWarning, InputError, PrivacyWarning, listing
 from vfl._floors import COMFORTABLE_LEVERAGE, Floors
 from vfl._vertical.leverage import greatest_leverage, principal_axes
@@ -59,12 +71,19 @@ class Preparation:
     """One way to prepare a party's columns, with or without flags for gaps."""
 
     def __init__(
-        self, party: str, columns: dict[str, Cells], groups: Matrix, floors: Floors, *, flags: bool
+        self,
+        party: str,
+        columns: dict[str, Cells],
+        groups: Matrix,
+        floors: Floors,
+        *,
+        flags: bool,
+        derived: bool = False,
     ) -> None:
         rows = len(groups)
         self._party, self._columns, self._floors = party, columns, floors
         encoders = [
-            fit_encoder(name, cells, floors.rows_per_value, flags=flags)
+            fit_encoder(name, cells, floors.rows_per_value, flags=flags, derived=derived)
             for name, cells in columns.items()
         ]
         count = sum(len(encoder.features()) for encoder in encoders)
@@ -73,7 +92,7 @@ class Preparation:
                 f"{party}: the columns make {count:,} features, over the limit of "
                 f"{MAX_FEATURES:,} for a linear model. {widest_columns(party, encoders)}".strip()
             )
-        self._notices = unused_notices(encoders, columns, floors)
+        self._notices = encoder_notices(encoders, columns, floors)
         self.features = Standardised(encoders, columns, rows)
         # In a table too wide for the floors every row dominates, and the job is refused anyway.
         if 0 < self.features.width * floors.rows_per_column <= rows:
@@ -107,7 +126,8 @@ class Preparation:
     def _tamed(self, encoder: Encoder, place: int, row: int) -> tuple[Encoder, str]:
         if isinstance(encoder, Numbers):
             if place:
-                return msgspec.structs.replace(encoder, flagged=False), "Its gaps are not flagged."
+                action = f"Its indicator {encoder.features()[place]!r} is left out."
+                return encoder.without_indicator(place), action
             cells, fewest = self._columns[encoder.name], self._floors.rows_per_value
             values = encoder.encode(cells)[:, 0]
             tail = min(max(fewest, 2), len(values) // 2)
@@ -127,22 +147,32 @@ class Choices:
     """
 
     def __init__(
-        self, party: str, table: dict[str, Cells], rows: SharedRows, groups: Matrix, floors: Floors
+        self,
+        party: str,
+        table: dict[str, Cells],
+        rows: SharedRows,
+        groups: Matrix,
+        floors: Floors,
+        *,
+        derived: bool = False,
     ) -> None:
         self._party, self._table, self._rows = party, table, rows
-        self._groups, self._floors = groups, floors
+        self._groups, self._floors, self._derived = groups, floors, derived
         columns = {name: cells[rows.sorted] for name, cells in table.items()}
         groups = groups[rows.sorting]
-        self.plain = self.flagged = Preparation(party, columns, groups, floors, flags=False)
+        prepare = functools.partial(Preparation, party, columns, groups, floors, derived=derived)
+        self.plain = self.flagged = prepare(flags=False)
         advice = widest_columns(party, self.plain.features.encoders)
         floors.check_columns(party, len(groups), self.plain.features.width, advice)
-        if any(gaps_in(cells).any() for cells in columns.values()):
-            self.flagged = Preparation(party, columns, groups, floors, flags=True)
+        if any(map(may_have_indicators, columns.values())):
+            self.flagged = prepare(flags=True)
 
     def under(self, floors: Floors) -> "Choices":
         if floors == self._floors:
             return self
-        return Choices(self._party, self._table, self._rows, self._groups, floors)
+        return Choices(
+            self._party, self._table, self._rows, self._groups, floors, derived=self._derived
+        )
 
     def fingerprint(self) -> str:
         return fingerprint(self.plain.features.encoders, self.flagged.features.encoders)
@@ -163,21 +193,25 @@ class Choices:
         return features
 
 
-def unused_notices(
+def encoder_notices(
     encoders: list[Encoder], table: dict[str, Cells], floors: Floors
 ) -> list[tuple[str, type[Warning]]]:
     columns = {e.name: table[e.name] for e in encoders if isinstance(e, Unused)}
-    distinct = {name: set(cells[~gaps_in(cells)]) for name, cells in columns.items()}
-    notices: list[tuple[str, type[Warning]]] = []
-    if empty := [name for name, cells in distinct.items() if not len(cells)]:
+    present = {name: cells[~gaps_in(cells)] for name, cells in columns.items()}
+    notices: list[tuple[str, type[Warning]]] = [(t, DataWarning) for t in code_notices(encoders)]
+    if empty := [name for name, cells in present.items() if not len(cells)]:
         notices.append((f"left out {listing(empty)}: no values.", DataWarning))
-    if sparse := [name for name, cells in distinct.items() if len(cells) > 1]:
+    if sparse := [name for name, cells in present.items() if _varies(cells)]:
         text = (
             f"left out {listing(sparse)}: fewer than {floors.rows_per_value} rows share "
             "a value or differ from the rest (rows_per_value), and a sum would expose them."
         )
         notices.append((text, PrivacyWarning))
     return notices
+
+
+def _varies(present: Cells) -> bool:
+    return len(set(present)) > 1 and (present.dtype == object or not is_constant(present))
 
 
 def widest_columns(party: str, encoders: list[Encoder]) -> str:

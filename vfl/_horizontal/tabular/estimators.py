@@ -16,7 +16,6 @@ from sklearn.exceptions import ConvergenceWarning
 from vfl._arguments import real, seed, whole
 from vfl._columns import as_text
 from vfl._disclosures import Disclosures
-from vfl._encoding import read_columns
 from vfl._errors import InputError
 from vfl._estimators import MODEL_FILE, UnfittedError, probabilities, replace_model
 from vfl._horizontal.jobs import Protection
@@ -28,6 +27,7 @@ from vfl._horizontal.tabular.schema import Given
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
 from vfl._labels import Label
 from vfl._party import Party
+from vfl._profiles import TableProfile
 from vfl._remote import AnyParty
 
 _MAX_ROUNDS = 100_000
@@ -99,7 +99,9 @@ class HomoEstimator(BaseEstimator):
             party, index = _Unkeyed("To predict", table, id=[]), table.index
         else:
             raise InputError(f"Pass a DataFrame with named columns, not {type(table).__name__}.")
-        x = model.schema.matrix(read_columns(party, model.schema.encoders), len(index))
+        x = model.schema.matrix(
+            TableProfile().read_to_score(party, model.schema.encoders).columns, len(index)
+        )
         return pd.DataFrame(probabilities(scores(x, model.weights)), index, self.classes_)
 
     def predict(self, table: pd.DataFrame | Party) -> pd.Series:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl._columns import Cells
-from vfl._encoding import Categories, Encoder, Matrix, Numbers, Unused, encode
+from vfl._encoding import Categories, Encoder, Matrix, Numbers, Unused, encode, feature_names
 from vfl._errors import DataWarning, InputError, PrivacyFloorError, PrivacyWarning, listing
 from vfl._floors import Floors
 from vfl._horizontal.protocol import Coordinator
@@ -46,7 +46,7 @@ class Schema(msgspec.Struct, forbid_unknown_fields=True):
         return len(self.classes) if len(self.classes) > 2 else 1
 
     def features(self) -> list[str]:
-        return [name for encoder in self.encoders for name in encoder.features()]
+        return feature_names(self.encoders)
 
     def used(self) -> NDArray[np.bool_]:
         return np.array([not isinstance(e, Unused) for e in self.encoders for _ in e.features()])

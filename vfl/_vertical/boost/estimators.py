@@ -15,7 +15,7 @@ from vfl._vertical.boost.bins import MAX_BINS
 from vfl._vertical.boost.jobs import fit_boost
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings
 from vfl._vertical.boost.trees import MAX_DEPTH
-from vfl._vertical.estimator import Classifier, TabularEstimator, feature_index
+from vfl._vertical.estimator import Classifier, Regressor, TabularEstimator, feature_index
 from vfl._vertical.protocols.epochs import MAX_EPOCHS
 from vfl_crypto.paillier.keys import check_key_bits
 
@@ -176,10 +176,5 @@ class HeteroBoostClassifier(_BoostedTrees, Classifier[BoostGuestPart, BoostHostP
     __doc__ = "Gradient-boosted trees for classes, on the logistic loss (SecureBoost)." + _REFERENCE
 
 
-class HeteroBoostRegressor(_BoostedTrees):
+class HeteroBoostRegressor(_BoostedTrees, Regressor[BoostGuestPart, BoostHostPart]):
     __doc__ = "Gradient-boosted trees for amounts, on the squared error (SecureBoost)." + _REFERENCE
-
-    def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
-        """An amount for each of the guest's ids; NaN if a host lacks it."""
-        scores = self._scores(parties)[0]
-        return (self._part.unit * scores + self._part.shift).rename(self._part.label)

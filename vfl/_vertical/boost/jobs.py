@@ -114,5 +114,5 @@ def host_fit_boost(
 
     forest = Forest.of(number, binned.encoders, terms.problems, trees)
     part = BoostHostPart(journal.run, party.name, party._id_columns, guest.peer, forest)
-    keep_part(hosting, part, journal.slot.clear)
+    keep_part(hosting, party, rows, part, journal.slot.clear)
     journal.host_finish(guest)

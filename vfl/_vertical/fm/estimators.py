@@ -14,7 +14,7 @@ from vfl._labels import Amounts, Labels
 from vfl._party import MAX_ROWS
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
-from vfl._vertical.estimator import Classifier, TabularEstimator, feature_index
+from vfl._vertical.estimator import Classifier, Regressor, TabularEstimator, feature_index
 from vfl._vertical.fm.jobs import fit_fm
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart, FmSettings
 from vfl._vertical.protocols.epochs import MAX_EPOCHS
@@ -162,10 +162,5 @@ class HeteroFMClassifier(_FactorizationMachine, Classifier[FmGuestPart, FmHostPa
     __doc__ = "A factorization machine for classes, trained on the true logistic loss." + _REFERENCE
 
 
-class HeteroFMRegressor(_FactorizationMachine):
+class HeteroFMRegressor(_FactorizationMachine, Regressor[FmGuestPart, FmHostPart]):
     __doc__ = "A factorization machine for amounts, trained on half the squared error." + _REFERENCE
-
-    def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
-        """An amount for each of the guest's ids; NaN if a host lacks it."""
-        scores = self._scores(parties)[0]
-        return (self._part.unit * scores + self._part.shift).rename(self._part.label)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from vfl._columns import Cells
-from vfl._encoding import Categories, Encoder, Numbers, fit_encoder
+from vfl._encoding import Categories, Encoder, Numbers, feature_names, fit_encoder
 from vfl._errors import InputError
 from vfl._floors import Floors
 from vfl._storage import Array
@@ -56,7 +56,7 @@ class Features(msgspec.Struct, forbid_unknown_fields=True):
         return cls(encoders, center, scale)
 
     def names(self) -> list[str]:
-        return [name for encoder in self.encoders for name in encoder.features()]
+        return feature_names(self.encoders)
 
     def numeric(self) -> NDArray[np.intp]:
         """The features that are not indicators, and so differ from their squares."""

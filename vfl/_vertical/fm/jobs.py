@@ -156,7 +156,7 @@ def host_fit_fm(
 
     factors = FactorPart(plan.own.features, machine.weights)
     part = FmHostPart(journal.run, party.name, party._id_columns, guest.peer, factors)
-    keep_part(hosting, part, journal.slot.clear)
+    keep_part(hosting, party, rows, part, journal.slot.clear)
     journal.host_finish(guest)
 
 
@@ -193,7 +193,7 @@ def _start_table(
 ) -> tuple[list[int], linear.Table]:
     chosen, columns = start_columns(plan)
     training = SharedRows([keys[row] for row in rows[: plan.rows]], np.arange(plan.rows))
-    return chosen, linear.Table(name, columns, training)
+    return chosen, linear.Table(name, columns, training, derived=True)
 
 
 def _state(data: str, plan: FmAgreement) -> str:

@@ -76,5 +76,4 @@ def start_columns(plan: FmAgreement) -> tuple[list[int], dict[str, Cells]]:
     own, names = plan.own, plan.own.features.names()
     chosen = sorted(set(own.features.commonest()) & set(own.sums.used.tolist()))
     values = sparse.csc_array(own.matrix[: plan.rows])[:, chosen].toarray()
-    unique = [f"{names[at]} ({at})" if names.count(names[at]) > 1 else names[at] for at in chosen]
-    return chosen, dict(zip(unique, values.T, strict=True))
+    return chosen, dict(zip((names[at] for at in chosen), values.T, strict=True))

@@ -235,6 +235,14 @@ LINEAR_HOSTS = (
     )
     + _HOST_KEYS
 )
+OUT_OF_RANGE = Declared(
+    "Any prediction",
+    to_guest={
+        scoring.OutOfRange: Content(
+            Form.ROWS, "the rows in which a host has a value far outside its range in training"
+        )
+    },
+)
 SCORE = Declared(
     "Linear prediction with one host",
     to_guest={scoring.ScoreTerms: Content(Form.ROWS, "the host's term of each row's score")},
@@ -483,7 +491,7 @@ SUMMARY_HOSTS = (
 PROTOCOLS = [
     *(ALIGN, TRANSFERS),
     *(LINEAR, PASSES, SAMPLE, LOGISTIC, SERIES, POISSON, LASSO, LINEAR_HOSTS, BFV_GRADIENTS),
-    *(SCORE, SCORE_HOSTS),
+    *(OUT_OF_RANGE, SCORE, SCORE_HOSTS),
     *(FM, FM_HOSTS, SCORE_FM, SVD, SVD_HOSTS),
     *(BOOST, BOOST_LOSS, SCORE_BOOST, SCORE_BOOST_HOSTS),
     *(KNOWN_IDS, PREPARED, CALLS, REFITS),
@@ -509,15 +517,15 @@ def _protocols_of_action(request: handshake.Request) -> list[Declared]:
     if request.action == "summary":
         bounds = {"linear": [], "poisson": [POISSON]}.get(request.algorithm, [SERIES])
         return [ALIGN, SUMMARY, *bounds, *[SUMMARY_HOSTS] * several]
+    if request.stability:
+        return [ALIGN, STABILITY]
     if request.action == "score":
         if request.algorithm == "fm":
-            return [ALIGN, SCORE_FM, *[FM_HOSTS] * several]
+            return [ALIGN, OUT_OF_RANGE, SCORE_FM, *[FM_HOSTS] * several]
         if request.algorithm == "boost":
-            return [ALIGN, SCORE_BOOST, *[SCORE_BOOST_HOSTS] * several]
-        if request.algorithm == "screen":
-            return [ALIGN, STABILITY]
-        on_a_card = [POINTS, STABILITY] * (request.algorithm == "scorecard")
-        return [ALIGN, SCORE_HOSTS if several else SCORE, *on_a_card]
+            return [ALIGN, OUT_OF_RANGE, SCORE_BOOST, *[SCORE_BOOST_HOSTS] * several]
+        on_a_card = [POINTS] * (request.algorithm == "scorecard")
+        return [ALIGN, OUT_OF_RANGE, SCORE_HOSTS if several else SCORE, *on_a_card]
     linear = [ALIGN, LINEAR, *[LINEAR_HOSTS] * several]
     return {
         "linear": [*linear, LASSO, BFV_GRADIENTS],

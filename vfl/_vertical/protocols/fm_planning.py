@@ -18,7 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from vfl._columns import Cells, gaps_in
+from vfl._columns import Cells
+from vfl._encoding import may_have_indicators
 from vfl._errors import InputError, PrivacyFloorError, PrivacyWarning
 from vfl._floors import Floors, warn_if_close
 from vfl._labels import MAX_CLASSES
@@ -28,7 +29,7 @@ from vfl._vertical.fm.features import MAX_FEATURES, Features
 from vfl._vertical.fm.machine import Optimizer
 from vfl._vertical.fm.sums import Sums
 from vfl._vertical.leverage import check_label
-from vfl._vertical.preparation import unused_notices, widest_columns
+from vfl._vertical.preparation import encoder_notices, widest_columns
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols.epochs import MAX_EPOCHS
 from vfl._vertical.protocols.handshake import Request
@@ -136,7 +137,9 @@ class Prepared:
         training = rows[: len(rows) - terms.held_out]
         self._party, self._floors = party, terms.floors
         self._seen = {name: cells[training] for name, cells in columns.items()}
-        self._dropped_flags = not proposal.flags and any(map(_has_gaps, self._seen.values()))
+        self._dropped_flags = not proposal.flags and any(
+            map(may_have_indicators, self._seen.values())
+        )
         self.features = Features.fit(party, self._seen, terms.floors, flags=proposal.flags)
         self.matrix: sparse.csr_array = self.features.matrix(columns, rows)
         batches, seen = cut(len(training), proposal.batches), self.matrix[: len(training)]
@@ -147,7 +150,7 @@ class Prepared:
         self.shape = Shape(len(self.sums.used), self.sums.count, self.sums.full, *common)
 
     def warn(self) -> None:
-        notices = unused_notices(self.features.encoders, self._seen, self._floors)
+        notices = encoder_notices(self.features.encoders, self._seen, self._floors)
         if self._dropped_flags:
             text = "gaps are filled but not flagged, since flags would breach a privacy floor."
             notices.append((text, PrivacyWarning))
@@ -325,7 +328,3 @@ def _check_sums(names: list[str], shapes: list[Shape], own: Prepared, floors: Fl
     if most > _MAX_SUMS:
         message = f"{name} has {most:,} sums an epoch, over the limit of {_MAX_SUMS:,}."
         raise PrivacyFloorError(message, for_peers=message)
-
-
-def _has_gaps(cells: Cells) -> bool:
-    return bool(gaps_in(cells).any())

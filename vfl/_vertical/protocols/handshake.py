@@ -45,6 +45,8 @@ class Request(Message, tag="job/request/1"):
     """Whether the host is to look the ids up in a prepared table, and make one if it has none."""
     preparation: RunId = ""
     """The name of the one that the guest holds, if its days are not over."""
+    stability: bool = False
+    """Whether a job under `score` compares the rows with training's, and gives no scores."""
 
 
 class Accepted(Message, tag="job/accepted/1"):

@@ -11,6 +11,7 @@ import numpy as np
 
 from vfl._checkpoints import Resumption, Slot, announce_checkpoint, fingerprint
 from vfl._columns import Cells
+from vfl._encoding import Matrix
 from vfl._floors import Floors
 from vfl._progress import Progress
 from vfl._vertical import forecast
@@ -36,6 +37,11 @@ class Table:
     party: str
     columns: dict[str, Cells]
     rows: SharedRows
+    derived: bool = False
+    """Whether another model made these columns from the user's."""
+
+    def choices(self, groups: Matrix, floors: Floors) -> Choices:
+        return Choices(self.party, self.columns, self.rows, groups, floors, derived=self.derived)
 
 
 def linear_terms(
@@ -68,7 +74,7 @@ def guest_train_linear(
         check_label(table.party, problems.label, [problems.groups[:, -1]], terms.floors)
     if problems.loss == "poisson":
         check_exposure(table.party, problems.weights[:, 0], terms.floors)
-    choices = Choices(table.party, table.columns, table.rows, problems.groups, terms.floors)
+    choices = table.choices(problems.groups, terms.floors)
     data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
     found = slot.read()
     resumption = Resumption.of(slot, fingerprint(data, terms.floors.without_batches()), found)
@@ -98,7 +104,7 @@ def host_train_linear(
     rows, floors = len(table.rows.sorted), terms.floors
     floors.check_rows(rows)
     own_floors = floors.against(terms.vectors(terms.guest_columns))
-    choices = Choices(table.party, table.columns, table.rows, np.ones((rows, 1)), own_floors)
+    choices = table.choices(np.ones((rows, 1)), own_floors)
     data = table.rows.fingerprint(table.columns.values()), choices.fingerprint()
     lasso = [terms.lasso] if terms.lasso else []
     state = fingerprint(data, floors.without_batches(), terms.penalty, terms.problems, *lasso)

@@ -87,7 +87,7 @@ def host_answer(
     rows: Rows,
     approve_stability: Callable[[], None],
 ) -> None:
-    wanted = guest.receive(PointsWanted, StabilityWanted)
+    wanted = guest.receive(StabilityWanted if request.stability else PointsWanted)
     names = [binning.name for binning in part.binnings]
     if not isinstance(wanted, PointsWanted):
         party._floors.check_rows(len(rows))

@@ -1,15 +1,19 @@
-"""Open to the guest the hosts' joint term of each shared row's score.
+"""Open to the guest which rows a host cannot score, and the hosts' joint term of each score.
 
-Guest learns: that one number for each row and problem, but no single host's part of it.
+Guest learns: the shared rows in which each host has a value far outside its range in training.
+              For each row and problem, the joint term, but no single host's part of it.
 Host learns:  which of its ids were scored, from the alignment.
 Not covered:  scoring the same ids under many models reveals the host's columns.
 """
 
+import numpy as np
+
 from vfl._encoding import Matrix
+from vfl._profiles import Mask
 from vfl._vertical.protocols.handshake import MAX_HOSTS, Request
 from vfl._vertical.protocols.host_streams import cancelling_mask, guest_relay_keys, host_streams
 from vfl_crypto import shares
-from vfl_crypto.channel import Channel
+from vfl_crypto.channel import Channel, Message, pack_bits, unpack_bits
 from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Share
 
@@ -20,6 +24,21 @@ _TOTAL = FixedPoint(_TERM.bits, MAX_HOSTS * _TERM.limit)
 
 class ScoreTerms(Share, tag="score/terms/1"):
     """Host to guest: one problem's terms, under masks that cancel over all hosts."""
+
+
+class OutOfRange(Message, tag="score/out-of-range/1"):
+    """Host to guest, before any model's scores: a bit for each row."""
+
+    rows: bytes
+
+
+def guest_out_of_range(hosts: list[Channel], rows: int) -> Mask:
+    each = [unpack_bits(host.receive(OutOfRange).rows, rows) for host in hosts]
+    return np.asarray(np.any(each, axis=0))
+
+
+def host_out_of_range(guest: Channel, out_of_range: Mask) -> None:
+    guest.send(OutOfRange(pack_bits(out_of_range)))
 
 
 def guest_score(hosts: list[Channel], rows: int, problems: int) -> list[Matrix]:

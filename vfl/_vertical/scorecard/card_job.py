@@ -76,7 +76,9 @@ def fit_scorecard(
             problems, settings.penalty, floors, settings.key_bits, settings.max_iter
         )
         shared, slot = SharedRows(aligned.keys, rows), Slot.at(GuestCheckpoint, stem)
-        weighed = linear.Table(guest.name, evidence_columns(binnings, woe, table), shared)
+        weighed = linear.Table(
+            guest.name, evidence_columns(binnings, woe, table), shared, derived=True
+        )
         plan, solution = linear.guest_train_linear(
             channels, weighed, [labels.values], problems, terms, slot, job.workers, job.progress
         )
@@ -123,13 +125,13 @@ def host_fit_scorecard(
 
     terms, slot_of = host_terms(guest, request, floors), slots_at(hosting, HostCheckpoint)
     weighed = linear.Table(
-        party.name, evidence_columns(binnings, woe, table), SharedRows(keys, rows)
+        party.name, evidence_columns(binnings, woe, table), SharedRows(keys, rows), derived=True
     )
     run, fit = linear.host_train_linear(guest, request, weighed, terms, slot_of, workers)
     card, aliases = _card(party.name, binnings, woe, fit, pdo), party._aliases()
     used = {binning.name: aliases[binning.name] for binning in binnings}
     part = CardHostPart(run, party.name, party._id_columns, guest.peer, card, used)
-    keep_part(hosting, part, slot_of(run).clear)
+    keep_part(hosting, party, rows, part, slot_of(run).clear)
     host_finish(guest, fit)
     slot_of(run).clear()
 

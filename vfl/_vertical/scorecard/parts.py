@@ -160,7 +160,7 @@ class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
         return _with_aliases(_bins_table(self.binnings), self.aliases)
 
 
-class CardHostPart(BaseHostPart, _HoldsCard, tag="vfl/scorecard-host-part"):
+class CardHostPart(_HoldsCard, BaseHostPart, tag="vfl/scorecard-host-part"):
     algorithm: ClassVar[Algorithm] = "scorecard"
     scores_per_row: ClassVar[int] = 1
 
@@ -202,7 +202,7 @@ class ScreenGuestPart(BaseGuestPart, tag="vfl/screening-guest-part"):
         return isinstance(host, ScreenHostPart) and list(host.aliases.values()) == own
 
 
-class CardGuestPart(BaseGuestPart, _HoldsCard, tag="vfl/scorecard-guest-part"):
+class CardGuestPart(_HoldsCard, BaseGuestPart, tag="vfl/scorecard-guest-part"):
     algorithm: ClassVar[Algorithm] = "scorecard"
 
     label: str

@@ -17,6 +17,7 @@ from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import Classifier, feature_index
 from vfl._vertical.inference.estimator import WithSummary
 from vfl._vertical.inference.jobs import Regression
+from vfl._vertical.predicting import Scored
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols.evidence_tables import MAX_PDO
 from vfl._vertical.protocols.planning import MAX_PASSES
@@ -113,14 +114,14 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
 
     def predict_points(self, parties: Sequence[AnyParty]) -> pd.Series:
         """The score of each of the guest's ids, in whole points; NaN if a host lacks it."""
-        return self._points(parties, 0)["points"]
+        return self._points(parties, 0).values["points"]
 
     def reason_codes(self, parties: Sequence[AnyParty], count: int = MAX_REASONS) -> pd.DataFrame:
         """Each id's `points`, then `reason_1`, `points_1` and so on: where it lost the most.
 
         A host's columns count as one reason, unless it publishes reasons.
         """
-        return self._points(parties, whole("count", count, 1, MAX_REASONS))
+        return self._points(parties, whole("count", count, 1, MAX_REASONS)).values
 
     def _regression(self, guest: Party) -> Regression:
         part, labels = self._part, two_classes(guest)
@@ -135,13 +136,14 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
             ),
         )
 
-    def _points(self, parties: Sequence[AnyParty], reasons: int) -> pd.DataFrame:
+    def _points(self, parties: Sequence[AnyParty], reasons: int) -> Scored:
         self._require_fitted()
         arguments = checked_parties(parties), self._part, self._host_parts, reasons, self.n_jobs
         return joint_points(*arguments, verbose=self.verbose)
 
-    def _scores(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
-        return self._log_odds(self._points(parties, 0)["points"]).to_frame(0)
+    def _scored(self, parties: Sequence[AnyParty]) -> Scored:
+        points = self._points(parties, 0)
+        return Scored(self._log_odds(points.values["points"]).to_frame(0), points.status)
 
     def _log_odds(self, points: pd.Series) -> pd.Series:
         settings = self._part.settings

@@ -7,7 +7,7 @@ import pandas as pd
 
 from vfl._remote import AnyParty
 from vfl._vertical.parts import BaseHostPart
-from vfl._vertical.predicting import by_id, scoring_job
+from vfl._vertical.predicting import Scored, by_id, scoring_job
 from vfl._vertical.protocols.points import guest_points, guest_stability
 from vfl._vertical.scorecard.parts import CardGuestPart, ScreenGuestPart, drifts
 from vfl._vertical.scorecard.reasons import Reasons, ranked
@@ -21,7 +21,7 @@ def joint_points(
     n_jobs: int | None,
     *,
     verbose: bool,
-) -> pd.DataFrame:
+) -> Scored:
     """A row for each of the guest's ids, with its points and that many reasons."""
     with scoring_job(parties, part, host_parts, n_jobs, verbose=verbose) as scoring:
         rows = scoring.aligned.rows
@@ -47,7 +47,9 @@ def joint_stability(
     *,
     verbose: bool,
 ) -> pd.Series:
-    with scoring_job(parties, part, host_parts, n_jobs, verbose=verbose) as scoring:
+    with scoring_job(
+        parties, part, host_parts, n_jobs, verbose=verbose, action="stability"
+    ) as scoring:
         scoring.aligned.require_rows(scoring.guest)
         theirs = guest_stability(scoring.aligned.channels)
     own = drifts(part.binnings, scoring.columns, scoring.aligned.rows)

@@ -8,7 +8,7 @@ from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
 from vfl._vertical.fitting import Fitted, Training, labelled
-from vfl._vertical.hosting import Hosting
+from vfl._vertical.hosting import Hosting, keep_part
 from vfl._vertical.protocols.correlations import guest_correlate, host_correlate
 from vfl._vertical.protocols.epochs import Saved
 from vfl._vertical.protocols.final_weights import Finished
@@ -74,7 +74,7 @@ def host_fit_screening(
         host_correlate(guest, request, own, workers)
     aliases = {name: alias for name, alias in party._aliases().items() if name in table}
     names = own.terms.run, party.name, party._id_columns, guest.peer
-    hosting.keep_part(ScreenHostPart(*names, own.binnings, aliases))
+    keep_part(hosting, party, rows, ScreenHostPart(*names, own.binnings, aliases))
     guest.send(Saved())
     guest.receive(Finished)
 

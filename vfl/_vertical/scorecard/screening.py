@@ -14,7 +14,6 @@ from vfl._errors import InputError, listing
 from vfl._remote import AnyParty, RemoteParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import Estimator
-from vfl._vertical.prepared_tables import declare_reuse
 from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
 from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
 from vfl._vertical.scorecard.screen_job import fit_screening
@@ -85,9 +84,7 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
         """Align the parties, and screen their columns on the shared rows."""
         settings, checked = self._settings(), checked_parties(parties)
         fitted = fit_screening(checked, settings, self.n_jobs, verbose=self.verbose)
-        declare_reuse(fitted.guest.disclosures, fitted.guest.party, checked)
-        self._adopt(fitted.guest, fitted.hosts)
-        self._training = fitted.training
+        self._adopt_fit(fitted)
         return self
 
     def transform(

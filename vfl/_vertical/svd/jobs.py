@@ -73,7 +73,7 @@ def host_fit_svd(
         rater.part(),
         _host_saw(guest.peer, request.ids, request.hosts, rater),
     )
-    keep_part(hosting, part, journal.slot.clear)
+    keep_part(hosting, party, shared, part, journal.slot.clear)
     journal.host_finish(guest)
 
 
