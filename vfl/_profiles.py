@@ -15,13 +15,14 @@ from vfl._columns import Cells, gaps_in, parse_numbers
 from vfl._encoding import Categories, CodedNumbers, Encoder, Numbers, Unused, read_columns
 from vfl._errors import DataWarning, InputError
 from vfl._party import Party
-from vfl._special_values import is_all_nines
+from vfl._special_values import is_all_nines, special_values
 
 Mask = NDArray[np.bool_]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _ENOUGH_TO_JUDGE = 20
 _WIDTHS, _TAILS = 10, 100
 _RESCALED = 5
+_FEWEST_CODED = 5
 _FOR_PEERS = (
     "Its table no longer fits the model: a column is not as it was in training. Its operator is "
     "told which, and must mend the table, or the model must be trained again."
@@ -55,7 +56,8 @@ class Range(msgspec.Struct, forbid_unknown_fields=True):
         margin = (self.high - self.low) / 2
         odd = (values < self.low - margin) | (values > self.high + margin)
         odd |= (values < 0) & (self.low >= 0)
-        odd[odd] = is_all_nines(values[odd]) & (values[odd] != 9)
+        codes = special_values(values) if odd.sum() >= _FEWEST_CODED else []
+        odd[odd] = (is_all_nines(values[odd]) & (values[odd] != 9)) | np.isin(values[odd], codes)
         return np.asarray(odd | (values < self.lowest) | (values > self.highest))
 
 
@@ -127,6 +129,8 @@ class ColumnProfile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
             cells = encoder.ordinary(cells)
             if self.sizes and (change := self.sizes.change(cells[~np.isnan(cells)])):
                 return f"has values about {change} in training. Check its unit"
+        elif encoder.other and (cells == cells[0]).all():
+            return None  # A batch from one small branch, say.
         if levels := encoder.levels if isinstance(encoder, Categories) else self.levels:
             # Where many values were too rare for a level, many more may be in one batch.
             allowed = min(0.25 + 2 * self.unknown, max(0.99, self.unknown + 0.005))
@@ -190,18 +194,25 @@ class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
                     columns[encoder.name] = np.where(outside, np.nan, cells)
             if change := _lesser_change(encoder, cells):
                 _notice(party, encoder.name, change)
-        for name, outside in wild.items():
-            count, first = outside.sum(), party._row_name(int(outside.argmax()))
-            text = f"is far outside its range in training in {count:,} row(s), the first in {first}"
-            _notice(party, name, f"{text}. Those get no score.")
-        return Scorable(columns, np.any([np.zeros(len(party.table), bool), *wild.values()], axis=0))
+        return Scorable(party, columns, wild)
 
 
 @dataclass(frozen=True, repr=False)
 class Scorable:
+    party: Party
     columns: dict[str, Cells]
     """A cell that is out of range is missing here, so that its row cannot overflow a sum."""
-    out_of_range: Mask
+    wild: dict[str, Mask]
+
+    def out_of_range(self, rows: NDArray[np.intp]) -> Mask:
+        """For each of those rows. The table's owner is told the columns."""
+        found = np.zeros(len(rows), bool)
+        for name, wild in self.wild.items():
+            if len(among := rows[wild[rows]]):
+                found |= wild[rows]
+                where = f"{len(among):,} row(s), the first in {self.party._row_name(among.min())}"
+                _notice(self.party, name, f"is far outside its range in training in {where}.")
+        return found
 
 
 class _Reading(msgspec.Struct):

@@ -71,17 +71,19 @@ def test_one_row_an_unknown_row_and_no_rows(model, expected):
 
 
 def test_new_gaps_and_unseen_categories_get_the_usual_value(model):
-    odd = TABLE.assign(h0=np.nan, h_code="unseen")
-    usual = TABLE.assign(h0=TABLE.h0.median(), h_code=0)
-    with pytest.warns(vfl.DataWarning) as caught:
+    some = TABLE.index % 10 == 0
+    odd = TABLE.assign(h0=TABLE.h0.mask(some), h_code=TABLE.h_code.astype(str).mask(some, "unseen"))
+    usual = TABLE.assign(
+        h0=TABLE.h0.mask(some, TABLE.h0.median()), h_code=TABLE.h_code.mask(some, 0)
+    )
+    with pytest.warns(vfl.DataWarning, match="'h_code' has values unknown from training in 40 of"):
         found = model.predict_proba(parties_of(odd))
     assert found.equals(model.predict_proba(parties_of(usual)))
-    empty, unknown = (str(warning.message) for warning in caught)
-    assert "bureau: column 'h0' has no values" in empty
-    assert "'h_code' has values unknown from training in 400 of" in unknown
 
 
-@pytest.mark.parametrize(("value", "cause"), [("high", "not plain numbers"), (1e30, "units")])
+@pytest.mark.parametrize(
+    ("value", "cause"), [("high", "not plain numbers"), (1e30, "unit"), (np.nan, "is missing")]
+)
 def test_unusable_values_are_refused(model, value, cause):
     with pytest.raises(vfl.Error, match=f"bureau.*{cause}"):
         model.predict(parties_of(TABLE.assign(h0=value)))

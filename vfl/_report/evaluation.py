@@ -92,12 +92,8 @@ def _evaluated(model: Any, test: Sequence[AnyParty], labelled: list[Party]) -> E
     started = time.perf_counter()
     predicted = _predicted(model, test, labelled).to_numpy(np.float64)
     seconds = time.perf_counter() - started
-    if np.isinf(predicted).any():
-        raise InputError(
-            "A test row's prediction is infinite. Check that units are as in training."
-        )
     rows = np.flatnonzero(known & ~np.isnan(predicted).reshape(len(known), -1).any(axis=1))
-    _require_measurable(actual[rows], "test rows that every party holds")
+    _require_measurable(actual[rows], "test rows that get a score")
     return Evaluation(actual[rows], predicted[rows], rows, len(known), unknown, seconds)
 
 

@@ -10,7 +10,7 @@ from vfl._columns import Cells, read_features
 from vfl._errors import InputError, SharedError
 from vfl._handshake import greet
 from vfl._party import Party
-from vfl._profiles import Mask
+from vfl._profiles import Scorable
 from vfl._vertical.boost.jobs import host_fit_boost
 from vfl._vertical.boost.parts import BoostHostPart
 from vfl._vertical.fitting import host_fit_linear
@@ -48,7 +48,7 @@ class _Inputs:
     party: Party
     keys: list[bytes] = field(default_factory=list)
     columns: dict[str, Cells] = field(default_factory=dict)
-    out_of_range: Mask = field(default_factory=lambda: np.zeros(0, bool))
+    scorable: Scorable | None = None
     ratings: Ratings | None = None
     part: _Scorable | None = None
     keeper: Keeper[HostHalf] | None = None
@@ -79,6 +79,7 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
         approve_matches=functools.partial(hosting.approve_matches, request),
         approve_rows=functools.partial(hosting.approve_rows, request, keys),
     )
+    out_of_range = inputs.scorable.out_of_range(rows) if inputs.scorable else np.zeros(0, bool)
     if request.action == "validate":
         host_validate(guest, hosting, request, party, columns, rows, run_job)
     elif request.action == "summary":
@@ -86,19 +87,19 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
         host_summarise(guest, hosting, request, party, part, columns, rows, workers)
     elif isinstance(part, CardHostPart | ScreenHostPart):
         if not request.stability:
-            host_out_of_range(guest, inputs.out_of_range[rows])
+            host_out_of_range(guest, out_of_range)
         approve = functools.partial(hosting.approve_stability, request, keys, rows)
         host_answer(guest, request, party, part, columns, rows, approve)
     elif isinstance(part, HostPart):
         terms = part.terms(columns, rows)
         too_large = ~(np.abs(terms) <= MAX_TERM).all(axis=1)
-        host_out_of_range(guest, inputs.out_of_range[rows] | too_large)
+        host_out_of_range(guest, out_of_range | too_large)
         host_score(guest, request, np.where(too_large[:, None], 0, terms))
     elif isinstance(part, FmHostPart):
-        host_out_of_range(guest, inputs.out_of_range[rows])
+        host_out_of_range(guest, out_of_range)
         host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)
     elif isinstance(part, BoostHostPart):
-        host_out_of_range(guest, inputs.out_of_range[rows])
+        host_out_of_range(guest, out_of_range)
         host_tree_scores(guest, request, part.forest, part.forest.own_rows(columns, rows), workers)
     elif inputs.ratings is not None:
         host_fit_svd(guest, hosting, request, party, inputs.ratings, rows)
@@ -145,8 +146,8 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
             inputs.columns = profile.read(party, encoders)
         else:
             reading = msgspec.json.encode([profile, encoders])
-            scorable = party._once(reading, lambda: profile.read_to_score(party, encoders))
-            inputs.columns, inputs.out_of_range = scorable.columns, scorable.out_of_range
+            inputs.scorable = party._once(reading, lambda: profile.read_to_score(party, encoders))
+            inputs.columns = inputs.scorable.columns
     elif request.algorithm == "svd" or (request.action == "prepare" and party.item is not None):
         inputs.ratings = party._once("ratings", lambda: Ratings.read(party))
         inputs.keys = inputs.ratings.users

@@ -98,14 +98,14 @@ def scoring_job(
     if action == "score":
         own = model.profile.read_to_score(guest, model.encoders)
     else:  # These jobs are about the table as it is.
-        own = Scorable(model.profile.read(guest, model.encoders), np.zeros(len(guest.table), bool))
+        own = Scorable(guest, model.profile.read(guest, model.encoders), {})
     hosts = model_hosts(named, model, host_parts)
     with running(guest.name, n_jobs, verbose=verbose) as job:
         asked: Action = "summary" if action == "summary" else "score"
         aligned = open_job(
             job, guest, hosts, asked, model.algorithm, model.run, stability=action == "stability"
         )
-        out_of_range = own.out_of_range[aligned.rows]
+        out_of_range = own.out_of_range(aligned.rows)
         if action == "score":
             out_of_range |= guest_out_of_range(aligned.channels, len(aligned.rows))
         yield Scoring(guest, own.columns, aligned, job, hosts, out_of_range)

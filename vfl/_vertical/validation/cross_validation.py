@@ -142,19 +142,24 @@ class _Fit:
         self.predicted: dict[str, pd.DataFrame] = {}
         model.fit(self._on(train))
         self._seconds = time.perf_counter() - started
+        # A fold of other groups or months is still the same table, and must not be refused.
+        model._part.remember(labelled(parties), train)
 
     def scores(
         self, rows: Mapping[str, Rows], sides: list[str], metrics: Metrics, labels: NDArray[Any]
     ) -> dict[str, float]:
         predict = getattr(self.model, "predict_proba", self.model.predict)
         scores: dict[str, float] = {}
+        counts = {f"{side}_rows": len(rows[side]) for side in ("train", "test")}
         started = time.perf_counter()
         for side in sides:
             self.predicted[side] = pd.DataFrame(predict(self._on(rows[side])))
-            found = metrics.of(self.predicted[side], labels[rows[side]])
+            scored = self.predicted[side].notna().all(axis=1).to_numpy()
+            counts[f"{side}_rows"] = int(scored.sum())
+            found = metrics.of(self.predicted[side][scored], labels[rows[side]][scored])
             scores |= {f"{side}_{name}": score for name, score in found.items()}
         times = {"fit_time": self._seconds, "score_time": time.perf_counter() - started}
-        return scores | times | {f"{side}_rows": len(rows[side]) for side in ("train", "test")}
+        return scores | times | counts
 
     def _on(self, rows: Rows) -> list[AnyParty]:
         guest = labelled(self._parties)
