@@ -56,7 +56,8 @@ def evaluate(model: Any, test: Sequence[AnyParty], screening: Any = None) -> Eva
     if not guests:
         raise InputError(f"test needs the model's guest, a local vfl.Party named {name!r}.")
     found = _evaluated(model, test, guests)
-    tested, training = Rows(guests[0], found.rows), Rows.fitted_by(model)
+    tested = Rows(guests[0], found.rows, model._part.profile.gap_words)
+    training = Rows.fitted_by(model)
     if screened := Rows.fitted_by(screening):
         found = replace(found, screened_on=len(screened.ids() & tested.ids()))
     if training is None:

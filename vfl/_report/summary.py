@@ -83,8 +83,8 @@ def _about_test_rows(model: Any, found: Evaluation, screening: Any) -> list[str]
         cautions.append(f"{found.unknown:,} test rows are left out: the model lacks their class.")
     if (lacked := found.given - found.unknown - len(found.rows)) > 0.1 * found.given:
         cautions.append(
-            f"A host lacks {lacked:,} of the {found.given:,} test rows. The figures say nothing "
-            "about such rows."
+            f"{lacked:,} of the {found.given:,} test rows get no score: a host lacks them, or a "
+            "value is out of range. The figures say nothing about such rows."
         )
     if found.actual.ndim > 1 and (rarest := found.actual.sum(axis=0).min()) < _FEW_OF_A_CLASS:
         cautions.append(f"The rarest class has {rarest} test row(s), so the intervals are rough.")

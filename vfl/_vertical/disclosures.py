@@ -4,6 +4,10 @@ from vfl._party import Party
 from vfl._vertical.alignment import Aligned
 from vfl._vertical.protocols.planning import Agreement
 
+OUT_OF_RANGE = (
+    "At prediction: the rows in which each host has a value far outside its range in training, "
+    "but not the column or the value."
+)
 _FOR_CLASSES = (
     "the sigmoid, the number of classes and the penalty, which shows the size of any class "
     "weights to within a factor of 2"
@@ -68,6 +72,7 @@ def linear_disclosures(
         f"One number from {hosts} for each intercept.",
         opaque(sum(channel.bytes_received for channel in channels)),
         f"At prediction: each scored row's score, and so what {hosts} added to it.",
+        OUT_OF_RANGE,
     ]
 
     if terms.problems >= (width := sum(plan.host_widths)):

@@ -87,9 +87,6 @@ class TabularEstimator(Estimator[TabularGuest, TabularHost]):
         parts = self._part, self._host_parts
         return joint_scores(checked_parties(parties), *parts, self.n_jobs, verbose=self.verbose)
 
-    def _scores(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
-        return self._scored(parties).values
-
     def _expose_weights(self, index: pd.MultiIndex, weights: Any, intercept: Any) -> None:
         """`weights` and `intercept` have a column for each problem."""
         self.coef_: pd.Series | pd.DataFrame

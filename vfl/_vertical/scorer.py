@@ -115,7 +115,7 @@ class Scorer:
     def _connect(self) -> "_Connection":
         terms = self._terms()
         # A job on no rows meets most refusals now, and has the hosts read their tables.
-        self._model._scores([self._nobody, *self._hosts])
+        self._model._scored([self._nobody, *self._hosts])
         return _Connection(self._model, self._nobody, self._hosts, terms)
 
     def _terms(self) -> object:

@@ -1,5 +1,6 @@
 """The guest's rows, as a baseline takes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ class Rows:
 
     party: Party
     positions: NDArray[np.intp]
+    gap_words: Sequence[str] = ()
 
     @classmethod
     def fitted_by(cls, estimator: Any) -> Self | None:
@@ -39,7 +41,7 @@ class Rows:
         return {keys[position] for position in self.positions}
 
     def columns(self, encoders: list[Encoder]) -> dict[str, Cells]:
-        whole = read_columns(self.party, encoders)
+        whole = read_columns(self.party, encoders, self.gap_words)
         return {name: cells[self.positions] for name, cells in whole.items()}
 
     def problems(self, *, classes: bool) -> Problems:

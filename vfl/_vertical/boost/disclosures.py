@@ -3,6 +3,7 @@
 from vfl._party import Party
 from vfl._vertical.alignment import Aligned
 from vfl._vertical.boost.trees import Tree
+from vfl._vertical.disclosures import OUT_OF_RANGE
 from vfl._vertical.protocols.boost_planning import BoostPlan
 
 _STOPPING = (
@@ -77,4 +78,5 @@ def boost_disclosures(
         "values, so under a few trees the score gives the directions away. So does scoring one id "
         "many times with different columns of its own, which a host's default policy refuses."
     )
+    seen.append(OUT_OF_RANGE)
     return disclosures

@@ -2,7 +2,7 @@
 
 from vfl._party import Party
 from vfl._vertical.alignment import Aligned
-from vfl._vertical.disclosures import among_hosts, opaque
+from vfl._vertical.disclosures import OUT_OF_RANGE, among_hosts, opaque
 from vfl._vertical.protocols.fm_planning import FmAgreement
 
 
@@ -43,6 +43,7 @@ def fm_disclosures(
         "At prediction: each scored row's score, and no factor sum. Scoring one id "
         f"{terms.n_factors + 1} times with different columns of its own would give away the "
         f"factor sum of {hosts} for that id, which a host's default policy refuses.",
+        OUT_OF_RANGE,
     ]
 
     disclosures = {guest.name: seen}
