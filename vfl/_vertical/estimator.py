@@ -3,14 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 from vfl._disclosures import Disclosures
 from vfl._errors import InputError
-from vfl._estimators import UnfittedError, probabilities
+from vfl._estimators import TableEstimator, UnfittedError, probabilities
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
@@ -30,7 +29,8 @@ TabularGuest = TypeVar("TabularGuest", GuestPart, FmGuestPart, BoostGuestPart, C
 TabularHost = TypeVar("TabularHost", HostPart, FmHostPart, BoostHostPart, CardHostPart)
 
 
-class Estimator(BaseEstimator, Generic[G, H]):
+class Estimator(TableEstimator, Generic[G, H]):
+    _SAVED: ClassVar[tuple[str, ...]] = "_part", "_host_parts"
     n_jobs: int | None
     verbose: bool
 
@@ -102,6 +102,8 @@ class TabularEstimator(Estimator[TabularGuest, TabularHost]):
 
 
 class Classifier(TabularEstimator[TabularGuest, TabularHost]):
+    _TYPE = "classifier"
+
     def predict_proba(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
         """A row for each of the guest's ids and a column for each class; NaN if it has no score."""
         return self._probabilities(self._scored(parties).values)
@@ -118,6 +120,8 @@ class Classifier(TabularEstimator[TabularGuest, TabularHost]):
 
 
 class Regressor(TabularEstimator[TabularGuest, TabularHost]):
+    _TYPE = "regressor"
+
     def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
         """The prediction for each of the guest's ids; NaN if it has no score."""
         return self._predicted(parties).values[0].rename(self._part.label)

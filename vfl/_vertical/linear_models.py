@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import msgspec
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 
 from vfl._arguments import choice, real, whole
 from vfl._errors import InputError
@@ -269,6 +270,11 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
 
     def _predicted(self, parties: Sequence[AnyParty]) -> Scored:
         """The expected count at each row's exposure."""

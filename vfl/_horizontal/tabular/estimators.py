@@ -10,14 +10,13 @@ from typing import Any, Self
 
 import msgspec
 import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
 from vfl._arguments import real, seed, whole
 from vfl._columns import as_text
 from vfl._disclosures import Disclosures
 from vfl._errors import InputError
-from vfl._estimators import MODEL_FILE, UnfittedError, probabilities, replace_model
+from vfl._estimators import MODEL_FILE, TableEstimator, UnfittedError, probabilities, replace_model
 from vfl._horizontal.jobs import Protection
 from vfl._horizontal.membership import Aggregation
 from vfl._horizontal.privacy import DP
@@ -70,7 +69,9 @@ class _Unkeyed(Party):
         return []
 
 
-class HomoEstimator(BaseEstimator):
+class HomoEstimator(TableEstimator):
+    _TYPE = "classifier"
+    _SAVED = ("_model",)
     bounds: _Bounds
     categories: _Categories
     classes: Sequence[Label] | None

@@ -33,7 +33,7 @@ class WithSummary(Estimator[Any, Any]):
         Parameters
         ----------
         parties
-            With the training tables. Needed only after `vfl.load`.
+            With the training tables. Needed only by a loaded, unpickled or copied model.
         confidence
             The level of the intervals.
 
@@ -77,7 +77,8 @@ class WithSummary(Estimator[Any, Any]):
     def _summarise(self, parties: Sequence[AnyParty] | None) -> Summary:
         if parties is None and not hasattr(self, "_training"):
             raise InputError(
-                "A loaded model does not have its training tables. Call summary([guest, host])."
+                "A loaded model does not have its training tables, nor does a pickled or copied "
+                "one. Call summary([guest, host])."
             )
         part, given = self._part, self._training.parties if parties is None else parties
         guest = by_name(checked_parties(given), part)[part.party]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 
 from vfl._arguments import real, whole
 from vfl._party import Party
@@ -122,6 +123,11 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         A host's columns count as one reason, unless it publishes reasons.
         """
         return self._points(parties, whole("count", count, 1, MAX_REASONS)).values
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
 
     def _regression(self, guest: Party) -> Regression:
         part, labels = self._part, two_classes(guest)

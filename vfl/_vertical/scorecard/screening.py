@@ -55,6 +55,8 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
         What each party saw.
     """
 
+    _TYPE = "transformer"
+
     def __init__(
         self,
         *,

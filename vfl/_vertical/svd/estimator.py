@@ -52,6 +52,9 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
         What each party saw: a dict from its name to sentences, which prints as a report.
     """
 
+    _TYPE = "regressor"
+    _SAVED = *Estimator._SAVED, "_ratings"
+
     def __init__(
         self,
         *,

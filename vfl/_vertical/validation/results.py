@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import pandas as pd
 from sklearn.base import clone
@@ -15,10 +15,15 @@ from vfl._vertical.alignment import Aligned
 from vfl._vertical.protocols.refits import Refits
 from vfl_psi.diffie_hellman import Rows
 
+_BY_ROW = ("predictions", "folds")
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CrossValidation:
-    """Scores by fold. `result["test_score"]` is a column of `scores`."""
+    """Scores by fold. `result["test_score"]` is a column of `scores`.
+
+    A pickle or a copy lacks `predictions` and `folds`, which have a value for each row.
+    """
 
     scores: pd.DataFrame
     """Indexed by (model, fold), with scikit-learn's columns and the numbers of rows."""
@@ -29,6 +34,17 @@ class CrossValidation:
     disclosures_: Disclosures
     _models: Mapping[str, Any]
     _metrics: list[str]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _BY_ROW}
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in _BY_ROW:
+            raise AttributeError(
+                f"A pickled or copied result has no {name}, since it must hold no row. Keep "
+                f"result.{name} by itself."
+            )
+        raise AttributeError(f"A cross-validation's result has no attribute {name!r}.")
 
     def __getitem__(self, column: str) -> pd.Series:
         return self.scores[column]
@@ -54,7 +70,8 @@ class CrossValidation:
         return clone(self._models[self.best_name])
 
     def __repr__(self) -> str:
-        return f"{len(self.folds)} fold(s)\n{self.summary.to_string(float_format='{:.4f}'.format)}"
+        folds = len(self.scores) // len(self._models)
+        return f"{folds} fold(s)\n{self.summary.to_string(float_format='{:.4f}'.format)}"
 
 
 def _mean(scores: pd.Series) -> float:
