@@ -2,15 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test coverage lint bench bench-all check-install
+.PHONY: demo test test-all coverage lint bench bench-all check-install
 
 demo: .venv/core-installed
 	$(BIN)/vfl demo --out demo
 
 # The tests already fill every core, where further threads of torch or BLAS would only spin.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
+
 test: .venv/all-installed
 	@sh tests/report/install-chromium.sh
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
+	$(PYTEST)
+
+test-all: test
+	$(PYTEST) -m full_size
 
 coverage: .venv/all-installed
 	$(BIN)/coverage run -m pytest tests/crypto tests/psi
@@ -51,7 +56,6 @@ bench-all: .venv/all-installed
 	$(BIN)/python -m benchmarks.unlearning_mnist
 	$(BIN)/python -m benchmarks.transformer_sst2 pooled lora
 	$(BIN)/python -m benchmarks.gossip_ring
-	$(BIN)/pytest -m full_size -rP
 
 check-install:
 	$(PYTHON) benchmarks/check_install.py

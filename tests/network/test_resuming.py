@@ -93,13 +93,24 @@ def test_a_job_that_is_running_is_not_resumed_by_its_twin(bank, bureau, monkeypa
     assert models[0]._part.run != models[1]._part.run
 
 
+def restore(stored, *sites):
+    for site in sites:
+        shutil.copytree(stored / site.name, site.home.path, dirs_exist_ok=True)
+        site.certificate.write_text(site.home.identity().certificate)
+    return pd.read_csv(stored / "rows.csv")
+
+
+@pytest.mark.full_size
+def test_checkpoints_of_format_1_with_curvature_pairs_resume(bank, bureau):
+    table = restore(SAMPLES / "checkpoints-v1", bank, bureau)
+    with served(bank, bureau, table) as parties, pytest.warns(vfl.DataWarning, match="Resuming"):
+        assert gap_to_pooled(fit(parties), parties, table) < 1e-3
+
+
 def test_home_folders_of_format_1_resume_and_score(bank, bureau):
     """The samples hold peers, a policy, a log, a model part and both sides' checkpoints."""
     stored = SAMPLES / "homes-v1"
-    for site in (bank, bureau):
-        shutil.copytree(stored / site.name, site.home.path, dirs_exist_ok=True)
-        site.certificate.write_text(site.home.identity().certificate)
-    table = pd.read_csv(stored / "rows.csv")
+    table = restore(stored, bank, bureau)
     with served(bank, bureau, table) as parties:
         with pytest.warns(vfl.DataWarning, match="Resuming"):
             assert gap_to_pooled(fit(parties), parties, table) < 1e-3

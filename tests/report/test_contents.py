@@ -83,7 +83,11 @@ def test_doubtful_test_rows_are_counted_at_the_top(tmp_path):
     with pytest.warns(vfl.DataWarning) as caught:
         page = page_of(logistic(), tmp_path, test)
     assert "5 of 120 test rows have a label that is not one" in str(caught[0].message)
-    for caution in ["25 of the 100 test rows have ids", "5 test rows are left out", "lacks 15 of"]:
+    for caution in [
+        "25 of the 100 test rows have ids",
+        "5 test rows are left out",
+        "15 of the 120",
+    ]:
         assert caution in page.text
 
 

@@ -1,4 +1,4 @@
-"""Each model beyond logistic regression opens whole from its stored sample, and saves again."""
+"""Each model opens whole from its stored sample, and saves again."""
 
 import json
 import shutil
@@ -12,13 +12,16 @@ import vfl
 from tests.support import SAMPLES, parties_of, raters
 
 KINDS = {
+    "logistic": vfl.HeteroLogisticRegression,
     "linear": vfl.HeteroLinearRegression,
     "poisson": vfl.HeteroPoissonRegression,
     "fm-classifier": vfl.HeteroFMClassifier,
     "fm-regressor": vfl.HeteroFMRegressor,
     "boost-classifier": vfl.HeteroBoostClassifier,
+    "boost-regressor": vfl.HeteroBoostRegressor,
     "svd": vfl.HeteroSVD,
     "scorecard": vfl.HeteroScorecard,
+    "scorecard-gaps": vfl.HeteroScorecard,
 }
 
 
