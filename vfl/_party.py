@@ -196,13 +196,22 @@ class Party:
         return {name: f"x{place}" for place, name in places} | self._kept_aliases
 
     def _with_features(self, names: Sequence[str]) -> Self:
+        """With those features alone, in that order, after the id and the label."""
         self._require(names, "by the selection")
-        features = self._feature_names()
-        spelled = zip(features, respelled(features, names), strict=True)
-        left_out = {feature for feature, name in spelled if name not in names}
+        columns, features = self._frame().columns, self._feature_names()
+        spelled = dict(zip(respelled(features, names), features, strict=True))
+        kept = [*columns.drop(features), *(spelled[name] for name in names if name in spelled)]
         chosen = copy.copy(self)
         chosen._kept_aliases = self._aliases()
-        chosen.table = self.table.loc[:, ~self._frame().columns.isin(left_out)]
+        chosen.table = self.table.iloc[:, columns.get_indexer(pd.Index(kept))]
+        return chosen
+
+    def _with_aliases(self, aliases: Mapping[str, str]) -> Self:
+        """With those features alone, under the aliases that an earlier table gave them."""
+        chosen = self._with_features(list(aliases))
+        features = chosen._feature_names()
+        spelled = zip(features, respelled(features, aliases), strict=True)
+        chosen._kept_aliases = {feature: aliases[name] for feature, name in spelled}
         return chosen
 
     def _without_feature(self, name: str) -> Self:

@@ -16,6 +16,8 @@ class RemoteParty:
     _home: Home
     _columns: tuple[str, ...] = ()
     """The aliases of the selected ones. Empty for all."""
+    _screening: str = ""
+    """The run that gave those aliases. The host's part of it has the columns' names."""
     _known: KnownIds | None = field(default=None, compare=False)
 
     label = None

@@ -65,7 +65,7 @@ def test_a_policy_refuses_each_exception_by_itself(bank, bureau):
         assert screening.correlations_.shape == (6, 6)
     with (
         served(bank, bureau, TABLE.drop(columns="k1")) as parties,
-        pytest.raises(vfl.Error, match="lost columns"),
+        pytest.raises(vfl.Error, match="lacks a column"),
     ):
         screen(screening.transform(parties))
 

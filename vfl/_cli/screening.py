@@ -54,6 +54,9 @@ def screen(
         float, typer.Option(help="Between two selected columns.")
     ] = _DEFAULTS.max_correlation,
     max_vif: Annotated[float, typer.Option(help="Among the selected columns.")] = _DEFAULTS.max_vif,
+    gradients: Annotated[
+        Literal["paillier", "bfv"], typer.Option(help="The encryption for the correlations.")
+    ] = _DEFAULTS.gradients,
     key_bits: Annotated[int, typer.Option(help="Size of the Paillier keys.")] = _DEFAULTS.key_bits,
     test_size: Annotated[
         float | None,
@@ -85,6 +88,7 @@ def screen(
         min_iv=min_iv,
         max_correlation=max_correlation,
         max_vif=max_vif,
+        gradients=gradients,
         key_bits=key_bits,
         n_jobs=jobs,
         verbose=True,

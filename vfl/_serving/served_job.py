@@ -188,6 +188,9 @@ class ServedJob:
             self._factors = part.factors.weights.shape[2] - 1
         return part
 
+    def find_screening(self, run: str) -> BaseHostPart:
+        return PartStore(self._home).read(self._peer, run)  # A fold's own store is in memory.
+
     def keep_part(self, part: BaseHostPart) -> None:
         self._note(model=part.run)
         self._store.add(part)

@@ -146,17 +146,19 @@ def request_job(
 
     channels, requests = [], []
     for position, host in enumerate(hosts):
+        columns, screening = "", ""
         if isinstance(host, RemoteParty):
-            channel, table, aliases = job.dial(host), host._table_name, host._columns
+            channel, table = job.dial(host), host._table_name
+            if action in ("train", "validate"):
+                columns, screening = "".join(f"{x} " for x in host._columns), host._screening
         else:
             workers = job.workers_of(host.party)
             role = functools.partial(local_host_job, hosting=host, workers=workers)
-            channel, table, aliases = job.start_local(host.name, role), "", ()
+            channel, table = job.start_local(host.name, role), ""
         channels.append(channel)
-        shape = len(guest._id_columns), ids, len(hosts), position
-        columns = "".join(f"{alias} " for alias in aliases if action in ("train", "validate"))
+        shape = len(guest._id_columns), ids, len(hosts), position, columns, screening
         route = routes[position] if routes else {}
-        requests.append(Request(action, algorithm, table, model, *shape, columns, **route))
+        requests.append(Request(action, algorithm, table, model, *shape, **route))
     return channels, guest_open(channels, requests)
 
 

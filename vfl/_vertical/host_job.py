@@ -164,11 +164,12 @@ def _admit(hosting: Hosting, request: Request) -> tuple[int, _Inputs]:
 
 
 def _selected(hosting: Hosting, request: Request, party: Party) -> Party:
-    aliases = set(request.columns.split())
-    names = {alias: name for name, alias in party._aliases().items()}
-    if not names.keys() >= aliases:
-        raise SharedError("Its table has lost columns since they were selected. Screen it again.")
-    if len(aliases) < len(names):
+    """An alias is a place in the table as it was screened, which may have changed since."""
+    aliases, screened = set(request.columns.split()), hosting.find_screening(request.screening)
+    if not isinstance(screened, ScreenHostPart) or not aliases <= set(screened.aliases.values()):
+        raise SharedError(f"Model {request.screening} is not a screening of those columns.")
+    chosen = screened.selection(party, aliases)
+    if len(aliases) < len(party._feature_names()):
         hosting.approve_extra(request, "selection")
         hosting.approve_columns(len(aliases))
-    return party._with_features([names[alias] for alias in aliases])
+    return chosen

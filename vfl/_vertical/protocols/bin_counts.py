@@ -18,6 +18,7 @@ from vfl._errors import DataWarning, InputError, listing
 from vfl._floors import Floors
 from vfl._handshake import RunId
 from vfl._vertical.preparation import MAX_FEATURES
+from vfl._vertical.scales import Gradients
 from vfl._vertical.scorecard.bins import Binning, Codes, fit_binning
 from vfl._vertical.scorecard.evidence import Tally
 from vfl_crypto import bin_sums, shares
@@ -40,6 +41,8 @@ class BinTerms(Message, tag="bins/terms/1"):
     key_bits: int
     floors: Floors
     correlations: bool
+    gradients: Gradients
+    """For the correlations' cross-products."""
 
     def layout(self, rows: int) -> bin_sums.Layout:
         return bin_sums.Layout(self.key_bits, 1, rows)

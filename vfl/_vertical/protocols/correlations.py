@@ -75,7 +75,7 @@ def guest_correlate(
 
     active = [host for host, count in zip(hosts, counts, strict=True) if count]
     shape = _Shape(block.width, [count for count in counts if count])
-    scales = Scales(rows, terms.key_bits, "squared")
+    scales = Scales(rows, terms.key_bits, "squared", terms.gradients)
     side = guest_exchange(active, block, shape, scales, workers, tick)
     crosses = [np.empty((0, width)) for width in shape.host_widths]
     if block.width:
@@ -102,7 +102,7 @@ def host_correlate(guest: Channel, request: Request, binned: Binned, workers: Wo
 
     shape = _Shape(theirs, [count for count in counts if count])
     earlier = [count for count in counts[: request.position] if count]
-    scales = Scales(rows, terms.key_bits, "squared")
+    scales = Scales(rows, terms.key_bits, "squared", terms.gradients)
     side = host_exchange(guest, len(earlier), block, shape, scales, workers)
     if theirs:
         cross.host_cross(guest, side, theirs)

@@ -533,7 +533,7 @@ def _protocols_of_action(request: handshake.Request) -> list[Declared]:
         "poisson": [*linear, PASSES, SAMPLE, POISSON, LASSO, BFV_GRADIENTS],
         "fm": [*linear, PASSES, LOGISTIC, SERIES, FM, *[FM_HOSTS] * several, BFV_GRADIENTS],
         "boost": [ALIGN, BOOST, BOOST_LOSS],
-        "screen": [ALIGN, BINS, CORRELATIONS],
-        "scorecard": [*linear, PASSES, LOGISTIC, SERIES, BINS, SCORECARD],
+        "screen": [ALIGN, BINS, CORRELATIONS, BFV_GRADIENTS],
+        "scorecard": [*linear, PASSES, LOGISTIC, SERIES, BINS, SCORECARD, BFV_GRADIENTS],
         "svd": [ALIGN, SVD, *[SVD_HOSTS] * several],
     }[request.algorithm]

@@ -2,8 +2,8 @@
 
 Guest learns: each host's release and its number of ids.
 Host learns:  the guest's release and number of ids, the action, how many hosts take part,
-              which of its columns the guest has selected, if not all, and which preparation of
-              its table the guest holds, if any.
+              which of its columns the guest has selected and in which screening, and which
+              preparation of its table the guest holds, if any.
 """
 
 from collections.abc import Callable
@@ -39,6 +39,8 @@ class Request(Message, tag="job/request/1"):
     """Among the hosts. The first is the lead, which computes with the guest."""
     columns: Annotated[str, msgspec.Meta(pattern=r"\A(x[0-9]{1,7} ){0,1000}\Z")] = ""
     """The aliases of those to train on, each followed by a space. Empty for all."""
+    screening: RunId = ""
+    """The run in which the columns had those aliases."""
     known: bool = False
     """Whether the guest has only ids that these parties have found to be shared, and names them."""
     prepared: bool = False
@@ -69,6 +71,7 @@ def host_open(guest: Channel, request: Request, admit: Callable[[Request], tuple
     has_no_model = request.action in ("align", "prepare")
     require(
         has_no_model == (request.algorithm == "align")
+        and bool(request.columns) == bool(request.screening)
         and not (request.known and request.prepared)
         and (request.action != "prepare" or request.prepared),
         "an unclear request",

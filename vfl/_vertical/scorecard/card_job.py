@@ -2,6 +2,7 @@
 
 import warnings
 
+import msgspec
 import numpy as np
 
 from vfl._checkpoints import Slot
@@ -75,6 +76,7 @@ def fit_scorecard(
         terms = linear.linear_terms(
             problems, settings.penalty, floors, settings.key_bits, settings.max_iter
         )
+        terms = msgspec.structs.replace(terms, gradients=settings.gradients)
         shared, slot = SharedRows(aligned.keys, rows), Slot.at(GuestCheckpoint, stem)
         weighed = linear.Table(
             guest.name, evidence_columns(binnings, woe, table), shared, derived=True

@@ -76,6 +76,7 @@ def guest_bins(
         secrets.token_hex(16),
         *(settings.bins, settings.min_bin_fraction, settings.key_bits, floors),
         correlations=isinstance(settings, ScreenSettings) and settings.correlations,
+        gradients=settings.gradients,
     )
     own = Binned.of(terms, guest.name, table, rows)
     for host in hosts:

@@ -11,6 +11,7 @@ from vfl._arguments import choice, real, whole
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.protocols.bin_counts import MAX_BINS
+from vfl._vertical.scales import Gradients
 from vfl._vertical.scorecard.scoring_jobs import joint_stability
 from vfl_crypto.paillier.keys import check_key_bits
 
@@ -20,6 +21,7 @@ class WithBins:
     binning: Literal["quantile", "monotone"]
     min_bin_fraction: float
     min_iv: float
+    gradients: Gradients
     key_bits: int
     n_jobs: int | None
     verbose: bool
@@ -48,6 +50,7 @@ class WithBins:
             "binning": choice("binning", self.binning, "quantile", "monotone"),
             "min_bin_fraction": real("min_bin_fraction", self.min_bin_fraction, 0, 0.5),
             "min_iv": real("min_iv", self.min_iv, 0, 100),
+            "gradients": choice("gradients", self.gradients, "paillier", "bfv"),
             "key_bits": int(self.key_bits),
         }
 

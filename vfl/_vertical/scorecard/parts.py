@@ -1,7 +1,7 @@
 """The stored form of a screening and of a scorecard: one part for each party."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
@@ -11,9 +11,11 @@ import pandas as pd
 from vfl._columns import Cells
 from vfl._encoding import Encoder, Matrix, Numbers
 from vfl._labels import Label
+from vfl._party import Party
 from vfl._storage import Array
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart, LinearPart
 from vfl._vertical.protocols.handshake import Algorithm
+from vfl._vertical.scales import Gradients
 from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.evidence import Tally
 from vfl_psi.diffie_hellman import Rows
@@ -24,22 +26,23 @@ _Points = Annotated[int, msgspec.Meta(ge=-(10**6), le=10**6)]
 _TwoClasses = Annotated[list[Label], msgspec.Meta(min_length=2, max_length=2)]
 
 
-class BinSettings(msgspec.Struct, forbid_unknown_fields=True):
+class BinSettings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     bins: int
     binning: Literal["quantile", "monotone"]
     min_bin_fraction: float
     min_iv: float
     key_bits: int
+    gradients: Gradients = "paillier"
 
 
-class ScreenSettings(BinSettings):
+class ScreenSettings(BinSettings, kw_only=True):
     correlations: bool
     max_correlation: float
     max_vif: float | None
     """None stands for infinity, which JSON lacks."""
 
 
-class CardSettings(BinSettings):
+class CardSettings(BinSettings, kw_only=True):
     base_score: Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
     odds: Annotated[float, msgspec.Meta(gt=0)]
     pdo: Annotated[float, msgspec.Meta(ge=1, le=1e6)]
@@ -155,6 +158,10 @@ class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
     @property
     def encoders(self) -> list[Encoder]:
         return [each.encoder for each in self.binnings]
+
+    def selection(self, party: Party, aliases: Collection[str]) -> Party:
+        """The party with the columns that had those aliases, wherever they are in its table."""
+        return party._with_aliases({n: a for n, a in self.aliases.items() if a in aliases})
 
     def table(self) -> pd.DataFrame:
         return _with_aliases(_bins_table(self.binnings), self.aliases)

@@ -49,7 +49,7 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         As for `HeteroScreening`.
     min_iv
         Columns of a lower information value are left out.
-    C, key_bits, max_iter, n_jobs, random_state, verbose
+    C, gradients, key_bits, max_iter, n_jobs, random_state, verbose
         As for `HeteroLogisticRegression`.
 
     Attributes
@@ -75,6 +75,7 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         min_bin_fraction: float = 0.02,
         min_iv: float = 0.02,
         C: float = 1.0,
+        gradients: Literal["paillier", "bfv"] = "paillier",
         key_bits: int = 2048,
         max_iter: int = 200,
         n_jobs: int | None = None,
@@ -89,6 +90,7 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         self.min_bin_fraction = min_bin_fraction
         self.min_iv = min_iv
         self.C = C
+        self.gradients = gradients
         self.key_bits = key_bits
         self.max_iter = max_iter
         self.n_jobs = n_jobs

@@ -40,8 +40,8 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
         Also open the correlations of all columns of numbers. A host's policy may refuse that.
     min_iv, max_correlation, max_vif
         What a selected column must meet. `set_params` changes them with no new job.
-    key_bits, n_jobs, verbose
-        As for `HeteroLogisticRegression`.
+    gradients, key_bits, n_jobs, random_state, verbose
+        As for `HeteroLogisticRegression`. `gradients` applies to the correlations.
 
     Attributes
     ----------
@@ -67,8 +67,10 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
         min_iv: float = 0.02,
         max_correlation: float = 0.9,
         max_vif: float = 10.0,
+        gradients: Literal["paillier", "bfv"] = "paillier",
         key_bits: int = 2048,
         n_jobs: int | None = None,
+        random_state: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.bins = bins
@@ -78,8 +80,10 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
         self.min_iv = min_iv
         self.max_correlation = max_correlation
         self.max_vif = max_vif
+        self.gradients = gradients
         self.key_bits = key_bits
         self.n_jobs = n_jobs
+        self.random_state = random_state
         self.verbose = verbose
 
     def fit(self, parties: Sequence[AnyParty]) -> Self:
@@ -166,15 +170,17 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
 
     def _restricted(self, party: AnyParty, columns: list[Screened]) -> AnyParty:
         aliases = tuple(column.alias for column in columns)
+        part, is_guest = self._host_parts.get(party.name), party.name == self._part.party
+        if isinstance(party, RemoteParty) == bool(part or is_guest):
+            where = "as a local party" if part or is_guest else "on its own machine"
+            raise InputError(
+                f"{party.name} was screened {where}. Pass it as it was, or screen it again."
+            )
         if isinstance(party, RemoteParty):
-            return dataclasses.replace(party, _columns=aliases)
-        if party.name == self._part.party:
-            names = [column.label for column in columns]
-        elif part := self._host_parts.get(party.name):
-            names = [name for name, alias in part.aliases.items() if alias in aliases]
-        else:
-            raise InputError(f"{party.name} was screened on its own machine. Pass it as it was.")
-        return party._with_features(names)
+            return dataclasses.replace(party, _columns=aliases, _screening=self._part.run)
+        if part:
+            return part.selection(party, aliases)
+        return party._with_features([column.label for column in columns])
 
 
 def _index(columns: list[Screened]) -> pd.MultiIndex:
