@@ -12,26 +12,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from vfl._dtypes import canonical, in_numpy, scalars
 from vfl._errors import DataWarning, InputError
 from vfl._ids import normalise
 from vfl._names import folded, respelled
 from vfl._party import Party
+from vfl._tables.grids import GAP_WORDS
 from vfl._tables.number_cells import NumberCells, number_cells
+from vfl._tables.number_styles import CURRENCY_SIGNS, Styles, noted, styles_of, usual_mark
+from vfl._tables.options import option
 
 Cells = NDArray[Any]
 """Floats with NaN for a gap, or `str` objects with "" for a gap."""
 
-GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."})
-"""What stands for a gap among numbers, in lower case. Among words only an empty cell does."""
-
 _LARGEST = 1e100
 _FEW_VALUES = 20
+_MOST_UNITS = 5
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I | re.A)
-_CURRENCY = r"$¢£¥\u0e3f\u20a0-\u20c0"
 _FORMATTED_NUMBER = (
-    rf"[-+\u2212(\s']*(?:(?:[A-Z]{{1,3}}\$|[{_CURRENCY}])[-+\u2212(\s']*)*"
-    rf"\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-%){_CURRENCY}\s]*"
+    rf"[-+\u2212(\s']*(?:(?:[A-Z]{{1,3}}\$|[{CURRENCY_SIGNS}])[-+\u2212(\s']*)*"
+    rf"\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-%){CURRENCY_SIGNS}\s]*"
 )
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 # With no space after it and no decimals, a prefix is more likely part of a code.
@@ -63,7 +64,7 @@ _MONTHS = [
 _DATE = rf"(?:{_WEEKDAY})?(?:{'|'.join(_DAYS)})(?:[T ,:].*)?|{'|'.join(_MONTHS)}"
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?:date|day|dt|dob)(?![a-z]))|[a-z]Date")
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-_TEXT_KINDS = {"string", "mixed", "mixed-integer"}
+_TEXT_KINDS = {"string", "bytes", "mixed", "mixed-integer"}
 
 
 class Contents(enum.Enum):
@@ -112,7 +113,7 @@ def without_gap_words(column: pd.Series, words: Sequence[str]) -> pd.Series:
     if isinstance(column.array, NumberCells):
         emptied = column.array.emptied(np.flatnonzero(matches))
         return pd.Series(emptied, column.index, name=column.name)
-    return column.mask(matches)
+    return in_numpy(column).mask(matches)
 
 
 def gap_word_rows(column: pd.Series, words: Sequence[str]) -> NDArray[np.bool_]:
@@ -120,12 +121,23 @@ def gap_word_rows(column: pd.Series, words: Sequence[str]) -> NDArray[np.bool_]:
     values = [float(word) for word in spelled if _is_amount(word)]
     if isinstance(column.array, NumberCells):
         return np.isin(column.array.values, values)
-    codes, cells = pd.factorize(column)
-    if cells.dtype.kind in "iu" or cells.dtype == np.float64:
-        return np.append(np.isin(np.asarray(cells), values), False)[codes]
-    texts = [_text(cell).lower() for cell in np.asarray(cells)]
-    found = [text in spelled or (_is_amount(text) and float(text) in values) for text in texts]
-    return np.array([*found, False])[codes]
+    column = in_numpy(column)
+    if column.dtype.kind in "iu" or column.dtype == np.float64:
+        return np.isin(column.to_numpy(np.float64, na_value=np.nan), values)
+    forms = [column]
+    if values and (styles := _styled(column)) and (mark := styles.mark(usual_mark(column))):
+        forms.append(styles.rewritten(mark))
+    matches = np.zeros(len(column), bool)
+    for form in forms:
+        codes, cells = pd.factorize(form)
+        # Bytes that are no text match no word, and are refused when the column is read.
+        texts = (c.decode(errors="replace") if isinstance(c, bytes) else c for c in scalars(cells))
+        found = [
+            text in spelled or (_is_amount(text) and float(text) in values)
+            for text in (_text(text).lower() for text in texts)
+        ]
+        matches |= np.array([*found, False])[codes]
+    return matches
 
 
 def _is_amount(text: str) -> bool:
@@ -151,14 +163,20 @@ def read_once(
 
 def read_column(party: Party, name: str, column: pd.Series) -> Cells:
     """Read a column whose kind is not yet known."""
+    column = _readable(party, name, column)
     if isinstance(column.dtype, pd.CategoricalDtype):
         return as_text(party, name, column)
     if _kind(party, name, column) in _NUMBER_KINDS:
         return _checked_for_dates(party, name, as_numbers(party, name, column))
     text = as_text(party, name, column)
-    counts = pd.Series(text).value_counts()
-    counts = counts[~counts.index.str.lower().isin(GAP_WORDS)]
+    counts = value_counts(text)
     contents, few = contents_of(counts), len(counts) <= _FEW_VALUES
+    if styles := styled_numbers(column, contents):
+        # A few amounts and a word, such as "$50+", are bands.
+        words = set(counts.index) - set(map(_text, styles.numbers)) if few else set()
+        if not np.isnan(parse_numbers(words)).any():
+            return _checked_for_size(party, name, _parsed(party, name, column, styles))
+        contents = Contents.MIXED
     if contents is Contents.WORDS:
         amounts = 0 if few else counts.index.astype(object).str.fullmatch(_WITH_UNIT).sum()
         if amounts > max(_FEW_VALUES, 0.9 * len(counts)):
@@ -184,6 +202,38 @@ def read_column(party: Party, name: str, column: pd.Series) -> Cells:
     numbers = as_numbers(party, name, column)
     _notice(party, name, "is text made of digits, and is read as numbers. For codes, use category.")
     return numbers
+
+
+def value_counts(text: Cells | pd.Series) -> pd.Series:
+    """Gaps aside."""
+    counts = pd.Series(text, dtype=object).value_counts()
+    return counts[[value.lower() not in GAP_WORDS for value in counts.index]]
+
+
+def styled_numbers(column: pd.Series, contents: Contents) -> Styles | None:
+    """For a column that is mostly numbers like $1,234.00, (123), 12.5% or 12 km."""
+    if contents in (Contents.NUMBERS, Contents.CODES, Contents.DATES):
+        return None
+    if not (styles := _styled(column)) or not styles.are_most:
+        return None
+    # A few terms like "36 months" serve well as categories, and "12 Elm" is no amount.
+    words = {word for _, word in styles.units if word}
+    if words and (len(styles.numbers) <= _FEW_VALUES or len(words) > _MOST_UNITS):
+        return None
+    return styles
+
+
+def _styled(column: pd.Series) -> Styles | None:
+    styles = styles_of(column)
+    return None if styles is None or styles.are_plain() else styles
+
+
+def unit_of(column: pd.Series) -> str:
+    """The currency, percent sign or word that a column's numbers were written with."""
+    if column.dtype.kind in "iuf":
+        return str(noted(column, "units") or "")
+    styles = None if number_cells(column) is not None else styles_of(in_numpy(column))
+    return styles.unit if styles else ""
 
 
 def _is_text_by_accident(column: pd.Series) -> bool:
@@ -259,18 +309,50 @@ def _dates(party: Party, name: str, text: Cells, *, few: bool) -> Cells:
 
 
 def as_numbers(party: Party, name: str, column: pd.Series) -> Cells:
+    column = _readable(party, name, column)
     if (plain := number_cells(column)) is not None:
         numbers = plain.values.copy()
     elif _kind(party, name, column) in _NUMBER_KINDS:
         numbers = column.to_numpy(np.float64, na_value=np.nan)
     else:
-        codes, values = pd.factorize(as_text(party, name, column))
-        words = pd.Index(values, dtype=object)
-        parsed = parse_numbers(words)
-        numbers = parsed[codes]
-        stray = (np.isnan(parsed) & ~words.str.lower().isin(GAP_WORDS))[codes]
-        remedy = f"Write numbers like -1234.5, with no unit or brackets. {_remedies(party)}"
-        _refuse(party, name, stray, "are not plain numbers", remedy)
+        numbers = _parsed(party, name, column)
+    return _checked_for_size(party, name, numbers)
+
+
+def _parsed(party: Party, name: str, column: pd.Series, styles: Styles | None = None) -> Cells:
+    if styles is not None:
+        column = _rewritten(party, name, styles)
+    codes, values = pd.factorize(as_text(party, name, column))
+    words = pd.Index(values, dtype=object)
+    parsed = parse_numbers(words)
+    stray = (np.isnan(parsed) & ~words.str.lower().isin(GAP_WORDS))[codes]
+    if stray.any() and styles is None and (styles := _styled(column)):
+        return _parsed(party, name, column, styles)
+    remedy = f"Write numbers like -1234.5. {_remedies(party)}"
+    _refuse(party, name, stray, "are not plain numbers", remedy)
+    return parsed[codes]
+
+
+def _rewritten(party: Party, name: str, styles: Styles) -> pd.Series:
+    fault = "have another currency or unit than the rest"
+    remedy = f"Convert them all to one unit. {_remedies(party)}"
+    _refuse(party, name, styles.rows_in_another_unit(), fault, remedy)
+    if mark := styles.mark(usual_mark(styles.column)):
+        return styles.rewritten(mark)
+    fault = "have a decimal comma where others have a decimal point"
+    _refuse(party, name, styles.rows_with_a_decimal_comma(), fault, "Use one decimal mark.")
+    raise ambiguous_mark(party.name, name)
+
+
+def ambiguous_mark(source: object, name: str) -> InputError:
+    return InputError(
+        f"{source}: column {name!r} has numbers like 1.234 or 1,234, and nothing shows whether "
+        f"that mark is for decimals or thousands. Give the decimal mark with {option('decimal')}, "
+        "or write the numbers like 1234.5."
+    )
+
+
+def _checked_for_size(party: Party, name: str, numbers: Cells) -> Cells:
     huge = np.abs(numbers) > _LARGEST
     _refuse(party, name, huge, "are infinite or beyond 1e100", "Correct them or make them gaps.")
     return numbers
@@ -280,19 +362,52 @@ def as_text(party: Party, name: str, column: pd.Series) -> Cells:
     if isinstance(column.array, NumberCells):
         column = column.astype(object)
     try:
-        codes, values = pd.factorize(column)
+        codes, values = pd.factorize(in_numpy(column))
+        texts = [*map(_text, scalars(values))]
     except TypeError:
         raise _unusable(party, name, "lists or other containers") from None
+    except UnicodeDecodeError:
+        raise _unusable(party, name, "bytes that are not UTF-8 text") from None
     # A gap's code is -1, which picks the last entry.
-    return np.array([*map(_text, values), ""], object)[codes]
+    return np.array([*texts, ""], object)[codes]
+
+
+def as_levels(party: Party, name: str, column: pd.Series, levels: Sequence[str]) -> Cells:
+    """As text, but in a model's own spelling: its level "$5" may have been read as the number 5."""
+    text = as_text(party, name, column)
+    codes, values = pd.factorize(text)
+    if not (unknown := set(values) - {"", *levels}):
+        return text
+    spelled = {_text(level): level for level in levels}
+    if all(map(_is_amount, unknown)):
+        plain = pd.Series(levels, dtype=object)
+        if (styles := _styled(plain)) and (mark := styles.mark(usual_mark(column) or ".")):
+            plain = styles.rewritten(mark)
+        by_value = {
+            canonical(float(number)): level
+            for number, level in zip(plain, levels, strict=True)
+            # Among plain levels "1.10" is not "1.1", but a widened float32 is its short form.
+            if _is_amount(number) and (styles or canonical(float(level)) != float(level))
+        }
+        spelled |= {v: by_value[float(v)] for v in unknown if float(v) in by_value}
+    return np.array([spelled.get(v, v) if v in unknown else v for v in values], object)[codes]
 
 
 def _text(value: object) -> str:
+    value = canonical(value)
     # A gap turns a column of integer codes into floats, and in a file too 2.0 must still be "2".
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
+    if isinstance(value, float) and (value.is_integer() or np.isnan(value)):
+        return "" if np.isnan(value) else str(int(value))
     text = normalise(str(value)).replace("\N{NO-BREAK SPACE}", " ")
     return text.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(text) else text
+
+
+def _readable(party: Party, name: str, column: pd.Series) -> pd.Series:
+    """In NumPy, and with text in place of bytes."""
+    column = in_numpy(column)
+    if column.dtype != object or pd.api.types.infer_dtype(column) != "bytes":
+        return column
+    return column.where(column.isna(), as_text(party, name, column))
 
 
 def _remedies(party: Party) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells, as_numbers, as_text, gaps_in, without_gap_words
+from vfl._columns import Cells, as_levels, as_numbers, gaps_in, without_gap_words
 from vfl._party import Party
 from vfl._special_values import special_values
 
@@ -221,11 +221,14 @@ def read_columns(
     used = [encoder for encoder in encoders if not isinstance(encoder, Unused)]
     frame = party._require([encoder.name for encoder in used], "by the model")
 
-    def read(name: str, *, text: bool) -> Cells:
+    def read(name: str, levels: tuple[str, ...] | None) -> Cells:
         def cells() -> Cells:
             column = without_gap_words(frame[name], gap_words)
-            return (as_text if text else as_numbers)(party, name, column)
+            if levels is None:
+                return as_numbers(party, name, column)
+            return as_levels(party, name, column, levels)
 
-        return party._once((name, text, *gap_words), cells)
+        return party._once((name, levels, *gap_words), cells)
 
-    return {e.name: read(e.name, text=isinstance(e, Categories)) for e in used}
+    levels = {e.name: tuple(e.levels) for e in used if isinstance(e, Categories)}
+    return {e.name: read(e.name, levels.get(e.name)) for e in used}

@@ -2,16 +2,24 @@
 
 from collections.abc import Iterable
 
+from vfl._terminal import escaped
 from vfl_crypto.errors import Error, SharedError
 
 __all__ = ["DataWarning", "Error", "InputError", "PrivacyWarning", "SharedError", "listing"]
 
 
-class InputError(Error, ValueError):
+class _Printable(Exception):
+    """Its message may quote a file's or a column's name, and Python prints it to the terminal."""
+
+    def __str__(self) -> str:
+        return escaped(super().__str__())
+
+
+class InputError(Error, _Printable, ValueError):
     """A table, file or argument cannot be used."""
 
 
-class PrivacyFloorError(Error):
+class PrivacyFloorError(Error, _Printable):
     """The job would open sums over too few rows."""
 
 
@@ -23,11 +31,11 @@ class DivergedError(SharedError):
         )
 
 
-class PrivacyWarning(UserWarning):
+class PrivacyWarning(_Printable, UserWarning):
     """A privacy floor changed a column, or the job is close to one."""
 
 
-class DataWarning(UserWarning):
+class DataWarning(_Printable, UserWarning):
     """Data was read in a way worth checking, rows got no score, or a job met a checkpoint."""
 
 

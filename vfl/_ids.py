@@ -10,13 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from vfl._dtypes import in_numpy, scalars, unescaped
 from vfl._errors import InputError, listing
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\S*")
+_INVISIBLE = "\0\N{ZERO WIDTH SPACE}\ufeff"
+"""Padding that fixed-width exports, web pages and joined files leave."""
 
 
 def normalise(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", unescaped(text).strip().strip(_INVISIBLE).strip())
 
 
 def id_keys(party: str, table: pd.DataFrame, role: str = "id") -> list[bytes]:
@@ -51,11 +54,8 @@ def refuse_repeats(party: str, keys: Sequence[object], columns: Sequence[str]) -
 
 
 def _id_texts(where: str, column: pd.Series) -> list[str]:
-    present = column.dropna()
-    if isinstance(present.dtype, pd.CategoricalDtype):
-        present = present.astype(present.dtype.categories.dtype)
-    # `tolist` would widen a float32, and hide how few digits it kept.
-    cells = present.to_numpy() if present.dtype.kind == "f" else present.tolist()
+    present = in_numpy(column).dropna()
+    cells = scalars(present)
     whole = present.dtype.kind in "iu"
     texts = list(map(str, cells)) if whole else [_id_text(where, cell) for cell in cells]
     if empty := len(column) - len(texts) + texts.count(""):
@@ -68,6 +68,14 @@ def _id_text(where: str, cell: object) -> str:
         text = normalise(cell)
         # A time has one spelling, whether it came as text, a date or a timestamp.
         return text.replace(" ", "T").removesuffix("T00:00:00") if _TIME.fullmatch(text) else text
+    if isinstance(cell, bytes):
+        try:
+            return _id_text(where, cell.decode())
+        except UnicodeDecodeError:
+            raise InputError(
+                f"{where} holds bytes that are not UTF-8 text. Decode them, or if they are hashes, "
+                "write them in hexadecimal at every party."
+            ) from None
     if isinstance(cell, float | np.floating):
         exact_below = 2 ** (np.finfo(type(cell)).nmant + 1)
         if float(cell).is_integer() and abs(float(cell)) < exact_below:

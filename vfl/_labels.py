@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import GAP_WORDS, as_numbers, as_text, check_spellings, check_stray_classes
+from vfl._columns import as_numbers, as_text, check_spellings, check_stray_classes
+from vfl._dtypes import canonical, in_numpy, scalars
 from vfl._encoding import Matrix
 from vfl._errors import InputError, listing
 from vfl._names import folded
 from vfl._party import Party
+from vfl._tables.grids import GAP_WORDS
 
 MAX_CLASSES = 100
 Label = bool | int | float | str
@@ -40,7 +42,7 @@ class Labels:
                 f"{where} is missing in {gaps.sum():,} row(s), the first being "
                 f"{party._row_name(int(gaps.argmax()))}. Remove those rows."
             )
-        column = column.astype(object).infer_objects()
+        column = pd.Series([*map(canonical, scalars(column))], dtype=object).infer_objects()
         kind = pd.api.types.infer_dtype(column)
         if kind not in {"string", "integer", "floating", "boolean", "empty"}:
             raise InputError(f"{where} holds {kind} values. Use text, numbers or booleans alone.")
@@ -134,7 +136,7 @@ def _column(party: Party, name: str, role: str) -> pd.Series:
         raise InputError(
             f"{party.name}: {role} {name!r} is also part of the id. Choose another column."
         )
-    return column
+    return in_numpy(column)
 
 
 def _complete_numbers(party: Party, name: str, role: str) -> Matrix:

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells, gaps_in, parse_numbers
+from vfl._columns import Cells, gaps_in, parse_numbers, unit_of
 from vfl._encoding import Categories, CodedNumbers, Encoder, Numbers, Unused, read_columns
 from vfl._errors import DataWarning, InputError
 from vfl._party import Party
 from vfl._special_values import is_all_nines, special_values
+from vfl._tables.number_styles import is_currency
 
 Mask = NDArray[np.bool_]
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -98,6 +99,8 @@ class ColumnProfile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
     sizes: Sizes | None = None
     levels: list[float] | None = None
     """Those of a yes/no column that is written in numbers."""
+    unit: str = ""
+    """The currency, percent sign or word that its numbers were written with."""
 
     @classmethod
     def of(cls, encoder: Numbers | Categories, cells: Cells, rows: NDArray[np.intp]) -> Self:
@@ -117,6 +120,11 @@ class ColumnProfile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
         if self.range is None or isinstance(encoder, Categories):
             return np.zeros(len(cells), bool)
         return self.range.excludes(encoder.ordinary(cells))
+
+    def takes(self, unit: str) -> bool:
+        """Numbers that had no unit may have been money, and if they were at most 1, shares."""
+        shares = unit == "%" and self.range is not None and self.range.high <= 1.01
+        return unit in ("", self.unit) or (not self.unit and (shares or is_currency(unit)))
 
     def misfit(self, encoder: Numbers | Categories, cells: Cells) -> str | None:
         """Why a whole column cannot be the one that was trained on."""
@@ -158,18 +166,24 @@ class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
         reading, columns = _Reading.of(party), read_columns(party, encoders)
         used = (encoder for encoder in encoders if not isinstance(encoder, Unused))
         profiles = {e.name: ColumnProfile.of(e, columns[e.name], rows) for e in used}
+        for name, unit in _units(party, encoders).items():
+            profiles[name].unit = unit
         return cls(reading.gaps, reading.decimal, profiles)
 
     def read(self, party: Party, encoders: list[Encoder]) -> dict[str, Cells]:
         """The columns that the model needs, read as in training, whatever they now hold."""
         columns, reading = read_columns(party, encoders, self.gap_words), _Reading.of(party)
         added = [word for word in reading.gaps if word not in self.gap_words]
+        units = _units(party, encoders)
         for encoder in encoders:
             if isinstance(encoder, Unused) or not (profile := self.columns.get(encoder.name)):
                 continue
             if gaps_in(columns[encoder.name]).any() and _were_values(added, encoder, profile):
                 fault = "had a value in training that is now read as missing. Give the same --gap"
                 raise _misfit(party, encoder, f"{fault} words (gap=) as then")
+            if not profile.takes(units.get(encoder.name, "")):
+                fault = "is written in another currency or unit than in training. Convert it"
+                raise _misfit(party, encoder, f"{fault} before it is read")
             if self.decimal == "," and encoder.name in reading.assumed:
                 fault = "had decimal commas in training, and can be read two ways. Give --decimal"
                 raise _misfit(party, encoder, f"{fault} (decimal=)")
@@ -225,6 +239,16 @@ class _Reading(msgspec.Struct):
     @classmethod
     def of(cls, party: Party) -> Self:
         return msgspec.convert(party.table.attrs.get("vfl", {}), cls)
+
+
+def _units(party: Party, encoders: list[Encoder]) -> dict[str, str]:
+    names = tuple(encoder.name for encoder in encoders if isinstance(encoder, Numbers))
+
+    def read() -> dict[str, str]:
+        frame = party._require(names, "by the model")
+        return {name: unit_of(frame[name]) for name in names}
+
+    return party._once(("units", names), read)
 
 
 def _were_values(words: list[str], encoder: Numbers | Categories, profile: ColumnProfile) -> bool:

@@ -5,6 +5,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
+from vfl._terminal import escaped, raw_stderr
 from vfl_crypto.workers import Tick
 
 
@@ -18,7 +19,7 @@ class Progress:
             progress.TimeElapsedColumn(),
             progress.TextColumn("left"),
             progress.TimeRemainingColumn(),
-            console=Console(stderr=True),
+            console=Console(file=raw_stderr(), stderr=True),
             refresh_per_second=2,
             redirect_stdout=False,
             disable=not shown,
@@ -27,13 +28,13 @@ class Progress:
     def stage(self, description: str) -> Tick:
         """Finish the current bar and start another."""
         self._finish()
-        task = self._bars.add_task(description, total=1)
+        task = self._bars.add_task(escaped(description), total=1)
         # A bar is full only when its stage is over, as the peer may still be working.
         return lambda fraction: self._bars.update(task, completed=min(fraction, 0.99))
 
     def say(self, line: str) -> None:
         """Print above the bars, whether or not they are shown."""
-        self._bars.console.print(line, markup=False, highlight=False, soft_wrap=True)
+        self._bars.console.print(escaped(line), markup=False, highlight=False, soft_wrap=True)
 
     def _finish(self) -> None:
         for task in self._bars.task_ids:

@@ -32,16 +32,12 @@ def test_a_number_typed_as_text_leaves_a_few_counts_as_numbers():
         assert read([0, 3, "2"]).tolist() == [0, 3, 2]
 
 
-@pytest.mark.parametrize("form", ["R$ {}", "₹{}", "{} ₽", "-US${}"])
-def test_amounts_in_any_currency_are_refused(form):
-    with pytest.raises(vfl.Error, match=r"'x' holds numbers, but 40 cell.*data row 1\."):
-        read([form.format(amount) for amount in AMOUNTS])
-
-
-@pytest.mark.parametrize("form", ["EUR{}", "Rs. {}", "kr {}", "{} dollars", "{} km/h", "{} °C"])
-def test_amounts_with_a_unit_get_a_warning(form):
-    with pytest.warns(vfl.DataWarning, match="'x' holds numbers with units.*no unit"):
-        read([form.format(amount) for amount in AMOUNTS])
+@pytest.mark.parametrize(
+    "form",
+    ["R$ {}", "₹{}", "{} ₽", "US${}", "EUR{}", "Rs. {}", "kr {}", "{} dollars", "{} km/h", "{} °C"],
+)
+def test_amounts_in_one_currency_or_unit_are_numbers(form):
+    assert read([form.format(amount) for amount in AMOUNTS]).tolist() == [*map(float, AMOUNTS)]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import pytest
 import xlwt
 
 import vfl
-from vfl._tables import delimited, grids, parquet, workbooks
+from vfl._tables import grids, parquet, workbooks
 
 TABLE = pd.DataFrame(
     {
@@ -212,8 +212,6 @@ def test_columns_can_be_dropped_or_kept_as_text_and_words_made_gaps(read):
     ("content", "name", "settled_by", "x"),
     [
         ("id,x\n1,é\n".encode("cp1252"), "t.csv", {"encoding": "cp1252"}, "é"),
-        ("id\tx\n1\té\n".encode("utf-16"), "t.txt", {"encoding": "utf-16"}, "é"),
-        ("id,x\n1,2\n".encode("utf-16-le"), "t.csv", {"encoding": "utf-16-le"}, 2),
         ("id;x\n1;1.234\n", "t.csv", {"decimal": ","}, 1234),
         ("id;x\n1;1,234\n", "t.csv", {"decimal": ","}, 1.234),
         ("id;a;b;x\n1;0,5;0.5;1.234\n", "t.csv", {"decimal": "."}, 1.234),
@@ -267,8 +265,7 @@ def test_a_bad_file_is_refused_without_quoting_a_cell(read, content, name, optio
 
 
 def test_files_that_unpack_past_a_limit_are_refused(read, as_parquet, monkeypatch):
-    for module in (grids, delimited):
-        monkeypatch.setattr(module, "MAX_BYTES", 2**16)
+    monkeypatch.setattr(grids, "MAX_BYTES", 2**16)
     long = "x" * 2**14
     for name, content in {
         "t.gz": gzip.compress(b"1" * 2**17),

@@ -55,7 +55,7 @@ def test_ids_match_as_text(guest, host, expected):
         ([7, "7"], "1 row.s. repeat"),
         (["secret", "", " ", None], "3 empty"),
         ([1, np.nan], "1 empty"),
-        ([b"secret", b"b"], "bytes"),
+        ([b"secret\xff", b"b"], "bytes"),
     ],
 )
 def test_bad_ids_are_refused_with_party_column_and_cause(ids, cause):

@@ -52,7 +52,7 @@ def test_labels_come_back_as_given(no, yes, dtype, tmp_path):
         ({"g0": TABLE.g0.where(ROWS != 4, np.inf)}, "bank: column 'g0'.*infinite.*row 5"),
         ({"h0": TABLE.h0.where(ROWS != 4, 1e200)}, "bureau: column 'h0'.*1e100"),
         ({"h0": TABLE.h0.astype(object).where(ROWS > 1, "tbc")}, "bureau: column 'h0'.*2 cell"),
-        ({"h0": [f"{1000 * row:,}" for row in ROWS]}, "bureau: column 'h0'.*not plain numbers"),
+        ({"h0": [f"{1000 * row:,}" for row in ROWS]}, "bureau: column 'h0'.*decimals or thousands"),
         ({"h0": pd.date_range("2020", periods=200)}, "bureau: column 'h0' holds datetime"),
         ({"g0": [[1]] * 200}, "bank: column 'g0' holds lists"),
         ({"g0": 1j}, "bank: column 'g0' holds complex"),
@@ -171,7 +171,7 @@ def test_many_dates_in_text_are_left_out_by_name(form):
 @pytest.mark.parametrize(
     ("cells", "cause"),
     [
-        ([f"{months} months" for months in range(30)], "numbers with units"),
+        ([f">{months} months" for months in range(30)], "numbers with units"),
         (["1", "2", "03"], "leading zeros"),
         (["Oslo", "OSLO", "Rome", "Rome."], "2 value.s. that differ"),
     ],

@@ -1,7 +1,9 @@
 """Puts the commands together, and turns errors and warnings into plain lines."""
 
+import errno
 import io
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable
 from typing import Annotated
@@ -21,6 +23,7 @@ from vfl._cli import (
     trust,
     validating,
 )
+from vfl._terminal import escaped, escaping_output
 
 # Typer's own tracebacks can print local variables, which here include keys and data.
 app = typer.Typer(
@@ -61,17 +64,36 @@ def _options(
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
-    sys.stderr.write(f"Warning: {message}\n")
+    # While progress bars are shown, this stream is theirs.
+    sys.stderr.write(escaped(f"Warning: {message}\n"))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Free some, raise the limit, or use a smaller table."
+    if not isinstance(error, OSError):
+        return str(error)
+    reason = str(error.strerror or error).removesuffix(".")
+    if error.filename is not None:
+        return f"Cannot use {error.filename}: {reason}."
+    # A failed write does not say which file it was for.
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        folder = f" {tempfile.tempdir}" if tempfile.tempdir else ""
+        return (
+            f"{reason}. Free space where the output goes and in the temporary folder{folder}, or "
+            "set TMPDIR to another folder."
+        )
+    return f"{reason}."
 
 
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' names may not fit the locale.
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), escaping_output():
         warnings.showwarning = _show_warning
         warnings.simplefilter("always", UserWarning)
         try:
             app(arguments, prog_name="vfl")
-        except vfl.Error as error:
-            print(f"Error: {error}", file=sys.stderr)
+        except (vfl.Error, OSError, MemoryError) as error:
+            print(f"Error: {_cause(error)}", file=sys.stderr)
             sys.exit(1)

@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import as_text, likeness, parse_numbers
+from vfl._columns import as_levels, likeness, parse_numbers
 from vfl._encoding import Categories, Encoder
 from vfl._errors import DataWarning, InputError
 from vfl._party import Party, Published
 from vfl._tables.number_cells import number_cells
 from vfl._tables.sheets import Sheet
 from vfl._tables.tidying import tidy
+from vfl._tables.totals import without_totals
 
-_MARKED = re.compile(r"[.,\u2212]|\d[ ']\d")
+_MARKED = re.compile(r"[.,(\u2212]|\d[ ']\d|\d-$")
 
 
 class FileParty(Party):
@@ -40,8 +41,9 @@ class FileParty(Party):
 
 def as_written(name: str, sheet: Sheet, id_columns: Sequence[str]) -> Party:
     """A party whose cells are exactly the file's."""
-    sheet.check_ids(id_columns)
-    cells = sheet.without_dropped(id_columns).cells.astype(object)
+    sheet = without_totals(sheet, id_columns).without_dropped(id_columns)
+    sheet.check_cells(id_columns)
+    cells = sheet.cells.astype(object)
     if (cells.columns == "").sum() > 1:  # Empty columns with no name, which hold nothing to keep.
         cells = cells.loc[:, [n != "" or any(map(str.strip, c)) for n, c in cells.items()]]
     _check_rows(sheet, cells, id_columns)
@@ -85,7 +87,8 @@ def _check_rows(sheet: Sheet, cells: pd.DataFrame, id_columns: Sequence[str]) ->
 
 def _check_spellings(party: Party, encoder: Categories) -> None:
     known = {likeness(level) for level in encoder.levels if len(level) > 1}
-    unknown = set(as_text(party, encoder.name, party.table[encoder.name])) - set(encoder.levels)
+    cells = as_levels(party, encoder.name, party.table[encoder.name], encoder.levels)
+    unknown = set(cells) - set(encoder.levels)
     if alike := sum(likeness(value) in known for value in unknown):
         text = (
             f"{party.name}: column {encoder.name!r} has {alike:,} value(s) that differ from the "

@@ -7,7 +7,9 @@ import csv
 import functools
 import gzip
 import io
+import json
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,13 +18,14 @@ from typing import Any
 
 from vfl._errors import InputError
 from vfl._party import MAX_ROWS
-from vfl._tables.grids import MAX_BYTES, Grid, Row, check_bytes, check_count
+from vfl._tables.grids import Grid, Row, check_bytes, check_count
 from vfl._tables.options import ReadOptions, option
 
 _DAMAGE = (EOFError, RuntimeError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _SEPARATORS = ",;\t|"
 _LONGEST_LINE = 2**22
 _PIECE = 2**20
+_QUOTED_CELL = re.compile(r"""(?<![^,;\t|\r\n])"(?:[^"]++|"")*+"?""")
 
 
 @contextlib.contextmanager
@@ -47,7 +50,7 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
 
 @contextlib.contextmanager
 def open_text(path: Path, options: ReadOptions) -> Iterator[list[Grid]]:
-    text = _as_utf8(path, _unpacked(path), options.encoding or "UTF-8")
+    text = _as_utf8(path, _unpacked(path), options.encoding)
     check_count(path, max(text.count(b"\n"), text.count(b"\r")) - 1, MAX_ROWS, "rows")
     separators = "\t" if options.separator == "tab" else options.separator or _SEPARATORS
     yield [Grid(functools.partial(_rows, path, text, each), separator=each) for each in separators]
@@ -55,33 +58,47 @@ def open_text(path: Path, options: ReadOptions) -> Iterator[list[Grid]]:
 
 def _unpacked(path: Path) -> bytes:
     unpack = UNPACKERS.get(path.suffix.lower())
+    data = io.BytesIO()
     try:
         with unpack(path) if unpack else path.open("rb") as file:
-            data: bytes = file.read(MAX_BYTES + 1)
+            # One read up to the limit would reserve that much memory for the smallest file.
+            while piece := file.read(_PIECE):
+                data.write(piece)
+                check_bytes(path, data.tell())
     except _DAMAGE:
         raise InputError(f"{path} is a damaged or encrypted {path.suffix} file.") from None
-    check_bytes(path, len(data))
-    return data
+    return data.getvalue()
 
 
-def _as_utf8(path: Path, data: bytes, encoding: str) -> bytes:
+def _as_utf8(path: Path, data: bytes, given: str | None) -> bytes:
     """As one string, a file could take four times its size."""
-    with contextlib.suppress(UnicodeError):
-        if codecs.lookup(encoding).name == "utf-8":
+    # The standard library's reader of byte-order marks. Without one, text is UTF-8.
+    encoding = given or json.detect_encoding(data)
+    try:
+        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
             pieces = (data[at : at + _PIECE] for at in range(0, len(data), _PIECE))
-            for _ in codecs.iterdecode(pieces, encoding):
+            for _ in codecs.iterdecode(pieces, "utf-8"):
                 pass  # Only a check.
         else:
             data = _encoded(data.decode(encoding))
-        text = data.removeprefix(codecs.BOM_UTF8)
-        start = _opened(text).read(100)
-        if 4 * start.count("\0") <= len(start):  # UTF-16 can pass for UTF-8.
-            return text
-    raise InputError(
-        f"{path} is not {encoding} text. Name its encoding with {option('encoding')}: Windows "
-        'often writes cp1252, and Excel\'s "Unicode Text" is utf-16. A workbook or Parquet file '
-        "needs a name that ends in .xlsx, .xls or .parquet."
-    )
+    except UnicodeError:
+        expected = encoding.removesuffix("-sig").upper()
+        raise InputError(
+            f"{path}{_first_bad_row(data, encoding)} is not {expected} text. Correct it, or name "
+            f"the file's encoding with {option('encoding')}: Windows often writes cp1252. A "
+            "workbook or Parquet file needs a name that ends in .xlsx, .xls or .parquet."
+        ) from None
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def _first_bad_row(data: bytes, encoding: str) -> str:
+    try:
+        data.decode(encoding)
+    except UnicodeDecodeError as error:
+        above = _QUOTED_CELL.sub("", error.object[: error.start].decode(encoding, "replace"))
+        ends = above.count("\n") + above.count("\r") - above.count("\r\n")
+        return f", row {ends + 1:,}: this"
+    return ""
 
 
 def _encoded(text: str) -> bytes:

@@ -12,6 +12,12 @@ MAX_COLUMNS = 2**15
 MAX_STORED_CELLS = 50_000_000
 """For workbooks and Parquet, where a file's size says little about its cells."""
 
+GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."})
+"""What stands for a gap among numbers, in lower case. Among words only an empty cell does."""
+
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands for a formula whose workbook was saved without its result."""
+
 Row = list[str]
 
 

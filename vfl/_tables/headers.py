@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vfl._columns import GAP_WORDS
 from vfl._errors import InputError, listing
 from vfl._names import folded
-from vfl._tables.grids import MAX_COLUMNS, Grid, Row, check_count
+from vfl._tables.grids import GAP_WORDS, MAX_COLUMNS, Grid, Row, check_count
+from vfl._tables.number_styles import is_number
 from vfl._tables.options import option
 
 MOST_TITLE_ROWS = 30
@@ -135,7 +135,7 @@ def _is_gap(cell: str) -> bool:
 
 
 def _is_figure(cell: str) -> bool:
-    return bool(_FIGURE.fullmatch(cell.strip()))
+    return bool(_FIGURE.fullmatch(cell.strip())) or is_number(cell)
 
 
 def _not_found(path: Path, grids: list[Grid], ids: Sequence[str], number: int | None) -> InputError:

@@ -1,101 +1,242 @@
-"""Rewrites numbers as 1234.5, whichever marks a file uses for decimals and thousands."""
+"""Reads numbers as people write them: grouped, in brackets, as percentages or with a unit.
 
+This is the one rule for a file's columns and for a DataFrame's columns of text.
+"""
+
+import functools
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from vfl._columns import GAP_WORDS
-from vfl._errors import InputError
-from vfl._tables.grids import StoredNumber
+from vfl._names import folded
+from vfl._tables.grids import GAP_WORDS, StoredNumber
 from vfl._tables.number_cells import number_cells
-from vfl._tables.options import option
-from vfl._tables.sheets import Sheet
+
+CURRENCY_SIGNS = r"$¢£¥\u0e3f\u20a0-\u20c0"
+# Other sets of three capitals, as in "SKU 12", are more often part of a code.
+_CURRENCY_CODES = (
+    "AED|ARS|AUD|BDT|BGN|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|GHS|HKD|HUF|IDR|ILS|INR|ISK|"
+    "JPY|KES|KRW|KWD|KZT|MAD|MXN|MYR|NGN|NOK|NZD|PEN|PHP|PKR|PLN|QAR|RMB|RON|RSD|RUB|SAR|SEK|SGD|"
+    "THB|TRY|TWD|UAH|USD|VND|ZAR"
+)
+_CURRENCY = rf"[A-Z]{{0,3}}\$|[{CURRENCY_SIGNS}元円원]|{_CURRENCY_CODES}|(?:kr|Rs|Rp)\.?|Fr\.|zł|Kč"
+_SAME_CURRENCY = {"EUR": "€", "GBP": "£", "USD": "$", "US$": "$", "INR": "₹"}
+_LETTER = r"(?:[^\W\d_]|[/°])"
+# With no space before it, one letter or an ordinal's ending is part of a code, as in 12A.
+_WORD = rf"(?:(?<= ){_LETTER}|(?(lead){_LETTER}|(?!st|nd|rd|th){_LETTER}{{2}})){_LETTER}{{0,11}}\.?"
+_AROUND = re.compile(
+    rf"([-+(]?) ?(?P<lead>{_CURRENCY}|%)? ?([-+(]?) ?0 ?([-)]?) ?"
+    rf"(?:({_CURRENCY}|%)|({_WORD}))? ?([-)]?)"
+)
+_SIGNS = {" ": "", "+ ": "", "- ": "-", "( )": "-", " -": "-"}
+"""From what stands before and after the digits."""
+_DASHES = str.maketrans("\u2212\u2013\u2014", "---")
+_NIL = re.compile(rf"({_CURRENCY})\s*-|-\s*({_CURRENCY})")
+"""How accounting formats show zero. A dash with no currency is a missing value."""
 
 _SPACERS = " '\u2019\xa0\u202f\u2009"
-_MARKED = re.compile(rf"[.,\u2212]|\d[{_SPACERS}]\d")
+_CELL = re.compile(
+    rf"(\D*?)((?:(?<![^\W\d])[.,])?[0-9](?:[0-9.,{_SPACERS}]*[0-9])?(?:[eE][-+]?[0-9]+)?)(\D*)"
+)
+_NOT_AN_INTEGER = re.compile(r"[^-+0-9\n]|-(?![0-9])")
 
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     grouped = rf"[1-9]\d{{0,2}}(?:[{thousands}{_SPACERS}]\d{{3}})+"
     lakhs = rf"[1-9]\d?(?:[{thousands}]\d\d)+[{thousands}]\d{{3}}" if decimal == "." else grouped
-    digits = rf"(?=[{decimal}]?\d)(?:\d*|{grouped}|{lakhs})(?:[{decimal}]\d+)?"
-    return re.compile(rf"[-+\u2212]?{digits}(?:[eE][-+]?\d+)?", re.ASCII)
+    return re.compile(rf"(?:\d*|{grouped}|{lakhs})(?:[{decimal}]\d+)?(?:[eE][-+]?\d+)?", re.ASCII)
 
 
-_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_DIGITS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _TO_PLAIN = {
-    ".": str.maketrans("\u2212", "-", "," + _SPACERS),
-    ",": str.maketrans("\u2212,", "-.", "." + _SPACERS),
+    ".": str.maketrans("", "", "," + _SPACERS),
+    ",": str.maketrans(",", ".", "." + _SPACERS),
 }
 
 
-@dataclass(frozen=True, repr=False)
-class _Column:
-    marked: dict[str, set[str]]
-    """For each decimal mark, the cells with any mark in them that it can read."""
+class _Form(NamedTuple):
+    """What stands around a number's digits."""
 
+    sign: str
+    currency: str = ""
+    """Or the percent sign."""
+    word: str = ""
+
+
+class _Number(NamedTuple):
+    form: _Form
+    digits: str
+    marks: str
+    """The decimal marks that can read it."""
+
+    def plain(self, mark: str) -> str:
+        scale = "e-2" if self.form.currency == "%" else ""
+        return self.form.sign + self.digits.translate(_TO_PLAIN[mark]) + scale
+
+
+@functools.lru_cache(256)
+def _form(before: str, after: str) -> _Form | None:
+    around = " ".join(f"{before}0{after}".translate(_DASHES).split())
+    if not (found := _AROUND.fullmatch(around)):
+        return None
+    first, lead, second, third, trail, word, fourth = found.groups("")
+    if (sign := _SIGNS.get(f"{first}{second} {third}{fourth}")) is None:
+        return None
+    word = word.casefold().removesuffix(".")
+    singular = word.removesuffix("s") if len(word) > 2 else word
+    currency = _SAME_CURRENCY.get(lead + trail, lead + trail)
+    return _Form(sign or ("+" if around == "+0" else ""), currency, singular)
+
+
+def _number(cell: str) -> _Number | None:
+    if not (parts := _CELL.fullmatch(cell)):
+        nil = _NIL.fullmatch(cell.strip().translate(_DASHES))
+        return _number(f"0 {nil[1] or nil[2]}") if nil else None
+    before, digits, after = parts.groups()
+    if (form := _form(before, after)) is None or (form.currency == "%" and "e" in digits.lower()):
+        return None
+    marks = "".join(mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits))
+    return _Number(form, digits, marks) if marks else None
+
+
+def is_number(cell: str) -> bool:
+    """A word after the digits does not count, as it may be a column's name: "30 days"."""
+    number = _number(cell)
+    return number is not None and not number.form.word
+
+
+def _is_written(cell: object) -> bool:
+    """A stored number's point is surely a decimal point."""
+    return isinstance(cell, str) and type(cell) is not StoredNumber
+
+
+@dataclass(frozen=True, repr=False)
+class Styles:
+    """How the numbers of one column are written."""
+
+    column: pd.Series
+    numbers: dict[str, _Number]
+    """By the cell's text."""
+    are_most: bool
+    """Whether most cells that have a value are numbers."""
+
+    @functools.cached_property
     def shown(self) -> set[str]:
-        """The marks that some cell needs."""
-        return {mark for mark, other in (".,", ",.") if self.marked[mark] - self.marked[other]}
+        """The decimal marks that some cell needs."""
+        return {number.marks for number in self.numbers.values()} - {".,"}
+
+    @functools.cached_property
+    def units(self) -> set[tuple[str, str]]:
+        return {number.form[1:] for number in self.numbers.values()} - {("", "")}
+
+    @property
+    def unit(self) -> str:
+        return "".join(min(self.units, default=()))
+
+    def has_thousandths_of_money(self) -> bool:
+        """€1.234 is seldom what it would be with a decimal point."""
+        return bool(self.units) and self._is_money and any("." in c for c in self._digits)
+
+    @property
+    def _digits(self) -> Iterator[str]:
+        return (number.digits for number in self.numbers.values())
 
     def reads_two_ways(self) -> bool:
-        return not self.shown() and any("." in c or "," in c for c in self.marked["."])
+        return not self.shown and any("." in each or "," in each for each in self._digits)
+
+    def are_plain(self) -> bool:
+        return all(n.plain(".") == cell.strip() for cell, n in self.numbers.items())
+
+    def mark(self, usual: str | None) -> str | None:
+        """The column's decimal mark. `usual` settles a column that can be read two ways."""
+        if self.reads_two_ways():
+            return usual or self._customary_mark()
+        return None if len(self.shown) > 1 else next(iter(self.shown), ".")
+
+    def _customary_mark(self) -> str | None:
+        """$1,234 is no fraction of a dollar, and 1.234% is not over a thousand percent."""
+        with_commas = {"," in each for each in self._digits if not each.isdigit()}
+        signs = {currency for currency, _ in self.units}
+        if with_commas == {True} and signs and signs <= {"$", "£", "¥", "₹"}:
+            return "."
+        return "." if with_commas == {False} and signs == {"%"} else None
+
+    def rewritten(self, mark: str) -> pd.Series:
+        """With each number written like -1234.5."""
+        plain = {cell: number.plain(mark) for cell, number in self.numbers.items()}
+        cells = [plain.get(c, c) if _is_written(c) else c for c in self.column.tolist()]
+        return pd.Series(cells, self.column.index, dtype=object)
+
+    def rows_with_a_decimal_comma(self) -> NDArray[np.bool_]:
+        commas = [cell for cell, number in self.numbers.items() if number.marks == ","]
+        return self.column.isin(commas).to_numpy(bool)
+
+    def rows_in_another_unit(self) -> NDArray[np.bool_]:
+        """Than the commonest. Zero needs no unit, and an amount of money need not repeat it."""
+        units = [self._unit_of(cell) for cell in self.column.tolist()] if self.units else []
+        counts = Counter(unit for unit in units if unit)
+        if len(counts) < 2:
+            return np.zeros(len(self.column), bool)
+        [(usual, _)] = counts.most_common(1)
+        return np.array([unit not in (None, usual) for unit in units])
+
+    def _unit_of(self, cell: object) -> tuple[str, str] | None:
+        if _is_written(cell):
+            if (number := self.numbers.get(str(cell))) is None:
+                return None
+            if any(unit := number.form[1:]):
+                return unit
+            zero = not number.digits.strip("0.,")
+        else:
+            zero = pd.isna(cell) or cell in (0, "0")  # type: ignore[call-overload]
+        return None if zero or self._is_money else ("", "")
+
+    @functools.cached_property
+    def _is_money(self) -> bool:
+        return all(currency != "%" and not word for currency, word in self.units)
 
 
-def plain_numbers(
-    sheet: Sheet, cells: pd.DataFrame
-) -> tuple[dict[str, pd.Series], str | None, list[str]]:
-    """The columns that change, the file's decimal mark, and the columns whose mark is assumed.
-
-    One clear number settles its column, or failing that the file.
-    """
-    columns = {str(name): found for name, column in cells.items() if (found := _survey(column))}
-    shown = {mark for column in columns.values() for mark in column.shown()}
-    # Where the comma is the decimal mark, files use another separator.
-    fallback = "." if sheet.separator == "," and not shown else None
-    settled = sheet.options.decimal or (shown.pop() if len(shown) == 1 else None)
-    usual = settled or fallback
-    assumed = [name for name, c in columns.items() if not settled and c.reads_two_ways()]
-    plain = {}
-    for name, column in columns.items():
-        if usual is None and column.reads_two_ways():
-            raise InputError(
-                f"{sheet.path}: column {name!r} has numbers like 1.234 or 1,234, and nothing shows "
-                f"whether that mark is for decimals or thousands. Give the decimal mark with "
-                f"{option('decimal')}."
-            )
-        if len(marks := column.shown() or {usual or "."}) > 1:
-            continue  # It is refused if a model needs it, with the first row that has a comma.
-        mark = marks.pop()
-        changes = {
-            c: new for c in column.marked[mark] if (new := c.translate(_TO_PLAIN[mark])) != c
-        }
-        if changes:
-            rewritten = [c if type(c) is StoredNumber else changes.get(c, c) for c in cells[name]]
-            plain[name] = pd.Series(rewritten, cells.index, dtype=object)
-    return plain, settled, assumed
-
-
-def _survey(column: pd.Series) -> _Column | None:
-    """None unless most cells are numbers, and some have marks."""
-    if (numbers := number_cells(column)) is not None:
-        if numbers.stored or numbers.are_integers():
+def styles_of(column: pd.Series) -> Styles | None:
+    """None if no cell of text holds a number, or all hold plain integers."""
+    if (packed := number_cells(column)) is not None:
+        if packed.stored or packed.are_integers():
             return None
         # A point reads them all and changes none, so one cell that needs it stands for the rest.
-        for cell in numbers:
-            if "." in cell and cell not in GAP_WORDS and not _NUMBER[","].fullmatch(cell):
-                return _Column({".": {cell}, ",": set()})
-    written = [cell for cell in column.tolist() if type(cell) is not StoredNumber]
-    if not _MARKED.search("\n".join(written)):
+        for cell in packed:
+            if "." in cell and (number := _number(cell)) and number.marks == ".":
+                return Styles(column, {cell: number}, are_most=True)
+    present = column.dropna().tolist()
+    written = Counter(filter(_is_written, present))
+    if not _NOT_AN_INTEGER.search("\n".join(written)):
         return None
-    counts = pd.Series(written, dtype=object).value_counts()
-    marked: dict[str, set[str]] = {".": set(), ",": set()}
-    lead = len(column) - len(written)
-    for cell, count in zip(counts.index.tolist(), counts.tolist(), strict=True):
-        if cell.lower() not in GAP_WORDS:
-            marks = [mark for mark, number in _NUMBER.items() if number.fullmatch(cell)]
-            lead += count if marks else -count
-            for mark in marks if _MARKED.search(cell) else ():
-                marked[mark].add(cell)
-    return _Column(marked) if lead > 0 and any(marked.values()) else None
+    numbers, words = {}, 0
+    for cell, count in written.items():
+        if number := _number(cell):
+            numbers[cell] = number
+        else:
+            # A missing value takes no side, and a word counts against the numbers.
+            words += count if cell.strip().lower() in GAP_WORDS else 2 * count
+    return Styles(column, numbers, are_most=len(present) > words) if numbers else None
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(_CURRENCY, unit))
+
+
+def usual_mark(column: pd.Series) -> str | None:
+    """The decimal mark of the file that a column came from."""
+    decimal = column.attrs.get("vfl", {}).get("decimal")
+    return decimal or ("." if noted(column, "assumed") else None)
+
+
+def noted(column: pd.Series, topic: str) -> Any:
+    """What the file reader recorded of this column, in a list of names or a mapping from them."""
+    notes = column.attrs.get("vfl", {}).get(topic, ())
+    name = next((name for name in notes if folded(name) == folded(str(column.name))), None)
+    return notes.get(name) if isinstance(notes, dict) else name

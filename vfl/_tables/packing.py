@@ -14,8 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import GAP_WORDS
-from vfl._tables.grids import StoredNumber, stored_number
+from vfl._tables.grids import GAP_WORDS, StoredNumber, stored_number
 from vfl._tables.number_cells import NumberCells, shortest_texts
 
 _EXACT_BELOW = 2**53

@@ -9,9 +9,17 @@ from typing import Literal
 
 import pandas as pd
 
-from vfl._columns import GAP_WORDS, Contents, contents_of, parse_numbers
+from vfl._columns import (
+    Contents,
+    ambiguous_mark,
+    contents_of,
+    parse_numbers,
+    styled_numbers,
+    value_counts,
+)
 from vfl._errors import DataWarning, InputError
 from vfl._tables.number_cells import number_cells
+from vfl._tables.number_styles import usual_mark
 from vfl._tables.options import ReadOptions, option
 from vfl._tables.sheets import ROUNDED_ID, check_named_columns, read_sheet
 from vfl._tables.tidying import tidy
@@ -52,7 +60,7 @@ def read_table(
     decimal
         The decimal mark, for columns whose numbers, like 1.234, can be read two ways.
     encoding
-        The encoding of a text file, if it is not UTF-8.
+        The encoding of a text file, if it is not UTF-8 or UTF-16.
     drop
         Columns to leave out.
     text
@@ -69,6 +77,7 @@ def read_table(
     check_named_columns([found], "drop", options.drop)
     check_named_columns([found], "text", options.text)
     columns: dict[Hashable, pd.Series] = {}
+    units: dict[Hashable, str] = {}
     tidied = tidy(found, ids)
     for name, cells in tidied.items():
         if name in ids:
@@ -79,10 +88,9 @@ def read_table(
             kind = "int64" if numbers.are_integers() else "float64"
             columns[name] = pd.Series(numbers.values, cells.index, kind, copy=False)
         else:
-            where = f"{found.path}: column {name!r}"
-            columns[name] = _typed(where, cells.astype(object), may_be_id=not ids)
+            columns[name] = _typed(found.path, cells.astype(object), units, may_be_id=not ids)
     table = pd.DataFrame(columns).reset_index(drop=True)
-    table.attrs = tidied.attrs
+    table.attrs["vfl"] = tidied.attrs["vfl"] | ({"units": units} if units else {})
     return table
 
 
@@ -97,12 +105,28 @@ def _text(cells: pd.Series) -> pd.Series:
     return pd.Series([str(cell) or None for cell in cells.tolist()], cells.index)
 
 
-def _typed(where: str, cells: pd.Series, *, may_be_id: bool) -> pd.Series:
-    counts = cells.value_counts()
-    counts = counts[[cell.lower() not in GAP_WORDS for cell in counts.index]]
+def _typed(
+    path: Path, written: pd.Series, units: dict[Hashable, str], *, may_be_id: bool
+) -> pd.Series:
+    """A unit that is taken off the numbers goes into `units`."""
+    where, cells, counts = f"{path}: column {written.name!r}", written, value_counts(written)
     if counts.empty:
         return pd.Series(float("nan"), cells.index)
-    contents, values = contents_of(counts), counts.index.tolist()
+    contents = contents_of(counts)
+    if styles := styled_numbers(cells, contents):
+        if (odd := styles.rows_in_another_unit()).any():
+            _warn(
+                f"{where} mixes currencies or units, first in row {cells.index[odd.argmax()]:,}, "
+                "so it stays text. Convert its numbers to one unit."
+            )
+            return _text(written)
+        if mark := styles.mark(usual_mark(cells)):
+            counts = value_counts(cells := styles.rewritten(mark))
+            contents = contents_of(counts)
+            units |= {written.name: styles.unit} if styles.unit else {}
+        elif styles.reads_two_ways():
+            raise ambiguous_mark(path, str(written.name))
+    values = counts.index.tolist()
     if contents in (Contents.MIXED, Contents.FORMATTED):
         strays = cells.isin(counts.index[pd.isna(parse_numbers(values))])
         _warn(
@@ -111,13 +135,13 @@ def _typed(where: str, cells: pd.Series, *, may_be_id: bool) -> pd.Series:
             f"{option('gap')}."
         )
     if contents is not Contents.NUMBERS:
-        return _text(cells)
+        return _text(written)
     complete = counts.sum() == len(cells)
     if {value.lower() for value in values} <= {"true", "false"}:
         truth = {value: value.lower() == "true" for value in values}
         return cells.map(truth).astype("bool" if complete else "boolean")
     if may_be_id and complete and _could_damage_ids(where, values):
-        return _text(cells)
+        return _text(written)
     if all(len(value) < 20 and _INTEGER.fullmatch(value) for value in values):
         whole = {value: int(value) for value in values}
         largest = max(map(abs, whole.values()))

@@ -13,7 +13,7 @@ from vfl._ids import normalise
 from vfl._names import folded, respelled
 from vfl._storage import explained
 from vfl._tables.delimited import UNPACKERS, open_text
-from vfl._tables.grids import MAX_STORED_CELLS, Row, check_bytes, check_count
+from vfl._tables.grids import MAX_STORED_CELLS, UNCALCULATED, Row, check_bytes, check_count
 from vfl._tables.headers import Header, find_header, fits, width_of
 from vfl._tables.number_cells import BATCH
 from vfl._tables.options import ReadOptions, option
@@ -48,9 +48,20 @@ class Sheet:
             )
         return dataclasses.replace(self, cells=self.cells.drop(columns=dropped))
 
-    def check_ids(self, columns: Sequence[str]) -> None:
+    def check_cells(self, ids: Sequence[str]) -> None:
+        """Refuse cells whose true values the file has lost."""
         for name, cells in self.cells.items():
-            if name in columns and (rounded := sum(cells.astype(object).str.fullmatch(ROUNDED_ID))):
+            if (
+                self.separator is None
+                and cells.dtype == object
+                and (lost := cells == UNCALCULATED).any()
+            ):
+                raise InputError(
+                    f"{self.path}: column {name!r} has {lost.sum():,} formula(s) that were saved "
+                    f"without their results, the first in row {lost.idxmax():,}. Open the workbook "
+                    f"in a spreadsheet, recalculate it and save it, or use {option('drop')}."
+                )
+            if name in ids and (rounded := sum(cells.astype(object).str.fullmatch(ROUNDED_ID))):
                 raise InputError(
                     f"{self.path}: id column {name!r} has {rounded:,} id(s) written like 1.23E+15 "
                     "or stored as floats that long, so a program or spreadsheet has rounded them. "

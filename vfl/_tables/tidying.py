@@ -1,22 +1,19 @@
 """Readies a sheet's text for a model: no stray columns, plain numbers, and gaps left empty."""
 
-import dataclasses
-import re
 import warnings
 from collections.abc import Sequence
 
 import pandas as pd
 
-from vfl._columns import gap_word_rows, without_gap_words
+from vfl._columns import ambiguous_mark, gap_word_rows, without_gap_words
 from vfl._errors import DataWarning, InputError, listing
 from vfl._ids import normalise
 from vfl._tables.grids import StoredNumber
 from vfl._tables.number_cells import number_cells
-from vfl._tables.number_styles import plain_numbers
+from vfl._tables.number_styles import Styles, styles_of
 from vfl._tables.options import option
 from vfl._tables.sheets import Sheet
-
-_TOTAL = re.compile(r"\s*(?:(?:grand )?totals?|sum):?\s*", re.IGNORECASE)
+from vfl._tables.totals import without_totals
 
 
 def tidy(sheet: Sheet, ids: Sequence[str], as_written: Sequence[str] = ()) -> pd.DataFrame:
@@ -25,17 +22,20 @@ def tidy(sheet: Sheet, ids: Sequence[str], as_written: Sequence[str] = ()) -> pd
     `attrs["vfl"]` tells a model how the table was read: the words for missing values, the decimal
     mark if the user or the file settled it, and the columns whose mark was only assumed.
     """
-    sheet = _without_totals(sheet, ids).without_dropped(ids)
-    sheet.check_ids(ids)
+    sheet = without_totals(sheet, ids).without_dropped(ids)
+    sheet.check_cells(ids)
     cells = _named_columns(sheet)
     gaps = sorted({normalise(word).lower() for word in sheet.options.gap})
     text = [name for name in sheet.named(sheet.options.text) if name not in ids]
-    others = [name for name in cells.columns if name not in ids]
-    columns = {name: _stripped(cells[name], gaps) for name in others}
+    columns = {name: _stripped(cells[name], gaps) for name in cells.columns if name not in ids}
     free = {name: c for name, c in columns.items() if name not in text and name not in as_written}
-    plain, decimal, assumed = plain_numbers(sheet, pd.DataFrame(free, cells.index))
-    for name, column in plain.items():
-        columns[name] = _stripped(column, gaps) if gaps else column
+    styled = {name: s for name, c in free.items() if (s := styles_of(c)) and s.are_most}
+    decimal, assumed = _decimal_mark(sheet, styled)
+    for name, styles in styled.items():
+        if mark := styles.mark("." if name in assumed else decimal):
+            columns[name] = _in_plain_digits(styles, mark, gaps)
+        elif styles.reads_two_ways() and not styles.units:
+            raise ambiguous_mark(sheet.path, name)
     for name in text:
         words = columns[name].astype(object).map(lambda cell: str(cell) or None)
         columns[name] = words.astype("category")
@@ -45,24 +45,25 @@ def tidy(sheet: Sheet, ids: Sequence[str], as_written: Sequence[str] = ()) -> pd
     return table
 
 
-def _without_totals(sheet: Sheet, ids: Sequence[str]) -> Sheet:
-    """Two files' totals would match as one more person, with enormous values."""
-    cells = sheet.cells
-    if len(cells) < 2:
-        return sheet
-    last = [column.iloc[-1] for _, column in cells.items()]
-    first = [at for at, cell in enumerate(last) if cell.strip()][:1]
-    keys = [at for at, name in enumerate(cells.columns) if name in ids and last[at]]
-    for at in keys or first:
-        if _TOTAL.fullmatch(last[at]) and _is_only_in_last_row(cells.iloc[:, at]):
-            text = f"{sheet.path}: row {cells.index[-1]:,} holds totals, and is skipped."
-            warnings.warn(text, DataWarning, stacklevel=4)
-            return dataclasses.replace(sheet, cells=cells.iloc[:-1])
-    return sheet
+def _decimal_mark(sheet: Sheet, styled: dict[str, Styles]) -> tuple[str | None, list[str]]:
+    """The file's mark if one is given or shown, and else the columns where a point is assumed."""
+    # Text like "1,5 rooms" is weaker evidence than a number that stands alone.
+    shown = {mark for styles in styled.values() if not styles.units for mark in styles.shown}
+    shown = shown or {mark for styles in styled.values() for mark in styles.shown}
+    if sheet.options.decimal or shown:
+        return sheet.options.decimal or (shown.pop() if len(shown) == 1 else None), []
+    # Where the comma is the decimal mark, files use another separator.
+    doubtful = [n for n, s in styled.items() if sheet.separator == "," and s.reads_two_ways()]
+    return None, [name for name in doubtful if not styled[name].has_thousandths_of_money()]
 
 
-def _is_only_in_last_row(column: pd.Series) -> bool:
-    return bool((column == column.iloc[-1]).sum() == 1)
+def _in_plain_digits(styles: Styles, mark: str, gaps: Sequence[str]) -> pd.Series:
+    if styles.are_plain() and (mark == "." or not styles.reads_two_ways()):
+        return styles.column
+    plain = styles.rewritten(mark)
+    # Cells with a unit stay as written, since a model may know them as categories.
+    column = styles.column if styles.units else plain
+    return column.mask(gap_word_rows(plain, gaps), "") if gaps else column
 
 
 def _named_columns(sheet: Sheet) -> pd.DataFrame:

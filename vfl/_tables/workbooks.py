@@ -11,14 +11,26 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from vfl._dtypes import unescaped
 from vfl._errors import InputError, listing
 from vfl._names import respelled
-from vfl._tables.grids import MAX_STORED_CELLS, Grid, Row, check_bytes, check_count, stored_number
+from vfl._tables.grids import (
+    MAX_STORED_CELLS,
+    UNCALCULATED,
+    Grid,
+    Row,
+    check_bytes,
+    check_count,
+    stored_number,
+)
 from vfl._tables.options import ReadOptions, option
 
 _EXACT_BELOW = 1e15
 """Excel keeps 15 digits of a number."""
+_MOST_ROWS = 2**20
 _ZERO_PADDED = re.compile("00+")
+_NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v>0?</v>)?</c>")
+_CALCULATE_ON_LOAD = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 _Cells = Iterable[list[tuple[object, str | None]]]
 """Each row's values and their number formats."""
 _Sheets = dict[str, tuple[bool, Callable[[], _Cells]]]
@@ -64,18 +76,61 @@ def _xlsx(path: Path, data: bytes) -> _Sheets:
     # `zipfile` unpacks no more of a member than it declares.
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         check_bytes(path, sum(member.file_size for member in archive.infolist()))
-    book = openpyxl.load_workbook(
-        io.BytesIO(data), read_only=True, data_only=True, keep_links=False
-    )
+        parts = [name for name in archive.namelist() if name.endswith(".xml")]
+        doubtful = any(_NO_RESULT.search(archive.read(n)) for n in parts if "worksheets/" in n)
+        stale = any(_CALCULATE_ON_LOAD.search(archive.read(n)) for n in parts if "workbook" in n)
 
-    def cells(sheet: Any) -> _Cells:
+    @functools.cache
+    def opened(*, results: bool) -> Any:
+        return openpyxl.load_workbook(
+            io.BytesIO(data), read_only=True, data_only=results, keep_links=False
+        )
+
+    def rows(title: str, *, results: bool = True) -> Any:
+        sheet = opened(results=results)[title]
         sheet.reset_dimensions()  # Some programs declare too few rows, and the rest would be lost.
-        return ([(cell.value, cell.number_format) for cell in row] for row in sheet.rows)
+        return sheet.rows
+
+    @functools.cache
+    def uncalculated(title: str) -> set[tuple[int, int]]:
+        if not doubtful:
+            return set()
+        return _uncalculated(path, rows(title), rows(title, results=False), stale=stale)
+
+    def cells(title: str) -> _Cells:
+        lost = uncalculated(title)
+        for number, row in enumerate(rows(title)):
+            yield [
+                (UNCALCULATED if lost and (number, at) in lost else cell.value, cell.number_format)
+                for at, cell in enumerate(row)
+            ]
 
     return {
-        sheet.title: (sheet.sheet_state == "visible", functools.partial(cells, sheet))
-        for sheet in book.worksheets
+        sheet.title: (sheet.sheet_state == "visible", functools.partial(cells, sheet.title))
+        for sheet in opened(results=True).worksheets
     }
+
+
+def _uncalculated(path: Path, results: Any, formulas: Any, *, stale: bool) -> set[tuple[int, int]]:
+    """The row and column of each formula that has no result.
+
+    XlsxWriter saves 0 for a result that it was not given, and marks the workbook as `stale`.
+    """
+    empty, zeros, calculated, count = set(), set(), set(), 0
+    for number, (row, written) in enumerate(zip(results, formulas, strict=True)):
+        count += len(row)
+        check_count(path, number + 1, _MOST_ROWS, "rows in a sheet")
+        check_count(path, count, MAX_STORED_CELLS, "cells")
+        for at, cell in enumerate(row):
+            if written[at].data_type != "f":
+                continue
+            if cell.value is None and cell.data_type == "n":
+                empty.add((number, at))
+            elif stale and cell.value == 0 and cell.data_type == "n":
+                zeros.add((number, at))
+            else:
+                calculated.add(at)
+    return {(number, at) for number, at in empty | zeros if at not in calculated}
 
 
 def _xls(data: bytes) -> _Sheets:
@@ -107,7 +162,7 @@ def _rows(path: Path, cells: Callable[[], _Cells], header: int | None) -> Iterat
             row = [_text(*cell) for cell in stored]
             # A workbook stores a text once, however many cells show it.
             count, characters = count + len(row), characters + sum(map(len, row))
-            check_count(path, number, 2**20, "rows in a sheet")
+            check_count(path, number, _MOST_ROWS, "rows in a sheet")
             check_count(path, count, MAX_STORED_CELLS, "cells")
             check_bytes(path, characters)
             yield row
@@ -115,7 +170,7 @@ def _rows(path: Path, cells: Callable[[], _Cells], header: int | None) -> Iterat
 
 def _text(value: object, number_format: str | None) -> str:
     if value is None or isinstance(value, str):
-        return value or ""
+        return unescaped(value or "")
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
