@@ -76,6 +76,18 @@ def test_a_slow_reader_holds_the_sender_back(bank, bureau):
         assert sum(len(link.receive()) for _ in range(399)) == 399 * (FRAME_BYTES - 1)
 
 
+def test_a_party_can_send_while_its_own_inbox_is_full(bank, bureau):
+    def host(link):
+        for _ in range(40):
+            link.send(b"early")
+        link.send(b"%d" % sum(len(link.receive()) for _ in range(50)))
+
+    with listening(bank, bureau, host) as open_link, open_link() as link:
+        for _ in range(50):
+            link.send(bytes(100_000))
+        assert [link.receive() for _ in range(41)] == [b"early"] * 40 + [b"5000000"]
+
+
 def test_a_busy_server_says_so_and_then_takes_the_next_job(bank, bureau):
     release = threading.Event()
 
@@ -148,6 +160,7 @@ def test_an_idle_peer_cannot_keep_the_servers_places(bank, bureau, monkeypatch, 
         ([b""], "invalid frame"),
         ([b"\0"], "invalid frame"),
         ([b"\x09data"], "invalid frame"),
+        ([b"\4\1\0\0"], "invalid frame"),  # A receipt for more than was sent.
         ([b"\0half", b"\2"], "ended the job early"),
         ([b"\3\x1b[2Jgone\xff" + b"x" * 5000], r"^peer stopped the job:  \[2Jgone.x{1,600}$"),
     ],

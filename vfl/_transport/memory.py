@@ -27,6 +27,12 @@ class Mailbox:
             with contextlib.suppress(queue.Empty):
                 return self._queue.get(timeout=POLL_SECONDS)
 
+    def is_empty(self) -> bool:
+        return self._queue.empty()
+
+    def is_full(self) -> bool:
+        return self._queue.full()
+
 
 class MemoryLink:
     def __init__(self, outbox: Mailbox, inbox: Mailbox) -> None:
