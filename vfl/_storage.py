@@ -77,11 +77,12 @@ def _to_array(kind: type, value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def explained(action: str, path: Path) -> Iterator[None]:
+def explained(action: str, path: Path, for_peers: str | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot {action} {path}: {error.strerror or error}.") from None
+        message = f"Cannot {action} {path}: {error.strerror or error}."
+        raise InputError(message, for_peers=for_peers) from None
 
 
 def read_limited(path: Path, most_bytes: int) -> bytes:

@@ -85,7 +85,9 @@ def test_ids_probed_add_up_across_jobs_and_restarts(bank, bureau):
         assert align(bank.connect(bureau, server.port)) == 300
     with (bureau.home.path / "log.jsonl").open("a") as log:
         log.write(json.dumps(bureau.log()[0] | {"time": "2001-01-01T00:00:00Z"}) + '\n{"time": "20')
-    with bureau.server(customers=HOST.table) as server:
+    with pytest.warns(vfl.DataWarning, match="damaged entry"):
+        server = bureau.server(customers=HOST.table)
+    with server:
         remote = bank.connect(bureau, server.port)
         with refused("max_ids_probed"):
             align(remote, first(201))

@@ -8,13 +8,14 @@ import collections
 import datetime
 import os
 import threading
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, BinaryIO, Literal
 
 import msgspec
 
-from vfl._errors import InputError
+from vfl._errors import DataWarning, InputError, listing
 from vfl._storage import explained
 
 Event = Literal["started", "matched", "finished", "refused", "failed"]
@@ -84,15 +85,25 @@ class JobLog:
         self._accounts = collections.defaultdict[str, _Account](_Account)
         with explained("open", path), self._open() as file:
             file.seek(0)
-            line = b"\n"
-            for number, line in enumerate(file, 1):
-                self._load(line, number)
-            if not line.endswith(b"\n"):
-                file.write(b"\n")
+            damaged = [
+                number for number, line in enumerate(file, 1) if not self._load(line, number)
+            ]
+        if damaged:
+            warnings.warn(
+                f"{path} has a damaged entry on line(s) {listing(damaged)}, which is not counted. "
+                "If a crash or a full disk cut it short, the step that it records never ran.",
+                DataWarning,
+                stacklevel=2,
+            )
 
     def append(self, entry: Entry) -> None:
-        with self.lock, explained("write", self._path), self._open() as file:
-            file.write(msgspec.json.encode(entry) + b"\n")
+        """The entry is on disk when this returns. Otherwise its step must not run."""
+        line = msgspec.json.encode(entry) + b"\n"
+        for_peers = "It cannot write its log. Its operator has the details."
+        with self.lock, explained("write", self._path, for_peers), self._open() as file:
+            # A torn line is ended and not removed: the system may allow only appending.
+            file.seek(max(0, file.tell() - 1))
+            file.write(line if file.read(1) in (b"", b"\n") else b"\n" + line)
             file.flush()
             os.fsync(file.fileno())
             self._count(entry)
@@ -125,10 +136,19 @@ class JobLog:
     def _open(self) -> BinaryIO:
         return os.fdopen(os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600), "a+b")
 
-    def _load(self, line: bytes, number: int) -> None:
-        try:
-            self._count(msgspec.json.decode(line, type=Entry))
-        except msgspec.ValidationError as error:
-            raise InputError(f"{self._path}, line {number} is not a log entry: {error}.") from None
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            pass  # A crash cut the line short, before the step that it records could begin.
+    def _load(self, line: bytes, number: int) -> bool:
+        """Count the line's entries, and return whether all of them are whole."""
+        whole = True
+        # In a log of release 0.1.0, an entry can follow a torn one on the same line.
+        for text in filter(bytes.strip, line.replace(b'{"time":', b'\n{"time":').split(b"\n")):
+            try:
+                # Syntax first: a cut can also leave a field that reads as the wrong value.
+                checked = msgspec.json.decode(text, type=msgspec.Raw)
+                self._count(msgspec.json.decode(checked, type=Entry))
+            except msgspec.ValidationError as error:
+                raise InputError(
+                    f"{self._path}, line {number} is not a log entry: {error}."
+                ) from None
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                whole = False
+        return whole
