@@ -6,6 +6,7 @@ import msgspec
 
 from vfl._errors import SharedError
 from vfl._version import __version__
+from vfl_crypto.bfv import SEAL_VERSION
 from vfl_crypto.channel import Channel, Message
 
 PROTOCOL = 7
@@ -20,13 +21,24 @@ class Hello(Message, tag="job/hello/1"):
 
     protocol: int
     release: Word
+    """With SEAL's version as its local part, such as 0.1.0+seal4.3."""
+
+
+def own_hello() -> Hello:
+    return Hello(PROTOCOL, f"{__version__}+seal{SEAL_VERSION}")
 
 
 def greet(peer: Channel) -> None:
-    peer.send(Hello(PROTOCOL, __version__))
+    peer.send(own_hello())
     hello = peer.receive(Hello)
     if hello.protocol != PROTOCOL:
         raise SharedError(
             f"{peer.peer} runs vfl {hello.release} with protocol {hello.protocol}, and its peer "
             f"runs vfl {__version__} with protocol {PROTOCOL}. Upgrade the older one."
+        )
+    if (seal := hello.release.partition("+seal")[2]) != SEAL_VERSION:
+        raise SharedError(
+            f"{peer.peer} has Microsoft SEAL {seal}, and its peer has SEAL {SEAL_VERSION}, so "
+            "they may not read each other's ciphertexts. Both need the version of tenseal that "
+            "vfl requires: `pip check` shows who has another."
         )

@@ -22,9 +22,13 @@ from vfl_crypto import shares
 from vfl_crypto.channel import require
 from vfl_crypto.errors import ProtocolError, SharedError
 from vfl_crypto.shares import Integers
+from vfl_crypto.spool import temporary_folder_errors
 
 Factor = Any
 """A peer's ciphertext, loaded and transformed so that it can be multiplied."""
+
+SEAL_VERSION = "{0.version_major}.{0.version_minor}".format(seal.Serialization.SEALHeader())
+"""One version need not read another's keys and ciphertexts, under BFV or CKKS."""
 
 SLOTS = 16384
 _KEPT_PRIME_BITS = [38, 38]
@@ -35,6 +39,7 @@ _FRESH_NOISE = 22
 
 _MAX_OBJECT_BYTES = 2 * 6 * SLOTS * 8 + 1024
 """Two polynomials over all six primes, uncompressed: a public key, the largest object."""
+_SIZE_IN_HEADER = slice(8, 16)
 
 
 def privacy_margin_bits(products: int) -> float:
@@ -85,9 +90,9 @@ class SecretKey:
         return [_save(encryptor.encrypt_symmetric(_encode(vector))) for vector in vectors]
 
     def decrypt(self, reply: bytes) -> Integers:
+        """The noise is not checked: it depends on the key, and a refusal would tell the sender."""
         ciphertext = _load_ciphertext(reply, _reply_level())
         decryptor = seal.Decryptor(_context(), _derive(self.seed))
-        require(decryptor.invariant_noise_budget(ciphertext) > 0, "a reply that does not decrypt")
         plaintext = seal.Plaintext()
         decryptor.decrypt(ciphertext, plaintext)
         return np.array(_encoder().decode_uint64(plaintext), np.int64)
@@ -190,18 +195,24 @@ def _encode(vector: Integers) -> Any:
 
 @contextlib.contextmanager
 def _scratch_file() -> Iterator[Path]:
-    descriptor, name = tempfile.mkstemp(prefix="vfl-")
-    os.close(descriptor)
-    try:
-        yield Path(name)
-    finally:
-        Path(name).unlink()
+    with temporary_folder_errors():
+        descriptor, name = tempfile.mkstemp(prefix="vfl-")
+        os.close(descriptor)
+        try:
+            yield Path(name)
+        finally:
+            Path(name).unlink()
 
 
 def _save(public_object: Any) -> bytes:
     with _scratch_file() as path:
-        public_object.save(str(path))
-        return path.read_bytes()
+        # SEAL gives no cause for a failed write, and misses one that comes as the file closes.
+        with contextlib.suppress(RuntimeError):
+            public_object.save(str(path))
+        data = path.read_bytes()
+        if not data or int.from_bytes(data[_SIZE_IN_HEADER], "little") != len(data):
+            raise OSError("SEAL could not write a whole file")
+        return data
 
 
 def _load(empty: Any, data: bytes) -> Any:

@@ -3,10 +3,11 @@
 The file has no name, and goes with the process. Nothing secret may be put in it.
 """
 
+import contextlib
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import IO, Generic, TypeVar
 
 import msgspec
 
@@ -17,6 +18,25 @@ T = TypeVar("T")
 _BYTES_IN_MEMORY = 16 << 20
 
 
+@contextlib.contextmanager
+def temporary_folder_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        # With none chosen yet, every folder has failed, and the error lists them.
+        folder = tempfile.tempdir or "a temporary folder"
+        raise Error(
+            f"Ciphertexts cannot be kept in {folder}: {error.strerror or error}. "
+            "Set TMPDIR to a folder with more room.",
+            for_peers="Its temporary folder is full, or cannot be written.",
+        ) from error
+
+
+def _discard(file: IO[bytes]) -> None:
+    with contextlib.suppress(OSError):  # Closing repeats a write that has failed.
+        file.close()
+
+
 class Spool(Generic[T]):
     """A sequence of byte strings, or of messages of one kind."""
 
@@ -24,20 +44,15 @@ class Spool(Generic[T]):
         self._decoder = msgspec.msgpack.Decoder(kind)
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._ends = [0]
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, _discard, self._file)
         for item in items:
             self.append(item)
 
     def append(self, item: T) -> None:
-        try:
+        with temporary_folder_errors():
             self._file.seek(self._ends[-1])
             self._ends.append(self._ends[-1] + self._file.write(msgspec.msgpack.encode(item)))
             self._file.flush()
-        except OSError as error:
-            raise Error(
-                f"Ciphertexts cannot be kept in {tempfile.gettempdir()}: {error.strerror}. "
-                "Set TMPDIR to a folder with more room."
-            ) from error
 
     def __len__(self) -> int:
         return len(self._ends) - 1

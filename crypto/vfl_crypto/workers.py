@@ -5,6 +5,7 @@ may send them to other machines of the same party, and may run one twice: only o
 """
 
 import itertools
+import multiprocessing
 import os
 import signal
 import threading
@@ -38,7 +39,8 @@ class Workers:
     """A pool that lasts for one job, and starts only when a batch has several tasks."""
 
     def __init__(self, processes: int = 1, alarm: Alarm | None = None) -> None:
-        self._processes = processes
+        # A worker of `multiprocessing.Pool`, Celery or Dask is daemonic, and may have no children.
+        self._processes = 1 if multiprocessing.current_process().daemon else processes
         self._alarm = alarm or Alarm()
         self._lock = threading.Lock()
         self._pool: Any = None
@@ -74,7 +76,14 @@ class Workers:
         return self._processes == 1 or not (several or self._pool)
 
     def _submit(self, function: Callable[..., T], task: tuple[Any, ...]) -> Future[T]:
-        return self._executor().submit(function, *task)
+        try:
+            return self._executor().submit(function, *task)
+        except OSError as error:
+            raise Error(
+                f"Worker processes cannot start: {error.strerror}. They need memory, open files "
+                "and, on Linux, room in /dev/shm. With n_jobs=1 or --jobs 1 there are none.",
+                for_peers="It cannot start its worker processes.",
+            ) from error
 
     def _result(self, future: Future[T]) -> T:
         while not wait([future], POLL_SECONDS).done:

@@ -75,9 +75,10 @@ def test_lattice_keys_and_ciphertexts_are_fresh():
     zeros = np.zeros((2, bfv.SLOTS), int)
     ciphertexts = key.encrypt(zeros) + key.encrypt(zeros)
     assert len(set(ciphertexts)) == 4
-    reply, _ = bfv.multiply_and_mask(key.public_key(), ciphertexts[:2], zeros)
-    with pytest.raises(ProtocolError, match="does not decrypt"):
-        other.decrypt(reply)
+    reply, mask = bfv.multiply_and_mask(key.public_key(), ciphertexts[:2], zeros)
+    assert (key.decrypt(reply) == mask).all()
+    # Under another key it is all noise, and a refusal would tell its sender so.
+    assert (other.decrypt(reply) != mask).mean() > 0.99
     with pytest.raises(ProtocolError, match="wrong form"):
         key.decrypt(ciphertexts[0])
 

@@ -18,8 +18,10 @@ from numpy.typing import NDArray
 
 from vfl._errors import Error
 from vfl._version import __version__
+from vfl_crypto.bfv import SEAL_VERSION
 
-RELEASE = f"vfl {__version__} on Python {sys.version_info.major}.{sys.version_info.minor}"
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+RELEASE = f"vfl {__version__} with SEAL {SEAL_VERSION} on Python {_PYTHON}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)

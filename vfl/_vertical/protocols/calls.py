@@ -8,8 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
-from vfl._handshake import PROTOCOL, Hello
-from vfl._version import __version__
+from vfl._handshake import Hello, own_hello
 from vfl._vertical.protocols.handshake import Request
 from vfl_crypto.channel import Channel, Message, require
 
@@ -32,7 +31,7 @@ def host_calls(
     run_job: Callable[[Request, H], None],
 ) -> None:
     while isinstance(guest.receive(Hello, CallsOver), Hello):
-        guest.send(Hello(PROTOCOL, __version__))
+        guest.send(own_hello())
         request = guest.receive(Request)
         asked = request.action, request.table, request.model
         require(

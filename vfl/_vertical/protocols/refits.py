@@ -15,9 +15,8 @@ import msgspec
 import numpy as np
 
 from vfl._floors import Floors
-from vfl._handshake import PROTOCOL, Hello
+from vfl._handshake import Hello, own_hello
 from vfl._labels import MAX_CLASSES
-from vfl._version import __version__
 from vfl._vertical.protocols.handshake import Algorithm, Request
 from vfl._vertical.validation.folds import MAX_FOLDS, Folds
 from vfl_crypto.channel import Channel, Message, pack_bits, require, unpack_bits
@@ -155,7 +154,7 @@ def host_refit(
             train, test = rows[refits.folds.train[fold]], rows[refits.folds.test[fold]]
             fit, trained = hosting_of(fold + 1, train, test), False
             continue
-        guest.send(Hello(PROTOCOL, __version__))
+        guest.send(own_hello())
         request = guest.receive(Request)
         planned = (request.known or request.prepared) and request.algorithm in algorithms
         in_turn = request.action == ("score" if trained else "train")
