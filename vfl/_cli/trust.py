@@ -64,7 +64,7 @@ def trust(
     ] = False,
 ) -> None:
     """Trust a peer's certificate. Compare the fingerprint with the peer's by another channel."""
-    chain = certificates.read_chain(file)
+    chain = certificates.read_chain(file, own=False)
     names = certificates.dns_names(chain[0])
     if not certificates.is_issued_by(chain[-1], chain[-1]) or (
         len(chain) > 1 and not certificates.is_authority(chain[0])

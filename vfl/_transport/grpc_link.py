@@ -3,13 +3,16 @@
 import contextlib
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from vfl._errors import InputError
+from vfl._errors import DataWarning, InputError
+from vfl._transport.forks import GRPC
 from vfl._transport.frames import FRAME_BYTES, FrameLink, PeerError
-from vfl._trust.certificates import check_usable
+from vfl._transport.unreachable import cause_of
+from vfl._trust.certificates import check_trusted, check_usable
 from vfl._trust.home import Home, Identity, Peer
 from vfl_crypto.alarm import POLL_SECONDS, Alarm
 
@@ -47,7 +50,31 @@ def _lost(peer: str) -> PeerError:
 @contextlib.contextmanager
 def dial(identity: Identity, peer: Peer, alarm: Alarm) -> Iterator[FrameLink]:
     """Open a job's stream to a host. Failures arrive through the alarm."""
+    GRPC.require_own()
     check_usable(identity.certificate, as_server=False)
+    check_trusted(peer.certificate, peer.name)
+    link, ended = FrameLink(peer.name, alarm), threading.Event()
+    # A traceback keeps this frame, which therefore holds none of gRPC's objects itself.
+    with contextlib.ExitStack() as stack:
+        _connect(identity, peer, link, ended, stack)
+        try:
+            yield link
+            if alarm.cause is None:
+                link.finish()
+        finally:
+            if GRPC.is_inherited:  # A forked child is ending, and the connection is its parent's.
+                stack.pop_all()
+            else:
+                ended.wait(_FAREWELL_SECONDS)
+
+
+def _connect(
+    identity: Identity,
+    peer: Peer,
+    link: FrameLink,
+    ended: threading.Event,
+    stack: contextlib.ExitStack,
+) -> None:
     credentials = grpc.ssl_channel_credentials(
         peer.certificate.encode(), identity.key.encode(), identity.certificate.encode()
     )
@@ -58,49 +85,35 @@ def dial(identity: Identity, peer: Peer, alarm: Alarm) -> Iterator[FrameLink]:
         # A shared connection would remember an earlier job's failure to connect.
         ("grpc.use_local_subchannel_pool", 1),
     ]
-    link = FrameLink(peer.name, alarm)
-    with grpc.secure_channel(f"dns:///{peer.address}", credentials, options) as channel:
-        call = channel.stream_stream(f"/{_SERVICE}/{_METHOD}")(link.outgoing())
-        answered, ended = threading.Event(), threading.Event()
+    channel = grpc.secure_channel(f"dns:///{peer.address}", credentials, options)
+    outgoing, answered = link.outgoing(), threading.Event()
+    call = stack.enter_context(channel).stream_stream(f"/{_SERVICE}/{_METHOD}")(outgoing)
+    stack.enter_context(GRPC.used_by(channel, call, outgoing))
 
-        def frames() -> Iterator[bytes]:
-            with contextlib.suppress(grpc.RpcError):  # `on_end` reports it.
-                for frame in call:
-                    answered.set()
-                    yield frame
+    def frames() -> Iterator[bytes]:
+        with contextlib.suppress(grpc.RpcError):  # `on_end` reports it.
+            for frame in call:
+                answered.set()
+                yield frame
 
-        def read() -> None:
-            if not link.take_incoming(frames()) and call.code() == grpc.StatusCode.OK:
-                link.fail(_lost(peer.name))
+    def read() -> None:
+        if not link.take_incoming(frames()) and call.code() == grpc.StatusCode.OK:
+            link.fail(_lost(peer.name))
 
-        def on_end(call: Any) -> None:
-            if call.code() != grpc.StatusCode.OK:
-                link.fail(_lost(peer.name) if answered.is_set() else _unreachable(peer, call))
-            ended.set()
+    def on_end(call: Any) -> None:
+        if call.code() != grpc.StatusCode.OK:
+            link.fail(_lost(peer.name) if answered.is_set() else _unreachable(peer, call))
+        ended.set()
 
-        threading.Thread(target=read, daemon=True).start()
-        call.add_done_callback(on_end)
-        try:
-            yield link
-            if alarm.cause is None:
-                link.finish()
-        finally:
-            ended.wait(_FAREWELL_SECONDS)
+    threading.Thread(target=read, daemon=True).start()
+    call.add_done_callback(on_end)
 
 
 def _unreachable(peer: Peer, call: Any) -> PeerError:
-    details = call.details() or ""
     if call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
         cause = "It is running as many jobs as it allows. Try again later."
-    elif "CERTIFICATE_VERIFY_FAILED" in details or "Verification" in details:
-        cause = "Its certificate has expired, or is not the one that you trust under that name."
-    elif "refused" in details:
-        cause = "Nothing listens there. Is `vfl serve` running?"
     else:
-        cause = (
-            "It may not trust your certificate (it needs `vfl trust` on yours), or the address "
-            f"may be wrong or blocked. gRPC says: {details[:300]!r}"
-        )
+        cause = cause_of(call.details() or "", str(peer.address))
     return PeerError(peer.name, f"Cannot start a job with {peer.name} at {peer.address}. {cause}")
 
 
@@ -116,7 +129,14 @@ class Listener:
     ) -> None:
         self._home, self._serve = home, serve
         self._identity = home.identity()
+        GRPC.require_own()
         check_usable(self._identity.certificate, as_server=True)
+        for peer in home.peers():
+            try:
+                check_trusted(peer.certificate, peer.name)
+            except InputError as error:  # It locks out that peer alone, who is not told why.
+                warnings.warn(str(error), DataWarning, stacklevel=1)
+        GRPC.keep_running()
         self._server = grpc.server(
             ThreadPoolExecutor(max_jobs),
             handlers=[
