@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from vfl._errors import InputError
-from vfl._estimators import GUEST_FILE, MODEL_FILE
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._horizontal.tabular.stored import HomoModel
+from vfl._output_folders import GUEST_FILE, MODEL_FILE, is_model_file
 from vfl._storage import read_document
 from vfl._vertical.boost.estimators import HeteroBoostClassifier, HeteroBoostRegressor
 from vfl._vertical.boost.parts import BoostGuestPart
@@ -39,7 +39,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Nothing in either is executed or unpickled.
     """
     path = Path(path)
-    if (path / MODEL_FILE).is_file() and not (path / GUEST_FILE).exists():
+    if (path / MODEL_FILE).is_file() and not is_model_file(path / GUEST_FILE):
         path /= MODEL_FILE
     if path.is_file():
         single = read_document(path, AnyGuestPart | AnyHostPart | HomoModel, "vfl model")

@@ -1,5 +1,6 @@
 """A party that lives on another machine."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from vfl._errors import InputError
@@ -37,6 +38,11 @@ class RemoteParty:
 
 
 AnyParty = Party | RemoteParty
+
+
+def own_name(parties: Iterable[object]) -> str | None:
+    """The name by which the remote ones know this party, if there are any."""
+    return next((p._home.identity().name for p in parties if isinstance(p, RemoteParty)), None)
 
 
 def connect(peer: str, table: str) -> RemoteParty:

@@ -2,15 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
 from vfl._cluster.address import Cluster, cluster_at
 from vfl._errors import InputError
-from vfl._remote import RemoteParty, connect
+from vfl._remote import RemoteParty, connect, own_name
 from vfl._tables.sheets import stem
 from vfl._transcripts.files import keep_transcripts
 from vfl._trust.home import is_name
@@ -113,9 +113,20 @@ def source(host: str) -> Source:
 
 
 def party_names(sources: Sequence[Source], *, horizontal: bool = False) -> list[str]:
+    """With remote peers, this party goes by the name that they know it by."""
+    local = [at for at, place in enumerate(sources) if isinstance(place, Path)]
+    own = own_name(sources)
+    # Of several horizontal files, none is more this party's than another.
+    known = {local[0]: own} if own and local and not (horizontal and local[1:]) else {}
+    return file_names(sources, known, horizontal=horizontal)
+
+
+def file_names(
+    sources: Sequence[Source], known: Mapping[int, str] = {}, *, horizontal: bool = False
+) -> list[str]:
     """Local parties are named after their files, or by role if that would not tell them apart."""
-    remote = {at: place.name for at, place in enumerate(sources) if isinstance(place, RemoteParty)}
-    names = [stem(place) if isinstance(place, Path) else place.name for place in sources]
+    fixed = {at: p.name for at, p in enumerate(sources) if isinstance(p, RemoteParty)} | {**known}
+    names = [fixed.get(at) or stem(cast(Path, place)) for at, place in enumerate(sources)]
     distinct = len({name.casefold() for name in names}) == len(names)
     if distinct and all(name.strip() and name.isprintable() for name in names):
         return names
@@ -123,7 +134,7 @@ def party_names(sources: Sequence[Source], *, horizontal: bool = False) -> list[
     roles = (
         [f"party-{at}" for at in range(1, len(sources) + 1)] if horizontal else ["guest", *hosts]
     )
-    return [remote.get(at, role) for at, role in enumerate(roles)]
+    return [fixed.get(at, role) for at, role in enumerate(roles)]
 
 
 def protect_inputs(outputs: Iterable[Path], inputs: Sequence[Source]) -> None:

@@ -15,8 +15,8 @@ from vfl._cli import credit
 from vfl._cli import demo_tools as tools
 from vfl._cli.credit import ID, LABEL
 from vfl._cli.horizontal_demo import horizontal_demo
-from vfl._cli.reporting import REPORT_FILE
 from vfl._encoding import Matrix
+from vfl._output_folders import REPORT_FILE
 from vfl._report import metrics
 from vfl._report.comparison import comparisons
 from vfl._report.evaluation import Evaluation, evaluate

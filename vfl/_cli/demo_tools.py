@@ -10,10 +10,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from vfl._cli.credit import ID, LABEL
-from vfl._cli.reporting import REPORT_FILE
 from vfl._errors import InputError
-from vfl._estimators import GUEST_FILE
+from vfl._output_folders import MODEL_FILE, REPORT_FILE, check_model_files
 from vfl._storage import check_writable, write_files
+from vfl._vertical.model_folder import part_names
 
 CREDIT = "Data: Default of Credit Card Clients (Yeh and Lien 2009, UCI, CC BY 4.0)."
 KEEP = "To keep the files, the model and a report on it, run this again with --out DIR."
@@ -25,8 +25,8 @@ def write_tables(out: Path, tables: dict[str, pd.DataFrame]) -> None:
         check_writable(path)
         if path.exists() and path.read_bytes() != data:
             raise InputError(f"{path} exists and is not the demo's. Choose another --out.")
-    check_writable(out / "model" / GUEST_FILE)
-    check_writable(out / REPORT_FILE)
+    model = [out / "model" / name for name in [MODEL_FILE, *part_names(["bureau"])]]
+    check_model_files([*model, out / REPORT_FILE])
     write_files(files)
 
 

@@ -19,6 +19,7 @@ from vfl._cli.arguments import (
     OutFolder,
     OwnCluster,
     Transcript,
+    file_names,
     party_names,
     protect_inputs,
     reads_files,
@@ -31,7 +32,8 @@ from vfl._cli.job_parties import to_score, with_guest_on
 from vfl._cli.reports import amounts_file, points_file, scores_file
 from vfl._errors import DataWarning, InputError
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._remote import RemoteParty
+from vfl._output_folders import check_aligned_files, replace_alignment
+from vfl._remote import AnyParty, RemoteParty
 from vfl._storage import check_writable, write_files
 from vfl._vertical.estimator import Classifier, Regressor, TabularEstimator
 from vfl._vertical.scorecard.reasons import MAX_REASONS
@@ -66,22 +68,30 @@ def align(
         if isinstance(place, Path)
     ]
     read = list(zip(files, read_files(files, file_options), strict=True))
-    sheets = {out / f"{file.name}.csv": sheet for file, sheet in read}
+    stems = (n for n, s in zip(file_names(sources), sources, strict=True) if isinstance(s, Path))
+    sheets = {out / f"{name}.csv": sheet for name, (_, sheet) in zip(stems, read, strict=True)}
     local = (as_written(file.name, sheet, file.ids) for file, sheet in read)
     parties = [place if isinstance(place, RemoteParty) else next(local) for _, place in named]
     protect_inputs(sheets, sources)
-    for path in sheets:
-        check_writable(path)
-    aligned = vfl.align(with_guest_on(cluster, parties), n_jobs=jobs, verbose=True)
-    tables = [party.table for party in aligned if isinstance(party, vfl.Party)]
-    if escape_formulas:
-        tables = [table.map(without_formula).rename(columns=without_formula) for table in tables]
-    write_files(
-        {
-            path: to_bytes(table.columns, table.to_numpy(), sheet.separator or ",")
+
+    def written(parties: list[AnyParty], rows: slice) -> list[pd.DataFrame]:
+        tables = [party.table[rows] for party in parties if isinstance(party, vfl.Party)]
+        if not escape_formulas:
+            return tables
+        return [table.map(without_formula).rename(columns=without_formula) for table in tables]
+
+    def contents(tables: list[pd.DataFrame]) -> dict[str, bytes]:
+        return {
+            path.name: to_bytes(table.columns, table.to_numpy(), sheet.separator or ",")
             for (path, sheet), table in zip(sheets.items(), tables, strict=True)
         }
-    )
+
+    earlier = check_aligned_files(out, contents(written(parties, slice(0))))
+    inputs = {place.resolve() for place in sources if isinstance(place, Path)}
+    earlier = [name for name in earlier if (out / name).resolve() not in inputs]
+    aligned = vfl.align(with_guest_on(cluster, parties), n_jobs=jobs, verbose=True)
+    tables = written(aligned, slice(None))
+    replace_alignment(out, contents(tables), earlier)
     for path, table in zip(sheets, tables, strict=True):
         if any(map(is_formula, {*table.columns, *table.to_numpy().ravel()})):
             text = (

@@ -6,11 +6,11 @@ from typing import Any
 
 from vfl._cli.held_out import HeldOut
 from vfl._errors import DataWarning, Error
+from vfl._output_folders import REPORT_FILE
 from vfl._report.comparison import comparisons
 from vfl._report.evaluation import Evaluation, evaluate
 from vfl._report.writing import write_page
 
-REPORT_FILE = "report.html"
 _UNTESTED = "To measure the model, run vfl train with --test-size FRACTION or --test FILE."
 _UNSCORED = "The test rows could not be scored, for the reason that vfl train printed."
 
@@ -18,7 +18,7 @@ _UNSCORED = "The test rows could not be scored, for the reason that vfl train pr
 def report_on(model: Any, held_out: HeldOut, folder: Path, screening: Any = None) -> None:
     """For a model that is already saved in that folder, and stays there whatever happens."""
     path = folder / REPORT_FILE
-    # If scoring is cut short, an earlier model's report must not be left beside this one.
+    # The model has a report even if scoring is cut short.
     write_page(model, path, _UNSCORED if held_out.wanted else _UNTESTED, screening)
     if not held_out.wanted:
         print(f"Its report is {path}. With --test-size 0.2 it would show the model's quality too.")

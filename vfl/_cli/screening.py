@@ -24,10 +24,11 @@ from vfl._cli.held_out import HeldOut
 from vfl._cli.job_parties import to_score, vertical
 from vfl._cli.reports import table_file, weights_table
 from vfl._errors import InputError
-from vfl._storage import check_writable, write_files
+from vfl._output_folders import check_model_files, replace_model
+from vfl._vertical.model_folder import part_names
 
 _DEFAULTS = vfl.HeteroScreening()
-_TABLES = ("columns", "bins", "correlations")
+_TABLES = {f"{name}.csv": f"{name}_" for name in ("columns", "bins", "correlations")}
 
 
 @reads_files
@@ -73,13 +74,13 @@ def screen(
     file_options: FileOptions,
 ) -> None:
     """Find which columns tell about the label, and select them for `vfl train --select`."""
-    sources, files = [guest, *map(source, hosts)], {name: out / f"{name}.csv" for name in _TABLES}
+    sources = [guest, *map(source, hosts)]
     parties = vertical(sources, ids, host_ids or ids, label, None, file_options, cluster)
     held_out = HeldOut(test_size, None, None, random_state)
     parties = held_out.take_from(parties, vfl.HeteroScorecard())  # Classifiers all split alike.
-    protect_inputs(files.values(), sources)
-    for path in files.values():
-        check_writable(path)
+    outputs = [out / name for name in [*_TABLES, *part_names(sources[1:])]]
+    protect_inputs(outputs, sources)
+    check_model_files(outputs)
     screening = vfl.HeteroScreening(
         bins=bins,
         binning=binning,
@@ -93,8 +94,8 @@ def screen(
         n_jobs=jobs,
         verbose=True,
     ).fit(parties)
-    screening.save(out)
-    write_files({path: table_file(getattr(screening, f"{name}_")) for name, path in files.items()})
+    tables = {file: table_file(getattr(screening, name)) for file, name in _TABLES.items()}
+    replace_model(out, tables | screening._files())
     print(weights_table(screening.columns_), screening.disclosures_, sep="\n\n")
     print(f"\nThe screening and its tables are in {out}")
 

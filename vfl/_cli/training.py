@@ -31,14 +31,14 @@ from vfl._cli.model_options import (
     setting,
     settings_of,
 )
-from vfl._cli.reporting import REPORT_FILE, report_on
+from vfl._cli.reporting import report_on
 from vfl._cli.reports import points_table, table_file, variables_table
 from vfl._cli.summaries import check_summary, try_summary
 from vfl._errors import DataWarning, InputError
-from vfl._estimators import GUEST_FILE
 from vfl._labels import MAX_CLASSES
+from vfl._output_folders import MODEL_FILE, REPORT_FILE, check_model_files, replace_model
 from vfl._remote import AnyParty
-from vfl._storage import check_writable, write_files
+from vfl._vertical.model_folder import part_names
 
 _POINTS_FILE = "points.csv"
 
@@ -217,17 +217,18 @@ def train(
             warnings.warn(text, DataWarning, stacklevel=1)
     else:
         parties = job_parties.horizontal(sources, ids, label, file_options, cluster)
-    check_writable(out / GUEST_FILE)
-    check_writable(out / REPORT_FILE)
-    if model == "scorecard":
-        protect_inputs([out / _POINTS_FILE], sources)
+    names = [MODEL_FILE] if peers else part_names(parties[1:])
+    outputs = [out / n for n in [*names, REPORT_FILE, *[_POINTS_FILE] * (model == "scorecard")]]
+    protect_inputs(outputs, sources)
+    check_model_files(outputs)
     estimator = (HORIZONTAL if peers else VERTICAL)[chosen](**settings, n_jobs=jobs, verbose=True)
     if summary:
         check_summary(estimator)
     fitted = estimator.fit(held_out.take_from(parties, estimator))
-    fitted.save(out)
     if model == "scorecard":
-        write_files({out / _POINTS_FILE: table_file(points_table(fitted))})
+        replace_model(out, {_POINTS_FILE: table_file(points_table(fitted))} | fitted._files())
+    else:
+        fitted.save(out)
     table, refusal = try_summary(fitted, out) if summary else (None, None)
     print(table or variables_table(fitted, horizontal=bool(peers)), fitted.disclosures_, sep="\n\n")
     print(f"\nModel {(fitted._model if peers else fitted._part).run} is saved in {out}")

@@ -24,6 +24,7 @@ from vfl._report.baselines.rows import Rows
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import TabularEstimator
 from vfl._vertical.linear_models import HeteroPoissonRegression
+from vfl._vertical.predicting import guest_of
 
 FEWEST_TEST_ROWS = 2 * FEWEST_ROWS
 
@@ -51,12 +52,11 @@ class Evaluation:
 def evaluate(model: Any, test: Sequence[AnyParty], screening: Any = None) -> Evaluation:
     if not isinstance(model, TabularEstimator):
         return _evaluated(model, test, _local(test))
-    name = model._part.party
-    guests = [p for p in checked_parties(test) if isinstance(p, Party) and p.name == name]
-    if not guests:
+    name, guest = model._part.party, guest_of(checked_parties(test), model._part)
+    if not isinstance(guest, Party):
         raise InputError(f"test needs the model's guest, a local vfl.Party named {name!r}.")
-    found = _evaluated(model, test, guests)
-    tested = Rows(guests[0], found.rows, model._part.profile.gap_words)
+    found = _evaluated(model, test, [guest])
+    tested = Rows(guest, found.rows, model._part.profile.gap_words)
     training = Rows.fitted_by(model)
     if screened := Rows.fitted_by(screening):
         found = replace(found, screened_on=len(screened.ids() & tested.ids()))

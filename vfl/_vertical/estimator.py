@@ -10,13 +10,14 @@ import pandas as pd
 from vfl._disclosures import Disclosures
 from vfl._errors import InputError
 from vfl._estimators import TableEstimator, UnfittedError, probabilities
+from vfl._output_folders import replace_model
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart
 from vfl._vertical.fitting import Fitted
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
-from vfl._vertical.model_folder import write_parts
+from vfl._vertical.model_folder import part_files
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
 from vfl._vertical.predicting import Scored, joint_scores
 from vfl._vertical.prepared_tables import declare_reuse
@@ -35,11 +36,17 @@ class Estimator(TableEstimator, Generic[G, H]):
     verbose: bool
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a folder with one JSON part for each party in this process."""
+        """Write a folder with one JSON part for each party in this process.
+
+        An earlier model there is replaced with its tables and report. Other files are left alone.
+        """
+        replace_model(Path(path), self._files())
+
+    def _files(self) -> dict[str, bytes]:
         self._require_fitted()
         if not hasattr(self, "_part"):
             raise InputError("This model is a host's part alone. To keep it, copy its file.")
-        write_parts(Path(path), self._part, self._host_parts)
+        return part_files(self._part, self._host_parts)
 
     @classmethod
     def _unfitted(cls, part: G) -> Self:

@@ -23,7 +23,7 @@ from vfl._vertical.fitting import fit_linear
 from vfl._vertical.inference.estimator import WithSummary
 from vfl._vertical.inference.jobs import Regression
 from vfl._vertical.parts import GuestPart, HostPart
-from vfl._vertical.predicting import Scored
+from vfl._vertical.predicting import Scored, guest_of
 from vfl._vertical.protocols.planning import MAX_PASSES
 from vfl._vertical.scales import Gradients
 from vfl._vertical.settings import LinearSettings, LogisticSettings, PoissonSettings, RidgeSettings
@@ -279,10 +279,9 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     def _predicted(self, parties: Sequence[AnyParty]) -> Scored:
         """The expected count at each row's exposure."""
         self._require_fitted()
-        settings, name = self._part.settings, self._part.party
+        settings, guest = self._part.settings, guest_of(checked_parties(parties), self._part)
         assert isinstance(settings, PoissonSettings)
-        guests = [p for p in checked_parties(parties) if isinstance(p, Party) and p.name == name]
-        exposures = read_exposure(guests[0], settings.exposure) if guests else 1
+        exposures = read_exposure(guest, settings.exposure) if isinstance(guest, Party) else 1
         scored = self._scored(parties)
         return Scored(scored.values.apply(np.exp).mul(exposures, axis=0), scored.status)
 

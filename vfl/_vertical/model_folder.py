@@ -1,10 +1,11 @@
 """A saved model: a folder with one file for each party that was in the guest's process."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from vfl._errors import InputError
-from vfl._estimators import GUEST_FILE, replace_model
+from vfl._output_folders import GUEST_FILE
+from vfl._remote import RemoteParty
 from vfl._storage import read_document
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
@@ -23,13 +24,13 @@ AnyGuestPart = (
 AnyHostPart = HostPart | FmHostPart | SvdHostPart | BoostHostPart | CardHostPart | ScreenHostPart
 
 
-def write_parts(folder: Path, guest: BaseGuestPart, hosts: Mapping[str, BaseHostPart]) -> None:
+def part_files(guest: BaseGuestPart, hosts: Mapping[str, BaseHostPart]) -> dict[str, bytes]:
     files = {
-        _host_file(folder, number): hosts[host.name].to_json()
+        _host_file(number): hosts[host.name].to_json()
         for number, host in enumerate(guest.hosts, 1)
         if not host.remote
     }
-    replace_model(folder, {**files, folder / GUEST_FILE: guest.to_json()})
+    return files | {GUEST_FILE: guest.to_json()}
 
 
 def read_parts(folder: Path) -> tuple[AnyGuestPart, dict[str, AnyHostPart]]:
@@ -38,7 +39,7 @@ def read_parts(folder: Path) -> tuple[AnyGuestPart, dict[str, AnyHostPart]]:
     for number, host in enumerate(guest.hosts, 1):
         if host.remote:
             continue
-        path = _host_file(folder, number)
+        path = folder / _host_file(number)
         hosts[host.name] = part = read_host_part(path)
         if (part.run, part.party) != (guest.run, host.name):
             raise InputError(
@@ -55,5 +56,11 @@ def read_host_part(path: Path) -> AnyHostPart:
     return part
 
 
-def _host_file(folder: Path, number: int) -> Path:
-    return folder / f"host-{number}.json"
+def part_names(hosts: Iterable[object]) -> list[str]:
+    """The files of a model that is yet to be trained with those hosts."""
+    local = (n for n, host in enumerate(hosts, 1) if not isinstance(host, RemoteParty))
+    return [GUEST_FILE, *map(_host_file, local)]
+
+
+def _host_file(number: int) -> str:
+    return f"host-{number}.json"

@@ -14,7 +14,7 @@ from vfl._errors import DataWarning, InputError, listing
 from vfl._job import Job, running
 from vfl._party import Party
 from vfl._profiles import Mask, Scorable
-from vfl._remote import AnyParty
+from vfl._remote import AnyParty, own_name
 from vfl._vertical.alignment import NO_OVERLAP_CAUSES, Aligned, Host, open_job
 from vfl._vertical.boost.parts import BoostGuestPart
 from vfl._vertical.fm.parts import FmGuestPart
@@ -111,8 +111,17 @@ def scoring_job(
         yield Scoring(guest, own.columns, aligned, job, hosts, out_of_range)
 
 
+def guest_of(parties: list[AnyParty], model: _Model) -> AnyParty | None:
+    """The name by which remote hosts know the guest serves too, whatever name the model stores."""
+    hosts = {host.name for host in model.hosts}
+    named = {party.name: party for party in parties if party.name not in hosts}
+    return named.get(model.party) or named.get(own_name(parties) or "")
+
+
 def by_name(parties: list[AnyParty], model: _Model) -> dict[str, AnyParty]:
-    named = {party.name: party for party in parties}
+    """Under the model's names for them."""
+    guest = guest_of(parties, model)
+    named = {model.party if party is guest else party.name: party for party in parties}
     names = [model.party, *(host.name for host in model.hosts)]
     if set(named) != set(names):
         raise InputError(

@@ -16,7 +16,7 @@ from vfl._arguments import real, seed, whole
 from vfl._columns import as_text
 from vfl._disclosures import Disclosures
 from vfl._errors import InputError
-from vfl._estimators import MODEL_FILE, TableEstimator, UnfittedError, probabilities, replace_model
+from vfl._estimators import TableEstimator, UnfittedError, probabilities
 from vfl._horizontal.jobs import Protection
 from vfl._horizontal.membership import Aggregation
 from vfl._horizontal.privacy import DP
@@ -25,6 +25,7 @@ from vfl._horizontal.tabular.gradients import MAX_FACTORS, scores
 from vfl._horizontal.tabular.schema import Given
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
 from vfl._labels import Label
+from vfl._output_folders import MODEL_FILE, replace_model
 from vfl._party import Party
 from vfl._profiles import TableProfile
 from vfl._remote import AnyParty
@@ -113,7 +114,7 @@ class HomoEstimator(TableEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder with the whole model in one JSON file."""
-        replace_model(Path(path), {Path(path) / MODEL_FILE: self._fitted().to_json()})
+        replace_model(Path(path), {MODEL_FILE: self._fitted().to_json()})
 
     @staticmethod
     def _of(model: HomoModel) -> "HomoEstimator":

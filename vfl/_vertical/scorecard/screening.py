@@ -14,6 +14,7 @@ from vfl._errors import InputError, listing
 from vfl._remote import AnyParty, RemoteParty
 from vfl._vertical.alignment import checked_parties
 from vfl._vertical.estimator import Estimator
+from vfl._vertical.predicting import guest_of
 from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
 from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
 from vfl._vertical.scorecard.screen_job import fit_screening
@@ -110,12 +111,14 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
         wanted = table["selected"] & ~table.index.isin(list(drop))
         columns = [c for c, keep in zip(self._part.columns, wanted, strict=True) if keep]
         screened, chosen = [self._part.party, *(host.name for host in self._part.hosts)], []
-        for party in checked_parties(parties):
-            if party.name not in screened:
+        guest = guest_of(given := checked_parties(parties), self._part)
+        for party in given:
+            name = self._part.party if party is guest else party.name
+            if name not in screened:
                 raise InputError(f"The screening is of {listing(screened)}, not {party.name!r}.")
-            own = [column for column in columns if column.party == party.name]
-            if own or party.name == self._part.party:
-                chosen.append(self._restricted(party, own))
+            own = [column for column in columns if column.party == name]
+            if own or party is guest:
+                chosen.append(self._restricted(party, name, own))
         if len(chosen) < 2:
             raise InputError(
                 "No host's column is selected, so the guest's own would do. See columns_ for the "
@@ -168,9 +171,9 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
         index = _index([part.columns[place] for place in part.correlated])
         self.correlations_ = pd.DataFrame(part.correlations, index, index)
 
-    def _restricted(self, party: AnyParty, columns: list[Screened]) -> AnyParty:
+    def _restricted(self, party: AnyParty, screened_as: str, columns: list[Screened]) -> AnyParty:
         aliases = tuple(column.alias for column in columns)
-        part, is_guest = self._host_parts.get(party.name), party.name == self._part.party
+        part, is_guest = self._host_parts.get(party.name), screened_as == self._part.party
         if isinstance(party, RemoteParty) == bool(part or is_guest):
             where = "as a local party" if part or is_guest else "on its own machine"
             raise InputError(
