@@ -12,6 +12,7 @@ from tests.support import ROOT, SAMPLES
 from vfl._horizontal import protocol
 from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.statistics import Moments
+from vfl._horizontal.neural.tail import Tail
 from vfl._horizontal.neural.workbench import Workbench, as_dataset
 from vfl.horizontal import Federation, Gossip, Hierarchy, adapt_batch_norm, classification_scores
 from vfl_crypto.errors import ProtocolError
@@ -152,7 +153,7 @@ def test_local_layers_are_found_by_type_and_are_in_no_sum(monkeypatch):
 
     monkeypatch.setattr(protocol.Coordinator, "total", total)
     federation = fit(Backwards(), dict(enumerate(SHIFTED)), rounds=1, batch_norm="local")
-    assert sizes == [1, 4 * 4 + 4 + 4]
+    assert sizes == [1, 4 * 4 + 4 + Tail.SIZE]
     first, second = federation.client_module(0), federation.client_module(1)
     assert first.bn_in_name_only.weight.equal(second.bn_in_name_only.weight)
     assert not first.last.weight.equal(second.last.weight)

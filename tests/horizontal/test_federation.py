@@ -124,7 +124,6 @@ RECORD, CLIENT = vfl.DP(2, 1e-4), vfl.DP(2, 1e-4, level="client")
         (nn.BatchNorm1d(6), {"privacy": CLIENT}, r"Layer '1' \(BatchNorm1d\).*keeps statistics"),
         (Centred(), {"privacy": RECORD}, "depends on the rest of its batch"),
         (nn.Embedding(6, 6, max_norm=1), {"privacy": RECORD}, "max_norm rescales"),
-        (nn.LSTM(6, 6), {"privacy": RECORD}, r"layer '1' \(LSTM\).*ModuleValidator"),
         (nn.Tanh(), {"strategy": "scaffold", "momentum": 0.9}, "assume plain SGD"),
         (nn.Tanh(), {"strategy": "fednova", "optimizer": "adamw"}, "hold for SGD alone"),
         (nn.Tanh(), {"strategy": "scaffold", "privacy": CLIENT}, "release with no noise"),
@@ -141,13 +140,13 @@ def test_unsound_or_unusable_combinations_are_refused_with_the_reason(layer, set
         fit(network(layer), **settings)
 
 
-def test_per_example_gradients_are_autograds_each_clipped_even_under_class_weights():
+def test_per_example_gradients_are_autograds_each_clipped_and_then_weighted_by_class():
     loss = nn.CrossEntropyLoss(torch.tensor([1.0, 9.0]))
     module, expected = network(nn.LayerNorm(6)), 0
     for x, y in zip(X[:20], Y[:20], strict=True):
         parts = torch.autograd.grad(loss(module(x[None]), y[None]), list(module.parameters()))
         gradient = nn.utils.parameters_to_vector(parts)
-        expected += gradient / max(2, gradient.norm())
+        expected += gradient / max(2, gradient.norm()) * loss.weight[y] / 9
     bench, data = Workbench(module, loss, "cpu", private=True), list(zip(X, Y, strict=True))
     data[20] = (X[20] * math.nan, Y[20])
     found = per_example.clipped_sum(bench, data, np.arange(21), 2)

@@ -133,11 +133,7 @@ def test_the_activity_model_has_the_published_size():
 
 @pytest.mark.parametrize("fusion", FUSIONS)
 def test_private_gradients_match_one_example_at_a_time(fusion):
-    from opacus.validators import ModuleValidator
-
-    original, inputs = classifier(fusion, dropout=0), default_collate(list(EXAMPLES))[0]
-    module, expected = ModuleValidator.fix(original), 0
-    torch.testing.assert_close(module(**inputs), original(**inputs))
+    module, expected = classifier(fusion, dropout=0), 0
     for example in EXAMPLES:
         inputs, target = default_collate([example])
         loss = nn.functional.cross_entropy(module(**inputs), target)
@@ -148,14 +144,10 @@ def test_private_gradients_match_one_example_at_a_time(fusion):
     np.testing.assert_allclose(total, expected, atol=1e-5)
 
 
-def test_record_level_privacy_asks_for_the_gru_of_opacus():
-    from opacus.validators import ModuleValidator
-
+def test_the_classifier_trains_under_record_level_privacy():
     clients, module = iid_partition(EXAMPLES, 3, random_state=0), classifier("attention")
     settings = {"rounds": 1, "local_steps": 1, "privacy": vfl.DP(2, 1e-5), "n_jobs": 1}
-    with pytest.raises(vfl.Error, match=r"ModuleValidator\.fix"):
-        Federation(module, **settings).fit(clients)
-    assert 0 < Federation(ModuleValidator.fix(module), **settings).fit(clients).epsilon_ <= 2
+    assert 0 < Federation(module, **settings).fit(clients).epsilon_ <= 2
 
 
 class Centred(nn.Module):

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Unlearning has harmed")
 Y = X[:, :3].argmax(1)
 A, B, C, D = zip(X[:160].split(40), Y[:160].split(40), strict=True)
 STEPS = {"rounds": 2, "local_steps": 2, "batch_size": 99, "learning_rate": 0.5}
+SOFT = X[:, :3].softmax(1)
 
 
 def network(*middle, classes=3):
@@ -209,7 +210,7 @@ def tied():
         ({"module": nn.Sequential(nn.Linear(4, 3), nn.Softmin(1))}, "logits"),
         ({"module": tied()}, "share its weights with no other use"),
         ({"module": nn.Sequential(network(), nn.Linear(3, 3).requires_grad_(False))}, "trained"),
-        ({"clients": [Forgettable((X, X), everything=True), B, C]}, "target must be a class"),
+        ({"clients": [Forgettable((X, SOFT), everything=True), B, C]}, "target must be a class"),
         ({"clients": [Forgettable(A, label=3), B, C]}, "label must be below 3"),
     ],
 )

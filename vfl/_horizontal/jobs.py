@@ -15,7 +15,7 @@ from vfl._checkpoints import Slot, fingerprint, locked_stem
 from vfl._cluster.address import Cluster
 from vfl._errors import InputError, PrivacyWarning
 from vfl._handshake import greet
-from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint
+from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
 from vfl._horizontal.membership import Aggregation, Algorithm, Credential, Join
 from vfl._horizontal.privacy import Budget
 from vfl._horizontal.protocol import Coordinator, Learner, member_job
@@ -81,6 +81,10 @@ class Plan:
     """The coordinator's, in transcripts and errors."""
     clusters: Mapping[str, Cluster | None] = field(default_factory=dict)
     """Where local members compute, by name."""
+    loss: bytes = b""
+    """See `Join.loss`."""
+    provenance: Provenance = field(default_factory=dict)
+    """Of the coordinator's own module and loss, for checkpoints in `folder`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -149,7 +153,7 @@ def coordinating(
         elif home and plan.resumable:
             stem = stack.enter_context(locked_stem(home.path / "checkpoints", job_name[:32]))
         slot = Slot.at(CoordinatorCheckpoint, stem)
-        saved = _earlier(slot, job_name, asked_for=bool(plan.folder))
+        saved = _earlier(slot, job_name, plan)
         # The key holder must not be in the coordinator's process, which has every ciphertext.
         holder = max(remote, default=len(members) - 1)
         join = Join(
@@ -162,6 +166,7 @@ def coordinating(
             holder,
             resume=saved.run,
             keep=bool(plan.folder),
+            loss=plan.loss,
         )
         job = stack.enter_context(running(plan.name, n_jobs, verbose=verbose))
         identity, channels = home.identity() if home else None, []
@@ -195,11 +200,9 @@ def _placed(members: Mapping[str, Member], plan: Plan, job: Job) -> dict[str, Me
     return placed
 
 
-def _earlier(
-    slot: Slot[CoordinatorCheckpoint], job: str, *, asked_for: bool
-) -> CoordinatorCheckpoint:
+def _earlier(slot: Slot[CoordinatorCheckpoint], job: str, plan: Plan) -> CoordinatorCheckpoint:
     """The checkpoint to resume, or an empty one. A user's own is never silently replaced."""
-    if asked_for and slot.path and slot.path.exists():
+    if plan.folder and slot.path and slot.path.exists():
         found: CoordinatorCheckpoint | None = CoordinatorCheckpoint.read(slot.path)
     else:
         found = slot.read()
@@ -208,4 +211,11 @@ def _earlier(
             f"{slot.path} is the checkpoint of a job with other parties, settings or another "
             "module. Only the number of rounds may change. Use another folder."
         )
-    return found or CoordinatorCheckpoint("", job, [], b"")
+    found = found or CoordinatorCheckpoint("", job, [], b"")
+    if change := changed(found.provenance, plan.provenance):
+        raise InputError(
+            f"{slot.path} is the checkpoint of a job with {change}. Only the number of rounds may "
+            "change. To start again, on a new budget, use another folder."
+        )
+    found.provenance = found.provenance or plan.provenance
+    return found

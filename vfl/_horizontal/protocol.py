@@ -8,11 +8,12 @@ With a budget, each member adds its own noise and keeps its own ledger, and refu
 does not cover. It need not trust the coordinator's arithmetic.
 """
 
+import functools
 import hashlib
 import secrets
 import warnings
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Protocol, runtime_checkable
 
 import msgspec
 
@@ -20,7 +21,7 @@ from vfl._checkpoints import Slot, announce_checkpoint
 from vfl._errors import DataWarning, SharedError
 from vfl._handshake import RunId
 from vfl._horizontal import aggregation
-from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint
+from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.membership import Join, Membership, Vouching, coordinator_enrol, member_enrol
@@ -90,6 +91,17 @@ class Learner(Protocol):
     def finish(self, model: bytes, run: str) -> None: ...
 
 
+@runtime_checkable
+class HasProvenance(Protocol):
+    """A learner with more to compare than its fingerprint. That may read all of its data."""
+
+    def provenance(self) -> Provenance: ...
+
+
+def provenance_of(learner: Learner) -> Provenance:
+    return learner.provenance() if isinstance(learner, HasProvenance) else {}
+
+
 class Site(Vouching, Protocol):
     """A member's data, rules and storage, as one coordinator meets them. Any method may refuse."""
 
@@ -124,14 +136,17 @@ class Coordinator:
         refusing = [name for name, a in zip(self.names, answers, strict=True) if not a.can_resume]
         if join.resume and refusing and join.keep:
             raise SharedError(
-                f"The checkpoint cannot be resumed: {refusing[0]}'s data has changed, or its own "
-                "checkpoint is gone. To start again, on a new budget, use another folder."
+                f"The checkpoint cannot be resumed: {refusing[0]}'s data has changed, or its loss "
+                "or module has, or its own checkpoint is gone. To start again, on a new budget, "
+                "use another folder."
             )
         if join.resume and not join.keep:
             announce_checkpoint("last finished round", resumed=not refusing)
         if not join.resume or refusing:
             ledgers: list[Ledger] = [()] * len(channels)
-            saved = CoordinatorCheckpoint(secrets.token_hex(16), saved.fingerprint, ledgers, b"")
+            saved = msgspec.structs.replace(
+                saved, run=secrets.token_hex(16), ledgers=ledgers, state=b""
+            )
         self._slot, self._saved, self._number = slot, saved, 0
         for channel in channels:
             channel.send(Begin(saved.run))
@@ -228,7 +243,12 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
     membership, signer = member_enrol(coordinator, join, site)
     state, earlier = learner.fingerprint(), site.member_checkpoint(join.resume)
     saved = earlier.read() if join.resume else None
-    can_resume = saved is not None and (saved.run, saved.fingerprint) == (join.resume, state)
+    provenance = functools.cache(lambda: provenance_of(learner))
+    can_resume = (
+        saved is not None
+        and (saved.run, saved.fingerprint) == (join.resume, state)
+        and not changed(saved.provenance, provenance())
+    )
     coordinator.send(Ready(pack(learner.describe()), can_resume))
     run = coordinator.receive(Begin).run
     require(run and (can_resume or run != join.resume), "a run that cannot be resumed")
@@ -237,6 +257,8 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
             earlier.clear()
         saved = MemberCheckpoint(run, state, (), b"")
     slot, learner.memory = site.member_checkpoint(run), saved.memory
+    if slot.path and not saved.provenance:
+        saved.provenance = provenance()
     slot.write(saved)
 
     contributor, last = aggregation.contributor(join, coordinator, signer, workers), 0

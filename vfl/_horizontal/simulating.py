@@ -11,9 +11,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from vfl._cluster.workers import ClusterWorkers
+from vfl._horizontal.checkpoints import Provenance
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import Mechanism
-from vfl._horizontal.protocol import Learner
+from vfl._horizontal.protocol import Learner, provenance_of
 from vfl_crypto.shares import Integers
 from vfl_crypto.workers import Workers
 
@@ -74,6 +75,9 @@ class _Simulated:
 
     def fingerprint(self) -> str:
         return self._learner.fingerprint()
+
+    def provenance(self) -> Provenance:
+        return provenance_of(self._learner)
 
     def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
         answer, self.memory = self._simulation.answer(self._name, self.memory, question, mechanism)

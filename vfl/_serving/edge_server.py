@@ -6,6 +6,7 @@ import time
 
 from vfl._errors import Error, InputError, SharedError
 from vfl._horizontal.membership import Join
+from vfl._horizontal.neural.loss_probes import require_same_loss
 from vfl._horizontal.neural.members import Clients
 from vfl._horizontal.topologies.edge import Edge
 from vfl._horizontal.topologies.hierarchy import Hierarchy
@@ -18,7 +19,7 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
 
     It serves under the name `table` on `listen` (HOST:PORT), within the policy, for one job. The
     cloud names it with `vfl.connect(peer, table=...)`, sets the starting weights, and must have
-    the same settings for training and protection. There is no `history_`, only `edge_history_`.
+    the same loss and settings for training and protection. Its only history is `edge_history_`.
     """
     from vfl._serving.server import Server  # Local jobs need not load gRPC.
 
@@ -32,6 +33,7 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
     def learner(join: Join) -> Edge:
         if join.aggregation != hierarchy.aggregation:
             raise SharedError(f"Its edge takes only aggregation={hierarchy.aggregation!r}.")
+        require_same_loss(edge.rounds.bench, join.loss)
         # The edge's rounds and ledgers belong to its first job.
         if not taken.acquire(blocking=False):
             raise SharedError("Its edge is already in a job.")

@@ -11,6 +11,7 @@ from vfl._encoding import Matrix
 from vfl._errors import InputError, PrivacyWarning
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.learner import ModuleLearner, check_module
+from vfl._horizontal.neural.loss_probes import require_same_loss
 from vfl._horizontal.neural.recipe import BatchNorm
 from vfl._horizontal.neural.unlearning.head import HeadTrainer
 from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
@@ -35,7 +36,8 @@ def serve(
 
     It serves `data` under the name `table` on `listen` (HOST:PORT), within the policy, until one
     job has finished. The coordinator names it with `vfl.connect(peer, table=...)`, and sets the
-    weights and every setting but the loss, the device and `batch_norm`, which must match its own.
+    weights and every setting but three: the device, and the loss and `batch_norm`, which must
+    match its own.
 
     With `unlearn`, this client asks to be forgotten: it gives the head that its `Forgettable` data
     trained to the coordinator's `Federation.unlearn`. It then trains no more, and gives the head to
@@ -51,6 +53,7 @@ def serve(
     workbench = functools.partial(workbench_for, module, loss, device, batch_norm=batch_norm)
     home, first = Home.locate(), workbench(private=False)
     dataset, trained = first.dataset(table, data), [first.module]
+    check_module(first, dataset, None)
     name = home.identity().name
     if Policy.read(home.path / POLICY_FILE).floors:
         warnings.warn(
@@ -71,14 +74,18 @@ def serve(
                 for_peers="It takes part only in a job with checkpoint=.",
             )
         bench = workbench(private=bool(join.budget))
+        require_same_loss(bench, join.loss)
         check_module(bench, dataset, join.budget)
         member = ModuleLearner(name, bench, dataset, functools.partial(keep, bench), request)
         member.asks = unlearn
         return member
 
     def keep(bench: Workbench, weights: Matrix) -> None:
-        bench.weights.write(weights)
-        trained.append(bench.module)
+        # A layer of the module that trained could have kept its inputs in an attribute.
+        unused = workbench(private=bench.private)
+        unused.weights.write(weights)
+        unused.own.write(bench.own.read())
+        trained.append(unused.module)
 
     with Server(home, {table: learner}, listen, max_jobs=2, n_jobs=None) as server:
         address = f"{listen.rpartition(':')[0]}:{server.port}"

@@ -9,9 +9,8 @@ import torch
 
 from vfl._errors import InputError
 from vfl._horizontal.language.task import Task
+from vfl._horizontal.neural.losses import IGNORED
 
-IGNORED = -100
-"""The label of a token that is no target, as everywhere in `transformers`."""
 MASKED_SHARE = 0.15
 Inputs = dict[str, torch.Tensor]
 Example = tuple[Inputs, torch.Tensor]
@@ -38,7 +37,7 @@ class Tokenised:
         lengths, target_sizes, weight, columns = [], [], 0.0, set()
         for at in range(len(rows)):
             try:
-                inputs, targets = self._read(at)
+                inputs, targets = self.unmasked(at)
                 columns.add((frozenset(inputs), 1 if targets is None else targets.ndim))
                 if len(columns) > 1:
                     raise _Unusable("has other columns, or another kind of label, than the first")
@@ -61,7 +60,7 @@ class Tokenised:
         return len(self._rows)
 
     def __getitem__(self, at: int) -> Example:
-        inputs, targets = self._read(at)
+        inputs, targets = self.unmasked(at)
         if targets is not None:
             return inputs, targets
         assert self._masker
@@ -72,7 +71,7 @@ class Tokenised:
     def _maskable(self, inputs: Inputs) -> torch.Tensor:
         return _real(inputs) & ~torch.isin(inputs["input_ids"], self._special)
 
-    def _read(self, at: int) -> tuple[Inputs, torch.Tensor | None]:
+    def unmasked(self, at: int) -> tuple[Inputs, torch.Tensor | None]:
         """There are no targets yet if the tokens are still to be masked."""
         task, row = self._task, self._rows[at]
         if not isinstance(row, Mapping):

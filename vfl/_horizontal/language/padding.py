@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from vfl._horizontal.language.examples import IGNORED, Example
+from vfl._horizontal.language.examples import Example
+from vfl._horizontal.neural.losses import IGNORED
 
 
 def by_length(lengths: Sequence[int], cost_of_a_pass: int) -> list[list[int]]:

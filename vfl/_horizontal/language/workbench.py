@@ -10,9 +10,18 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from vfl._errors import InputError
-from vfl._horizontal.language.examples import IGNORED, Example, Tokenised, count_targets, length
+from vfl._horizontal.language.examples import Example, Tokenised, count_targets, length
 from vfl._horizontal.language.padding import by_length, padded
 from vfl._horizontal.language.task import Task
+from vfl._horizontal.neural.losses import (
+    IGNORED,
+    Mean,
+    Measured,
+    check_cross_entropy,
+    fresh,
+    is_cross_entropy,
+    measure,
+)
 from vfl._horizontal.neural.weights import Shape
 from vfl._horizontal.neural.workbench import Adjust, Device, Loss, Workbench, as_examples, cut
 
@@ -27,14 +36,12 @@ class _Pass(NamedTuple):
 
 
 class TransformerBench(Workbench):
-    # Its hooks miss position embeddings, which a batch shares, and layers that flatten a batch.
-    suits_opacus = False
+    takes_any_module = False
 
     def __init__(self, module: Any, loss: Loss | None, device: Device, **options: Any) -> None:
         super().__init__(module, loss, device, **options)
         self._task: Task = module._task
         self._tokenizer, self._settings = module.tokenizer, module._settings
-        self._has_own_loss = loss is not None
         if self._task.counts_tokens:
             self.weighed_by = "target tokens"
 
@@ -67,6 +74,27 @@ class TransformerBench(Workbench):
                 for_peers="Its module has a layer that privacy rules out.",
             )
 
+    def check_loss(self, dataset: Any) -> None:
+        if self.has_own_loss and self._task.kind == "classes" and is_cross_entropy(self.loss):
+            with self.seeded(0), torch.no_grad():
+                self.module.eval()
+                check_cross_entropy(*self._run([dataset[0]])[1:])
+
+    def as_stored(self, dataset: Tokenised, at: int) -> Any:
+        return dataset.unmasked(at)
+
+    def loss_alone(self, example: Example) -> Measured:
+        """On the module itself, which would take as long to copy as to run."""
+        if not count_targets(self._task, example[1]):
+            return Measured(torch.zeros(()))
+        result = self._run([example])
+        if self.has_own_loss:
+            return measure(fresh(self.loss), result.logits, result.targets)
+        return Measured(result.loss)
+
+    def divisors(self, dataset: Any) -> Iterator[float]:
+        return (float(self.loss_alone(dataset[at]).share().divisor) for at in range(len(dataset)))
+
     def weight(self, dataset: Tokenised) -> int:
         return dataset.weight
 
@@ -82,33 +110,24 @@ class TransformerBench(Workbench):
 
     def backward(
         self, dataset: Any, batches: Iterable[list[int]], adjust: Adjust | None = None
-    ) -> Iterator[float | None]:
+    ) -> Iterator[tuple[float, float]]:
         for rows in batches:
-            groups, total = self._groups(dataset, rows), 0.0
+            groups, mean = self._groups(dataset, rows), Mean()
             terms = sum(count for _, count in groups)
             for examples, count in groups:
+                loss = self._loss(self._run(examples), adjust)
                 # Each by its share of the targets, so that they add up to the batch's gradient.
-                loss = self._loss(self._run(examples), adjust) * (count / terms)
-                loss.backward()  # type: ignore[no-untyped-call]
-                total += loss.item()
-            yield total if groups else None
+                (loss.value * (count / terms)).backward()  # type: ignore[no-untyped-call]
+                mean.add(loss.value.item(), loss.weight(count))
+            yield float(mean), mean.weight
 
-    @torch.no_grad()
-    def evaluate(self, dataset: Any, batch_size: int) -> tuple[float, float]:
-        loss, terms, right, asked = 0.0, 0, 0, 0
-        self.module.eval()
+    def _scored(self, dataset: Any, batch_size: int) -> Iterator[tuple[Measured, int, Any, Any]]:
         # The same tokens are masked each time, so that rounds can be compared.
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
-            for rows in cut(np.argsort(dataset.lengths, kind="stable"), batch_size):
-                for examples, count in self._groups(dataset, rows):
-                    _, logits, targets = result = self._run(examples)
-                    loss, terms = loss + float(self._loss(result)) * count, terms + count
-                    classes = logits is not None and logits.shape[:-1] == targets.shape
-                    if classes and not targets.is_floating_point():
-                        right += int((logits.argmax(-1) == targets).sum())
-                        asked += int((targets != IGNORED).sum())
-        return loss / terms if terms else math.nan, right / asked if asked else math.nan
+        torch.default_generator.manual_seed(0)
+        for rows in cut(np.argsort(dataset.lengths, kind="stable"), batch_size):
+            for examples, count in self._groups(dataset, rows):
+                _, logits, targets = result = self._run(examples)
+                yield self._loss(result), count, logits, targets
 
     def _groups(self, dataset: Any, rows: list[int]) -> list[tuple[list[Example], int]]:
         """A batch's examples that have a target, by length, with each group's count of them."""
@@ -116,17 +135,17 @@ class TransformerBench(Workbench):
         examples = [e for row in rows if count_targets(task, (e := dataset[row])[1])]
         lengths = [length(task, inputs) for inputs, _ in examples]
         cost = _PASS_ON_CPU if self.device.type == "cpu" else _PASS_ELSEWHERE
-        if self._has_own_loss:
+        if self.has_own_loss:
             cost = len(lengths) * sum(lengths)  # It may be no plain mean, so it sees whole batches.
         places = by_length(lengths, cost if task.ignores_padding else 0)
         groups = [[examples[at] for at in group] for group in places]
         return [(group, sum(count_targets(task, y) for _, y in group)) for group in groups]
 
-    def _loss(self, result: _Pass, adjust: Adjust | None = None) -> torch.Tensor:
+    def _loss(self, result: _Pass, adjust: Adjust | None = None) -> Measured:
         loss, logits, targets = result
-        if adjust:
-            return self.loss(adjust(logits, targets), targets)
-        return self.loss(logits, targets) if self._has_own_loss else loss
+        if adjust or self.has_own_loss:
+            return measure(self.loss, adjust(logits, targets) if adjust else logits, targets)
+        return Measured(loss)
 
     def _run(self, examples: list[Example]) -> _Pass:
         task, dtype = self._task, self.weights.parameters[0].dtype

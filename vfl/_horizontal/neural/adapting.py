@@ -43,6 +43,7 @@ def adapt_batch_norm(
     dataset = bench.dataset("data", data)
     with bench.seeded(secrets.randbits(63) if given is None else given):
         if epochs:
+            bench.check_loss(dataset)
             _train_layers(bench, dataset, epochs, size, rate)
         statistics.estimate(bench, dataset, size)
     return bench.module.eval()

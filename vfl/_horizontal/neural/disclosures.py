@@ -14,7 +14,8 @@ def module_disclosures(work: Rounds, round: str) -> dict[str, list[str]]:
     """`round` is what one is called."""
     coordinator, budget = work.coordinator, work.coordinator.join.budget
     terms = "gradients in each step" if work.in_step else f"updates in each {round}"
-    seen = horizontal_disclosures(coordinator, "its module's shape", summed(work, terms, budget))
+    sums = summed(work, terms, budget) + ", and the examples' class weights" * work.weighs_classes
+    seen = horizontal_disclosures(coordinator, "its module's shape", sums)
     if budget:
         return seen
     exact = [

@@ -22,7 +22,7 @@ from vfl._horizontal.neural.outcome import Outcome
 from vfl._horizontal.neural.recipe import MAX_COUNT, BatchNorm, Optimizer, Strategy
 from vfl._horizontal.neural.rounds import State
 from vfl._horizontal.neural.server_optimizers import Kind
-from vfl._horizontal.neural.settings import rates_of, recipe_of
+from vfl._horizontal.neural.settings import rates_of, recipe_of, unused_copy
 from vfl._horizontal.neural.unlearning.harm import kept_classes, warn_if_harmed
 from vfl._horizontal.neural.unlearning.job import require_checkpoint, stored_heads
 from vfl._horizontal.neural.unlearning.request import check_no_budget
@@ -172,6 +172,9 @@ class Federation(BaseEstimator):
                     "fit would bring back what was unlearned from this checkpoint. Start from the "
                     "unlearned module, without the forgotten data, in another folder."
                 )
+            if len(state.history) < rounds:
+                # A checkpoint of version 1 has no mean class weight.
+                state.class_weight = state.class_weight or work.class_weight(state.examples)
             coordinator.save(state)
             if len(state.history) >= rounds:
                 text = (
@@ -266,7 +269,10 @@ class Federation(BaseEstimator):
         """`layer` is the one that unlearning would change, if any."""
         kept = None if layer is None else kept_classes(job.work.bench, job.local.values(), layer)
         self._outcome = Outcome(
-            job.work.bench, job.local, module_disclosures(job.work, "round"), kept
+            unused_copy(self, job.work.bench),
+            job.local,
+            module_disclosures(job.work, "round"),
+            kept,
         )
         self.module_ = self._outcome.module
         self.disclosures_ = Disclosures(self._outcome.disclosures)

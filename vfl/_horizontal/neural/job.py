@@ -12,6 +12,7 @@ from vfl._cluster.address import cluster_at
 from vfl._horizontal.codec import pack
 from vfl._horizontal.jobs import Plan, Protection, coordinating
 from vfl._horizontal.neural.learner import Final, ModuleLearner
+from vfl._horizontal.neural.loss_probes import loss_facts, loss_to_announce
 from vfl._horizontal.neural.members import Clients, as_members, check_shapes
 from vfl._horizontal.neural.recipe import check_sound
 from vfl._horizontal.neural.rounds import Rounds
@@ -45,7 +46,18 @@ def opened_job(model: Any, clients: Clients, validation: Data | None) -> Iterato
     digest = fingerprint(recipe, server, cohort, shape)
     local = {name: m for name, m in members.items() if isinstance(m, ModuleLearner)}
     clusters = dict.fromkeys(local, cluster_at(model.cluster))
-    plan = Plan("federation", protection, cohort, digest, folder, clusters=clusters)
+    loss = loss_to_announce(own, members.values())
+    provenance = {"loss": loss_facts(own), "module": own.module_facts} if folder else {}
+    plan = Plan(
+        "federation",
+        protection,
+        cohort,
+        digest,
+        folder,
+        clusters=clusters,
+        loss=loss,
+        provenance=provenance,
+    )
 
     with coordinating(members, plan, model.n_jobs, verbose=model.verbose, stacklevel=6) as (
         coordinator,

@@ -1,6 +1,7 @@
 """A client's answers: its number of examples, an update, a gradient, statistics or a head."""
 
 import contextlib
+import functools
 import math
 import secrets
 import warnings
@@ -14,13 +15,18 @@ import torch
 from vfl._checkpoints import fingerprint
 from vfl._encoding import Matrix
 from vfl._errors import DataWarning, DivergedError, InputError, SharedError
+from vfl._horizontal.checkpoints import Provenance
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
-from vfl._horizontal.neural import per_example, statistics
+from vfl._horizontal.neural import per_example, separable, statistics
+from vfl._horizontal.neural.loss_probes import loss_facts
+from vfl._horizontal.neural.losses import Mean
 from vfl._horizontal.neural.memory import Carried, Memory
 from vfl._horizontal.neural.own_state import Changes
+from vfl._horizontal.neural.provenance import example_facts
 from vfl._horizontal.neural.recipe import Recipe, check_private, check_sound
 from vfl._horizontal.neural.statistics import LayerOrder, Moments
+from vfl._horizontal.neural.tail import Tail
 from vfl._horizontal.neural.unlearning.head import Head, HeadTrainer, layer_inputs, no_head
 from vfl._horizontal.neural.unlearning.protocol import Heads, Requests, offer_head, offer_request
 from vfl._horizontal.neural.unlearning.request import Forgettable
@@ -31,15 +37,15 @@ from vfl._storage import Array
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
-TAIL = 4
-"""After an update come its weight, weighted FedNova steps and loss, and its clipped values."""
-TAIL_SCALE = 2.0**16
-_LARGEST_LOSS = 1e4
 _ESTIMATING_BATCH = 32
 
 
 class Examples(Payload):
     """The number of them. With no budget, a language model gives that of its target tokens."""
+
+
+class ClassWeights(Payload):
+    """What the sum of all examples' weighted gradients would be divided by, with noise."""
 
 
 class PrivateGradient(Payload):
@@ -68,10 +74,14 @@ class Final(Payload):
 def check_module(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
     if budget:
         check_private(bench.module, budget, bench.weights.batch_norm)
-        if budget.level == "record":
-            bench.require_no_memory()
-            if bench.suits_opacus:
-                per_example.check_supported(bench, dataset)
+    bench.check_loss(dataset)
+    if budget and budget.level == "record":
+        bench.require_no_memory()
+        # What a layer or the loss kept of these examples would reach every other's gradient.
+        if bench.takes_any_module:
+            separable.check_module_is_separable(bench.disposable(), dataset)
+        if bench.has_own_loss:
+            separable.check_loss_is_separable(bench.disposable(), dataset)
 
 
 def _asks_to_be_forgotten(name: str) -> InputError:
@@ -82,7 +92,9 @@ def _asks_to_be_forgotten(name: str) -> InputError:
 
 
 class ModuleLearner:
-    questions: Any = Examples | PrivateGradient | Update | LayerOrder | Moments | Requests | Heads
+    questions: Any = (
+        Examples | ClassWeights | PrivateGradient | Update | LayerOrder | Moments | Requests | Heads
+    )
 
     def __init__(
         self,
@@ -113,9 +125,14 @@ class ModuleLearner:
         return self._shape
 
     def fingerprint(self) -> str:
-        """A dataset can be anything, so a change that keeps its length goes unnoticed."""
         request = [self._request._fingerprint()] if self._request else []
         return fingerprint(len(self._dataset), self._shape, *request)
+
+    def provenance(self) -> Provenance:
+        bench, dataset = self._bench, self._dataset
+        with bench.seeded(0):
+            examples = example_facts(functools.partial(bench.as_stored, dataset), len(dataset))
+        return {"loss": loss_facts(bench), "module": bench.module_facts, "examples": examples}
 
     def finish(self, model: bytes, run: str) -> None:
         weights = self._checked(unpack(model, Final).weights)
@@ -165,9 +182,13 @@ class ModuleLearner:
             count = np.array([len(self._dataset) if mechanism else self._weight])
             require(level != "client", "a question that no budget can pay for")
             return mechanism.noised(count * 1.0) if mechanism else count
-        if isinstance(question, PrivateGradient):
+        if isinstance(question, ClassWeights | PrivateGradient):
             require(level == "record", "a question that needs a record-level budget")
             assert mechanism
+            if isinstance(question, ClassWeights):
+                with self._bench.seeded(secrets.randbits(63)):
+                    total = per_example.total_divisor(self._bench, self._dataset)
+                return mechanism.noised(np.array([total]))
             with self._bench.training(self._checked(question.weights), secrets.randbits(63)):
                 return mechanism.noised(self._clipped_sum(mechanism))
         if isinstance(question, Update):
@@ -220,7 +241,7 @@ class ModuleLearner:
         seed = secrets.randbits(63)
         if question.seed is not None and mechanism is None:
             seed = int(fingerprint(question.seed, question.round, self._name)[:15], 16)
-        before, losses = memory.before(question.round), list[float]()
+        before, loss = memory.before(question.round), Mean()
         own_control = self._control(question, before)
         drift = None if question.control is None else question.control - own_control
         with bench.training(start, seed, before.own), contextlib.ExitStack() as stack:
@@ -228,7 +249,7 @@ class ModuleLearner:
             if mechanism and by_record:
                 gradients = self._private_gradients(mechanism, question.expected_batch)
             else:
-                gradients = self._gradients(recipe, seed, losses)
+                gradients = self._gradients(recipe, seed, loss)
             steps = bench.descend(recipe, gradients, drift, head)
             change, after = bench.weights.read() - start, Carried(own=bench.own.read())
             after.head = flat(head) if head else None
@@ -259,25 +280,22 @@ class ModuleLearner:
             weight * change.clip(-recipe.clip_range, recipe.clip_range), question.bits
         )
         require(np.abs(values).max() < 2**62, "a scale at which the update would wrap")
-        loss = float(np.clip(np.nan_to_num(np.mean(losses or [0])), -_LARGEST_LOSS, _LARGEST_LOSS))
-        nova = nova_steps * (recipe.strategy == "fednova")
-        tail = [weight, weight * nova * TAIL_SCALE, weight * loss * TAIL_SCALE, clipped]
-        return np.asarray(np.rint(np.concatenate([values, tail])), np.int64)
+        tail = Tail(weight, int(clipped), nova_steps * (recipe.strategy == "fednova"), float(loss))
+        return np.concatenate([np.rint(values).astype(np.int64), tail.encoded()])
 
     def _remember(self, round: int, before: Carried, after: Carried) -> None:
         if self.memory or after.own or after.control is not None or after.head is not None:
             self.memory = pack(Memory({round - 1: before, round: after}))
 
-    def _gradients(self, recipe: Recipe, seed: int, losses: list[float]) -> Iterator[None]:
+    def _gradients(self, recipe: Recipe, seed: int, mean: Mean) -> Iterator[None]:
         batches = shuffled_batches(len(self._dataset), recipe, seed)
 
         def restricted(outputs: Any, targets: torch.Tensor) -> Any:
             return outputs * self._restriction(outputs, targets, recipe.restriction)
 
         adjust = restricted if recipe.strategy == "fedrs" else None
-        for loss in (self._trainer or self._bench).backward(self._dataset, batches, adjust):
-            if loss is not None:
-                losses.append(loss)
+        for loss, weight in (self._trainer or self._bench).backward(self._dataset, batches, adjust):
+            mean.add(loss, weight)
             yield
 
     def _private_gradients(self, mechanism: Mechanism, expected_batch: float) -> Iterator[None]:

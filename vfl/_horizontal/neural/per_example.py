@@ -1,161 +1,124 @@
-"""Sums of clipped per-example gradients, by Opacus or from one example at a time."""
+"""Sums of clipped per-example gradients.
+
+Each gradient comes from copies of the module and the loss that are given one example and are then
+thrown away. So no example can change another's gradient, unless the user's code keeps state outside
+those objects. `vmap` runs many such calls at once, and what it cannot run goes one at a time.
+"""
 
 import contextlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.data import default_collate
 
 from vfl._encoding import Matrix
 from vfl._errors import InputError
 from vfl._horizontal.multimodal.dataset import LENGTH
+from vfl._horizontal.neural.losses import measure
 from vfl._horizontal.neural.weights import flat
 from vfl._horizontal.neural.workbench import Workbench
 
 _VALUES_AT_ONCE = 1 << 24
 """Per-example gradients take a copy of the parameters for each example."""
-_MORE_STEPS = 16
-
-
-def check_supported(bench: Workbench, dataset: Any) -> None:
-    """Nothing that this computes leaves the client."""
-    from opacus.validators import ModuleValidator  # It takes seconds to import.
-
-    for name, layer in bench.module.named_modules():
-        validate = ModuleValidator.VALIDATORS.get(type(layer))
-        if validate and validate(layer):
-            raise InputError(
-                f"Opacus cannot give per-example gradients of layer {name!r} "
-                f"({type(layer).__name__}). opacus.validators.ModuleValidator.fix replaces it.",
-                for_peers="Its module has a layer with no per-example gradients.",
-            )
-        if getattr(layer, "inplace", False):
-            layer.inplace = False  # Opacus's hooks need the inputs.
-
-    # Whatever its layers are, a module must give an example the same output beside any other.
-    weights, firsts = bench.weights.read(), []
-    for other in (0, len(dataset) - 1):
-        with bench.training(weights, seed=0), torch.no_grad():
-            [(outputs, _)] = bench.outputs(dataset, [[0, other]])
-        if not isinstance(outputs, torch.Tensor):
-            raise InputError("Under record-level privacy, the module must return one tensor.")
-        firsts.append(outputs[0])
-    if not _alike(*firsts):
-        raise InputError(
-            "The module is refused under record-level privacy: an example's output depends on the "
-            "rest of its batch, so clipping each one's gradient bounds nothing."
-        )
-    if isinstance(dataset[0][0], Mapping) and _reads_padding(bench, dataset[0]):
-        raise InputError(
-            "The module is refused under record-level privacy: an example's output depends on its "
-            "padding, so one long record would change every other's gradient. Each encoder must "
-            "ignore the steps beyond an example's length."
-        )
-
-
-def _reads_padding(bench: Workbench, example: Any) -> bool:
-    """For an example of a `MultimodalDataset`, which pads all to its longest."""
-    inputs, *rest = example
-    trimmed = {
-        name: torch.as_tensor(steps)[: max(1, int(inputs[name + LENGTH]))]
-        for name, steps in inputs.items()
-        if name + LENGTH in inputs
-    }
-    padded = {
-        name: torch.cat([steps, steps.new_zeros(_MORE_STEPS, *steps.shape[1:])])
-        for name, steps in trimmed.items()
-    }
-    outputs = []
-    for changes in {}, trimmed, padded:
-        with bench.training(bench.weights.read(), seed=0), torch.no_grad():
-            bench.module.eval()
-            # A module that takes only one number of steps is never given another.
-            with contextlib.suppress(RuntimeError):
-                outputs.append(next(bench.outputs([({**inputs, **changes}, *rest)], [[0]]))[0])
-    return not all(_alike(outputs[0], other) for other in outputs[1:])
-
-
-def _alike(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return one.shape == other.shape and one.allclose(other, rtol=1e-3, atol=1e-5, equal_nan=True)
+_Gradients = tuple[Sequence[torch.Tensor], torch.Tensor]
+"""Each parameter's, with the examples as the first dimension, and the examples' weights."""
 
 
 def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
     """Over `clip`, so that each example adds an L2 norm of at most 1. No rows give zeros."""
-    before = [tensor.detach().clone() for tensor in _state(bench)]
-    total = (_by_opacus if bench.suits_opacus else _one_by_one)(bench, dataset, rows, clip)
-    if not all(map(torch.equal, before, _state(bench))):
+    totals = [torch.zeros(p.numel(), dtype=torch.float64) for p in bench.weights.parameters]
+    with unchanged(bench.module):
+        for gradients, weights in _gradients(bench, dataset, rows.tolist()):
+            parts = [part.cpu().double().reshape(len(weights), -1) for part in gradients]
+            norms = torch.stack([part.norm(dim=1) for part in parts]).norm(dim=0)
+            factors = weights.cpu().double() / norms.clamp(min=clip)
+            # An example whose gradient overflows adds nothing. An error would tell of it.
+            usable = norms.isfinite()
+            if not usable.all():
+                factors, parts = factors[usable], [part[usable] for part in parts]
+            for total, part in zip(totals, parts, strict=True):
+                total.addmv_(part.T, factors)
+    return flat(totals)
+
+
+def total_divisor(bench: Workbench, dataset: Any) -> float:
+    """What the sum over all examples would be divided by. Each adds from 0 to 1."""
+    with torch.no_grad(), unchanged(bench.module):
+        return float(np.nan_to_num([*bench.divisors(dataset)]).clip(0, 1).sum())
+
+
+@contextlib.contextmanager
+def unchanged(module: torch.nn.Module) -> Iterator[None]:
+    """The copies share the module's tensors, so none may write to them."""
+    before = [tensor.detach().clone() for tensor in (*module.parameters(), *module.buffers())]
+    yield
+    if not all(map(torch.equal, before, (*module.parameters(), *module.buffers()))):
         raise InputError("A layer changes its own state in training, which privacy forbids.")
-    return total
 
 
-def _one_by_one(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
-    """Slower, but it needs no hooks, and no example is in a batch with another."""
-    parameters, total = bench.weights.parameters, np.zeros(bench.weights.trainable)
-    bench.module.zero_grad()
-    for _ in bench.backward(dataset, [[row] for row in rows.tolist()]):
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-        total += _clip_and_add([gradient.reshape(1, -1) for gradient in gradients], clip)
-        bench.module.zero_grad()
-    return total
+def without_padding(example: Any) -> Any:
+    """A `MultimodalDataset` pads to its longest example, which must not reach the others."""
+    inputs, *rest = example
+    if not isinstance(inputs, Mapping):
+        return example
+    shorter = {
+        name: steps[: max(1, int(length))]
+        for name, steps in inputs.items()
+        if np.ndim(steps) == 2 and np.ndim(length := inputs.get(name + LENGTH, [])) == 0
+    }
+    return ({**inputs, **shorter}, *rest) if shorter else example
 
 
-def _by_opacus(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
-    from opacus.grad_sample import GradSampleModule
+def _gradients(bench: Workbench, dataset: Any, rows: list[int]) -> Iterator[_Gradients]:
+    at_once = max(1, _VALUES_AT_ONCE // bench.weights.trainable)
+    together = bench.takes_any_module
+    for start in range(0, len(rows), at_once):
+        examples = [dataset[row] for row in rows[start : start + at_once]]
+        if together and len(examples) > 1:
+            try:
+                found = _together(bench, examples)
+            except Exception:  # Of any kind. One that is not vmap's own comes again below.
+                together = False
+            else:
+                yield found
+                continue
+        for example in examples:
+            yield _alone(bench, example)
 
-    parameters, total = bench.weights.parameters, np.zeros(bench.weights.trainable)
-    at_once = max(1, _VALUES_AT_ONCE // len(total))
-    batches = [rows[at : at + at_once].tolist() for at in range(0, len(rows), at_once)]
-    hooked = GradSampleModule(bench.module, loss_reduction="sum", strict=False)
-    # Opacus reads a convolution's input by fixed strides, so wrongly if its channels come last.
-    reorders = [
-        layer.register_forward_pre_hook(_in_standard_order)
-        for layer in bench.module.modules()
-        if isinstance(layer, torch.nn.modules.conv._ConvNd)
-    ]
+
+def _together(bench: Workbench, examples: list[Any]) -> _Gradients:
+    def loss(parameters: list[torch.Tensor], batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        alone = bench.disposable(parameters)
+        return measure(alone.loss, *alone.call_alone(batch)).share()[:2]
+
+    batches = _batches_of_one(default_collate([without_padding(each) for each in examples]))
+    each = torch.func.vmap(torch.func.grad(loss, has_aux=True), (None, 0), randomness="different")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop")
+        return each([p.detach() for p in bench.weights.parameters], batches)  # type: ignore[no-any-return]
+
+
+def _batches_of_one(batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {name: _batches_of_one(part) for name, part in batch.items()}
+    return batch[:, None] if torch.is_tensor(batch) else [_batches_of_one(part) for part in batch]
+
+
+def _alone(bench: Workbench, example: Any) -> _Gradients:
+    parameters, shorter = bench.weights.parameters, without_padding(example)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
-            for outputs, targets in bench.outputs(dataset, batches):
-                # One example at a time, so that no loss can make one's gradient depend on another.
-                pairs = zip(outputs.split(1), targets.split(1), strict=True)
-                torch.stack([bench.loss(*pair) for pair in pairs]).sum().backward()  # type: ignore[no-untyped-call]
-                total += _clip_and_add([_samples(p, len(targets)) for p in parameters], clip)
-                hooked.zero_grad(set_to_none=True)
-    finally:
-        hooked.to_standard_module()
-        for hook in reorders:
-            hook.remove()
-    return total
-
-
-def _in_standard_order(layer: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return (*(x.clone(memory_format=torch.contiguous_format) for x in inputs[:1]), *inputs[1:])
-
-
-def _state(bench: Workbench) -> list[torch.Tensor]:
-    return [*bench.weights.parameters, *bench.module.buffers()]
-
-
-def _samples(parameter: Any, examples: int) -> torch.Tensor:
-    if parameter.grad_sample is None and parameter.grad is None:
-        return torch.zeros(examples, parameter.numel(), device=parameter.device)
-    if (
-        not isinstance(parameter.grad_sample, torch.Tensor)
-        or len(parameter.grad_sample) != examples
-    ):
-        raise InputError(
-            "Opacus gave no gradient for each example. Every layer must take the batch as its "
-            "first dimension, and a parameter must be used only by the layer that owns it."
-        )
-    return parameter.grad_sample.reshape(examples, -1)
-
-
-def _clip_and_add(samples: list[torch.Tensor], clip: float) -> Matrix:
-    each = torch.cat([part.cpu().double() for part in samples], dim=1)
-    norms = torch.linalg.vector_norm(each, dim=1)
-    # An example whose gradient overflows adds nothing. An error would tell of it.
-    usable = norms.isfinite()
-    return flat([1 / norms[usable].clamp(min=clip) @ each[usable]])
+        loss, weight, _ = bench.loss_alone(shorter).share()
+    except RuntimeError:
+        if shorter is example:
+            raise
+        loss, weight, _ = bench.loss_alone(example).share()  # The module needs more steps.
+    gradients = (
+        torch.autograd.grad(loss, parameters, materialize_grads=True)
+        if loss.requires_grad
+        else [torch.zeros_like(parameter) for parameter in parameters]
+    )
+    return [gradient.to_dense() for gradient in gradients], weight.reshape(1)

@@ -1,5 +1,6 @@
 """The coordinator's rounds: choose clients, find their averaged update, and move the model."""
 
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -14,9 +15,11 @@ from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import UNIT
 from vfl._horizontal.neural import statistics
 from vfl._horizontal.neural.history import Record
-from vfl._horizontal.neural.learner import TAIL, TAIL_SCALE, Examples, PrivateGradient, Update
+from vfl._horizontal.neural.learner import ClassWeights, Examples, PrivateGradient, Update
+from vfl._horizontal.neural.loss_probes import has_class_weights
 from vfl._horizontal.neural.recipe import Recipe
 from vfl._horizontal.neural.server_optimizers import ServerOptimizer
+from vfl._horizontal.neural.tail import Tail
 from vfl._horizontal.neural.workbench import Workbench
 from vfl._horizontal.privacy import Release, calibrated, share_of
 from vfl._horizontal.protocol import Coordinator
@@ -37,6 +40,14 @@ class State(Payload):
     history: list[Record]
     unlearned: bool = False
     """The weights stay as trained, so that later requests can be mixed in with earlier ones."""
+    class_weight: float | None = None
+    """Under record-level privacy, if the loss has class weights: see `mean_class_weight`."""
+
+
+def mean_class_weight(noisy: int, release: Release, examples: float) -> float:
+    """From the answer to `ClassWeights`. It gives steps the size that they have with no budget."""
+    # A total below its noise says little, and too low a one would inflate every step.
+    return min(1.0, max(noisy / UNIT, release.multiplier) / examples)
 
 
 def fraction_bits(total_weight: float, recipe: Recipe) -> int:
@@ -68,14 +79,30 @@ class Rounds:
         masked = self.coordinator.join.aggregation == "secure"
         return self._by_record and masked and self.recipe.strategy in ("fedavg", "fedprox")
 
+    @functools.cached_property
+    def weighs_classes(self) -> bool:
+        """Whether class weights are applied to clipped gradients."""
+        return self._by_record and has_class_weights(self.bench)
+
+    def class_weight(self, examples: float) -> float | None:
+        """Ask for `State.class_weight`, if there is one and the budget covers it."""
+        if not (self._budget and self.weighs_classes):
+            return None
+        coordinator, share = self.coordinator, share_of(self._budget, COUNT_SHARE)
+        if len(coordinator.able(share)) < coordinator.join.threshold:
+            return None
+        noisy = coordinator.total(ClassWeights(), 1, share).values[0]
+        return mean_class_weight(int(noisy), share, examples)
+
     def start(self, rounds: int) -> State:
         coordinator, budget, weights = self.coordinator, self._budget, self.bench.weights
-        examples, release = float(self._clients), None
+        examples, release, class_weight = float(self._clients), None, None
         if budget is None:
             examples = float(coordinator.total(Examples(), 1).values[0])
         elif self._by_record:
             noisy = coordinator.total(Examples(), 1, share_of(budget, COUNT_SHARE)).values[0]
             examples = max(examples, float(noisy) / UNIT)
+            class_weight = self.class_weight(examples)
         if budget:
             # The coordinator knows who is chosen, so choosing hides nobody: each turn is paid for.
             turns = math.ceil(rounds * self.cohort / self._clients)
@@ -88,7 +115,9 @@ class Rounds:
             release = calibrated(longest, budget, turns * self._steps(rate), float(rate))
         control = np.zeros(weights.trainable) if self.recipe.strategy == "scaffold" else None
         moments = np.zeros(weights.trainable), np.zeros(weights.trainable)
-        return State(weights.read(), *moments, control, examples, release, [])
+        return State(
+            weights.read(), *moments, control, examples, release, [], class_weight=class_weight
+        )
 
     def run_one(self, state: State) -> bool:
         """Return False, having done nothing, if the budget does not cover another round."""
@@ -163,6 +192,7 @@ class Rounds:
                 total = self.coordinator.total(question, bench.weights.size, release, cohort)
                 record.clients = len(total.counted)
                 expected = release.rate * state.examples * record.clients / self._clients
+                expected *= state.class_weight or 1
                 bench.set_gradient(total.values * ((budget.clip or 1) / UNIT / expected))
                 yield
 
@@ -184,7 +214,7 @@ class Rounds:
             recipe,
             bits,
             self.seed,
-            expected,
+            expected * (state.class_weight or 1),
         )
         if budget and not self._by_record:
             total = self.coordinator.total(question, weights.size, release, cohort)
@@ -192,14 +222,13 @@ class Rounds:
             return np.asarray(total.values * ((budget.clip or 1) / UNIT / record.clients), float)
 
         size = weights.size + (0 if state.control is None else weights.trainable)
-        total = self.coordinator.total(question, size + TAIL, release, cohort)
-        weight, nova_steps, loss, clipped = total.values[size:].tolist()
-        record.clients, record.clipped = len(total.counted), clipped / size / len(total.counted)
-        record.loss = math.nan if budget else loss / TAIL_SCALE / weight
+        total = self.coordinator.total(question, size + Tail.SIZE, release, cohort)
+        tail, record.clients = Tail.of(total.values), len(total.counted)
+        record.loss, record.clipped = tail.loss, tail.clipped / size / record.clients
         sums = np.ldexp(total.values[:size], -bits)
-        change = sums[: weights.size] / weight
+        change = sums[: weights.size] / tail.weight
         if state.control is not None:
             state.control = state.control + sums[weights.size :] / self._clients
         if recipe.strategy == "fednova":
-            change[: weights.trainable] *= nova_steps / TAIL_SCALE / weight
+            change[: weights.trainable] *= tail.nova_steps
         return np.asarray(change)

@@ -51,3 +51,10 @@ def workbench(model: Any) -> Workbench:
     return workbench_for(
         model.module, model.loss, model.device, private=private, batch_norm=model.batch_norm
     )
+
+
+def unused_copy(model: Any, trained: Workbench) -> Workbench:
+    """For a result. A layer of a module that has run could have kept its inputs in an attribute."""
+    bench = workbench(model)
+    bench.weights.write(trained.weights.read())
+    return bench

@@ -26,6 +26,7 @@ from vfl_crypto.shares import Integers
 _LIMB = 2.0**50
 _LIMBS = np.array([_LIMB, 1, 1 / _LIMB])
 """Nobody knows the scale of a layer's inputs beforehand, so each sum travels in three parts."""
+LARGEST_SUM = _LIMB**2
 
 
 class LayerOrder(Payload):
@@ -71,7 +72,7 @@ def pool(coordinator: Coordinator, bench: Workbench, batch_size: int) -> None:
     for at in np.argsort(order, kind="stable").tolist():
         asked = Moments(weights.for_sending(weights.read()), batch_size, at)
         limbs = coordinator.total(asked, answer_size(bench, asked)).values
-        _set(layers[at], limbs.reshape(-1, len(_LIMBS)) @ _LIMBS)
+        _set(layers[at], from_limbs(limbs))
 
 
 def answer_size(bench: Workbench, question: LayerOrder | Moments) -> int:
@@ -96,7 +97,7 @@ def moments(bench: ModuleCopy, dataset: Any, batch_size: int, layer: Any) -> Mat
     with _watching([layer], functools.partial(_add_moments, sums)):
         for _ in bench.in_order(dataset, batch_size):
             pass
-    if not (np.abs(sums) < _LIMB**2).all():
+    if not (np.abs(sums) < LARGEST_SUM).all():
         text = "The inputs of a batch normalisation layer are not finite, or are far too large."
         raise InputError(text, for_peers=text)
     return sums
@@ -106,6 +107,10 @@ def as_limbs(sums: Matrix) -> Integers:
     high = np.trunc(sums / _LIMB)
     fraction, middle = np.modf(sums - high * _LIMB)
     return np.stack([high, middle, np.rint(fraction * _LIMB)], axis=1).astype(np.int64).ravel()
+
+
+def from_limbs(limbs: Integers) -> Matrix:
+    return np.asarray(limbs.reshape(-1, len(_LIMBS)) @ _LIMBS)
 
 
 def _add_moments(sums: Matrix, layer: Any, inputs: torch.Tensor) -> None:

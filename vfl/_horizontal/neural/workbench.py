@@ -6,26 +6,30 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
 
 from vfl._arguments import choice
 from vfl._encoding import Matrix
 from vfl._errors import InputError
+from vfl._horizontal.neural import losses
+from vfl._horizontal.neural.losses import Loss as Loss
+from vfl._horizontal.neural.losses import Mean, Measured, fresh, measure
 from vfl._horizontal.neural.own_state import Changes, OwnState
+from vfl._horizontal.neural.provenance import module_facts
 from vfl._horizontal.neural.recipe import BatchNorm, Recipe, batch_norm_layers
 from vfl._horizontal.neural.unready import unmarked
 from vfl._horizontal.neural.weights import Shape, Weights, shaped_like
 
-Loss = Callable[[Any, Any], torch.Tensor]
 Adjust = Callable[[Any, Any], Any]
 """New outputs, from the outputs and the targets."""
 Data = Dataset[Any] | Sequence[Any] | Mapping[str, Any]
 Device = str | torch.device
+_CHECKED = 32
 _ONE_AT_A_TIME = threading.RLock()
 """Torch's generator is global, and local clients share one copy of the module."""
 
@@ -77,6 +81,7 @@ class ModuleCopy:
         self.device = usable_device(device)
         self.module = copy.deepcopy(module).to(self.device)
         self.loss: Loss = loss or torch.nn.functional.cross_entropy
+        self.has_own_loss = loss is not None
 
     def dataset(self, owner: str, data: Any) -> Any:
         return as_dataset(owner, data)
@@ -101,18 +106,38 @@ class ModuleCopy:
             yield
 
     def outputs(self, dataset: Any, batches: Iterable[list[int]]) -> Iterator[tuple[Any, Any]]:
-        """The module's outputs and the targets. A dict of inputs is passed as keywords."""
-        for *inputs, targets in DataLoader(dataset, batch_sampler=batches):
-            if isinstance(inputs[0], Mapping):
-                outputs = self.module(**{k: v.to(self.device) for k, v in inputs[0].items()})
-            else:
-                outputs = self.module(*(part.to(self.device) for part in inputs))
-            yield getattr(outputs, "logits", outputs), targets.to(self.device)
+        """The module's outputs and the targets."""
+        for batch in DataLoader(dataset, batch_sampler=batches):
+            yield self._call(self.module, batch)
+
+    def _call(self, module: torch.nn.Module, batch: Any) -> tuple[Any, Any]:
+        """A dict of inputs is passed as keywords."""
+        *inputs, targets = batch
+        if isinstance(inputs[0], Mapping):
+            outputs = module(**{k: v.to(self.device) for k, v in inputs[0].items()})
+        else:
+            outputs = module(*(part.to(self.device) for part in inputs))
+        return getattr(outputs, "logits", outputs), targets.to(self.device)
+
+    def check_loss(self, dataset: Any) -> None:
+        """Refuse cross-entropy, which is the default, where the examples do not suit it."""
+        if not losses.is_cross_entropy(self.loss):
+            return
+        with self.seeded(0), torch.no_grad():
+            try:
+                # Two rows, or a module's `squeeze` would drop the batch's dimension.
+                pair = default_collate([dataset[0]] * 2)
+                outputs, _ = self._call(copy.deepcopy(self.module).train(), pair)
+            except Exception:  # It may take one example at a time. Training meets any other fault.
+                return
+            for at in range(0, len(dataset), math.ceil(len(dataset) / _CHECKED)):
+                losses.check_cross_entropy(outputs, default_collate([dataset[at][-1]]))
 
 
 class Workbench(ModuleCopy):
     weighed_by = "examples"
-    suits_opacus = True
+    takes_any_module = True
+    """Otherwise it knows its modules, pads their examples itself, and has no use for `vmap`."""
 
     def __init__(
         self,
@@ -130,9 +155,52 @@ class Workbench(ModuleCopy):
         # With a budget, the layers that would change a buffer are refused.
         self.weights = Weights(self.module, buffers=not private, batch_norm=batch_norm)
         self.own, self.private = OwnState(self.weights), private
+        self.module_facts = module_facts(self.module, set(self.weights.names))
 
     def require_no_memory(self) -> None:
-        """Refuse layers that are known to carry something from one example to the next."""
+        """Refuse layers that could carry something from one `loss_alone` to the next."""
+
+    def as_stored(self, dataset: Any, at: int) -> Any:
+        """An example, before anything that this class draws at random."""
+        return dataset[at]
+
+    def disposable(self, parameters: Sequence[torch.Tensor] | None = None) -> Self:
+        """With new copies of the module and the loss, which take whatever a call stores in them.
+
+        The module's tensors are shared, but for any `parameters` that stand for the trained ones.
+        Unlike `functional_call`, this replaces a parameter wherever the module refers to it.
+        """
+        tensors = {id(t): t for t in (*self.module.parameters(), *self.module.buffers())}
+        tensors |= zip(map(id, self.weights.parameters), parameters or (), strict=False)
+        bench = copy.copy(self)
+        bench.module, bench.loss = copy.deepcopy(self.module, tensors), fresh(self.loss)
+        return bench
+
+    def call_alone(self, batch: Any) -> tuple[Any, Any]:
+        """The outputs and the targets for a batch of one."""
+        outputs, targets = self._call(self.module, batch)
+        # A module that ends in `squeeze()` drops the dimension of such a batch.
+        return outputs if outputs.shape[:1] == (1,) else outputs[None], targets
+
+    def loss_alone(self, example: Any) -> Measured:
+        bench = self.disposable()
+        return measure(bench.loss, *bench.call_alone(default_collate([example])))
+
+    def divisors(self, dataset: Any) -> Iterator[float]:
+        """Each example's `Share.divisor`, from its targets alone."""
+        blanks: dict[torch.Size, torch.Tensor] = {}
+        by_class: dict[float | None, float] = {}
+        for at in range(len(dataset)):
+            targets = torch.as_tensor((example := dataset[at])[-1])[None].to(self.device)
+            label = targets.item() if targets.numel() == 1 else None
+            if targets.shape not in blanks:
+                outputs, _ = self.disposable().call_alone(default_collate([example]))
+                blanks[targets.shape] = torch.zeros_like(outputs)
+            if label is None or label not in by_class:
+                targets = default_collate([example[-1]]).to(self.device)
+                loss = measure(fresh(self.loss), blanks[targets.shape], targets)
+                by_class[label] = float(loss.share().divisor)
+            yield by_class[label]
 
     def weight(self, dataset: Any) -> int:
         """A client's weight in the average: how many terms its loss is the mean of."""
@@ -152,12 +220,12 @@ class Workbench(ModuleCopy):
 
     def backward(
         self, dataset: Any, batches: Iterable[list[int]], adjust: Adjust | None = None
-    ) -> Iterator[float | None]:
-        """Add each batch's gradient to `grad`, and give its loss, or None if it has no target."""
+    ) -> Iterator[tuple[float, float]]:
+        """Add each batch's gradient to `grad`, and give its loss and its weight in a mean."""
         for outputs, targets in self.outputs(dataset, batches):
-            loss = self.loss(adjust(outputs, targets) if adjust else outputs, targets)
-            loss.backward()  # type: ignore[no-untyped-call]
-            yield loss.item()
+            loss = measure(self.loss, adjust(outputs, targets) if adjust else outputs, targets)
+            loss.value.backward()  # type: ignore[no-untyped-call]
+            yield loss.value.item(), loss.weight(len(targets))
 
     def descend(
         self,
@@ -203,15 +271,19 @@ class Workbench(ModuleCopy):
     @torch.no_grad()
     def evaluate(self, dataset: Any, batch_size: int) -> tuple[float, float]:
         """The mean loss, and the accuracy if the targets are classes."""
-        loss, right, count = 0.0, 0.0, len(dataset)
+        loss, hits = Mean(), []
         with _ONE_AT_A_TIME, torch.random.fork_rng([]):
             self.module.eval()
-            for outputs, targets in self.in_order(dataset, batch_size):
-                loss += float(self.loss(outputs, targets)) * len(targets)
-                classes = getattr(outputs, "ndim", 0) == 2 and targets.ndim == 1
-                classes = classes and not targets.is_floating_point()
-                right += float((outputs.argmax(1) == targets).sum()) if classes else math.nan
-        return loss / count, right / count
+            for measured, terms, outputs, targets in self._scored(dataset, batch_size):
+                loss.add(float(measured.value), measured.weight(terms))
+                hits.append(measured.hits(outputs, targets) or (math.nan, math.nan))
+        right, asked = sum(each for each, _ in hits), sum(each for _, each in hits)
+        return float(loss), right / asked if asked else math.nan
+
+    def _scored(self, dataset: Any, batch_size: int) -> Iterator[tuple[Measured, int, Any, Any]]:
+        """Each batch's loss, how many terms that has, the outputs and the targets."""
+        for outputs, targets in self.in_order(dataset, batch_size):
+            yield measure(self.loss, outputs, targets), len(targets), outputs, targets
 
 
 def workbench_for(module: Any, loss: Loss | None, device: Device, **options: Any) -> Workbench:

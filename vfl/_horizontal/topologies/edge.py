@@ -21,12 +21,14 @@ from vfl._horizontal.codec import Payload, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, coordinating
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.neural import statistics
-from vfl._horizontal.neural.learner import TAIL_SCALE, Examples, Final, Update
+from vfl._horizontal.neural.learner import Examples, Final, Update
+from vfl._horizontal.neural.loss_probes import loss_to_announce
 from vfl._horizontal.neural.members import check_shapes
 from vfl._horizontal.neural.recipe import Recipe
 from vfl._horizontal.neural.rounds import Rounds
 from vfl._horizontal.neural.server_optimizers import ServerOptimizer
 from vfl._horizontal.neural.statistics import LayerOrder, Moments
+from vfl._horizontal.neural.tail import Tail
 from vfl._horizontal.neural.weights import Shape
 from vfl._horizontal.neural.workbench import Workbench
 from vfl._horizontal.protocol import Coordinator
@@ -112,14 +114,14 @@ class Edge:
                 self.spent_early = True
                 break
         records, change = state.history[earlier:], state.weights - start
-        loss = np.nan_to_num(np.mean([record.loss for record in records] or [0]))
+        loss = float(np.mean([record.loss for record in records] or [math.nan]))
         below = np.nan_to_num([record.clipped * len(change) for record in records]).max(initial=0)
         clipped = max(math.ceil(below), np.count_nonzero(np.abs(change) >= recipe.clip_range))
         limited = change.clip(-recipe.clip_range, recipe.clip_range)
         values = np.ldexp(self._weight * limited, question.bits)
         require(np.abs(values).max() < 2**62, "a scale at which the update would wrap")
-        tail = [self._weight, 0, self._weight * loss * TAIL_SCALE, clipped]
-        return np.asarray(np.rint(np.concatenate([values, tail])), np.int64)
+        tail = Tail(self._weight, int(clipped), 0, loss)
+        return np.concatenate([np.rint(values).astype(np.int64), tail.encoded()])
 
     def _checked(self, weights: Matrix) -> Matrix:
         require(weights.shape == (self._bench.weights.size,), "weights that do not fit the module")
@@ -131,7 +133,8 @@ def opened_edge(
     name: str, clients: Mapping[str, Member], bench: Workbench, terms: Terms, n_jobs: int | None
 ) -> Iterator[Edge]:
     cohort = max(2, round(terms.client_fraction * len(clients)))
-    plan = Plan("federation", terms.protection, cohort, "", name=name, resumable=False)
+    loss = loss_to_announce(bench, clients.values())
+    plan = Plan("federation", terms.protection, cohort, "", name=name, resumable=False, loss=loss)
     with coordinating(clients, plan, n_jobs, verbose=False) as (coordinator, _):
         check_shapes(coordinator, bench.shape())
         yield Edge(coordinator, bench, terms, cohort)

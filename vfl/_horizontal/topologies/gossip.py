@@ -19,6 +19,7 @@ from vfl._horizontal.codec import unpack
 from vfl._horizontal.neural import statistics
 from vfl._horizontal.neural.history import warn_if_clipped
 from vfl._horizontal.neural.learner import ModuleLearner
+from vfl._horizontal.neural.loss_probes import has_class_weights
 from vfl._horizontal.neural.own_state import Changes
 from vfl._horizontal.neural.recipe import MAX_COUNT, Optimizer
 from vfl._horizontal.neural.settings import workbench
@@ -166,8 +167,8 @@ class Gossip(BaseEstimator):
             pd.DataFrame(node_rows, both),
         )
         self.mixing_matrix_ = pd.DataFrame(_mixing_matrix(introductions), names, names)
+        bench = workbench(self)  # A layer of the one that scored could have kept its inputs.
         bench.weights.write(mean)
-        bench.own.write({})
         mark_if_unready(bench.module, bench.weights.batch_norm)
         self._bench, self._last = bench, dict(zip(names, snapshots, strict=True))
         self.module_, self.epsilon_ = bench.module.eval(), float(self.history_["epsilon"].iloc[-1])
@@ -232,6 +233,7 @@ class Gossip(BaseEstimator):
             repeated,
             secrets.randbits(63) if repeated is None else repeated,
             scored,
+            budget is not None and has_class_weights(bench),
         )
 
 

@@ -1,7 +1,6 @@
 """`Hierarchy`, as its user calls it."""
 
 import contextlib
-import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
@@ -20,12 +19,13 @@ from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordina
 from vfl._horizontal.membership import Aggregation
 from vfl._horizontal.neural.history import as_table, warn_if_clipped
 from vfl._horizontal.neural.learner import Final, ModuleLearner
+from vfl._horizontal.neural.loss_probes import loss_to_announce
 from vfl._horizontal.neural.members import Clients
 from vfl._horizontal.neural.outcome import Outcome
 from vfl._horizontal.neural.recipe import MAX_COUNT, BatchNorm, Optimizer
 from vfl._horizontal.neural.rounds import Rounds
 from vfl._horizontal.neural.server_optimizers import Kind
-from vfl._horizontal.neural.settings import server_of, workbench
+from vfl._horizontal.neural.settings import server_of, unused_copy, workbench
 from vfl._horizontal.neural.weights import Shape
 from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench
 from vfl._horizontal.privacy import DP, warn_if_delta_is_large
@@ -146,7 +146,8 @@ class Hierarchy(BaseEstimator):
         held_out = None if validation is None else bench.dataset("validation", validation)
         repeated = seed(self.random_state)
         above = msgspec.structs.replace(terms.protection, budget=None, threshold=None)
-        plan = Plan("federation", above, len(groups), "", name=CLOUD, resumable=False)
+        loss = loss_to_announce(bench, groups.values())
+        plan = Plan("federation", above, len(groups), "", name=CLOUD, resumable=False, loss=loss)
 
         with (
             _opened_edges(self, groups, terms) as members,
@@ -167,7 +168,7 @@ class Hierarchy(BaseEstimator):
                         local[n].coordinator.epsilon if n in local else budget.epsilon
                         for n in groups
                     ]
-                    state.history[-1].epsilon, state.history[-1].loss = max(spent), math.nan
+                    state.history[-1].epsilon = max(spent)
                 tick(len(state.history) / terms.rounds)
             cloud.finish(pack(Final(bench.weights.for_sending(work.final_weights(state)))))
 
@@ -217,7 +218,7 @@ class Hierarchy(BaseEstimator):
             for name, client in group.items()
             if isinstance(client, ModuleLearner)
         }
-        self._outcome = Outcome(bench, clients, self.disclosures_)
+        self._outcome = Outcome(unused_copy(self, bench), clients, self.disclosures_)
         self.module_ = self._outcome.module
         tables = {name: as_table(edge.state.history) for name, edge in edges.items()}
         history = pd.concat(tables or {"": as_table([])}, names=["edge"])

@@ -10,10 +10,11 @@ import numpy as np
 from vfl._errors import DivergedError
 from vfl._horizontal.codec import Payload, pack
 from vfl._horizontal.mechanism import UNIT, Mechanism
-from vfl._horizontal.neural.learner import TAIL, TAIL_SCALE, Examples, Final, ModuleLearner, Update
+from vfl._horizontal.neural.learner import ClassWeights, Examples, Final, ModuleLearner, Update
 from vfl._horizontal.neural.own_state import Changes
 from vfl._horizontal.neural.recipe import Recipe
-from vfl._horizontal.neural.rounds import COUNT_SHARE, fraction_bits
+from vfl._horizontal.neural.rounds import COUNT_SHARE, fraction_bits, mean_class_weight
+from vfl._horizontal.neural.tail import Tail
 from vfl._horizontal.privacy import Budget, Ledger, Release, calibrated, charged, share_of, spent
 from vfl._horizontal.topologies.mixing import Neighbours
 from vfl._storage import Array
@@ -56,6 +57,8 @@ class Schedule:
     link_seed: int
     scored: bool
     """Whether each round's models are used, and not only the last one's."""
+    weighs_classes: bool
+    """Whether class weights are applied to clipped gradients."""
 
     def is_down(self, one: int, other: int, round: int) -> bool:
         if not self.link_failure_rate:
@@ -68,6 +71,7 @@ class Node:
     def __init__(self, learner: ModuleLearner, schedule: Schedule) -> None:
         self._learner, self._schedule = learner, schedule
         self._ledger: Ledger = ()
+        self._class_weight = 1.0
 
     def run(self, neighbours: Neighbours) -> Iterator[bytes]:
         """Yield an `Introduction`, and then a `Snapshot` for each round."""
@@ -99,7 +103,11 @@ class Node:
         release = share_of(budget, COUNT_SHARE)
         noisy = self._learner.answer(Examples(), self._paid(release))[0] / UNIT
         # A count below its noise says little, and too low a one would inflate every step.
-        return math.ceil(max(noisy, release.multiplier))
+        examples = math.ceil(max(noisy, release.multiplier))
+        if self._schedule.weighs_classes:
+            [total] = self._learner.answer(ClassWeights(), self._paid(release))
+            self._class_weight = mean_class_weight(int(total), release, examples)
+        return examples
 
     def _release(self, examples: int) -> Release | None:
         """A round's steps of DP-SGD."""
@@ -127,11 +135,13 @@ class Node:
     ) -> tuple[Array, float, float]:
         recipe, seed, start = self._schedule.recipe, self._schedule.seed, model.astype(np.float64)
         bits, batch = fraction_bits(examples, recipe), examples * (release.rate if release else 1)
-        question = Update(start, None, round, recipe, bits, seed, batch)
+        question = Update(start, None, round, recipe, bits, seed, batch * self._class_weight)
         answer = self._learner.answer(question, self._paid(release))
-        weight, _, loss, clipped = answer[-TAIL:].tolist()
+        tail = Tail.of(answer)
         with np.errstate(over="ignore"):
-            trained = (start + np.ldexp(answer[:-TAIL], -bits) / weight).astype(model.dtype)
+            trained = (start + np.ldexp(answer[: -Tail.SIZE], -bits) / tail.weight).astype(
+                model.dtype
+            )
         if not np.isfinite(trained).all():
             raise DivergedError
-        return trained, math.nan if release else loss / TAIL_SCALE / weight, clipped / len(model)
+        return trained, tail.loss, tail.clipped / len(model)

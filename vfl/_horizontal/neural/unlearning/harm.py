@@ -7,6 +7,7 @@ no time, and it finds a ruined class but not the loss of a few points.
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch.nn import functional
@@ -26,6 +27,13 @@ _FROM_A_CLIENT = 128
 class KeptClasses:
     labels: torch.Tensor
     means: torch.Tensor
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """It is pickled as None, since the mean of a class of one example is that example."""
+        return type(None), ()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     @torch.no_grad()
     def labelled_by(self, layer: list[torch.Tensor]) -> torch.Tensor:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from vfl._encoding import Matrix
 from vfl._errors import InputError
+from vfl._horizontal.neural.losses import measure
 from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat, shaped_like
 from vfl._horizontal.neural.workbench import Adjust, Workbench, cut
@@ -90,7 +91,7 @@ class HeadTrainer:
 
     def backward(
         self, dataset: Any, batches: list[list[int]], adjust: Adjust | None
-    ) -> Iterator[float | None]:
+    ) -> Iterator[tuple[float, float]]:
         """As `Workbench.backward`, with the head's loss too. That also shapes the features."""
         bench, classes = self._bench, self._layer.out_features
         for rows, (outputs, targets) in zip(batches, bench.outputs(dataset, batches), strict=True):
@@ -99,9 +100,9 @@ class HeadTrainer:
             else:
                 wanted = torch.full_like(targets, self.label, dtype=torch.long)
             logits = functional.linear(self._features, *self._parameters)
-            loss = bench.loss(adjust(outputs, targets) if adjust else outputs, targets)
-            (loss + functional.cross_entropy(logits, wanted)).backward()  # type: ignore[no-untyped-call]
-            yield loss.item()
+            loss = measure(bench.loss, adjust(outputs, targets) if adjust else outputs, targets)
+            (loss.value + functional.cross_entropy(logits, wanted)).backward()  # type: ignore[no-untyped-call]
+            yield loss.value.item(), loss.weight(len(targets))
 
     def head(self, values: Matrix) -> Head:
         """Call this while the module has its final weights."""

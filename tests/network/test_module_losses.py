@@ -1,0 +1,71 @@
+"""Clients and edges behind servers: their losses, and their checkpoints."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import vfl
+from tests.horizontal.test_gossip import assert_same, network
+from tests.network.test_hierarchy import SETTINGS, A, B, C, D
+from tests.network.test_hierarchy import sites as sites
+from tests.network.test_hierarchy import start as start
+from vfl.horizontal import Federation, Hierarchy, serve, serve_edge
+
+pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")
+WEIGHTS = torch.tensor([1.0, 4.0]).double()
+
+
+def serving(**options):
+    return lambda *arguments, **where: serve(*arguments, **options, **where)
+
+
+def weighted(outputs, targets):
+    return functional.cross_entropy(outputs, targets, WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    "other", [None, nn.CrossEntropyLoss(WEIGHTS.flip(0)), nn.MultiMarginLoss()], ids=str
+)
+def test_a_client_refuses_another_loss_and_takes_its_own_however_it_is_written(sites, start, other):
+    _, north, clinic = sites
+    port, client = start(clinic, serving(loss=weighted), network(), D)
+    clients, loss = [C, north.connect(clinic, port, "own")], nn.CrossEntropyLoss(WEIGHTS)
+    with pytest.raises(vfl.Error, match="loss is not the coordinator's"):
+        Federation(network(), loss=other, rounds=1).fit(clients)
+    model = Federation(network(), loss=loss, rounds=1).fit(clients)
+    assert_same(client.result(), Federation(network(), loss=loss, rounds=1).fit([C, D]).module_)
+    assert "class weights" in " ".join(model.disclosures_["clinic"])
+
+
+def test_so_does_an_edge(sites, start):
+    centre, north, _ = sites
+    port, edge = start(north, serve_edge, Hierarchy(network(), loss=weighted, **SETTINGS), [C, D])
+    edges = [[A, B], centre.connect(north, port, "own")]
+    with pytest.raises(vfl.Error, match="loss is not the coordinator's"):
+        Hierarchy(network(), **SETTINGS).fit(edges)
+    cloud = Hierarchy(network(), loss=weighted, **SETTINGS).fit(edges)
+    assert_same(edge.result().module_, cloud.module_)
+
+
+def test_a_regression_with_the_default_loss_is_not_served(sites, monkeypatch):
+    def listen(*arguments, **options):
+        pytest.fail("It would be served.")
+
+    monkeypatch.setattr("vfl._serving.server.Server", listen)
+    with sites[2]._as_user(), pytest.raises(vfl.Error, match="one output"):
+        serve(nn.Linear(3, 1).double(), (D[0], D[0][:, :1]), table="own", listen="127.0.0.1:0")
+
+
+def test_a_client_that_restarts_with_other_labels_does_not_resume(sites, start, tmp_path):
+    _, north, clinic = sites
+    model = Federation(network(), rounds=1, checkpoint=tmp_path / "run")
+    port, client = start(clinic, serve, network(), D)
+    model.fit([C, north.connect(clinic, port, "own")])
+    client.result()
+    port, client = start(clinic, serve, network(), (D[0], 1 - D[1]))
+    clients = [C, north.connect(clinic, port, "own")]
+    with pytest.raises(vfl.Error, match="clinic's data has changed"):
+        model.set_params(rounds=2).fit(clients)
+    model.set_params(checkpoint=tmp_path / "other").fit(clients)
+    assert_same(client.result(), model.module_)

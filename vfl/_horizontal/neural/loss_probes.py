@@ -1,0 +1,130 @@
+"""Tells losses apart by their values on made batches, so that no code or example need be sent.
+
+A coordinator may have no example, so the batches come in all of the usual shapes. A loss answers
+those that it can, and `None`, `CrossEntropyLoss()` and a lambda around it answer alike.
+"""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from vfl._checkpoints import fingerprint
+from vfl._errors import SharedError
+from vfl._horizontal.checkpoints import Facts, difference
+from vfl._horizontal.codec import Payload, pack, unpack
+from vfl._horizontal.neural.losses import IGNORED, Loss, Watching, fresh
+from vfl._horizontal.neural.provenance import plain_attributes, summary
+from vfl._horizontal.neural.workbench import Workbench
+from vfl._remote import RemoteParty
+
+_WIDTHS, _MOST_VALUES, _STEPS = 4, 1 << 16, 3
+
+
+class _Announced(Payload):
+    facts: Facts
+
+
+class _OnCpu(Watching):
+    """A batch that does not fit could trip a GPU's assertion, after which the GPU is unusable."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def moved(value: Any) -> Any:
+            return value.cpu() if isinstance(value, torch.Tensor) else value
+
+        named = {name: moved(value) for name, value in (kwargs or {}).items()}
+        return super().__torch_function__(func, types, [*map(moved, args)], named)
+
+
+def loss_facts(bench: Workbench) -> Facts:
+    return _probed(bench, _OnCpu()) or {"code": _code(bench.loss)}
+
+
+def loss_to_announce(bench: Workbench, members: Iterable[object]) -> bytes:
+    """For `Join`. Members in this process have the coordinator's own loss."""
+    remote = any(isinstance(member, RemoteParty) for member in members)
+    return pack(_Announced(loss_facts(bench))) if remote else b""
+
+
+def require_same_loss(bench: Workbench, announced: bytes) -> None:
+    """A member compares them itself, since its own class weights could tell of its labels."""
+    if difference(unpack(announced, _Announced).facts, loss_facts(bench)):
+        raise SharedError(
+            "Its loss is not the coordinator's, so their updates would train towards different "
+            "things. Every party must pass the same loss=, with the same class weights."
+        )
+
+
+def has_class_weights(bench: Workbench) -> bool:
+    if not bench.has_own_loss:
+        return False
+    _probed(bench, watching := _OnCpu())
+    return any(call.class_weights is not None for call in watching.calls)
+
+
+def _probed(bench: Workbench, mode: Watching) -> Facts:
+    values: Facts = {}
+    loss = fresh(bench.loss)
+    with bench.seeded(0), torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Using a target size")
+        for name, outputs, targets in _batches(bench):
+            # Most batches do not fit the loss, and it may refuse them with any error.
+            with contextlib.suppress(Exception), mode:
+                if math.isfinite(value := float(loss(outputs, targets))):
+                    values[name] = value
+    if mode.calls:
+        # The made batches may lack a class, and none has an ignored label.
+        options = mode.calls[0].options
+        values["ignored"] = str(options.get("ignore_index", IGNORED))
+        for name in "weight", "pos_weight":
+            values[name] = "" if options.get(name) is None else summary(options[name])
+    return values
+
+
+def _batches(bench: Workbench) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
+    # The number of classes is nearly always the first dimension of one of the last tensors.
+    tensors = [*bench.module.buffers(), *bench.module.parameters()]
+    sizes = [*dict.fromkeys(len(tensor) for tensor in reversed(tensors) if tensor.ndim)]
+    dtype = bench.weights.parameters[-1].dtype
+    for width in sorted({1, 2, *sizes[:_WIDTHS]} - {0}):
+        # Every class occurs, unless there are very many.
+        rows = max(5, min(width + 4, _MOST_VALUES // width))
+        for shape in _shapes(rows, width):
+            for name, outputs, targets in _filled(shape, width):
+                floats = dtype if targets.dtype.kind == "f" else None
+                pair = torch.tensor(outputs, dtype=dtype), torch.tensor(targets, dtype=floats)
+                yield f"{shape} {name}", *pair
+
+
+def _shapes(rows: int, width: int) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Of outputs and of targets."""
+    flat = [((rows,), (rows,)), ((rows,), (rows, 2)), ((rows, 1), (rows, 2))] * (width == 1)
+    return [
+        *flat,
+        ((rows, width), (rows,)),
+        ((rows, width), (rows, width)),
+        ((rows, _STEPS, width), (rows, _STEPS)),
+        ((rows, width, 2, 2), (rows, 2, 2)),
+        ((rows, width, 2, 2), (rows, width, 2, 2)),
+    ]
+
+
+def _filled(shapes: tuple[Any, Any], width: int) -> Iterator[tuple[str, Any, Any]]:
+    """From no random generator, whose stream another release of NumPy could change."""
+    first, second = (np.arange(math.prod(shape)).reshape(shape) for shape in shapes)
+    outputs, targets = (first * math.sqrt(2) + 0.3) % 1, (second * math.sqrt(3) + 0.6) % 1
+    yield "classes", 8 * outputs - 4, second % max(2, width)
+    yield "binary", outputs, targets.round()
+    yield "real", 8 * outputs - 4, 3 * targets
+
+
+def _code(loss: Loss) -> str:
+    """For a loss that takes none of the batches, as when a module has several outputs."""
+    if code := getattr(loss, "__code__", None):
+        numbers = {float(value) for value in code.co_consts if isinstance(value, float)}
+        return fingerprint(sorted(code.co_names), sorted(numbers))
+    return fingerprint(type(loss).__name__, sorted(plain_attributes(loss).items()))
