@@ -11,7 +11,7 @@ from vfl._vertical.scorecard.bins import fit_binning
 from vfl._vertical.scorecard.evidence import Tally, merges
 from vfl._vertical.scorecard.isolation import safe_merges
 
-numbers = st.sampled_from([np.nan, 0.0, 0.1 + 0.2, 0.3, -7.0]) | st.floats(-1e9, 1e9)
+numbers = st.sampled_from([np.nan, 0.0, 0.1 + 0.2, 0.3, -7.0, -999.0]) | st.floats(-1e9, 1e9)
 words = st.sampled_from(["", "a", "b", "c", "d", "e", "other", "missing"])
 
 
@@ -22,17 +22,24 @@ def columns(draw):
     return np.array([v for v, count in runs for _ in range(count)], object if text else float)
 
 
-@given(columns(), st.integers(2, 6), st.integers(10, 30))
-def test_no_bin_is_too_small_and_every_row_has_one(cells, bins, least):
+@given(columns(), st.integers(2, 6), st.integers(10, 30), st.sampled_from([1, 30]))
+def test_no_bin_is_too_small_and_every_row_has_one(cells, bins, least, stretch):
     binning = fit_binning("c", cells, bins, least, 10)
     sizes = np.bincount(binning.codes(cells))
     assert sizes.tolist() == binning.sizes.tolist()
     assert len(set(binning.describe())) == binning.count
-    values = sizes[: len(sizes) - binning.has_gap_bin]
-    assert len(values) <= bins
     assert len(sizes) == 1 or sizes.min() >= 10
-    assert len(values) == 1 or values.min() >= least
-    assert len(sizes) == 1 or cells.dtype == object or binning.drift(cells) == 0
+    assert binning.drift(cells, np.zeros(len(cells), bool), 10) == 0
+    if len(sizes) > 1:
+        labels = np.arange(len(cells)) // stretch % 3 == 0
+        labels[-1] = False
+        tally = Tally.of(binning, binning.codes(cells), labels)
+        groups = merges(tally, monotone=False, bins=bins, least=least)
+        final, merged = binning.merged(groups), tally.merged(groups)
+        assert Tally.of(final, final.codes(cells), labels) == merged
+        values = merged.rows[: final.count - final.apart]
+        assert len(values) <= bins
+        assert len(values) == 1 or min(values) >= least
 
 
 def test_without_ties_the_bins_are_those_of_pandas():
@@ -52,7 +59,7 @@ def test_merged_bins_are_monotone_and_have_rows_of_both_classes(counts, gap):
     events, others = np.array([(15, 15), *counts, (3, 30)]).T
     tally = Tally((events + others).tolist(), events.tolist(), True, gap)
     values = len(events) - gap
-    groups = merges(tally, monotone=True)
+    groups = merges(tally, monotone=True, bins=100, least=1)
     trends = [
         IsotonicRegression(increasing=rising).fit_transform(
             range(values), tally.rates[:values], sample_weight=tally.rows[:values]
@@ -61,7 +68,7 @@ def test_merged_bins_are_monotone_and_have_rows_of_both_classes(counts, gap):
     ]
     assert any(np.allclose(tally.merged(groups).rates[groups][:values], t) for t in trends)
 
-    groups = merges(tally, monotone=True, fewest=10)
+    groups = merges(tally, monotone=True, fewest=10, bins=100, least=1)
     final = tally.merged(groups)
     assert min(*final.events, *np.subtract(final.rows, final.events)) >= 10
     assert set(np.diff(groups[:values])) <= {0, 1}
@@ -71,7 +78,7 @@ def test_a_few_gaps_in_text_are_no_drift_and_their_bin_says_so():
     cells = np.array(["a"] * 200 + ["b"] * 194 + [""] * 6, object)
     binning = fit_binning("x", cells, 10, 10, 10)
     assert binning.describe() == ["'a', other, missing", "'b'"]
-    assert binning.drift(cells) == 0
+    assert binning.drift(cells, np.zeros(400, bool), 10) == 0
 
 
 def test_no_two_columns_bins_differ_in_fewer_rows_than_the_floor():

@@ -131,10 +131,12 @@ def test_a_hosts_bins_grow_with_the_number_of_trees():
     assert smallest[0] < 60 <= smallest[1]
 
 
-def test_a_text_column_keeps_its_commonest_values_within_max_bins():
+def test_a_text_column_keeps_its_values_or_groups_them_up_to_the_floor():
     cells = np.repeat(np.array([*"abcdefgh"], object), [90, 80, 70, 60, 20, 20, 20, 20])
     [encoder] = Binned({"x": cells}, np.arange(380), Sizes(4, 10, 10, 10)).encoders
-    assert encoder.features() == ["x=a", "x=b", "x=c", "x is other"]
+    assert encoder.features() == [f"x={value}" for value in "abcdefgh"]
+    [encoder] = Binned({"x": cells}, np.arange(380), Sizes(4, 40, 10, 10)).encoders
+    assert encoder.features() == ["x=a", "x=b", "x=c", "x=d", "x=e or x=f", "x=g or x=h"]
 
 
 def test_early_stopping_keeps_the_best_round_and_waits_for_the_hosts_turn():

@@ -91,7 +91,10 @@ def test_a_host_gets_no_counts_that_isolate_a_row_or_hold_one_class():
     rows = made_table(600)[["id", "y", "h0", "k0", "k1"]]
     rows.loc[:99, "h0"] = rows.loc[:100, "k0"] = np.nan
     rows.loc[rows.index[rows.y == 1][-30:], "k1"] = np.nan
-    with pytest.warns(vfl.PrivacyWarning, match="merged further bins"):
+    with (
+        pytest.warns(vfl.PrivacyWarning, match="merged further bins"),
+        pytest.warns(vfl.DataWarning, match=r"missing \((30|101) rows\) with"),
+    ):
         card = in_one_process(vfl.HeteroScorecard, parties_of(rows), bins=3, min_iv=0)
     events = (card.points_.rows * card.points_.event_rate).round()
     assert min(events.min(), (card.points_.rows - events).min()) >= 10

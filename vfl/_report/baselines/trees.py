@@ -6,7 +6,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from vfl._columns import read_features
 from vfl._encoding import Categories, Encoder, Matrix, Unused
 from vfl._report.baselines.rows import Rows, predictions
-from vfl._vertical.boost.bins import Binned, Sizes
+from vfl._vertical.boost.bins import Binned, Sizes, comparable
 from vfl._vertical.boost.parts import BoostGuestPart
 
 
@@ -42,8 +42,9 @@ def _features(rows: Rows, encoders: list[Encoder]) -> Matrix:
     """Gaps stay, and a category is split from the rest, as in the joint model."""
     columns = rows.columns(encoders)
     blocks = [
-        each.encode(columns[each.name]) if isinstance(each, Categories) else columns[each.name]
+        each.encode(cells) if isinstance(each, Categories) else comparable(each, cells)
         for each in encoders
         if not isinstance(each, Unused)
+        for cells in [columns[each.name]]
     ]
     return np.column_stack(blocks or [np.zeros(len(rows))])

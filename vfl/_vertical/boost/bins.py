@@ -8,9 +8,20 @@ import numpy as np
 import pandas as pd
 
 from vfl._columns import Cells, gaps_in
-from vfl._encoding import Categories, Encoder, Matrix, Numbers, Unused, fit_encoder
+from vfl._encoding import (
+    Categories,
+    CodedNumbers,
+    Encoder,
+    Matrix,
+    Numbers,
+    Unused,
+    code_notices,
+    fit_codes,
+    is_among,
+)
 from vfl._errors import DataWarning, PrivacyWarning, listing
-from vfl._vertical.boost.trees import EVERY_NUMBER, Mask, Rule
+from vfl._vertical.boost.trees import EVERY_NUMBER, GroupedCategories, Mask, Rule
+from vfl._vertical.edges import Distinct, middle, ranges_of
 from vfl_crypto.shares import Integers
 from vfl_psi.diffie_hellman import Rows
 
@@ -20,6 +31,7 @@ MAX_BINS = 255
 @dataclass(frozen=True)
 class Sizes:
     max_bins: int
+    """Of a column's ordinary numbers."""
     bin_rows: int
     """The fewest training rows in a bin."""
     leaf_rows: int
@@ -56,6 +68,7 @@ class Binned:
         self._columns: list[_Column] = []
         self._values: dict[int, Matrix] = {}
         self._left_out: dict[str, int] = {}
+        self._merged: list[str] = []
         codes = [self._add(name, cells[rows]) for name, cells in columns.items()]
         self.codes: Integers = np.hstack([np.empty((len(rows), 0), np.int32), *codes])
         """For each row, its bin in each column that can be split."""
@@ -65,6 +78,14 @@ class Binned:
         return len(self._columns)
 
     def warn(self, party: str) -> None:
+        for text in code_notices(self.encoders):
+            warnings.warn(f"{party}: {text}", DataWarning, stacklevel=2)
+        for merged in self._merged:
+            text = (
+                f"{party}: {merged} share bins, of which each needs {self.sizes.bin_rows:,} rows. "
+                "That floor is rows_per_value, or more for many trees (cells_per_sum)."
+            )
+            warnings.warn(text, DataWarning, stacklevel=2)
         if empty := [name for name, distinct in self._left_out.items() if not distinct]:
             text = f"{party}: left out {listing(empty)}: no values."
             warnings.warn(text, DataWarning, stacklevel=2)
@@ -96,10 +117,12 @@ class Binned:
         if cells.dtype == object:
             encoder = _categories(name, cells, self.sizes)
         else:
-            thresholds, gaps = _thresholds(cells, self.sizes), int(np.isnan(cells).sum())
+            numbers = fit_codes(name, cells, fewest)
+            cells = comparable(numbers, cells)
+            thresholds, gaps = _thresholds(numbers, cells, self.sizes), int(np.isnan(cells).sum())
             many_gaps = min(gaps, len(cells) - gaps) >= fewest
             if thresholds or many_gaps:
-                encoder = Numbers(name, fill=0.0, flagged=False)
+                encoder = numbers
         self.encoders.append(encoder)
         if isinstance(encoder, Unused):
             self._left_out[name] = len(set(cells[~gaps_in(cells)]))
@@ -107,9 +130,11 @@ class Binned:
         self._values[place] = values = comparable(encoder, cells)
         if isinstance(encoder, Categories):
             column, codes = _Column(place, self.bins, len(encoder.features()), None), values
+            if merged := _merged_categories(encoder, cells):
+                self._merged.append(merged)
         else:
             column = _Column(place, self.bins, len(thresholds) + 2, thresholds, many_gaps)
-            codes = np.where(np.isnan(cells), column.count - 1, np.searchsorted(thresholds, cells))
+            codes = np.where(np.isnan(cells), column.count - 1, ranges_of(thresholds, cells))
         self._columns.append(column)
         self.bins += column.count
         return (column.first + codes[:, None]).astype(np.int32)
@@ -117,31 +142,66 @@ class Binned:
 
 def comparable(encoder: Encoder, cells: Cells) -> Matrix:
     """A column as a `Rule` takes it."""
-    return encoder.codes(cells).astype(np.float64) if isinstance(encoder, Categories) else cells
+    if isinstance(encoder, Categories):
+        return encoder.codes(cells).astype(np.float64)
+    if isinstance(encoder, CodedNumbers):
+        return np.where(is_among(cells, encoder.as_missing), np.nan, cells)
+    return cells
 
 
 def _categories(name: str, cells: Cells, sizes: Sizes) -> Encoder:
-    counts, fewest = pd.Series(cells).value_counts(), sizes.bin_rows
-    if len(counts) > sizes.max_bins:  # One bin is kept for the rest.
-        fewest = max(fewest, int(counts.iloc[sizes.max_bins - 1]) + 1)
-    encoder = fit_encoder(name, cells, fewest, flags=True)
-    rest = int(counts[counts < fewest].sum())
-    if isinstance(encoder, Categories) and rest >= sizes.bin_rows:
-        encoder.other = True
-    return encoder
+    counts = (
+        pd.Series(cells).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    )
+    kept, fewest = counts[counts >= sizes.rows_apart], sizes.bin_rows
+    if len(kept) >= MAX_BINS:  # One bin is kept for the rest.
+        fewest = max(fewest, -(-len(cells) // (MAX_BINS - 1)))
+    # Those too small for a bin share one with the next, which keeps part of their effect.
+    groups, count, run = [], 0, 0
+    for rows in kept:
+        groups.append(count)
+        count, run = (count + 1, 0) if run + rows >= fewest else (count, run + rows)
+    groups = [group for group in groups if group < count]
+    levels, other = (
+        [*map(str, kept.index[: len(groups)])],
+        bool(counts[len(groups) :].sum() >= sizes.bin_rows),
+    )
+    if count + other < 2:
+        return Unused(name)
+    if count == len(levels):
+        return Categories(name, levels, other)
+    return GroupedCategories(name, levels, other, groups)
 
 
-def _thresholds(cells: Cells, sizes: Sizes) -> list[float]:
-    values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-    below, ends = np.cumsum(counts), np.arange(len(values))
-    if len(values) > sizes.max_bins:
+def _merged_categories(encoder: Categories, cells: Cells) -> str | None:
+    bins = pd.Series(encoder.codes(cells), cells).groupby(level=0).first()
+    if not (merged := int(bins.duplicated(keep=False).sum())):
+        return None
+    return f"{merged:,} of the {len(bins):,} values in column {encoder.name!r}"
+
+
+def _thresholds(encoder: Numbers, values: Cells, sizes: Sizes) -> list[float]:
+    distinct = Distinct.of(encoder.ordinary(values))
+    below, ends = np.cumsum(distinct.counts), np.arange(len(distinct.counts))
+    if len(ends) > sizes.max_bins:
         quantiles = np.searchsorted(below, below[-1] * np.arange(sizes.max_bins) / sizes.max_bins)
         # The last value is set apart if it is common, as a cap often is.
-        ends = np.unique([*np.minimum(quantiles[1:], len(values) - 2), len(values) - 1])
+        ends = np.unique([*np.minimum(quantiles[1:], len(ends) - 2), len(ends) - 1])
     cuts = ends[_spaced(np.diff(below[ends], prepend=0).tolist(), sizes.bin_rows)]
-    low, high = values[cuts], values[cuts + 1]
-    middles = low + (high - low) / 2
-    return list(np.where(middles < high, middles, low).tolist())
+    thresholds = [middle(*distinct.around(cut)) for cut in cuts]
+    if not isinstance(encoder, CodedNumbers):
+        return thresholds
+    present, centre = values[~np.isnan(values)], np.nanmedian(encoder.ordinary(values))
+    for code in encoder.special:
+        # Close to the code, so that a later value beyond training's stays with the ordinary ones.
+        step = max(1, abs(code) / 1000)
+        if code < centre:
+            thresholds.append(middle(code, present[present > code].min(initial=code + step)))
+        else:
+            thresholds.append(middle(present[present < code].max(initial=code - step), code))
+    thresholds.sort()
+    counts = np.bincount(ranges_of(thresholds, present)).tolist()
+    return [thresholds[cut] for cut in _spaced(counts, sizes.bin_rows)]
 
 
 def _spaced(counts: list[int], fewest: int) -> list[int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from vfl._checkpoints import Slot, fingerprint
 from vfl._columns import Cells, read_features
+from vfl._encoding import Categories, CodedNumbers
 from vfl._job import running
 from vfl._labels import Amounts, Labels
 from vfl._party import Party
@@ -57,7 +58,9 @@ def fit_boost(
         forecast.announce("Training", forecast.boosting(plan), *size, job.workers, job.progress)
 
         data = SharedRows(aligned.keys, rows).fingerprint([labels.values, *columns.values()])
-        state = fingerprint(data, settings, plan.terms, plan.host_columns)
+        # A saved rule on categories or codes has a meaning only under the same encoder.
+        coded = [e for e in plan.binned.encoders if isinstance(e, Categories | CodedNumbers)]
+        state = fingerprint(data, settings, plan.terms, plan.host_columns, *coded)
         journal = guest_resume(channels, Slot.at(EpochCheckpoint, stem), state)
         booster = Booster(settings, problems, plan.terms.leaf_rows, data)
         tick = job.progress.stage("Growing trees")

@@ -11,7 +11,7 @@ from vfl._labels import Label
 from vfl._storage import Array
 from vfl._vertical.boost.bins import comparable
 from vfl._vertical.boost.paths import OwnRows
-from vfl._vertical.boost.trees import GUEST, Split, Tree
+from vfl._vertical.boost.trees import GUEST, GroupedCategories, Split, Tree
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart
 from vfl._vertical.protocols.epochs import MAX_EPOCHS
 from vfl._vertical.protocols.handshake import Algorithm
@@ -43,7 +43,7 @@ class Forest(msgspec.Struct, forbid_unknown_fields=True):
     """What one party knows of the trees. They take turns among the problems."""
 
     party: Annotated[int, msgspec.Meta(ge=0)]
-    encoders: list[Encoder]
+    encoders: list[Encoder | GroupedCategories]
     problems: Annotated[int, msgspec.Meta(ge=1)]
     trees: list[Tree]
 

@@ -5,9 +5,12 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from vfl._columns import Cells
 from vfl._encoding import Categories, Encoder, Matrix
+from vfl._vertical.edges import reach
 
 MAX_DEPTH = 10
 GUEST = 0
@@ -17,6 +20,31 @@ EVERY_NUMBER = 1e101
 
 Mask = NDArray[np.bool_]
 _Natural = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class GroupedCategories(Categories, tag="grouped-categories"):
+    """Categories of which some share a feature, since each alone is under a party's floor."""
+
+    groups: list[int]
+    """Each level's feature."""
+
+    def __post_init__(self) -> None:
+        steps = set(np.diff([-1, *self.groups]).tolist())
+        if len(self.groups) != len(self.levels) or self.groups[:1] != [0] or not steps <= {0, 1}:
+            raise ValueError("groups do not fit the levels")
+
+    def features(self) -> list[str]:
+        members = pd.Series(super().features()).groupby(self._feature_of())
+        return [" or ".join(names) for _, names in members]
+
+    def codes(self, cells: Cells) -> NDArray[np.intp]:
+        return self._feature_of()[super().codes(cells)]
+
+    def encode(self, cells: Cells) -> Matrix:
+        return np.eye(self._feature_of()[-1] + 1)[self.codes(cells)]
+
+    def _feature_of(self) -> NDArray[np.intp]:
+        return np.array(self.groups + [self.groups[-1] + 1] * self.other)
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,7 +60,7 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """`values` are numbers, or the codes of categories."""
         if isinstance(encoder, Categories):
             return np.asarray(values == self.threshold)
-        return np.where(np.isnan(values), self.gaps_left, values <= self.threshold)
+        return np.where(np.isnan(values), self.gaps_left, values <= reach(self.threshold))
 
     def text(self, encoder: Encoder) -> str:
         if isinstance(encoder, Categories):

@@ -1,7 +1,7 @@
 """Count the label's events in each bin of the hosts' columns, under the guest's Paillier key.
 
-Guest learns: for each host column, whether it is numbers or text and whether its gaps have a bin,
-              and each bin's numbers of rows and events. It gets no edge, and no row's bin.
+Guest learns: for each host column, whether it is numbers or text, which bins are of codes or gaps,
+              and each bin's numbers of rows and events. It gets no edge, code or row's bin.
 Host learns:  the settings. It sees the labels only as ciphertexts.
 """
 
@@ -14,12 +14,14 @@ import msgspec
 import numpy as np
 
 from vfl._columns import Cells, gaps_in
+from vfl._encoding import code_notices
 from vfl._errors import DataWarning, InputError, listing
 from vfl._floors import Floors
 from vfl._handshake import RunId
 from vfl._vertical.preparation import MAX_FEATURES
 from vfl._vertical.scales import Gradients
 from vfl._vertical.scorecard.bins import Binning, Codes, fit_binning
+from vfl._vertical.scorecard.categories import are_kept
 from vfl._vertical.scorecard.evidence import Tally
 from vfl_crypto import bin_sums, shares
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
@@ -30,6 +32,7 @@ from vfl_crypto.workers import Tick, Workers
 from vfl_psi.diffie_hellman import Rows
 
 MAX_BINS = 100
+_MOST_NAMED = 5
 
 
 class BinTerms(Message, tag="bins/terms/1"):
@@ -43,6 +46,10 @@ class BinTerms(Message, tag="bins/terms/1"):
     correlations: bool
     gradients: Gradients
     """For the correlations' cross-products."""
+
+    def least(self, rows: int) -> int:
+        """The fewest rows in a range, or in a group of categories."""
+        return max(self.floors.rows_per_value, math.ceil(self.min_bin_fraction * rows))
 
     def layout(self, rows: int) -> bin_sums.Layout:
         return bin_sums.Layout(self.key_bits, 1, rows)
@@ -67,7 +74,7 @@ class Binned:
             {n: cells[rows] for n, cells in table.items()},
             terms.floors.rows_per_value,
         )
-        least = max(fewest, math.ceil(terms.min_bin_fraction * len(rows)))
+        least = terms.least(len(rows))
         binnings = [
             fit_binning(n, cells, terms.bins, least, fewest) for n, cells in columns.items()
         ]
@@ -78,7 +85,27 @@ class Binned:
                 DataWarning,
                 stacklevel=2,
             )
+        for text in code_notices(each.encoder for each in binnings):
+            warnings.warn(f"{party}: {text}", DataWarning, stacklevel=2)
         return cls(terms, party, len(rows), columns, binnings)
+
+    def needs_grouping(self, binning: Binning) -> bool:
+        """Whether the guest will merge some of a text column's categories."""
+        sizes = binning.sizes[: binning.count - binning.apart]
+        return not are_kept(sizes, self.terms.bins, self.terms.least(self.rows))
+
+    def warn_of_merges(self, final: list[Binning]) -> None:
+        """For the columns' owner alone. Merged ranges are the usual thing, and get no word."""
+        for each in final:
+            if values := each.merged_values(self.columns[each.name]):
+                more = f" and {len(values) - _MOST_NAMED} more" if values[_MOST_NAMED:] else ""
+                warnings.warn(
+                    f"{self.party}: in column {each.name!r}, these get no bin of their own (bins, "
+                    "min_bin_fraction, rows_per_value of each class), and are merged: "
+                    f"{'; '.join(values[:_MOST_NAMED])}{more}.",
+                    DataWarning,
+                    stacklevel=2,
+                )
 
     def codes(self) -> list[Codes]:
         return [each.codes(self.columns[each.name]) for each in self.binnings]
@@ -88,7 +115,8 @@ class BinShapes(Message, tag="bins/shapes/1"):
     """Host to guest."""
 
     columns: bytes
-    """For each: its number of bins, whether they are in order, and whether the last is the gaps."""
+    """For each: its number of bins, whether they are in order, whether the last is the gaps, and
+    how many are of codes or gaps."""
     rows: bytes
 
 
@@ -115,7 +143,7 @@ def guest_count(
     shapes = []
     for host, width in zip(hosts, widths, strict=True):
         message = host.receive(BinShapes)
-        columns = unpack_array(message.columns, "u1", width, 3).astype(np.int64)
+        columns = unpack_array(message.columns, "u1", width, 4).astype(np.int64)
         shapes.append((columns, unpack_array(message.rows, "<u4", int(columns[:, 0].sum()))))
 
     holder = bin_sums.Holder(terms.layout(len(labels)), workers)
@@ -135,7 +163,7 @@ def guest_count(
 
 def host_count(guest: Channel, own: Binned, workers: Workers) -> None:
     terms, binnings = own.terms, own.binnings
-    shapes = np.array([[each.count, each.ordered, each.has_gap_bin] for each in binnings])
+    shapes = np.array([[b.count, b.ordered, b.has_gap_bin, b.apart] for b in binnings])
     sizes = np.concatenate([each.sizes for each in binnings])
     guest.send(BinShapes(pack_array(shapes, "u1"), pack_array(sizes, "<u4")))
 
@@ -156,9 +184,9 @@ def _varies(cells: Cells) -> bool:
 def _tallies(columns: Codes, rows: Codes, events: Codes, labels: Codes) -> list[Tally]:
     starts, tallies = np.cumsum(columns[:-1, 0]), []
     by_column = zip(columns.tolist(), np.split(rows, starts), np.split(events, starts), strict=True)
-    for (_, ordered, gap), sizes, hits in by_column:
+    for (_, ordered, gap, apart), sizes, hits in by_column:
         adds_up = (sizes.sum(), hits.sum()) == (len(labels), labels.sum())
         require(adds_up and sizes.all() and (hits <= sizes).all(), "counts that do not add up")
-        require(len(sizes) > bool(gap), "a column of gaps alone")
-        tallies.append(Tally(sizes.tolist(), hits.tolist(), bool(ordered), bool(gap)))
+        require(gap <= min(1, apart) and apart < len(sizes), "a column of codes or gaps alone")
+        tallies.append(Tally(sizes.tolist(), hits.tolist(), bool(ordered), bool(gap), apart - gap))
     return tallies

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl._columns import Cells
-from vfl._encoding import Matrix
+from vfl._encoding import Matrix, Numbers
 from vfl._floors import Floors
 from vfl._vertical.preparation import MAX_FEATURES, Preparation
 from vfl._vertical.protocols import cross_products as cross
@@ -115,11 +115,12 @@ def _near_one(cells: Cells) -> Cells:
 
 
 def _standardised(binned: Binned, floors: Floors) -> tuple[NDArray[np.bool_], Block]:
-    """Which columns are numbers that vary, and those columns, with the median in their gaps."""
+    """Which columns are numbers that vary, and those, with the median for gaps and codes."""
     party, binnings, rows = binned.party, binned.binnings, binned.rows
-    numbers = {each.name: _near_one(binned.columns[each.name]) for each in binnings if each.ordered}
+    encoders = [each.encoder for each in binnings if isinstance(each.encoder, Numbers)]
+    numbers = {each.name: _near_one(each.ordinary(binned.columns[each.name])) for each in encoders}
     floors.check_columns(party, rows, len(numbers))
-    preparation = Preparation(party, numbers, np.ones((rows, 1)), floors, flags=False)
+    preparation = Preparation(party, numbers, np.ones((rows, 1)), floors, flags=False, derived=True)
     preparation.warn()
     features = preparation.features
     varying = {name for name, varies in zip(numbers, features.varies, strict=True) if varies}

@@ -93,7 +93,8 @@ def host_answer(
         party._floors.check_rows(len(rows))
         approve_stability()
         host_labels(guest, party, names, part.aliases)
-        guest.send(Stability(pack_array(drifts(part.binnings, columns, rows), "<f8")))
+        indices = drifts(part.binnings, part.profile, columns, rows, party._floors)
+        guest.send(Stability(pack_array(indices, "<f8")))
         return
     require(isinstance(part, CardHostPart), "a wish for the points of a screening")
     assert isinstance(part, CardHostPart)

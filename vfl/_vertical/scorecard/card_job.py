@@ -20,6 +20,7 @@ from vfl._vertical.hosting import Hosting, keep_part, slots_at
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols import linear_training as linear
+from vfl._vertical.protocols.bin_counts import Binned
 from vfl._vertical.protocols.evidence_tables import guest_give, host_take
 from vfl._vertical.protocols.final_weights import guest_finish, host_finish
 from vfl._vertical.protocols.handshake import Request
@@ -27,7 +28,7 @@ from vfl._vertical.protocols.planning import host_terms
 from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.counting import Counted, guest_bins, host_bins, two_classes
 from vfl._vertical.scorecard.disclosures import scorecard_disclosures
-from vfl._vertical.scorecard.evidence import Tally, merges
+from vfl._vertical.scorecard.evidence import Tally
 from vfl._vertical.scorecard.parts import (
     Card,
     CardGuestPart,
@@ -58,7 +59,7 @@ def fit_scorecard(
         counted = guest_bins(job, aligned, guest, labels, table, settings)
         channels, rows, floors = aligned.channels, aligned.rows, counted.own.terms.floors
         own, *theirs = (
-            [_final_groups(tally, settings, floors.rows_per_value) for tally in tallies]
+            [_final_groups(counted, tally, settings, floors.rows_per_value) for tally in tallies]
             for tallies in counted.tallies
         )
         _warn_of_pure_bins([guest.name, *(c.peer for c in channels)], counted, settings)
@@ -68,6 +69,7 @@ def fit_scorecard(
         ]
         merged = list(zip(counted.own.binnings, counted.tallies[0], own, strict=True))
         binnings, woe = _in_use(
+            counted.own,
             [binning.merged(groups) for binning, _, groups in merged],
             [tally.merged(groups).woe for _, tally, groups in merged],
         )
@@ -121,7 +123,7 @@ def host_fit_scorecard(
     own = host_bins(guest, hosting, request, party, table, rows, workers)
     floors = own.terms.floors
     binnings, woe, pdo = host_take(guest, party.name, own.binnings, own.columns, floors)
-    binnings, woe = _in_use(binnings, woe)
+    binnings, woe = _in_use(own, binnings, woe)
     if len(binnings) < len(table):
         hosting.approve_columns(len(binnings))
 
@@ -138,8 +140,8 @@ def host_fit_scorecard(
     slot_of(run).clear()
 
 
-def _final_groups(tally: Tally, settings: CardSettings, fewest: int) -> Codes:
-    groups = merges(tally, monotone=settings.binning == "monotone", fewest=fewest)
+def _final_groups(counted: Counted, tally: Tally, settings: CardSettings, fewest: int) -> Codes:
+    groups = counted.groups(tally, settings, fewest)
     useful = tally.merged(groups).information.sum() >= settings.min_iv
     return groups if useful else np.zeros_like(groups)
 
@@ -151,8 +153,8 @@ def _warn_of_pure_bins(parties: list[str], counted: Counted, settings: CardSetti
         if lost := [
             label
             for label, tally in zip(labels, tallies, strict=True)
-            if tally.merged(_final_groups(tally, settings, 0)).information.sum() >= _STRONG
-            and not _final_groups(tally, settings, fewest).any()
+            if tally.merged(_final_groups(counted, tally, settings, 0)).information.sum() >= _STRONG
+            and not _final_groups(counted, tally, settings, fewest).any()
         ]:
             warnings.warn(
                 f"{party}: left out {listing(lost)}, whose telling bins have fewer than {fewest} "
@@ -163,8 +165,21 @@ def _warn_of_pure_bins(parties: list[str], counted: Counted, settings: CardSetti
             )
 
 
-def _in_use(binnings: list[Binning], woe: list[Matrix]) -> tuple[list[Binning], list[Matrix]]:
-    return [each for each in binnings if each.count > 1], [each for each in woe if len(each) > 1]
+def _in_use(
+    own: Binned, final: list[Binning], woe: list[Matrix]
+) -> tuple[list[Binning], list[Matrix]]:
+    used = [each for each in final if each.count > 1]
+    own.warn_of_merges(used)
+    unused = [first for first, last in zip(own.binnings, final, strict=True) if last.count == 1]
+    if lost := [each.name for each in unused if each.apart or own.needs_grouping(each)]:
+        warnings.warn(
+            f"{own.party}: left out {listing(lost)}, whose missing values, codes or rare "
+            "categories do not reach min_iv once they are merged into bins with "
+            f"{own.terms.floors.rows_per_value} rows of each class (rows_per_value).",
+            DataWarning,
+            stacklevel=2,
+        )
+    return used, [each for each in woe if len(each) > 1]
 
 
 def _card(

@@ -23,7 +23,8 @@ from vfl._vertical.protocols.bin_counts import (
 from vfl._vertical.protocols.column_labels import guest_labels, host_labels
 from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.planning import guest_floors, host_floors
-from vfl._vertical.scorecard.evidence import Tally
+from vfl._vertical.scorecard.bins import Codes
+from vfl._vertical.scorecard.evidence import Tally, merges
 from vfl._vertical.scorecard.parts import BinSettings, ScreenSettings
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
@@ -37,6 +38,11 @@ class Counted:
     own: Binned
     labels: list[list[str]]
     tallies: list[list[Tally]]
+
+    def groups(self, tally: Tally, settings: BinSettings, fewest: int = 0) -> Codes:
+        """Each bin's new number, with `fewest` rows of each class in every one."""
+        monotone, least = settings.binning == "monotone", self.own.terms.least(self.own.rows)
+        return merges(tally, monotone=monotone, fewest=fewest, bins=settings.bins, least=least)
 
 
 def two_classes(guest: Party) -> Labels:

@@ -72,6 +72,7 @@ def scorecard_disclosures(
             "from which each bin's number of events follows. No bin has fewer than "
             f"{plan.terms.floors.rows_per_value} rows of either class, but the rows in which two "
             "bins differ may all be of one. The merges also hint at the finer bins' event rates, "
+            "a rare category's among them, "
             f"and with the counts its weights give sums of {guest.name}'s own scores.",
         )
     return disclosures
@@ -82,7 +83,7 @@ def _counts(aligned: Aligned, counted: Counted) -> list[str]:
         f"An exception to the usual contract: the numbers of rows and events in "
         f"{sum(len(tally.rows) for tally in tallies)} bins of {host.peer}'s {len(tallies)} "
         f"columns, the smallest with {min(min(tally.rows) for tally in tallies):,} rows, and which "
-        f"columns are numbers or have gaps. It got no bin's edges, and the columns' names only if "
-        f"{host.peer} publishes them."
+        f"columns are numbers or have gaps or codes. It got no bin's edges and no code, and the "
+        f"columns' names only if {host.peer} publishes them."
         for host, tallies in zip(aligned.channels, counted.tallies[1:], strict=True)
     ]

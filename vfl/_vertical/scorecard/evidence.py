@@ -9,11 +9,12 @@ from scipy.optimize import isotonic_regression
 from vfl._encoding import Matrix
 from vfl._party import MAX_ROWS
 from vfl._vertical.scorecard.bins import Binning, Codes
+from vfl._vertical.scorecard.categories import category_groups
 
 _FOR_NO_ROWS = 0.5
 
 
-class Tally(msgspec.Struct, forbid_unknown_fields=True):
+class Tally(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """An event is a row of the greater label."""
 
     rows: list[int]
@@ -21,6 +22,8 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True):
     ordered: bool
     has_gap_bin: bool
     """If so, it is the last."""
+    code_bins: int = 0
+    """They come after the ranges."""
 
     def __post_init__(self) -> None:
         pairs = zip(self.rows, self.events, strict=True)
@@ -28,6 +31,8 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True):
             raise ValueError("impossible counts")
         if not 0 < sum(self.events) < sum(self.rows):
             raise ValueError("one class alone")
+        if not 0 <= self.code_bins <= self.apart < len(self.rows):
+            raise ValueError("no bin of values")
 
     def __repr__(self) -> str:
         return "<Tally>"
@@ -35,7 +40,13 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True):
     @classmethod
     def of(cls, binning: Binning, codes: Codes, labels: Codes) -> Self:
         events = np.bincount(codes, labels, binning.count).astype(int).tolist()
-        return cls(binning.sizes.tolist(), events, binning.ordered, binning.has_gap_bin)
+        shape = binning.ordered, binning.has_gap_bin, binning.apart - binning.has_gap_bin
+        return cls(binning.sizes.tolist(), events, *shape)
+
+    @property
+    def apart(self) -> int:
+        """How many of the last bins hold only codes or gaps."""
+        return self.code_bins + self.has_gap_bin
 
     @property
     def rates(self) -> Matrix:
@@ -59,7 +70,9 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True):
             np.bincount(groups, n).astype(int).tolist() for n in (self.rows, self.events)
         )
         alone = np.flatnonzero(groups == groups.max()).tolist() == [len(groups) - 1]
-        return type(self)(rows, events, self.ordered, self.has_gap_bin and alone)
+        gap_bin = self.has_gap_bin and alone
+        apart = int(groups.max() - groups[: len(groups) - self.apart].max())
+        return type(self)(rows, events, self.ordered, gap_bin, apart - gap_bin)
 
     def _shares(self) -> tuple[Matrix, Matrix]:
         others, events = np.subtract(self.rows, self.events), np.array(self.events)
@@ -69,10 +82,16 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True):
         )
 
 
-def merges(tally: Tally, *, monotone: bool, fewest: int = 0) -> Codes:
-    """Each bin's new number, so that every bin has `fewest` rows of each class."""
-    groups = np.arange(len(tally.rows))
-    if monotone and tally.ordered:
+def merges(tally: Tally, *, monotone: bool, fewest: int = 0, bins: int, least: int) -> Codes:
+    """Each bin's new number, so that every bin has `fewest` rows of each class.
+
+    Categories also come down to `bins` groups of `least` rows, as ranges already are.
+    """
+    groups, count = np.arange(len(tally.rows)), len(tally.rows) - tally.apart
+    if not tally.ordered:
+        rows, events = np.array(tally.rows[:count]), np.array(tally.events[:count])
+        groups = _with_apart(category_groups(rows, events, bins, least), tally)
+    elif monotone:
         trends = [_pooled(tally, rising=rising) for rising in (True, False)]
         groups = max(trends, key=lambda trend: tally.merged(trend).information.sum())
     while groups.max():
@@ -81,26 +100,29 @@ def merges(tally: Tally, *, monotone: bool, fewest: int = 0) -> Codes:
         if rarer.min() >= fewest:
             break
         at = int(rarer.argmin())
-        near = neighbours(at, len(rarer), ordered=now.ordered, has_gap_bin=now.has_gap_bin)
+        near = neighbours(at, len(rarer), ordered=now.ordered, apart=now.apart)
         groups = joined(groups, at, near[np.abs(now.rates[near] - now.rates[at]).argmin()])
     return groups
 
 
-def neighbours(at: int, count: int, *, ordered: bool, has_gap_bin: bool) -> list[int]:
-    """The bins that one may join. Ranges stay whole, and the gaps stay apart while they can."""
-    values = count - has_gap_bin
-    anywhere = not ordered or at == values
-    near = [to for to in range(values) if to != at and (anywhere or abs(to - at) == 1)]
-    return near or [count - 1]
+def neighbours(at: int, count: int, *, ordered: bool, apart: int) -> list[int]:
+    """The bins that one may join. Ranges stay whole, and codes and gaps apart while they can."""
+    values, others = count - apart, [to for to in range(count) if to != at]
+    near = [to for to in others if to < values and (not ordered or abs(to - at) == 1)]
+    return near if near and at < values else others
 
 
-def joined(groups: Codes, at: int, to: int) -> Codes:
-    moved = np.where(groups == at, to, groups)
-    return np.asarray(moved - (moved > at))
+def joined(groups: Codes, one: int, other: int) -> Codes:
+    """The pair takes the earlier number, so that bins of codes and gaps alone stay last."""
+    first, last = sorted((one, other))
+    return np.asarray(np.where(groups == last, first, groups - (groups > last)))
 
 
 def _pooled(tally: Tally, *, rising: bool) -> Codes:
-    count = len(tally.rows) - tally.has_gap_bin
+    count = len(tally.rows) - tally.apart
     fit = isotonic_regression(tally.rates[:count], weights=tally.rows[:count], increasing=rising)
-    groups = np.repeat(np.arange(len(fit.weights)), np.diff(fit.blocks))
-    return np.append(groups, groups[-1] + 1) if tally.has_gap_bin else groups
+    return _with_apart(np.repeat(np.arange(len(fit.weights)), np.diff(fit.blocks)), tally)
+
+
+def _with_apart(groups: Codes, tally: Tally) -> Codes:
+    return np.append(groups, groups.max() + 1 + np.arange(tally.apart))

@@ -35,7 +35,7 @@ def safe_merges(
             break
         worst = int(np.repeat(np.arange(len(now)), [each.count for each in now])[by_bin.argmax()])
         column, at = now[worst], int(codes[worst][row])
-        near = neighbours(at, column.count, ordered=column.ordered, has_gap_bin=column.has_gap_bin)
+        near = neighbours(at, column.count, ordered=column.ordered, apart=column.apart)
         groups[used[worst]] = joined(groups[used[worst]], at, near[column.sizes[near].argmax()])
         changed[column.name] = None
     if changed:

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from vfl._columns import Cells
-from vfl._encoding import Encoder, Matrix, Numbers
+from vfl._encoding import Encoder, Matrix, Numbers, Unused
+from vfl._floors import Floors
 from vfl._labels import Label
 from vfl._party import Party
+from vfl._profiles import TableProfile
 from vfl._storage import Array
 from vfl._vertical.parts import BaseGuestPart, BaseHostPart, LinearPart
 from vfl._vertical.protocols.handshake import Algorithm
@@ -237,9 +239,20 @@ def evidence_columns(
     return {each.name: values[each.codes(table[each.name])] for each, values in pairs}
 
 
-def drifts(binnings: list[Binning], columns: dict[str, Cells], rows: Rows) -> Matrix:
-    """A column with one bin is not read, and has no drift."""
-    found = [each.drift(columns[each.name][rows]) if each.count > 1 else 0.0 for each in binnings]
+def drifts(
+    binnings: list[Binning],
+    profile: TableProfile,
+    columns: dict[str, Cells],
+    rows: Rows,
+    floors: Floors,
+) -> Matrix:
+    """A column that was constant is not read, and has no drift."""
+    found = np.zeros(len(binnings))
+    for at, each in enumerate(binnings):
+        if not isinstance(each.encoder, Unused):
+            cells, known = columns[each.name][rows], profile.columns.get(each.name)
+            wild = known.out_of_range(each.encoder, cells) if known else np.zeros(len(rows), bool)
+            found[at] = each.drift(cells, wild, floors.rows_per_value)
     return np.round(found, _DRIFT_PLACES)
 
 

@@ -52,7 +52,8 @@ def joint_stability(
     ) as scoring:
         scoring.aligned.require_rows(scoring.guest)
         theirs = guest_stability(scoring.aligned.channels)
-    own = drifts(part.binnings, scoring.columns, scoring.aligned.rows)
+    rows, floors = scoring.aligned.rows, scoring.guest._floors
+    own = drifts(part.binnings, part.profile, scoring.columns, rows, floors)
     found = [([binning.name for binning in part.binnings], own), *theirs]
     names = [part.party, *(host.name for host in part.hosts)]
     pairs = [

@@ -1,22 +1,25 @@
 """Each side of a whole job that screens columns."""
 
+import warnings
+
 import numpy as np
 
 from vfl._columns import Cells, read_features
+from vfl._errors import DataWarning, listing
 from vfl._job import running
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
 from vfl._vertical.fitting import Fitted, Training, labelled
 from vfl._vertical.hosting import Hosting, keep_part
+from vfl._vertical.protocols.bin_counts import Binned
 from vfl._vertical.protocols.correlations import guest_correlate, host_correlate
 from vfl._vertical.protocols.epochs import Saved
 from vfl._vertical.protocols.final_weights import Finished
 from vfl._vertical.protocols.handshake import Request
-from vfl._vertical.scorecard.bins import GAP
+from vfl._vertical.scorecard.bins import GAP, Binning
 from vfl._vertical.scorecard.counting import Counted, guest_bins, host_bins, two_classes
 from vfl._vertical.scorecard.disclosures import screening_disclosures
-from vfl._vertical.scorecard.evidence import merges
 from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
@@ -43,6 +46,9 @@ def fit_screening(
         for channel in channels:
             channel.send(Finished())
 
+    pairs = zip(own.binnings, counted.tallies[0], strict=True)
+    final = [binning.merged(counted.groups(tally, settings)) for binning, tally in pairs]
+    own.warn_of_merges(final)
     part = ScreenGuestPart(
         run=own.terms.run,
         party=guest.name,
@@ -52,8 +58,8 @@ def fit_screening(
         label=labels.name,
         classes=labels.subset(aligned.rows).classes().tolist(),
         settings=settings,
-        binnings=own.binnings,
-        columns=_screened([guest, *others], counted, monotone=settings.binning == "monotone"),
+        binnings=_for_stability(own),
+        columns=_screened([guest, *others], counted, final, settings),
         correlated=places.tolist(),
         correlations=matrix,
     )
@@ -72,25 +78,50 @@ def host_fit_screening(
     own = host_bins(guest, hosting, request, party, table, rows, workers)
     if own.terms.correlations:
         host_correlate(guest, request, own, workers)
+    own.warn_of_merges(own.binnings)
+    if grouped := [each.name for each in own.binnings if own.needs_grouping(each)]:
+        warnings.warn(
+            f"{party.name}: the categories of {listing(grouped)} are merged into at most "
+            f"{own.terms.bins} bins of {own.terms.least(own.rows):,} rows or more. Which go "
+            "together depends on the label, so only the guest knows.",
+            DataWarning,
+            stacklevel=2,
+        )
     aliases = {name: alias for name, alias in party._aliases().items() if name in table}
     names = own.terms.run, party.name, party._id_columns, guest.peer
-    keep_part(hosting, party, rows, ScreenHostPart(*names, own.binnings, aliases))
+    keep_part(hosting, party, rows, ScreenHostPart(*names, _for_stability(own), aliases))
     guest.send(Saved())
     guest.receive(Finished)
 
 
-def _screened(parties: list[AnyParty], counted: Counted, *, monotone: bool) -> list[Screened]:
+def _for_stability(own: Binned) -> list[Binning]:
+    """Over many small bins, chance alone gives a large index."""
+    bins, found = own.terms.bins, []
+    for each in own.binnings:
+        sizes = each.sizes[: each.count - each.apart]
+        groups = np.arange(len(sizes))
+        if len(sizes) > bins:
+            groups = np.unique((sizes.cumsum() - sizes) * bins // sizes.sum(), return_inverse=True)[
+                1
+            ]
+        found.append(each.merged(np.append(groups, groups.max() + 1 + np.arange(each.apart))))
+    return found
+
+
+def _screened(
+    parties: list[AnyParty], counted: Counted, own: list[Binning], settings: ScreenSettings
+) -> list[Screened]:
     columns = []
     for party, labels, tallies in zip(parties, counted.labels, counted.tallies, strict=True):
         aliases = _aliases(party, len(labels))
         for at, (label, alias, tally) in enumerate(zip(labels, aliases, tallies, strict=True)):
-            groups = merges(tally, monotone=monotone)
-            merged = tally.merged(groups)
+            merged = tally.merged(counted.groups(tally, settings))
             if party is parties[0]:
-                bins = counted.own.binnings[at].merged(groups).describe()
+                bins = own[at].describe()
             else:
-                count = len(merged.rows) - merged.has_gap_bin
-                bins = [f"bin {n}" for n in range(1, count + 1)] + [GAP] * merged.has_gap_bin
+                bins = [f"bin {n + 1}" for n in range(len(merged.rows) - merged.apart)]
+                bins += [f"code {n + 1}" for n in range(merged.code_bins)]
+                bins += [GAP] * merged.has_gap_bin
             columns.append(Screened(party.name, label, alias, bins, merged))
     return columns
 
