@@ -92,9 +92,9 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
         host_answer(guest, request, party, part, columns, rows, approve)
     elif isinstance(part, HostPart):
         terms = part.terms(columns, rows)
-        too_large = ~(np.abs(terms) <= MAX_TERM).all(axis=1)
+        too_large = ~np.all(np.abs(terms) <= MAX_TERM, axis=1)
         host_out_of_range(guest, out_of_range | too_large)
-        host_score(guest, request, np.where(too_large[:, None], 0, terms))
+        host_score(guest, request, np.where(np.expand_dims(too_large, 1), 0, terms))
     elif isinstance(part, FmHostPart):
         host_out_of_range(guest, out_of_range)
         host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)
