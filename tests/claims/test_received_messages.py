@@ -79,7 +79,7 @@ CHEAPEST_FIRST = [
     (declared.SVD + declared.SVD_HOSTS, "ratings, two hosts"),
     (horizontal.ROUNDS + horizontal.SECURE, "secure aggregation"),
     (horizontal.CKKS, "CKKS sums"),
-    (declared.LINEAR + declared.SCORE, "linear regression"),
+    (declared.LINEAR + declared.OUT_OF_RANGE + declared.SCORE, "linear regression"),
     (declared.KNOWN_IDS + declared.REFITS, "cross-validation"),
     (declared.LASSO, "lasso"),
     (declared.PASSES, "logistic regression"),
