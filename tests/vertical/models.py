@@ -31,7 +31,9 @@ def fitted(kind, table):
 def scores(model, table):
     parties = parties_of(table)
     found = (
-        model.predict_proba(parties)[1] if hasattr(model, "classes_") else model.predict(parties)
+        model.predict_proba(parties).iloc[:, 1]
+        if hasattr(model, "classes_")
+        else model.predict(parties)
     )
     return found.to_numpy(np.float64)
 
