@@ -162,7 +162,8 @@ def accepted(module, data):
     try:
         check_module(bench, dataset, Budget.of(DP(1)))
     except Error:
-        assert module.function is remembering
+        if getattr(module, "function", None) is not remembering:
+            raise
     return bench, dataset
 
 

@@ -38,7 +38,17 @@ def test_a_client_refuses_another_loss_and_takes_its_own_however_it_is_written(s
     assert "class weights" in " ".join(model.disclosures_["clinic"])
 
 
-def test_so_does_an_edge(sites, start):
+def test_a_client_refuses_another_activation(sites, start):
+    _, north, clinic = sites
+    port, client = start(clinic, serve, network(nn.ReLU()), D)
+    clients = [C, north.connect(clinic, port, "own")]
+    with pytest.raises(vfl.Error, match="layer '1' is of another kind"):
+        Federation(network(nn.Sigmoid()), rounds=1).fit(clients)
+    model = Federation(network(nn.ReLU(inplace=True)), rounds=1).fit(clients)
+    assert_same(client.result(), model.module_)
+
+
+def test_an_edge_refuses_another_loss(sites, start):
     centre, north, _ = sites
     port, edge = start(north, serve_edge, Hierarchy(network(), loss=weighted, **SETTINGS), [C, D])
     edges = [[A, B], centre.connect(north, port, "own")]

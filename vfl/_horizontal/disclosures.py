@@ -50,8 +50,10 @@ def horizontal_disclosures(
             "The settings, who took part in each round, and the model in each round that it was "
             "in. The sums can be worked out from those models."
         ]
-        if join.loss:
-            disclosures[name].append("The coordinator's loss, with any class weights.")
+        if join.announced:
+            disclosures[name].append(
+                "The coordinator's layers, and its loss with any class weights."
+            )
     if join.encrypted:
         disclosures[holder].append("Every sum, which it decrypted. It saw no single party's term.")
     return disclosures

@@ -81,8 +81,8 @@ class Plan:
     """The coordinator's, in transcripts and errors."""
     clusters: Mapping[str, Cluster | None] = field(default_factory=dict)
     """Where local members compute, by name."""
-    loss: bytes = b""
-    """See `Join.loss`."""
+    announced: bytes = b""
+    """See `Join.announced`."""
     provenance: Provenance = field(default_factory=dict)
     """Of the coordinator's own module and loss, for checkpoints in `folder`."""
 
@@ -166,7 +166,7 @@ def coordinating(
             holder,
             resume=saved.run,
             keep=bool(plan.folder),
-            loss=plan.loss,
+            announced=plan.announced,
         )
         job = stack.enter_context(running(plan.name, n_jobs, verbose=verbose))
         identity, channels = home.identity() if home else None, []

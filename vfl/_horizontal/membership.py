@@ -46,8 +46,8 @@ class Join(Message, tag="federation/join/1"):
     """Whether checkpoints outlive the job, so that more rounds can follow."""
     table: Word = ""
     position: _Place = 0
-    loss: bytes = b""
-    """For a module: values of the coordinator's loss, which each member compares with its own."""
+    announced: bytes = b""
+    """For a module: the coordinator's loss and layers, which each member compares with its own."""
 
     @property
     def encrypted(self) -> bool:

@@ -6,7 +6,7 @@ import time
 
 from vfl._errors import Error, InputError, SharedError
 from vfl._horizontal.membership import Join
-from vfl._horizontal.neural.loss_probes import require_same_loss
+from vfl._horizontal.neural.agreement import require_agreement
 from vfl._horizontal.neural.members import Clients
 from vfl._horizontal.topologies.edge import Edge
 from vfl._horizontal.topologies.hierarchy import Hierarchy
@@ -33,7 +33,7 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
     def learner(join: Join) -> Edge:
         if join.aggregation != hierarchy.aggregation:
             raise SharedError(f"Its edge takes only aggregation={hierarchy.aggregation!r}.")
-        require_same_loss(edge.rounds.bench, join.loss)
+        require_agreement(edge.rounds.bench, join.announced)
         # The edge's rounds and ledgers belong to its first job.
         if not taken.acquire(blocking=False):
             raise SharedError("Its edge is already in a job.")

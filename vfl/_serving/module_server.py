@@ -10,8 +10,8 @@ from vfl._arguments import flag
 from vfl._encoding import Matrix
 from vfl._errors import InputError, PrivacyWarning
 from vfl._horizontal.membership import Join
+from vfl._horizontal.neural.agreement import require_agreement
 from vfl._horizontal.neural.learner import ModuleLearner, check_module
-from vfl._horizontal.neural.loss_probes import require_same_loss
 from vfl._horizontal.neural.recipe import BatchNorm
 from vfl._horizontal.neural.unlearning.head import HeadTrainer
 from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
@@ -74,7 +74,7 @@ def serve(
                 for_peers="It takes part only in a job with checkpoint=.",
             )
         bench = workbench(private=bool(join.budget))
-        require_same_loss(bench, join.loss)
+        require_agreement(bench, join.announced)
         check_module(bench, dataset, join.budget)
         member = ModuleLearner(name, bench, dataset, functools.partial(keep, bench), request)
         member.asks = unlearn

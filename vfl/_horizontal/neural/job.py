@@ -11,8 +11,9 @@ from vfl._checkpoints import fingerprint
 from vfl._cluster.address import cluster_at
 from vfl._horizontal.codec import pack
 from vfl._horizontal.jobs import Plan, Protection, coordinating
+from vfl._horizontal.neural.agreement import announcement
 from vfl._horizontal.neural.learner import Final, ModuleLearner
-from vfl._horizontal.neural.loss_probes import loss_facts, loss_to_announce
+from vfl._horizontal.neural.loss_probes import loss_facts
 from vfl._horizontal.neural.members import Clients, as_members, check_shapes
 from vfl._horizontal.neural.recipe import check_sound
 from vfl._horizontal.neural.rounds import Rounds
@@ -46,7 +47,7 @@ def opened_job(model: Any, clients: Clients, validation: Data | None) -> Iterato
     digest = fingerprint(recipe, server, cohort, shape)
     local = {name: m for name, m in members.items() if isinstance(m, ModuleLearner)}
     clusters = dict.fromkeys(local, cluster_at(model.cluster))
-    loss = loss_to_announce(own, members.values())
+    announced = announcement(own, members.values())
     provenance = {"loss": loss_facts(own), "module": own.module_facts} if folder else {}
     plan = Plan(
         "federation",
@@ -55,7 +56,7 @@ def opened_job(model: Any, clients: Clients, validation: Data | None) -> Iterato
         digest,
         folder,
         clusters=clusters,
-        loss=loss,
+        announced=announced,
         provenance=provenance,
     )
 

@@ -7,26 +7,19 @@ those that it can, and `None`, `CrossEntropyLoss()` and a lambda around it answe
 import contextlib
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from vfl._checkpoints import fingerprint
-from vfl._errors import SharedError
-from vfl._horizontal.checkpoints import Facts, difference
-from vfl._horizontal.codec import Payload, pack, unpack
+from vfl._horizontal.checkpoints import Facts
 from vfl._horizontal.neural.losses import IGNORED, Loss, Watching, fresh
 from vfl._horizontal.neural.provenance import plain_attributes, summary
 from vfl._horizontal.neural.workbench import Workbench
-from vfl._remote import RemoteParty
 
 _WIDTHS, _MOST_VALUES, _STEPS = 4, 1 << 16, 3
-
-
-class _Announced(Payload):
-    facts: Facts
 
 
 class _OnCpu(Watching):
@@ -42,21 +35,6 @@ class _OnCpu(Watching):
 
 def loss_facts(bench: Workbench) -> Facts:
     return _probed(bench, _OnCpu()) or {"code": _code(bench.loss)}
-
-
-def loss_to_announce(bench: Workbench, members: Iterable[object]) -> bytes:
-    """For `Join`. Members in this process have the coordinator's own loss."""
-    remote = any(isinstance(member, RemoteParty) for member in members)
-    return pack(_Announced(loss_facts(bench))) if remote else b""
-
-
-def require_same_loss(bench: Workbench, announced: bytes) -> None:
-    """A member compares them itself, since its own class weights could tell of its labels."""
-    if difference(unpack(announced, _Announced).facts, loss_facts(bench)):
-        raise SharedError(
-            "Its loss is not the coordinator's, so their updates would train towards different "
-            "things. Every party must pass the same loss=, with the same class weights."
-        )
 
 
 def has_class_weights(bench: Workbench) -> bool:

@@ -141,7 +141,7 @@ class Measured:
 
 
 def measure(loss: Loss, outputs: Any, targets: torch.Tensor) -> Measured:
-    with Watching() as watching:  # type: ignore[no-untyped-call]
+    with Watching() as watching:
         value = loss(outputs, targets)
     return Measured(value, next(iter(watching.calls), None))
 

@@ -70,7 +70,7 @@ def example_facts(read: Callable[[int], Any], count: int) -> Facts:
     for turn in range(max(len(first), _LEAST_REREAD)):
         again, before = digests(turn % count), first[turn % count]
         whole = {part: digest for part, digest in whole.items() if again[part] == before[part]}
-    return {"count": str(count)} | {part: digest.hexdigest() for part, digest in whole.items()}
+    return {"count": str(count), **{part: digest.hexdigest() for part, digest in whole.items()}}
 
 
 def _digest(value: Any) -> str:

@@ -21,8 +21,8 @@ from vfl._horizontal.codec import Payload, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, coordinating
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.neural import statistics
+from vfl._horizontal.neural.agreement import announcement
 from vfl._horizontal.neural.learner import Examples, Final, Update
-from vfl._horizontal.neural.loss_probes import loss_to_announce
 from vfl._horizontal.neural.members import check_shapes
 from vfl._horizontal.neural.recipe import Recipe
 from vfl._horizontal.neural.rounds import Rounds
@@ -133,8 +133,10 @@ def opened_edge(
     name: str, clients: Mapping[str, Member], bench: Workbench, terms: Terms, n_jobs: int | None
 ) -> Iterator[Edge]:
     cohort = max(2, round(terms.client_fraction * len(clients)))
-    loss = loss_to_announce(bench, clients.values())
-    plan = Plan("federation", terms.protection, cohort, "", name=name, resumable=False, loss=loss)
+    announced = announcement(bench, clients.values())
+    plan = Plan(
+        "federation", terms.protection, cohort, "", name=name, resumable=False, announced=announced
+    )
     with coordinating(clients, plan, n_jobs, verbose=False) as (coordinator, _):
         check_shapes(coordinator, bench.shape())
         yield Edge(coordinator, bench, terms, cohort)

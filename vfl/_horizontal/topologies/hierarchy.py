@@ -17,9 +17,9 @@ from vfl._errors import Error, InputError
 from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
 from vfl._horizontal.membership import Aggregation
+from vfl._horizontal.neural.agreement import announcement
 from vfl._horizontal.neural.history import as_table, warn_if_clipped
 from vfl._horizontal.neural.learner import Final, ModuleLearner
-from vfl._horizontal.neural.loss_probes import loss_to_announce
 from vfl._horizontal.neural.members import Clients
 from vfl._horizontal.neural.outcome import Outcome
 from vfl._horizontal.neural.recipe import MAX_COUNT, BatchNorm, Optimizer
@@ -146,8 +146,10 @@ class Hierarchy(BaseEstimator):
         held_out = None if validation is None else bench.dataset("validation", validation)
         repeated = seed(self.random_state)
         above = msgspec.structs.replace(terms.protection, budget=None, threshold=None)
-        loss = loss_to_announce(bench, groups.values())
-        plan = Plan("federation", above, len(groups), "", name=CLOUD, resumable=False, loss=loss)
+        announced = announcement(bench, groups.values())
+        plan = Plan(
+            "federation", above, len(groups), "", name=CLOUD, resumable=False, announced=announced
+        )
 
         with (
             _opened_edges(self, groups, terms) as members,
