@@ -7,6 +7,7 @@ _Values = NDArray[np.float64]
 _NINES = np.array([float("9" * whole + "." + "9" * d) for whole in range(1, 16) for d in range(3)])
 _BESIDE_NINES = np.array([10.0**digits - less for digits in range(2, 16) for less in (2, 3, 4)])
 """Surveys and bureaus write 98 and 97 beside 99."""
+CONVENTIONAL_CODES = np.r_[_NINES, -_NINES, _BESIDE_NINES, -_BESIDE_NINES]
 _MOST_NEGATIVE_CODES = 10
 _FEWEST_ORDINARY = 3
 _NEIGHBOURS = 10

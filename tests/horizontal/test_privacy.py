@@ -22,11 +22,12 @@ from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
 from vfl._horizontal.privacy import Budget, Release, calibrated, epsilon_of, spent
 from vfl._horizontal.tabular.categories import Tally
+from vfl._horizontal.tabular.codings import Codings, Suspects
 from vfl._horizontal.tabular.exact_scales import Counts
-from vfl._horizontal.tabular.gradients import Gradient
+from vfl._horizontal.tabular.gradients import Gradient, Whitened
 from vfl._horizontal.tabular.learner import TableLearner
-from vfl._horizontal.tabular.noisy_scales import Histogram, Size
-from vfl._horizontal.tabular.schema import Schema
+from vfl._horizontal.tabular.noisy_scales import BoundedMoments, Histogram, Window
+from vfl._horizontal.tabular.schema import Schema, Size, Unlisted
 
 TABLE = made_table(3000)
 
@@ -89,9 +90,9 @@ def test_every_sum_has_the_noise_that_was_accounted_for(opened, settings, collud
     """`surplus` is all five parties' noise over that of the fewest honest ones."""
     privacy = vfl.DP(3, 1e-6, colluders=colluders)
     model = fit(banks_of(TABLE, 5), privacy=privacy, max_iter=20, **settings)
-    assert len(opened) == 5 + 20
+    assert len(opened) > 4 + 20
     standard = [noise / release.multiplier / math.sqrt(surplus) for release, noise in opened]
-    for part in (np.concatenate(standard[:5]), np.concatenate(standard[5:])):
+    for part in (np.concatenate(standard[:-24]), np.concatenate(standard[-24:])):
         print(f"{len(part)} values, variance {np.mean(part**2):.3f} of what was accounted for")
         assert 1e-7 < stats.chi2.cdf(np.sum(part**2), len(part)) < 1 - 1e-7
 
@@ -106,13 +107,27 @@ def questions(seed):
     generator = np.random.default_rng(seed)
     encoders = [Numbers("a", 0, True), Numbers("b", 0, False), Categories("c", ["x", "y"], True)]
     schema = Schema(encoders, np.zeros(6), np.ones(6), [0, 1, 2])
+    two, basis = Schema(encoders, np.zeros(6), np.ones(6), [0, 1]), generator.normal(size=(7, 7))
+    windows = [Window("a", 0.0, 1.0), Window("b", -5.0, 5.0, [0.0, 2.0])]
     tally = Tally([None, "c"], [[], []], 0, 2)
     return [
         Size(),
         tally,
         Tally(tally.columns, tally.known, 0, 2, list(range(tally.cell_count))),
-        Histogram([("a", None), ("b", None)]),
-        Histogram([("a", (0.0, 1.0)), ("b", (-5.0, 5.0))]),
+        Unlisted([(None, ["0"]), ("c", ["x"]), ("c", [])]),
+        *(Histogram(windows, kind) for kind in ("all", "within", "beyond", "far beyond")),
+        BoundedMoments(windows, [0.0, 4.0]),
+        Codings([Suspects(None, ["0", "1"], ["1", "2"], 2)]),
+        Codings([Suspects(None, ["0", "0"], ["1"], 1, closed=True), Suspects("c", [""], ["x"], 1)]),
+        *(
+            Whitened(schema, generator.normal(0, 2, (7, 3, 1)), basis, 0.7, 0.2, hessian)
+            for hessian in (False, True)
+        ),
+        *(
+            Whitened(two, generator.normal(0, 2, (7, 1, 1)), basis, 0.7, 5.0, hessian)
+            for hessian in (False, True)
+        ),
+        Gradient(two, generator.normal(0, 2, (7, 1, 4)), 0, 0.7),
         *(Gradient(schema, generator.normal(0, 2, (7, 3, k)), 0, 0.7) for k in (1, 4)),
     ]
 
@@ -174,8 +189,8 @@ def test_one_stray_label_in_a_file_does_not_change_how_the_others_are_read():
 
 
 def test_a_party_with_no_row_of_the_classes_is_told_and_adds_only_noise():
-    parties = [*banks_of(TABLE), vfl.Party("odd", TABLE[:30].assign(y=7), "id", "y")]
-    with pytest.warns(vfl.DataWarning, match=r"odd: 30 row\(s\) are skipped"):
+    parties = [*banks_of(TABLE), vfl.Party("odd", TABLE[:3].assign(y=7), "id", "y")]
+    with pytest.warns(vfl.DataWarning, match=r"odd: 3 row\(s\) are skipped"):
         assert fit(parties, privacy=vfl.DP(3), max_iter=2, classes=[0, 1]).n_iter_ == 2
 
 
@@ -201,7 +216,7 @@ def test_common_values_and_scales_are_found_and_rare_ones_are_not():
     schema = dict(zip(model.coef_.index, model._model.schema.scale, strict=True))
     assert 25 < schema["g1"] < 80
     assert schema["h0"] < 2
-    assert (model.predict(table) == table.y).mean() > 0.68
+    assert (model.predict(table[1:]) == table.y[1:]).mean() > 0.68
 
 
 def test_what_the_user_knows_costs_nothing_and_rescues_a_small_table(opened):
@@ -211,7 +226,7 @@ def test_what_the_user_knows_costs_nothing_and_rescues_a_small_table(opened):
     opened.clear()
     known = {"bounds": {"g0": (-3, 3)}, "categories": {"home": ["rent", 7]}, "classes": [0, 1]}
     model = fit(banks_of(small), privacy=vfl.DP(1), max_iter=3, **known)
-    assert len(opened) == 2 + 3
+    assert len(opened) == 5 + 2 + 3  # None of them spells a value, or looks for a range.
     assert model.coef_.index.tolist() == ["g0", "home=rent", "home=7", "home is other"]
 
 

@@ -102,7 +102,7 @@ def test_a_tables_ledger_survives_a_resume(sites):
         return fit(parties, privacy=vfl.DP(8), max_iter=5)
 
     with served(sites) as parties:
-        interrupted_fit(parties, 3 * (5 + 2), protocol.Task, private_fit)
+        interrupted_fit(parties, 3 * (7 + 3), protocol.Task, private_fit)
         with pytest.warns((vfl.DataWarning, ConvergenceWarning)) as caught:
             model = private_fit(parties)
     assert "budget ran out after 4 of 5" in str(caught[-1].message)

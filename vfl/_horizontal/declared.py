@@ -19,7 +19,9 @@ ROUNDS = Declared(
     },
     to_guest={
         membership.Credential: Content(Form.KEY),
-        protocol.Ready: clear("each party's column names, kinds and floors, or its module's shape"),
+        protocol.Ready: clear(
+            "each party's column names, kinds, formats and floors, or its module's shape"
+        ),
     },
 ) + both_ways({Hello: clear(), protocol.Stored: clear()})
 

@@ -36,7 +36,7 @@ class DP:
         The unit that is hidden: one "record", or all of one "client"'s data.
     clip
         The most that one unit's gradient or update may weigh, as an L2 norm. None takes 1, or for
-        the records of a table a value that grows with its columns.
+        a table a value that grows with its columns and with the budget.
     colluders
         How many parties may pool their knowledge of the noise. The others' noise must suffice.
     """

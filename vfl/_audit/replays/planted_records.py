@@ -20,7 +20,7 @@ from vfl._audit.tables import LABEL, LEAD, ROWS
 from vfl._encoding import Matrix
 from vfl._horizontal.codec import unpack
 from vfl._horizontal.mechanism import UNIT
-from vfl._horizontal.tabular.gradients import gradient
+from vfl._horizontal.tabular.gradients import Whitened, whitened
 from vfl._horizontal.tabular.learner import TableLearner
 from vfl_crypto import discrete_gaussian
 
@@ -71,11 +71,16 @@ def _guess(run: Run) -> Matrix:
     table, effects, rest = _table(), [], []
     columns = {str(name): table[name].to_numpy(float) for name in table}
     labels = columns[LABEL][:, None]
-    for summed in sums_of(run)[-_ROUNDS:]:
+    for summed in sums_of(run):
         question = unpack(summed.question, TableLearner.questions)
-        x, at = question.schema.matrix(columns, len(table)), (question.weights, question.clip)
-        each = [gradient(x[[row]], labels[[row]], *at).ravel() for row in range(_PLANTED)]
-        known = gradient(x[_PLANTED:], labels[_PLANTED:], *at).ravel() + np.sum(each, axis=0) / 2
+        if not isinstance(question, Whitened) or question.hessian:
+            continue
+        x = question.schema.matrix(columns, len(table))
+        *each, others = (
+            whitened(x[rows], labels[rows], question, each_row=True)
+            for rows in np.split(np.arange(len(x)), range(1, _PLANTED + 1))
+        )
+        known = others + np.sum(each, axis=0) / 2
         effects.append(np.column_stack(each))
         rest.append(summed.total / UNIT * question.clip - known)
     return np.asarray(0.5 + np.linalg.lstsq(np.vstack(effects), np.concatenate(rest), None)[0])

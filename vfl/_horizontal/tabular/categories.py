@@ -10,7 +10,7 @@ values that stand out of the noise are found.
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Annotated
 
 import msgspec
@@ -40,6 +40,8 @@ class Tally(Payload):
     salt: Annotated[int, msgspec.Meta(ge=0, lt=_MOST_ROUNDS)]
     buckets: Annotated[int, msgspec.Meta(ge=1, le=_MOST_BUCKETS)]
     cells: Annotated[list[int], msgspec.Meta(max_length=_MOST_CELLS)] | None = None
+    codes: bool = False
+    """Whether the columns are numbers, whose values are the codes that a party finds in them."""
 
     @property
     def cell_count(self) -> int:
@@ -69,6 +71,7 @@ class Tally(Payload):
 
 def answer_tally(rows: Rows, question: Tally, *, every_row: bool) -> Matrix:
     require(len(question.known) == len(question.columns), "a question that does not add up")
+    require(not (question.codes and every_row), "a question that no budget can pay for")
     starts = dict(zip(question.cells or [], question.starts(), strict=False))
     votes = np.zeros(question.cell_count if question.cells is None else question.starts()[-1])
     for column, value, count in _values(rows, question, every_row=every_row):
@@ -83,12 +86,14 @@ def answer_tally(rows: Rows, question: Tally, *, every_row: bool) -> Matrix:
     return votes
 
 
-def find_values(statistics: Statistics, columns: list[Column]) -> dict[Column, list[str]]:
+def find_values(
+    statistics: Statistics, columns: list[Column], *, codes: bool = False
+) -> dict[Column, list[str]]:
     """With a budget, the commonest come first."""
     known: list[list[str]] = [[] for _ in columns]
     for salt in range(_MOST_ROUNDS if columns else 0):
         buckets = _MOST_BUCKETS if statistics.private else min(_MOST_BUCKETS, 8 << 2 * salt)
-        question = Tally(columns, known, salt, buckets)
+        question = Tally(columns, known, salt, buckets, codes=codes)
         counts, noise = statistics.total(question, question.cell_count, share=0.06)
         cells = np.flatnonzero(counts > 4.5 * noise)
         if len(cells) + sum(map(len, known)) > _MOST_CELLS:
@@ -112,7 +117,12 @@ def _values(rows: Rows, question: Tally, *, every_row: bool) -> Iterator[tuple[i
     for at, column in enumerate(question.columns):
         fewest = 1 if every_row or column is None else rows.party._floors.rows_per_value
         known = set(question.known[at])
-        for value, count in pd.Series(rows.text(column)).value_counts().items():
+        counts: dict[Hashable, int]
+        if question.codes:
+            counts = {f"{code:.17g}": fewest for code in rows.codes(str(column))}
+        else:
+            counts = pd.Series(rows.text(column)).value_counts().to_dict()
+        for value, count in counts.items():
             data = str(value).encode(errors="replace")
             if count >= fewest and value not in known and len(data) <= MAX_VALUE_BYTES:
                 yield at, data, count

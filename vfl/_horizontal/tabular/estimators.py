@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
+import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
@@ -27,7 +28,6 @@ from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettin
 from vfl._labels import Label
 from vfl._output_folders import MODEL_FILE, replace_model
 from vfl._party import Party
-from vfl._profiles import TableProfile
 from vfl._remote import AnyParty
 
 _MAX_ROUNDS = 100_000
@@ -92,7 +92,10 @@ class HomoEstimator(TableEstimator):
         return self
 
     def predict_proba(self, table: pd.DataFrame | Party) -> pd.DataFrame:
-        """A column for each class, under the table's index or the party's ids. Nothing is sent."""
+        """A column for each class, under the table's index or the party's ids. Nothing is sent.
+
+        A row with a value far outside its column's range in training gets NaN.
+        """
         model = self._fitted()
         if isinstance(table, Party):
             party, ids = table, table._frame()[table._id_columns]
@@ -101,16 +104,18 @@ class HomoEstimator(TableEstimator):
             party, index = _Unkeyed("To predict", table, id=[]), table.index
         else:
             raise InputError(f"Pass a DataFrame with named columns, not {type(table).__name__}.")
-        x = model.schema.matrix(
-            TableProfile().read_to_score(party, model.schema.encoders).columns, len(index)
-        )
-        return pd.DataFrame(probabilities(scores(x, model.weights)), index, self.classes_)
+        scorable = model.profile.read_to_score(party, model.schema.encoders)
+        x = model.schema.matrix(scorable.columns, len(index))
+        chances = probabilities(scores(x, model.weights))
+        chances[scorable.out_of_range(np.arange(len(index)))] = np.nan
+        return pd.DataFrame(chances, index, self.classes_)
 
     def predict(self, table: pd.DataFrame | Party) -> pd.Series:
-        """The likeliest class for each row."""
+        """The likeliest class for each row; NaN if it has no score."""
         chances = self.predict_proba(table)
-        best = self.classes_[chances.to_numpy().argmax(axis=1)]
-        return pd.Series(best, chances.index, name=self._model.label)
+        best = self.classes_[chances.fillna(0).to_numpy().argmax(axis=1)]
+        labels = pd.Series(best, chances.index, name=self._model.label)
+        return labels.where(chances.notna().all(axis=1).to_numpy())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder with the whole model in one JSON file."""

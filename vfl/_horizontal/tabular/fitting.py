@@ -14,16 +14,15 @@ from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordina
 from vfl._horizontal.privacy import warn_if_delta_is_large
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.tabular.learner import TableLearner
-from vfl._horizontal.tabular.rows import Description, agreed_kinds
+from vfl._horizontal.tabular.rows import Description
 from vfl._horizontal.tabular.schema import Given, agree_schema
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
-from vfl._horizontal.tabular.training import State, adam, newton
+from vfl._horizontal.tabular.training import State, adam, newton, noisy_newton
 from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl_crypto.workers import Tick
 
 _FM_CLIP = 4.0
-_PRIVATE_RATE = 0.1
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,12 +58,10 @@ def fit_tables(
 
     with coordinating(members, plan, n_jobs, verbose=verbose) as (coordinator, progress):
         descriptions: list[Description] = [unpack(d, Description) for d in coordinator.descriptions]
-        kinds = agreed_kinds(coordinator.names, descriptions)
         state: State | None = coordinator.restore(State)
         if state is None:
             progress.stage("Agreeing on columns")
-            floors = descriptions[0].floors.strictest(*(d.floors for d in descriptions))
-            agreed = agree_schema(coordinator, kinds, given, floors, _FM_CLIP if factors else None)
+            agreed = agree_schema(coordinator, descriptions, given, _FM_CLIP if factors else None)
             state = State.start(*agreed, factors, settings.random_state)
             coordinator.save(state)
         warn_if_delta_is_large(protection.budget, state.units)
@@ -75,6 +72,7 @@ def fit_tables(
             *(state.schema, state.weights, state.rounds),
             coordinator.epsilon if protection.budget else None,
             _disclosures(coordinator, state, factors),
+            state.profile,
         )
         coordinator.finish(msgspec.json.format(model.to_json(), indent=-1))
     return Fitted(model, shortfall, coordinator.bytes_crossed)
@@ -85,26 +83,39 @@ def _train(
 ) -> str | None:
     budget = coordinator.join.budget
     if isinstance(settings, FmSettings):
-        alpha, rate, rounds = settings.alpha, settings.learning_rate, settings.rounds
+        rounds = settings.rounds
+        lasted = adam(coordinator, state, settings.alpha, settings.learning_rate, rounds, tick)
     else:
-        penalty = 1 / (settings.C or math.inf)
+        penalty, rounds = 1 / (settings.C or math.inf), settings.max_iter
         if budget is None:
-            if newton(coordinator, state, penalty, settings.max_iter, tick):
+            if newton(coordinator, state, penalty, rounds, tick):
                 return None
             return f"{state.rounds} rounds were not enough to converge. Lower C or raise max_iter."
         # C is on the loss summed over rows, which client-level privacy does not count.
-        alpha = penalty / state.units if budget.level == "record" else 0
-        rate, rounds = _PRIVATE_RATE, settings.max_iter
-    if adam(coordinator, state, alpha, rate, rounds, tick):
-        return None
-    return f"the privacy budget ran out after {state.rounds} of {rounds} rounds."
+        penalty *= budget.level == "record"
+        lasted = noisy_newton(coordinator, state, penalty, rounds, tick)
+    return (
+        None if lasted else f"the privacy budget ran out after {state.rounds} of {rounds} rounds."
+    )
 
 
 def _disclosures(coordinator: Coordinator, state: State, factors: int) -> dict[str, list[str]]:
     if coordinator.join.budget:
-        table = "the number of rows, votes that spell common text values, and histograms"
+        table = (
+            "the number of rows, votes that spell common text values, the rows with other values, "
+            "histograms, and means and variances"
+        )
+        each = "gradients" if factors else "gradients, and a few Hessians"
     else:
-        table = "the common text values and classes with their counts, and means and variances"
-    each = "gradients" if factors or coordinator.join.budget else "losses, gradients and Hessians"
-    schema = "its columns' names, whether each has numbers, text or nothing, and its floors"
+        table = (
+            "the common text values, codes such as -999 and classes with their counts, how many "
+            "parties find a code or negative values in a column, and the means and variances of "
+            "numbers and of their logarithms"
+        )
+        each = "gradients" if factors else "losses, gradients and Hessians"
+    table += "; for values that look like two codings, how far each is used and both together"
+    schema = (
+        "its columns' names and units, whether each has numbers, text or nothing, its floors, and "
+        "its file's gap words and decimal mark"
+    )
     return horizontal_disclosures(coordinator, schema, f"{table}; then {state.rounds} {each}")

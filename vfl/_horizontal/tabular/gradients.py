@@ -18,6 +18,8 @@ MAX_FACTORS = 64
 ROW_LIMIT = 1024.0
 """On what the average row adds to any exact sum."""
 _Bits = Annotated[int, msgspec.Meta(ge=0, le=52)]
+_Clip = Annotated[float, msgspec.Meta(ge=1e-9, le=1e6)]
+"""Far smaller, and the squares of norms that are above it would round to zero."""
 
 
 class _AtWeights(Payload):
@@ -36,14 +38,34 @@ class Gradient(_AtWeights):
     """The summed gradient: exact with that many binary places, or clipped to `clip` and noisy."""
 
     bits: _Bits
-    clip: Annotated[float, msgspec.Meta(ge=1e-9, le=1e6)]
-    """Far smaller, and the squares of norms that are above it would round to zero."""
+    clip: _Clip
 
 
 class Curvature(_AtWeights):
     """For each linear problem: the summed loss, gradient and upper half of the Hessian."""
 
     bits: _Bits
+
+
+class Whitened(_AtWeights):
+    """The noisy gradient of the linear problems, or their Hessians, in the features times `basis`.
+
+    One unit adds at most `clip` to the gradient's L2 norm, and `hessian_clip` to the Hessians'.
+    """
+
+    basis: Array
+    clip: _Clip
+    hessian_clip: _Clip
+    hessian: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.basis.shape != (len(self.weights),) * 2 or not (np.abs(self.basis) < 1e9).all():
+            raise ValueError("the basis does not fit the schema")
+
+    @property
+    def bound(self) -> float:
+        return self.hessian_clip if self.hessian else self.clip
 
 
 def scores(x: Matrix, weights: Matrix) -> Matrix:
@@ -55,7 +77,7 @@ def scores(x: Matrix, weights: Matrix) -> Matrix:
 
 
 def gradient(x: Matrix, targets: Matrix, weights: Matrix, clip: float | None = None) -> Matrix:
-    """Of the summed log-loss. With `clip`, each row's is first scaled down to that L2 norm."""
+    """Of the summed log-loss. With `clip`, each row's is first scaled to fit that norm."""
     features, problems, width = weights[:-1].shape
     factors, squares = weights[:-1, :, 1:], x**2
     sums = (x @ weights[:-1].reshape(features, -1)).reshape(len(x), problems, width)
@@ -68,8 +90,7 @@ def gradient(x: Matrix, targets: Matrix, weights: Matrix, clip: float | None = N
         cubes = (x**3 @ factors.reshape(features, -1)).reshape(len(x), problems, width - 1)
         apart = size * sum_lengths + squares**2 @ lengths
         by_factors = apart * (1 + 1e-9) - 2 * (cubes * sums[:, :, 1:]).sum(axis=2)
-        norms = np.sqrt((residuals**2 * (1 + size + by_factors)).sum(axis=1, keepdims=True))
-        residuals = residuals * clip / np.maximum(norms, clip)
+        residuals *= clip / np.maximum(_longest(expit(total), 1 + size + by_factors), clip)
 
     sums[:, :, 0] = 1
     result = np.zeros_like(weights)
@@ -77,6 +98,34 @@ def gradient(x: Matrix, targets: Matrix, weights: Matrix, clip: float | None = N
     result[:-1, :, 1:] -= factors * (squares.T @ residuals)[:, :, None]
     result[-1, :, 0] = residuals.sum(axis=0)
     return result
+
+
+def whitened(x: Matrix, targets: Matrix, question: Whitened, *, each_row: bool) -> Matrix:
+    """With `each_row`, a row has one weight that fits both clips, so the two sums agree."""
+    design = np.pad(x, [(0, 0), (0, 1)], constant_values=1)
+    chances, z = expit(design @ question.weights[:, :, 0]), design @ question.basis
+    variances, shares = chances * (1 - chances), np.ones((len(x), 1))
+    if each_row:
+        size = np.square(z).sum(axis=1, keepdims=True)
+        curved = size * np.linalg.norm(variances, axis=1, keepdims=True) / question.hessian_clip
+        shares /= np.maximum(1, np.maximum(_longest(chances, size) / question.clip, curved))
+    if not question.hessian:
+        return np.asarray(z.T @ (shares * (chances - targets))).ravel()
+    # An entry off the diagonal stands for two, so that the vector has the matrix's norm.
+    upper, twice = np.triu_indices(len(z.T)), np.sqrt(2 - np.eye(len(z.T)))
+    return np.concatenate([(twice * ((z.T * v) @ z))[upper] for v in (shares * variances).T])
+
+
+def _longest(chances: Matrix, squares: Matrix) -> Matrix:
+    """The norm of each row's gradient under its least likely label. `squares` is per residual.
+
+    Scaling by the norm under its own label would shrink the rarer class more, and bias the model.
+    """
+    if chances.shape[1] == 1:
+        return np.asarray(np.maximum(chances, 1 - chances) * np.sqrt(squares))
+    changes = ((1 - 2 * chances) * squares).max(axis=1, keepdims=True)
+    total = (chances**2 * squares).sum(axis=1, keepdims=True)
+    return np.asarray(np.sqrt(total * (1 + 1e-9) + changes))
 
 
 def curvature(x: Matrix, targets: Matrix, weights: Matrix) -> Matrix:

@@ -13,22 +13,31 @@ from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.tabular import gradients
 from vfl._horizontal.tabular.categories import Tally, answer_tally
+from vfl._horizontal.tabular.codes import Codes, answer_codes
+from vfl._horizontal.tabular.codings import Codings, answer_codings
 from vfl._horizontal.tabular.exact_scales import Counts, Moments, answer_counts, answer_moments
-from vfl._horizontal.tabular.gradients import Curvature, Gradient
-from vfl._horizontal.tabular.noisy_scales import Histogram, Size, answer_histogram
+from vfl._horizontal.tabular.gradients import Curvature, Gradient, Whitened
+from vfl._horizontal.tabular.noisy_scales import (
+    BoundedMoments,
+    Histogram,
+    answer_bounded_moments,
+    answer_histogram,
+)
 from vfl._horizontal.tabular.rows import Rows, spell_label
-from vfl._horizontal.tabular.schema import Schema
+from vfl._horizontal.tabular.schema import Schema, Size, Unlisted, answer_unlisted
 from vfl._party import Party
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
 _LARGEST_WEIGHT, _LARGEST_FEATURE = 1e9, 1e6
+_Exact = Codes | Counts | Moments | Curvature
+_Noisy = Size | Unlisted | Histogram | BoundedMoments | Whitened
 
 
 class TableLearner:
     """`keep` gets the finished model and the run's id."""
 
-    questions: Any = Tally | Counts | Moments | Size | Histogram | Gradient | Curvature
+    questions: Any = Tally | Codings | Gradient | _Exact | _Noisy
     most_bytes = 64 << 20
 
     def __init__(self, party: Party, keep: Callable[[bytes, str], None] | None = None) -> None:
@@ -55,6 +64,10 @@ class TableLearner:
         rows = self._rows
         if isinstance(question, Tally):
             return answer_tally(rows, question, every_row=False).astype(np.int64)
+        if isinstance(question, Codes):
+            return answer_codes(rows, question).astype(np.int64)
+        if isinstance(question, Codings):  # Only the number of parties is needed.
+            return (answer_codings(rows, question) > 0).astype(np.int64)
         if isinstance(question, Counts):
             return answer_counts(rows, question)
         if isinstance(question, Moments):
@@ -74,18 +87,27 @@ class TableLearner:
             return answer_tally(rows, question, every_row=True) / per_unit
         if isinstance(question, Histogram):
             return answer_histogram(rows, question) / per_unit
+        if isinstance(question, BoundedMoments):
+            return answer_bounded_moments(rows, question) / per_unit
+        if isinstance(question, Unlisted):
+            return answer_unlisted(rows, question) / per_unit
+        if isinstance(question, Codings):
+            return answer_codings(rows, question) / question.sensitivity / per_unit
         if isinstance(question, Size):
             return np.array([rows.count / per_unit])
-        require(isinstance(question, Gradient), "a question that no budget can pay for")
-        assert isinstance(question, Gradient)
-        design, weights, clip = self._design(question), question.weights, question.clip
-        if not whole_client:
-            return gradients.gradient(*design, weights, clip).ravel() / clip
-        mean = gradients.gradient(*design, weights).ravel() / rows.count
-        return np.asarray(mean / max(clip, float(np.linalg.norm(mean))))
+        require(isinstance(question, Gradient | Whitened), "a question that no budget can pay for")
+        assert isinstance(question, Gradient | Whitened)
+        design, clip = self._design(question), question.clip
+        if isinstance(question, Whitened):
+            total = gradients.whitened(*design, question, each_row=not whole_client)
+            clip = question.bound
+        else:
+            total = gradients.gradient(*design, question.weights, None if whole_client else clip)
+        total = total.ravel() / per_unit
+        return np.asarray(total / max(clip, float(np.linalg.norm(total)) * whole_client))
 
-    def _design(self, question: Gradient | Curvature) -> tuple[Matrix, Matrix]:
-        if np.abs(question.weights).max() > _LARGEST_WEIGHT:
+    def _design(self, question: Gradient | Curvature | Whitened) -> tuple[Matrix, Matrix]:
+        if not (np.abs(question.weights) <= _LARGEST_WEIGHT).all():
             raise DivergedError
         key = msgspec.msgpack.encode(question.schema, enc_hook=np.ndarray.tolist)
         if self._encoded is None or self._encoded[0] != key:

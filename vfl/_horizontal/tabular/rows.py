@@ -7,17 +7,22 @@ import numpy as np
 import pandas as pd
 
 from vfl._checkpoints import fingerprint
-from vfl._columns import Cells, as_text, gaps_in, read_features
+from vfl._columns import Cells, as_text, gaps_in, read_features, unit_of
+from vfl._encoding import is_among
 from vfl._errors import InputError, listing
 from vfl._floors import Floors
 from vfl._horizontal.codec import Payload
 from vfl._labels import MAX_CLASSES, Label, Labels
 from vfl._names import spelling_in
 from vfl._party import Party
+from vfl._profiles import TableProfile
+from vfl._special_values import CONVENTIONAL_CODES, special_values
 from vfl_crypto.channel import require
 
 MAX_FEATURES = 1000
 MAX_VALUE_BYTES = 128
+USUAL_CODES = np.r_[CONVENTIONAL_CODES, -10:0]
+"""Public, and no more a row's own value than a gap is."""
 Kind = Literal["numbers", "text", "empty"]
 Column = str | None
 """A column's name, or None for the label, whose name may differ between parties."""
@@ -30,6 +35,10 @@ class Description(Payload):
     id_columns: list[str]
     label: str
     floors: Floors
+    gap_words: list[str]
+    decimal: str | None
+    units: dict[str, str]
+    """For each number, the currency, percent sign or word that it is written with."""
 
 
 class Rows:
@@ -67,7 +76,11 @@ class Rows:
             else "numbers"
             for name, cells in self._columns.items()
         }
-        return Description(kinds, self.party._id_columns, str(self.party.label), self.party._floors)
+        party, reading = self.party, TableProfile.of(self.party, [], np.arange(0))
+        names = party._id_columns, str(party.label)
+        frame = party._frame()
+        units = {name: unit_of(frame[name]) for name, kind in kinds.items() if kind == "numbers"}
+        return Description(kinds, *names, party._floors, reading.gap_words, reading.decimal, units)
 
     def fingerprint(self) -> str:
         """Of the rows in any order."""
@@ -81,6 +94,12 @@ class Rows:
         require(cells.dtype != object or gaps_in(cells).all(), "a question on text as numbers")
         return cells if cells.dtype != object else np.full(self.count, np.nan)
 
+    def codes(self, name: str) -> list[float]:
+        """Those that this party may put forward: the usual ones, and any that many rows have."""
+        cells, fewest = self.numbers(name), self.party._floors.rows_per_value
+        found = usual_codes(np.array(special_values(cells))).tolist()
+        return [c for c in found if c in USUAL_CODES or is_among(cells, [c]).sum() >= fewest]
+
     def text(self, column: Column) -> Cells:
         if column is None:
             return self._labels
@@ -89,6 +108,13 @@ class Rows:
         if column not in self._texts:
             self._texts[column] = as_text(self.party, column, self.party._frame()[column])
         return self._texts[column]
+
+
+def usual_codes(cells: Cells) -> Cells:
+    """With 999.9 for what single precision makes of it, and so on."""
+    # Reversed, since the nines come first and keep a value that others round to as well.
+    exact = {float(np.float32(code)): code for code in CONVENTIONAL_CODES[::-1].tolist()}
+    return np.where(np.isin(cells, [*exact]), pd.Series(cells).map(exact), cells)
 
 
 def label_of_text(cell: Label) -> Label:
@@ -110,8 +136,13 @@ def read_label(spelled: str) -> Label | None:
     return label
 
 
-def agreed_kinds(names: list[str], descriptions: list[Description]) -> dict[str, Kind]:
-    """Columns are matched by name, in the first party's order. Text at any party makes text."""
+def agreed_kinds(
+    names: list[str], descriptions: list[Description]
+) -> tuple[dict[str, Kind], list[str]]:
+    """Columns are matched by name, in the first party's order. Text at any party makes text.
+
+    Also return the columns that are numbers at some party.
+    """
     first = descriptions[0].kinds
     kinds = [_respelled(description.kinds, first) for description in descriptions]
     for name, own in zip(names, kinds, strict=True):
@@ -126,7 +157,20 @@ def agreed_kinds(names: list[str], descriptions: list[Description]) -> dict[str,
                     for_peers="The parties' tables have different columns.",
                 )
     order: list[Kind] = ["empty", "numbers", "text"]
-    return {c: max((own[c] for own in kinds), key=order.index) for c in first}
+    numbers = [c for c in first if any(own[c] == "numbers" for own in kinds)]
+    return {c: max((own[c] for own in kinds), key=order.index) for c in first}, numbers
+
+
+def agreed_unit(name: str, descriptions: list[Description]) -> str:
+    """A party may leave it unsaid, but for a percent sign, which changes the number."""
+    units = {d.units[own] for d in descriptions if (own := spelling_in(d.kinds, name)) in d.units}
+    if len(units - {""}) > 1 or units == {"", "%"}:
+        message = f"The parties write column {name!r} in different units"
+        raise InputError(
+            f"{message}: {listing(sorted(unit or 'none' for unit in units))}. Convert it to one.",
+            for_peers=f"{message}.",
+        )
+    return max(units, default="")
 
 
 def _respelled(kinds: dict[str, Kind], first: dict[str, Kind]) -> dict[str, Kind]:

@@ -1,26 +1,57 @@
 """How every party turns its columns into the same features, and how that is agreed."""
 
+import math
 import warnings
+from dataclasses import replace
+from typing import Annotated
 
 import msgspec
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._columns import Cells
-from vfl._encoding import Categories, Encoder, Matrix, Numbers, Unused, encode, feature_names
+from vfl._encoding import (
+    Categories,
+    Encoder,
+    Matrix,
+    Numbers,
+    Unused,
+    code_notices,
+    encode,
+    feature_names,
+)
 from vfl._errors import DataWarning, InputError, PrivacyFloorError, PrivacyWarning, listing
 from vfl._floors import Floors
+from vfl._horizontal.codec import Payload
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.tabular.categories import find_values
-from vfl._horizontal.tabular.exact_scales import Counts, pooled_moments
-from vfl._horizontal.tabular.noisy_scales import Size, noisy_scales
-from vfl._horizontal.tabular.rows import MAX_FEATURES, Column, Kind, read_label, spell_label
+from vfl._horizontal.tabular.codes import agree_codes
+from vfl._horizontal.tabular.codings import check_codings, check_numbers_against_words
+from vfl._horizontal.tabular.exact_scales import (
+    Bounds,
+    Counts,
+    Moments,
+    Pooled,
+    Scaled,
+    numbers_encoder,
+    pooled_moments,
+)
+from vfl._horizontal.tabular.noisy_scales import noisy_scales
+from vfl._horizontal.tabular.rows import (
+    MAX_FEATURES,
+    Column,
+    Description,
+    Rows,
+    agreed_kinds,
+    agreed_unit,
+    read_label,
+    spell_label,
+)
 from vfl._horizontal.tabular.statistics import Statistics
 from vfl._labels import MAX_CLASSES, Label
+from vfl._profiles import ColumnProfile, TableProfile
 from vfl._storage import Array
-
-_Scaled = tuple[Encoder, float, float]
-"""An encoder, with the centre and scale of its first feature."""
 
 
 class Schema(msgspec.Struct, forbid_unknown_fields=True):
@@ -35,6 +66,7 @@ class Schema(msgspec.Struct, forbid_unknown_fields=True):
         numbers = [encoder for encoder in self.encoders if isinstance(encoder, Numbers)]
         # A NaN would turn an answer into a value that no noise hides.
         fits &= np.isfinite([v for e in numbers for v in (e.fill, *(e.clip or ()))]).all()
+        fits &= np.isfinite(self.center).all()
         if not (fits and 0 < count <= MAX_FEATURES and 2 <= len(self.classes) <= MAX_CLASSES):
             raise ValueError("scales do not fit the columns")
 
@@ -63,46 +95,82 @@ class Given(msgspec.Struct, forbid_unknown_fields=True):
     classes: list[Label] | None
 
 
+class Unlisted(Payload):
+    """For each column, the rows with none of those values. The label has most of the weight."""
+
+    values: Annotated[list[tuple[Column, list[str]]], msgspec.Meta(min_length=1)]
+
+    def weights(self) -> Matrix:
+        squares = [3 * len(self.values) if column is None else 1 for column, _ in self.values]
+        return np.sqrt(np.divide(squares, sum(squares)))
+
+
+class Size(Payload):
+    """The number of rows."""
+
+
+def answer_unlisted(rows: Rows, question: Unlisted) -> Matrix:
+    counts = [(~pd.Series(rows.text(c)).isin(values)).sum() for c, values in question.values]
+    return np.asarray(counts * question.weights())
+
+
 def agree_schema(
-    coordinator: Coordinator,
-    kinds: dict[str, Kind],
-    given: Given,
-    floors: Floors,
-    clip: float | None,
-) -> tuple[Schema, float]:
+    coordinator: Coordinator, descriptions: list[Description], given: Given, clip: float | None
+) -> tuple[Schema, TableProfile, float]:
     """Also return the number of units. `clip` is in standard deviations."""
+    kinds, partly_numbers = agreed_kinds(coordinator.names, descriptions)
     kinds = kinds | dict.fromkeys(given.categories.keys() & kinds.keys(), "text")
     if odd := [c for c in given.categories if c not in kinds] + [
         c for c in given.bounds if kinds.get(c, "text") == "text"
     ]:
         raise InputError(f"bounds or categories name {listing(odd)}, which is no such column.")
-    statistics = Statistics(coordinator)
+    statistics, label = Statistics(coordinator), descriptions[0].label
     values: dict[Column, list[str]] = {name: [*levels] for name, levels in given.categories.items()}
     if given.classes:
         values[None] = list(map(spell_label, given.classes))
     wanted: list[Column] = [None, *(name for name, kind in kinds.items() if kind == "text")]
-    values |= find_values(statistics, [column for column in wanted if column not in values])
-    classes = _classes(values[None], private=statistics.private)
+    found = find_values(statistics, [column for column in wanted if column not in values])
+    values |= found
+    classes = _classes(values[None], label, private=statistics.private)
+    for name in partly_numbers:
+        if kinds[name] == "text":
+            check_numbers_against_words(name, values[name])
 
     numbers = [name for name, kind in kinds.items() if kind == "numbers"]
+    written_in = {name: agreed_unit(name, descriptions) for name in numbers}
     if statistics.private:
-        scaled, units = _noisy(statistics, numbers, values, given)
+        scaled, units = _noisy(statistics, numbers, values, given, label)
     else:
-        scaled, units = _exact(coordinator, numbers, values, given, floors)
-    columns = [_clipped(*scaled.get(name, (Unused(name), 0, 1)), clip) for name in kinds]
-    encoders = [encoder for encoder, _, _ in columns]
+        floors = descriptions[0].floors.strictest(*(d.floors for d in descriptions))
+        scaled, units = _exact(statistics, numbers, values, given, floors)
+    short = [name for name, c in scaled.items() if c.may_mix_codings and name not in given.bounds]
+    check_codings(statistics, found, short, label)
+
+    columns = [_clipped(scaled.get(name, Scaled(Unused(name))), clip) for name in kinds]
+    encoders = [column.encoder for column in columns]
     sizes = [len(encoder.features()) for encoder in encoders]
     if all(isinstance(encoder, Unused) for encoder in encoders):
         remedy = " Give bounds and categories, or a larger epsilon." * statistics.private
         raise InputError(f"No column has enough rows and variation to train on.{remedy}")
     if sum(sizes) > MAX_FEATURES:
         raise InputError(f"The columns make {sum(sizes):,} features, over {MAX_FEATURES:,}.")
+    for notice in code_notices(encoders):
+        warnings.warn(f"At the parties together, {notice}", DataWarning, stacklevel=2)
     center, scale, firsts = np.zeros(sum(sizes)), np.ones(sum(sizes)), np.cumsum(sizes) - sizes
-    center[firsts], scale[firsts] = np.array([column[1:] for column in columns]).T
-    return Schema(encoders, center, scale, classes), units
+    center[firsts], scale[firsts] = np.array([(c.center, c.scale) for c in columns]).T
+    profile = TableProfile(
+        sorted({word for description in descriptions for word in description.gap_words}),
+        "," if any(description.decimal == "," for description in descriptions) else None,
+        {
+            name: msgspec.structs.replace(column.profile, unit=written_in.get(name, ""))
+            for name, column in scaled.items()
+            if column.profile
+        },
+    )
+    return Schema(encoders, center, scale, classes), profile, units
 
 
-def _classes(spelled: list[str], *, private: bool) -> list[Label]:
+def _classes(spelled: list[str], name: str, *, private: bool) -> list[Label]:
     classes = [label for label in map(read_label, spelled) if label is not None]
     if len(classes) < 2:
         cause = (
@@ -113,7 +181,8 @@ def _classes(spelled: list[str], *, private: bool) -> list[Label]:
         raise InputError(f"Training needs two or more classes, and {len(classes)} {cause}")
     if len({type(label) if isinstance(label, bool | str) else float for label in classes}) > 1:
         raise InputError(
-            f"The label mixes numbers, words or truth values: {listing(classes)}. Write it alike."
+            f"The label mixes numbers, words or truth values: {listing(classes)}. Write {name!r} "
+            "alike at every party."
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"The label has over {MAX_CLASSES} classes. Is it an amount or an id?")
@@ -121,27 +190,34 @@ def _classes(spelled: list[str], *, private: bool) -> list[Label]:
 
 
 def _exact(
-    coordinator: Coordinator,
+    statistics: Statistics,
     numbers: list[str],
     values: dict[Column, list[str]],
     given: Given,
     floors: Floors,
-) -> tuple[dict[str, _Scaled], float]:
-    size = 1 + 2 * len(numbers) + sum(map(len, values.values()))
-    counts = iter(coordinator.total(Counts(numbers, list(values.items())), size).values.tolist())
+) -> tuple[dict[str, Scaled], float]:
+    agreed = agree_codes(statistics, numbers)
+    codes = {name: agreed.get(name, []) for name in numbers}
+    asked = {c: v if c is None or "" in v else [*v, ""] for c, v in values.items()}
+    size = 1 + 2 * len(numbers) + sum(map(len, [*codes.values(), *asked.values()]))
+    question = Counts(list(codes.items()), list(asked.items()))
+    counts = iter(statistics.coordinator.total(question, size).values.tolist())
     rows, fewest = next(counts), floors.rows_per_value
     if rows < floors.min_rows:
         message = (
             f"The parties have {rows:,} rows, and the floor is {floors.min_rows:,} (min_rows)."
         )
         raise PrivacyFloorError(message, for_peers=message)
-    gaps_and_unusual = {name: (next(counts), next(counts)) for name in numbers}
+    cells = {
+        name: (next(counts), next(counts), {code: next(counts) for code in codes[name]})
+        for name in numbers
+    }
     # The curvature of a feature that few rows have is those rows' other features.
-    sparse = [name for name, (_, unusual) in gaps_and_unusual.items() if 0 < unusual < fewest]
+    sparse = [name for name, (_, unusual, _) in cells.items() if 0 < unusual < fewest]
 
-    scaled: dict[str, _Scaled] = {}
+    scaled: dict[str, Scaled] = {}
     for column, levels in values.items():
-        by_level = {level: next(counts) for level in levels}
+        by_level = {level: next(counts) for level in asked[column]}
         if column is None:
             _check_classes(by_level, rows, fewest)
             continue
@@ -150,19 +226,49 @@ def _exact(
         )
         other = rows - sum(map(by_level.__getitem__, common)) >= fewest
         if len(common) + other > 1:
-            scaled[column] = Categories(column, common, other), 0, 1
+            unknown = rows - sum(by_level[level] for level in {*common, ""})
+            profile = ColumnProfile(round(by_level[""] / rows, 2), round(unknown / rows, 2))
+            scaled[column] = Scaled(Categories(column, common, other), profile=profile)
         elif not common:
             sparse.append(column)
 
-    used = [(name, given.bounds.get(name)) for name in numbers if name not in sparse]
-    moments = pooled_moments(coordinator, used, rows)
-    for (name, bounds), (mean, deviation) in zip(used, moments, strict=True):
-        flagged = fewest <= gaps_and_unusual[name][0] <= rows - fewest
-        if deviation or flagged:
-            scaled[name] = Numbers(name, mean, flagged, bounds), mean, deviation or 1
+    used = [(name, given.bounds.get(name), codes[name]) for name in numbers if name not in sparse]
+    moments = pooled_moments(statistics.coordinator, Moments(used))
+    for (name, bounds, _), pooled in zip(used, moments, strict=True):
+        if number := _exact_number(name, bounds, pooled, *cells[name], rows, fewest):
+            scaled[name] = number
     reason = f"fewer than {fewest} rows share a value or differ from the rest (rows_per_value)."
     _note_left_out(sparse, reason, PrivacyWarning)
     return scaled, rows
+
+
+def _exact_number(
+    name: str,
+    bounds: Bounds,
+    pooled: Pooled,
+    gaps: int,
+    unusual: int,
+    codes: dict[float, int],
+    rows: int,
+    fewest: int,
+) -> Scaled | None:
+    """A gap or a code holds the mean, so the deviation is over all rows."""
+    mean, deviation = pooled.mean, math.sqrt(pooled.squares / rows)
+    # Each party finds it constant, and only rounding tells their constants apart.
+    constant = not deviation or (not unusual and deviation < 1e-6 * abs(mean) + 1e-9)
+    special = [code for code, count in codes.items() if fewest <= count <= rows - fewest]
+    rare = [code for code in codes if code not in special]
+    flagged = fewest <= gaps + sum(codes[code] for code in rare) <= rows - fewest
+    if not pooled.count or (constant and not (flagged or special)):
+        return None
+    clip = (mean, mean) if constant else bounds
+    return Scaled(
+        numbers_encoder(name, mean, flagged, clip, special, rare),
+        mean,
+        1 if constant else deviation,
+        pooled.profile(round(gaps / rows, 2), bounded=bool(bounds)),
+        pooled.may_mix_codings(),
+    )
 
 
 def _check_classes(counts: dict[str, int], rows: int, fewest: int) -> None:
@@ -176,33 +282,47 @@ def _check_classes(counts: dict[str, int], rows: int, fewest: int) -> None:
 
 
 def _noisy(
-    statistics: Statistics, numbers: list[str], values: dict[Column, list[str]], given: Given
-) -> tuple[dict[str, _Scaled], float]:
+    statistics: Statistics,
+    numbers: list[str],
+    values: dict[Column, list[str]],
+    given: Given,
+    label: str,
+) -> tuple[dict[str, Scaled], float]:
+    question = Unlisted(list(values.items()))
+    sums, noise = statistics.total(question, len(values), share=0.025)
+    counts, noises = sums / question.weights(), noise / question.weights()
+    unlisted = dict(zip(values, zip(counts.tolist(), noises.tolist(), strict=True), strict=True))
+    if (strays := unlisted[None])[0] > 4.2 * strays[1]:
+        classes = [label for label in map(read_label, values[None]) if label is not None]
+        raise InputError(
+            f"Many rows have a label {label!r} that is not {listing(classes)}, and would be left "
+            "out. List every class in classes, or with --class, and write them alike everywhere.",
+            for_peers="Many rows have a label that is not among the classes.",
+        )
+
     coordinator = statistics.coordinator
     units = float(len(coordinator.names))
     if coordinator.join.budget and coordinator.join.budget.level == "record":
-        [count], noise = statistics.total(Size(), 1, share=0.01)
+        [count], noise = statistics.total(Size(), 1, share=0.005)
         units = max(float(count), noise)
-    scales = noisy_scales(statistics, {name: given.bounds.get(name) for name in numbers})
-    scaled: dict[str, _Scaled] = {
-        name: (Numbers(name, s.mean, s.has_gaps, s.bounds), s.mean, s.deviation)
-        for name, s in scales.items()
-    }
+    scaled = noisy_scales(statistics, {name: given.bounds.get(name) for name in numbers}, units)
     for column, levels in values.items():
         if column is not None and levels:
-            scaled[column] = Categories(column, levels, other=True), 0, 1
+            most = round(min(1, max(0, unlisted[column][0] + 3 * unlisted[column][1]) / units), 2)
+            profile = ColumnProfile(1.0 if "" in levels else most, most)
+            scaled[column] = Scaled(Categories(column, levels, other=True), profile=profile)
     lost = [name for name in [*numbers, *values] if name is not None and name not in scaled]
-    reason = "no value stands out of the noise. Give bounds or categories, or a larger epsilon."
+    reason = "no variation stands out of the noise. Give bounds or categories, or a larger epsilon."
     _note_left_out(lost, reason, DataWarning)
     return scaled, units
 
 
-def _clipped(encoder: Encoder, center: float, scale: float, clip: float | None) -> _Scaled:
-    if clip and isinstance(encoder, Numbers):
-        low, high = encoder.clip or (-np.inf, np.inf)
-        bounds = max(low, center - clip * scale), min(high, center + clip * scale)
-        encoder = msgspec.structs.replace(encoder, clip=bounds)
-    return encoder, center, scale
+def _clipped(column: Scaled, clip: float | None) -> Scaled:
+    if not (clip and isinstance(column.encoder, Numbers)):
+        return column
+    (low, high), reach = column.encoder.clip or (-np.inf, np.inf), clip * column.scale
+    bounds = max(low, column.center - reach), min(high, column.center + reach)
+    return replace(column, encoder=msgspec.structs.replace(column.encoder, clip=bounds))
 
 
 def _note_left_out(names: list[str], reason: str, category: type[Warning]) -> None:

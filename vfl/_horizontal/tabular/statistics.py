@@ -18,7 +18,7 @@ class Statistics:
     def private(self) -> bool:
         return self.coordinator.join.budget is not None
 
-    def total(self, question: Payload, size: int, share: float) -> tuple[Matrix, float]:
+    def total(self, question: Payload, size: int, share: float = 0) -> tuple[Matrix, float]:
         """The sum and its noise's standard deviation. With no budget it is of whole numbers."""
         budget = self.coordinator.join.budget
         if budget is None:

@@ -1,10 +1,13 @@
 """The stored form of a horizontal model. Every party gets the same whole model."""
 
+from typing import ClassVar
+
 import msgspec
 import pandas as pd
 
 from vfl._horizontal.jobs import Protection
 from vfl._horizontal.tabular.schema import Given, Schema
+from vfl._profiles import TableProfile
 from vfl._storage import Array, Document
 
 
@@ -26,6 +29,8 @@ class FmSettings(_Settings, tag="fm"):
 
 
 class HomoModel(Document, tag="vfl/homo-model"):
+    VERSION: ClassVar[int] = 2
+
     run: str
     id_columns: list[str]
     label: str
@@ -37,6 +42,8 @@ class HomoModel(Document, tag="vfl/homo-model"):
     rounds: int
     epsilon: float | None
     disclosures: dict[str, list[str]]
+    profile: TableProfile = msgspec.field(default_factory=TableProfile)
+    """From pooled sums alone. Version 1 had none."""
 
     def __post_init__(self) -> None:
         factors = self.settings.n_factors if isinstance(self.settings, FmSettings) else 0

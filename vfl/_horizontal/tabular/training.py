@@ -1,22 +1,39 @@
-"""The coordinator's optimisers: Newton's method on exact sums, and Adam on any gradient."""
+"""The coordinator's optimisers: Newton's method for linear models, and Adam for factors."""
 
+import bisect
 import math
 
+import msgspec
 import numpy as np
 
 from vfl._encoding import Matrix
 from vfl._horizontal.codec import Payload
-from vfl._horizontal.privacy import Release, calibrated
+from vfl._horizontal.privacy import Budget, Release, calibrated, charged, share_of
 from vfl._horizontal.protocol import Coordinator
-from vfl._horizontal.tabular.gradients import ROW_LIMIT, Curvature, Gradient
+from vfl._horizontal.tabular.gradients import ROW_LIMIT, Curvature, Gradient, Whitened
 from vfl._horizontal.tabular.schema import Schema
 from vfl._horizontal.tabular.statistics import Statistics
+from vfl._profiles import TableProfile
 from vfl._storage import Array
 from vfl_crypto.workers import Tick
 
 _TOLERANCE = 1e-3
 """On the Newton decrement. The step that follows squares the error."""
 _BETAS = 0.9, 0.99
+_HESSIAN_ROUNDS, _HESSIAN_SHARE = (0, 0.04, 0.08, 0.15), 0.02
+"""How far through its rounds a noisy fit measures the Hessian, and what each one costs."""
+
+
+class Metric(Payload):
+    """The noisy Hessians of the features times `basis`, and the clips under which they hold."""
+
+    basis: Array
+    clip: float
+    hessian_clip: float
+    hessians: Array
+    """With about the norm of their noise added, so that no step overshoots."""
+    measured: int
+    """How many have been paid for."""
 
 
 class State(Payload):
@@ -28,15 +45,21 @@ class State(Payload):
     mean_square: Array
     rounds: int = 0
     release: Release | None = None
+    profile: TableProfile = msgspec.field(default_factory=TableProfile)
+    metric: Metric | None = None
 
     @classmethod
-    def start(cls, schema: Schema, units: float, n_factors: int, seed: int | None) -> "State":
+    def start(
+        cls, schema: Schema, profile: TableProfile, units: float, n_factors: int, seed: int | None
+    ) -> "State":
         weights = np.zeros((len(schema.features()) + 1, schema.problems, 1 + n_factors))
         spread = min(0.1, 0.4 / math.sqrt(len(schema.encoders)))
         factors = weights[:-1, :, 1:]
-        factors[...] = np.random.default_rng(seed).normal(0, spread, factors.shape)
+        by_name = np.argsort(schema.features())  # So that the columns' order cannot matter.
+        factors[by_name] = np.random.default_rng(seed).normal(0, spread, factors.shape)
         factors[~schema.used()] = 0
-        return cls(schema, units, weights, np.zeros_like(weights), np.zeros_like(weights))
+        moments = np.zeros_like(weights), np.zeros_like(weights)
+        return cls(schema, units, weights, *moments, profile=profile)
 
     @property
     def bits(self) -> int:
@@ -82,6 +105,92 @@ def _solve(hessian: Matrix, slope: Matrix, rounding: float) -> Matrix:
     return np.asarray(vectors[:, kept] @ (slope @ vectors[:, kept] / values[kept]))
 
 
+def noisy_newton(
+    coordinator: Coordinator, state: State, penalty: float, rounds: int, tick: Tick
+) -> bool:
+    """Return whether the budget lasted. After the last Hessian, smaller steps average the noise."""
+    budget, statistics = coordinator.join.budget, Statistics(coordinator)
+    assert budget
+    due = sorted({math.ceil(part * (rounds - 1)) for part in _HESSIAN_ROUNDS})
+    each = share_of(budget, _HESSIAN_SHARE)
+    reserved = charged(max(coordinator.ledgers, key=len), each.times(len(due)))
+    state.release = release = state.release or calibrated(reserved, budget, rounds)
+    coordinator.save(state)
+    used = np.r_[state.schema.used(), True]
+    while state.rounds < rounds:
+        metric, weights = state.metric, state.weights[:, :, 0]
+        stale = metric is None or metric.measured < bisect.bisect(due, state.rounds)
+        if len(coordinator.able(each if stale else release)) < coordinator.join.threshold:
+            return False
+        if metric is None or stale:
+            state.metric = _measured(statistics, state, budget, penalty, rounds, each)
+        else:
+            clips = metric.clip, metric.hessian_clip
+            question = Whitened(state.schema, state.weights, metric.basis, *clips)
+            total, noise = statistics.noisy_total(question, weights.size, release)
+            slopes = metric.clip * total.reshape(weights.shape)
+            step = _step(metric, weights, slopes, penalty, metric.clip * noise / math.sqrt(rounds))
+            weights[used] -= step[used] / (1 + max(0, state.rounds - due[-1]) / 1.5)
+            state.rounds += 1
+        coordinator.save(state)
+        tick(state.rounds / rounds)
+    return True
+
+
+def _step(metric: Metric, weights: Matrix, slopes: Matrix, penalty: float, noise: float) -> Matrix:
+    """A ridge in proportion to all the rounds' `noise` keeps that from making a large weight."""
+    basis = metric.basis
+    ridge = penalty * np.eye(len(basis)) + noise / 2 * np.linalg.inv(basis)
+    ridge[-1] = ridge[:, -1] = 0
+    slopes, hessians = slopes + basis @ ridge @ weights, metric.hessians + basis @ ridge @ basis
+    return np.asarray(basis @ np.linalg.solve(hessians, slopes.T[:, :, None])[:, :, 0].T)
+
+
+def _measured(
+    statistics: Statistics,
+    state: State,
+    budget: Budget,
+    penalty: float,
+    rounds: int,
+    release: Release,
+) -> Metric:
+    """In a basis that whitens the last Hessians, so that noise harms every direction alike."""
+    (size, problems), last = state.weights.shape[:2], state.metric
+    basis, variance = np.eye(size), 0.25
+    if last:
+        inverse = np.linalg.inv(last.basis)
+        hessian = inverse @ last.hessians.mean(axis=0) @ inverse
+        hessian += np.diag(np.r_[np.full(size - 1, penalty), 0])
+        # The intercept's curvature is the label's variance, summed over the rows.
+        values, vectors = np.linalg.eigh(hessian / hessian[-1, -1])
+        basis = (vectors / np.sqrt(values.clip(1e-6, 1e6))) @ vectors.T
+        variance = min(variance, float(hessian[-1, -1]) / state.units)
+    clip, room = _clip(state, budget, variance, rounds)
+    typical = variance * (len(state.schema.encoders) + 1) * math.sqrt(problems)
+    hessian_clip = min(max(2 * typical * room**2, 1e-9), 1e6)
+    question = Whitened(state.schema, state.weights, basis, clip, hessian_clip, hessian=True)
+    upper, hessians = np.triu_indices(size), np.zeros((problems, size, size))
+    total, noise = statistics.noisy_total(question, problems * len(upper[0]), release)
+    hessians[:, *upper] = total.reshape(problems, -1) / np.sqrt(2 - np.eye(size))[upper]
+    values, vectors = np.linalg.eigh(hessians, UPLO="U")
+    values = hessian_clip * (np.maximum(values, 0) + math.sqrt(1.5 * size) * noise)
+    hessians = (vectors * values[:, None]) @ vectors.transpose(0, 2, 1)
+    return Metric(basis, clip, hessian_clip, hessians, 1 + (last.measured if last else 0))
+
+
+def _clip(state: State, budget: Budget, variance: float, rounds: int) -> tuple[float, float]:
+    """The clip, and the room that it leaves over a typical unit's norm.
+
+    That grows as the noise falls below the sampling error, so both noise and clipping vanish.
+    """
+    assert state.release
+    # A row's gradient is its residual times its features, which have about this norm.
+    typical = math.sqrt(len(state.schema.encoders) + 1) if budget.level == "record" else 1.0
+    noise = typical * state.release.multiplier / math.sqrt(rounds)
+    room = max(1.0, math.sqrt(variance * state.units) / noise / 2) ** (1 / 3)
+    return budget.clip or typical * room, room
+
+
 def adam(
     coordinator: Coordinator, state: State, alpha: float, rate: float, rounds: int, tick: Tick
 ) -> bool:
@@ -89,11 +198,9 @@ def adam(
     budget, (first, second) = coordinator.join.budget, _BETAS
     clip = 1.0
     if budget:
-        # A row's gradient is its residual times its features, which have about this norm.
-        typical = math.sqrt(len(state.schema.encoders) + 1) if budget.level == "record" else 1.0
-        clip = budget.clip or typical
         longest = max(coordinator.ledgers, key=len)
         state.release = state.release or calibrated(longest, budget, rounds)
+        clip, _ = _clip(state, budget, 0.25, rounds)
         coordinator.save(state)
     while state.rounds < rounds:
         question = Gradient(state.schema, state.weights, state.bits, clip)
