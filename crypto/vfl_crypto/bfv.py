@@ -39,7 +39,6 @@ _FRESH_NOISE = 22
 
 _MAX_OBJECT_BYTES = 2 * 6 * SLOTS * 8 + 1024
 """Two polynomials over all six primes, uncompressed: a public key, the largest object."""
-_SIZE_IN_HEADER = slice(8, 16)
 
 
 def privacy_margin_bits(products: int) -> float:
@@ -206,13 +205,11 @@ def _scratch_file() -> Iterator[Path]:
 
 def _save(public_object: Any) -> bytes:
     with _scratch_file() as path:
-        # SEAL gives no cause for a failed write, and misses one that comes as the file closes.
-        with contextlib.suppress(RuntimeError):
+        try:
             public_object.save(str(path))
-        data = path.read_bytes()
-        if not data or int.from_bytes(data[_SIZE_IN_HEADER], "little") != len(data):
-            raise OSError("SEAL could not write a whole file")
-        return data
+        except RuntimeError as error:  # SEAL says "I/O error", and not which.
+            raise OSError(f"SEAL cannot write there ({error})") from error
+        return path.read_bytes()
 
 
 def _load(empty: Any, data: bytes) -> Any:

@@ -113,8 +113,12 @@ def test_both_parties_hear_of_a_certificate_near_its_end(bank, bureau):
     give(bureau, certified("bureau", days=(-360, 5)), bank)
     with pytest.warns(vfl.DataWarning, match="Your own certificate expires on"):
         server = bureau.server(customers=HOST.table)
-    with server, pytest.warns(vfl.DataWarning, match="trust for bureau expires on"):
+    with server, pytest.warns(vfl.DataWarning, match="expires on") as at_each_job:
         assert align(bank, server.port) == 200
+    assert {str(warning.message).partition(" expires")[0] for warning in at_each_job} == {
+        "The certificate that you trust for bureau",
+        "Your own certificate",
+    }
 
 
 def test_a_fresh_certificate_for_a_few_days_gets_no_warning(bank, bureau):

@@ -11,6 +11,8 @@ import vfl
 from tests.cluster.clusters import Cluster
 from tests.network.test_scorer import Deployed
 from tests.support import ROOT, SAMPLES, made_table, parties_of
+from vfl._cluster.address import cluster_at
+from vfl._cluster.workers import ClusterWorkers
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 
@@ -35,6 +37,25 @@ def test_a_forked_child_scores_or_is_told_why_not_and_leaves_its_parent_alone(ba
         assert float(said[moment]) == pytest.approx(deployed.rows.score[0])
 
 
+def assert_ends_in_a_fork(function):
+    process = multiprocessing.get_context("fork").Process(target=function)
+    process.start()
+    process.join(60)
+    process.kill()
+    assert process.exitcode == 0
+
+
+@pytest.mark.full_size
+def test_a_forked_child_uses_the_cluster_that_its_parent_used(tmp_path):
+    def send_a_large_task():
+        with ClusterWorkers(cluster_at(cluster.address)) as workers:
+            assert list(workers.map(len, [(bytes(30 << 20),)])) == [30 << 20]
+
+    with Cluster(tmp_path, workers=1) as cluster:
+        send_a_large_task()
+        assert_ends_in_a_fork(send_a_large_task)
+
+
 def test_the_forked_child_of_a_server_is_told_that_it_cannot_connect_or_serve(bank, bureau):
     guest, host = parties_of(made_table(200))
 
@@ -46,17 +67,14 @@ def test_the_forked_child_of_a_server_is_told_that_it_cannot_connect_or_serve(ba
 
     with bureau.server(customers=host.table) as server:
         remote = bank.connect(bureau, server.port)
-        process = multiprocessing.get_context("fork").Process(target=child)
-        process.start()
-        process.join(30)
-        process.kill()
-        assert process.exitcode == 0
+        assert_ends_in_a_fork(child)
         assert len(vfl.align([guest, remote], n_jobs=1)[0].table) == 200
 
 
 def vertical_weights(n_jobs):
-    model = vfl.HeteroLogisticRegression(sigmoid="taylor", n_jobs=n_jobs)
-    return model.fit(parties_of(made_table(400))).coef_
+    """With enough ids that blinding them takes two tasks."""
+    model = vfl.HeteroLogisticRegression(sigmoid="taylor", gradients="bfv", n_jobs=n_jobs)
+    return model.fit(parties_of(made_table(2100))).coef_
 
 
 def test_a_fit_runs_inside_a_process_pool():

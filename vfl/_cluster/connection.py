@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import os
 import pkgutil
 import threading
 import time
 import uuid
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import dask.config
+import distributed.utils
 from distributed import Client, KilledWorker, Security, get_worker
 
 from vfl._cluster import worker_side
@@ -25,6 +27,15 @@ _WATCH_SECONDS = 1
 _FORGETTING_SECONDS = 5
 _ONE_SUBMISSION = threading.Lock()
 """Dask's configuration is global."""
+
+
+def _replace_offload_thread() -> None:
+    """Dask serialises large messages on one thread, which a forked child would wait for."""
+    distributed.utils._offload_executor = ThreadPoolExecutor(1, "Dask-Offload")
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_replace_offload_thread)
 
 
 class Connection:

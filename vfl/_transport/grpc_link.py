@@ -179,6 +179,9 @@ class Listener:
         if peer is None:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, "the certificate is not trusted")
             return
+        # A server can run into its certificate's last weeks. Past them, TLS refuses the guest.
+        with contextlib.suppress(InputError):
+            check_usable(self._identity.certificate, as_server=True)
         name, alarm = peer.name, Alarm()
         link = FrameLink(name, alarm)
 
