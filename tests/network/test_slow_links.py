@@ -1,5 +1,6 @@
 """A link that is slow is not taken for a peer that is frozen."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import vfl
+from tests.network.test_transport import listening
 from tests.support import ROOT
 from vfl._transport import grpc_link
 from vfl_crypto.alarm import Alarm
@@ -27,25 +29,17 @@ def hurried(monkeypatch):
 @pytest.fixture
 def throttled(bank, bureau, started):
     """Takes the host's role and a rate, and gives the relay and a way to dial through it."""
-    listeners = []
 
     def start(role, bits_per_second):
-        def serve(peer, certificate, link, alarm):
-            try:
-                role(link)
-                link.finish()
-            except vfl.Error as error:
-                alarm.trip(error)
-
-        listeners.append(listener := grpc_link.Listener(bureau.home, "127.0.0.1:0", 4, serve))
-        command = [sys.executable, ROOT / "benchmarks/throttle.py", listener.port, bits_per_second]
-        relay = started(subprocess.Popen([*map(str, command), "0.01"], stdout=subprocess.PIPE))
+        stack.enter_context(listening(bank, bureau, role))
+        port = bank.home.peer("bureau").address.rpartition(":")[2]
+        command = [sys.executable, ROOT / "benchmarks/throttle.py", port, bits_per_second, 0.01]
+        relay = started(subprocess.Popen([*map(str, command)], stdout=subprocess.PIPE))
         credentials = bank.connect(bureau, int(relay.stdout.readline()))._credentials()
         return relay, lambda: grpc_link.dial(*credentials, Alarm())
 
-    yield start
-    for listener in listeners:
-        listener.stop()
+    with contextlib.ExitStack() as stack:
+        yield start
 
 
 def assert_crosses_each_way(throttled, size, bits_per_second):
