@@ -19,6 +19,7 @@ from vfl._cli.credit import BUREAU_COLUMNS, ID, LABEL
 TRAINERS, TESTERS = parties(TRAINING), parties(TEST)
 PLAIN_RUNS = [
     {},
+    {"n_estimators": 12, "learning_rate": 0.3},
     {"n_estimators": 100, "learning_rate": 0.1},
     {"n_estimators": 30, "max_depth": 5},
     {"subsample": 0.3},

@@ -83,6 +83,7 @@ def test_many_categories_are_grouped_by_rate_unless_they_differ_by_chance(screen
     assert "bureau: the categories of 'h_area', 'h_noise' are merged" in notices
 
 
+@pytest.mark.filterwarnings("ignore::vfl.DataWarning")
 def test_stability_sees_new_categories_and_codes_in_an_ordinary_bin(screened):
     new = TABLE.replace({"owns": "OWNER"}).assign(h_count=TABLE.h_count.replace(0, -9))
     found = screened[0].stability(parties_of(new[:250], publish=["names"])).droplevel("party")

@@ -80,6 +80,15 @@ def test_a_scorecard_gives_rates_the_same_points_in_the_other_width(forms):
     assert not card.stability(other).any()
 
 
+def test_trees_are_the_same_in_either_width_and_any_order_of_columns():
+    table = rates(600).assign(g0=made_table(600).g0)
+    other = narrowed(table)[table.columns[::-1]]
+    model, parties = vfl.HeteroBoostClassifier(n_estimators=5, subsample=0.5), parties_of(table)
+    expected = plain_boost(model, parties).scores(parties)
+    found = plain_boost(model, parties_of(other)).scores(parties_of(other))
+    assert np.array_equal(found, expected)
+
+
 def test_trees_send_a_rate_between_those_of_training_one_way():
     table = rates(600)
     run = plain_boost(vfl.HeteroBoostClassifier(n_estimators=5), parties_of(table))

@@ -173,7 +173,8 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
 
     def _restricted(self, party: AnyParty, screened_as: str, columns: list[Screened]) -> AnyParty:
         aliases = tuple(column.alias for column in columns)
-        part, is_guest = self._host_parts.get(party.name), screened_as == self._part.party
+        part: ScreenHostPart | None = self._host_parts.get(party.name)
+        is_guest = screened_as == self._part.party
         if isinstance(party, RemoteParty) == bool(part or is_guest):
             where = "as a local party" if part or is_guest else "on its own machine"
             raise InputError(
