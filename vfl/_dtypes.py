@@ -12,20 +12,22 @@ _ESCAPED_CONTROL = re.compile("_x00([01][0-9A-F])_")
 def in_numpy(column: pd.Series) -> pd.Series:
     """Arrow's dictionaries become categories, and its other types NumPy's, objects or nullable."""
     dtype = column.dtype
+    plain: Any
     if isinstance(dtype, pd.SparseDtype):
-        plain = column.sparse.to_dense()
+        plain = np.asarray(column)
     elif not isinstance(dtype, pd.ArrowDtype):
         return column
     elif hasattr(dtype.pyarrow_dtype, "index_type"):
         values = in_numpy(column.astype(pd.ArrowDtype(dtype.pyarrow_dtype.value_type)))
         plain = values.astype("category")
     elif dtype.kind == "f":
-        plain = column.to_numpy(dtype.numpy_dtype, na_value=np.nan)
+        plain = column.to_numpy(dtype.pyarrow_dtype.to_pandas_dtype(), na_value=np.nan)
     elif dtype.kind in "iub":
-        plain = pd.array(column.tolist(), {"i": "Int64", "u": "UInt64", "b": "boolean"}[dtype.kind])
+        nullable = {"i": "Int64", "u": "UInt64", "b": "boolean"}[dtype.kind]
+        plain = pd.Series(column.tolist(), dtype=nullable).array
     else:
         plain = np.fromiter(column.tolist(), object, len(column))
-    result = pd.Series(plain, column.index, plain.dtype, column.name)
+    result: pd.Series = pd.Series(plain, column.index, plain.dtype, column.name)
     result.attrs = column.attrs
     return result
 

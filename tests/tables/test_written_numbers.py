@@ -16,6 +16,7 @@ WRITTEN = {
     "percent": {"12.5%": 0.125, "7 %": 0.07, "-0.3%": -0.003},
     "French": {"57 330,18 EUR": 57330.18, "-4,50 EUR": -4.5, "1\u202f000,00 €": 1000},
     "German": {"1.234,50 €": 1234.5, " -   € ": 0, "7,00- €": -7},
+    "millions": {"1.234.567": 1234567, "12": 12},
     "Swiss": {"CHF 1'234.50": 1234.5, "CHF -20": -20},
     "whole dollars": {"$1,234": 1234, "$12": 12},
 }
@@ -60,10 +61,11 @@ def test_an_ambiguous_column_is_refused_with_the_cause(cells, cause):
         as_features(cells)
 
 
-def test_commas_between_cells_do_not_make_thousandths_of_a_euro(tmp_path):
+@pytest.mark.parametrize(("cell", "value"), [("€1.234", 1234), ("1,234%", 0.01234)])
+def test_commas_between_cells_do_not_settle_an_unlikely_decimal_point(tmp_path, cell, value):
     with pytest.raises(vfl.Error, match=r"decimals or thousands.*--decimal"):
-        from_a_file(tmp_path, ["€1.234", "€950"])
-    assert from_a_file(tmp_path, ["€1.234", "€950"], decimal=",").x.tolist() == [1234, 950]
+        from_a_file(tmp_path, [cell])
+    assert from_a_file(tmp_path, [cell], decimal=",").x.tolist() == [value]
 
 
 @pytest.mark.filterwarnings("ignore::vfl.DataWarning")

@@ -139,9 +139,10 @@ class Styles:
     def unit(self) -> str:
         return "".join(min(self.units, default=()))
 
-    def has_thousandths_of_money(self) -> bool:
-        """€1.234 is seldom what it would be with a decimal point."""
-        return bool(self.units) and self._is_money and any("." in c for c in self._digits)
+    def is_odd_with_a_decimal_point(self) -> bool:
+        """Few mean thousandths by €1.234, or over a thousand by 1,234%."""
+        odd = "," if self.unit == "%" else "." if is_currency(self.unit) else None
+        return odd is not None and any(odd in each for each in self._digits)
 
     @property
     def _digits(self) -> Iterator[str]:
@@ -151,7 +152,8 @@ class Styles:
         return not self.shown and any("." in each or "," in each for each in self._digits)
 
     def are_plain(self) -> bool:
-        return all(n.plain(".") == cell.strip() for cell, n in self.numbers.items())
+        same = (number.plain(".") == cell.strip() for cell, number in self.numbers.items())
+        return "," not in self.shown and all(same)
 
     def mark(self, usual: str | None) -> str | None:
         """The column's decimal mark. `usual` settles a column that can be read two ways."""
@@ -186,7 +188,7 @@ class Styles:
         [(usual, _)] = counts.most_common(1)
         return np.array([unit not in (None, usual) for unit in units])
 
-    def _unit_of(self, cell: object) -> tuple[str, str] | None:
+    def _unit_of(self, cell: Any) -> tuple[str, str] | None:
         if _is_written(cell):
             if (number := self.numbers.get(str(cell))) is None:
                 return None
@@ -194,7 +196,7 @@ class Styles:
                 return unit
             zero = not number.digits.strip("0.,")
         else:
-            zero = pd.isna(cell) or cell in (0, "0")  # type: ignore[call-overload]
+            zero = bool(pd.isna(cell)) or cell in (0, "0")
         return None if zero or self._is_money else ("", "")
 
     @functools.cached_property

@@ -116,7 +116,7 @@ def _typed(
     if styles := styled_numbers(cells, contents):
         if (odd := styles.rows_in_another_unit()).any():
             _warn(
-                f"{where} mixes currencies or units, first in row {cells.index[odd.argmax()]:,}, "
+                f"{where} mixes currencies or units, first in row {cells.index[odd][0]:,}, "
                 "so it stays text. Convert its numbers to one unit."
             )
             return _text(written)

@@ -54,7 +54,7 @@ def _decimal_mark(sheet: Sheet, styled: dict[str, Styles]) -> tuple[str | None, 
         return sheet.options.decimal or (shown.pop() if len(shown) == 1 else None), []
     # Where the comma is the decimal mark, files use another separator.
     doubtful = [n for n, s in styled.items() if sheet.separator == "," and s.reads_two_ways()]
-    return None, [name for name in doubtful if not styled[name].has_thousandths_of_money()]
+    return None, [name for name in doubtful if not styled[name].is_odd_with_a_decimal_point()]
 
 
 def _in_plain_digits(styles: Styles, mark: str, gaps: Sequence[str]) -> pd.Series:
