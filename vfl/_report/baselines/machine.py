@@ -57,10 +57,12 @@ def _linear_start(features: sparse.csr_array, problems: Problems, penalty: float
     # scikit-learn needs a column, and some of its solvers need short indices.
     padded = sparse.csr_matrix(sparse.hstack([features, np.zeros((features.shape[0], 1))]))
     logistic = problems.loss == "logistic"
-    plain = LogisticRegression(C=1 / penalty, max_iter=500) if logistic else Ridge(penalty)
+    plain = LogisticRegression(max_iter=500) if logistic else Ridge()
+    # The rows' weights set the penalty, since scikit-learn 1.10 deprecates `C` for a new name.
+    row_weights = np.full(features.shape[0], 1 / penalty)
     starts = []
     for target in problems.targets.T:
-        plain.fit(padded, target)
+        plain.fit(padded, target, sample_weight=row_weights)
         starts.append(np.r_[np.ravel(plain.coef_)[:-1], plain.intercept_])
     return np.column_stack(starts)
 
