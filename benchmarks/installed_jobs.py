@@ -105,9 +105,9 @@ def fit_vertical(bureau):
         else:
             check(name, found, pooled(reference, SHARED, GUEST + HOST, ["city", "tariff"]), 1e-3)
         save(name, model, found)
-    vfl.write_report(VERTICAL["logistic, BFV"][0], "report.html", test=parties)
-    report = Path("report.html").read_text("utf-8")
-    assert "Köln" in report and "<svg" in report
+        vfl.write_report(model, "report.html", test=parties)
+        report = Path("report.html").read_text("utf-8")
+        assert "bank alone" in report and "<svg" in report
 
 
 def fit_horizontal(south):
@@ -147,6 +147,6 @@ def main(where, *actions):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", vfl.PrivacyWarning)  # The tables are small, to be quick.
     # What a library deprecates today fails in a later version that the ranges allow.
-    for category in (DeprecationWarning, FutureWarning):
-        warnings.filterwarnings("error", category=category, module="vfl")
+    warnings.simplefilter("error", FutureWarning)
+    warnings.filterwarnings("error", category=DeprecationWarning, module="vfl")
     main(*sys.argv[1:])

@@ -28,6 +28,7 @@ CORE = ranges(PROJECT["dependencies"])
         pytest.param("dp-accounting", "0.7.0", id="pins typing-extensions"),
         pytest.param("grpcio", "1.74.0", id="names trusted peers to strangers"),
         pytest.param("tenseal", "0.3.16", id="cannot read the keys of 0.3.18"),
+        pytest.param("typer", "0.20.0", id="imports names that Click 9 removes"),
     ],
 )
 def test_a_version_with_a_known_fault_is_excluded(name, version):
