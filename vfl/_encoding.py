@@ -85,7 +85,8 @@ class CodedNumbers(Numbers, tag="coded-numbers", kw_only=True):
 
 def is_among(cells: Cells, codes: Sequence[float]) -> NDArray[np.bool_]:
     """A code such as 999.9 is the same one after a stay in single precision."""
-    single = np.array(codes, np.float32)
+    with np.errstate(over="ignore"):
+        single = np.array(codes, np.float32)
     return np.isin(cells, [*codes, *single.tolist(), *single.astype(str).astype(float)])
 
 
@@ -153,9 +154,13 @@ def fit_codes(name: str, cells: Cells, fewest: int) -> Numbers:
     """An encoder that knows the column's codes and no more. `fewest` rows set one apart."""
     if not (codes := special_values(cells)):
         return Numbers(name, 0.0, False)
-    counts = {code: int(is_among(cells, [code]).sum()) for code in codes}
-    special = [code for code, rows in counts.items() if min(rows, len(cells) - rows) >= fewest]
-    as_missing = [code for code in codes if code not in special]
+    counts: dict[float, int] = {}
+    for code in codes:
+        rows = is_among(cells, [code])
+        if not is_among(cells[rows], list(counts)).any():  # Else it is one in another width.
+            counts[code] = int(rows.sum())
+    special = [code for code, count in counts.items() if min(count, len(cells) - count) >= fewest]
+    as_missing = [code for code in counts if code not in special]
     return CodedNumbers(name, 0.0, False, special=special, as_missing=as_missing)
 
 

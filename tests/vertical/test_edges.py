@@ -60,6 +60,12 @@ def test_an_amount_a_cent_over_a_round_edge_is_over_it():
     assert in_bins(np.repeat([1e6, 2e6], 10), np.array([1e6, 1e6 + 0.01])) == [0, 1]
 
 
+def test_a_code_in_both_widths_is_one_code():
+    cells = np.r_[np.arange(40.0), np.repeat([999.9, np.float32(999.9)], 10)]
+    binning = fit_binning("x", cells, 2, 10, 10)
+    assert binning.sizes.tolist() == [20, 20, 20]
+
+
 def rates(rows):
     generator = np.random.default_rng(0)
     rate = generator.choice([0.1, 0.2, 0.3, 0.4], (2, rows))
