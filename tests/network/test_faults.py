@@ -57,7 +57,7 @@ class Case:
         else:
             with recorded_views() as views:
                 model = fit(parties)
-            steps = sum(b"train/step/1" in crossing.data[:30] for crossing in views["bank"])
+            steps = sum(b"train/step/1" in each.data[:30] for each in views[parties[0].name])
             assert steps == model.n_iter_[0] - min(passes_kept.get(self.phase, 0), model.n_iter_[0])
             assert not list(self.site.home.path.glob("checkpoints/*.json"))
         # Two fits blur the label differently, so the earlier model is held to its own scores.
@@ -144,4 +144,7 @@ def test_a_lost_guest_is_named_and_the_job_resumes(cases, bureau, started, expec
     for case, remote in zip(cases[:-1], remotes, strict=False):
         case.process.kill()
         case.process.wait()
-        case.assert_recovers([GUEST, remote], expected, {"training": 2, "finishing": 1000})
+        # The command trained under the name of the site's key.
+        name = GUEST.name if case.phase == "scoring" else case.site.name
+        guest = vfl.Party(name, GUEST.table, "id", "y")
+        case.assert_recovers([guest, remote], expected, {"training": 2, "finishing": 1000})

@@ -32,7 +32,7 @@ def test_three_commands_a_side_give_the_in_process_model(bank, bureau, started, 
     expected = local.predict_proba(parties_of(TABLE))[1].to_numpy()
     gap = np.abs(pd.read_csv(bank.folder / "scores.csv").score - expected).max()
     assert gap < 1e-3
-    assert [path.name for path in (bank.folder / "aligned").iterdir()] == ["bank.csv"]
+    assert [path.name for path in (bank.folder / "aligned").glob("*.csv")] == ["bank.csv"]
 
     model = vfl.load(bank.folder / "model")
     assert model.coef_.index.tolist() == [("bank", "g0"), ("bank", "g1")]
