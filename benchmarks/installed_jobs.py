@@ -135,13 +135,17 @@ def main(where, *actions):
     def other(table, file, label=None):
         return vfl.connect("bureau", table=table) if where == "remote" else party(file, label)
 
-    if "write" in actions:
-        write_files()
-    if "reopen" in actions:
-        reopen(other("customers", "bureau.parquet"))
-    if "fit" in actions:
+    def fit():
         fit_vertical(other("customers", "bureau.parquet"))
         fit_horizontal(other("loans", "south.csv", "default"))
+
+    steps = {
+        "write": write_files,
+        "fit": fit,
+        "reopen": lambda: reopen(other("customers", "bureau.parquet")),
+    }
+    for action in actions:
+        steps[action]()
 
 
 if __name__ == "__main__":
