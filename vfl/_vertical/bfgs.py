@@ -52,8 +52,12 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
 
     def is_settled(self, noise_covariance: Array) -> bool:
         """Whether more gradients, with that covariance of errors, could bring no improvement."""
+        return not self.roughness and self.decrement <= self.precision(noise_covariance)
+
+    def precision(self, noise_covariance: Array) -> float:
+        """The decrement at which the search stops: its tolerance, unless rounding is coarser."""
         noise = math.sqrt(max(0.0, float(np.sum(self.inverse_hessian * noise_covariance))))
-        return not self.roughness and self.decrement <= max(self.tolerance, _NOISE_MARGIN * noise)
+        return max(self.tolerance, _NOISE_MARGIN * noise)
 
     def has_converged(self, noise_covariance: Array) -> bool:
         return (

@@ -98,6 +98,11 @@ def linear_disclosures(
                 f"In each pass, coarse bounds on {guest.name}'s least and greatest score, which "
                 "hint at which class is the rarer, and roughly how near the optimum it is."
             )
+        if terms.loss == "logistic":
+            seen.append(
+                "In each pass, whether the parties' scores mostly cancel, and then a coarse bound "
+                "on their sum."
+            )
         if plan.sample_rows:
             seen.append(
                 f"Whether every party clears the floors on {sample}, and its own weights in "
@@ -106,8 +111,8 @@ def linear_disclosures(
         if terms.lasso:
             seen.append(
                 f"For the L1 penalty, {rounds} targets for its own weights, and the loss's "
-                "curvature to within a factor of 2. They can show how well the other parties' "
-                "columns, taken together, explain its own."
+                "typical or least curvature to within a factor of 2. They can show how well the "
+                "other parties' columns, taken together, explain its own."
             )
         seen += among_hosts(guest.name, len(channels), position)
         seen += [opaque(host.bytes_sent), "At prediction: which of its ids are scored."]

@@ -166,17 +166,13 @@ def why_unconverged(solution: Solution, plan: Agreement) -> str | None:
     if solution.converged:
         return None
     if any(pull.exhausted for pull in solution.pulls):
-        return (
-            f"{MAX_ROUNDS:,} rounds did not settle the L1 penalty. Two parties' columns may be "
-            "nearly the same: remove one, or lower l1_ratio."
-        )
+        return f"{MAX_ROUNDS:,} rounds did not settle the L1 penalty. Lower l1_ratio."
     counts = plan.terms.loss == "poisson"
     remedy = "Raise alpha" if counts else "Lower C"
     if solution.out_of_range and counts:
         return (
             "a party's exp(score) would overflow the sums, or let one row dominate them. A column "
-            "may have extreme values, or two parties' columns may nearly cancel each other. "
-            f"{remedy}, or clip or remove such columns."
+            f"may have extreme values. {remedy}, or clip or remove such columns."
         )
     if solution.out_of_range:
         return (

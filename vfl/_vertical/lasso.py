@@ -13,6 +13,9 @@ _TIE_BREAK = 1e-9
 """Later columns cost this much more, so that of two equal ones the first gets the weight."""
 _FLATTEST = 1e-2
 """Of the greatest curvature. One nearly flat direction must not slow all the others."""
+_SLOW = 8
+"""Rounds are slow along a direction that is this many times flatter than their stiffness."""
+_SOFTEST = 1e-8
 
 
 def solve_lasso(design: Matrix, target: Matrix, strength: float) -> Matrix:
@@ -86,10 +89,12 @@ class GuestModel:
     The guest solves for its own weights exactly, so its penalty costs no further rounds.
     """
 
-    def __init__(self, hessian: Matrix, weights: Matrix, gradient: Matrix, own: OwnPenalty) -> None:
+    def __init__(
+        self, hessian: Matrix, weights: Matrix, gradient: Matrix, own: OwnPenalty, stiffness: float
+    ) -> None:
         self.hosts = slice(1 + own.width, len(weights))
         self._own, self._linear = own, hessian @ weights - gradient
-        self.stiffness = _stiffness(hessian, self.hosts)
+        self.stiffness = stiffness
         self._penalised = penalised = np.arange(1, self.hosts.start)
         self._free = free = np.r_[0, self.hosts]
         springs = self.stiffness * np.diag(free > 0)
@@ -108,10 +113,36 @@ class GuestModel:
         return np.concatenate([others[:1], own, others[1:]])
 
 
-def _stiffness(hessian: Matrix, hosts: slice) -> float:
-    """A typical curvature in the hosts' weights. They learn it, so it is only a power of two."""
-    own = slice(hosts.start)
-    explained = hessian[hosts, own] @ linalg.pinvh(hessian[own, own]) @ hessian[own, hosts]
-    curvatures = np.linalg.eigvalsh(hessian[hosts, hosts] - explained)
-    least = _FLATTEST * np.diag(hessian)[hosts].max()
-    return float(2.0 ** round(np.log2(np.maximum(curvatures, least)).mean()))
+class HostCurvature:
+    """The model's curvature in the hosts' weights, when the guest's follow them."""
+
+    def __init__(self, hessian: Matrix, own_width: int, least: float) -> None:
+        """Along directions that are flatter than `least`, the gradient may be rounding alone."""
+        own, hosts = slice(1 + own_width), slice(1 + own_width, None)
+        explained = hessian[hosts, own] @ linalg.pinvh(hessian[own, own]) @ hessian[own, hosts]
+        self._values, self._axes = np.linalg.eigh(hessian[hosts, hosts] - explained)
+        flattest = _FLATTEST * np.diag(hessian)[hosts].max()
+        self.usual = _power_of_two(np.exp(np.log(np.maximum(self._values, flattest)).mean()))
+        self._counted = np.minimum(np.maximum(_SLOW * self._values, least), self.usual)
+
+    def error(self, gap: Matrix, stiffness: float) -> float:
+        """How far the minimum still is, if the hosts' steps end `gap` away from the guest's.
+
+        Along a flat direction a small gap stands for a long way.
+        """
+        force = stiffness * gap @ self._axes
+        return math.sqrt(max(self.usual * gap @ gap, force @ (force / self._counted)))
+
+    def stiffness_for(self, gap: Matrix, stiffness: float) -> float:
+        """Rounds are fastest along directions whose curvature is near the stiffness."""
+        # Rounding can leave a curvature below zero, which the stiffness must outweigh.
+        softest = max(_SOFTEST * self.usual, -_SLOW * self._values[0])
+        logs = np.log(np.maximum(self._values, softest))
+        slow = math.exp(np.average(logs, weights=np.square(gap @ self._axes)))
+        better = _power_of_two(math.sqrt(stiffness * slow))
+        return self.usual if _SLOW * better > 2 * self.usual else better
+
+
+def _power_of_two(stiffness: float) -> float:
+    """The hosts learn a stiffness, so it is no more exact than this."""
+    return float(2.0 ** round(math.log2(stiffness)))

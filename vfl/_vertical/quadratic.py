@@ -29,7 +29,7 @@ def inverse(correlations: Matrix, scales: Scales, *, keep_flat: bool = False) ->
     may need to move along them, so `keep_flat` gives them the least curvature that counts.
     """
     values, vectors = np.linalg.eigh(correlations)
-    least = _least_curvature(len(values), scales)
+    least = least_curvature(len(values), scales)
     kept = (values > least) | keep_flat
     return np.asarray((vectors[:, kept] / np.maximum(values[kept], least)) @ vectors[:, kept].T)
 
@@ -37,10 +37,11 @@ def inverse(correlations: Matrix, scales: Scales, *, keep_flat: bool = False) ->
 def telling_directions(correlations: Matrix, scales: Scales) -> Matrix:
     """Those that `inverse` keeps, as columns."""
     values, vectors = np.linalg.eigh(correlations)
-    return np.asarray(vectors[:, values > _least_curvature(len(values), scales)])
+    return np.asarray(vectors[:, values > least_curvature(len(values), scales)])
 
 
-def _least_curvature(width: int, scales: Scales) -> float:
+def least_curvature(width: int, scales: Scales) -> float:
+    """Below this, the rounding of the cross-products could be all that a direction has."""
     return _NOISE_MARGIN * math.sqrt(width) * scales.cross_product_noise
 
 

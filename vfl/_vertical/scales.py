@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from vfl._encoding import Matrix
 from vfl._vertical import sigmoid
 from vfl._vertical.problems import QUADRATIC_LOSSES, Loss
+from vfl._vertical.rounding import balanced
 from vfl_crypto import bfv, column_products, lattice_columns, shares
 from vfl_crypto.arithmetic import TRUNCATABLE
 from vfl_crypto.fixed_point import FixedPoint
+from vfl_crypto.shares import Integers
 
 Gradients = Literal["paillier", "bfv"]
 """The encryption under which a party's columns meet another's vectors."""
@@ -93,15 +96,28 @@ class Scales:
     @property
     def residual_noise(self) -> float:
         """The typical error of one residual: rounded factors, rounded shares, a cut expansion."""
-        shares_error = 2.0 ** (self.dropped_share_bits - self.residual.bits) / math.sqrt(12)
+        shares_error = 2.0 ** (self.dropped_share_bits - self.residual.bits) / math.sqrt(6)
         if self.loss == "poisson":
             return math.hypot(2.0 ** -(self.rate.bits + 1), shares_error)
         return math.hypot(2.0 ** -(self.host_factor.bits + 1), shares_error, sigmoid.TYPICAL_ERROR)
 
     @property
     def cross_product_noise(self) -> float:
-        """The typical rounding error of one correlation between two parties' columns."""
-        return 2.0**-self.feature.bits / math.sqrt(6 * self.rows)
+        """The typical rounding error of one correlation between two parties' similar columns."""
+        if self.loss == "squared":
+            return 2.0**-self.feature.bits * 2 / self.rows
+        return self.feature_noise * math.sqrt(2 / self.rows)
+
+    @property
+    def feature_noise(self) -> float:
+        """The typical rounding error of one cell."""
+        return 2.0**-self.feature.bits / math.sqrt(12)
+
+    def columns(self, matrix: Matrix) -> Integers:
+        """In fixed point. A linear regression has no passes to correct its cross-products."""
+        if self.loss == "squared":
+            return balanced(matrix, self.feature)
+        return self.feature.encode(matrix)
 
     def layout(self, columns: int) -> Layout:
         """For a party's columns, which meet shares in the passes, and else only columns."""

@@ -2,7 +2,7 @@
 
 An expansion is right only within its bound, and badly wrong beyond it, so the parties agree on
 a bound for every pass. Several hosts' scores exist only as shares, which takes the sine series
-here. One host's plain scores allow `interpolation`, which is shorter.
+here. One host's plain scores allow `interpolation`, which is shorter unless the scores cancel.
 """
 
 import math
@@ -60,9 +60,13 @@ class SineSeries:
         self._frequencies = self._harmonics * step / 2
         self.terms = 2 * len(self._harmonics)
 
-    def phases(self, scores: Matrix) -> Integers:
-        """Scores scaled so that the modulus is one period: shares of them may wrap freely."""
-        turns = np.clip(scores, -self._clip, self._clip) / self._period
+    def phases(self, scores: Matrix, *, of_sum: bool = False) -> Integers:
+        """Scores scaled so that the modulus is one period: shares of them may wrap freely.
+
+        `of_sum` says that the bound is on the parties' sum alone, and these may be of any size.
+        """
+        clip = math.inf if of_sum else self._clip
+        turns = np.fmod(np.clip(scores, -clip, clip) / self._period, 1)
         return shares.add(np.rint(turns * shares.MODULUS).astype(np.int64))
 
     def phases_of_shares(self, scores: Integers, bits: int) -> Integers:

@@ -61,7 +61,7 @@ def guest_exchange(
     workers: Workers,
     tick: Tick,
 ) -> Side:
-    columns = scales.feature.encode(block.matrix)
+    columns = scales.columns(block.matrix)
     owner: Owner | None = None
     own_messages: Iterable[Message] = []
     if scales.iterative:
@@ -83,7 +83,7 @@ def host_exchange(
         layout = scales.layout(width)
         return layout.multiplier(layout.receive_columns(guest), workers)
 
-    columns = scales.feature.encode(block.matrix)
+    columns = scales.columns(block.matrix)
     owner, messages = scales.layout(block.width).encrypt(columns, workers)
     guest.send_all(messages)
     del messages  # Frees their file.

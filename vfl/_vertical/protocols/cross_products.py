@@ -27,7 +27,7 @@ def guest_cross(hosts: list[Channel], side: Side, vectors: Matrix, tick: Tick) -
     """Return `vectors.T @ columns` for each host's columns."""
     sizes = np.sqrt(np.square(vectors).mean(axis=0))
     sizes[sizes == 0] = 1
-    multipliers = side.scales.feature.encode(vectors / sizes)
+    multipliers = side.scales.columns(vectors / sizes)
     products = []
     for host, columns in zip(hosts, side.host_columns, strict=True):
         masked, share = columns.multiply(multipliers, side.workers, tick)

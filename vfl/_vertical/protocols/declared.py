@@ -183,19 +183,24 @@ SAMPLE = Declared(
         )
     },
 )
+_SUM_BOUND = clear("if the parties' scores mostly cancel, a coarse bound on their sum")
 LOGISTIC = Declared(
     "The exact sigmoid with one host, besides",
     to_host={
         residuals.Expansion: clear(
             "coarse bounds on the guest's least and greatest score in each pass, and roughly how "
             "near the optimum it is"
-        )
+        ),
+        residuals.SumBound: _SUM_BOUND,
     },
     to_guest={residuals.ScoreSpan: clear("coarse bounds on the host's least and greatest score")},
 )
 SERIES = Declared(
     "The exact sigmoid with several hosts, or its summary, besides",
-    {residuals.AgreedBound: clear("a coarse bound on the scores in each pass")},
+    {
+        residuals.AgreedBound: clear("a coarse bound on the scores in each pass"),
+        residuals.SumBound: _SUM_BOUND,
+    },
     {residuals.ScoreBound: clear("a coarse bound on each host's scores in each pass")},
 )
 BFV_GRADIENTS = Declared("BFV gradients, in place of Paillier's messages") + both_ways(

@@ -42,11 +42,12 @@ def guest_gradient(
     problems: Problems,
     problem: int,
     weights: list[Matrix],
+    score_bound: float,
     sigmoid_error: float = EXACT_ERROR,
 ) -> tuple[Matrix, float] | None:
     """Return the gradient and the typical error of a residual, unless the weights are refused.
 
-    `weights` has a block for each party, the guest's first.
+    `weights` has a block for each party, the guest's first. No row's score exceeds `score_bound`.
     """
     lead, *others = hosts
     for host, block in zip(hosts, weights[1:], strict=True):
@@ -58,7 +59,8 @@ def guest_gradient(
         for_penalty = 2 * float(np.linalg.norm(np.concatenate(weights)))
         residuals = per_row.guest_poisson(hosts, scores, arithmetic, *labels, for_penalty)
     else:
-        residuals = per_row.guest_logistic(hosts, scores, arithmetic, *labels, sigmoid_error)
+        accuracy = sigmoid_error, score_bound
+        residuals = per_row.guest_logistic(hosts, scores, arithmetic, *labels, *accuracy)
     if residuals is None:
         return None
     assert residuals.share is not None
@@ -120,10 +122,14 @@ def _multiply(
     side: Side, peer_columns: Multiplier, residuals: Integers
 ) -> tuple[Iterable[Message], Integers]:
     """Start on the peer's block. `_decrypt` finishes it there."""
+    masked, share = peer_columns.multiply(_shortened(side, residuals)[:, None], side.workers)
+    return masked, shares.shifted_left(share[0], side.scales.dropped_share_bits)
+
+
+def _shortened(side: Side, residuals: Integers) -> Integers:
+    """Every block takes the same rounded share, so its error cancels between similar columns."""
     dropped = side.scales.dropped_share_bits
-    rounded = (residuals + (1 << dropped) // 2) >> dropped
-    masked, share = peer_columns.multiply(rounded[:, None], side.workers)
-    return masked, shares.shifted_left(share[0], dropped)
+    return (residuals + (1 << dropped) // 2) >> dropped
 
 
 def _decrypt(side: Side, peer: Channel) -> Integers:
@@ -135,7 +141,8 @@ def _local_terms(side: Side, weights: Matrix, residuals: per_row.Residuals) -> l
     penalty = side.block.penalty_hessian @ weights / residuals.scale
     terms = [side.scales.penalty_gradient.encode(penalty)]
     if residuals.share is not None:
-        terms.append(shares.weighted_sums(side.columns.T, residuals.share))
+        sums = shares.weighted_sums(side.columns.T, _shortened(side, residuals.share))
+        terms.append(shares.shifted_left(sums, side.scales.dropped_share_bits))
     return terms
 
 

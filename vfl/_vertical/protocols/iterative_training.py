@@ -8,7 +8,6 @@ A resumed run repeats no finished pass, and has fresh keys and masks.
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from vfl._vertical import quadratic
 from vfl._vertical.bfgs import Search
 from vfl._vertical.blurring import blurred
 from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
+from vfl._vertical.collinearity import Collinearity
 from vfl._vertical.lasso import Pull
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.problems import Problems
@@ -33,12 +33,14 @@ from vfl._vertical.protocols.proximal_rounds import GuestRounds, HostRounds, Las
 from vfl._vertical.protocols.sample_steps import guest_scout, host_scout
 from vfl._vertical.shared_rows import SharedRows
 from vfl._vertical.shortcuts import Shortcuts
+from vfl._vertical.sigmoid import EXACT_ERROR
 from vfl._vertical.whitening import Block, secret_transform
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.workers import Tick, Workers
 
 
 def guest_iterate(
+    name: str,
     hosts: list[Channel],
     plan: Agreement,
     problems: Problems,
@@ -62,24 +64,30 @@ def guest_iterate(
 
     arithmetic = guest_arithmetic(hosts, workers)
     shortcuts = [Shortcuts(plan, block, each, saved.correlations) for each in problems.weights.T]
+    names = [name, *(host.peer for host in hosts)]
+    collinearity = Collinearity(plan, block, names, saved.correlations)
     scouts = []
     if plan.sample_rows and not plan.resumed:
         saved.sample_passes = SAMPLE_PASSES * problems.count
         resumption.slot.write(saved)
-        so_far = problems, saved.searches, shortcuts, rows.sample(plan.sample_rows)
+        so_far = problems, saved.searches, shortcuts, collinearity, rows.sample(plan.sample_rows)
         scouts = guest_scout(hosts, side, plan, arithmetic, *so_far, progress.stage("On a sample"))
         saved.sample_passes = sum(scout.passes for scout in scouts)
     tick = progress.stage("Training")
     rounds = GuestRounds(hosts, plan, transform) if terms.lasso else None
+
+    def gradient_at(problem: int, weights: Matrix, error: float) -> tuple[Matrix, float] | None:
+        at = plan.by_party(weights), collinearity.score_bound(weights, certain=error == EXACT_ERROR)
+        return guest_gradient(hosts, side, terms, arithmetic, problems, problem, *at, error)
+
     final, converged = [], True
     for problem, search in enumerate(saved.searches):
         noise = scales.residual_noise**2 * plan.rows * saved.correlations
-        gradient_at = partial(guest_gradient, hosts, side, terms, arithmetic, problems, problem)
-        shortcut = shortcuts[problem]
+        shortcut, residuals = shortcuts[problem], problems.base_model()[1][:, problem]
         if scouts:
             # A sample's optimum is more than a standard error off in each direction.
             error, roughness = shortcut.sigmoid_error(search, math.sqrt(len(search.weights)))
-            opened = gradient_at(plan.by_party(scouts[problem].proposal()), error)
+            opened = gradient_at(problem, scouts[problem].proposal(), error)
             search.follow(scouts[problem], opened and opened[0], roughness)
             resumption.slot.write(saved)
         pull = Pull(np.zeros(len(search.weights)))
@@ -90,24 +98,32 @@ def guest_iterate(
             saved.pulls.append(pull)
             resumption.slot.write(saved)
         while not (
-            search.is_settled(noise)
+            (search.is_settled(noise) and not collinearity.widen(search, residuals))
             or search.out_of_range
             or search.passes >= plan.max_passes
             or pull.exhausted
         ):
             error, roughness = shortcut.sigmoid_error(search, search.decrement)
+            if widened := collinearity.is_widened(search):  # The shortcuts lack flat directions.
+                error, roughness = EXACT_ERROR, 0.0
+            collinearity.check_resolution(search, settled=False)
             gradient = None
-            if opened := gradient_at(plan.by_party(search.proposal()), error):
+            if opened := gradient_at(problem, search.proposal(), error):
                 gradient = opened[0] + pull.subgradient
                 noise = opened[1] ** 2 * plan.rows * saved.correlations
             search.update(gradient, roughness)
-            shortcut.estimate_hessian(search)
+            if not widened:
+                shortcut.estimate_hessian(search)
             if rounds and search.has_moved:
                 rounds.aim(pull, search)
             resumption.slot.write(saved)
             tick((problem + search.fraction_done()) / problems.count)
         # Near the optimum the next step is safe to take unchecked.
         final.append(search.proposal() if search.is_settled(noise) else search.weights)
+        collinearity.check_resolution(search, settled=True)
+        collinearity.check_rounds(pull)
+        if max(search.decrement, search.precision(noise)) > search.tolerance:
+            collinearity.check_shortfall(search.weights - search.inverse_hessian @ search.gradient)
         converged &= search.has_converged(noise) and not pull.exhausted
 
     ends, sparse = np.column_stack(final), None

@@ -16,6 +16,7 @@ from vfl._floors import Floors
 from vfl._progress import Progress
 from vfl._vertical import forecast
 from vfl._vertical.checkpoints import GuestCheckpoint, HostCheckpoint
+from vfl._vertical.collinearity import CollinearityError
 from vfl._vertical.leverage import check_exposure, check_label
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.preparation import Choices
@@ -87,9 +88,14 @@ def guest_train_linear(
         announce_checkpoint(f"{passes} finished pass(es)", resumed=plan.resumed)
     widest = max(plan.guest_width, *plan.host_widths)
     forecast.announce("Training", forecast.linear(plan), plan.rows, widest, workers, progress)
-    if terms.iterative:
-        return plan, guest_iterate(hosts, plan, problems, table.rows, resumption, workers, progress)
-    return plan, guest_solve(hosts, plan, problems, workers, progress)
+    job = table.party, hosts, plan, problems
+    if not terms.iterative:
+        return plan, guest_solve(*job, workers, progress)
+    try:
+        return plan, guest_iterate(*job, table.rows, resumption, workers, progress)
+    except CollinearityError:
+        slot.clear()  # Resuming would end in the same way.
+        raise
 
 
 def host_train_linear(

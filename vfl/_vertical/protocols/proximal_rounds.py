@@ -9,8 +9,9 @@ Guest learns: each host's blurred proximal steps, in that host's secret coordina
               on its table only through the products of its own columns, and not on the columns'
               order or signs. They show roughly how many of its weights are zero, and the span of
               the others.
-Host learns:  a target for its own weights in each round, and the model's typical curvature as a
-              power of two. Enough targets show how well the others' columns explain its own.
+Host learns:  a target for its own weights in each round, and as a power of two the model's
+              typical curvature, or if the rounds are slow one nearer its least. Enough targets
+              show how well the others' columns explain its own.
 """
 
 import math
@@ -21,7 +22,7 @@ import numpy as np
 
 from vfl._encoding import Matrix
 from vfl._vertical.bfgs import Search
-from vfl._vertical.lasso import GuestModel, OwnPenalty, Pull
+from vfl._vertical.lasso import GuestModel, HostCurvature, OwnPenalty, Pull
 from vfl._vertical.parts import LinearPart
 from vfl._vertical.protocols.final_weights import FinalWeights
 from vfl._vertical.protocols.planning import Agreement
@@ -36,6 +37,8 @@ _RELAXATION = 1.4
 _FORCING = 0.3
 """The error that a step may have, over its length. The next pass corrects it."""
 _LARGEST = 1e50
+_ROUNDS_A_STIFFNESS = 40
+_NOISE_MARGIN = 3
 
 
 class Target(Message, tag="l1/target/1"):
@@ -72,21 +75,30 @@ class GuestRounds:
         forcing: float = 0.0,
     ) -> Matrix:
         """Return the minimum of the model around `weights`, and bring `pull` up to date."""
-        model = GuestModel(hessian, weights, gradient, self._own)
-        pull.stiffness, hosts = model.stiffness, model.hosts
-        anchor = (weights - pull.subgradient / pull.stiffness)[hosts]
-        point, error, allowed = model.minimum(anchor), math.inf, 0.0
-        while error > allowed and pull.rounds < MAX_ROUNDS:
-            pull.rounds += 1
-            gap = self._ask(2 * point[hosts] - anchor, pull.stiffness) - point[hosts]
-            anchor = anchor + _RELAXATION * gap
+        rounding = _NOISE_MARGIN * self._plan.scales().feature_noise * math.sqrt(self._plan.rows)
+        curvature = HostCurvature(hessian, self._own.width, (rounding / tolerance) ** 2)
+        point, stiffness = weights, curvature.usual
+        if pull.rounds and 4 * pull.stiffness < stiffness:
+            stiffness = pull.stiffness
+        while True:
+            model = GuestModel(hessian, weights, gradient, self._own, stiffness)
+            pull.stiffness, hosts = stiffness, model.hosts
+            anchor = (point - pull.subgradient / stiffness)[hosts]
             point = model.minimum(anchor)
-            move = point - weights
-            length = math.sqrt(max(0.0, float(move @ hessian @ move)))
-            error, allowed = math.sqrt(pull.stiffness * gap @ gap), max(tolerance, forcing * length)
-        pull.exhausted = error > allowed
-        pull.subgradient = -gradient - hessian @ (point - weights)
-        return point
+            for _ in range(_ROUNDS_A_STIFFNESS):
+                if pull.rounds >= MAX_ROUNDS:
+                    pull.exhausted = True
+                    return point
+                pull.rounds += 1
+                gap = self._ask(2 * point[hosts] - anchor, stiffness) - point[hosts]
+                anchor = anchor + _RELAXATION * gap
+                point = model.minimum(anchor)
+                move = point - weights
+                pull.subgradient = -gradient - hessian @ move
+                length = math.sqrt(max(0.0, float(move @ hessian @ move)))
+                if curvature.error(gap, stiffness) <= max(tolerance, forcing * length):
+                    return point
+            stiffness = curvature.stiffness_for(gap, stiffness)
 
     def aim(self, pull: Pull, search: Search) -> None:
         """Make the search's next step a proximal one, by adding a subgradient to its gradient."""

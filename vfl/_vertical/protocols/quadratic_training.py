@@ -10,6 +10,7 @@ from vfl._encoding import Matrix
 from vfl._progress import Progress
 from vfl._vertical import quadratic
 from vfl._vertical.blurring import blurred
+from vfl._vertical.collinearity import Collinearity
 from vfl._vertical.lasso import Pull
 from vfl._vertical.leverage import check_weighted_sums
 from vfl._vertical.parts import LinearPart
@@ -29,7 +30,12 @@ _TOLERANCE = 3e-4
 
 
 def guest_solve(
-    hosts: list[Channel], plan: Agreement, problems: Problems, workers: Workers, progress: Progress
+    name: str,
+    hosts: list[Channel],
+    plan: Agreement,
+    problems: Problems,
+    workers: Workers,
+    progress: Progress,
 ) -> Solution:
     terms = plan.terms
     scales = plan.scales()
@@ -50,9 +56,14 @@ def guest_solve(
     else:
         grams = [np.tile(plan.rows * np.eye(w), (problems.count, 1, 1)) for w in plan.host_widths]
     systems = quadratic.normal_equations(block, vectors, crosses, grams, between)
+    names = [name, *(host.peer for host in hosts)]
+    checks = [Collinearity(plan, block, names, left / plan.rows) for left, _ in systems]
     if terms.lasso:
-        return _sparse_solution(GuestRounds(hosts, plan, transform), plan, block, systems)
+        return _sparse_solution(GuestRounds(hosts, plan, transform), plan, block, systems, checks)
     weights = quadratic.least_squares(systems, scales)
+    for check, found, (_, right) in zip(checks, weights.T, systems, strict=True):
+        check.check_left_out(found, right / plan.rows)
+        check.check_solution(found)
     return Solution(block, plan.by_party(weights * terms.unit), [1] * problems.count)
 
 
@@ -73,7 +84,11 @@ def host_solve(guest: Channel, request: Request, plan: Agreement, workers: Worke
 
 
 def _sparse_solution(
-    rounds: GuestRounds, plan: Agreement, block: Block, systems: list[tuple[Matrix, Matrix]]
+    rounds: GuestRounds,
+    plan: Agreement,
+    block: Block,
+    systems: list[tuple[Matrix, Matrix]],
+    checks: list[Collinearity],
 ) -> Solution:
     curvature, zero = typical_curvature(plan.terms.loss), np.zeros(len(systems[0][1]))
     pulls = [Pull(zero) for _ in systems]
@@ -81,6 +96,9 @@ def _sparse_solution(
         rounds.minimise(pull, curvature * left, zero, -curvature * right, _TOLERANCE)
         for pull, (left, right) in zip(pulls, systems, strict=True)
     ]
+    for check, pull, point in zip(checks, pulls, points, strict=True):
+        check.check_rounds(pull)
+        check.check_solution(point)
     targets, own = rounds.finish(pulls, np.column_stack(points))
     targets[0] *= plan.terms.unit
     converged = not any(pull.exhausted for pull in pulls)

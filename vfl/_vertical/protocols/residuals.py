@@ -1,8 +1,9 @@
 """Turn the parties' scores into shares of every row's residual, held by the guest and lead host.
 
 Guest learns: coarse bounds on each host's scores.
-Host learns:  coarse bounds on the guest's scores, on the sum of all scores or on the counts. A lone
-              host also sees the expansion's length, and so roughly how near the optimum is.
+Host learns:  coarse bounds on the guest's scores, on the sum of all scores or on the counts, and
+              whether the parties' scores mostly cancel. A lone host also sees the expansion's
+              length, and so roughly how near the optimum is.
 Not covered:  the guest and the lead host together can read the other hosts' scores. No
               other pair can.
 """
@@ -43,6 +44,15 @@ class AgreedBound(Message, tag="train/agreed-bound/1"):
     """Guest to host. None calls the pass off, because the weights are too large."""
 
     bound: Annotated[float, msgspec.Meta(ge=2, le=MAX_BOUND)] | None
+
+
+class SumBound(Message, tag="train/sum-bound/1"):
+    """Guest to host, in place of `AgreedBound` or `Expansion` if the parties' scores cancel.
+
+    It follows from the cross-products, and holds for the sum of the scores alone.
+    """
+
+    bound: Annotated[float, msgspec.Meta(ge=2, le=MAX_BOUND)]
 
 
 class ScoreSpan(Message, tag="train/score-span/1"):
@@ -96,10 +106,14 @@ def guest_logistic(
     targets: Matrix,
     weights: Matrix,
     error: float,
+    sum_bound: float,
 ) -> Residuals | None:
-    """With one host, each sigmoid may be off by `error`."""
-    scales = own.scales
-    found = _guest_series(hosts, own) if hosts[1:] else _guest_interpolation(hosts[0], own, error)
+    """With one host, each sigmoid may be off by `error`. No row's score exceeds `sum_bound`."""
+    scales, sum_bound = own.scales, coarse_bound(np.array(sum_bound))
+    if hosts[1:]:
+        found = _guest_series(hosts, own, sum_bound)
+    else:
+        found = _guest_interpolation(hosts[0], own, error, sum_bound)
     if found is None:
         return None
     expansion, inputs = found
@@ -132,11 +146,16 @@ def host_logistic(
     return Residuals(arithmetic.lattice.share(factors, scales.rows, expansion.terms))
 
 
-def _guest_interpolation(host: Channel, own: Scores, error: float) -> _Expanded | None:
+def _guest_interpolation(
+    host: Channel, own: Scores, error: float, sum_bound: float
+) -> _Expanded | None:
     theirs = host.receive(ScoreSpan).span
     if theirs and own.penalty_fits:
         span = telling_span(coarse_span(own.values), theirs)
-        if Interpolation.covers(span, theirs):
+        covered = Interpolation.covers(span, theirs)
+        if _is_shorter(sum_bound, enough_terms(error, span, theirs) if covered else math.inf):
+            return _guest_on_sum([host], own, sum_bound)
+        if covered:
             expansion = Interpolation.within(error, span, theirs)
             host.send(Expansion(span, expansion.terms))
             return expansion, own.values
@@ -147,7 +166,9 @@ def _guest_interpolation(host: Channel, own: Scores, error: float) -> _Expanded 
 def _host_interpolation(guest: Channel, own: Scores) -> _Expanded | None:
     span = coarse_span(own.values)
     guest.send(ScoreSpan(span if own.penalty_fits else None))
-    agreed = guest.receive(Expansion)
+    agreed = guest.receive(Expansion, SumBound)
+    if isinstance(agreed, SumBound):
+        return _on_sum(own, agreed.bound)
     if agreed.span is None:
         return None
     fits = own.penalty_fits and Interpolation.covers(agreed.span, span)
@@ -156,10 +177,13 @@ def _host_interpolation(guest: Channel, own: Scores) -> _Expanded | None:
     return Interpolation(agreed.span, span, agreed.terms), own.values
 
 
-def _guest_series(hosts: list[Channel], own: Scores) -> _Expanded | None:
+def _guest_series(hosts: list[Channel], own: Scores, sum_bound: float) -> _Expanded | None:
     offered = [_sigmoid_bound(own), *(host.receive(ScoreBound).bound for host in hosts)]
     bounds = [bound for bound in offered if bound is not None]
     bound = agreed_bound(bounds) if bounds == offered else math.inf
+    terms = SineSeries(bound).terms if bound <= MAX_BOUND else math.inf
+    if bounds == offered and _is_shorter(sum_bound, terms):
+        return _guest_on_sum(hosts, own, sum_bound)
     for host in hosts:
         host.send(AgreedBound(bound if bound <= MAX_BOUND else None))
     if bound > MAX_BOUND:
@@ -170,10 +194,31 @@ def _guest_series(hosts: list[Channel], own: Scores) -> _Expanded | None:
 
 def _host_series(guest: Channel, own: Scores) -> _Expanded | None:
     guest.send(ScoreBound(_sigmoid_bound(own)))
-    if (bound := guest.receive(AgreedBound).bound) is None:
+    agreed = guest.receive(AgreedBound, SumBound)
+    if isinstance(agreed, SumBound):
+        return _on_sum(own, agreed.bound)
+    if agreed.bound is None:
         return None
-    series = SineSeries(bound)
+    series = SineSeries(agreed.bound)
     return series, series.phases(own.values)
+
+
+def _is_shorter(sum_bound: float, terms: float) -> bool:
+    """By enough to be worth telling the hosts that the scores cancel."""
+    return sum_bound <= MAX_BOUND and 2 * SineSeries(sum_bound).terms < terms
+
+
+def _guest_on_sum(hosts: list[Channel], own: Scores, bound: float) -> _Expanded:
+    for host in hosts:
+        host.send(SumBound(bound))
+    series, phases = _on_sum(own, bound)
+    return series, shares.add(phases, *_others_shares(hosts, own.scales.rows))
+
+
+def _on_sum(own: Scores, bound: float) -> _Expanded:
+    require(own.penalty_fits, "a bound for weights that are too large")
+    series = SineSeries(bound)
+    return series, series.phases(own.values, of_sum=True)
 
 
 def guest_poisson(

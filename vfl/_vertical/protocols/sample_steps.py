@@ -18,6 +18,7 @@ from vfl._encoding import Matrix
 from vfl._errors import PrivacyFloorError
 from vfl._floors import COMFORTABLE_LEVERAGE, COMFORTABLE_RARER_PER_COLUMN
 from vfl._vertical.bfgs import Search
+from vfl._vertical.collinearity import Collinearity
 from vfl._vertical.leverage import greatest_leverage
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols.column_exchange import Side, guest_exchange, host_exchange
@@ -56,6 +57,7 @@ def guest_scout(
     problems: Problems,
     searches: list[Search],
     shortcuts: list[Shortcuts],
+    collinearity: Collinearity,
     sample: Sample,
     tick: Tick,
 ) -> list[Search]:
@@ -74,8 +76,8 @@ def guest_scout(
         hessian = plan.rows * problems.base_model()[2][problem] * shortcuts[problem].correlations
         while scout.passes < SAMPLE_PASSES and scout.decrement > scout.tolerance:
             weights, gradient = scout.proposal(), None
-            by_party = plan.by_party(_SHRINK * weights)
-            if sums := guest_gradient(hosts, side, plan.terms, arithmetic, part, problem, by_party):
+            at = plan.by_party(_SHRINK * weights), collinearity.score_bound(weights, certain=False)
+            if sums := guest_gradient(hosts, side, plan.terms, arithmetic, part, problem, *at):
                 change = sums[0] * _SHRINK * plan.rows / len(sample)
                 steady = hessian @ (weights - start.weights)
                 gradient = start.gradient + (1 - _DAMPING) * change + _DAMPING * steady
