@@ -245,6 +245,7 @@ def _scales(
         sketch, window, centre = sketches[at], question.windows[at], question.centres[at]
         reach, flagged = max(window.high - centre, centre - window.low), gaps > 4 * noise
         present = max(units - gaps * flagged - coded * bool(window.codes), noise)
+        total *= 1 - (2 * noise / max(abs(total), 2 * noise)) ** 2  # Noise alone leaves the centre.
         shift = min(max(2 * _LONGEST * total / present, -1), 1)
         mean = min(max(centre + reach * shift, window.low), window.high)
         # Never less than the noise could hide, so that a rare value cannot get a tiny scale.

@@ -199,7 +199,7 @@ def _exact(
     agreed = agree_codes(statistics, numbers)
     codes = {name: agreed.get(name, []) for name in numbers}
     asked = {c: v if c is None or "" in v else [*v, ""] for c, v in values.items()}
-    size = 1 + 2 * len(numbers) + sum(map(len, [*codes.values(), *asked.values()]))
+    size = 1 + 2 * len(numbers) + sum(map(len, codes.values())) + sum(map(len, asked.values()))
     question = Counts(list(codes.items()), list(asked.items()))
     counts = iter(statistics.coordinator.total(question, size).values.tolist())
     rows, fewest = next(counts), floors.rows_per_value

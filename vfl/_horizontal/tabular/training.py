@@ -31,7 +31,7 @@ class Metric(Payload):
     clip: float
     hessian_clip: float
     hessians: Array
-    """With about the norm of their noise added, so that no step overshoots."""
+    """No eigenvalue is below the norm of their noise, so that no step overshoots."""
     measured: int
     """How many have been paid for."""
 
@@ -166,14 +166,20 @@ def _measured(
         basis = (vectors / np.sqrt(values.clip(1e-6, 1e6))) @ vectors.T
         variance = min(variance, float(hessian[-1, -1]) / state.units)
     clip, room = _clip(state, budget, variance, rounds)
-    typical = variance * (len(state.schema.encoders) + 1) * math.sqrt(problems)
+    # A row's Hessian has one direction. A party's mean has them all, and so a smaller norm.
+    width = (len(state.schema.encoders) + 1) ** (1 if budget.level == "record" else 0.5)
+    typical = variance * width * math.sqrt(problems)
     hessian_clip = min(max(2 * typical * room**2, 1e-9), 1e6)
     question = Whitened(state.schema, state.weights, basis, clip, hessian_clip, hessian=True)
     upper, hessians = np.triu_indices(size), np.zeros((problems, size, size))
     total, noise = statistics.noisy_total(question, problems * len(upper[0]), release)
     hessians[:, *upper] = total.reshape(problems, -1) / np.sqrt(2 - np.eye(size))[upper]
     values, vectors = np.linalg.eigh(hessians, UPLO="U")
-    values = hessian_clip * (np.maximum(values, 0) + math.sqrt(1.5 * size) * noise)
+    hidden = math.sqrt(2 * size) * noise  # The greatest eigenvalue of noise alone.
+    values = hessian_clip * np.maximum(values + hidden / 4, hidden)
+    if budget.level == "client":
+        # Few parties' Hessians are all noise, and steps would crawl. Their clip bounds each step.
+        values *= min(1, 1.5 * variance * state.units / (hessian_clip * hidden))
     hessians = (vectors * values[:, None]) @ vectors.transpose(0, 2, 1)
     return Metric(basis, clip, hessian_clip, hessians, 1 + (last.measured if last else 0))
 
