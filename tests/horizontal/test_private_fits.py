@@ -101,6 +101,14 @@ def test_three_classes_and_a_strong_penalty_approach_the_exact_fit():
     assert (private.predict_proba(table) - exact.predict_proba(table)).abs().mean().max() < 0.005
 
 
+@pytest.mark.full_size
+def test_noise_never_leaves_a_wild_weight_on_a_flag_with_few_positives():
+    table = risk_factors(-4, 1)
+    for _ in range(6):  # Each fit goes on in the streams of noise.
+        model = fit(dealt(table), privacy=vfl.DP(10), max_iter=30)
+        np.testing.assert_allclose(model.coef_[FLAGS], 1, atol=1.5)
+
+
 def stays(names):
     table = risk_factors(-2, 2, 4406)[["id", "age"]]
     classes = np.repeat(names, [3509, 554, 343])

@@ -17,6 +17,8 @@ from vfl._storage import Array
 MAX_FACTORS = 64
 ROW_LIMIT = 1024.0
 """On what the average row adds to any exact sum."""
+HESSIAN_PARTS = 0.96, 0.28
+"""Of a noisy Hessian's norm: its entries, then the labels' variance with no row weighted down."""
 _Bits = Annotated[int, msgspec.Meta(ge=0, le=52)]
 _Clip = Annotated[float, msgspec.Meta(ge=1e-9, le=1e6)]
 """Far smaller, and the squares of norms that are above it would round to zero."""
@@ -113,7 +115,9 @@ def whitened(x: Matrix, targets: Matrix, question: Whitened, *, each_row: bool) 
         return np.asarray(z.T @ (shares * (chances - targets))).ravel()
     # An entry off the diagonal stands for two, so that the vector has the matrix's norm.
     upper, twice = np.triu_indices(len(z.T)), np.sqrt(2 - np.eye(len(z.T)))
-    return np.concatenate([(twice * ((z.T * v) @ z))[upper] for v in (shares * variances).T])
+    hessians = np.concatenate([(twice * ((z.T * v) @ z))[upper] for v in (shares * variances).T])
+    spread = 4 * question.hessian_clip * variances.mean(axis=1).sum()
+    return np.append(HESSIAN_PARTS[0] * hessians, HESSIAN_PARTS[1] * spread)
 
 
 def _longest(chances: Matrix, squares: Matrix) -> Matrix:

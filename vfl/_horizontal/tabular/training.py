@@ -10,7 +10,13 @@ from vfl._encoding import Matrix
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.privacy import Budget, Release, calibrated, charged, share_of
 from vfl._horizontal.protocol import Coordinator
-from vfl._horizontal.tabular.gradients import ROW_LIMIT, Curvature, Gradient, Whitened
+from vfl._horizontal.tabular.gradients import (
+    HESSIAN_PARTS,
+    ROW_LIMIT,
+    Curvature,
+    Gradient,
+    Whitened,
+)
 from vfl._horizontal.tabular.schema import Schema
 from vfl._horizontal.tabular.statistics import Statistics
 from vfl._profiles import TableProfile
@@ -22,6 +28,8 @@ _TOLERANCE = 1e-3
 _BETAS = 0.9, 0.99
 _HESSIAN_ROUNDS, _HESSIAN_SHARE = (0, 0.04, 0.08, 0.15), 0.02
 """How far through its rounds a noisy fit measures the Hessian, and what each one costs."""
+_FIRST_TRUST_RADIUS, _TRUST_RADIUS = 2.0, 0.5
+"""How far a noisy step may move a typical row's score."""
 
 
 class Metric(Payload):
@@ -32,6 +40,9 @@ class Metric(Payload):
     hessian_clip: float
     hessians: Array
     """No eigenvalue is below the norm of their noise, so that no step overshoots."""
+    variance: float
+    """Of a label around its prediction, erring high."""
+    room: float
     measured: int
     """How many have been paid for."""
 
@@ -130,7 +141,11 @@ def noisy_newton(
             total, noise = statistics.noisy_total(question, weights.size, release)
             slopes = metric.clip * total.reshape(weights.shape)
             step = _step(metric, weights, slopes, penalty, metric.clip * noise / math.sqrt(rounds))
-            weights[used] -= step[used] / (1 + max(0, state.rounds - due[-1]) / 1.5)
+            step /= 1 + max(0, state.rounds - due[-1]) / (1.5 * metric.room)
+            # Noise can leave a weight where the loss is flat, and a full step from there is wild.
+            lengths = np.linalg.norm(np.linalg.solve(metric.basis, step), axis=0)
+            radius = max(_TRUST_RADIUS, _FIRST_TRUST_RADIUS / (1 + state.rounds / 2))
+            weights[used] -= step[used] / np.maximum(1, lengths / radius)
             state.rounds += 1
         coordinator.save(state)
         tick(state.rounds / rounds)
@@ -161,18 +176,19 @@ def _measured(
         inverse = np.linalg.inv(last.basis)
         hessian = inverse @ last.hessians.mean(axis=0) @ inverse
         hessian += np.diag(np.r_[np.full(size - 1, penalty), 0])
-        # The intercept's curvature is the label's variance, summed over the rows.
         values, vectors = np.linalg.eigh(hessian / hessian[-1, -1])
         basis = (vectors / np.sqrt(values.clip(1e-6, 1e6))) @ vectors.T
-        variance = min(variance, float(hessian[-1, -1]) / state.units)
+        variance = last.variance
     clip, room = _clip(state, budget, variance, rounds)
     # A row's Hessian has one direction. A party's mean has them all, and so a smaller norm.
     width = (len(state.schema.encoders) + 1) ** (1 if budget.level == "record" else 0.5)
     typical = variance * width * math.sqrt(problems)
-    hessian_clip = min(max(2 * typical * room**2, 1e-9), 1e6)
+    hessian_clip = min(max(2.5 * typical * room**1.5, 1e-9), 1e6)
     question = Whitened(state.schema, state.weights, basis, clip, hessian_clip, hessian=True)
     upper, hessians = np.triu_indices(size), np.zeros((problems, size, size))
-    total, noise = statistics.noisy_total(question, problems * len(upper[0]), release)
+    total, noise = statistics.noisy_total(question, problems * len(upper[0]) + 1, release)
+    spread = (max(0.0, float(total[-1])) + 2 * noise) / HESSIAN_PARTS[1] / 4 / state.units
+    total, noise = total[:-1] / HESSIAN_PARTS[0], noise / HESSIAN_PARTS[0]
     hessians[:, *upper] = total.reshape(problems, -1) / np.sqrt(2 - np.eye(size))[upper]
     values, vectors = np.linalg.eigh(hessians, UPLO="U")
     hidden = math.sqrt(2 * size) * noise  # The greatest eigenvalue of noise alone.
@@ -181,7 +197,8 @@ def _measured(
         # Few parties' Hessians are all noise, and steps would crawl. Their clip bounds each step.
         values *= min(1, 1.5 * variance * state.units / (hessian_clip * hidden))
     hessians = (vectors * values[:, None]) @ vectors.transpose(0, 2, 1)
-    return Metric(basis, clip, hessian_clip, hessians, 1 + (last.measured if last else 0))
+    measured = 1 + (last.measured if last else 0)
+    return Metric(basis, clip, hessian_clip, hessians, min(0.25, spread), room, measured)
 
 
 def _clip(state: State, budget: Budget, variance: float, rounds: int) -> tuple[float, float]:
