@@ -43,9 +43,10 @@ for aggregation in ("plain", "secure", "paillier", "ckks"):
     )
 pooled = roc_auc_score(TEST[LABEL], plain_model_scores(TRAINING, TEST))
 print(f"AUC of pooled scikit-learn: {pooled:.4f}")
-for privacy in (None, vfl.DP(1, 1e-6)):
-    fm = vfl.HomoFMClassifier(privacy=privacy, random_state=0).fit(banks)
-    print(f"AUC of the FM at epsilon {fm.epsilon_:.1f}: {auc(fm):.4f}")
+for privacy, runs in [(None, 1), (vfl.DP(1, 1e-6), RUNS)]:
+    fm = vfl.HomoFMClassifier(privacy=privacy, random_state=0)
+    mean = sum(auc(fm.fit(banks)) for _ in range(runs)) / runs
+    print(f"Mean AUC of the FM at epsilon {fm.epsilon_:.1f}, over {runs} run(s): {mean:.4f}")
 
 figure, axes = plt.subplots(figsize=(6.4, 3.8), layout="constrained")
 for aggregation, label in KINDS.items():

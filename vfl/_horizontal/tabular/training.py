@@ -42,7 +42,6 @@ class Metric(Payload):
     """No eigenvalue is below the norm of their noise, so that no step overshoots."""
     variance: float
     """Of a label around its prediction, erring high."""
-    room: float
     measured: int
     """How many have been paid for."""
 
@@ -141,7 +140,7 @@ def noisy_newton(
             total, noise = statistics.noisy_total(question, weights.size, release)
             slopes = metric.clip * total.reshape(weights.shape)
             step = _step(metric, weights, slopes, penalty, metric.clip * noise / math.sqrt(rounds))
-            step /= 1 + max(0, state.rounds - due[-1]) / (1.5 * metric.room)
+            step /= 1 + max(0, state.rounds - due[-1]) / 1.5
             # Noise can leave a weight where the loss is flat, and a full step from there is wild.
             lengths = np.linalg.norm(np.linalg.solve(metric.basis, step), axis=0)
             radius = max(_TRUST_RADIUS, _FIRST_TRUST_RADIUS / (1 + state.rounds / 2))
@@ -183,7 +182,7 @@ def _measured(
     # A row's Hessian has one direction. A party's mean has them all, and so a smaller norm.
     width = (len(state.schema.encoders) + 1) ** (1 if budget.level == "record" else 0.5)
     typical = variance * width * math.sqrt(problems)
-    hessian_clip = min(max(2.5 * typical * room**1.5, 1e-9), 1e6)
+    hessian_clip = min(max(2.5 * typical * room**2, 1e-9), 1e6)
     question = Whitened(state.schema, state.weights, basis, clip, hessian_clip, hessian=True)
     upper, hessians = np.triu_indices(size), np.zeros((problems, size, size))
     total, noise = statistics.noisy_total(question, problems * len(upper[0]) + 1, release)
@@ -198,7 +197,7 @@ def _measured(
         values *= min(1, 1.5 * variance * state.units / (hessian_clip * hidden))
     hessians = (vectors * values[:, None]) @ vectors.transpose(0, 2, 1)
     measured = 1 + (last.measured if last else 0)
-    return Metric(basis, clip, hessian_clip, hessians, min(0.25, spread), room, measured)
+    return Metric(basis, clip, hessian_clip, hessians, min(0.25, spread), measured)
 
 
 def _clip(state: State, budget: Budget, variance: float, rounds: int) -> tuple[float, float]:
@@ -219,11 +218,11 @@ def adam(
 ) -> bool:
     """Return whether the budget lasted. The step falls to zero, which averages out the noise."""
     budget, (first, second) = coordinator.join.budget, _BETAS
-    clip = 1.0
+    clip, room, ridge = 1.0, 1.0, 0.0
     if budget:
         longest = max(coordinator.ledgers, key=len)
         state.release = state.release or calibrated(longest, budget, rounds)
-        clip, _ = _clip(state, budget, 0.25, rounds)
+        clip, room = _clip(state, budget, 0.25, rounds)
         coordinator.save(state)
     while state.rounds < rounds:
         question = Gradient(state.schema, state.weights, state.bits, clip)
@@ -232,12 +231,14 @@ def adam(
         elif len(coordinator.able(state.release)) < coordinator.join.threshold:
             return False
         else:
-            noisy, _ = Statistics(coordinator).noisy_total(
+            noisy, noise = Statistics(coordinator).noisy_total(
                 question, state.weights.size, state.release
             )
             total = clip * noisy
+            # Weights that the noise would swamp are better left near zero.
+            ridge = 3 * clip * noise / math.sqrt(rounds) / state.units / room**2
         slope = total.reshape(state.weights.shape) / state.units
-        slope[:-1] += alpha * state.weights[:-1]
+        slope[:-1] += (alpha + ridge) * state.weights[:-1]
         slope[-1, :, 1:] = slope[:-1][~state.schema.used()] = 0
 
         state.rounds += 1
