@@ -74,7 +74,10 @@ def test_with_few_positives_a_large_budget_gives_nearly_the_exact_fit():
     exact, private = fit(dealt(table)), fit(dealt(table), privacy=vfl.DP(50))
     risk = private.predict_proba(table)[1].mean()
     assert risk == pytest.approx(table.y.mean(), rel=0.04)
-    np.testing.assert_allclose(private.coef_[FLAGS], exact.coef_[FLAGS], atol=0.15)
+    # The weights' standard errors are about 0.25, and the noise about a quarter of that.
+    gaps = (private.coef_ - exact.coef_)[FLAGS].abs()
+    assert gaps.mean() < 0.08
+    assert gaps.max() < 0.2
 
 
 @pytest.mark.full_size
