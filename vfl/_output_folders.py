@@ -59,10 +59,10 @@ def replace_model(folder: Path, files: Mapping[str, bytes]) -> None:
     *_, (name, data) = files.items()
     model = msgspec.json.decode(data, type=_Identity)
     # A model that is saved again keeps its tables, and its report even if that came first.
-    again = _holds(folder / name, model)
-    kept = {".csv": lambda _: again, ".html": lambda path: model.run.encode() in _read(path)}
-    stale = [path.name for path in others if not (path.suffix in kept and kept[path.suffix](path))]
-    _replace(folder, files, stale)
+    kept = {".csv"} if _holds(folder / name, model) else set()
+    if model.run.encode() in _read(folder / REPORT_FILE):
+        kept.add(".html")
+    _replace(folder, files, [path.name for path in others if path.suffix not in kept])
 
 
 def check_aligned_files(folder: Path, headers: Mapping[str, bytes]) -> list[str]:

@@ -24,9 +24,9 @@ from vfl._vertical.whitening import Block
 
 _CHANCE = 1e-7
 """That rounding alone is taken for a gradient."""
-_MOST_ERROR = {"logistic": 5e-4, "poisson": 3e-4, "squared": 3e-4, "taylor": 3e-2}
+_MOST_ERROR = {"logistic": 4e-4, "poisson": 3e-4, "squared": 3e-4, "taylor": 3e-2}
 """Of a typical score, over the label's spread. Predictions then stay within about 1e-3."""
-_EARLY_MARGIN = 4
+_EARLY_MARGIN = 1.5
 """The search's estimate of the curvature is rough until it has settled."""
 _CANCELLING = 10
 """Weights cancel if the parties' own scores vary this many times as much as their sum."""

@@ -48,7 +48,8 @@ class Shortcuts:
         """
         if self._suit(search) and len(self.plan.host_widths) == 1 and decrement > _EXACT_BELOW:
             inverse = np.sum(search.inverse_hessian * self.correlations) / len(self.correlations)
-            gain = self.plan.rows * math.sqrt(inverse)
+            # Along a flat direction, rounding can leave the correlations below zero.
+            gain = self.plan.rows * math.sqrt(abs(inverse))
             error = min(_GREATEST_ERROR, _ROUGHNESS * decrement / gain)
             if error > EXACT_ERROR:
                 return error, _CANCELLING * error * gain

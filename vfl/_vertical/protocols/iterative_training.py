@@ -104,15 +104,13 @@ def guest_iterate(
             or pull.exhausted
         ):
             error, roughness = shortcut.sigmoid_error(search, search.decrement)
-            if widened := collinearity.is_widened(search):  # The shortcuts lack flat directions.
-                error, roughness = EXACT_ERROR, 0.0
             collinearity.check_resolution(search, settled=False)
             gradient = None
             if opened := gradient_at(problem, search.proposal(), error):
                 gradient = opened[0] + pull.subgradient
                 noise = opened[1] ** 2 * plan.rows * saved.correlations
             search.update(gradient, roughness)
-            if not widened:
+            if not collinearity.is_widened(search):  # The estimate lacks the flat directions.
                 shortcut.estimate_hessian(search)
             if rounds and search.has_moved:
                 rounds.aim(pull, search)

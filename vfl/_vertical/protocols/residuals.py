@@ -169,6 +169,7 @@ def _host_interpolation(guest: Channel, own: Scores) -> _Expanded | None:
     agreed = guest.receive(Expansion, SumBound)
     if isinstance(agreed, SumBound):
         return _on_sum(own, agreed.bound)
+    assert isinstance(agreed, Expansion)
     if agreed.span is None:
         return None
     fits = own.penalty_fits and Interpolation.covers(agreed.span, span)
@@ -197,6 +198,7 @@ def _host_series(guest: Channel, own: Scores) -> _Expanded | None:
     agreed = guest.receive(AgreedBound, SumBound)
     if isinstance(agreed, SumBound):
         return _on_sum(own, agreed.bound)
+    assert isinstance(agreed, AgreedBound)
     if agreed.bound is None:
         return None
     series = SineSeries(agreed.bound)
