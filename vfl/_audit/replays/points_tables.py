@@ -86,7 +86,7 @@ def _guesses(binnings: list[Binning], woe: list[Matrix]) -> Matrix:
     shares = bins[0].mean(axis=0)
     log_odds = brentq(lambda at: shares @ expit(at - woe[0]) - expit(at), -10, 10)
     events = members.sum(axis=0) * expit(log_odds - np.concatenate(woe))
-    return np.asarray(np.linalg.lstsq(members.T, events.round())[0][:_TARGETS])
+    return np.asarray(np.linalg.lstsq(members.T, events.round(), None)[0][:_TARGETS])
 
 
 def _share_right(truth: Matrix, guess: Matrix) -> float:
