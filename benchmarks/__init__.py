@@ -1,1 +1,1 @@
-"""Opacus installs a package of this name, which would win over a folder with no such file."""
+"""Some libraries install a package of this name, which would win over a folder without this."""

@@ -191,7 +191,9 @@ def is_constant(values: Cells) -> bool:
         return True
     if spread < 1e-6 * size and (values % 1).any():
         in_double = values.std() <= len(values) * np.finfo(np.float64).eps * size
-        return bool(in_double or (spread > 1e-8 * size and len(np.unique(values)) <= 8))
+        distinct = np.unique(values)
+        in_single = len(distinct) <= 8 and np.diff(distinct).min() > 2.0**-25 * size
+        return bool(in_double or in_single)
     # What is left of subtracting equal amounts is a few units in their last place.
     return size < 1e-9 and not (np.ldexp(np.frexp(values)[0], 12) % 1).any()
 

@@ -9,15 +9,16 @@ _BESIDE_NINES = np.array([10.0**digits - less for digits in range(2, 16) for les
 """Surveys and bureaus write 98 and 97 beside 99."""
 CONVENTIONAL_CODES = np.r_[_NINES, -_NINES, _BESIDE_NINES, -_BESIDE_NINES]
 _MOST_NEGATIVE_CODES = 10
-_FEWEST_ORDINARY = 3
+_FEWEST_ORDINARY = 2
 _NEIGHBOURS = 10
 _STRAYS = 2
 
 
 def is_all_nines(values: _Values) -> NDArray[np.bool_]:
-    """At single precision, so that the answer is the same for either float width."""
+    """In either float width, unless single precision has made a round number of it."""
     with np.errstate(over="ignore"):
-        return np.isin(np.abs(values).astype(np.float32), _NINES.astype(np.float32))
+        single = np.isin(np.abs(values).astype(np.float32), _NINES.astype(np.float32))
+    return np.asarray(single & (values % 10 != 0))
 
 
 def special_values(cells: _Values) -> list[float]:

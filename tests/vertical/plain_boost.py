@@ -8,7 +8,7 @@ import vfl
 from vfl._columns import read_features
 from vfl._labels import Amounts, Labels
 from vfl._vertical.boost.bins import Binned, comparable
-from vfl._vertical.boost.booster import Booster, own_seed
+from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.growing import OwnSplitter
 from vfl._vertical.problems import Problems
 from vfl._vertical.protocols.boost_planning import BoostPlan, BoostTerms
@@ -75,7 +75,7 @@ def plain_boost(model, parties):
         for at, t in enumerate(tables)
     ]
     plan = BoostPlan(settings, terms, binned[0], [list(table) for table in tables[1:]])
-    data = own_seed(SharedRows(keys, rows), labels.values, tables[0].values())
+    data = SharedRows(keys, rows).seed([labels.values, *tables[0].values()])
     booster, levels, sides = Booster(settings, problems, terms.leaf_rows, data), [], []
 
     class FirstHost(OwnSplitter):

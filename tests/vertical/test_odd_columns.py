@@ -46,7 +46,9 @@ def test_other_rounding_in_such_a_column_changes_no_score(kind):
         np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("cells", [1e9 + TABLE.h0, 1e-20 * TABLE.h0, 1e8 + (TABLE.h0 > 0)])
+@pytest.mark.parametrize(
+    "cells", [1e9 + TABLE.h0, 1e-20 * TABLE.h0, 1e8 + (TABLE.h0 > 0), 1e6 + 0.01 * (TABLE.h0 > 0)]
+)
 def test_a_small_but_real_variation_is_kept(cells):
     assert fitted("linear", TABLE.assign(h0=cells)).coef_["bureau", "h0"] != 0
 
@@ -102,6 +104,8 @@ def test_a_code_in_too_few_rows_for_a_weight_counts_as_missing():
         (range(84), [-9, -8, -7]),
         (range(28), [999]),
         (range(1, 6), [9]),
+        ([0, 1], [-999]),
+        (range(5000), [99999999]),
         (np.linspace(-3, 3, 50), [-99, 99]),
         (np.linspace(-3, 3, 50), [-999.9]),
         (np.geomspace(1, 2e6, 500), [-1, 9999999]),
@@ -120,7 +124,8 @@ def test_codes_are_found(ordinary, codes):
         range(18, 100),
         range(-20, 50, 10),
         [-1, 1],
-        [0, 1, 999][::2],
+        [0, 999],
+        [*range(0, 500000, 1000), 1000000],
         [-0.4, 1, 2, 3],
         [*range(50), 500],
         [*range(0, 20000, 7), 9999],

@@ -29,6 +29,13 @@ class SharedRows:
         cells = (fingerprint(column[self.sorted].tolist()) for column in columns)
         return fingerprint([self._keys[row] for row in self.sorted], *cells)
 
+    def seed(self, columns: Iterable[Cells]) -> str:
+        """Unknown to other parties, and the same in any float width or column order."""
+        with np.errstate(over="ignore"):
+            # Adding zero removes the sign of a zero.
+            own = [c.astype(np.float32) + 0 if c.dtype.kind == "f" else c for c in columns]
+        return fingerprint(sorted(self.fingerprint([cells]) for cells in own))
+
 
 def batch_order(keys: list[bytes], shared: NDArray[np.intp]) -> NDArray[np.intp]:
     """The shared rows, sorted by a hash of their ids."""

@@ -1,13 +1,12 @@
 """The guest's state between rounds: the trees so far, each training row's score, and the losses."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.special import expit, logit
 
 from vfl._checkpoints import fingerprint
-from vfl._columns import Cells
 from vfl._encoding import Matrix
 from vfl._storage import Array
 from vfl._vertical.boost.gradients import Packed
@@ -16,21 +15,13 @@ from vfl._vertical.boost.parts import LARGEST_LEAF, SCORE, BoostSettings
 from vfl._vertical.boost.saved_trees import from_arrays, to_arrays
 from vfl._vertical.boost.trees import Mask, Tree
 from vfl._vertical.problems import Problems
-from vfl._vertical.shared_rows import SharedRows, private_generator
+from vfl._vertical.shared_rows import private_generator
 
 
 def row_counts(settings: BoostSettings, rows: int) -> tuple[int, int]:
     """How many are for training, and how many of those each round samples."""
     training = rows - math.ceil(settings.validation_fraction * rows) * settings.early_stopping
     return training, round(settings.subsample * training)
-
-
-def own_seed(shared: SharedRows, labels: Cells, columns: Iterable[Cells]) -> str:
-    """Unknown to a host, and the same for the guest's table in any float width or column order."""
-    with np.errstate(over="ignore"):
-        # Adding zero removes the sign of a zero.
-        own = [c.astype(np.float32) + 0 if c.dtype.kind == "f" else c for c in (labels, *columns)]
-    return fingerprint(sorted(shared.fingerprint([cells]) for cells in own))
 
 
 class Booster:

@@ -11,7 +11,7 @@ from vfl._party import Party
 from vfl._remote import AnyParty
 from vfl._vertical import forecast
 from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
-from vfl._vertical.boost.booster import Booster, own_seed
+from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.disclosures import boost_disclosures
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings, Forest
 from vfl._vertical.boost.trees import GUEST
@@ -63,7 +63,7 @@ def fit_boost(
         coded = [e for e in plan.binned.encoders if isinstance(e, Categories | CodedNumbers)]
         state = fingerprint(data, settings, plan.terms, plan.host_columns, *coded)
         journal = guest_resume(channels, Slot.at(EpochCheckpoint, stem), state)
-        seed = own_seed(shared, labels.values, columns.values())
+        seed = shared.seed([labels.values, *columns.values()])
         booster = Booster(settings, problems, plan.terms.leaf_rows, seed)
         tick = job.progress.stage("Growing trees")
         loss = None

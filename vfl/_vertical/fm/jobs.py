@@ -88,7 +88,8 @@ def fit_fm(
         if journal.latest:
             machine = Machine(**{k: v.copy() for k, v in journal.latest.arrays.items()})
         else:
-            weights, slot = random_start(plan, data), Slot.at(GuestCheckpoint, stem)
+            weights = random_start(plan, shared.seed([labels.values, *columns.values()]))
+            slot = Slot.at(GuestCheckpoint, stem)
             if terms.linear_start:
                 _guest_start(job, aligned, guest.name, rows, plan, problems, slot, weights)
             machine = Machine.starting_at(weights)
@@ -136,12 +137,13 @@ def host_fit_fm(
     rows = batch_order(keys, agreed)
     plan = host_fm_plan(guest, request, party.name, columns, rows, party._floors)
 
-    data = SharedRows(keys, rows).fingerprint(columns.values())
+    shared = SharedRows(keys, rows)
+    data = shared.fingerprint(columns.values())
     journal = host_resume(guest, slots_at(hosting, EpochCheckpoint), _state(data, plan))
     if journal.latest:
         machine = Machine(**{k: v.copy() for k, v in journal.latest.arrays.items()})
     else:
-        weights = random_start(plan, data)
+        weights = random_start(plan, shared.seed(columns.values()))
         if plan.terms.linear_start:
             chosen, table = _start_table(party.name, keys, rows, plan)
             terms = host_terms(guest, request, plan.terms.stage_floors)

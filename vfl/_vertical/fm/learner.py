@@ -59,15 +59,16 @@ class Learner:
         return np.asarray(decoded / self._factors[places, None, None])
 
 
-def random_start(plan: FmAgreement, fingerprint: str) -> Matrix:
+def random_start(plan: FmAgreement, own_seed: str) -> Matrix:
     """Small random factors, and zero for the linear weights and the intercept."""
     terms, own = plan.terms, plan.own
     weights = np.zeros((own.sums.features + 1, terms.problems, 1 + terms.n_factors))
     # Narrower for a wide table, whose many pairs would add up to a large score.
     spread = min(0.1, 0.4 / math.sqrt(len(own.features.encoders) or 1))
-    rows = own.sums.with_factors
+    # By name, so that the order of the columns does not matter.
+    rows = sorted(own.sums.with_factors.tolist(), key=own.features.names().__getitem__)
     shape = len(rows), terms.problems, terms.n_factors
-    weights[rows, :, 1:] = private_generator(terms.seed, fingerprint).normal(0, spread, shape)
+    weights[rows, :, 1:] = private_generator(terms.seed, own_seed).normal(0, spread, shape)
     return weights
 
 
