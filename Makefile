@@ -61,7 +61,7 @@ check-install:
 	$(PYTHON) benchmarks/check_install.py
 
 .venv/pyvenv.cfg:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("vfl needs Python 3.11 or later. Try: make PYTHON=python3.12 ...")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("vfl needs Python 3.11 to 3.14. Try: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv .venv
 
 .venv/core-installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg

@@ -12,16 +12,19 @@ import vfl
 from tests.support import SAMPLES, parties_of, raters
 
 KINDS = {
-    "logistic": vfl.HeteroLogisticRegression,
-    "linear": vfl.HeteroLinearRegression,
-    "poisson": vfl.HeteroPoissonRegression,
-    "fm-classifier": vfl.HeteroFMClassifier,
-    "fm-regressor": vfl.HeteroFMRegressor,
-    "boost-classifier": vfl.HeteroBoostClassifier,
-    "boost-regressor": vfl.HeteroBoostRegressor,
-    "svd": vfl.HeteroSVD,
-    "scorecard": vfl.HeteroScorecard,
-    "scorecard-gaps": vfl.HeteroScorecard,
+    "logistic-v1": vfl.HeteroLogisticRegression,
+    "logistic-codes-v2": vfl.HeteroLogisticRegression,
+    "linear-v1": vfl.HeteroLinearRegression,
+    "poisson-v1": vfl.HeteroPoissonRegression,
+    "fm-classifier-v1": vfl.HeteroFMClassifier,
+    "fm-codes-v2": vfl.HeteroFMClassifier,
+    "fm-regressor-v1": vfl.HeteroFMRegressor,
+    "boost-classifier-v1": vfl.HeteroBoostClassifier,
+    "boost-regressor-v1": vfl.HeteroBoostRegressor,
+    "svd-v1": vfl.HeteroSVD,
+    "svd-v2": vfl.HeteroSVD,
+    "scorecard-v1": vfl.HeteroScorecard,
+    "scorecard-gaps-v1": vfl.HeteroScorecard,
 }
 
 
@@ -34,8 +37,8 @@ def scores(model, rows):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_sample_of_format_1_gives_its_scores_and_is_saved_as_it_was(kind, tmp_path):
-    sample = SAMPLES / f"{kind}-v1"
+def test_a_sample_gives_its_scores_and_is_saved_as_it_was(kind, tmp_path):
+    sample = SAMPLES / kind
     rows, model = pd.read_csv(sample / "rows.csv"), vfl.load(sample)
     assert type(clone(model)) is KINDS[kind]
     found = scores(model, rows)
