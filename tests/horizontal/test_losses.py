@@ -141,6 +141,8 @@ def dice(logits, labels):
         ("federation", dice, RARE),
         ("federation", normalised_by_hand, RARE),
         ("federation", balanced_in_each_batch, RARE),
+        # With no rare example, or the refusal would tell that there is one.
+        *(("federation", loss, 0 * RARE) for loss in (ranking, normalised_by_hand)),
     ],
 )
 def test_a_loss_that_couples_examples_is_refused_at_record_level(kind, loss, targets):

@@ -159,9 +159,10 @@ class Centred(nn.Module):
         return steps - steps.mean(1, keepdim=True), lengths
 
 
-def test_record_level_privacy_refuses_an_encoder_that_reads_the_padding():
+@pytest.mark.parametrize("first", [RAGGED["sound"][0], None], ids=["present", "missing"])
+def test_record_level_privacy_refuses_an_encoder_that_reads_the_padding(first):
     torch.manual_seed(0)
-    data = MultimodalDataset({"sound": [RAGGED["sound"][0]] * 2}, [0, 1])
+    data = MultimodalDataset({"sound": [first, RAGGED["sound"][0]]}, [0, 1])
     module = MultimodalClassifier({"sound": Centred()}, 2, fusion="concatenation")
     with pytest.raises(vfl.Error, match="depends on its padding"):
         Federation(module, privacy=vfl.DP(2)).fit([data] * 3)

@@ -1,6 +1,7 @@
 """Record-level privacy needs one more example to move the clipped sum by at most the clip."""
 
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -48,6 +49,11 @@ def tied_by_assignment():
 def recurrent(kind, **options):
     layer = kind(4, 4, batch_first=True, **options)
     return Made(lambda m, x: m.out(m.layer(x)[0][:, -1, :4]), layer=layer, out=linear())
+
+
+def scripted(module):
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return torch.jit.script(module)
 
 
 def remembering(module, x):
@@ -115,6 +121,10 @@ SEPARABLE = {
         ),
     ),
     "weight normalisation": (ROWS, lambda: nn.utils.parametrizations.weight_norm(linear())),
+    "a frozen part in TorchScript": (
+        ROWS,
+        lambda: nn.Sequential(scripted(linear().requires_grad_(False)), linear()),
+    ),
     "a branch on values": (
         ROWS,
         lambda: Made(
@@ -194,11 +204,63 @@ def test_the_sum_is_of_autograds_gradients_for_one_example_at_a_time(name):
     for x, y in zip(*data, strict=True):
         alone = copy.deepcopy(module)
         loss = functional.cross_entropy(alone(x[None]), y[None])
-        parts = torch.autograd.grad(loss, list(alone.parameters()), materialize_grads=True)
+        trained = [p for p in alone.parameters() if p.requires_grad]
+        parts = torch.autograd.grad(loss, trained, materialize_grads=True)
         gradient = torch.cat([part.to_dense().flatten() for part in parts])
         expected += gradient / gradient.norm().clamp(min=CLIP)
     found = clipped_sum(*accepted(module, data), range(BASE + ADDED))
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+class OwnCopy(nn.Linear):
+    def __deepcopy__(self, memo):
+        twin = OwnCopy(4, 4)
+        twin.load_state_dict(self.state_dict())
+        return twin
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: scripted(linear()),
+        lambda: nn.Sequential(scripted(linear()), linear()),
+        lambda: OwnCopy(4, 4),
+    ],
+)
+def test_a_module_whose_copies_keep_parameters_of_their_own_gives_no_sum(make):
+    with pytest.raises(Error, match="TorchScript"):
+        accepted(make(), examples(ROWS))
+    bench = workbench_for(make(), None, "cpu", private=True)
+    with pytest.raises(Error, match="TorchScript"):
+        clipped_sum(bench, bench.dataset("own", examples(ROWS)), range(BASE))
+
+
+@pytest.mark.parametrize(
+    ("shape", "forward"),
+    [
+        (ROWS, lambda m, x: m.f(x[..., None].squeeze()).log_softmax(dim=1)),
+        (STEPS, lambda m, x: m.f(x).squeeze().softmax(dim=1).mul(9).square().sum(-2)),
+    ],
+    ids=["fails alone", "means something else alone"],
+)
+def test_a_module_that_squeezes_gives_the_gradients_that_it_has_in_a_batch(shape, forward):
+    module, (inputs, targets), expected = Made(forward, f=linear()), examples(shape), 0
+    for loss in functional.cross_entropy(module(inputs), targets, reduction="none"):
+        parts = torch.autograd.grad(loss, list(module.parameters()), retain_graph=True)
+        gradient = nn.utils.parameters_to_vector(parts)
+        expected += gradient / gradient.norm().clamp(min=CLIP)
+    bench, dataset = accepted(module, (inputs, targets))
+    rows = range(BASE + ADDED)
+    np.testing.assert_allclose(clipped_sum(bench, dataset, rows), expected, atol=1e-4)
+    one_by_one = sum(clipped_sum(bench, dataset, [row]) for row in rows)
+    np.testing.assert_allclose(one_by_one, expected, atol=1e-4)
+
+
+def test_a_module_that_mixes_is_refused_though_its_examples_are_all_alike():
+    module = Made(lambda m, x: m.f(x - x.mean(0)), f=linear())
+    with pytest.raises(Error, match="rest of its batch"):
+        accepted(module, (torch.ones(5, 4), torch.zeros(5).long()))
 
 
 class RunningScale(nn.Module):

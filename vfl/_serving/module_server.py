@@ -11,7 +11,7 @@ from vfl._encoding import Matrix
 from vfl._errors import InputError, PrivacyWarning
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.agreement import require_agreement
-from vfl._horizontal.neural.learner import ModuleLearner, check_module
+from vfl._horizontal.neural.learner import ModuleLearner, prepare_for_budget
 from vfl._horizontal.neural.recipe import BatchNorm
 from vfl._horizontal.neural.unlearning.head import HeadTrainer
 from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
@@ -53,7 +53,7 @@ def serve(
     workbench = functools.partial(workbench_for, module, loss, device, batch_norm=batch_norm)
     home, first = Home.locate(), workbench(private=False)
     dataset, trained = first.dataset(table, data), [first.module]
-    check_module(first, dataset, None)
+    first.check_loss(dataset)
     name = home.identity().name
     if Policy.read(home.path / POLICY_FILE).floors:
         warnings.warn(
@@ -75,7 +75,7 @@ def serve(
             )
         bench = workbench(private=bool(join.budget))
         require_agreement(bench, join.announced)
-        check_module(bench, dataset, join.budget)
+        prepare_for_budget(bench, dataset, join.budget)
         member = ModuleLearner(name, bench, dataset, functools.partial(keep, bench), request)
         member.asks = unlearn
         return member

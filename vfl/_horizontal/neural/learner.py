@@ -72,16 +72,22 @@ class Final(Payload):
 
 
 def check_module(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
+    """It reads the examples' targets, so no peer may be waiting for the outcome."""
+    bench.check_loss(dataset)
+    prepare_for_budget(bench, dataset, budget)
+
+
+def prepare_for_budget(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
+    """A peer may learn of a refusal, so none depends on an example's values."""
     if budget:
         check_private(bench.module, budget, bench.weights.batch_norm)
-    bench.check_loss(dataset)
     if budget and budget.level == "record":
         bench.require_no_memory()
-        # What a layer or the loss kept of these examples would reach every other's gradient.
         if bench.takes_any_module:
-            separable.check_module_is_separable(bench.disposable(), dataset)
+            separable.check_module_is_separable(bench, dataset)
+            bench.needs_pairs |= separable.needs_pairs(bench, dataset)
         if bench.has_own_loss:
-            separable.check_loss_is_separable(bench.disposable(), dataset)
+            separable.check_loss_is_separable(bench, dataset)
 
 
 def _asks_to_be_forgotten(name: str) -> InputError:

@@ -22,7 +22,7 @@ from vfl._horizontal.neural.workbench import Workbench
 _WIDTHS, _MOST_VALUES, _STEPS = 4, 1 << 16, 3
 
 
-class _OnCpu(Watching):
+class OnCpu(Watching):
     """A batch that does not fit could trip a GPU's assertion, after which the GPU is unusable."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -34,13 +34,13 @@ class _OnCpu(Watching):
 
 
 def loss_facts(bench: Workbench) -> Facts:
-    return _probed(bench, _OnCpu()) or {"code": _code(bench.loss)}
+    return _probed(bench, OnCpu()) or {"code": _code(bench.loss)}
 
 
 def has_class_weights(bench: Workbench) -> bool:
     if not bench.has_own_loss:
         return False
-    _probed(bench, watching := _OnCpu())
+    _probed(bench, watching := OnCpu())
     return any(call.class_weights is not None for call in watching.calls)
 
 

@@ -20,7 +20,7 @@ from vfl._errors import InputError
 from vfl._horizontal.multimodal.dataset import LENGTH
 from vfl._horizontal.neural.losses import measure
 from vfl._horizontal.neural.weights import flat
-from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.neural.workbench import Workbench, for_each_tensor
 
 _VALUES_AT_ONCE = 1 << 24
 """Per-example gradients take a copy of the parameters for each example."""
@@ -95,17 +95,12 @@ def _together(bench: Workbench, examples: list[Any]) -> _Gradients:
         alone = bench.disposable(parameters)
         return measure(alone.loss, *alone.call_alone(batch)).share()[:2]
 
-    batches = _batches_of_one(default_collate([without_padding(each) for each in examples]))
+    batch = default_collate([without_padding(each) for each in examples])
+    batches = for_each_tensor(lambda part: part[:, None], batch)
     each = torch.func.vmap(torch.func.grad(loss, has_aux=True), (None, 0), randomness="different")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")
         return each([p.detach() for p in bench.weights.parameters], batches)  # type: ignore[no-any-return]
-
-
-def _batches_of_one(batch: Any) -> Any:
-    if isinstance(batch, Mapping):
-        return {name: _batches_of_one(part) for name, part in batch.items()}
-    return batch[:, None] if torch.is_tensor(batch) else [_batches_of_one(part) for part in batch]
 
 
 def _alone(bench: Workbench, example: Any) -> _Gradients:

@@ -1,38 +1,42 @@
 """Refuses a module or a loss that would mean something else with one example at a time.
 
-Record-level privacy does not rest on these checks, which try a few examples. They keep a job from
-ending well with a model that learned nothing. Nothing that they compute leaves the client.
+Record-level privacy does not rest on these checks. They keep a job from ending well with a model
+that learned nothing. The coordinator learns of a refusal, which no budget pays for, so each is
+decided on made-up values. Only their shapes and types come from an example.
 """
 
 import contextlib
-from collections.abc import Mapping
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
+from torch.utils.data import default_collate
 
 from vfl._errors import InputError
-from vfl._horizontal.neural.losses import IGNORED, measure
+from vfl._horizontal.multimodal.dataset import LENGTH
+from vfl._horizontal.neural.loss_probes import OnCpu
+from vfl._horizontal.neural.losses import fresh, measure
 from vfl._horizontal.neural.per_example import unchanged, without_padding
-from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.neural.workbench import Workbench, for_each_tensor
 
-_MORE_STEPS, _SEARCHED, _TRIED = 16, 512, 8
+_MORE_STEPS, _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 16, 3, 13, 1 << 22
 
 
 def check_module_is_separable(bench: Workbench, dataset: Any) -> None:
-    weights, firsts = bench.weights.read(), []
-    for other in (0, len(dataset) - 1):
-        with bench.training(weights, seed=0), torch.no_grad(), unchanged(bench.module):
-            [(outputs, _)] = bench.outputs(dataset, [[0, other]])
-        if not isinstance(outputs, torch.Tensor):
-            raise InputError("Under record-level privacy, the module must return one tensor.")
-        firsts.append(outputs[0])
-    if not _alike(*firsts):
+    one, other = (_made_like(dataset[0], seed) for seed in (0, 1))
+    with unchanged(bench.module):
+        outputs = [_first_output(bench, [one, each], training=True) for each in (one, other)]
+    if not all(each is None or isinstance(each, torch.Tensor) for each in outputs):
+        raise InputError("Under record-level privacy, the module must return one tensor.")
+    if _differ(outputs):
         raise InputError(
             "The module is refused under record-level privacy: an example's output depends on the "
             "rest of its batch, and each example's gradient must come from that example alone."
         )
-    if _reads_padding(bench, dataset[0]):
+    if _reads_padding(bench, one):
         raise InputError(
             "The module is refused under record-level privacy: an example's output depends on its "
             "padding, which the longest record sets. Each encoder must ignore the steps beyond an "
@@ -40,77 +44,120 @@ def check_module_is_separable(bench: Workbench, dataset: Any) -> None:
         )
 
 
+def needs_pairs(bench: Workbench, dataset: Any) -> bool:
+    """Whether a batch of one may fail or mean something else, as it can after a `squeeze()`."""
+    example = _made_like(dataset[0], 0)
+    alone, paired = (_first_output(bench, [example] * count) for count in (1, 2))
+    return alone is None or _differ([alone, paired])
+
+
+def _made_like(example: Any, seed: int) -> Any:
+    """Its whole numbers are all `1 - seed`, which suits nearly any table of tokens."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def made(batch: torch.Tensor) -> torch.Tensor:
+        if batch.is_floating_point() or batch.is_complex():
+            return torch.rand(batch.shape[1:], generator=generator).to(batch.dtype)
+        return torch.full(batch.shape[1:], 1 - seed, dtype=batch.dtype)
+
+    inputs, *rest = for_each_tensor(made, default_collate([example]))
+    if isinstance(inputs, Mapping):
+        for name, steps in inputs.items():
+            if name + LENGTH in inputs and steps.ndim == 2:
+                inputs[name + LENGTH].fill_(length := (len(steps) + 1) // 2)
+                steps[length:] = 0
+    return inputs, *rest
+
+
+def _first_output(bench: Workbench, examples: list[Any], *, training: bool = False) -> Any:
+    """None if the module does not take them. Training meets any real fault."""
+    with bench.training(bench.weights.read(), seed=0), torch.no_grad():
+        copy = bench.disposable()
+        copy.module.train(training)
+        with contextlib.suppress(Exception):
+            [(outputs, _)] = copy.outputs(examples, [[*range(len(examples))]])
+            if not isinstance(outputs, torch.Tensor):
+                return outputs if training else None
+            return outputs[0] if outputs.shape[:1] == (len(examples),) else outputs
+    return None
+
+
 def _reads_padding(bench: Workbench, example: Any) -> bool:
     if (shorter := without_padding(example)) is example:
         return False
     inputs: Mapping[str, Any] = shorter[0]
     padded = {
-        name: torch.nn.functional.pad(torch.as_tensor(steps), (0, 0, 0, _MORE_STEPS))
+        name: torch.nn.functional.pad(steps, (0, 0, 0, _MORE_STEPS))
         for name, steps in inputs.items()
         if steps is not example[0][name]
     }
-    outputs = []
-    for each in example, shorter, ({**inputs, **padded}, *shorter[1:]):
-        with bench.training(bench.weights.read(), seed=0), torch.no_grad():
-            bench.module.eval()
-            # A module may take only one number of steps.
-            with contextlib.suppress(RuntimeError):
-                outputs.append(next(bench.outputs([each], [[0]]))[0])
-    return not all(_alike(outputs[0], other) for other in outputs[1:])
+    forms = example, shorter, ({**inputs, **padded}, *shorter[1:])
+    return _differ([_first_output(bench, [each] * 2) for each in forms])
 
 
-def _alike(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return one.shape == other.shape and one.allclose(other, rtol=1e-3, atol=1e-5, equal_nan=True)
+def _differ(outputs: list[Any]) -> bool:
+    return not all(
+        one.shape == other.shape and one.allclose(other, rtol=1e-3, atol=1e-5, equal_nan=True)
+        for one, other in itertools.pairwise(each for each in outputs if each is not None)
+    )
 
 
 def check_loss_is_separable(bench: Workbench, dataset: Any) -> None:
-    """A batch's gradient must be its examples' own, each times a weight that is known."""
     with bench.training(bench.weights.read(), seed=0), torch.no_grad():
-        [(outputs, targets)] = bench.outputs(dataset, [_varied_rows(dataset)])
-    # An outlier would hide the other examples.
-    usable = ~(outputs.isnan() | outputs.isposinf()).reshape(len(outputs), -1).any(1)
-    usable &= targets.isfinite().reshape(len(targets), -1).all(1)
-    if not usable.any():
-        return
-    outputs, targets = outputs[usable], targets[usable]
-    with bench.seeded(0):
-        together, _ = _gradient(bench, outputs, targets)
-        pairs = zip(outputs.split(1), targets.split(1), strict=True)
-        alone, weights = zip(*(_gradient(bench, *pair) for pair in pairs), strict=True)
-    labelled = (targets.double() != IGNORED).reshape(len(targets), -1).sum(1).tolist()
+        [pair] = bench.disposable().outputs(dataset, [[0, 0]])
+    if any(_couples(bench, *batch) for batch in _made_batches(*pair)):
+        raise InputError(
+            "The loss is refused under record-level privacy: it couples the examples of a batch, "
+            "as a Cox, ranking or contrastive loss does, and each example's gradient must come "
+            "from that example alone. Use a mean of each example's own loss. Class weights belong "
+            "in the weight= of torch's cross-entropy, or the pos_weight= of its binary one.",
+            for_peers="Its loss couples the examples of a batch, which privacy rules out.",
+        )
+
+
+def _made_batches(outputs: torch.Tensor, targets: torch.Tensor) -> Iterator[tuple[Any, Any]]:
+    """In the shapes and types of those, with each kind of target that fits them."""
+    rows = min(max(_FEWEST_ROWS, _MOST_VALUES // outputs[0].numel()), _MOST_ROWS)
+    generator = torch.Generator().manual_seed(0)
+    # These pass for logits and for probabilities.
+    scores = 0.05 + 0.9 * torch.rand(rows, *outputs.shape[1:], generator=generator)
+    # From 0 to 1, and so evenly that few classes are missed.
+    spread = (torch.arange(rows * targets[0].numel()).double() * math.sqrt(3) + 0.6) % 1
+    kinds = [spread > 0.6]
+    if targets.is_floating_point():
+        kinds += [spread, 1 + 9 * spread]
+    else:
+        kinds += [spread * n for n in {*outputs.shape[1:2], *outputs.shape[1:][-1:]} if n > 2]
+    for kind in kinds:
+        yield scores.to(outputs.dtype), kind.reshape(rows, *targets.shape[1:]).to(targets.dtype)
+
+
+def _couples(bench: Workbench, outputs: torch.Tensor, targets: torch.Tensor) -> bool:
+    """A batch's gradient must be its examples' own, each times a weight that is known."""
+    try:
+        with bench.seeded(0), warnings.catch_warnings(action="ignore"):
+            together, _ = _gradient(bench, outputs, targets)
+            pairs = zip(outputs.split(1), targets.split(1), strict=True)
+            alone, weights = zip(*(_gradient(bench, *pair) for pair in pairs), strict=True)
+    except Exception:  # The loss may refuse such targets with any error.
+        return False
     tolerance = max(1e-3, torch.finfo(outputs.dtype).eps ** 0.5)
-    for each in weights, labelled:
+    for each in weights, [1] * len(alone):
         expected = torch.cat([weight * part for weight, part in zip(each, alone, strict=True)])
         # Up to a factor, since a sum over the batch serves as well as a mean.
         factor = (expected @ together / (expected @ expected)).nan_to_num(0)
         if (together - factor * expected).norm() <= tolerance * together.norm() + 1e-6:
-            return
-    raise InputError(
-        "The loss is refused under record-level privacy: it couples the examples of a batch, as a "
-        "Cox, ranking or contrastive loss does, and each example's gradient must come from that "
-        "example alone. Use a mean of each example's own loss. Class weights belong in the "
-        "weight= of torch's cross-entropy, or the pos_weight= of its binary one.",
-        for_peers="Its loss couples the examples of a batch, which privacy rules out.",
-    )
-
-
-def _varied_rows(dataset: Any) -> list[int]:
-    """Some with different targets, as a rare class has, and some that may have the same."""
-    spread = np.linspace(0, len(dataset) - 1, min(len(dataset), _SEARCHED)).astype(int).tolist()
-    by_target: dict[str, int] = {}
-    for row in spread:
-        by_target.setdefault(str(torch.as_tensor(dataset[row][-1]).flatten()[:64].tolist()), row)
-        if len(by_target) == _TRIED:
-            break
-    rows = sorted({*by_target.values(), *spread[:: max(1, len(spread) // _TRIED)]})
-    return rows if len(rows) > 1 else rows * 2
+            return False
+    return True
 
 
 def _gradient(bench: Workbench, outputs: Any, targets: Any) -> tuple[torch.Tensor, float]:
     """Of the loss with respect to the outputs, and what the batch weighs."""
     outputs = outputs.clone().requires_grad_()
-    measured = measure(bench.loss, outputs.clone(), targets)
+    with OnCpu():
+        measured = measure(fresh(bench.loss), outputs.clone(), targets)
+        weight = measured.weight(1)
     gradient = torch.zeros_like(outputs)
     if measured.value.requires_grad:
         [gradient] = torch.autograd.grad(measured.value, outputs, materialize_grads=True)
-    return gradient.double().flatten().nan_to_num(0, 0, 0), measured.weight(1)
+    return gradient.double().flatten().nan_to_num(0, 0, 0), weight

@@ -65,6 +65,14 @@ def as_dataset(owner: str, data: Any) -> Any:
     return data
 
 
+def for_each_tensor(change: Callable[[torch.Tensor], torch.Tensor], batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {name: for_each_tensor(change, part) for name, part in batch.items()}
+    if isinstance(batch, tuple | list):
+        return [for_each_tensor(change, part) for part in batch]
+    return change(batch) if torch.is_tensor(batch) else batch
+
+
 def usable_device(device: Device) -> torch.device:
     try:
         return torch.empty(0, device=device).device
@@ -138,6 +146,8 @@ class Workbench(ModuleCopy):
     weighed_by = "examples"
     takes_any_module = True
     """Otherwise it knows its modules, pads their examples itself, and has no use for `vmap`."""
+    needs_pairs = False
+    """Whether an example that is alone in its batch must be in it twice."""
 
     def __init__(
         self,
@@ -170,14 +180,28 @@ class Workbench(ModuleCopy):
         The module's tensors are shared, but for any `parameters` that stand for the trained ones.
         Unlike `functional_call`, this replaces a parameter wherever the module refers to it.
         """
-        tensors = {id(t): t for t in (*self.module.parameters(), *self.module.buffers())}
-        tensors |= zip(map(id, self.weights.parameters), parameters or (), strict=False)
+        trained = parameters or self.weights.parameters
+        tensors: dict[int, Any] = {
+            id(t): t for t in (*self.module.parameters(), *self.module.buffers())
+        }
+        tensors |= zip(map(id, self.weights.parameters), trained, strict=True)
         bench = copy.copy(self)
         bench.module, bench.loss = copy.deepcopy(self.module, tensors), fresh(self.loss)
+        if {id(p) for p in bench.module.parameters() if p.requires_grad} != {*map(id, trained)}:
+            raise InputError(
+                "The module is refused under record-level privacy: a copy of it cannot be given "
+                "its trained parameters, as with TorchScript or a __deepcopy__ of its own. Pass "
+                "the module as it was before torch.jit.script or torch.jit.trace.",
+                for_peers="Its module has a layer that privacy rules out.",
+            )
         return bench
 
     def call_alone(self, batch: Any) -> tuple[Any, Any]:
         """The outputs and the targets for a batch of one."""
+        if self.needs_pairs:
+            pair = for_each_tensor(lambda part: torch.cat([part, part]), batch)
+            outputs, targets = self._call(self.module, pair)
+            return outputs[:1], targets[:1]
         outputs, targets = self._call(self.module, batch)
         # A module that ends in `squeeze()` drops the dimension of such a batch.
         return outputs if outputs.shape[:1] == (1,) else outputs[None], targets
