@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import vfl
 from vfl._audit.auditing import SAMPLES
 from vfl._horizontal import declared as horizontal
-from vfl._horizontal.membership import Credential
+from vfl._horizontal.membership import Credential, Join
 from vfl._transcripts import reading
 from vfl._vertical.protocols import declared
 from vfl_crypto.channel import Channel, decode
@@ -73,6 +73,7 @@ def test_a_decoding_error_does_not_quote_the_message():
 
 BYTE_FIELDS = [(k, f.name) for k in KINDS for f in msgspec.structs.fields(k) if f.type is bytes]
 BYTE_FIELDS.remove((Credential, "signature"))  # It is empty within one process.
+BYTE_FIELDS.remove((Join, "announced"))  # Likewise. See tests/network/test_module_losses.py.
 CHEAPEST_FIRST = [
     (declared.ALIGN, "ratings"),
     (declared.TRANSFERS, "oblivious transfer, two hosts"),

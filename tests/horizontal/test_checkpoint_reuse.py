@@ -2,18 +2,21 @@
 
 import json
 import shutil
+import warnings
 
 import pytest
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from torch import nn
 from torch.utils.data import Dataset
 
 import vfl
-from tests.horizontal.test_federation import X, Y, fit, network, vector
+from tests.horizontal.test_federation import CLIENTS, X, Y, fit, network, vector
 from tests.horizontal.test_transformers import SENTENCES, TEXTS, bert, hf, thirds
 from tests.horizontal.test_transformers import tokenizer as tokenizer
 from tests.support import SAMPLES
-from vfl.horizontal import Forgettable, Transformer
+from vfl._horizontal.neural.rounds import Rounds
+from vfl.horizontal import Federation, Forgettable, Transformer
 
 A, B, C = zip(X[:60].chunk(3), Y[:60].chunk(3), strict=True)
 WEIGHTED = nn.CrossEntropyLoss(torch.tensor([1.0, 3.0]))
@@ -103,6 +106,41 @@ def test_checkpoints_of_format_2_go_on(tmp_path):
         fit(**settings | {"clients": [A, B, (C[0], 1 - C[1])]}, checkpoint=tmp_path)
     resumed = fit(**settings, checkpoint=tmp_path)
     torch.testing.assert_close(vector(resumed.module_), vector(fit(**settings).module_))
+
+
+@pytest.mark.parametrize("norm", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm])
+def test_buffers_that_training_changes_may_start_otherwise_and_constant_ones_not(tmp_path, norm):
+    def module(scale):
+        layer = norm(nn.Linear(4, 2))
+        layer.register_buffer("scale", torch.tensor(scale))
+        return layer
+
+    settings = {"privacy": vfl.DP(2, 1e-4, level="client"), "checkpoint": tmp_path}
+    fit(module(1.0), **settings)
+    with pytest.warns(vfl.DataWarning, match="2 rounds already"):
+        fit(module(1.0), **settings)
+    with pytest.raises(vfl.Error, match="differs in its 'scale'"):
+        fit(module(2.0), **settings)
+
+
+@pytest.mark.full_size
+@pytest.mark.parametrize("rounds", [4, 40])
+def test_one_with_no_mean_class_weight_pays_for_it_and_loses_no_round(
+    tmp_path, monkeypatch, rounds
+):
+    def stop(round, module):
+        if round == 2:
+            raise InterruptedError
+
+    settings = {"privacy": vfl.DP(2, 1e-5), "local_steps": 2, "loss": WEIGHTED, "n_jobs": 1}
+    model = Federation(network(), rounds=4, checkpoint=tmp_path, **settings)
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(Rounds, "weighs_classes", False)  # As in format 1.
+        model.fit(CLIENTS, on_round=stop)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.set_params(rounds=rounds).fit(CLIENTS)
+    assert len(model.history_) == 4
+    assert 1.99 < model.epsilon_ <= 2
 
 
 @pytest.mark.filterwarnings("ignore:The privacy budget ran out")

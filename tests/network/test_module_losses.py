@@ -4,12 +4,16 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.data import TensorDataset
 
 import vfl
 from tests.horizontal.test_gossip import assert_same, network
 from tests.network.test_hierarchy import SETTINGS, A, B, C, D
 from tests.network.test_hierarchy import sites as sites
 from tests.network.test_hierarchy import start as start
+from vfl._horizontal.neural.agreement import Agreement, announcement
+from vfl._horizontal.neural.workbench import Workbench
+from vfl._remote import RemoteParty
 from vfl.horizontal import Federation, Hierarchy, serve, serve_edge
 
 pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")
@@ -27,15 +31,36 @@ def weighted(outputs, targets):
 @pytest.mark.parametrize(
     "other", [None, nn.CrossEntropyLoss(WEIGHTS.flip(0)), nn.MultiMarginLoss()], ids=str
 )
-def test_a_client_refuses_another_loss_and_takes_its_own_however_it_is_written(sites, start, other):
+def test_a_client_refuses_another_loss_and_stops_serving(sites, start, other):
+    _, north, clinic = sites
+    port, client = start(clinic, serving(loss=weighted), network(), D)
+    with pytest.raises(vfl.Error, match="loss is not the coordinator's"):
+        Federation(network(), loss=other, rounds=1).fit([C, north.connect(clinic, port, "own")])
+    with pytest.raises(vfl.Error, match=r"stopped serving.*guess of its class weights"):
+        client.result(60)
+
+
+def test_after_a_wrong_guess_the_right_one_is_not_confirmed():
+    own, other = (Workbench(network(), loss, "cpu", private=True) for loss in (weighted, None))
+    agreement, remote = Agreement(), [RemoteParty.__new__(RemoteParty)]
+    agreement.require(own, announcement(own, remote))
+    with pytest.raises(vfl.Error, match="peer sent"):
+        agreement.require(own, announcement(own, remote)[:-8])
+    with pytest.raises(vfl.Error, match="loss is not the coordinator's"):
+        agreement.require(own, announcement(other, remote))
+    for guess in own, other:
+        with pytest.raises(vfl.Error, match="shutting down"):
+            agreement.require(own, announcement(guess, remote))
+
+
+def test_a_client_takes_its_own_loss_however_it_is_written(sites, start):
     _, north, clinic = sites
     port, client = start(clinic, serving(loss=weighted), network(), D)
     clients, loss = [C, north.connect(clinic, port, "own")], nn.CrossEntropyLoss(WEIGHTS)
-    with pytest.raises(vfl.Error, match="loss is not the coordinator's"):
-        Federation(network(), loss=other, rounds=1).fit(clients)
     model = Federation(network(), loss=loss, rounds=1).fit(clients)
     assert_same(client.result(), Federation(network(), loss=loss, rounds=1).fit([C, D]).module_)
     assert "class weights" in " ".join(model.disclosures_["clinic"])
+    assert "computed from its labels" in " ".join(model.disclosures_["coordinator"])
 
 
 def test_a_client_refuses_another_activation(sites, start):
@@ -54,6 +79,10 @@ def test_an_edge_refuses_another_loss(sites, start):
     edges = [[A, B], centre.connect(north, port, "own")]
     with pytest.raises(vfl.Error, match="loss is not the coordinator's"):
         Hierarchy(network(), **SETTINGS).fit(edges)
+    with pytest.raises(vfl.Error, match="stopped serving"):
+        edge.result(60)
+    port, edge = start(north, serve_edge, Hierarchy(network(), loss=weighted, **SETTINGS), [C, D])
+    edges = [[A, B], centre.connect(north, port, "own")]
     cloud = Hierarchy(network(), loss=weighted, **SETTINGS).fit(edges)
     assert_same(edge.result().module_, cloud.module_)
 
@@ -65,6 +94,23 @@ def test_a_regression_with_the_default_loss_is_not_served(sites, monkeypatch):
     monkeypatch.setattr("vfl._serving.server.Server", listen)
     with sites[2]._as_user(), pytest.raises(vfl.Error, match="one output"):
         serve(nn.Linear(3, 1).double(), (D[0], D[0][:, :1]), table="own", listen="127.0.0.1:0")
+
+
+class Counted(TensorDataset):
+    reads = 0
+
+    def __getitem__(self, at):
+        self.reads += 1
+        return super().__getitem__(at)
+
+
+def test_with_no_checkpoint_a_client_reads_few_examples_that_it_does_not_train_on(sites, start):
+    _, north, clinic = sites
+    data = Counted(*(torch.cat([part] * 500) for part in D))
+    port, client = start(clinic, serve, network(), data)
+    Federation(network(), rounds=1, local_steps=1).fit([C, north.connect(clinic, port, "own")])
+    client.result()
+    assert data.reads < len(data) / 5
 
 
 def test_a_client_that_restarts_with_other_labels_does_not_resume(sites, start, tmp_path):

@@ -20,7 +20,8 @@ ROUNDS = Declared(
     to_guest={
         membership.Credential: Content(Form.KEY),
         protocol.Ready: clear(
-            "each party's column names, kinds, formats and floors, or its module's shape"
+            "each party's column names, kinds, formats and floors, or its module's shape and that "
+            "its loss is the coordinator's"
         ),
     },
 ) + both_ways({Hello: clear(), protocol.Stored: clear()})

@@ -44,6 +44,12 @@ def horizontal_disclosures(
     else:
         seen.append("The sums were exact, so a rare value or an outlier can show through them.")
 
+    if join.announced:
+        seen.append(
+            "That each party's loss, with any class weights, is its own. No budget covers weights "
+            "that a party computed from its labels."
+        )
+
     disclosures = {COORDINATOR: seen}
     for name in names:
         disclosures[name] = [

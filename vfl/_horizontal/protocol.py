@@ -93,13 +93,13 @@ class Learner(Protocol):
 
 @runtime_checkable
 class HasProvenance(Protocol):
-    """A learner with more to compare than its fingerprint. That may read all of its data."""
+    """A learner with more to compare than its fingerprint. If `whole`, it reads all of its data."""
 
-    def provenance(self) -> Provenance: ...
+    def provenance(self, *, whole: bool) -> Provenance: ...
 
 
-def provenance_of(learner: Learner) -> Provenance:
-    return learner.provenance() if isinstance(learner, HasProvenance) else {}
+def provenance_of(learner: Learner, *, whole: bool) -> Provenance:
+    return learner.provenance(whole=whole) if isinstance(learner, HasProvenance) else {}
 
 
 class Site(Vouching, Protocol):
@@ -243,7 +243,7 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
     membership, signer = member_enrol(coordinator, join, site)
     state, earlier = learner.fingerprint(), site.member_checkpoint(join.resume)
     saved = earlier.read() if join.resume else None
-    provenance = functools.cache(lambda: provenance_of(learner))
+    provenance = functools.cache(lambda: provenance_of(learner, whole=join.keep))
     can_resume = (
         saved is not None
         and (saved.run, saved.fingerprint) == (join.resume, state)

@@ -76,8 +76,8 @@ class _Simulated:
     def fingerprint(self) -> str:
         return self._learner.fingerprint()
 
-    def provenance(self) -> Provenance:
-        return provenance_of(self._learner)
+    def provenance(self, *, whole: bool) -> Provenance:
+        return provenance_of(self._learner, whole=whole)
 
     def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
         answer, self.memory = self._simulation.answer(self._name, self.memory, question, mechanism)

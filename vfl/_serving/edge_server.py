@@ -6,7 +6,7 @@ import time
 
 from vfl._errors import Error, InputError, SharedError
 from vfl._horizontal.membership import Join
-from vfl._horizontal.neural.agreement import require_agreement
+from vfl._horizontal.neural.agreement import Agreement
 from vfl._horizontal.neural.members import Clients
 from vfl._horizontal.topologies.edge import Edge
 from vfl._horizontal.topologies.hierarchy import Hierarchy
@@ -28,12 +28,12 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
     check_name(table, "table")
     check_address(listen)
     home, taken = Home.locate(), threading.Lock()
-    name = home.identity().name
+    name, agreement = home.identity().name, Agreement()
 
     def learner(join: Join) -> Edge:
         if join.aggregation != hierarchy.aggregation:
             raise SharedError(f"Its edge takes only aggregation={hierarchy.aggregation!r}.")
-        require_agreement(edge.rounds.bench, join.announced)
+        agreement.require(edge.rounds.bench, join.announced)
         # The edge's rounds and ledgers belong to its first job.
         if not taken.acquire(blocking=False):
             raise SharedError("Its edge is already in a job.")
@@ -44,10 +44,11 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
             address, count = f"{listen.rpartition(':')[0]}:{server.port}", len(clients)
             print(f"{name} serves {table} ({count:,} clients) on {address}", file=sys.stderr)
             try:
-                while not (taken.locked() and server.is_idle):
+                while not ((taken.locked() or agreement.refusal) and server.is_idle):
                     time.sleep(POLL_SECONDS)
             finally:
                 edge.stopped.trip(SharedError("Its server is shutting down."))
         if not edge.finished:
-            raise Error("The cloud's job ended unfinished. The log has the reason.")
+            unfinished = Error("The cloud's job ended unfinished. The log has the reason.")
+            raise agreement.refusal or unfinished
     return hierarchy

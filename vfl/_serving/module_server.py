@@ -10,7 +10,7 @@ from vfl._arguments import flag
 from vfl._encoding import Matrix
 from vfl._errors import InputError, PrivacyWarning
 from vfl._horizontal.membership import Join
-from vfl._horizontal.neural.agreement import require_agreement
+from vfl._horizontal.neural.agreement import Agreement
 from vfl._horizontal.neural.learner import ModuleLearner, prepare_for_budget
 from vfl._horizontal.neural.recipe import BatchNorm
 from vfl._horizontal.neural.unlearning.head import HeadTrainer
@@ -37,7 +37,7 @@ def serve(
     It serves `data` under the name `table` on `listen` (HOST:PORT), within the policy, until one
     job has finished. The coordinator names it with `vfl.connect(peer, table=...)`, and sets the
     weights and every setting but three: the device, and the loss and `batch_norm`, which must
-    match its own.
+    match its own. It stops with an error if a coordinator has another loss.
 
     With `unlearn`, this client asks to be forgotten: it gives the head that its `Forgettable` data
     trained to the coordinator's `Federation.unlearn`. It then trains no more, and gives the head to
@@ -54,7 +54,7 @@ def serve(
     home, first = Home.locate(), workbench(private=False)
     dataset, trained = first.dataset(table, data), [first.module]
     first.check_loss(dataset)
-    name = home.identity().name
+    name, agreement = home.identity().name, Agreement()
     if Policy.read(home.path / POLICY_FILE).floors:
         warnings.warn(
             "The policy's floors hold for tables, and not for a module. Only "
@@ -74,7 +74,7 @@ def serve(
                 for_peers="It takes part only in a job with checkpoint=.",
             )
         bench = workbench(private=bool(join.budget))
-        require_agreement(bench, join.announced)
+        agreement.require(bench, join.announced)
         prepare_for_budget(bench, dataset, join.budget)
         member = ModuleLearner(name, bench, dataset, functools.partial(keep, bench), request)
         member.asks = unlearn
@@ -91,5 +91,8 @@ def serve(
         address = f"{listen.rpartition(':')[0]}:{server.port}"
         print(f"{name} serves {table} ({len(dataset):,} examples) on {address}", file=sys.stderr)
         while not server.has_finished_a_job.wait(POLL_SECONDS):
-            pass
+            if agreement.refusal and server.is_idle:
+                break
+    if agreement.refusal and not server.has_finished_a_job.is_set():
+        raise agreement.refusal
     return trained[-1].eval()

@@ -172,9 +172,7 @@ class Federation(BaseEstimator):
                     "fit would bring back what was unlearned from this checkpoint. Start from the "
                     "unlearned module, without the forgotten data, in another folder."
                 )
-            if len(state.history) < rounds:
-                # A checkpoint of version 1 has no mean class weight.
-                state.class_weight = state.class_weight or work.class_weight(state.examples)
+            work.complete(state, rounds)
             coordinator.save(state)
             if len(state.history) >= rounds:
                 text = (

@@ -1,7 +1,6 @@
 """A client's answers: its number of examples, an update, a gradient, statistics or a head."""
 
 import contextlib
-import functools
 import math
 import secrets
 import warnings
@@ -38,6 +37,8 @@ from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
 _ESTIMATING_BATCH = 32
+_SAMPLED = 64
+"""The examples that a checkpoint compares if it only bridges an interruption."""
 
 
 class Examples(Payload):
@@ -134,10 +135,11 @@ class ModuleLearner:
         request = [self._request._fingerprint()] if self._request else []
         return fingerprint(len(self._dataset), self._shape, *request)
 
-    def provenance(self) -> Provenance:
+    def provenance(self, *, whole: bool) -> Provenance:
         bench, dataset = self._bench, self._dataset
+        rows = range(0, len(dataset), 1 if whole else math.ceil(len(dataset) / _SAMPLED))
         with bench.seeded(0):
-            examples = example_facts(functools.partial(bench.as_stored, dataset), len(dataset))
+            examples = example_facts(lambda at: bench.as_stored(dataset, rows[at]), len(rows))
         return {"loss": loss_facts(bench), "module": bench.module_facts, "examples": examples}
 
     def finish(self, model: bytes, run: str) -> None:

@@ -42,7 +42,7 @@ class Call:
 
     @property
     def class_weights(self) -> torch.Tensor | None:
-        if self.by_class:
+        if self.function in _BY_CLASS:
             return self.options["weight"]  # type: ignore[no-any-return]
         positive = self.options.get("pos_weight")
         if positive is None or positive.numel() > 1:
@@ -51,9 +51,15 @@ class Call:
 
     @property
     def counted(self) -> torch.Tensor:
-        if not self.by_class:
-            return torch.ones_like(self.targets, dtype=torch.bool)
-        return self.targets.long().ne(self.options["ignore_index"])
+        if self.by_class:
+            return self.targets.long().ne(self.options["ignore_index"])
+        each = self._probabilities[..., 0] if self.function in _BY_CLASS else self.targets
+        return torch.ones_like(each, dtype=torch.bool)
+
+    @property
+    def _probabilities(self) -> torch.Tensor:
+        """Targets of that kind, with the classes last."""
+        return self.targets.movedim(min(1, self.targets.ndim - 1), -1)
 
     def weights(self) -> torch.Tensor:
         """Of each target, and 0 for one that is ignored."""
@@ -62,6 +68,8 @@ class Call:
             return counted.float()
         if self.by_class:
             return table[self.targets.long() * counted] * counted
+        if self.function in _BY_CLASS:
+            return (self._probabilities * table).sum(-1)
         return 1 + (table[1] - 1) * self.targets
 
 
@@ -113,7 +121,7 @@ class Measured:
         relative = (weight / greatest).nan_to_num(0).clamp(0, 1)
         if call.divides_by_weights:
             return Share(loss, relative, relative)
-        if call.targets.numel() > 1:
+        if call.counted.numel() > 1:
             return Share(loss, one, one)  # They weigh its targets against each other.
         return Share(loss / weight.where(weight > 0, 1), relative, one / greatest)
 

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.utils.parametrizations import _SpectralNorm
+from torch.nn.utils.spectral_norm import SpectralNorm
 
 from vfl._horizontal.checkpoints import Facts
 
@@ -25,10 +28,19 @@ def module_facts(module: torch.nn.Module, shared: Collection[str]) -> Facts:
         if id(config) not in seen:  # All layers of a Hugging Face model have the same one.
             seen.add(id(config))
             facts |= {f"{prefix}config.{k}": value for k, value in plain_attributes(config).items()}
+    trained = {buffer for layer in layers.values() for buffer in _trained_buffers(layer)}
     for name, buffer in module.named_buffers():
-        if name not in shared and not name.endswith("num_batches_tracked"):
+        if name not in shared and buffer not in trained:
             facts[name] = summary(buffer)
     return facts
+
+
+def _trained_buffers(layer: torch.nn.Module) -> list[torch.Tensor]:
+    """Those that torch's layers change in training. Their starting values may be random."""
+    if isinstance(layer, _NormBase | _SpectralNorm):
+        return [*layer.buffers(recurse=False)]
+    hooks = [hook for hook in layer._forward_pre_hooks.values() if isinstance(hook, SpectralNorm)]
+    return [layer.get_buffer(hook.name + end) for hook in hooks for end in ("_u", "_v")]
 
 
 def plain_attributes(owner: object) -> Facts:

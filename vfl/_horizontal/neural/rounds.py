@@ -1,5 +1,6 @@
 """The coordinator's rounds: choose clients, find their averaged update, and move the model."""
 
+import bisect
 import functools
 import math
 import time
@@ -21,7 +22,7 @@ from vfl._horizontal.neural.recipe import Recipe
 from vfl._horizontal.neural.server_optimizers import ServerOptimizer
 from vfl._horizontal.neural.tail import Tail
 from vfl._horizontal.neural.workbench import Workbench
-from vfl._horizontal.privacy import Release, calibrated, share_of
+from vfl._horizontal.privacy import Release, affords, calibrated, share_of, spent
 from vfl._horizontal.protocol import Coordinator
 from vfl._storage import Array
 
@@ -118,6 +119,34 @@ class Rounds:
         return State(
             weights.read(), *moments, control, examples, release, [], class_weight=class_weight
         )
+
+    def complete(self, state: State, rounds: int) -> None:
+        """A checkpoint of version 1 has no mean class weight, and its noise left no room for one.
+
+        The rounds that it could still pay for get the little more noise that makes the room.
+        """
+        coordinator, budget, release = self.coordinator, self._budget, state.release
+        if state.class_weight or not (budget and release and self.weighs_classes):
+            return
+        steps, left = self._steps(release.rate), rounds - len(state.history)
+        if (
+            left < 1
+            or len(able := coordinator.able(release.times(steps))) < coordinator.join.threshold
+        ):
+            return
+        member = max(able, key=lambda m: spent(coordinator.ledgers[m], budget))
+        ledger, most = coordinator.ledgers[member], math.ceil(left * self.cohort / self._clients)
+        counts = range(steps, most * steps + 1, steps)
+        turns = bisect.bisect(
+            counts, False, key=lambda n: not affords(ledger, release.times(n), budget)
+        )
+        state.class_weight = self.class_weight(state.examples)
+        if state.class_weight:
+            ledger = coordinator.ledgers[member]
+            noisier = calibrated(ledger, budget, turns * steps, release.rate)
+            # With little left, to end a few rounds early harms less than much more noise.
+            if noisier.multiplier < 1.5 * release.multiplier:
+                state.release = noisier
 
     def run_one(self, state: State) -> bool:
         """Return False, having done nothing, if the budget does not cover another round."""
