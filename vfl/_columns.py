@@ -236,6 +236,13 @@ def unit_of(column: pd.Series) -> str:
     return styles.unit if styles else ""
 
 
+def rows_with_a_unit(column: pd.Series) -> int:
+    if column.dtype.kind in "iuf":
+        return int(noted(column, "rows_with_units") or 0)
+    styles = styles_of(in_numpy(column))
+    return styles.rows_with_a_unit() if styles else 0
+
+
 def _is_text_by_accident(column: pd.Series) -> bool:
     """One "?", or one number typed as text, makes pandas hold a column of numbers as text."""
     return any(

@@ -170,10 +170,13 @@ class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
             profiles[name].unit = unit
         return cls(reading.gaps, reading.decimal, profiles)
 
+    def expects_gap(self, word: str) -> bool:
+        return word in self.gap_words
+
     def read(self, party: Party, encoders: list[Encoder]) -> dict[str, Cells]:
         """The columns that the model needs, read as in training, whatever they now hold."""
         columns, reading = read_columns(party, encoders, self.gap_words), _Reading.of(party)
-        added = [word for word in reading.gaps if word not in self.gap_words]
+        added = [word for word in reading.gaps if not self.expects_gap(word)]
         units = _units(party, encoders)
         for encoder in encoders:
             if isinstance(encoder, Unused) or not (profile := self.columns.get(encoder.name)):
@@ -209,6 +212,28 @@ class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
             if change := _lesser_change(encoder, cells):
                 _notice(party, encoder.name, change)
         return Scorable(party, columns, wild)
+
+
+class PooledProfile(TableProfile):
+    """Of the tables of a horizontal job, which their parties may have read in different ways."""
+
+    disputed_gap_words: list[str] = msgspec.field(default_factory=list)
+    """Gaps at some parties, and values that the model knows. A table may be read either way."""
+
+    def with_gap_words(self, by_party: list[list[str]], encoders: list[Encoder]) -> Self:
+        used = [e for e in encoders if not isinstance(e, Unused) and e.name in self.columns]
+        words = {word for own in by_party for word in own}
+        disputed = {
+            word
+            for word in words - words.intersection(*by_party)
+            if any(_were_values([word], e, self.columns[e.name]) for e in used)
+        }
+        return msgspec.structs.replace(
+            self, gap_words=sorted(words - disputed), disputed_gap_words=sorted(disputed)
+        )
+
+    def expects_gap(self, word: str) -> bool:
+        return word in self.gap_words or word in self.disputed_gap_words
 
 
 @dataclass(frozen=True, repr=False)
@@ -257,7 +282,8 @@ def _were_values(words: list[str], encoder: Numbers | Categories, profile: Colum
     numbers, seen = parse_numbers(words), profile.range
     if isinstance(encoder, CodedNumbers) and np.isin(numbers, encoder.special).any():
         return True
-    return seen is not None and bool(((seen.low <= numbers) & (numbers <= seen.high)).any())
+    ends = (seen.low, seen.high) if seen else encoder.clip
+    return ends is not None and bool(((ends[0] <= numbers) & (numbers <= ends[1])).any())
 
 
 def _unknown(levels: Sequence[object], cells: Cells) -> Mask:

@@ -26,6 +26,7 @@ def test_a_table_records_how_it_was_read(tmp_path, content, options, decimal, as
     options |= {"gap": (" TBC", "-999")}
     party = for_a_model("p", read_sheet(path, ReadOptions(**options), ["id"]), ["id"])
     expected = {"vfl": {"gaps": ["-999", "tbc"], "decimal": decimal, "assumed": assumed}}
+    expected["vfl"] |= {"rows_with_commas": 1} if decimal == "," else {}
     assert vfl.read_table(path, id="id", **options).attrs == party.table.attrs == expected
 
 

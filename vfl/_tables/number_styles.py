@@ -139,6 +139,10 @@ class Styles:
     def unit(self) -> str:
         return "".join(min(self.units, default=()))
 
+    def rows_with_a_unit(self) -> int:
+        cells = [cell for cell, number in self.numbers.items() if any(number.form[1:])]
+        return int(self.column.isin(cells).sum())
+
     def is_odd_with_a_decimal_point(self) -> bool:
         """Few mean thousandths by €1.234, or over a thousand by 1,234%."""
         odd = "," if self.unit == "%" else "." if is_currency(self.unit) else None
@@ -235,6 +239,11 @@ def usual_mark(column: pd.Series) -> str | None:
     """The decimal mark of the file that a column came from."""
     decimal = column.attrs.get("vfl", {}).get("decimal")
     return decimal or ("." if noted(column, "assumed") else None)
+
+
+def rows_with_decimal_commas(table: pd.DataFrame) -> int:
+    """In the file that it came from. All count if the user gave that mark."""
+    return int(table.attrs.get("vfl", {}).get("rows_with_commas", 0))
 
 
 def noted(column: pd.Series, topic: str) -> Any:

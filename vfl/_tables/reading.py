@@ -27,6 +27,7 @@ from vfl._tables.tidying import tidy
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _CODE = re.compile(r"\+[0-9]+|[0-9]+[eE][0-9]+|0[0-9]+")
 _Names = str | int | Iterable[str | int] | None
+_Notes = dict[str, dict[Hashable, str | int]]
 
 
 def read_table(
@@ -77,7 +78,7 @@ def read_table(
     check_named_columns([found], "drop", options.drop)
     check_named_columns([found], "text", options.text)
     columns: dict[Hashable, pd.Series] = {}
-    units: dict[Hashable, str] = {}
+    notes: _Notes = {}
     tidied = tidy(found, ids)
     for name, cells in tidied.items():
         if name in ids:
@@ -88,9 +89,9 @@ def read_table(
             kind = "int64" if numbers.are_integers() else "float64"
             columns[name] = pd.Series(numbers.values, cells.index, kind, copy=False)
         else:
-            columns[name] = _typed(found.path, cells.astype(object), units, may_be_id=not ids)
+            columns[name] = _typed(found.path, cells.astype(object), notes, may_be_id=not ids)
     table = pd.DataFrame(columns).reset_index(drop=True)
-    table.attrs["vfl"] = tidied.attrs["vfl"] | ({"units": units} if units else {})
+    table.attrs["vfl"] = tidied.attrs["vfl"] | notes
     return table
 
 
@@ -105,10 +106,8 @@ def _text(cells: pd.Series) -> pd.Series:
     return pd.Series([str(cell) or None for cell in cells.tolist()], cells.index)
 
 
-def _typed(
-    path: Path, written: pd.Series, units: dict[Hashable, str], *, may_be_id: bool
-) -> pd.Series:
-    """A unit that is taken off the numbers goes into `units`."""
+def _typed(path: Path, written: pd.Series, notes: _Notes, *, may_be_id: bool) -> pd.Series:
+    """A unit that is taken off the numbers goes into `notes`."""
     where, cells, counts = f"{path}: column {written.name!r}", written, value_counts(written)
     if counts.empty:
         return pd.Series(float("nan"), cells.index)
@@ -123,7 +122,9 @@ def _typed(
         if mark := styles.mark(usual_mark(cells)):
             counts = value_counts(cells := styles.rewritten(mark))
             contents = contents_of(counts)
-            units |= {written.name: styles.unit} if styles.unit else {}
+            if styles.unit:
+                notes.setdefault("units", {})[written.name] = styles.unit
+                notes.setdefault("rows_with_units", {})[written.name] = styles.rows_with_a_unit()
         elif styles.reads_two_ways():
             raise ambiguous_mark(path, str(written.name))
     values = counts.index.tolist()

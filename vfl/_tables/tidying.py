@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from vfl._columns import ambiguous_mark, gap_word_rows, without_gap_words
@@ -42,6 +43,10 @@ def tidy(sheet: Sheet, ids: Sequence[str], as_written: Sequence[str] = ()) -> pd
     columns |= {name: cells[name].astype(object) for name in cells.columns if name in ids}
     table = pd.DataFrame({name: columns[name] for name in cells.columns})
     table.attrs["vfl"] = {"gaps": gaps, "decimal": decimal, "assumed": assumed}
+    if decimal == ",":
+        commas = [s.rows_with_a_decimal_comma() for s in styled.values() if "," in s.shown]
+        rows = len(table) if sheet.options.decimal else int(np.any(commas, axis=0).sum())
+        table.attrs["vfl"]["rows_with_commas"] = rows
     return table
 
 

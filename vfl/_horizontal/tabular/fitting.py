@@ -108,14 +108,16 @@ def _disclosures(coordinator: Coordinator, state: State, factors: int) -> dict[s
         each = "gradients" if factors else "gradients, and a few Hessians"
     else:
         table = (
-            "the common text values, codes such as -999 and classes with their counts, how many "
-            "parties find a code or negative values in a column, and the means and variances of "
-            "numbers and of their logarithms"
+            "the common text values and the classes with their counts; codes such as -999 with "
+            "theirs, the usual ones even if only two rows have them; how many parties find a code "
+            "or negative values in a column, and how many have ordinary values that reach a code; "
+            "and the means and variances of numbers and, whatever their bounds, of their logarithms"
         )
         each = "gradients" if factors else "losses, gradients and Hessians"
     table += "; for values that look like two codings, how far each is used and both together"
     schema = (
-        "its columns' names and units, whether each has numbers, text or nothing, its floors, and "
-        "its file's gap words and decimal mark"
+        "its columns' names, whether each has numbers, text or nothing, any unit that most of a "
+        "column's numbers are written with, its floors, its gap words, and whether many rows have "
+        "decimal commas"
     )
     return horizontal_disclosures(coordinator, schema, f"{table}; then {state.rounds} {each}")

@@ -45,6 +45,11 @@ class Window(Payload):
     high: _Finite
     codes: list[_Finite] = msgspec.field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        # Among edges that do not rise, the bin that NumPy finds for a row depends on the last row.
+        if self.low > self.high:
+            raise ValueError("a window whose ends do not rise")
+
 
 _Windows = Annotated[list[Window], msgspec.Meta(min_length=1, max_length=MAX_FEATURES)]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vfl._checkpoints import fingerprint
-from vfl._columns import Cells, as_text, gaps_in, read_features, unit_of
+from vfl._columns import Cells, as_text, gaps_in, read_features, rows_with_a_unit, unit_of
 from vfl._encoding import is_among
 from vfl._errors import InputError, listing
 from vfl._floors import Floors
@@ -17,6 +17,7 @@ from vfl._names import spelling_in
 from vfl._party import Party
 from vfl._profiles import TableProfile
 from vfl._special_values import CONVENTIONAL_CODES, special_values
+from vfl._tables.number_styles import rows_with_decimal_commas
 from vfl_crypto.channel import require
 
 MAX_FEATURES = 1000
@@ -36,9 +37,13 @@ class Description(Payload):
     label: str
     floors: Floors
     gap_words: list[str]
-    decimal: str | None
+    """Those that the party's owner named. No cell decides them."""
+    decimal_commas: bool
     units: dict[str, str]
-    """For each number, the currency, percent sign or word that it is written with."""
+    """For each number, the currency, percent sign or word that it is written with.
+
+    The reader takes a unit or a mark from even one cell, so each is told only if many rows have it.
+    """
 
 
 class Rows:
@@ -78,9 +83,19 @@ class Rows:
         }
         party, reading = self.party, TableProfile.of(self.party, [], np.arange(0))
         names = party._id_columns, str(party.label)
-        frame = party._frame()
-        units = {name: unit_of(frame[name]) for name, kind in kinds.items() if kind == "numbers"}
-        return Description(kinds, *names, party._floors, reading.gap_words, reading.decimal, units)
+        units = {name: self._usual_unit(name) for name, kind in kinds.items() if kind == "numbers"}
+        commas = rows_with_decimal_commas(party.table) >= party._floors.rows_per_value
+        return Description(kinds, *names, party._floors, reading.gap_words, commas, units)
+
+    def _usual_unit(self, name: str) -> str:
+        column, cells = self.party._frame()[name], self._columns[name]
+        if not (unit := unit_of(column)):
+            return ""
+        present, fewest = cells[~np.isnan(cells)], self.party._floors.rows_per_value
+        if unit == "%":  # Left unsaid, it would get a column with few values refused.
+            fewest = min(fewest, len(present))
+        written = rows_with_a_unit(column)
+        return unit if written >= fewest and 2 * written > np.count_nonzero(present) else ""
 
     def fingerprint(self) -> str:
         """Of the rows in any order."""

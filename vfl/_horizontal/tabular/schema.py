@@ -50,7 +50,7 @@ from vfl._horizontal.tabular.rows import (
 )
 from vfl._horizontal.tabular.statistics import Statistics
 from vfl._labels import MAX_CLASSES, Label
-from vfl._profiles import ColumnProfile, TableProfile
+from vfl._profiles import ColumnProfile, PooledProfile
 from vfl._storage import Array
 
 
@@ -69,6 +69,9 @@ class Schema(msgspec.Struct, forbid_unknown_fields=True):
         fits &= np.isfinite(self.center).all()
         if not (fits and 0 < count <= MAX_FEATURES and 2 <= len(self.classes) <= MAX_CLASSES):
             raise ValueError("scales do not fit the columns")
+        # The clip holds for a row in one class, and a row in several would pass it.
+        if len({*map(spell_label, self.classes)}) < len(self.classes):
+            raise ValueError("a class is listed twice")
 
     def __repr__(self) -> str:
         return "<Schema>"
@@ -116,7 +119,7 @@ def answer_unlisted(rows: Rows, question: Unlisted) -> Matrix:
 
 def agree_schema(
     coordinator: Coordinator, descriptions: list[Description], given: Given, clip: float | None
-) -> tuple[Schema, TableProfile, float]:
+) -> tuple[Schema, PooledProfile, float]:
     """Also return the number of units. `clip` is in standard deviations."""
     kinds, partly_numbers = agreed_kinds(coordinator.names, descriptions)
     kinds = kinds | dict.fromkeys(given.categories.keys() & kinds.keys(), "text")
@@ -158,15 +161,14 @@ def agree_schema(
         warnings.warn(f"At the parties together, {notice}", DataWarning, stacklevel=2)
     center, scale, firsts = np.zeros(sum(sizes)), np.ones(sum(sizes)), np.cumsum(sizes) - sizes
     center[firsts], scale[firsts] = np.array([(c.center, c.scale) for c in columns]).T
-    profile = TableProfile(
-        sorted({word for description in descriptions for word in description.gap_words}),
-        "," if any(description.decimal == "," for description in descriptions) else None,
-        {
+    profile = PooledProfile(
+        decimal="," if any(description.decimal_commas for description in descriptions) else None,
+        columns={
             name: msgspec.structs.replace(column.profile, unit=written_in.get(name, ""))
             for name, column in scaled.items()
             if column.profile
         },
-    )
+    ).with_gap_words([description.gap_words for description in descriptions], encoders)
     return Schema(encoders, center, scale, classes), profile, units
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from vfl._horizontal.jobs import Protection
 from vfl._horizontal.tabular.schema import Given, Schema
-from vfl._profiles import TableProfile
+from vfl._profiles import PooledProfile
 from vfl._storage import Array, Document
 
 
@@ -42,7 +42,7 @@ class HomoModel(Document, tag="vfl/homo-model"):
     rounds: int
     epsilon: float | None
     disclosures: dict[str, list[str]]
-    profile: TableProfile = msgspec.field(default_factory=TableProfile)
+    profile: PooledProfile = msgspec.field(default_factory=PooledProfile)
     """From pooled sums alone. Version 1 had none."""
 
     def __post_init__(self) -> None:

@@ -19,7 +19,7 @@ from vfl._horizontal.tabular.gradients import (
 )
 from vfl._horizontal.tabular.schema import Schema
 from vfl._horizontal.tabular.statistics import Statistics
-from vfl._profiles import TableProfile
+from vfl._profiles import PooledProfile
 from vfl._storage import Array
 from vfl_crypto.workers import Tick
 
@@ -55,12 +55,12 @@ class State(Payload):
     mean_square: Array
     rounds: int = 0
     release: Release | None = None
-    profile: TableProfile = msgspec.field(default_factory=TableProfile)
+    profile: PooledProfile = msgspec.field(default_factory=PooledProfile)
     metric: Metric | None = None
 
     @classmethod
     def start(
-        cls, schema: Schema, profile: TableProfile, units: float, n_factors: int, seed: int | None
+        cls, schema: Schema, profile: PooledProfile, units: float, n_factors: int, seed: int | None
     ) -> "State":
         weights = np.zeros((len(schema.features()) + 1, schema.problems, 1 + n_factors))
         spread = min(0.1, 0.4 / math.sqrt(len(schema.encoders)))
