@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.preprocessing import StandardScaler
 
@@ -170,3 +171,24 @@ def test_balanced_rounding_leaves_the_columns_products_as_they_were(levels):
     errors = rounding.balanced(columns, FixedPoint(20, 100)) - np.ldexp(columns, 20)
     assert np.abs(columns.T @ errors).max() < 3
     assert errors.std() < 1
+
+
+def test_correlated_columns_are_not_blamed_for_a_low_max_iter():
+    with pytest.warns(ConvergenceWarning):
+        assert fit("lr", made("lr", 0.25, rows=400), max_iter=1).n_iter_[0] == 1
+
+
+@slow
+def test_a_long_table_of_counts_fits_at_a_correlation_of_096():
+    """Rounding passes the search's tolerance here, but hardly moves a prediction."""
+    table = made("poisson", 0.29, rows=50_000)
+    score = 1.7 * (table["g0"] - table["h0"] / table["h0"].std())
+    table["y"] = np.random.default_rng(0).poisson(2 * np.exp(score))
+    assert gap("poisson", fit("poisson", table), table) < 1e-3
+
+
+@slow
+def test_a_summary_of_scores_that_cancel_is_refused_with_that_cause():
+    model = fit("lr", made("lr", 3e-3), C=1e4)
+    with pytest.raises(vfl.Error, match=r"too large for a summary.*nearly the same column"):
+        model.summary()

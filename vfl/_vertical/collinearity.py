@@ -30,6 +30,10 @@ _EARLY_MARGIN = 1.5
 """The search's estimate of the curvature is rough until it has settled."""
 _CANCELLING = 10
 """Weights cancel if the parties' own scores vary this many times as much as their sum."""
+_NEARLY_EQUAL = 1000
+"""Short of this, cancelling weights are ordinary, and no cause for a search to be slow."""
+_HARMLESS_ERROR = 8e-5
+"""Of a typical score. On a long table, rounding that passes the tolerance moves it by less."""
 _LEAST_VARIANCE = 0.1
 """Weights that are all near zero cancel by chance."""
 _USUAL_DEVIATIONS = 16
@@ -105,9 +109,20 @@ class Collinearity:
         if error > _MOST_ERROR[self.plan.terms.loss] * (1 if settled else _EARLY_MARGIN):
             raise self._refusal(self._flat @ axes[:, -1])
 
-    def check_shortfall(self, weights: Matrix) -> None:
-        """Refuse a fit that fell short on its way to those weights, if they cancel."""
-        if self._cancel(weights[1:], weights):
+    def check_shortfall(self, search: Search, noise: Matrix) -> None:
+        """Refuse a search that has ended short of its tolerance because its weights cancel."""
+        precision = search.precision(noise)
+        shortfall = max(search.decrement, precision)
+        error = shortfall * math.sqrt(search.inverse_hessian[0, 0])
+        if search.has_converged(noise) and (
+            shortfall <= search.tolerance or error <= _HARMLESS_ERROR
+        ):
+            return
+        # Each party takes exp() of its own term, so there even ordinary ones cost binary places.
+        poisson = self.plan.terms.loss == "poisson"
+        overflows = poisson and (search.out_of_range or precision > search.tolerance)
+        weights = search.weights - search.inverse_hessian @ search.gradient
+        if self._cancel(weights[1:], weights, _CANCELLING if overflows else _NEARLY_EQUAL):
             raise self._refusal(weights)
 
     def check_rounds(self, pull: Pull) -> None:
@@ -137,9 +152,9 @@ class Collinearity:
         if error > _MOST_ERROR[scales.loss] * math.sqrt(values @ np.square(weights @ vectors)):
             raise self._refusal(vectors[:, flattest])
 
-    def _cancel(self, part: Matrix, weights: Matrix) -> bool:
+    def _cancel(self, part: Matrix, weights: Matrix, times: float = _CANCELLING) -> bool:
         """Whether that part of the weights is far larger than the scores that all of them give."""
-        return bool(part @ part > _CANCELLING * max(self._variance(weights), _LEAST_VARIANCE))
+        return bool(part @ part > times * max(self._variance(weights), _LEAST_VARIANCE))
 
     def _variance(self, weights: Matrix) -> float:
         values, vectors = self._spectrum

@@ -24,8 +24,9 @@ from vfl_crypto.channel import Channel, require
 from vfl_crypto.shares import Integers
 
 _TOO_LARGE = (
-    "The model's scores are too large for a summary. Clip the columns that have extreme values, "
-    "or raise the penalty, and fit again."
+    "The parties' own terms of the scores are too large for a summary. Either two parties hold "
+    "nearly the same column, with huge weights of opposite signs: leave it out at one. Or columns "
+    "have extreme values: clip them. Or else raise the penalty. Then fit again."
 )
 
 

@@ -120,8 +120,7 @@ def guest_iterate(
         final.append(search.proposal() if search.is_settled(noise) else search.weights)
         collinearity.check_resolution(search, settled=True)
         collinearity.check_rounds(pull)
-        if max(search.decrement, search.precision(noise)) > search.tolerance:
-            collinearity.check_shortfall(search.weights - search.inverse_hessian @ search.gradient)
+        collinearity.check_shortfall(search, noise)
         converged &= search.has_converged(noise) and not pull.exhausted
 
     ends, sparse = np.column_stack(final), None
