@@ -155,3 +155,15 @@ def test_a_sample_with_codes_and_grouped_categories_gives_its_scores(kind):
     sample = SAMPLES / f"{kind}-codes-v2"
     rows, model = pd.read_csv(sample / "rows.csv"), vfl.load(sample).set_params(n_jobs=1)
     np.testing.assert_allclose(model.predict_proba(parties_of(rows))[1], rows.score, rtol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::vfl.DataWarning")
+def test_each_category_that_is_grouped_by_rate_counts_as_a_sum_of_the_labels():
+    """Two columns' categories of 10 rows go by rate. Their final bins alone would be 2 sums."""
+    table = made_table(200)[["id", "y", "g0"]]
+    for column in range(3):
+        blurred = table.y + np.random.default_rng(column).normal(size=200) / 2
+        table[f"h{column}"] = "area " + pd.qcut(blurred, 20, labels=False).astype(str)
+    with pytest.raises(vfl.Error, match=r"would show it 38 sums.*grouping categories") as met:
+        in_one_process(vfl.HeteroScorecard, parties_of(table), bins=2)
+    assert "38" not in met.value.for_peers

@@ -5,6 +5,7 @@ some combination of its bins would still isolate a few rows.
 
 Guest learns: which further bins each host merged.
 Host learns:  its merged bins and their weights of evidence, and so each one's number of events.
+              Where categories are grouped by rate, roughly each one's, so each counts as a sum.
 """
 
 from typing import Annotated
@@ -16,8 +17,9 @@ from vfl._columns import Cells
 from vfl._encoding import Matrix
 from vfl._errors import InputError, PrivacyFloorError
 from vfl._floors import Floors
+from vfl._vertical.protocols.bin_counts import BinTerms
 from vfl._vertical.scorecard.bins import Binning, Codes
-from vfl._vertical.scorecard.evidence import Tally
+from vfl._vertical.scorecard.evidence import Tally, sums_shown
 from vfl._vertical.scorecard.isolation import safe_merges
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 
@@ -39,11 +41,11 @@ class Evidence(Message, tag="scorecard/evidence/1"):
 
 
 def guest_give(
-    host: Channel, tallies: list[Tally], groups: list[Codes], floors: Floors, pdo: float
+    host: Channel, tallies: list[Tally], groups: list[Codes], terms: BinTerms, pdo: float
 ) -> list[Tally]:
     """Return the counts in the host's final bins."""
+    _check_sums(host.peer, tallies, groups, terms)
     tallies = [tally.merged(own) for tally, own in zip(tallies, groups, strict=True)]
-    _check_sums(host.peer, tallies, floors)
     _send(host, groups)
     further = _receive(host, [len(tally.rows) for tally in tallies])
     tallies = [tally.merged(own) for tally, own in zip(tallies, further, strict=True)]
@@ -65,15 +67,18 @@ def host_take(
     return binnings, np.split(woe, np.cumsum(counts[:-1])), evidence.pdo
 
 
-def _check_sums(host: str, tallies: list[Tally], floors: Floors) -> None:
-    sums = sum(len(tally.rows) - 1 for tally in tallies)
+def _check_sums(host: str, tallies: list[Tally], groups: list[Codes], terms: BinTerms) -> None:
+    floors, rows, events = terms.floors, sum(tallies[0].rows), sum(tallies[0].events)
+    sums = sum(
+        sums_shown(tally, own, bins=terms.bins, least=terms.least(rows))
+        for tally, own in zip(tallies, groups, strict=True)
+    )
     if not sums:
         raise InputError(
             f"No column of {host}'s reaches min_iv in bins with {floors.rows_per_value} rows of "
             f"each class (rows_per_value). Lower min_iv, or leave {host} out.",
             for_peers="No column of one host tells enough about the label.",
         )
-    rows, events = sum(tallies[0].rows), sum(tallies[0].events)
     if sums > floors.widest_allowed(rows, min(events, rows - events)):
         message = (
             f"{host}'s points table would show it {sums} sums of the labels. The privacy floors "
@@ -81,6 +86,11 @@ def _check_sums(host: str, tallies: list[Tally], floors: Floors) -> None:
             f"{floors.rarer_per_column} of the rarer class (rarer_per_column). Use more rows, "
             "fewer bins or a greater min_iv."
         )
+        if ranked := sums - sum(int(own.max()) for own in groups):
+            message += (
+                f" {ranked} of the sums come of grouping categories by their rates: leave out a "
+                "text column that has many, or have its owner merge some."
+            )
         raise PrivacyFloorError(message, for_peers="There are too few rows for so many bins.")
 
 

@@ -64,7 +64,7 @@ def fit_scorecard(
         )
         _warn_of_pure_bins([guest.name, *(c.peer for c in channels)], counted, settings)
         given = [
-            guest_give(channel, tallies, groups, floors, settings.pdo)
+            guest_give(channel, tallies, groups, counted.own.terms, settings.pdo)
             for channel, tallies, groups in zip(channels, counted.tallies[1:], theirs, strict=True)
         ]
         merged = list(zip(counted.own.binnings, counted.tallies[0], own, strict=True))

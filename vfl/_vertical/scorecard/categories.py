@@ -12,12 +12,20 @@ def are_kept(rows: Codes, bins: int, least: int) -> bool:
     return bool(len(rows) == 1 or (len(rows) <= bins and rows.min() >= least))
 
 
+def go_by_rate(rows: Codes, events: Codes, bins: int, least: int) -> bool:
+    """If so, a category's group tells its rate, and for a small one its number of events."""
+    return not are_kept(rows, bins, least) and _differ_within(
+        _by_size(rows, bins, least), rows, events
+    )
+
+
 def category_groups(rows: Codes, events: Codes, bins: int, least: int) -> Codes:
     """Each category's group. The commonest come first, and the last stands for the rest."""
     if are_kept(rows, bins, least):
         return np.arange(len(rows))
-    groups = _by_size(rows, bins, least)
-    return _by_rate(rows, events, bins, least) if _differ_within(groups, rows, events) else groups
+    if go_by_rate(rows, events, bins, least):
+        return _by_rate(rows, events, bins, least)
+    return _by_size(rows, bins, least)
 
 
 def _by_size(rows: Codes, bins: int, least: int) -> Codes:

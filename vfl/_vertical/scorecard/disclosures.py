@@ -72,7 +72,7 @@ def scorecard_disclosures(
             "from which each bin's number of events follows. No bin has fewer than "
             f"{plan.terms.floors.rows_per_value} rows of either class, but the rows in which two "
             "bins differ may all be of one. The merges also hint at the finer bins' event rates, "
-            "a rare category's among them, "
+            "which for a rare category is nearly its number of events, "
             f"and with the counts its weights give sums of {guest.name}'s own scores.",
         )
     return disclosures

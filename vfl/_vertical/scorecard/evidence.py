@@ -9,7 +9,7 @@ from scipy.optimize import isotonic_regression
 from vfl._encoding import Matrix
 from vfl._party import MAX_ROWS
 from vfl._vertical.scorecard.bins import Binning, Codes
-from vfl._vertical.scorecard.categories import category_groups
+from vfl._vertical.scorecard.categories import category_groups, go_by_rate
 
 _FOR_NO_ROWS = 0.5
 
@@ -103,6 +103,15 @@ def merges(tally: Tally, *, monotone: bool, fewest: int = 0, bins: int, least: i
         near = neighbours(at, len(rarer), ordered=now.ordered, apart=now.apart)
         groups = joined(groups, at, near[np.abs(now.rates[near] - now.rates[at]).argmin()])
     return groups
+
+
+def sums_shown(tally: Tally, groups: Codes, *, bins: int, least: int) -> int:
+    """How many sums of the labels a column's owner learns from its merged bins' evidence."""
+    count = len(tally.rows) - tally.apart
+    rows, events = np.array(tally.rows[:count]), np.array(tally.events[:count])
+    if groups.max() and not tally.ordered and go_by_rate(rows, events, bins, least):
+        return len(groups) - 1
+    return int(groups.max())
 
 
 def neighbours(at: int, count: int, *, ordered: bool, apart: int) -> list[int]:
