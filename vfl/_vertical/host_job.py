@@ -86,15 +86,13 @@ def host_job(guest: Channel, request: Request, hosting: Hosting, workers: Worker
         assert isinstance(part, HostPart | CardHostPart)
         host_summarise(guest, hosting, request, party, part, columns, rows, workers)
     elif isinstance(part, CardHostPart | ScreenHostPart):
-        if not request.stability:
-            host_out_of_range(guest, out_of_range)
         approve = functools.partial(hosting.approve_stability, request, keys, rows)
-        host_answer(guest, request, party, part, columns, rows, approve)
+        host_answer(guest, request, party, part, columns, rows, out_of_range, approve)
     elif isinstance(part, HostPart):
         terms = part.terms(columns, rows)
-        too_large = ~np.all(np.abs(terms) <= MAX_TERM, axis=1)
-        host_out_of_range(guest, out_of_range | too_large)
-        host_score(guest, request, np.where(np.expand_dims(too_large, 1), 0, terms))
+        out_of_range |= ~np.all(np.abs(terms) <= MAX_TERM, axis=1)
+        host_out_of_range(guest, out_of_range)
+        host_score(guest, request, terms, out_of_range)
     elif isinstance(part, FmHostPart):
         host_out_of_range(guest, out_of_range)
         host_predict(guest, request, part.factors.terms(party.name, columns, rows), workers)

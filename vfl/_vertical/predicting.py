@@ -73,7 +73,9 @@ def joint_scores(
             found = guest_tree_scores(channels, model.forest, values, scoring.job.workers, tick)
             found = model.unit * (found + model.base) + model.shift
         else:
-            terms = np.column_stack(guest_score(channels, len(rows), len(model.intercept)))
+            terms = np.column_stack(
+                guest_score(channels, scoring.out_of_range, len(model.intercept))
+            )
             found = model.intercept + model.linear.scores(columns, rows) + model.unit * terms
     if model.algorithm == "poisson":
         overflows = (found > _LARGEST_LOG_COUNT).any(axis=1)

@@ -17,9 +17,10 @@ import numpy as np
 from vfl._columns import Cells
 from vfl._encoding import Matrix
 from vfl._party import Party
+from vfl._profiles import Mask
 from vfl._vertical.protocols.column_labels import guest_labels, host_labels
 from vfl._vertical.protocols.handshake import Request
-from vfl._vertical.protocols.scoring import guest_score, host_score
+from vfl._vertical.protocols.scoring import guest_score, host_out_of_range, host_score
 from vfl._vertical.scorecard.bins import Codes
 from vfl._vertical.scorecard.parts import CardHostPart, ScreenHostPart, drifts
 from vfl._vertical.scorecard.reasons import MAX_REASONS, Reasons
@@ -59,12 +60,12 @@ class Stability(Message, tag="bins/stability/1"):
 
 
 def guest_points(
-    hosts: list[Channel], rows: int, reasons: int
+    hosts: list[Channel], out_of_range: Mask, reasons: int
 ) -> tuple[Codes, list[Reasons | None]]:
     """Return the hosts' joint points, and the reasons of each one that gives them."""
     for host in hosts:
         host.send(PointsWanted(reasons))
-    [total] = guest_score(hosts, rows, 1)
+    [total], rows = guest_score(hosts, out_of_range, 1), len(out_of_range)
     return np.rint(total).astype(np.int64), [_receive_reasons(host, rows) for host in hosts]
 
 
@@ -85,11 +86,12 @@ def host_answer(
     part: CardHostPart | ScreenHostPart,
     columns: dict[str, Cells],
     rows: Rows,
+    out_of_range: Mask,
     approve_stability: Callable[[], None],
 ) -> None:
-    wanted = guest.receive(StabilityWanted if request.stability else PointsWanted)
     names = [binning.name for binning in part.binnings]
-    if not isinstance(wanted, PointsWanted):
+    if request.stability:
+        guest.receive(StabilityWanted)
         party._floors.check_rows(len(rows))
         approve_stability()
         host_labels(guest, party, names, part.aliases)
@@ -98,8 +100,11 @@ def host_answer(
         return
     require(isinstance(part, CardHostPart), "a wish for the points of a screening")
     assert isinstance(part, CardHostPart)
-    points = part.card.points_of(columns, rows)
-    host_score(guest, request, points.sum(axis=1, keepdims=True).astype(np.float64))
+    host_out_of_range(guest, out_of_range)
+    wanted = guest.receive(PointsWanted)
+    # A reason for a row that is out of range could name the column.
+    points = np.where(out_of_range[:, None], 0, part.card.points_of(columns, rows))
+    host_score(guest, request, points.sum(axis=1, keepdims=True).astype(np.float64), out_of_range)
     count = min(wanted.reasons, len(names)) if "reasons" in party._published else 0
     guest.send(ReasonsGiven(count))
     if count:

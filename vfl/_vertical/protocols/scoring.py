@@ -2,6 +2,7 @@
 
 Guest learns: the shared rows in which each host has a value far outside its range in training.
               For each row and problem, the joint term, but no single host's part of it.
+              A row that some host cannot score opens to noise.
 Host learns:  which of its ids were scored, from the alignment.
 Not covered:  scoring the same ids under many models reveals the host's columns.
 """
@@ -41,16 +42,20 @@ def host_out_of_range(guest: Channel, out_of_range: Mask) -> None:
     guest.send(OutOfRange(pack_bits(out_of_range)))
 
 
-def guest_score(hosts: list[Channel], rows: int, problems: int) -> list[Matrix]:
+def guest_score(hosts: list[Channel], out_of_range: Mask, problems: int) -> list[Matrix]:
+    """Zero for the rows that are out of range."""
     guest_relay_keys(hosts)
-    return [
-        _TOTAL.decode(*(shares.from_bytes(host.receive(ScoreTerms).share, rows) for host in hosts))
-        for _ in range(problems)
-    ]
+    rows, totals = len(out_of_range), []
+    for _ in range(problems):
+        each = [shares.from_bytes(host.receive(ScoreTerms).share, rows) for host in hosts]
+        totals.append(_TOTAL.decode(np.where(out_of_range, 0, shares.add(*each))))
+    return totals
 
 
-def host_score(guest: Channel, request: Request, scores: Matrix) -> None:
-    terms = _TERM.encode(scores)
+def host_score(guest: Channel, request: Request, scores: Matrix, out_of_range: Mask) -> None:
+    # Any stand-in that the guest could guess would open the other hosts' part of the joint term.
+    terms = shares.uniform(*scores.shape)
+    terms[~out_of_range] = _TERM.encode(scores[~out_of_range])
     streams = host_streams(guest, request)
     masks = cancelling_mask(request, streams, *terms.shape)
     shares.send_columns(guest, ScoreTerms, shares.add(terms, masks))

@@ -25,7 +25,7 @@ def joint_points(
     """A row for each of the guest's ids, with its points and that many reasons."""
     with scoring_job(parties, part, host_parts, n_jobs, verbose=verbose) as scoring:
         rows = scoring.aligned.rows
-        theirs, given = guest_points(scoring.aligned.channels, len(rows), reasons)
+        theirs, given = guest_points(scoring.aligned.channels, scoring.out_of_range, reasons)
     own = part.card.points_of(scoring.columns, rows)
     texts = [f"{part.party}: {binning.name}" for binning in part.binnings]
     candidates = [Reasons.worst(texts, own, reasons), *filter(None, given)]
