@@ -137,7 +137,7 @@ def _couples(bench: Workbench, outputs: torch.Tensor, targets: torch.Tensor) -> 
     try:
         with bench.seeded(0), warnings.catch_warnings(action="ignore"):
             together, _ = _gradient(bench, outputs, targets)
-            pairs = zip(outputs.split(1), targets.split(1), strict=True)
+            pairs = zip(outputs[:, None], targets[:, None], strict=True)
             alone, weights = zip(*(_gradient(bench, *pair) for pair in pairs), strict=True)
     except Exception:  # The loss may refuse such targets with any error.
         return False
