@@ -167,3 +167,23 @@ def test_each_category_that_is_grouped_by_rate_counts_as_a_sum_of_the_labels():
     with pytest.raises(vfl.Error, match=r"would show it 38 sums.*grouping categories") as met:
         in_one_process(vfl.HeteroScorecard, parties_of(table), bins=2)
     assert "38" not in met.value.for_peers
+
+
+@pytest.mark.filterwarnings("ignore::vfl.DataWarning")
+def test_no_two_categories_that_go_by_rate_differ_in_a_few_rows(monkeypatch):
+    """Their groups would tell the host those rows' labels."""
+    table, counted = drawn(600)[["id", "y", "g_months", "h_area"]], []
+    table["h_branch"] = table.h_area.mask(table.index < 3, "area 1")
+
+    def stop(guest, own, workers):
+        counted.extend(pd.get_dummies(codes).to_numpy() for codes in own.codes())
+        raise vfl.Error("counted")
+
+    monkeypatch.setattr("vfl._vertical.scorecard.counting.host_count", stop)
+    for estimator, has_twins in (vfl.HeteroScreening, True), (vfl.HeteroScorecard, False):
+        with pytest.raises(vfl.Error):
+            in_one_process(estimator, parties_of(table))
+        branch, area = counted.pop(), counted.pop()
+        differing = (area[:, :, None] != branch[:, None]).sum(axis=0)
+        assert ((differing > 0) & (differing < 10)).any() == has_twins
+        assert min(differing.shape) > 30

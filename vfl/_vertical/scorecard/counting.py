@@ -25,6 +25,7 @@ from vfl._vertical.protocols.handshake import Request
 from vfl._vertical.protocols.planning import guest_floors, host_floors
 from vfl._vertical.scorecard.bins import Codes
 from vfl._vertical.scorecard.evidence import Tally, merges
+from vfl._vertical.scorecard.isolation import without_near_twins
 from vfl._vertical.scorecard.parts import BinSettings, ScreenSettings
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
@@ -125,6 +126,8 @@ def host_bins(
         raise SharedError(f"{party.name} has no column besides its id.")
     terms.floors.check_columns(party.name, len(rows), len(table))
     own = Binned.of(terms, party.name, table, rows)
+    if request.algorithm == "scorecard":
+        own = without_near_twins(own)
     host_labels(guest, party, table)
     host_count(guest, own, workers)
     return own

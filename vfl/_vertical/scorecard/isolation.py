@@ -4,18 +4,53 @@ Two columns whose gaps are in nearly the same rows are the usual cause.
 """
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
 from vfl._columns import Cells
 from vfl._errors import PrivacyWarning, listing
 from vfl._floors import Floors
+from vfl._profiles import Mask
 from vfl._vertical.leverage import greatest_leverage
+from vfl._vertical.protocols.bin_counts import Binned
 from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.evidence import joined, neighbours
 
 _STRICTER = 4
 """Counts are exact, so the limit on leverage is lower than a gradient's."""
+
+
+def without_near_twins(own: Binned) -> Binned:
+    """Join to a neighbour each category whose rows are nearly those of another column's bin.
+
+    This comes before the counts. The guest may group categories by their rates, and the groups
+    of two that differ in one row would give that row's label.
+    """
+    binnings, codes = list(own.binnings), own.codes()
+    fewest, changed = own.terms.floors.rows_per_value, True
+    while changed:
+        changed = False
+        for at in reversed(range(len(binnings))):
+            column = binnings[at]
+            if column.ordered or not own.needs_grouping(column):
+                continue
+            count, groups = column.count - column.apart, np.arange(column.count)
+            twins = [_near_twins(codes[at], other, fewest)[:count] for other in codes]
+            for twin in np.flatnonzero(np.any(twins, axis=0)):
+                neighbour = twin + 1 if twin + 1 < count else twin - 1
+                if groups[twin] != groups[neighbour] and (groups == groups[twin]).sum() == 1:
+                    groups, changed = joined(groups, groups[twin], groups[neighbour]), True
+            binnings[at], codes[at] = column.merged(groups), groups[codes[at]]
+    return replace(own, binnings=binnings)
+
+
+def _near_twins(codes: Codes, other: Codes, fewest: int) -> Mask:
+    """For each bin, whether it differs from one of the other column's, by under `fewest` rows."""
+    shape = codes.max() + 1, other.max() + 1
+    both = np.bincount(codes * shape[1] + other, minlength=np.prod(shape)).reshape(shape)
+    differing = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - 2 * both
+    return np.asarray(((differing > 0) & (differing < fewest)).any(axis=1))
 
 
 def safe_merges(
