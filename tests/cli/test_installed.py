@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import pandas as pd
+import pytest
 
 from tests.report.pages import Page
 from tests.support import ROOT
@@ -19,6 +20,7 @@ def python(*arguments, **options):
     return done.stdout
 
 
+@pytest.mark.full_size
 def test_the_demo_runs_from_a_wheel_and_its_next_command_works(tmp_path):
     python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -12,7 +12,7 @@ from tests.network.sites import Site, port_of
 from tests.support import fit, made_table, parties_of, write_files
 from vfl._transport.recording import recorded_views
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*interrupted run")
+pytestmark = [pytest.mark.full_size, pytest.mark.filterwarnings("ignore:.*interrupted run")]
 
 TABLE = made_table(200, strength=0.5)
 GUEST, HOST = parties_of(TABLE)
@@ -26,11 +26,6 @@ PHASES = {
     "scoring": (("score/terms/1", 1), ("psi/selection/1", 1)),
 }
 CASES = [(fault, phase) for fault in ("KILL", "STOP") for phase in PHASES]
-SOME_CASES = [
-    ("STOP", "training"),
-    ("KILL", "finishing"),
-    ("KILL", "scoring"),
-]
 BUSY = ("BUSY", "training")
 
 
@@ -71,12 +66,10 @@ def expected():
     return fit([GUEST, HOST]).predict_proba([GUEST, HOST])
 
 
-@pytest.fixture(
-    params=[SOME_CASES, pytest.param(CASES, marks=pytest.mark.full_size)], ids=["some", "all"]
-)
-def cases(request, tmp_path, bureau):
+@pytest.fixture
+def cases(tmp_path, bureau):
     write_files(tmp_path, TABLE)
-    cases = [Case(tmp_path, *case, bureau) for case in [*request.param, BUSY]]
+    cases = [Case(tmp_path, *case, bureau) for case in [*CASES, BUSY]]
     with bureau.server(customers=HOST.table) as server:
         for case in cases:
             if case.phase == "scoring":
