@@ -53,9 +53,11 @@ def assert_holds_no_row(thing, table):
 
 
 def saved(model, folder):
-    """A field at its default of 0.0 may be written or left out."""
+    """A field at its default may be written or left out: msgspec compares them by identity."""
     model.save(folder)
-    read = json.JSONDecoder(object_hook=lambda fields: {k: v for k, v in fields.items() if v})
+    read = json.JSONDecoder(
+        object_hook=lambda fields: {k: v for k, v in fields.items() if v not in (0, "paillier")}
+    )
     return {path.name: read.decode(path.read_text()) for path in folder.iterdir()}
 
 
