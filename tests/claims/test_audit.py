@@ -41,7 +41,7 @@ def test_the_security_page_has_the_table_that_the_declarations_give():
 
 
 def test_the_manual_describes_exactly_the_declared_messages():
-    manual = "".join(page.read_text() for page in (ROOT / "docs" / "protocols").iterdir())
+    manual = "".join(page.read_text() for page in (ROOT / "docs/security/protocols").iterdir())
     assert set(re.findall(r"`(\w+/[\w-]+/\d+)`", manual)) == set(KINDS)
 
 
