@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-all coverage lint bench bench-all check-install
+.PHONY: demo test test-all coverage lint docs bench bench-all check-install
 
 demo: .venv/core-installed
 	$(BIN)/vfl demo --out demo
@@ -27,6 +27,9 @@ lint: .venv/all-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/all-installed
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.peers
