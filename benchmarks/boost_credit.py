@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import vfl
 from benchmarks.measuring import FEATURES, TEST, TRAINING, machine, measured, parties, unit_seconds
-from tests.vertical.plain_boost import plain_boost
+from tests.vertical.boost.plain_boost import plain_boost
 from vfl._audit.replays.node_membership import cluster_scores, either_way
 from vfl._cli.credit import BUREAU_COLUMNS, ID, LABEL
 

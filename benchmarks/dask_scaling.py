@@ -9,8 +9,8 @@ import numpy as np
 from distributed import LocalCluster
 
 from benchmarks.measuring import machine
-from vfl._cluster.address import cluster_at
-from vfl._cluster.crews import check_cluster, workers_at
+from vfl._net.cluster.address import cluster_at
+from vfl._net.cluster.crews import check_cluster, workers_at
 from vfl_crypto.paillier.batches import encrypt_rows
 from vfl_crypto.paillier.keys import generate_key
 from vfl_crypto.paillier.packing import Packing

@@ -17,7 +17,7 @@ from sklearn.model_selection import KFold
 
 import vfl
 from benchmarks.measuring import machine, measured, unit_seconds
-from vfl._vertical.protocols.svd_training import Rater, SvdTerms
+from vfl._vertical.svd.averaging import Rater, SvdTerms
 from vfl._vertical.svd.ratings import Ratings
 
 

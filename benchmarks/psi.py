@@ -20,7 +20,7 @@ import pandas as pd
 import vfl
 from benchmarks.measuring import TRAINING, machine, unit_seconds
 from benchmarks.processes import bureau_serving, finish, start
-from vfl._transport.recording import recording
+from vfl._session.recording import recording
 from vfl_psi import intersection
 
 _BOTH = [(size, size) for size in (200, 1000, 24_000)]

@@ -19,9 +19,9 @@ import psutil
 import vfl
 from benchmarks.processes import finish, start
 from vfl._cli.file_parties import for_a_model
-from vfl._columns import read_features
-from vfl._tables.options import ReadOptions
-from vfl._tables.sheets import read_sheet
+from vfl._data.columns import read_features
+from vfl._data.files.options import ReadOptions
+from vfl._data.files.sheets import read_sheet
 
 COLUMNS = 26
 

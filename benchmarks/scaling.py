@@ -23,8 +23,8 @@ from sklearn.preprocessing import StandardScaler
 
 import vfl
 from benchmarks.processes import bureau_serving, finish, start
+from vfl._net.home import Home
 from vfl._serving.server import Server
-from vfl._trust.home import Home
 
 TEST_ROWS = 2000
 

@@ -20,7 +20,7 @@ from sklearn.base import clone
 import vfl
 from benchmarks.measuring import TRAINING, machine, parties
 from vfl._cli.credit import ID
-from vfl._transport.recording import recorded_views
+from vfl._session.recording import recorded_views
 
 SMALL, TRAINED = 20_000, 1000
 VFL = [sys.executable, "-m", "vfl"]

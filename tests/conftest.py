@@ -5,8 +5,8 @@ import loky
 import pytest
 from hypothesis import settings
 
+from vfl_crypto.hash_to_curve import hash_to_curve
 from vfl_crypto.paillier.keys import generate_key
-from vfl_psi.hash_to_curve import hash_to_curve
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -40,7 +40,7 @@ def _reuse_keys():
 def _remember_points():
     """Most tests use the same few hundred ids, and hashing them is half of an intersection."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("vfl_psi.blinding.hash_to_curve", functools.cache(hash_to_curve))
+        patch.setattr("vfl_crypto.blinding.hash_to_curve", functools.cache(hash_to_curve))
         yield
 
 

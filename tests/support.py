@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import vfl
 from vfl._cli.app import main
-from vfl._job import running
+from vfl._session.session import running
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "tests" / "samples"

@@ -7,7 +7,7 @@ import pytest
 
 import vfl
 from tests.support import ROOT, SAMPLES
-from vfl._storage import Document, decode_document
+from vfl._base.storage import Document, decode_document
 
 
 class Note(Document, tag="tests/note"):

@@ -3,29 +3,29 @@
 import importlib
 from typing import Any
 
-from vfl._errors import DataWarning, Error, PrivacyWarning
+from vfl._base.errors import DataWarning, Error, PrivacyWarning
+from vfl._data.files.reading import read_table
+from vfl._data.party import Party
 from vfl._horizontal.privacy import DP
 from vfl._horizontal.tabular.estimators import HomoFMClassifier, HomoLogisticRegression
 from vfl._loading import load
-from vfl._party import Party
-from vfl._remote import connect
 from vfl._report.writing import write_report
-from vfl._tables.reading import read_table
+from vfl._session.remote import connect
 from vfl._transcripts.files import keep_transcripts
 from vfl._transcripts.summary import summarise_transcript
 from vfl._version import __version__
-from vfl._vertical.alignment import align
 from vfl._vertical.boost.estimators import HeteroBoostClassifier, HeteroBoostRegressor
 from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor
-from vfl._vertical.linear_models import (
+from vfl._vertical.job.alignment import align
+from vfl._vertical.job.prepared_tables import prepare
+from vfl._vertical.linear.estimators import (
     HeteroLinearRegression,
     HeteroLogisticRegression,
     HeteroPoissonRegression,
 )
-from vfl._vertical.prepared_tables import prepare
 from vfl._vertical.scorecard.scorecard import HeteroScorecard
 from vfl._vertical.scorecard.screening import HeteroScreening
-from vfl._vertical.svd.estimator import HeteroSVD
+from vfl._vertical.svd.estimators import HeteroSVD
 from vfl._vertical.validation.cross_validation import cross_validate
 from vfl._vertical.validation.splitting import train_test_split
 

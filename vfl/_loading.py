@@ -4,24 +4,24 @@ import os
 from pathlib import Path
 from typing import Any
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
+from vfl._base.output_folders import GUEST_FILE, MODEL_FILE, is_model_file
+from vfl._base.storage import read_document
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._horizontal.tabular.stored import HomoModel
-from vfl._output_folders import GUEST_FILE, MODEL_FILE, is_model_file
-from vfl._storage import read_document
 from vfl._vertical.boost.estimators import HeteroBoostClassifier, HeteroBoostRegressor
 from vfl._vertical.boost.parts import BoostGuestPart
 from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor
 from vfl._vertical.fm.parts import FmGuestPart
-from vfl._vertical.linear_models import (
+from vfl._vertical.job.model_folder import AnyGuestPart, AnyHostPart, read_parts
+from vfl._vertical.linear.estimators import (
     HeteroLinearRegression,
     HeteroLogisticRegression,
     HeteroPoissonRegression,
 )
-from vfl._vertical.model_folder import AnyGuestPart, AnyHostPart, read_parts
 from vfl._vertical.scorecard.scorecard import HeteroScorecard
 from vfl._vertical.scorecard.screening import HeteroScreening
-from vfl._vertical.svd.estimator import HeteroSVD
+from vfl._vertical.svd.estimators import HeteroSVD
 from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
 
 _BY_ALGORITHM: dict[str, Any] = {

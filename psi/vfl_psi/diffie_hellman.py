@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl_crypto import randomness
+from vfl_crypto.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 from vfl_crypto.workers import Tick, Workers, even_slices
-from vfl_psi.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
 from vfl_psi.routes import Matched, Selected
 
 CHUNK = 2048

@@ -21,7 +21,7 @@ from vfl_crypto.channel import Channel, require
 from vfl_crypto.workers import Tick, Workers, no_tick
 from vfl_psi import diffie_hellman, prepared
 from vfl_psi.diffie_hellman import Confirmed, Rows, order_digest
-from vfl_psi.ot import matching
+from vfl_psi.kkrt import matching
 from vfl_psi.prepared import GuestHalf, HostHalf, Keeper
 from vfl_psi.routes import split_tick
 

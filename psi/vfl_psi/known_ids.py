@@ -15,10 +15,10 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from vfl_crypto import randomness
+from vfl_crypto.blinding import cut
 from vfl_crypto.channel import Channel, Message, pack_bits, require, unpack_bits
 from vfl_crypto.errors import ProtocolError
 from vfl_crypto.workers import even_slices
-from vfl_psi.blinding import cut
 from vfl_psi.diffie_hellman import Rows
 
 _CHUNK = 1 << 16

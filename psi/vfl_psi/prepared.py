@@ -22,9 +22,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl_crypto import randomness
+from vfl_crypto.blinding import POINT_BYTES, TAG_BYTES, BlindingKey
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
-from vfl_psi.blinding import POINT_BYTES, TAG_BYTES, BlindingKey
 from vfl_psi.diffie_hellman import (
     CHUNK,
     BlindedIds,

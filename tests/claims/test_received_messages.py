@@ -14,7 +14,7 @@ from vfl._audit.auditing import SAMPLES
 from vfl._horizontal import declared as horizontal
 from vfl._horizontal.membership import Credential, Join
 from vfl._transcripts import reading
-from vfl._vertical.protocols import declared
+from vfl._vertical import declared
 from vfl_crypto.channel import Channel, decode
 from vfl_crypto.errors import ProtocolError
 from vfl_crypto.paillier.batches import PaillierKey

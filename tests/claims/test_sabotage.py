@@ -23,8 +23,8 @@ from vfl._audit import auditing
 from vfl._horizontal import mechanism, privacy
 from vfl._horizontal.tabular import training
 from vfl._transcripts import reading
-from vfl._vertical import whitening
-from vfl._vertical.protocols import host_streams, residuals
+from vfl._vertical.linear import whitening
+from vfl._vertical.mpc import host_streams, residuals
 from vfl_crypto import (
     bfv,
     channel,
@@ -35,14 +35,15 @@ from vfl_crypto import (
     row_products,
     shares,
 )
+from vfl_crypto.blinding import BlindingKey
 from vfl_crypto.channel import Channel, Message
+from vfl_crypto.ot import iknp
 from vfl_crypto.paillier import batches, fixed_base
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey
 from vfl_crypto.paillier.packing import Packing
 from vfl_crypto.sums import masked, shamir
 from vfl_psi import diffie_hellman as psi
-from vfl_psi.blinding import BlindingKey
-from vfl_psi.ot import matching, transfers
+from vfl_psi.kkrt import matching
 
 pytestmark = pytest.mark.fresh_keys
 LINEAR, LOGISTIC, HOSTS = (
@@ -266,8 +267,8 @@ def a_guest_that_selects_every_bit(patch):
     return TRANSFER, *claims
 
 
-def transfers_of_two_equal_pads(patch, hashed=transfers._hashed):
-    patch(transfers, "_hashed", lambda key, rows: hashed(key, np.zeros_like(rows)))
+def transfers_of_two_equal_pads(patch, hashed=iknp._hashed):
+    patch(iknp, "_hashed", lambda key, rows: hashed(key, np.zeros_like(rows)))
     claims = "transfers_are_uniform_and_fresh", "a_guest_cannot_test_guessed_ids_against_transfers"
     return TRANSFER, *claims
 

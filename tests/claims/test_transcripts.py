@@ -7,8 +7,8 @@ import pytest
 import vfl
 from tests.network.sites import Site
 from tests.support import SAMPLES, banks_of, cli, fit, made_table, parties_of, split, write_files
+from vfl._session.recording import recorded_views
 from vfl._transcripts.files import opened
-from vfl._transport.recording import recorded_views
 
 TABLE = made_table(200)
 STORED = SAMPLES / "transcript-v1" / "bureau.transcript"

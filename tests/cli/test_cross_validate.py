@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 
 from tests.support import cli, made_table, write_files
-from tests.vertical.test_cross_validation import pooled_scores
+from tests.vertical.validation.test_cross_validation import pooled_scores
 
 TABLE = made_table(400).drop(columns=["g1", "h1", "k0", "k1"])
 

@@ -10,7 +10,7 @@ import distributed
 
 # Each process is forked from one that has paid for the imports.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["vfl._cluster.workers", __name__])
+_PROCESSES.set_forkserver_preload(["vfl._net.cluster.workers", __name__])
 _QUIET = {"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []}
 
 

@@ -6,8 +6,8 @@ import sys
 import time
 from pathlib import Path
 
-from vfl._cluster import sealing, worker_side
-from vfl._errors import DivergedError
+from vfl._base.errors import DivergedError
+from vfl._net.cluster import sealing, worker_side
 from vfl_crypto import bfv
 from vfl_crypto.paillier.fixed_base import power_table
 
@@ -66,7 +66,7 @@ def be_older():
 
 
 def lack_vfl():
-    sys.modules["vfl._cluster.sealing"] = None
+    sys.modules["vfl._net.cluster.sealing"] = None
 
 
 def forget_at_once():

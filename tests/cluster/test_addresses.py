@@ -6,7 +6,7 @@ import pytest
 
 import vfl
 from tests.support import cli, made_table, write_files
-from vfl._cluster.address import Cluster, cluster_at
+from vfl._net.cluster.address import Cluster, cluster_at
 
 TABLE = made_table(10)
 

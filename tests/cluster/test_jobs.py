@@ -8,8 +8,8 @@ from tests.cluster import kernels
 from tests.cluster.clusters import Cluster
 from tests.network.sites import Site
 from tests.support import cli, fit, gap_to_pooled, made_table, parties_of, split, write_files
-from vfl._cluster.address import cluster_at
-from vfl._cluster.workers import ClusterWorkers
+from vfl._net.cluster.address import cluster_at
+from vfl._net.cluster.workers import ClusterWorkers
 from vfl._serving.server import Server
 from vfl_crypto.workers import Workers
 
@@ -111,7 +111,7 @@ def test_a_server_runs_its_jobs_on_its_cluster(cluster, batches, tmp_path):
 
 
 def test_serve_does_not_start_on_an_unfit_cluster(cluster, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("vfl._cluster.connection.RELEASE", "vfl 9")
+    monkeypatch.setattr("vfl._net.cluster.connection.RELEASE", "vfl 9")
     monkeypatch.setattr("signal.signal", lambda *arguments: None)
     HOST.to_csv(file := tmp_path / "bureau.csv", index=False)
     bureau = Site(tmp_path / "bureau", "bureau")

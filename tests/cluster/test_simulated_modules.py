@@ -8,9 +8,9 @@ from torch import nn
 
 import vfl
 from tests.cluster import kernels
-from vfl._cluster.sealing import JobKey
-from vfl._cluster.tensors import WithTensors
-from vfl._cluster.workers import ClusterWorkers
+from vfl._net.cluster.sealing import JobKey
+from vfl._net.cluster.tensors import WithTensors
+from vfl._net.cluster.workers import ClusterWorkers
 from vfl.horizontal import Federation, Forgettable
 
 X = torch.tensor(np.random.default_rng(0).normal(size=(300, 4)), dtype=torch.float32)

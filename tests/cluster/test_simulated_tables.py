@@ -4,8 +4,8 @@ import pytest
 import vfl
 from tests.cluster.clusters import Cluster
 from tests.support import banks_of, made_table
-from vfl._cluster.workers import ClusterWorkers
 from vfl._horizontal.tabular.learner import TableLearner
+from vfl._net.cluster.workers import ClusterWorkers
 
 TABLE = made_table(600).assign(region=np.resize(["north", "south"], 600))
 

@@ -12,10 +12,10 @@ from cryptography.exceptions import InvalidTag
 import vfl
 from tests.cluster import kernels
 from tests.cluster.clusters import Cluster
-from vfl._cluster import connection, sealing, worker_side
-from vfl._cluster.address import cluster_at
-from vfl._cluster.workers import ClusterWorkers
-from vfl._errors import DivergedError
+from vfl._base.errors import DivergedError
+from vfl._net.cluster import connection, sealing, worker_side
+from vfl._net.cluster.address import cluster_at
+from vfl._net.cluster.workers import ClusterWorkers
 from vfl_crypto import bfv
 from vfl_crypto.alarm import Alarm
 
@@ -202,7 +202,7 @@ def test_a_scheduler_of_another_release_is_a_clear_error(cluster, monkeypatch):
 def test_the_clusters_own_addresses_must_be_private_too(cluster, monkeypatch, role):
     given = cluster_at(cluster.address)
     private = {"scheduler": set(), "worker": {cluster.address}}[role]
-    monkeypatch.setattr("vfl._cluster.address._is_private", private.__contains__)
+    monkeypatch.setattr("vfl._net.cluster.address._is_private", private.__contains__)
     with ClusterWorkers(given) as workers, pytest.raises(vfl.Error, match=f"{role} at .* clear"):
         list(workers.map(abs, [(1,)]))
     with ClusterWorkers(cluster_at(f"unsafe-{cluster.address}")) as workers:

@@ -13,4 +13,6 @@ def _few_keys(key):
 @pytest.fixture(autouse=True)
 def _leave_blas_alone(monkeypatch):
     """Finding the BLAS libraries costs more than a small sum, and these roles use none."""
-    monkeypatch.setattr("vfl._job.threadpool_limits", lambda *_, **__: contextlib.nullcontext())
+    monkeypatch.setattr(
+        "vfl._session.session.threadpool_limits", lambda *_, **__: contextlib.nullcontext()
+    )

@@ -16,7 +16,7 @@ from scipy.stats import hypergeom
 
 import vfl
 from tests.support import run_roles
-from vfl._transport.recording import recorded_views
+from vfl._session.recording import recorded_views
 from vfl_crypto.channel import Channel
 from vfl_crypto.errors import PeerLostError
 from vfl_crypto.sums import encrypted, graph, masked, plain, schemes, shamir

@@ -19,9 +19,9 @@ from vfl._horizontal import protocol
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.topologies import mixing
 from vfl._horizontal.topologies.graphs import adjacency
-from vfl._remote import RemoteParty
-from vfl._transport import memory
-from vfl._transport.recording import recorded_views
+from vfl._net import memory
+from vfl._session.recording import recorded_views
+from vfl._session.remote import RemoteParty
 from vfl.horizontal import Federation, Forgettable, Gossip
 from vfl_crypto.channel import Channel, decode
 

@@ -9,8 +9,8 @@ from torch import nn
 
 import vfl
 from tests.horizontal.test_gossip import assert_same, made, network, one_number
+from vfl._session.recording import recording
 from vfl._transcripts.reading import read_view
-from vfl._transport.recording import recording
 from vfl.horizontal import Federation, Hierarchy
 
 pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")

@@ -54,7 +54,7 @@ def assert_holds_none(model, secrets):
             if dtype != np.int64 or values.dtype.kind == "i":
                 assert values.astype(dtype).tobytes() not in data
     # Keys, masks and channels, and whatever holds a client's data.
-    owners = "vfl_crypto", "cryptography", "vfl._transport", "vfl._trust", "torch.utils.data"
+    owners = "vfl_crypto", "cryptography", "vfl._net", "torch.utils.data"
     assert not [kind for kind in kinds if kind.startswith(owners) or "Learner" in kind]
     again = pickle.loads(pickle.dumps(model))
     torch.testing.assert_close(again.module_.state_dict(), model.module_.state_dict())

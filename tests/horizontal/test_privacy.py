@@ -16,7 +16,7 @@ import vfl
 from tests.support import banks_of, in_one_process, made_table, pooled
 from vfl._cli import credit
 from vfl._cli.file_parties import FileParty
-from vfl._encoding import Categories, Numbers
+from vfl._data.encoding import Categories, Numbers
 from vfl._horizontal import protocol
 from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism

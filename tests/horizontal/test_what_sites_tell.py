@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 import vfl
 from tests.horizontal.sites import dealt, fit, labelled
 from vfl._cli.file_parties import FileParty
-from vfl._encoding import Numbers
+from vfl._data.encoding import Numbers
 from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.tabular.gradients import Gradient
 from vfl._horizontal.tabular.learner import TableLearner

@@ -9,8 +9,8 @@ from unittest import mock
 
 import vfl
 from tests.support import ROOT, cli
+from vfl._net.home import Home
 from vfl._serving.server import Server
-from vfl._trust.home import Home
 
 
 class Site:

@@ -9,8 +9,8 @@ from scipy.special import expit
 import vfl
 from tests.network.test_resuming import interrupted_fit, served
 from tests.support import in_one_process, made_table, parties_of
-from tests.vertical.plain_boost import plain_boost
-from vfl._vertical.protocols.boost_training import Nodes
+from tests.vertical.boost.plain_boost import plain_boost
+from vfl._vertical.boost.secure_boost import Nodes
 
 TABLE = made_table(400)
 FIT = functools.partial(

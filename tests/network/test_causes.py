@@ -13,10 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 import vfl
 from tests.network.test_transport import listening
 from tests.support import banks_of, made_table, parties_of
-from vfl._handshake import PROTOCOL, Hello
-from vfl._transport import grpc_link
-from vfl._trust import certificates
-from vfl._trust.home import Identity, Peer
+from vfl._net import certificates, grpc_link
+from vfl._net.handshake import PROTOCOL, Hello
+from vfl._net.home import Identity, Peer
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 

@@ -8,8 +8,8 @@ from sklearn.linear_model import Ridge
 import vfl
 from tests.network.sites import Site
 from tests.support import made_table, split
-from tests.vertical.test_cross_validation import pooled_scores, tags
-from vfl._transport.recording import recorded_views
+from tests.vertical.validation.test_cross_validation import pooled_scores, tags
+from vfl._session.recording import recorded_views
 from vfl._vertical.validation import cross_validation
 
 pytestmark = pytest.mark.filterwarnings("ignore::vfl.PrivacyWarning")
@@ -55,7 +55,9 @@ def test_two_hosts_intersect_once_log_every_fold_and_store_nothing(bank, bureau,
 
 def test_a_machine_and_trees_write_no_checkpoint_even_while_they_train(bank, bureau, monkeypatch):
     written = []
-    monkeypatch.setattr("vfl._checkpoints.Checkpoint.write", lambda _, path: written.append(path))
+    monkeypatch.setattr(
+        "vfl._base.checkpoints.Checkpoint.write", lambda _, path: written.append(path)
+    )
     machine = vfl.HeteroFMRegressor(n_factors=1, epochs=1, start="zero", n_jobs=1)
     models = [machine, vfl.HeteroBoostRegressor(n_estimators=1, max_depth=1)]
     with bureau.server(customers=BUREAU) as server:
@@ -151,7 +153,7 @@ def test_the_host_applies_its_floors_and_the_agreed_folds_itself(bank, bureau, m
         monkeypatch.setattr(cross_validation._Fit, "_on", fit_on_fewer)
         with pytest.raises(vfl.Error, match=r"bureau stopped the job.*rows outside the fold"):
             vfl.cross_validate(RIDGE, parties, cv=2)
-        monkeypatch.setattr("vfl._floors.Floors.strictest", lambda *floors: lax)
+        monkeypatch.setattr("vfl._base.floors.Floors.strictest", lambda *floors: lax)
         with pytest.raises(vfl.Error, match=r"bureau stopped the job.*min_rows"):
             vfl.cross_validate(RIDGE, parties, cv=4)
     assert [e["fold"] for e in bureau.log() if e["event"] == "failed"] == [1, 0, 0]

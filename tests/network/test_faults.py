@@ -10,7 +10,7 @@ import pytest
 import vfl
 from tests.network.sites import Site, port_of
 from tests.support import fit, made_table, parties_of, write_files
-from vfl._transport.recording import recorded_views
+from vfl._session.recording import recorded_views
 
 pytestmark = [pytest.mark.full_size, pytest.mark.filterwarnings("ignore:.*interrupted run")]
 

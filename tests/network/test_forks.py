@@ -11,8 +11,8 @@ import vfl
 from tests.cluster.clusters import Cluster
 from tests.network.test_scorer import Deployed
 from tests.support import ROOT, SAMPLES, made_table, parties_of
-from vfl._cluster.address import cluster_at
-from vfl._cluster.workers import ClusterWorkers
+from vfl._net.cluster.address import cluster_at
+from vfl._net.cluster.workers import ClusterWorkers
 
 pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 

@@ -8,7 +8,7 @@ import numpy as np
 import vfl
 from tests.network.test_resuming import served
 from tests.support import in_one_process, made_table
-from vfl._transport.recording import recorded_views
+from vfl._session.recording import recorded_views
 
 
 def test_each_owner_alone_is_told_of_its_merged_gaps_and_categories(bank, bureau):

@@ -16,9 +16,10 @@ from tests.network.test_resuming import interrupted_fit, served
 from tests.support import SAMPLES, in_one_process, made_ratings, made_table, parties_of, raters
 from vfl._serving.scored_ids import ScoredIds
 from vfl._serving.server import Server
-from vfl._transport.recording import recorded_views
-from vfl._vertical.protocols import epochs, gradient
-from vfl._vertical.protocols.final_weights import Finished
+from vfl._session.recording import recorded_views
+from vfl._vertical.job import epochs
+from vfl._vertical.linear import gradient
+from vfl._vertical.linear.final_weights import Finished
 
 TABLE = made_table(200)
 RATINGS = made_ratings(210, 48)

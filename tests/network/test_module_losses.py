@@ -13,7 +13,7 @@ from tests.network.test_hierarchy import sites as sites
 from tests.network.test_hierarchy import start as start
 from vfl._horizontal.neural.agreement import Agreement, announcement
 from vfl._horizontal.neural.workbench import Workbench
-from vfl._remote import RemoteParty
+from vfl._session.remote import RemoteParty
 from vfl.horizontal import Federation, Hierarchy, serve, serve_edge
 
 pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")

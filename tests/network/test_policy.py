@@ -8,8 +8,8 @@ import vfl
 from tests.network.sites import Site
 from tests.support import ROOT, fit, made_table, parties_of
 from vfl._serving.policy import Policy
-from vfl._transport.recording import recorded_views
-from vfl._vertical import fitting
+from vfl._session.recording import recorded_views
+from vfl._vertical.linear import training
 
 TABLE = made_table(300).assign(id=lambda t: "person-" + t.id)
 GUEST, HOST = parties_of(TABLE)
@@ -161,7 +161,7 @@ def test_a_failure_reaches_the_guest_without_private_data(
     with pytest.raises(vfl.Error, match="bureau stopped the job: Its data") as bad_cell:
         train(bank.remote("bureau", "dirty"))
     with monkeypatch.context() as patch:
-        patch.setattr(fitting, "host_train_linear", lambda *arguments: {}["h_" + "secret"])
+        patch.setattr(training, "host_train_linear", lambda *arguments: {}["h_" + "secret"])
         with pytest.raises(vfl.Error, match=r"internal error \(KeyError\)") as crash:
             train(remote)
     assert align(remote) == 300
@@ -198,9 +198,7 @@ def test_a_guest_can_neither_name_a_file_nor_replace_a_model(bureau, remote, mon
     model = train(remote)
     [stored] = bureau.home.path.glob("parts/bank/*")
     before = stored.read_bytes()
-    monkeypatch.setattr(
-        "vfl._vertical.protocols.planning.secrets.token_hex", lambda size: stored.stem
-    )
+    monkeypatch.setattr("vfl._vertical.linear.planning.secrets.token_hex", lambda size: stored.stem)
     with pytest.raises(vfl.Error, match="never replaced"):
         train(remote)
     assert stored.read_bytes() == before

@@ -13,11 +13,13 @@ from sklearn.preprocessing import StandardScaler
 
 import vfl
 from tests.support import SAMPLES, made_ratings, made_table, parties_of, raters
-from vfl import _columns, _party, _prepared_files
+from vfl._data import columns as _columns
+from vfl._data import party as _party
 from vfl._serving.job_log import Entry, JobLog
 from vfl._serving.server import Server
+from vfl._session.recording import recorded_views
 from vfl._transcripts.reading import read_view
-from vfl._transport.recording import recorded_views
+from vfl._vertical.job import prepared_files
 from vfl_psi.intersection import TRANSFERS_FROM
 
 TABLE = made_table(400)[["id", "y", "g0", "h0"]]
@@ -79,10 +81,10 @@ def test_preparing_again_or_the_end_of_its_days_gives_a_new_key(bureau, remote, 
     _, second, crossed = align(remote)
     assert first.isdisjoint(second)
     assert not crossed
-    now = _prepared_files._now()
-    monkeypatch.setattr(_prepared_files, "_now", lambda: now + datetime.timedelta(29))
+    now = prepared_files._now()
+    monkeypatch.setattr(prepared_files, "_now", lambda: now + datetime.timedelta(29))
     assert align(remote)[1:] == (second, False)
-    monkeypatch.setattr(_prepared_files, "_now", lambda: now + datetime.timedelta(30))
+    monkeypatch.setattr(prepared_files, "_now", lambda: now + datetime.timedelta(30))
     found, third, crossed = align(remote)
     assert (found, crossed) == (["c1", "c2"], True)
     assert third.isdisjoint(first | second)
@@ -132,7 +134,7 @@ def test_the_stored_sample_of_format_1_still_serves(bank, bureau, monkeypatch):
     bureau.write_policy(ANY_OVERLAP)
     for site in (bank, bureau):
         shutil.copytree(SAMPLES / "prepared-v1" / site.name, site.home.path, dirs_exist_ok=True)
-    monkeypatch.setattr(_prepared_files, "_now", lambda: pd.Timestamp("2027-01-01", tz="UTC"))
+    monkeypatch.setattr(prepared_files, "_now", lambda: pd.Timestamp("2027-01-01", tz="UTC"))
     with bureau.server(customers=pd.read_csv(SAMPLES / "prepared-v1/ids.csv")) as server:
         assert align(bank.connect(bureau, server.port))[::2] == (["c1", "c2"], False)
 

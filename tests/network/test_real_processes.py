@@ -12,8 +12,8 @@ import pytest
 import vfl
 from tests.network.sites import Site, port_of
 from tests.support import fit, gap_to_pooled, made_table, parties_of, write_files
-from vfl._transport.recording import recorded_views
-from vfl_psi.ot import oprf
+from vfl._session.recording import recorded_views
+from vfl_psi.kkrt import oprf
 
 TABLE = made_table().rename(columns={"h0": "h_secret_name"})
 

@@ -7,8 +7,8 @@ import pytest
 
 import vfl
 from tests.support import SAMPLES, fit, gap_to_pooled, made_table, parties_of
-from vfl._transport.recording import recorded_views
-from vfl._vertical.protocols.gradient import Step
+from vfl._session.recording import recorded_views
+from vfl._vertical.linear.gradient import Step
 from vfl_crypto.channel import Channel
 
 TABLE = made_table(200)

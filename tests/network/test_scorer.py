@@ -13,13 +13,13 @@ import pytest
 import vfl
 from tests.network.sites import Site
 from tests.support import SAMPLES, parties_of
+from vfl._net import certificates
+from vfl._net.home import Home
 from vfl._serving import served_job
 from vfl._serving import server as serving
 from vfl._serving.part_store import PartStore
+from vfl._session.recording import recorded_views
 from vfl._transcripts.reading import read_view
-from vfl._transport.recording import recorded_views
-from vfl._trust import certificates
-from vfl._trust.home import Home
 
 
 class Deployed(contextlib.ExitStack):

@@ -7,11 +7,11 @@ import pytest
 
 import vfl
 from tests.support import made_table, parties_of
-from vfl._handshake import Hello
+from vfl._net import frames
+from vfl._net.frames import FRAME_BYTES, FrameLink
+from vfl._net.grpc_link import Listener, dial
+from vfl._net.handshake import Hello
 from vfl._serving.server import Server
-from vfl._transport import frames
-from vfl._transport.frames import FRAME_BYTES, FrameLink
-from vfl._transport.grpc_link import Listener, dial
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 

@@ -8,14 +8,15 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tests.support import run_roles
-from vfl._transport.recording import recorded_views
+from vfl._session.recording import recorded_views
+from vfl_crypto.blinding import BlindingKey, cut
 from vfl_crypto.channel import decode
 from vfl_crypto.errors import Error, ProtocolError
+from vfl_crypto.ot import iknp
 from vfl_crypto.workers import no_tick
 from vfl_psi import diffie_hellman as psi
 from vfl_psi import intersection
-from vfl_psi.blinding import BlindingKey, cut
-from vfl_psi.ot import cuckoo, matching, oprf, transfers
+from vfl_psi.kkrt import cuckoo, matching, oprf
 
 id_lists = st.lists(st.binary(max_size=1) | st.binary(max_size=40), unique=True, max_size=12)
 
@@ -197,7 +198,7 @@ class TestOnObliviousTransfer:
     @pytest.mark.parametrize("sizes", [(300, 3), (3, 40), (0, 4), (4, 0), (8, 9), (40, 100, 9)])
     def test_unequal_sizes_and_chunk_boundaries(self, monkeypatch, sizes):
         monkeypatch.setattr(oprf, "CHUNK", 8)  # 300 ids are then more messages than a link holds.
-        monkeypatch.setattr(transfers, "BATCH", 64)
+        monkeypatch.setattr(iknp, "BATCH", 64)
         assert_plain_intersection(*(numbered(0, size) for size in sizes))
 
     @pytest.mark.parametrize("hosts", [1, 2])

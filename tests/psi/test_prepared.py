@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import run_roles
+from vfl_crypto.blinding import BlindingKey
 from vfl_crypto.channel import Channel
 from vfl_crypto.errors import ProtocolError, SharedError
 from vfl_psi import diffie_hellman as psi
 from vfl_psi import intersection, prepared
-from vfl_psi.blinding import BlindingKey
 from vfl_psi.prepared import InMemory
 
 IDS = [b"%d" % number for number in range(40)]

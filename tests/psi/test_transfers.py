@@ -13,15 +13,16 @@ from scipy import stats
 from scipy.special import gammaln, logsumexp
 
 from tests.support import run_roles
-from vfl._party import MAX_ROWS
-from vfl._transport.recording import recorded_views
-from vfl._vertical.protocols.handshake import MAX_HOSTS
+from vfl._data.party import MAX_ROWS
+from vfl._session.recording import recorded_views
+from vfl._vertical.job.handshake import MAX_HOSTS
+from vfl_crypto.blinding import cut
 from vfl_crypto.channel import Channel, decode
 from vfl_crypto.errors import Error, ProtocolError
+from vfl_crypto.hash_to_curve import A, P
+from vfl_crypto.ot import base, extension, iknp
 from vfl_crypto.workers import no_tick
-from vfl_psi.blinding import cut
-from vfl_psi.hash_to_curve import A, P
-from vfl_psi.ot import base, cuckoo, extension, matching, oprf, shuffle, transfers
+from vfl_psi.kkrt import cuckoo, matching, oprf, shuffle
 
 GROUP_ORDER = 2**252 + 27742317777372353535851937790883648493
 
@@ -68,11 +69,11 @@ def test_extended_rows_differ_by_the_selected_bits_and_never_recur(counts):
 
 
 def test_the_guest_gets_the_pad_that_it_chose_and_all_pads_differ(monkeypatch):
-    monkeypatch.setattr(transfers, "BATCH", 64)
+    monkeypatch.setattr(iknp, "BATCH", 64)
     choices = made_bytes(200) < 128
     chosen, (zeros, ones) = run_roles(
-        lambda hosts, _: transfers.Chooser(*hosts).choose(choices),
-        lambda guest, _: transfers.Offerer(guest).offer(len(choices)),
+        lambda hosts, _: iknp.Chooser(*hosts).choose(choices),
+        lambda guest, _: iknp.Offerer(guest).offer(len(choices)),
     )
     assert (chosen == np.where(choices[:, None], ones, zeros)).all()
     assert len(np.unique([zeros, ones, zeros ^ ones])) == 3 * zeros.size
@@ -82,7 +83,7 @@ def test_the_transfers_hash_is_the_papers_and_takes_the_row_as_its_tweak():
     key, row = bytes(range(16)), made_bytes(1, 16)
     once = aes(key, row.tobytes())
     expected = [xor(aes(key, xor(once, at.to_bytes(16, "little"))), once) for at in range(300)]
-    assert transfers._hashed(key, row.repeat(300, axis=0)).tobytes() == b"".join(expected)
+    assert iknp._hashed(key, row.repeat(300, axis=0)).tobytes() == b"".join(expected)
 
 
 def has_prime_order(point):
@@ -140,11 +141,11 @@ def test_the_network_gives_any_order(order):
 
 
 def test_shuffled_shares_add_up_and_neither_shows_a_value(monkeypatch):
-    monkeypatch.setattr(transfers, "BATCH", 16)
+    monkeypatch.setattr(iknp, "BATCH", 16)
     values, order = made_bytes(77, 16).view("<u8"), np.random.default_rng(0).permutation(77)
     guest, host = run_roles(
-        lambda hosts, _: shuffle.guest_shuffle(*hosts, transfers.Chooser(*hosts), order, no_tick),
-        lambda guest, _: shuffle.host_shuffle(guest, transfers.Offerer(guest), values),
+        lambda hosts, _: shuffle.guest_shuffle(*hosts, iknp.Chooser(*hosts), order, no_tick),
+        lambda guest, _: shuffle.host_shuffle(guest, iknp.Offerer(guest), values),
     )
     assert (guest ^ host == values[order]).all()
     assert not np.isin([guest, host], values).any()
@@ -157,8 +158,8 @@ def test_wrong_switches_bring_out_no_value_that_the_guest_knows(monkeypatch):
     monkeypatch.setattr(shuffle, "_settings", at_random)
     values, order = made_bytes(33, 16).view("<u8"), np.arange(33)
     guest, host = run_roles(
-        lambda hosts, _: shuffle.guest_shuffle(*hosts, transfers.Chooser(*hosts), order, no_tick),
-        lambda guest, _: shuffle.host_shuffle(guest, transfers.Offerer(guest), values),
+        lambda hosts, _: shuffle.guest_shuffle(*hosts, iknp.Chooser(*hosts), order, no_tick),
+        lambda guest, _: shuffle.host_shuffle(guest, iknp.Offerer(guest), values),
     )
     spare = (guest ^ host)[~np.isin(guest ^ host, values)]
     assert len(np.unique(spare)) == len(spare) > 2

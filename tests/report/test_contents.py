@@ -23,7 +23,7 @@ from tests.support import (
     pooled,
     raters,
 )
-from vfl._transport.recording import recorded_views
+from vfl._session.recording import recorded_views
 
 TABLE = made_table(520).assign(id=lambda t: "person-" + t.id, g1=lambda t: 1000 * t.g1)
 TRAINING, TEST = TABLE[:220], TABLE[220:]

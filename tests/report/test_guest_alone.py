@@ -12,9 +12,9 @@ from sklearn.preprocessing import StandardScaler
 
 import vfl
 from tests.support import SAMPLES, made_table, pooled
-from vfl._columns import read_features
-from vfl._encoding import Numbers
-from vfl._floors import Floors
+from vfl._base.floors import Floors
+from vfl._data.columns import read_features
+from vfl._data.encoding import Numbers
 from vfl._report.baselines.choice import guest_alone
 from vfl._report.baselines.linear import linear_alone
 from vfl._report.baselines.machine import machine_alone

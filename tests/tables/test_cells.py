@@ -9,7 +9,7 @@ import pytest
 
 import vfl
 from tests.support import cli, made_table, write_files
-from vfl._columns import read_features
+from vfl._data.columns import read_features
 
 AMOUNTS = [f"{100 + 7.25 * step:.2f}" for step in range(40)]
 DAYS = pd.date_range("2020-01-03", periods=40, freq="32D")

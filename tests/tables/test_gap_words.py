@@ -6,9 +6,9 @@ import pytest
 
 import vfl
 from vfl._cli.file_parties import for_a_model
-from vfl._columns import as_numbers, without_gap_words
-from vfl._tables.options import ReadOptions
-from vfl._tables.sheets import read_sheet
+from vfl._data.columns import as_numbers, without_gap_words
+from vfl._data.files.options import ReadOptions
+from vfl._data.files.sheets import read_sheet
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import pytest
 import xlwt
 
 import vfl
-from vfl._tables import grids, parquet, workbooks
+from vfl._data.files import grids, parquet, workbooks
 
 TABLE = pd.DataFrame(
     {

@@ -15,8 +15,8 @@ import xlsxwriter
 
 import vfl
 from tests.support import cli
-from vfl._columns import read_features
-from vfl._labels import Labels
+from vfl._data.columns import read_features
+from vfl._data.labels import Labels
 
 TABLE = pd.DataFrame({"id": ["Zoë", "a\\b", "c'3"], "town": ["São Paulo", "Oslo", "北京"]})
 

@@ -6,7 +6,7 @@ import pytest
 
 import vfl
 from tests.support import SAMPLES, cli, made_table, parties_of, write_files
-from vfl._columns import read_features
+from vfl._data.columns import read_features
 
 pytestmark = pytest.mark.filterwarnings("ignore::vfl.PrivacyWarning")
 

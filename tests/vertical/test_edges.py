@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import vfl
 from tests.support import SAMPLES, in_one_process, made_table, parties_of
-from tests.vertical.plain_boost import plain_boost
+from tests.vertical.boost.plain_boost import plain_boost
 from vfl._vertical.boost.bins import Binned, Sizes
 from vfl._vertical.scorecard.bins import fit_binning
 

@@ -4,7 +4,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import vfl
 from tests.support import fit, made_table, parties_of, split
-from vfl._transport.recording import recorded_views
+from vfl._session.recording import recorded_views
 
 
 def quick_fit(table, **options):

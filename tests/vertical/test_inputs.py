@@ -10,8 +10,8 @@ from sklearn.exceptions import NotFittedError
 
 import vfl
 from tests.support import fit, made_table, parties_of
-from vfl._columns import read_features
-from vfl._transport.recording import recorded_views
+from vfl._data.columns import read_features
+from vfl._session.recording import recorded_views
 
 TABLE = made_table(200)
 ROWS = np.arange(200)

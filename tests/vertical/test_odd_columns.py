@@ -21,7 +21,7 @@ NOISE = {
 
 
 def special_values(cells):
-    from vfl._special_values import special_values
+    from vfl._data.special_values import special_values
 
     return special_values(np.asarray(cells, np.float64))
 

@@ -11,7 +11,7 @@ from gmpy2 import invert, mpz
 from vfl._audit.horizontal_sums import sums_of
 from vfl._audit.runs import Run
 from vfl._audit.uniformity import Slots
-from vfl._declarations import Form
+from vfl._base.leakage import Form
 from vfl._transcripts.reading import Read
 from vfl_crypto import bfv
 from vfl_crypto.paillier import batches

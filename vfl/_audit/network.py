@@ -18,10 +18,10 @@ import vfl
 from vfl._audit import tables
 from vfl._audit.runs import Sample
 from vfl._audit.tables import GUEST, LEAD, ROWS
-from vfl._remote import RemoteParty
-from vfl._trust import certificates
-from vfl._trust.home import Home, Identity, Peer
-from vfl._vertical import host_job
+from vfl._net import certificates
+from vfl._net.home import Home, Identity, Peer
+from vfl._session.remote import RemoteParty
+from vfl._vertical.job import host_job
 
 TEMPORARY = "temporary"
 _LOOPBACK = "127.0.0.1"

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from vfl._audit.auditing import CLAIMS, Finding, Result
-from vfl._storage import Document
+from vfl._base.storage import Document
 from vfl._version import __version__
 
 _CAUTION = (

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vfl._audit.watching import WATCHED, Call, Function, objects_in_use, watching
-from vfl._declarations import Form
+from vfl._base.leakage import Form
+from vfl._session.recording import recording
 from vfl._transcripts.reading import Read, read_view
-from vfl._transport.recording import recording
 from vfl_crypto.channel import Crossing, Recorder
 
 

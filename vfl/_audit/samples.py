@@ -12,9 +12,8 @@ from vfl._audit import tables
 from vfl._audit.claims import UncheckedError
 from vfl._audit.runs import Sample
 from vfl._audit.tables import GUEST, LEAD, OTHER, ROWS
-from vfl._declarations import Form
-from vfl._vertical import shortcuts
-from vfl._vertical.protocols import planning, sample_steps
+from vfl._base.leakage import Form
+from vfl._vertical.linear import planning, sample_steps, shortcuts
 from vfl_psi.intersection import TRANSFERS_FROM
 
 _PSI = frozenset({Form.BLINDED})

@@ -7,9 +7,9 @@ from vfl._audit import tables
 from vfl._audit.decrypting import paillier_keys
 from vfl._audit.runs import Run
 from vfl_crypto import bfv
+from vfl_crypto.blinding import BlindingKey
+from vfl_crypto.ot.extension import Selector
 from vfl_crypto.paillier import batches
-from vfl_psi.blinding import BlindingKey
-from vfl_psi.ot.extension import Selector
 
 Traces = dict[bytes, str]
 """Some bytes, and what they would give away."""

@@ -5,8 +5,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from vfl._ids import id_index
-from vfl._party import Party
+from vfl._data.ids import id_index
+from vfl._data.party import Party
 
 GUEST, LEAD, OTHER = "bank", "bureau", "telco"
 ID_MARK, NAME_MARK, WORD_MARK = "person-", "-column", "-word"

@@ -13,18 +13,20 @@ from typing import Any
 from unittest import mock
 
 from vfl._horizontal.mechanism import Mechanism
-from vfl._vertical import alignment
-from vfl._vertical.fm import jobs as fm_jobs
+from vfl._vertical.fm import gradients
+from vfl._vertical.fm import training as fm_jobs
 from vfl._vertical.fm.machine import Machine
-from vfl._vertical.protocols import cross_products, fm_gradients, residuals
-from vfl._vertical.whitening import Block
+from vfl._vertical.job import alignment
+from vfl._vertical.linear import cross_products
+from vfl._vertical.linear.whitening import Block
+from vfl._vertical.mpc import residuals
 from vfl_crypto import bfv
+from vfl_crypto.blinding import BlindingKey
+from vfl_crypto.ot.extension import Encoder, Selector
 from vfl_crypto.paillier import batches
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey
 from vfl_crypto.sums import masked, schemes
-from vfl_psi.blinding import BlindingKey
-from vfl_psi.ot import cuckoo, oprf, shuffle
-from vfl_psi.ot.extension import Encoder, Selector
+from vfl_psi.kkrt import cuckoo, oprf, shuffle
 
 Function = tuple[Any, str]
 """A module or a class, and a name in it."""
@@ -38,7 +40,7 @@ WATCHED: list[Function] = [
     *((cuckoo, "hash_ids"), (cuckoo, "place"), (shuffle, "guest_shuffle")),
     *((oprf, "evaluate"), (oprf, "host_tags")),
     *((Block, "__init__"), (cross_products, "guest_cross"), (residuals.Scores, "__init__")),
-    *((fm_jobs, "batch_order"), (Machine, "terms"), (fm_gradients._Role, "_learn")),
+    *((fm_jobs, "batch_order"), (Machine, "terms"), (gradients._Role, "_learn")),
     *((masked.Coordinator, "collect"), (Mechanism, "noised")),
 ]
 

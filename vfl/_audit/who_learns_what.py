@@ -1,6 +1,6 @@
 """Prints the table in `docs/security.md`, from the declarations that the audit enforces."""
 
-from vfl._declarations import Contents, Form
+from vfl._base.leakage import Contents, Form
 from vfl._transcripts.reading import PROTOCOLS
 
 _READABLE = (Form.CLEAR, Form.ROWS, Form.POOLED, Form.OWN_SUM, Form.POSITIONS, Form.KEY)

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 import vfl
+from vfl._base.terminal import escaped, escaping_output
 from vfl._cli import (
     audit,
     demo,
@@ -23,7 +24,6 @@ from vfl._cli import (
     trust,
     validating,
 )
-from vfl._terminal import escaped, escaping_output
 
 # Typer's own tracebacks can print local variables, which here include keys and data.
 app = typer.Typer(

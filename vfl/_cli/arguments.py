@@ -8,12 +8,12 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from vfl._cluster.address import Cluster, cluster_at
-from vfl._errors import InputError
-from vfl._remote import RemoteParty, connect, own_name
-from vfl._tables.sheets import stem
+from vfl._base.errors import InputError
+from vfl._data.files.sheets import stem
+from vfl._net.cluster.address import Cluster, cluster_at
+from vfl._net.home import is_name
+from vfl._session.remote import RemoteParty, connect, own_name
 from vfl._transcripts.files import keep_transcripts
-from vfl._trust.home import is_name
 
 Source = Path | RemoteParty
 

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from vfl._base.errors import InputError
+from vfl._base.storage import check_writable, write_files
 from vfl._cli.arguments import Jobs
-from vfl._errors import InputError
-from vfl._job import process_count
-from vfl._storage import check_writable, write_files
+from vfl._session.session import process_count
 
 
 def audit(

@@ -11,12 +11,12 @@ import pandas as pd
 import typer
 
 import vfl
+from vfl._base.arrays import Matrix
+from vfl._base.output_folders import REPORT_FILE
 from vfl._cli import credit
 from vfl._cli import demo_tools as tools
 from vfl._cli.credit import ID, LABEL
 from vfl._cli.horizontal_demo import horizontal_demo
-from vfl._encoding import Matrix
-from vfl._output_folders import REPORT_FILE
 from vfl._report import metrics
 from vfl._report.comparison import comparisons
 from vfl._report.evaluation import Evaluation, evaluate

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vfl._errors import InputError
-from vfl._tables.options import ReadOptions
-from vfl._tables.sheets import Sheet, check_named_columns, read_sheet, stem
+from vfl._base.errors import InputError
+from vfl._data.files.options import ReadOptions
+from vfl._data.files.sheets import Sheet, check_named_columns, read_sheet, stem
 
 FileOptions = Mapping[str, Sequence[str]]
 """The values given for each option. One is for every file, unless it starts with `FILE=`."""

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import as_levels, likeness, parse_numbers
-from vfl._encoding import Categories, Encoder
-from vfl._errors import DataWarning, InputError
-from vfl._party import Party, Published
-from vfl._tables.number_cells import number_cells
-from vfl._tables.sheets import Sheet
-from vfl._tables.tidying import tidy
-from vfl._tables.totals import without_totals
+from vfl._base.errors import DataWarning, InputError
+from vfl._data.columns import as_levels, likeness, parse_numbers
+from vfl._data.encoding import Categories, Encoder
+from vfl._data.files.number_cells import number_cells
+from vfl._data.files.sheets import Sheet
+from vfl._data.files.tidying import tidy
+from vfl._data.files.totals import without_totals
+from vfl._data.party import Party, Published
 
 _MARKED = re.compile(r"[.,(\u2212]|\d[ ']\d|\d-$")
 

@@ -8,17 +8,17 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from vfl._arguments import seed
-from vfl._checkpoints import fingerprint
+from vfl._base.arguments import seed
+from vfl._base.checkpoints import fingerprint
+from vfl._base.errors import InputError
 from vfl._cli.arguments import Source, party_names, source
 from vfl._cli.file_options import File, FileOptions, read_test_files
 from vfl._cli.file_parties import for_a_model
-from vfl._errors import InputError
+from vfl._data.labels import Amounts, Labels
+from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._labels import Amounts, Labels
-from vfl._party import Party
-from vfl._remote import AnyParty, RemoteParty
 from vfl._report.evaluation import FEWEST_TEST_ROWS
+from vfl._session.remote import AnyParty, RemoteParty
 from vfl._vertical.validation.dealing import Codes, dealing_order, renumbered
 
 TestSize = Annotated[

@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import vfl
+from vfl._base.disclosures import Disclosures
+from vfl._base.output_folders import REPORT_FILE
 from vfl._cli import credit
 from vfl._cli import demo_tools as tools
 from vfl._cli.credit import ID, LABEL
-from vfl._disclosures import Disclosures
-from vfl._output_folders import REPORT_FILE
 
 _BUDGET = vfl.DP(epsilon=1, delta=1e-6)
 _PROTECTIONS: dict[str, tuple[dict[str, Any], str]] = {

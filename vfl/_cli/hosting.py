@@ -8,15 +8,15 @@ from typing import Annotated
 
 import typer
 
+from vfl._base.errors import DataWarning, InputError
 from vfl._cli.arguments import Ids, Jobs, OwnCluster, Transcript, reads_files
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
 from vfl._cli.reports import summary_table, weights_table
-from vfl._columns import read_features
-from vfl._errors import DataWarning, InputError
-from vfl._party import Party
+from vfl._data.columns import read_features
+from vfl._data.party import Party
+from vfl._net.home import Home, check_address, check_name
 from vfl._serving.part_store import PartStore
-from vfl._trust.home import Home, check_address, check_name
 from vfl._vertical.svd.ratings import Ratings
 
 _Model = Annotated[str, typer.Argument(metavar="MODEL", help="The id that `vfl parts list` shows.")]

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import vfl
+from vfl._base.errors import InputError, listing
 from vfl._cli.arguments import Source, party_names
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
-from vfl._cluster.address import Cluster
-from vfl._errors import InputError, listing
-from vfl._names import respelled
-from vfl._remote import AnyParty, RemoteParty
+from vfl._data.names import respelled
+from vfl._net.cluster.address import Cluster
+from vfl._session.remote import AnyParty, RemoteParty
 
 
 def vertical(

@@ -9,6 +9,9 @@ import typer
 from scipy.special import expit
 
 import vfl
+from vfl._base.errors import DataWarning, InputError
+from vfl._base.output_folders import check_aligned_files, replace_alignment
+from vfl._base.storage import check_writable, write_files
 from vfl._cli.arguments import (
     Guest,
     HostIds,
@@ -30,12 +33,9 @@ from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import as_written, for_a_model
 from vfl._cli.job_parties import to_score, with_guest_on
 from vfl._cli.reports import amounts_file, points_file, scores_file
-from vfl._errors import DataWarning, InputError
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._output_folders import check_aligned_files, replace_alignment
-from vfl._remote import AnyParty, RemoteParty
-from vfl._storage import check_writable, write_files
-from vfl._vertical.estimator import Classifier, Regressor, TabularEstimator
+from vfl._session.remote import AnyParty, RemoteParty
+from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator
 from vfl._vertical.scorecard.reasons import MAX_REASONS
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import typer
 
 import vfl
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 from vfl._horizontal.tabular.rows import label_of_text
 
 VERTICAL: dict[str, Any] = {

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 import vfl
+from vfl._base.errors import InputError
 from vfl._cli.arguments import Jobs, Transcript, source
-from vfl._errors import InputError
-from vfl._remote import RemoteParty
+from vfl._session.remote import RemoteParty
 
 
 def prepare(

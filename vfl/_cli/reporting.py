@@ -4,9 +4,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from vfl._base.errors import DataWarning, Error
+from vfl._base.output_folders import REPORT_FILE
 from vfl._cli.held_out import HeldOut
-from vfl._errors import DataWarning, Error
-from vfl._output_folders import REPORT_FILE
 from vfl._report.comparison import comparisons
 from vfl._report.evaluation import Evaluation, evaluate
 from vfl._report.writing import write_page

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 import vfl
+from vfl._base.errors import InputError
+from vfl._base.output_folders import check_model_files, replace_model
 from vfl._cli.arguments import (
     Guest,
     HostIds,
@@ -23,9 +25,7 @@ from vfl._cli.file_options import FileOptions
 from vfl._cli.held_out import HeldOut
 from vfl._cli.job_parties import to_score, vertical
 from vfl._cli.reports import table_file, weights_table
-from vfl._errors import InputError
-from vfl._output_folders import check_model_files, replace_model
-from vfl._vertical.model_folder import part_names
+from vfl._vertical.job.model_folder import part_names
 
 _DEFAULTS = vfl.HeteroScreening()
 _TABLES = {f"{name}.csv": f"{name}_" for name in ("columns", "bins", "correlations")}

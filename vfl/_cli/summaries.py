@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from vfl._base.errors import Error, InputError
 from vfl._cli.reports import summary_table
-from vfl._errors import Error, InputError
-from vfl._vertical.inference.estimator import WithSummary
+from vfl._vertical.linear.inference.estimator import WithSummary
 
 
 def check_summary(estimator: object) -> None:

@@ -8,6 +8,8 @@ import pandas as pd
 import typer
 
 import vfl
+from vfl._base.errors import DataWarning, InputError
+from vfl._base.output_folders import MODEL_FILE, REPORT_FILE, check_model_files, replace_model
 from vfl._cli import job_parties
 from vfl._cli.arguments import (
     HostIds,
@@ -34,11 +36,9 @@ from vfl._cli.model_options import (
 from vfl._cli.reporting import report_on
 from vfl._cli.reports import points_table, table_file, variables_table
 from vfl._cli.summaries import check_summary, try_summary
-from vfl._errors import DataWarning, InputError
-from vfl._labels import MAX_CLASSES
-from vfl._output_folders import MODEL_FILE, REPORT_FILE, check_model_files, replace_model
-from vfl._remote import AnyParty
-from vfl._vertical.model_folder import part_names
+from vfl._data.labels import MAX_CLASSES
+from vfl._session.remote import AnyParty
+from vfl._vertical.job.model_folder import part_names
 
 _POINTS_FILE = "points.csv"
 

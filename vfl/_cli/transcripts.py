@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from vfl._base.errors import InputError
 from vfl._cli.reports import printable
-from vfl._errors import InputError
-from vfl._handshake import PROTOCOL
+from vfl._net.handshake import PROTOCOL
 from vfl._transcripts.files import opened
 from vfl._transcripts.reading import Read, read_view
 from vfl._transcripts.summary import UNDECLARED, summarise_transcript

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from vfl._errors import InputError
-from vfl._storage import explained, write_files
-from vfl._trust import certificates
-from vfl._trust.home import Home, Identity, Peer, check_address, check_name
+from vfl._base.errors import InputError
+from vfl._base.storage import explained, write_files
+from vfl._net import certificates
+from vfl._net.home import Home, Identity, Peer, check_address, check_name
 
 
 def init(

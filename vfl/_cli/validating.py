@@ -8,6 +8,8 @@ import typer
 from sklearn.model_selection import ParameterGrid
 
 import vfl
+from vfl._base.errors import InputError, listing
+from vfl._base.storage import check_writable, write_files
 from vfl._cli.arguments import (
     Guest,
     HostIds,
@@ -25,8 +27,6 @@ from vfl._cli.file_options import FileOptions
 from vfl._cli.job_parties import vertical
 from vfl._cli.model_options import VERTICAL
 from vfl._cli.reports import printable
-from vfl._errors import InputError, listing
-from vfl._storage import check_writable, write_files
 
 Grid = dict[str, list[Any]]
 _WORDS = {"true": True, "false": False, "none": None}

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import msgspec
 
-from vfl._checkpoints import Checkpoint
+from vfl._base.checkpoints import Checkpoint
 from vfl._horizontal.privacy import Ledger
 
 Facts = dict[str, str | float]

@@ -1,9 +1,9 @@
 """Every message that may cross in a horizontal job, and what it opens."""
 
-from vfl._declarations import Content, Declared, Form, both_ways, clear
-from vfl._handshake import Hello
+from vfl._base.leakage import Content, Declared, Form, both_ways, clear
 from vfl._horizontal import membership, protocol
 from vfl._horizontal.topologies import mixing
+from vfl._net.handshake import Hello
 from vfl_crypto.sums import encrypted, masked
 from vfl_crypto.sums.rounds import Vector
 

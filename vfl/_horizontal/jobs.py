@@ -10,19 +10,19 @@ from typing import Any, get_args
 
 import msgspec
 
-from vfl._arguments import choice, whole
-from vfl._checkpoints import Slot, fingerprint, locked_stem
-from vfl._cluster.address import Cluster
-from vfl._errors import InputError, PrivacyWarning
-from vfl._handshake import greet
+from vfl._base.arguments import choice, whole
+from vfl._base.checkpoints import Slot, fingerprint, locked_stem
+from vfl._base.errors import InputError, PrivacyWarning
+from vfl._base.progress import Progress
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
 from vfl._horizontal.membership import Aggregation, Algorithm, Credential, Join
 from vfl._horizontal.privacy import Budget
 from vfl._horizontal.protocol import Coordinator, Learner, member_job
-from vfl._job import Job, running
-from vfl._progress import Progress
-from vfl._remote import RemoteParty
-from vfl._trust.home import Identity
+from vfl._net.cluster.address import Cluster
+from vfl._net.handshake import greet
+from vfl._net.home import Identity
+from vfl._session.remote import RemoteParty
+from vfl._session.session import Job, running
 from vfl_crypto.channel import Channel
 from vfl_crypto.paillier.keys import check_key_bits
 from vfl_crypto.sums.rounds import MAX_CLIENTS

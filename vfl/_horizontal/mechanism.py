@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 from vfl._horizontal.privacy import Budget, Release
 from vfl_crypto import discrete_gaussian, randomness
 from vfl_crypto.channel import require

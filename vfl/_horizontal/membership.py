@@ -14,12 +14,12 @@ from typing import Annotated, Literal, Protocol
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from vfl._errors import SharedError
-from vfl._handshake import RunId, Word
+from vfl._base.errors import SharedError
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.privacy import Budget
-from vfl._trust import certificates
-from vfl._trust.home import Home, Identity
+from vfl._net import certificates
+from vfl._net.handshake import RunId, Word
+from vfl._net.home import Home, Identity
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.sums.rounds import MAX_CLIENTS, Signer
 

@@ -14,8 +14,8 @@ import msgspec
 import numpy as np
 from scipy.optimize import brentq
 
-from vfl._arguments import choice, real, whole
-from vfl._errors import InputError, PrivacyWarning
+from vfl._base.arguments import choice, real, whole
+from vfl._base.errors import InputError, PrivacyWarning
 from vfl_crypto.sums.rounds import MAX_CLIENTS
 
 _MULTIPLIERS = 0.05, 1e6

@@ -17,15 +17,15 @@ from typing import Annotated, Any, Protocol, runtime_checkable
 
 import msgspec
 
-from vfl._checkpoints import Slot, announce_checkpoint
-from vfl._errors import DataWarning, SharedError
-from vfl._handshake import RunId
+from vfl._base.checkpoints import Slot, announce_checkpoint
+from vfl._base.errors import DataWarning, SharedError
 from vfl._horizontal import aggregation
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.membership import Join, Membership, Vouching, coordinator_enrol, member_enrol
 from vfl._horizontal.privacy import Ledger, Release, affords, charged, spent
+from vfl._net.handshake import RunId
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.shares import Integers
 from vfl_crypto.sums import encrypted

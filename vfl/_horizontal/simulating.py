@@ -10,11 +10,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from vfl._cluster.workers import ClusterWorkers
 from vfl._horizontal.checkpoints import Provenance
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.protocol import Learner, provenance_of
+from vfl._net.cluster.workers import ClusterWorkers
 from vfl_crypto.shares import Integers
 from vfl_crypto.workers import Workers
 
@@ -26,7 +26,7 @@ def simulated(workers: Workers, learners: dict[str, Learner], *, torch: bool) ->
     assert isinstance(workers, ClusterWorkers)
     parcel: object = learners
     if torch:
-        from vfl._cluster.tensors import WithTensors  # Tables need no torch.
+        from vfl._net.cluster.tensors import WithTensors  # Tables need no torch.
 
         parcel = WithTensors(learners)
     simulation = _Simulation(workers, parcel)

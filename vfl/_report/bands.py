@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 
 FEWEST_ROWS = 10
 MOST_BANDS = 200

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 
 
 @dataclass(frozen=True)

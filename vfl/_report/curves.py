@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 from vfl._report.bands import MOST_BANDS, Bands
 from vfl._report.charts import Axis, Chart, Line
 from vfl._report.metrics import wilson

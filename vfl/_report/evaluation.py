@@ -10,21 +10,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import as_text
-from vfl._encoding import Matrix
-from vfl._errors import DataWarning, InputError, listing
+from vfl._base.arrays import Matrix
+from vfl._base.errors import DataWarning, InputError, listing
+from vfl._data.columns import as_text
+from vfl._data.labels import Amounts, Labels
+from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._labels import Amounts, Labels
-from vfl._party import Party
-from vfl._remote import AnyParty
 from vfl._report import metrics
 from vfl._report.bands import FEWEST_ROWS
 from vfl._report.baselines.choice import Baseline, guest_alone
 from vfl._report.baselines.rows import Rows
-from vfl._vertical.alignment import checked_parties
-from vfl._vertical.estimator import TabularEstimator
-from vfl._vertical.linear_models import HeteroPoissonRegression
-from vfl._vertical.predicting import guest_of
+from vfl._session.remote import AnyParty
+from vfl._vertical.job.alignment import checked_parties
+from vfl._vertical.job.estimators import TabularEstimator
+from vfl._vertical.job.scoring import guest_of
+from vfl._vertical.linear.estimators import HeteroPoissonRegression
 
 FEWEST_TEST_ROWS = 2 * FEWEST_ROWS
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import xlogy
 from scipy.stats import rankdata
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 
 Events = NDArray[np.bool_]
 _Z = 1.959963984540054

@@ -6,7 +6,7 @@ from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._report.baselines.rows import Rows
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Bullets, Facts, Text, figure
-from vfl._vertical.estimator import TabularEstimator
+from vfl._vertical.job.estimators import TabularEstimator
 
 _NO_EFFECT = {"n_jobs", "verbose"}
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from vfl._errors import listing
+from vfl._base.errors import listing
 from vfl._report.baselines.rows import Rows
 from vfl._report.comparison import Comparison
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Caution, Text, Tiles
 from vfl._report.record import stored
-from vfl._vertical.estimator import TabularEstimator
+from vfl._vertical.job.estimators import TabularEstimator
 
 _FEW_OF_A_CLASS = 30
 _VERDICTS = {

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vfl._encoding import Numbers, read_columns
+from vfl._data.encoding import Numbers, read_columns
+from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._party import Party
 from vfl._report.baselines.rows import Rows
 from vfl._report.page import Bar, Block, Table, Text, figure
 

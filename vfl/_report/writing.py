@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vfl._errors import DataWarning, InputError
+from vfl._base.errors import DataWarning, InputError
+from vfl._base.storage import check_writable, write_files
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._remote import AnyParty
 from vfl._report import record
 from vfl._report.comparison import comparisons
 from vfl._report.evaluation import Evaluation, evaluate
@@ -19,9 +19,9 @@ from vfl._report.quality import quality_blocks
 from vfl._report.standard_errors import error_blocks
 from vfl._report.summary import summary_blocks
 from vfl._report.variables import variable_blocks
-from vfl._storage import check_writable, write_files
+from vfl._session.remote import AnyParty
 from vfl._version import __version__
-from vfl._vertical.estimator import Estimator
+from vfl._vertical.job.estimators import Estimator
 from vfl._vertical.scorecard.scorecard import HeteroScorecard
 from vfl._vertical.scorecard.screening import HeteroScreening
 

@@ -4,13 +4,13 @@ import sys
 import threading
 import time
 
-from vfl._errors import Error, InputError, SharedError
+from vfl._base.errors import Error, InputError, SharedError
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.agreement import Agreement
 from vfl._horizontal.neural.members import Clients
 from vfl._horizontal.topologies.edge import Edge
 from vfl._horizontal.topologies.hierarchy import Hierarchy
-from vfl._trust.home import Home, check_address, check_name
+from vfl._net.home import Home, check_address, check_name
 from vfl_crypto.alarm import POLL_SECONDS
 
 

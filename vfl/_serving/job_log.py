@@ -15,8 +15,8 @@ from typing import Annotated, BinaryIO, Literal
 
 import msgspec
 
-from vfl._errors import DataWarning, InputError, listing
-from vfl._storage import explained
+from vfl._base.errors import DataWarning, InputError, listing
+from vfl._base.storage import explained
 
 Event = Literal["started", "matched", "finished", "refused", "failed"]
 TRAINING, SCORING = ("train", "summary"), ("score", "summary")

@@ -6,9 +6,9 @@ import warnings
 
 import torch
 
-from vfl._arguments import flag
-from vfl._encoding import Matrix
-from vfl._errors import InputError, PrivacyWarning
+from vfl._base.arguments import flag
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError, PrivacyWarning
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.agreement import Agreement
 from vfl._horizontal.neural.learner import ModuleLearner, prepare_for_budget
@@ -16,8 +16,8 @@ from vfl._horizontal.neural.recipe import BatchNorm
 from vfl._horizontal.neural.unlearning.head import HeadTrainer
 from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
 from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, workbench_for
+from vfl._net.home import Home, check_address, check_name
 from vfl._serving.policy import POLICY_FILE, Policy
-from vfl._trust.home import Home, check_address, check_name
 from vfl_crypto.alarm import POLL_SECONDS
 
 

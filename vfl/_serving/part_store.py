@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from vfl._errors import InputError, SharedError
+from vfl._base.errors import InputError, SharedError
+from vfl._base.storage import explained, read_document
 from vfl._horizontal.tabular.stored import HomoModel
+from vfl._net.home import Home
 from vfl._serving.scored_ids import ScoredIds
-from vfl._storage import explained, read_document
-from vfl._trust.home import Home
-from vfl._vertical.inference.estimates import Estimates
-from vfl._vertical.model_folder import AnyHostPart, read_host_part
-from vfl._vertical.parts import BaseHostPart
+from vfl._vertical.job.model_folder import AnyHostPart, read_host_part
+from vfl._vertical.job.parts import BaseHostPart
+from vfl._vertical.linear.inference.estimates import Estimates
 
 _FINISHED, _UNFINISHED, _SCORED = ".json", ".checkpoint", ".scored"
 _SUMMARY = ".summary"

@@ -6,13 +6,13 @@ from typing import Annotated, Literal, Self, get_args
 
 import msgspec
 
-from vfl._errors import InputError, SharedError, listing
-from vfl._floors import Floors
+from vfl._base.errors import InputError, SharedError, listing
+from vfl._base.floors import Floors
+from vfl._base.storage import read_limited
+from vfl._data.party import Published
 from vfl._horizontal import membership
-from vfl._party import Published
-from vfl._storage import read_limited
-from vfl._transport.frames import public_reason
-from vfl._vertical.protocols import handshake
+from vfl._net.frames import public_reason
+from vfl._vertical.job import handshake
 
 Algorithm = Literal[handshake.Algorithm, handshake.Extra, membership.Algorithm]
 _Limit = Annotated[int, msgspec.Meta(ge=0)]

@@ -12,8 +12,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from vfl._errors import InputError
-from vfl._storage import explained
+from vfl._base.errors import InputError
+from vfl._base.storage import explained
 
 _VERSION = 1
 _WAIT_SECONDS = 600

@@ -10,24 +10,24 @@ from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
-from vfl._checkpoints import D, Slot
-from vfl._errors import SharedError
+from vfl._base.arrays import Rows
+from vfl._base.checkpoints import D, Slot
+from vfl._base.errors import SharedError
+from vfl._data.party import Party
 from vfl._horizontal.membership import Join
 from vfl._horizontal.protocol import Learner
-from vfl._party import Party
-from vfl._prepared_files import HostFile
+from vfl._net.home import Home
 from vfl._serving.job_log import SCORING, TRAINING, Entry, Event, JobLog
 from vfl._serving.part_store import PartStore
 from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal, outcome_of
-from vfl._trust.home import Home
-from vfl._vertical.alignment import NO_OVERLAP_CAUSES
 from vfl._vertical.fm.parts import FmHostPart
-from vfl._vertical.inference.estimates import Estimates
-from vfl._vertical.parts import BaseHostPart
-from vfl._vertical.protocols.handshake import Extra, Request
-from vfl._vertical.protocols.refits import FitHosting, Refits
+from vfl._vertical.job.alignment import NO_OVERLAP_CAUSES
+from vfl._vertical.job.handshake import Extra, Request
+from vfl._vertical.job.parts import BaseHostPart
+from vfl._vertical.job.prepared_files import HostFile
+from vfl._vertical.job.refits import FitHosting, Refits
+from vfl._vertical.linear.inference.estimates import Estimates
 from vfl._vertical.svd.parts import SvdHostPart
-from vfl_psi.diffie_hellman import Rows
 from vfl_psi.prepared import HostHalf, Keeper
 
 Served = Party | Callable[[Join], Learner]

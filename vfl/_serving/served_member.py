@@ -2,18 +2,18 @@
 
 import copy
 
-from vfl._checkpoints import Slot
-from vfl._errors import SharedError
+from vfl._base.checkpoints import Slot
+from vfl._base.errors import SharedError
+from vfl._base.storage import decode_document
+from vfl._data.party import Party
 from vfl._horizontal.checkpoints import MemberCheckpoint
 from vfl._horizontal.membership import Credential, Join, verify_members
 from vfl._horizontal.protocol import Learner
 from vfl._horizontal.tabular.learner import TableLearner
 from vfl._horizontal.tabular.stored import HomoModel
-from vfl._party import Party
+from vfl._net.home import Identity
 from vfl._serving.policy import HorizontalRules, Policy, Refusal
 from vfl._serving.served_job import ServedJob
-from vfl._storage import decode_document
-from vfl._trust.home import Identity
 from vfl_crypto.channel import require
 
 _MOST_FOR_PLAIN_SUMS = 10.0

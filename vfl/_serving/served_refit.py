@@ -10,18 +10,18 @@ from typing import cast
 
 import numpy as np
 
-from vfl._checkpoints import D, Slot
-from vfl._errors import SharedError
-from vfl._party import Party
+from vfl._base.arrays import Rows
+from vfl._base.checkpoints import D, Slot
+from vfl._base.errors import SharedError
+from vfl._data.party import Party
+from vfl._net.home import Home
 from vfl._serving.part_store import PartStore
 from vfl._serving.scored_ids import ScoredIds
 from vfl._serving.served_job import ServedJob
-from vfl._trust.home import Home
-from vfl._vertical.model_folder import AnyHostPart
-from vfl._vertical.parts import BaseHostPart
-from vfl._vertical.protocols.handshake import Request
+from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.model_folder import AnyHostPart
+from vfl._vertical.job.parts import BaseHostPart
 from vfl_crypto.channel import require
-from vfl_psi.diffie_hellman import Rows
 
 
 class ServedRefit:

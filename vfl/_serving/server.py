@@ -9,24 +9,24 @@ from typing import Self
 
 from threadpoolctl import threadpool_limits
 
-from vfl._cluster.address import Cluster
-from vfl._cluster.crews import check_cluster, workers_at
-from vfl._errors import DataWarning, Error, SharedError
-from vfl._handshake import greet
+from vfl._base.errors import DataWarning, Error, SharedError
+from vfl._data.party import Party
 from vfl._horizontal.membership import Join
 from vfl._horizontal.protocol import member_job
-from vfl._job import process_count
-from vfl._party import Party
+from vfl._net.cluster.address import Cluster
+from vfl._net.cluster.crews import check_cluster, workers_at
+from vfl._net.frames import FrameLink
+from vfl._net.grpc_link import Listener
+from vfl._net.handshake import greet
+from vfl._net.home import Home
 from vfl._serving.job_log import JobLog
 from vfl._serving.policy import POLICY_FILE, Policy, outcome_of
 from vfl._serving.served_job import ServedJob, Tables
 from vfl._serving.served_member import ServedMember
-from vfl._transport.frames import FrameLink
-from vfl._transport.grpc_link import Listener
-from vfl._transport.recording import current_starters
-from vfl._trust.home import Home
-from vfl._vertical.host_job import host_job
-from vfl._vertical.protocols.handshake import Request
+from vfl._session.recording import current_starters
+from vfl._session.session import process_count
+from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.host_job import host_job
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers

@@ -12,11 +12,11 @@ from typing import Annotated, BinaryIO
 
 import msgspec
 
-from vfl._errors import DataWarning, InputError
-from vfl._handshake import PROTOCOL
-from vfl._storage import Document, check_writable, decode_document, explained, make_folder
-from vfl._transport.frames import MAX_MESSAGE_BYTES
-from vfl._transport.recording import recording
+from vfl._base.errors import DataWarning, InputError
+from vfl._base.storage import Document, check_writable, decode_document, explained, make_folder
+from vfl._net.frames import MAX_MESSAGE_BYTES
+from vfl._net.handshake import PROTOCOL
+from vfl._session.recording import recording
 from vfl._version import __version__
 from vfl_crypto.channel import Crossing, Recorder
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
-from vfl._declarations import Content, Declared, both_ways, clear
-from vfl._handshake import Hello
+from vfl._base.leakage import Content, Declared, both_ways, clear
 from vfl._horizontal import declared as horizontal
 from vfl._horizontal.membership import Join
 from vfl._horizontal.topologies.mixing import Weight
-from vfl._vertical.protocols import declared as vertical
-from vfl._vertical.protocols.handshake import Request
+from vfl._net.handshake import Hello
+from vfl._vertical import declared as vertical
+from vfl._vertical.job.handshake import Request
 from vfl_crypto.channel import Crossing, Message, decode
 from vfl_crypto.errors import ProtocolError
 

@@ -11,8 +11,8 @@ import vfl
 from benchmarks.measuring import TEST, TRAINING, parties
 from benchmarks.peers.runners.harness import in_turns, main, once, spot_checked
 from vfl._cli.credit import ID
-from vfl._job import running
-from vfl._transport.recording import recording
+from vfl._session.recording import recording
+from vfl._session.session import running
 from vfl_crypto.paillier.keys import generate_key
 from vfl_crypto.paillier.multiexp import Bases
 from vfl_crypto.sums import masked

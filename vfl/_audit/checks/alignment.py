@@ -13,14 +13,15 @@ from vfl._audit import samples
 from vfl._audit.claims import FALSE_ALARM, claim, counted, expect
 from vfl._audit.runs import Evidence, Run
 from vfl._audit.tables import GUEST, LEAD, OTHER
-from vfl._declarations import Form
-from vfl._party import Party
+from vfl._base.leakage import Form
+from vfl._data.party import Party
 from vfl._transcripts.reading import KINDS
+from vfl_crypto.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
 from vfl_crypto.channel import Message
+from vfl_crypto.ot import base, iknp
+from vfl_crypto.ot.extension import Encoder, Selector
 from vfl_psi import diffie_hellman as psi
-from vfl_psi.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
-from vfl_psi.ot import base, cuckoo, matching, oprf, shuffle, transfers
-from vfl_psi.ot.extension import Encoder, Selector
+from vfl_psi.kkrt import cuckoo, matching, oprf, shuffle
 
 _Lists = dict[str, list[bytes]]
 _SMALL_CHUNK = 64
@@ -28,7 +29,7 @@ _HOST_STEPS = (oprf, "host_tags"), (cuckoo, "place")
 _ROW_BYTES: dict[type[Message], int] = {
     base.PointPairs: POINT_BYTES,
     base.SenderKey: POINT_BYTES,
-    transfers.Choices: 16,
+    iknp.Choices: 16,
     shuffle.Switches: 16,
     oprf.MaskedWords: oprf.CODE_BITS // 8,
     matching.Candidates: oprf.TAG.itemsize,

@@ -10,7 +10,7 @@ from vfl._audit import samples
 from vfl._audit.claims import claim, counted, expect
 from vfl._audit.decrypting import lattice_key
 from vfl._audit.runs import Evidence, Run
-from vfl._declarations import Form
+from vfl._base.leakage import Form
 from vfl._transcripts.reading import Read
 from vfl_crypto import bfv
 from vfl_crypto.sums.schemes import Ckks

@@ -14,7 +14,7 @@ from vfl._audit.runs import Evidence, Run
 from vfl._audit.secrets import Traces, cell_traces, found_in, key_traces, of_number
 from vfl._audit.tables import GUEST, LEAD
 from vfl._audit.watching import is_ours
-from vfl._declarations import Form
+from vfl._base.leakage import Form
 
 _DUMP = re.compile(r"array\(|\d{19}|(\\x[0-9a-f]{2}.*){8}")
 

@@ -15,10 +15,10 @@ from vfl._audit.runs import Evidence, Run
 from vfl._audit.secrets import key_traces
 from vfl._audit.tables import GUEST, LEAD
 from vfl._audit.uniformity import Slots
-from vfl._declarations import Form
-from vfl._vertical.protocols.final_weights import FinalWeights
-from vfl._vertical.protocols.fm_gradients import PaddedShare, _Role
-from vfl._vertical.whitening import Block
+from vfl._base.leakage import Form
+from vfl._vertical.fm.gradients import PaddedShare, _Role
+from vfl._vertical.linear.final_weights import FinalWeights
+from vfl._vertical.linear.whitening import Block
 from vfl_crypto import shares
 from vfl_crypto.paillier import batches
 from vfl_crypto.shares import MODULUS

@@ -12,7 +12,7 @@ from vfl._audit.claims import claim, counted, expect
 from vfl._audit.network import OVER_THE_NETWORK
 from vfl._audit.runs import Evidence, Run
 from vfl._audit.secrets import cell_traces, found_in
-from vfl._declarations import Form
+from vfl._base.leakage import Form
 
 _BYTES_A_ROW, _MORE_ROWS = 4, 16
 _OPEN = {Form.ROWS, Form.POSITIONS, Form.POOLED, Form.OWN_SUM}

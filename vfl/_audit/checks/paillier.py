@@ -15,7 +15,7 @@ from vfl._audit.claims import FALSE_ALARM, UncheckedError, claim, counted, expec
 from vfl._audit.decrypting import TextbookKey, paillier_ciphertexts, paillier_keys
 from vfl._audit.runs import Evidence
 from vfl._audit.uniformity import Slots
-from vfl._declarations import Form
+from vfl._base.leakage import Form
 from vfl_crypto.paillier import batches
 from vfl_crypto.paillier.keys import PrivateKey
 from vfl_crypto.workers import Workers

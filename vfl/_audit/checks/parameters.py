@@ -11,7 +11,7 @@ from vfl._audit import samples
 from vfl._audit.claims import claim, counted, expect
 from vfl._audit.decrypting import paillier_keys
 from vfl._audit.runs import Evidence, Sample
-from vfl._declarations import Form
+from vfl._base.leakage import Form
 from vfl_crypto import bfv
 from vfl_crypto.row_products import LatticeKey
 from vfl_crypto.sums.encrypted import SumKey

@@ -7,9 +7,9 @@ from vfl._audit import samples
 from vfl._audit.claims import FALSE_ALARM, claim, counted, expect
 from vfl._audit.runs import Evidence, View
 from vfl._audit.tables import GUEST, LEAD, OTHER
+from vfl_crypto.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
 from vfl_crypto.channel import Message
 from vfl_psi import diffie_hellman as psi
-from vfl_psi.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
 
 
 @claim(

@@ -17,12 +17,12 @@ from vfl._audit.decrypting import lattice_key
 from vfl._audit.replays.scoring import by_chance
 from vfl._audit.runs import Evidence, Run
 from vfl._audit.tables import BINARY, GUEST, OTHER
-from vfl._declarations import Form
-from vfl._encoding import Matrix
-from vfl._vertical import alignment
-from vfl._vertical.fm import jobs
+from vfl._base.arrays import Matrix
+from vfl._base.leakage import Form
+from vfl._vertical.fm import training
 from vfl._vertical.fm.machine import Machine
-from vfl._vertical.protocols import residuals
+from vfl._vertical.job import alignment
+from vfl._vertical.mpc import residuals
 from vfl_crypto import shares
 
 _MOST_VECTORS = 4
@@ -47,7 +47,7 @@ def scores_do_not_give_a_binary_column(evidence: Evidence) -> Scores:
 )
 def embeddings_do_not_give_a_binary_column(evidence: Evidence) -> Scores:
     run = evidence.run
-    batches = run.calls[jobs, "batch_order"][0]
+    batches = run.calls[training, "batch_order"][0]
     terms = next(run.results((Machine, "terms"), OTHER))
     column, batch = tables.people(len(batches.result))[BINARY], batches.result[: len(terms.linear)]
     truth = tables.in_order(column, batches.arguments[0], batch)

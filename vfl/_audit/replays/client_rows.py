@@ -16,7 +16,7 @@ from vfl._audit.claims import Scores, claim
 from vfl._audit.horizontal_sums import Summed, sums_of
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import BINARY, LABEL, ROWS
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 from vfl._horizontal.codec import unpack
 from vfl._horizontal.protocol import Coordinator, Total
 from vfl._horizontal.tabular.gradients import Gradient

@@ -12,11 +12,12 @@ from vfl._audit.claims import Scores, claim
 from vfl._audit.replays.scoring import by_chance, share_found
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import LABEL, LEAD, ROWS
-from vfl._encoding import Matrix
-from vfl._vertical import alignment, blurring
-from vfl._vertical.protocols.final_weights import FinalWeights
-from vfl._vertical.scales import Scales
-from vfl._vertical.whitening import Block
+from vfl._base.arrays import Matrix
+from vfl._vertical.job import alignment
+from vfl._vertical.linear import dithering
+from vfl._vertical.linear.final_weights import FinalWeights
+from vfl._vertical.linear.scales import Scales
+from vfl._vertical.linear.whitening import Block
 
 _POSITIVES, _RARE_CLASSES = 3, 20
 
@@ -37,7 +38,7 @@ def _train() -> None:
     [Sample("a rare label alone", _train)],
 )
 def a_search_does_not_find_few_positives(evidence: Evidence) -> Scores:
-    with mock.patch.object(blurring, "BLUR", 0):
+    with mock.patch.object(dithering, "BLUR", 0):
         control = _trials(Run.of(_train))
     real = _trials(evidence.run)
     return Scores(

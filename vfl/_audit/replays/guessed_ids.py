@@ -15,12 +15,13 @@ from vfl._audit.claims import Scores, claim
 from vfl._audit.replays.scoring import by_chance
 from vfl._audit.runs import Evidence, Run
 from vfl._audit.tables import LEAD
-from vfl._declarations import Form
-from vfl._encoding import Matrix
-from vfl_psi.blinding import DOMAIN, BlindingKey, cut
-from vfl_psi.hash_to_curve import hash_to_curve
-from vfl_psi.ot import base, cuckoo, matching, oprf
-from vfl_psi.ot.extension import Blocks, Bytes, Encoder, Selector
+from vfl._base.arrays import Matrix
+from vfl._base.leakage import Form
+from vfl_crypto.blinding import DOMAIN, BlindingKey, cut
+from vfl_crypto.hash_to_curve import hash_to_curve
+from vfl_crypto.ot import base
+from vfl_crypto.ot.extension import Blocks, Bytes, Encoder, Selector
+from vfl_psi.kkrt import cuckoo, matching, oprf
 
 
 @claim(

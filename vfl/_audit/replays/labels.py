@@ -19,9 +19,9 @@ from vfl._audit.replays.scoring import by_chance
 from vfl._audit.runs import Evidence, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD, ROWS
 from vfl._audit.watching import Call, watching
-from vfl._encoding import Matrix
-from vfl._errors import PrivacyFloorError
-from vfl._vertical.fm import jobs
+from vfl._base.arrays import Matrix
+from vfl._base.errors import PrivacyFloorError
+from vfl._vertical.fm import training
 from vfl._vertical.fm.learner import Learner
 
 _COLUMNS, _EPOCHS, _SMALL_BATCH = 10, 10, 16
@@ -90,7 +90,7 @@ def many_epochs_do_not_give_the_labels(evidence: Evidence) -> Scores:
 
 
 def _labels(evidence: Evidence) -> Matrix:
-    call = evidence.run.calls[jobs, "batch_order"][0]
+    call = evidence.run.calls[training, "batch_order"][0]
     labels = tables.in_order(_table()[LABEL], call.arguments[0], call.result)
     first: Gradient = evidence.run.result[0]
     fit = np.corrcoef(first.weights @ (labels.mean() - labels), first.sums)[0, 1]

@@ -18,11 +18,11 @@ from vfl._audit.claims import Scores, claim, expect
 from vfl._audit.replays.scoring import by_chance
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD, ROWS
-from vfl._declarations import Form
-from vfl._encoding import Matrix
-from vfl._ids import id_keys
-from vfl._vertical.protocols.boost_training import Nodes
-from vfl._vertical.shared_rows import batch_order
+from vfl._base.arrays import Matrix
+from vfl._base.leakage import Form
+from vfl._data.ids import id_keys
+from vfl._vertical.boost.secure_boost import Nodes
+from vfl._vertical.job.shared_rows import batch_order
 
 
 def cluster_scores(memberships: Iterable[Matrix]) -> Matrix:

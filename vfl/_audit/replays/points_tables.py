@@ -15,10 +15,9 @@ from vfl._audit.replays.scoring import by_chance
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import LABEL, LEAD, NAME_MARK, ROWS
 from vfl._audit.watching import Call, watching
-from vfl._encoding import Matrix
-from vfl._errors import SharedError
-from vfl._vertical.protocols import evidence_tables
-from vfl._vertical.scorecard import card_job
+from vfl._base.arrays import Matrix
+from vfl._base.errors import SharedError
+from vfl._vertical.scorecard import evidence_tables, training
 from vfl._vertical.scorecard.bins import Binning, Codes
 
 _TARGETS = 12
@@ -68,8 +67,8 @@ def _without_safe_merges() -> tuple[list[Binning], list[Matrix]]:
     calls: list[Call] = []
     with (
         mock.patch.object(evidence_tables, "safe_merges", unmerged),
-        mock.patch.object(card_job, "host_terms", side_effect=SharedError("Enough.")),
-        watching((card_job, "host_take"), calls.append),
+        mock.patch.object(training, "host_terms", side_effect=SharedError("Enough.")),
+        watching((training, "host_take"), calls.append),
         contextlib.suppress(vfl.Error),
     ):
         Run.of(_train)

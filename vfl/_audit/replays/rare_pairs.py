@@ -17,8 +17,8 @@ from vfl._audit.claims import Scores, claim
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD
 from vfl._audit.watching import Call, watching
-from vfl._encoding import Matrix
-from vfl._vertical.fm import jobs
+from vfl._base.arrays import Matrix
+from vfl._vertical.fm import training
 from vfl._vertical.fm.learner import Learner
 from vfl._vertical.fm.sums import Sums
 
@@ -69,7 +69,7 @@ def factor_sums_do_not_single_out_a_rare_pair(evidence: Evidence) -> Scores:
         return float(max(0, 1 - abs(estimate / residual - 1)))
 
     def first_row(run: Run) -> float:
-        order = run.calls[jobs, "batch_order"][0]
+        order = run.calls[training, "batch_order"][0]
         rows = tables.in_order(
             pd.Series(range(_ROWS), labels.index), order.arguments[0], order.result
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 
 _SHUFFLES = 20
 

@@ -19,12 +19,12 @@ from vfl._audit.replays.scoring import by_chance, share_found
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD, NAME_MARK
 from vfl._audit.watching import Call, watching
-from vfl._encoding import Matrix
-from vfl._errors import PrivacyFloorError
-from vfl._floors import Floors
-from vfl._vertical import alignment
-from vfl._vertical.protocols import cross_products, iterative_training
-from vfl._vertical.whitening import Block
+from vfl._base.arrays import Matrix
+from vfl._base.errors import PrivacyFloorError
+from vfl._base.floors import Floors
+from vfl._vertical.job import alignment
+from vfl._vertical.linear import cross_products, iterative_training
+from vfl._vertical.linear.whitening import Block
 
 _ROWS, _GUEST_COLUMNS, _DIRECTIONS = 600, 60, 10
 _RAREST = Floors().rows_per_value

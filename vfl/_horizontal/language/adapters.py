@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 from vfl._horizontal.language.task import Task
 
 

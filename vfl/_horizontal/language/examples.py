@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 from vfl._horizontal.language.task import Task
 from vfl._horizontal.neural.losses import IGNORED
 

@@ -4,7 +4,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 
 Kind = Literal["classes", "tokens", "masked", "causal", "sequence", "span", "other"]
 """A class or score for an example; a class for each token; masked tokens; each next token; a

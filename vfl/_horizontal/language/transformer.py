@@ -9,9 +9,9 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from vfl._arguments import choice, flag, real, whole
-from vfl._checkpoints import fingerprint
-from vfl._errors import InputError
+from vfl._base.arguments import choice, flag, real, whole
+from vfl._base.checkpoints import fingerprint
+from vfl._base.errors import InputError
 from vfl._horizontal.language.adapters import with_adapters
 from vfl._horizontal.language.task import Task
 from vfl._horizontal.language.workbench import TransformerBench

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 from vfl._horizontal.language.examples import Example, Tokenised, count_targets, length
 from vfl._horizontal.language.padding import by_length, padded
 from vfl._horizontal.language.task import Task

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vfl._arguments import whole
-from vfl._errors import InputError, listing
+from vfl._base.arguments import whole
+from vfl._base.errors import InputError, listing
 from vfl._horizontal.multimodal.dataset import each_of
 from vfl._horizontal.neural.recipe import MAX_COUNT
 from vfl._horizontal.neural.workbench import Device, usable_device

@@ -6,8 +6,8 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from vfl._arguments import choice, real, whole
-from vfl._errors import InputError, listing
+from vfl._base.arguments import choice, real, whole
+from vfl._base.errors import InputError, listing
 from vfl._horizontal.multimodal.dataset import LENGTH, check_modalities
 from vfl._horizontal.multimodal.encoders import MAX_WIDTH, before_relu, within
 from vfl._horizontal.multimodal.fusion import Attention, Concatenation

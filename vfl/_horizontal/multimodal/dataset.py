@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 
 LENGTH = "_length"
 """After a modality's name, it names the number of steps that are not padding."""

@@ -9,8 +9,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from vfl._arguments import real, whole
-from vfl._errors import InputError
+from vfl._base.arguments import real, whole
+from vfl._base.errors import InputError
 
 MAX_WIDTH = 1 << 20
 

@@ -12,8 +12,8 @@ from typing import Any, get_args
 import pandas as pd
 import torch
 
-from vfl._arguments import choice, real, whole
-from vfl._errors import InputError
+from vfl._base.arguments import choice, real, whole
+from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.classifier import Fusion
 from vfl._horizontal.multimodal.metrics import METRICS, classification_scores
 from vfl._horizontal.multimodal.noise import (

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from vfl._arguments import whole
-from vfl._errors import InputError
+from vfl._base.arguments import whole
+from vfl._base.errors import InputError
 from vfl._horizontal.neural.recipe import MAX_COUNT
 from vfl._horizontal.neural.workbench import Data, Device, runnable_copy
 

@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset, Subset
 
-from vfl._arguments import real, seed, whole
-from vfl._encoding import Matrix
-from vfl._errors import InputError
+from vfl._base.arguments import real, seed, whole
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.dataset import LENGTH
 from vfl._horizontal.neural.workbench import Data, as_dataset
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from vfl._arguments import choice
-from vfl._errors import InputError
+from vfl._base.arguments import choice
+from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.metrics import METRICS
 
 NO_NOISE = "none"

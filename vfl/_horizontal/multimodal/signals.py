@@ -8,8 +8,8 @@ import scipy.signal
 import torch
 from torch import Tensor
 
-from vfl._arguments import flag, real, whole
-from vfl._errors import InputError
+from vfl._base.arguments import flag, real, whole
+from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.dataset import as_floats, each_of
 
 _RATE, _LOWEST_HZ = 16_000, 20

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from vfl._arguments import real, seed, whole
-from vfl._errors import DivergedError, InputError
+from vfl._base.arguments import real, seed, whole
+from vfl._base.errors import DivergedError, InputError
 from vfl._horizontal.neural import statistics
 from vfl._horizontal.neural.recipe import MAX_COUNT, batch_norm_layers
 from vfl._horizontal.neural.unready import unmarked

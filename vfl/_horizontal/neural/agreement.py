@@ -7,12 +7,12 @@ still tests a guess of them, and no budget pays for that. So a member answers on
 import threading
 from collections.abc import Iterable
 
-from vfl._errors import InputError, SharedError
+from vfl._base.errors import InputError, SharedError
 from vfl._horizontal.checkpoints import Facts, difference
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.neural.loss_probes import loss_facts
 from vfl._horizontal.neural.workbench import Workbench
-from vfl._remote import RemoteParty
+from vfl._session.remote import RemoteParty
 
 
 class Announcement(Payload):

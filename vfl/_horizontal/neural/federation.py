@@ -10,9 +10,9 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from vfl._arguments import real, whole
-from vfl._disclosures import Disclosures
-from vfl._errors import DataWarning, InputError
+from vfl._base.arguments import real, whole
+from vfl._base.disclosures import Disclosures
+from vfl._base.errors import DataWarning, InputError
 from vfl._horizontal.membership import Aggregation
 from vfl._horizontal.neural.disclosures import module_disclosures
 from vfl._horizontal.neural.history import as_table, warn_if_clipped

@@ -6,7 +6,7 @@ import warnings
 import msgspec
 import pandas as pd
 
-from vfl._errors import DataWarning
+from vfl._base.errors import DataWarning
 from vfl._horizontal.neural.recipe import Recipe
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vfl._arguments import real, seed
-from vfl._checkpoints import fingerprint
-from vfl._cluster.address import cluster_at
+from vfl._base.arguments import real, seed
+from vfl._base.checkpoints import fingerprint
+from vfl._base.progress import Progress
 from vfl._horizontal.codec import pack
 from vfl._horizontal.jobs import Plan, Protection, coordinating
 from vfl._horizontal.neural.agreement import announcement
@@ -19,7 +19,7 @@ from vfl._horizontal.neural.recipe import check_sound
 from vfl._horizontal.neural.rounds import Rounds
 from vfl._horizontal.neural.settings import rates_of, recipe_of, server_of, workbench
 from vfl._horizontal.neural.workbench import Data
-from vfl._progress import Progress
+from vfl._net.cluster.address import cluster_at
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,9 +11,10 @@ import msgspec
 import numpy as np
 import torch
 
-from vfl._checkpoints import fingerprint
-from vfl._encoding import Matrix
-from vfl._errors import DataWarning, DivergedError, InputError, SharedError
+from vfl._base.arrays import Matrix
+from vfl._base.checkpoints import fingerprint
+from vfl._base.errors import DataWarning, DivergedError, InputError, SharedError
+from vfl._base.storage import Array
 from vfl._horizontal.checkpoints import Provenance
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
@@ -32,7 +33,6 @@ from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat
 from vfl._horizontal.neural.workbench import Workbench, shuffled_batches
 from vfl._horizontal.privacy import Budget
-from vfl._storage import Array
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from vfl._checkpoints import fingerprint
+from vfl._base.checkpoints import fingerprint
 from vfl._horizontal.checkpoints import Facts
 from vfl._horizontal.neural.losses import IGNORED, Loss, Watching, fresh
 from vfl._horizontal.neural.provenance import plain_attributes, summary

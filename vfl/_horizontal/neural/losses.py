@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 
 Loss = Callable[[Any, Any], torch.Tensor]
 IGNORED = -100

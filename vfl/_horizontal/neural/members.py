@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 from vfl._horizontal.codec import unpack
 from vfl._horizontal.jobs import Member, check_names
 from vfl._horizontal.neural.learner import ModuleLearner, check_module
@@ -12,7 +12,7 @@ from vfl._horizontal.neural.weights import Shape
 from vfl._horizontal.neural.workbench import Data, Workbench
 from vfl._horizontal.privacy import Budget
 from vfl._horizontal.protocol import Coordinator
-from vfl._remote import RemoteParty
+from vfl._session.remote import RemoteParty
 
 Client = Data | Forgettable | RemoteParty
 Clients = Sequence[Client] | Mapping[Any, Client]

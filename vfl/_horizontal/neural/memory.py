@@ -2,9 +2,9 @@
 
 import msgspec
 
+from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload, unpack
 from vfl._horizontal.neural.own_state import Changes
-from vfl._storage import Array
 
 
 class Carried(msgspec.Struct, forbid_unknown_fields=True):

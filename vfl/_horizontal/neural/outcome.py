@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import torch
 
-from vfl._errors import InputError, listing
+from vfl._base.errors import InputError, listing
 from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.own_state import put
 from vfl._horizontal.neural.unlearning.harm import KeptClasses

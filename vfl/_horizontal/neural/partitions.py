@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import Subset
 
-from vfl._arguments import real, seed, whole
-from vfl._errors import InputError
+from vfl._base.arguments import real, seed, whole
+from vfl._base.errors import InputError
 from vfl._horizontal.neural.workbench import as_examples
 
 _FEWEST, _TRIES = 5, 1000

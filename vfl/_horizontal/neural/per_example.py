@@ -15,8 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
-from vfl._encoding import Matrix
-from vfl._errors import InputError
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.dataset import LENGTH
 from vfl._horizontal.neural.losses import measure
 from vfl._horizontal.neural.weights import flat

@@ -6,7 +6,7 @@ import msgspec
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
-from vfl._errors import InputError, SharedError
+from vfl._base.errors import InputError, SharedError
 from vfl._horizontal.privacy import Budget
 
 Strategy = Literal["fedavg", "fedprox", "scaffold", "fednova", "fedrs"]

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from vfl._encoding import Matrix
-from vfl._errors import DivergedError
+from vfl._base.arrays import Matrix
+from vfl._base.errors import DivergedError
+from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import UNIT
 from vfl._horizontal.neural import statistics
@@ -24,7 +25,6 @@ from vfl._horizontal.neural.tail import Tail
 from vfl._horizontal.neural.workbench import Workbench
 from vfl._horizontal.privacy import Release, affords, calibrated, share_of, spent
 from vfl._horizontal.protocol import Coordinator
-from vfl._storage import Array
 
 COUNT_SHARE = 0.01
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.dataset import LENGTH
 from vfl._horizontal.neural.loss_probes import OnCpu
 from vfl._horizontal.neural.losses import fresh, measure

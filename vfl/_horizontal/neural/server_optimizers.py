@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 
 Kind = Literal["sgd", "momentum", "adam", "yogi", "adagrad"]
 _SECOND_DECAY, _TAU = 0.99, 1e-3

@@ -2,7 +2,7 @@
 
 from typing import Any, get_args
 
-from vfl._arguments import choice, real, whole
+from vfl._base.arguments import choice, real, whole
 from vfl._horizontal.neural.recipe import MAX_COUNT, Optimizer, Recipe, Strategy
 from vfl._horizontal.neural.server_optimizers import Kind, ServerOptimizer
 from vfl._horizontal.neural.workbench import Workbench, workbench_for

@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 import torch
 
-from vfl._encoding import Matrix
-from vfl._errors import InputError
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError
+from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.neural.recipe import Count, batch_norm_layers
 from vfl._horizontal.neural.workbench import ModuleCopy, Workbench, cut
 from vfl._horizontal.protocol import Coordinator
-from vfl._storage import Array
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from vfl._errors import DataWarning
+from vfl._base.errors import DataWarning
 from vfl._horizontal.neural.recipe import batch_norm_layers
 
 

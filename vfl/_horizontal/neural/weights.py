@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from vfl._encoding import Matrix
-from vfl._errors import InputError
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.neural.recipe import BatchNorm, batch_norm_layers
 

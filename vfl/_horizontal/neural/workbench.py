@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
 
-from vfl._arguments import choice
-from vfl._encoding import Matrix
-from vfl._errors import InputError
+from vfl._base.arguments import choice
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError
 from vfl._horizontal.neural import losses
 from vfl._horizontal.neural.losses import Loss as Loss
 from vfl._horizontal.neural.losses import Mean, Measured, fresh, measure

@@ -17,12 +17,12 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vfl._encoding import Matrix
-from vfl._errors import InputError
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError
+from vfl._data.labels import MAX_CLASSES
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.rows import MAX_FEATURES, MAX_VALUE_BYTES, Column, Rows
 from vfl._horizontal.tabular.statistics import Statistics
-from vfl._labels import MAX_CLASSES
 from vfl_crypto.channel import require
 
 _LENGTHS = MAX_VALUE_BYTES.bit_length()

@@ -9,13 +9,14 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from vfl._columns import Cells, parse_numbers
-from vfl._encoding import Matrix, is_among
+from vfl._base.arrays import Matrix
+from vfl._data.columns import Cells, parse_numbers
+from vfl._data.encoding import is_among
+from vfl._data.special_values import special_values
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.categories import find_values
 from vfl._horizontal.tabular.rows import MAX_FEATURES, Rows
 from vfl._horizontal.tabular.statistics import Statistics
-from vfl._special_values import special_values
 from vfl_crypto.channel import require
 
 _ENOUGH_TO_OBJECT = 3

@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vfl._columns import likeness, parse_numbers
-from vfl._encoding import Matrix
-from vfl._errors import InputError, listing
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError, listing
+from vfl._data.columns import likeness, parse_numbers
+from vfl._data.files.grids import GAP_WORDS
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.rows import MAX_FEATURES, Column, Rows
 from vfl._horizontal.tabular.statistics import Statistics
-from vfl._tables.grids import GAP_WORDS
 
 _SHARE = 0.03
 _NUMERIC_CODINGS = [(["0", "1"], ["1", "2"]), (["-1", "1"], ["0", "1"])]

@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from vfl._arguments import real, seed, whole
-from vfl._columns import as_text
-from vfl._disclosures import Disclosures
-from vfl._errors import InputError
-from vfl._estimators import TableEstimator, UnfittedError, probabilities
+from vfl._base.arguments import real, seed, whole
+from vfl._base.disclosures import Disclosures
+from vfl._base.errors import InputError
+from vfl._base.output_folders import MODEL_FILE, replace_model
+from vfl._data.columns import as_text
+from vfl._data.labels import Label
+from vfl._data.party import Party
 from vfl._horizontal.jobs import Protection
 from vfl._horizontal.membership import Aggregation
 from vfl._horizontal.privacy import DP
@@ -25,10 +27,8 @@ from vfl._horizontal.tabular.fitting import fit_tables
 from vfl._horizontal.tabular.gradients import MAX_FACTORS, scores
 from vfl._horizontal.tabular.schema import Given
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
-from vfl._labels import Label
-from vfl._output_folders import MODEL_FILE, replace_model
-from vfl._party import Party
-from vfl._remote import AnyParty
+from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities
+from vfl._session.remote import AnyParty
 
 _MAX_ROUNDS = 100_000
 _Bounds = Mapping[Hashable, tuple[float, float]] | None

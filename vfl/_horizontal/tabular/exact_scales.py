@@ -8,12 +8,12 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 
-from vfl._columns import Cells
-from vfl._encoding import CodedNumbers, Encoder, Numbers, is_among, is_constant
+from vfl._data.columns import Cells
+from vfl._data.encoding import CodedNumbers, Encoder, Numbers, is_among, is_constant
+from vfl._data.profiles import ColumnProfile, Range, Sizes
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.tabular.rows import Column, Rows
-from vfl._profiles import ColumnProfile, Range, Sizes
 from vfl_crypto.shares import Integers
 
 Bounds = tuple[float, float] | None

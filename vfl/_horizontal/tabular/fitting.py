@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from vfl._checkpoints import fingerprint
-from vfl._errors import InputError
+from vfl._base.checkpoints import fingerprint
+from vfl._base.errors import InputError
+from vfl._data.party import Party
 from vfl._horizontal.codec import unpack
 from vfl._horizontal.disclosures import horizontal_disclosures
 from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
@@ -18,8 +19,7 @@ from vfl._horizontal.tabular.rows import Description
 from vfl._horizontal.tabular.schema import Given, agree_schema
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
 from vfl._horizontal.tabular.training import State, adam, newton, noisy_newton
-from vfl._party import Party
-from vfl._remote import AnyParty
+from vfl._session.remote import AnyParty
 from vfl_crypto.workers import Tick
 
 _FM_CLIP = 4.0

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
+from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.schema import Schema
-from vfl._storage import Array
 
 MAX_FACTORS = 64
 ROW_LIMIT = 1024.0

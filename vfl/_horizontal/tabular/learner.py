@@ -7,8 +7,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from vfl._encoding import Categories, Matrix, Unused
-from vfl._errors import DataWarning, DivergedError, listing
+from vfl._base.arrays import Matrix
+from vfl._base.errors import DataWarning, DivergedError, listing
+from vfl._data.encoding import Categories, Unused
+from vfl._data.party import Party
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.tabular import gradients
@@ -25,7 +27,6 @@ from vfl._horizontal.tabular.noisy_scales import (
 )
 from vfl._horizontal.tabular.rows import Rows, spell_label
 from vfl._horizontal.tabular.schema import Schema, Size, Unlisted, answer_unlisted
-from vfl._party import Party
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 

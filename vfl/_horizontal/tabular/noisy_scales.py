@@ -14,14 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import norm
 
-from vfl._columns import Cells
-from vfl._encoding import Matrix, is_among
+from vfl._base.arrays import Matrix
+from vfl._data.columns import Cells
+from vfl._data.encoding import is_among
+from vfl._data.profiles import ColumnProfile, Range, Sizes
+from vfl._data.special_values import special_values
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.exact_scales import Bounds, Scaled, numbers_encoder, two_levels
 from vfl._horizontal.tabular.rows import MAX_FEATURES, USUAL_CODES, Rows, usual_codes
 from vfl._horizontal.tabular.statistics import Statistics
-from vfl._profiles import ColumnProfile, Range, Sizes
-from vfl._special_values import special_values
 
 _POINTS = np.unique([*USUAL_CODES, *range(11)])
 """Each has a bin of its own, which gives flags and short scales their exact range."""

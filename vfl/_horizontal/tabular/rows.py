@@ -6,18 +6,18 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vfl._checkpoints import fingerprint
-from vfl._columns import Cells, as_text, gaps_in, read_features, rows_with_a_unit, unit_of
-from vfl._encoding import is_among
-from vfl._errors import InputError, listing
-from vfl._floors import Floors
+from vfl._base.checkpoints import fingerprint
+from vfl._base.errors import InputError, listing
+from vfl._base.floors import Floors
+from vfl._data.columns import Cells, as_text, gaps_in, read_features, rows_with_a_unit, unit_of
+from vfl._data.encoding import is_among
+from vfl._data.files.number_styles import rows_with_decimal_commas
+from vfl._data.labels import MAX_CLASSES, Label, Labels
+from vfl._data.names import spelling_in
+from vfl._data.party import Party
+from vfl._data.profiles import TableProfile
+from vfl._data.special_values import CONVENTIONAL_CODES, special_values
 from vfl._horizontal.codec import Payload
-from vfl._labels import MAX_CLASSES, Label, Labels
-from vfl._names import spelling_in
-from vfl._party import Party
-from vfl._profiles import TableProfile
-from vfl._special_values import CONVENTIONAL_CODES, special_values
-from vfl._tables.number_styles import rows_with_decimal_commas
 from vfl_crypto.channel import require
 
 MAX_FEATURES = 1000

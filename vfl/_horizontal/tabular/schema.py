@@ -10,19 +10,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells
-from vfl._encoding import (
+from vfl._base.arrays import Matrix
+from vfl._base.errors import DataWarning, InputError, PrivacyFloorError, PrivacyWarning, listing
+from vfl._base.floors import Floors
+from vfl._base.storage import Array
+from vfl._data.columns import Cells
+from vfl._data.encoding import (
     Categories,
     Encoder,
-    Matrix,
     Numbers,
     Unused,
     code_notices,
     encode,
     feature_names,
 )
-from vfl._errors import DataWarning, InputError, PrivacyFloorError, PrivacyWarning, listing
-from vfl._floors import Floors
+from vfl._data.labels import MAX_CLASSES, Label
+from vfl._data.profiles import ColumnProfile, PooledProfile
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.tabular.categories import find_values
@@ -49,9 +52,6 @@ from vfl._horizontal.tabular.rows import (
     spell_label,
 )
 from vfl._horizontal.tabular.statistics import Statistics
-from vfl._labels import MAX_CLASSES, Label
-from vfl._profiles import ColumnProfile, PooledProfile
-from vfl._storage import Array
 
 
 class Schema(msgspec.Struct, forbid_unknown_fields=True):

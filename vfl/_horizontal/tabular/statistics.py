@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import UNIT
 from vfl._horizontal.privacy import Release, share_of

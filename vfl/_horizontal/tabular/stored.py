@@ -5,10 +5,10 @@ from typing import ClassVar
 import msgspec
 import pandas as pd
 
+from vfl._base.storage import Array, Document
+from vfl._data.profiles import PooledProfile
 from vfl._horizontal.jobs import Protection
 from vfl._horizontal.tabular.schema import Given, Schema
-from vfl._profiles import PooledProfile
-from vfl._storage import Array, Document
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind"):

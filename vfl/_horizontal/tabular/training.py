@@ -6,7 +6,9 @@ import math
 import msgspec
 import numpy as np
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
+from vfl._base.storage import Array
+from vfl._data.profiles import PooledProfile
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.privacy import Budget, Release, calibrated, charged, share_of
 from vfl._horizontal.protocol import Coordinator
@@ -19,8 +21,6 @@ from vfl._horizontal.tabular.gradients import (
 )
 from vfl._horizontal.tabular.schema import Schema
 from vfl._horizontal.tabular.statistics import Statistics
-from vfl._profiles import PooledProfile
-from vfl._storage import Array
 from vfl_crypto.workers import Tick
 
 _TOLERANCE = 1e-3

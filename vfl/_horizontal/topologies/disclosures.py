@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from vfl._errors import listing
+from vfl._base.errors import listing
 from vfl._horizontal.disclosures import horizontal_disclosures
 from vfl._horizontal.jobs import COORDINATOR
 from vfl._horizontal.neural.disclosures import module_disclosures, summed

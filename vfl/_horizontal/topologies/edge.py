@@ -15,8 +15,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from vfl._checkpoints import fingerprint
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
+from vfl._base.checkpoints import fingerprint
 from vfl._horizontal.codec import Payload, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, coordinating
 from vfl._horizontal.mechanism import Mechanism

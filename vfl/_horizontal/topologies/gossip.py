@@ -11,10 +11,11 @@ import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 
-from vfl._arguments import choice, flag, real, seed, whole
-from vfl._disclosures import Disclosures
-from vfl._encoding import Matrix
-from vfl._errors import InputError, listing
+from vfl._base.arguments import choice, flag, real, seed, whole
+from vfl._base.arrays import Matrix
+from vfl._base.disclosures import Disclosures
+from vfl._base.errors import InputError, listing
+from vfl._base.progress import Progress
 from vfl._horizontal.codec import unpack
 from vfl._horizontal.neural import statistics
 from vfl._horizontal.neural.history import warn_if_clipped
@@ -31,7 +32,6 @@ from vfl._horizontal.topologies.graphs import Graph, adjacency
 from vfl._horizontal.topologies.node import Introduction, Node, Schedule, Snapshot
 from vfl._horizontal.topologies.peers import running_peers
 from vfl._horizontal.topologies.settings import local_recipe, members_of
-from vfl._progress import Progress
 
 Nodes = Sequence[Data] | Mapping[Any, Data]
 _SCORES = "validation_loss", "validation_accuracy"

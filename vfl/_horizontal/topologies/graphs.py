@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 from scipy.sparse.csgraph import connected_components
 
-from vfl._arguments import choice
-from vfl._errors import InputError, listing
+from vfl._base.arguments import choice
+from vfl._base.errors import InputError, listing
 
 Graph = str | Iterable[tuple[Any, Any]] | ArrayLike
 Adjacency = NDArray[np.bool_]

@@ -11,9 +11,9 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from vfl._arguments import real, seed, whole
-from vfl._disclosures import Disclosures
-from vfl._errors import Error, InputError
+from vfl._base.arguments import real, seed, whole
+from vfl._base.disclosures import Disclosures
+from vfl._base.errors import Error, InputError
 from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
 from vfl._horizontal.membership import Aggregation
@@ -33,7 +33,7 @@ from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.topologies.disclosures import CLOUD, cloud_disclosures, edge_disclosures
 from vfl._horizontal.topologies.edge import Edge, EdgeDescription, Terms, opened_edge
 from vfl._horizontal.topologies.settings import local_recipe, members_of
-from vfl._remote import RemoteParty
+from vfl._session.remote import RemoteParty
 
 Edges = Sequence[Clients | RemoteParty] | Mapping[Any, Clients | RemoteParty]
 _Group = dict[str, Member]

@@ -17,9 +17,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from vfl._encoding import Matrix
-from vfl._handshake import greet
+from vfl._base.arrays import Matrix
 from vfl._horizontal.protocol import receive_pieces, send_with
+from vfl._net.handshake import greet
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 
 _Positive = Annotated[int, msgspec.Meta(ge=1, le=2**53)]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vfl._errors import DivergedError
+from vfl._base.errors import DivergedError
+from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload, pack
 from vfl._horizontal.mechanism import UNIT, Mechanism
 from vfl._horizontal.neural.learner import ClassWeights, Examples, Final, ModuleLearner, Update
@@ -17,7 +18,6 @@ from vfl._horizontal.neural.rounds import COUNT_SHARE, fraction_bits, mean_class
 from vfl._horizontal.neural.tail import Tail
 from vfl._horizontal.privacy import Budget, Ledger, Release, calibrated, charged, share_of, spent
 from vfl._horizontal.topologies.mixing import Neighbours
-from vfl._storage import Array
 
 _ACCOUNTING = threading.Lock()
 """Nodes of about one size then find each other's results in the accountant's cache."""

@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from vfl._horizontal.topologies.graphs import Adjacency
 from vfl._horizontal.topologies.mixing import Neighbours
-from vfl._transport.memory import Mailbox, linked_pair
-from vfl._transport.recording import current_starters
+from vfl._net.memory import Mailbox, linked_pair
+from vfl._session.recording import current_starters
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 

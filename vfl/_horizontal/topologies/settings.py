@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 from vfl._horizontal.jobs import Member
 from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.members import Clients, as_members

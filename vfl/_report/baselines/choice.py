@@ -7,7 +7,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 from vfl._report.baselines.linear import linear_alone
 from vfl._report.baselines.machine import machine_alone
 from vfl._report.baselines.rows import Rows
@@ -15,7 +15,7 @@ from vfl._report.baselines.scorecard import scorecard_alone
 from vfl._report.baselines.trees import trees_alone
 from vfl._vertical.boost.parts import BoostGuestPart
 from vfl._vertical.fm.parts import FmGuestPart
-from vfl._vertical.parts import BaseGuestPart, GuestPart
+from vfl._vertical.job.parts import BaseGuestPart, GuestPart
 from vfl._vertical.scorecard.parts import CardGuestPart
 
 _BASELINES: dict[type, tuple[Callable[[Any, Rows, Rows], Matrix], str]] = {

@@ -4,14 +4,15 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from vfl._columns import Cells
-from vfl._encoding import Encoder, Matrix, Unused, encode
-from vfl._labels import read_exposure
+from vfl._base.arrays import Matrix
+from vfl._data.columns import Cells
+from vfl._data.encoding import Encoder, Unused, encode
+from vfl._data.labels import read_exposure
+from vfl._ml.problems import Loss, Problems
 from vfl._report.baselines.rows import Rows, predictions
-from vfl._vertical.parts import GuestPart
-from vfl._vertical.preparation import Standardised
-from vfl._vertical.problems import Loss, Problems
-from vfl._vertical.settings import PoissonSettings
+from vfl._vertical.job.parts import GuestPart
+from vfl._vertical.job.preparation import Standardised
+from vfl._vertical.linear.settings import PoissonSettings
 
 _LARGEST_LOG = 200.0
 """Of a predicted count, whose square must stay finite."""

@@ -7,13 +7,13 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from vfl._encoding import Matrix
-from vfl._floors import Floors
+from vfl._base.arrays import Matrix
+from vfl._base.floors import Floors
+from vfl._ml.problems import Problems
 from vfl._report.baselines.rows import Rows, predictions
 from vfl._vertical.fm.batches import batch_counts, cut
 from vfl._vertical.fm.machine import Machine
 from vfl._vertical.fm.parts import FmGuestPart, FmSettings
-from vfl._vertical.problems import Problems
 
 _ROWS_FOR_FACTORS = 100
 """As in joint training, a rarer feature has a weight alone."""

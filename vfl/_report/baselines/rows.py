@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from vfl._columns import Cells
-from vfl._encoding import Encoder, Matrix, read_columns
-from vfl._estimators import probabilities
-from vfl._labels import Amounts, Labels
-from vfl._party import Party
-from vfl._vertical.problems import Problems
+from vfl._base.arrays import Matrix
+from vfl._data.columns import Cells
+from vfl._data.encoding import Encoder, read_columns
+from vfl._data.labels import Amounts, Labels
+from vfl._data.party import Party
+from vfl._ml.estimators import probabilities
+from vfl._ml.problems import Problems
 
 
 @dataclass(frozen=True, repr=False)

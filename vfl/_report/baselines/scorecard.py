@@ -1,6 +1,7 @@
 """The guest's own scorecard. Its bins never depended on a host, so only the weights are new."""
 
-from vfl._encoding import Encoder, Matrix, Numbers
+from vfl._base.arrays import Matrix
+from vfl._data.encoding import Encoder, Numbers
 from vfl._report.baselines.linear import linear_scores, standardised
 from vfl._report.baselines.rows import Rows, predictions
 from vfl._vertical.scorecard.parts import CardGuestPart, evidence_columns

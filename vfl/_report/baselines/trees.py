@@ -3,8 +3,9 @@
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from vfl._columns import read_features
-from vfl._encoding import Categories, Encoder, Matrix, Unused
+from vfl._base.arrays import Matrix
+from vfl._data.columns import read_features
+from vfl._data.encoding import Categories, Encoder, Unused
 from vfl._report.baselines.rows import Rows, predictions
 from vfl._vertical.boost.bins import Binned, Sizes, comparable
 from vfl._vertical.boost.parts import BoostGuestPart

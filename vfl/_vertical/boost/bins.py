@@ -7,23 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from vfl._columns import Cells, gaps_in
-from vfl._encoding import (
+from vfl._base.arrays import Mask, Matrix, Rows
+from vfl._base.errors import DataWarning, PrivacyWarning, listing
+from vfl._data.columns import Cells, gaps_in
+from vfl._data.edges import Distinct, middle, ranges_of
+from vfl._data.encoding import (
     Categories,
     CodedNumbers,
     Encoder,
-    Matrix,
     Numbers,
     Unused,
     code_notices,
     fit_codes,
     is_among,
 )
-from vfl._errors import DataWarning, PrivacyWarning, listing
-from vfl._vertical.boost.trees import EVERY_NUMBER, GroupedCategories, Mask, Rule
-from vfl._vertical.edges import Distinct, middle, ranges_of
+from vfl._vertical.boost.trees import EVERY_NUMBER, GroupedCategories, Rule
 from vfl_crypto.shares import Integers
-from vfl_psi.diffie_hellman import Rows
 
 MAX_BINS = 255
 

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import expit, logit
 
-from vfl._checkpoints import fingerprint
-from vfl._encoding import Matrix
-from vfl._storage import Array
+from vfl._base.arrays import Mask, Matrix
+from vfl._base.checkpoints import fingerprint
+from vfl._base.storage import Array
+from vfl._ml.problems import Problems
 from vfl._vertical.boost.gradients import Packed
 from vfl._vertical.boost.growing import LEAST_HESSIAN, Shape, Splitter, grow
 from vfl._vertical.boost.parts import LARGEST_LEAF, SCORE, BoostSettings
 from vfl._vertical.boost.saved_trees import from_arrays, to_arrays
-from vfl._vertical.boost.trees import Mask, Tree
-from vfl._vertical.problems import Problems
-from vfl._vertical.shared_rows import private_generator
+from vfl._vertical.boost.trees import Tree
+from vfl._vertical.job.shared_rows import private_generator
 
 
 def row_counts(settings: BoostSettings, rows: int) -> tuple[int, int]:

@@ -1,10 +1,10 @@
 """What each party saw while trees were boosted."""
 
-from vfl._party import Party
-from vfl._vertical.alignment import Aligned
+from vfl._data.party import Party
+from vfl._vertical.boost.planning import BoostPlan
 from vfl._vertical.boost.trees import Tree
-from vfl._vertical.disclosures import OUT_OF_RANGE
-from vfl._vertical.protocols.boost_planning import BoostPlan
+from vfl._vertical.job.alignment import Aligned
+from vfl._vertical.linear.disclosures import OUT_OF_RANGE
 
 _STOPPING = (
     "Which rows are held out, when training stopped and which round was best, and for classes a "

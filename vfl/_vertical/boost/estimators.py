@@ -6,17 +6,17 @@ from typing import Self
 import msgspec
 import pandas as pd
 
-from vfl._arguments import flag, real, seed, whole
-from vfl._labels import Amounts, Labels
-from vfl._party import MAX_ROWS
-from vfl._remote import AnyParty
-from vfl._vertical.alignment import checked_parties
+from vfl._base.arguments import flag, real, seed, whole
+from vfl._data.labels import Amounts, Labels
+from vfl._data.party import MAX_ROWS
+from vfl._session.remote import AnyParty
 from vfl._vertical.boost.bins import MAX_BINS
-from vfl._vertical.boost.jobs import fit_boost
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings
+from vfl._vertical.boost.training import fit_boost
 from vfl._vertical.boost.trees import MAX_DEPTH
-from vfl._vertical.estimator import Classifier, Regressor, TabularEstimator, feature_index
-from vfl._vertical.protocols.epochs import MAX_EPOCHS
+from vfl._vertical.job.alignment import checked_parties
+from vfl._vertical.job.epochs import MAX_EPOCHS
+from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
 from vfl_crypto.paillier.keys import check_key_bits
 
 _REFERENCE = """

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from vfl._encoding import Matrix
-from vfl._party import MAX_ROWS
+from vfl._base.arrays import Matrix
+from vfl._data.party import MAX_ROWS
 from vfl_crypto.shares import Integers
 
 _STEPS = 15

@@ -6,12 +6,11 @@ from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._vertical.boost.bins import Binned, Candidate
 from vfl._vertical.boost.gradients import Packed
-from vfl._vertical.boost.trees import Mask, Rule, Split, children, parent
+from vfl._vertical.boost.trees import Rule, Split, children, parent
 from vfl_crypto.shares import Integers
-from vfl_psi.diffie_hellman import Rows
 
 LEAST_HESSIAN = 1e-3
 Level = dict[int, Rows]

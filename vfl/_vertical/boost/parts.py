@@ -5,18 +5,18 @@ from typing import Annotated, ClassVar, Self
 import msgspec
 import pandas as pd
 
-from vfl._columns import Cells
-from vfl._encoding import Categories, Encoder, Unused
-from vfl._labels import Label
-from vfl._storage import Array
+from vfl._base.arrays import Rows
+from vfl._base.storage import Array
+from vfl._data.columns import Cells
+from vfl._data.encoding import Categories, Encoder, Unused
+from vfl._data.labels import Label
 from vfl._vertical.boost.bins import comparable
 from vfl._vertical.boost.paths import OwnRows
 from vfl._vertical.boost.trees import GUEST, GroupedCategories, Split, Tree
-from vfl._vertical.parts import BaseGuestPart, BaseHostPart
-from vfl._vertical.protocols.epochs import MAX_EPOCHS
-from vfl._vertical.protocols.handshake import Algorithm
+from vfl._vertical.job.epochs import MAX_EPOCHS
+from vfl._vertical.job.handshake import Algorithm
+from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart
 from vfl_crypto.fixed_point import FixedPoint
-from vfl_psi.diffie_hellman import Rows
 
 LARGEST_LEAF = 1e4
 SCORE = FixedPoint(bits=20, limit=MAX_EPOCHS * LARGEST_LEAF)

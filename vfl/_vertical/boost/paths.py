@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vfl._encoding import Encoder, Matrix
-from vfl._vertical.boost.trees import GUEST, Mask, Tree, children, lineage
+from vfl._base.arrays import Mask, Matrix
+from vfl._data.encoding import Encoder
+from vfl._vertical.boost.trees import GUEST, Tree, children, lineage
 from vfl_crypto.shares import Integers
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from vfl._storage import Array
+from vfl._base.storage import Array
 from vfl._vertical.boost.trees import Rule, Split, Tree
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells
-from vfl._encoding import Categories, Encoder, Matrix
-from vfl._vertical.edges import reach
+from vfl._base.arrays import Mask, Matrix
+from vfl._data.columns import Cells
+from vfl._data.edges import reach
+from vfl._data.encoding import Categories, Encoder
 
 MAX_DEPTH = 10
 GUEST = 0
@@ -18,7 +19,6 @@ GUEST = 0
 EVERY_NUMBER = 1e101
 """A threshold above any cell, which parts the gaps from the rest."""
 
-Mask = NDArray[np.bool_]
 _Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 

@@ -4,8 +4,8 @@ Sums over reshuffled batches are new equations in the same labels. So every epoc
 job on the same rows, takes the same batches, whatever its `random_state`.
 """
 
-from vfl._errors import PrivacyFloorError
-from vfl._floors import Floors
+from vfl._base.errors import PrivacyFloorError
+from vfl._base.floors import Floors
 
 
 def cut(rows: int, count: int) -> list[slice]:

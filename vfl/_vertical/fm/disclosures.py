@@ -1,9 +1,9 @@
 """What each party saw while a factorization machine was trained."""
 
-from vfl._party import Party
-from vfl._vertical.alignment import Aligned
-from vfl._vertical.disclosures import OUT_OF_RANGE, among_hosts, opaque
-from vfl._vertical.protocols.fm_planning import FmAgreement
+from vfl._data.party import Party
+from vfl._vertical.fm.planning import FmAgreement
+from vfl._vertical.job.alignment import Aligned
+from vfl._vertical.linear.disclosures import OUT_OF_RANGE, among_hosts, opaque
 
 
 def fm_disclosures(

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from vfl._arguments import choice, flag, real, seed, whole
-from vfl._labels import Amounts, Labels
-from vfl._party import MAX_ROWS
-from vfl._remote import AnyParty
-from vfl._vertical.alignment import checked_parties
-from vfl._vertical.estimator import Classifier, Regressor, TabularEstimator, feature_index
-from vfl._vertical.fm.jobs import fit_fm
+from vfl._base.arguments import choice, flag, real, seed, whole
+from vfl._data.labels import Amounts, Labels
+from vfl._data.party import MAX_ROWS
+from vfl._session.remote import AnyParty
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart, FmSettings
-from vfl._vertical.protocols.epochs import MAX_EPOCHS
-from vfl._vertical.protocols.fm_planning import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE
+from vfl._vertical.fm.planning import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE
+from vfl._vertical.fm.training import fit_fm
+from vfl._vertical.job.alignment import checked_parties
+from vfl._vertical.job.epochs import MAX_EPOCHS
+from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
 from vfl_crypto.paillier.keys import check_key_bits
 
 _REFERENCE = """

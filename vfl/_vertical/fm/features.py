@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from vfl._columns import Cells
-from vfl._encoding import Categories, Encoder, Numbers, feature_names, fit_encoder
-from vfl._errors import InputError
-from vfl._floors import Floors
-from vfl._storage import Array
-from vfl._vertical.preparation import widest_columns
+from vfl._base.errors import InputError
+from vfl._base.floors import Floors
+from vfl._base.storage import Array
+from vfl._data.columns import Cells
+from vfl._data.encoding import Categories, Encoder, Numbers, feature_names, fit_encoder
+from vfl._vertical.job.preparation import widest_columns
 
 MAX_FEATURES = 20_000
 CLIP = 4.0

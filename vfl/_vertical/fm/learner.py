@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from vfl._columns import Cells
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
+from vfl._data.columns import Cells
 from vfl._vertical.fm.machine import Machine
+from vfl._vertical.fm.planning import FmAgreement
 from vfl._vertical.fm.scales import Scales
-from vfl._vertical.protocols.fm_planning import FmAgreement
-from vfl._vertical.shared_rows import private_generator
+from vfl._vertical.job.shared_rows import private_generator
 from vfl_crypto import shares
 from vfl_crypto.shares import Integers
 

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse.linalg import norm, splu
 from scipy.special import expit, logit
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 from vfl_crypto.workers import even_slices
 
 _PROBES, _AT_ONCE = 64, 16

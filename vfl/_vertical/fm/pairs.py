@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from vfl._floors import COMFORTABLE_LEVERAGE, Floors
+from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
 from vfl._vertical.fm.leverage import leverages_above
 
 _FEW_PRODUCTS = 16

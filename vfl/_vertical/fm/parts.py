@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells
-from vfl._encoding import Encoder
-from vfl._errors import InputError
-from vfl._labels import Label
-from vfl._storage import Array
+from vfl._base.errors import InputError
+from vfl._base.storage import Array
+from vfl._data.columns import Cells
+from vfl._data.encoding import Encoder
+from vfl._data.labels import Label
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.machine import Optimizer, OwnTerms
 from vfl._vertical.fm.scales import PREDICTION
-from vfl._vertical.parts import BaseGuestPart, BaseHostPart
-from vfl._vertical.protocols.handshake import Algorithm
-from vfl._vertical.scales import Gradients
+from vfl._vertical.job.handshake import Algorithm
+from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart
+from vfl._vertical.linear.scales import Gradients
 
 
 class FmSettings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from vfl._encoding import Matrix
-from vfl._vertical.problems import Loss
-from vfl._vertical.protocols.handshake import MAX_HOSTS
-from vfl._vertical.sigmoid import MAX_BOUND
+from vfl._base.arrays import Matrix
+from vfl._ml.problems import Loss
+from vfl._vertical.job.handshake import MAX_HOSTS
+from vfl._vertical.mpc.sigmoid import MAX_BOUND
 from vfl_crypto.fixed_point import FixedPoint
 
 _SIGNED_BITS = 59

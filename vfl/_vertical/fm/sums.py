@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from vfl._errors import PrivacyFloorError, PrivacyWarning
-from vfl._floors import COMFORTABLE_LEVERAGE, Floors
+from vfl._base.errors import PrivacyFloorError, PrivacyWarning
+from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.leverage import leverages_above
 from vfl._vertical.fm.pairs import Pairs

@@ -8,11 +8,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells, gaps_in
-from vfl._encoding import Categories, CodedNumbers, Encoder, Numbers, Unused, fit_codes, is_among
-from vfl._party import MAX_ROWS
-from vfl._profiles import Mask
-from vfl._vertical.edges import Distinct, ranges_of, reach, roundest
+from vfl._base.arrays import Mask
+from vfl._data.columns import Cells, gaps_in
+from vfl._data.edges import Distinct, ranges_of, reach, roundest
+from vfl._data.encoding import (
+    Categories,
+    CodedNumbers,
+    Encoder,
+    Numbers,
+    Unused,
+    fit_codes,
+    is_among,
+)
+from vfl._data.party import MAX_ROWS
 
 Codes = NDArray[np.int64]
 GAP = "missing"

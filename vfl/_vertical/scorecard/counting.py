@@ -6,30 +6,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vfl._columns import Cells
-from vfl._errors import DataWarning, InputError, PrivacyFloorError, SharedError
-from vfl._job import Job
-from vfl._labels import Labels
-from vfl._party import Party
-from vfl._vertical.alignment import Aligned
-from vfl._vertical.hosting import Hosting
-from vfl._vertical.protocols.bin_counts import (
+from vfl._base.arrays import Rows
+from vfl._base.errors import DataWarning, InputError, PrivacyFloorError, SharedError
+from vfl._data.columns import Cells
+from vfl._data.labels import Labels
+from vfl._data.party import Party
+from vfl._session.session import Job
+from vfl._vertical.job.alignment import Aligned
+from vfl._vertical.job.column_labels import guest_labels, host_labels
+from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.hosting import Hosting
+from vfl._vertical.linear.planning import guest_floors, host_floors
+from vfl._vertical.scorecard.bin_counts import (
     Binned,
     BinTerms,
     guest_count,
     host_bin_terms,
     host_count,
 )
-from vfl._vertical.protocols.column_labels import guest_labels, host_labels
-from vfl._vertical.protocols.handshake import Request
-from vfl._vertical.protocols.planning import guest_floors, host_floors
 from vfl._vertical.scorecard.bins import Codes
 from vfl._vertical.scorecard.evidence import Tally, merges
 from vfl._vertical.scorecard.isolation import without_near_twins
 from vfl._vertical.scorecard.parts import BinSettings, ScreenSettings
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
-from vfl_psi.diffie_hellman import Rows
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,9 +1,9 @@
 """What each party saw in a screening or in making a scorecard, in words and counts."""
 
-from vfl._party import Party
-from vfl._vertical.alignment import Aligned
-from vfl._vertical.disclosures import among_hosts, linear_disclosures, opaque
-from vfl._vertical.protocols.planning import Agreement
+from vfl._data.party import Party
+from vfl._vertical.job.alignment import Aligned
+from vfl._vertical.linear.disclosures import among_hosts, linear_disclosures, opaque
+from vfl._vertical.linear.planning import Agreement
 from vfl._vertical.scorecard.counting import Counted
 from vfl._vertical.scorecard.evidence import Tally
 

@@ -7,12 +7,12 @@ from typing import Any, Literal, Self
 import msgspec
 import pandas as pd
 
-from vfl._arguments import choice, real, whole
-from vfl._remote import AnyParty
-from vfl._vertical.alignment import checked_parties
-from vfl._vertical.protocols.bin_counts import MAX_BINS
-from vfl._vertical.scales import Gradients
-from vfl._vertical.scorecard.scoring_jobs import joint_stability
+from vfl._base.arguments import choice, real, whole
+from vfl._session.remote import AnyParty
+from vfl._vertical.job.alignment import checked_parties
+from vfl._vertical.linear.scales import Gradients
+from vfl._vertical.scorecard.bin_counts import MAX_BINS
+from vfl._vertical.scorecard.scoring import joint_stability
 from vfl_crypto.paillier.keys import check_key_bits
 
 

@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from vfl._encoding import Matrix
-from vfl._party import MAX_ROWS
+from vfl._base.arrays import Matrix
+from vfl._data.party import MAX_ROWS
 from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.categories import category_groups, go_by_rate
 

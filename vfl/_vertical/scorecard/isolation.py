@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from vfl._columns import Cells
-from vfl._errors import PrivacyWarning, listing
-from vfl._floors import Floors
-from vfl._profiles import Mask
-from vfl._vertical.leverage import greatest_leverage
-from vfl._vertical.protocols.bin_counts import Binned
+from vfl._base.arrays import Mask
+from vfl._base.errors import PrivacyWarning, listing
+from vfl._base.floors import Floors
+from vfl._data.columns import Cells
+from vfl._vertical.job.leverage import greatest_leverage
+from vfl._vertical.scorecard.bin_counts import Binned
 from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.evidence import joined, neighbours
 

@@ -8,19 +8,19 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vfl._columns import Cells
-from vfl._encoding import Encoder, Matrix, Numbers, Unused
-from vfl._floors import Floors
-from vfl._labels import Label
-from vfl._party import Party
-from vfl._profiles import TableProfile
-from vfl._storage import Array
-from vfl._vertical.parts import BaseGuestPart, BaseHostPart, LinearPart
-from vfl._vertical.protocols.handshake import Algorithm
-from vfl._vertical.scales import Gradients
+from vfl._base.arrays import Matrix, Rows
+from vfl._base.floors import Floors
+from vfl._base.storage import Array
+from vfl._data.columns import Cells
+from vfl._data.encoding import Encoder, Numbers, Unused
+from vfl._data.labels import Label
+from vfl._data.party import Party
+from vfl._data.profiles import TableProfile
+from vfl._vertical.job.handshake import Algorithm
+from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, LinearPart
+from vfl._vertical.linear.scales import Gradients
 from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.evidence import Tally
-from vfl_psi.diffie_hellman import Rows
 
 _DRIFT_PLACES = 4
 """An exact index could be solved for each bin's count."""

@@ -11,20 +11,19 @@ from scipy.special import expit, logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from vfl._arguments import real, whole
-from vfl._party import Party
-from vfl._remote import AnyParty
-from vfl._vertical.alignment import checked_parties
-from vfl._vertical.estimator import Classifier, feature_index
-from vfl._vertical.inference.estimator import WithSummary
-from vfl._vertical.inference.jobs import Regression
-from vfl._vertical.predicting import Scored
-from vfl._vertical.problems import Problems
-from vfl._vertical.protocols.evidence_tables import MAX_PDO
-from vfl._vertical.protocols.planning import MAX_PASSES
-from vfl._vertical.scorecard.card_job import fit_scorecard
+from vfl._base.arguments import real, whole
+from vfl._data.party import Party
+from vfl._ml.problems import Problems
+from vfl._session.remote import AnyParty
+from vfl._vertical.job.alignment import checked_parties
+from vfl._vertical.job.estimators import Classifier, feature_index
+from vfl._vertical.job.scoring import Scored
+from vfl._vertical.linear.inference.estimator import WithSummary
+from vfl._vertical.linear.inference.jobs import Regression
+from vfl._vertical.linear.planning import MAX_PASSES
 from vfl._vertical.scorecard.counting import two_classes
 from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
+from vfl._vertical.scorecard.evidence_tables import MAX_PDO
 from vfl._vertical.scorecard.parts import (
     CardGuestPart,
     CardHostPart,
@@ -32,7 +31,8 @@ from vfl._vertical.scorecard.parts import (
     points_per_logit,
 )
 from vfl._vertical.scorecard.reasons import MAX_REASONS
-from vfl._vertical.scorecard.scoring_jobs import joint_points
+from vfl._vertical.scorecard.scoring import joint_points
+from vfl._vertical.scorecard.training import fit_scorecard
 
 
 class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostPart]):

@@ -4,26 +4,26 @@ import warnings
 
 import numpy as np
 
-from vfl._columns import Cells, read_features
-from vfl._errors import DataWarning, listing
-from vfl._job import running
-from vfl._party import Party
-from vfl._remote import AnyParty
-from vfl._vertical.alignment import as_host, host_entries, local_parts, open_job
-from vfl._vertical.fitting import Fitted, Training, labelled
-from vfl._vertical.hosting import Hosting, keep_part
-from vfl._vertical.protocols.bin_counts import Binned
-from vfl._vertical.protocols.correlations import guest_correlate, host_correlate
-from vfl._vertical.protocols.epochs import Saved
-from vfl._vertical.protocols.final_weights import Finished
-from vfl._vertical.protocols.handshake import Request
+from vfl._base.arrays import Rows
+from vfl._base.errors import DataWarning, listing
+from vfl._data.columns import Cells, read_features
+from vfl._data.party import Party
+from vfl._session.remote import AnyParty
+from vfl._session.session import running
+from vfl._vertical.job.alignment import as_host, host_entries, local_parts, open_job
+from vfl._vertical.job.epochs import Saved
+from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.hosting import Hosting, keep_part
+from vfl._vertical.linear.final_weights import Finished
+from vfl._vertical.linear.training import Fitted, Training, labelled
+from vfl._vertical.scorecard.bin_counts import Binned
 from vfl._vertical.scorecard.bins import GAP, Binning
+from vfl._vertical.scorecard.correlations import guest_correlate, host_correlate
 from vfl._vertical.scorecard.counting import Counted, guest_bins, host_bins, two_classes
 from vfl._vertical.scorecard.disclosures import screening_disclosures
 from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
-from vfl_psi.diffie_hellman import Rows
 
 
 def fit_screening(

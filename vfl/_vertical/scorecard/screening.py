@@ -9,12 +9,12 @@ from typing import Literal, Self
 import msgspec
 import pandas as pd
 
-from vfl._arguments import flag, real
-from vfl._errors import InputError, listing
-from vfl._remote import AnyParty, RemoteParty
-from vfl._vertical.alignment import checked_parties
-from vfl._vertical.estimator import Estimator
-from vfl._vertical.predicting import guest_of
+from vfl._base.arguments import flag, real
+from vfl._base.errors import InputError, listing
+from vfl._session.remote import AnyParty, RemoteParty
+from vfl._vertical.job.alignment import checked_parties
+from vfl._vertical.job.estimators import Estimator
+from vfl._vertical.job.scoring import guest_of
 from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
 from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
 from vfl._vertical.scorecard.screen_job import fit_screening

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from vfl._encoding import Matrix
+from vfl._base.arrays import Matrix
 
 _EXACT_ABOVE = 1e6
 """An inflation beyond this is an exact dependence, which only rounding keeps finite."""

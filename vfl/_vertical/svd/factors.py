@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from vfl._encoding import Matrix
-from vfl._storage import Array
+from vfl._base.arrays import Matrix
+from vfl._base.storage import Array
 from vfl._vertical.svd.ratings import Ratings
 
 LIMIT = 100.0

@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vfl._errors import DataWarning, InputError
-from vfl._ids import id_index
-from vfl._party import Party
-from vfl._storage import Array
-from vfl._vertical.parts import BaseGuestPart, BaseHostPart
-from vfl._vertical.protocols.handshake import Algorithm
+from vfl._base.errors import DataWarning, InputError
+from vfl._base.storage import Array
+from vfl._data.ids import id_index
+from vfl._data.party import Party
+from vfl._vertical.job.handshake import Algorithm
+from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart
 
 
 class SvdSettings(msgspec.Struct, forbid_unknown_fields=True):

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from vfl._checkpoints import fingerprint
-from vfl._encoding import Matrix
-from vfl._errors import InputError
-from vfl._labels import Amounts
-from vfl._party import Party
+from vfl._base.arrays import Matrix
+from vfl._base.checkpoints import fingerprint
+from vfl._base.errors import InputError
+from vfl._data.labels import Amounts
+from vfl._data.party import Party
 
 
 @dataclass(frozen=True, repr=False)

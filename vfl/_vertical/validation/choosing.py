@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import model_selection as sk
 
-from vfl._arguments import whole
-from vfl._errors import InputError
-from vfl._party import Party
+from vfl._base.arguments import whole
+from vfl._base.arrays import Rows
+from vfl._base.errors import InputError
+from vfl._data.party import Party
 from vfl._vertical.validation.dealing import Codes, check_independence, dealing_order, renumbered
 from vfl._vertical.validation.folds import MAX_FOLDS, Folds, cells_of
-from vfl_psi.diffie_hellman import Rows
 
 Pair = tuple[Rows, Rows]
 _STRATIFIED = (

@@ -14,26 +14,26 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from vfl._arguments import flag, seed
-from vfl._columns import read_features
-from vfl._disclosures import Disclosures
-from vfl._errors import InputError
-from vfl._job import running
-from vfl._labels import Amounts, Labels
-from vfl._party import Party
-from vfl._remote import AnyParty
-from vfl._vertical.alignment import as_host, checked_parties, knowing, open_job
-from vfl._vertical.estimator import Estimator
-from vfl._vertical.fitting import labelled
-from vfl._vertical.protocols import refits as protocol
-from vfl._vertical.protocols.refits import MAX_MODELS, RefitModel, Refits
-from vfl._vertical.rehearsal import rehearse
+from vfl._base.arguments import flag, seed
+from vfl._base.arrays import Mask, Rows
+from vfl._base.disclosures import Disclosures
+from vfl._base.errors import InputError
+from vfl._data.columns import read_features
+from vfl._data.labels import Amounts, Labels
+from vfl._data.party import Party
+from vfl._session.remote import AnyParty
+from vfl._session.session import running
+from vfl._vertical.job import refits as protocol
+from vfl._vertical.job.alignment import as_host, checked_parties, knowing, open_job
+from vfl._vertical.job.estimators import Estimator
+from vfl._vertical.job.refits import MAX_MODELS, RefitModel, Refits
+from vfl._vertical.job.rehearsal import rehearse
+from vfl._vertical.linear.training import labelled
 from vfl._vertical.validation.choosing import Chooser, splitter_of
 from vfl._vertical.validation.dealing import is_name, read_codes
-from vfl._vertical.validation.folds import Mask, width
+from vfl._vertical.validation.folds import width
 from vfl._vertical.validation.metrics import Metrics
 from vfl._vertical.validation.results import CrossValidation, refit_disclosures
-from vfl_psi.diffie_hellman import Rows
 
 
 def cross_validate(

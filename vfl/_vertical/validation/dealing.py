@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from scipy.special import gammaln, xlogy
 from scipy.stats import chi2
 
-from vfl._checkpoints import fingerprint
-from vfl._columns import as_text
-from vfl._errors import InputError, PrivacyFloorError, PrivacyWarning
-from vfl._labels import Labels
-from vfl._party import Party
-from vfl_psi.diffie_hellman import Rows
+from vfl._base.arrays import Rows
+from vfl._base.checkpoints import fingerprint
+from vfl._base.errors import InputError, PrivacyFloorError, PrivacyWarning
+from vfl._data.columns import as_text
+from vfl._data.labels import Labels
+from vfl._data.party import Party
 
 Codes = NDArray[np.intp]
 _SECRET_BITS = 80

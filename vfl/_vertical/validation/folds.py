@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._columns import Cells
-from vfl._errors import PrivacyFloorError
-from vfl._floors import Floors
-from vfl_psi.diffie_hellman import Rows
+from vfl._base.arrays import Mask, Rows
+from vfl._base.errors import PrivacyFloorError
+from vfl._base.floors import Floors
+from vfl._data.columns import Cells
 
 MAX_FOLDS = 100
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, repr=False)

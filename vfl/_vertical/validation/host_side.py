@@ -3,14 +3,14 @@
 import functools
 from collections.abc import Callable
 
-from vfl._columns import Cells
-from vfl._party import Party
-from vfl._vertical.hosting import Hosting
-from vfl._vertical.protocols.handshake import Request
-from vfl._vertical.protocols.refits import host_agree, host_refit
+from vfl._base.arrays import Rows
+from vfl._data.columns import Cells
+from vfl._data.party import Party
+from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.hosting import Hosting
+from vfl._vertical.job.refits import host_agree, host_refit
 from vfl._vertical.validation.folds import width
 from vfl_crypto.channel import Channel
-from vfl_psi.diffie_hellman import Rows
 
 
 def host_validate(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from vfl._errors import DataWarning, InputError, listing
+from vfl._base.errors import DataWarning, InputError, listing
 
 Scorer = Callable[[Any, Any, Any], float]
 

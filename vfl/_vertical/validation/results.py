@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 import pandas as pd
 from sklearn.base import clone
 
-from vfl._disclosures import Disclosures
-from vfl._errors import InputError
-from vfl._party import Party
-from vfl._vertical.alignment import Aligned
-from vfl._vertical.protocols.refits import Refits
-from vfl_psi.diffie_hellman import Rows
+from vfl._base.arrays import Rows
+from vfl._base.disclosures import Disclosures
+from vfl._base.errors import InputError
+from vfl._data.party import Party
+from vfl._vertical.job.alignment import Aligned
+from vfl._vertical.job.refits import Refits
 
 _BY_ROW = ("predictions", "folds")
 

@@ -7,12 +7,13 @@ from typing import TypeVar, cast
 import numpy as np
 from sklearn import model_selection
 
-from vfl._arguments import flag, seed
-from vfl._errors import InputError
-from vfl._job import running
-from vfl._party import Party
-from vfl._remote import AnyParty
-from vfl._vertical.alignment import as_host, checked_parties, knowing, open_job
+from vfl._base.arguments import flag, seed
+from vfl._base.arrays import Rows
+from vfl._base.errors import InputError
+from vfl._data.party import Party
+from vfl._session.remote import AnyParty
+from vfl._session.session import running
+from vfl._vertical.job.alignment import as_host, checked_parties, knowing, open_job
 from vfl._vertical.validation.dealing import (
     Codes,
     check_independence,
@@ -21,7 +22,6 @@ from vfl._vertical.validation.dealing import (
     read_codes,
     renumbered,
 )
-from vfl_psi.diffie_hellman import Rows
 
 P = TypeVar("P", bound=AnyParty)
 

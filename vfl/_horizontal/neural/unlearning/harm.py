@@ -12,8 +12,8 @@ from typing import Self
 import torch
 from torch.nn import functional
 
-from vfl._encoding import Matrix
-from vfl._errors import DataWarning, listing
+from vfl._base.arrays import Matrix
+from vfl._base.errors import DataWarning, listing
 from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.unlearning.head import linear_layers, tensors_of
 from vfl._horizontal.neural.unlearning.protocol import MeanHeads

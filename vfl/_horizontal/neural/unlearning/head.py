@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from vfl._encoding import Matrix
-from vfl._errors import InputError
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError
 from vfl._horizontal.neural.losses import measure
 from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat, shaped_like

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from vfl._errors import InputError
+from vfl._base.errors import InputError
 from vfl._horizontal.jobs import COORDINATOR
 from vfl._horizontal.neural.job import Job
 from vfl._horizontal.neural.outcome import asking

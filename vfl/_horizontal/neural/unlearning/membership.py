@@ -5,9 +5,9 @@ import torch
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from vfl._arguments import whole
-from vfl._encoding import Matrix
-from vfl._errors import InputError, listing
+from vfl._base.arguments import whole
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError, listing
 from vfl._horizontal.neural.recipe import MAX_COUNT
 from vfl._horizontal.neural.workbench import Data, Device, ModuleCopy, runnable_copy
 

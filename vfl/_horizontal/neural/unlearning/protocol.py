@@ -15,8 +15,9 @@ import msgspec
 import numpy as np
 import torch
 
-from vfl._encoding import Matrix
-from vfl._errors import InputError, SharedError
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError, SharedError
+from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.neural.unlearning.head import (
     LARGEST_SHARE,
@@ -27,7 +28,6 @@ from vfl._horizontal.neural.unlearning.head import (
 )
 from vfl._horizontal.neural.weights import Weights, flat, shaped_like
 from vfl._horizontal.protocol import Coordinator
-from vfl._storage import Array
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 

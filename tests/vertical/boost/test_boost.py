@@ -1,0 +1,228 @@
+"""Boosted trees under encryption: the same trees as in plaintext, and no more opened."""
+
+import functools
+import json
+import math
+import shutil
+import struct
+
+import msgspec
+import numpy as np
+import pytest
+
+import vfl
+from tests.support import SAMPLES, in_one_process, made_table, parties_of
+from tests.vertical.boost.plain_boost import plain_boost
+from vfl._ml.estimators import probabilities
+from vfl._session.recording import recorded_views
+from vfl._vertical.boost import held_out_loss, scoring, secure_boost
+from vfl._vertical.boost.booster import Booster
+from vfl_crypto.channel import Channel
+
+CLASSIFIER = functools.partial(in_one_process, vfl.HeteroBoostClassifier)
+HALF_OUT = {"early_stopping": True, "validation_fraction": 0.5}
+
+
+def awkward_table():
+    """Three classes, gaps at the guest and at a host, and text at the other."""
+    table = made_table(550, strength=2)
+    table["y"] = np.where(table.y, "late", np.where(table.k0 + table.h1 > 0.5, "closed", "paid"))
+    table["k1"] = np.array(["north", "", "south"])[np.digitize(table.k1, [-0.5, 0.5])]
+    return table.assign(g1=table.g1.mask(table.g1 > 1), h0=table.h0.mask(table.h0 < -0.8))
+
+
+@functools.cache
+def trained():
+    parties = parties_of(awkward_table(), hosts=2)
+    settings = {"n_estimators": 2, "max_bins": 4, "subsample": 0.7, "early_stopping": True}
+    settings["validation_fraction"] = 0.4
+    with recorded_views() as views:
+        model = CLASSIFIER(parties, min_samples_leaf=10, **settings)
+    return model, parties, views
+
+
+def received(view, kind):
+    messages = (msgspec.msgpack.decode(crossing.data) for crossing in view if crossing.received)
+    return [message for message in messages if message["type"] == kind.tag()]
+
+
+def test_the_encrypted_run_grows_the_plaintext_trees_and_each_party_keeps_its_own_rules():
+    model, parties, _ = trained()
+    plain = plain_boost(model, parties)
+    forests = [model._part.forest, *(part.forest for part in model._host_parts.values())]
+    assert [tree.leaves for tree in forests[0].trees] == [tree.leaves for tree in plain.trees]
+    np.testing.assert_allclose(model.validation_loss_, plain.booster.losses, 0, 2e-4)
+    for party, forest in enumerate(forests):
+        rules = [[(s.node, s.column, s.rule) for s in t.splits if s.rule] for t in forest.trees]
+        assert any(rules)
+        assert rules == [
+            [(s.node, s.column, s.rule) for s in t.splits if s.party == party] for t in plain.trees
+        ]
+    assert not any(t.leaves or any(s.gain for s in t.splits) for t in forests[1].trees)
+
+
+def test_held_out_rows_are_in_no_node_and_open_one_loss_a_round():
+    model, _, views = trained()
+    choices = [m for name in views for m in received(views[name], secure_boost.Choice)]
+    assert {len(choice["rows"]) for choice in choices} == {math.ceil(330 / 8)}
+    assert [len(m["share"]) for m in received(views["bank"], held_out_loss.LossShare)] == [8, 8]
+    assert not received(views["bank"], scoring.SumShare)
+    assert "one loss summed over the 220 held-out rows" in " ".join(model.disclosures_["bank"])
+
+
+def test_a_regressor_stops_by_a_loss_that_needs_no_host_until_one_has_a_split():
+    table = made_table()
+    parties = parties_of(table.assign(y=1e6 + 500 * table.h0 + 300 * table.g0))
+    settings = {"n_estimators": 2, "max_depth": 1, "max_bins": 4, "guest_trees": 1, **HALF_OUT}
+    with recorded_views() as views:
+        model = in_one_process(vfl.HeteroBoostRegressor, parties, **settings)
+    plain = plain_boost(model, parties)
+    losses = np.array(model.validation_loss_) / plain.problems.unit**2
+    np.testing.assert_allclose(losses, plain.booster.losses, 0, 3e-4)
+    assert len(received(views["bureau"], held_out_loss.LossTerms)) == 1
+
+    parties[0].table.loc[plain.rows[-1], "y"] = 1e9
+    with pytest.raises(vfl.Error, match="one row dominates"):
+        in_one_process(vfl.HeteroBoostRegressor, parties, **settings)
+
+
+def test_scores_beyond_the_series_stop_the_job(monkeypatch):
+    monkeypatch.setattr(Booster, "_leaf", lambda *_: 2000.0)
+    table = made_table()
+    with pytest.raises(vfl.Error, match="diverged"):
+        CLASSIFIER(parties_of(table.assign(y=table.h0 > 0)), max_depth=1, max_bins=2, **HALF_OUT)
+
+
+def test_prediction_in_blocks_equals_a_walk_down_the_trees_and_opens_no_side(monkeypatch, tmp_path):
+    model, parties, _ = trained()
+    model.save(tmp_path)
+    new = parties_of(awkward_table()[:40].replace({"k1": {"north": "south"}}), hosts=2)
+    monkeypatch.setattr(scoring, "_FACTORS_IN_MEMORY", 250)
+    with recorded_views() as views:
+        found = vfl.load(tmp_path).set_params(n_jobs=1).predict_proba(new)
+    assert list(found.columns) == ["closed", "late", "paid"]
+    np.testing.assert_allclose(found, probabilities(plain_boost(model, parties).scores(new)))
+    assert len(received(views["bank"], scoring.SumShare)) > 3
+    assert not received(views["bank"], secure_boost.Sides)
+
+
+def test_no_threshold_or_name_of_a_host_reaches_the_guest():
+    model, _, views = trained()
+    seen = b"".join(crossing.data for crossing in views["bank"]) + model._part.to_json()
+    trees = model._host_parts["bureau"].forest.trees
+    thresholds = {s.rule.threshold for tree in trees for s in tree.splits if s.rule}
+    traces = [struct.pack(f"{order}d", value) for value in thresholds for order in "<>"]
+    traces += [repr(value).encode() for value in thresholds] + [b'"h0"', b"north"]
+    assert thresholds
+    assert not [trace for trace in traces if trace in seen]
+
+
+def test_importances_are_shares_of_the_gain_under_aliases():
+    model, parties, _ = trained()
+    expected = np.zeros((3, 2))
+    for split in (split for tree in plain_boost(model, parties).trees for split in tree.splits):
+        expected[split.party, split.column] += split.gain
+    found = model.feature_importances_
+    assert [name for _, name in found.index] == ["g0", "g1", "x1", "x2", "x1", "x2"]
+    np.testing.assert_allclose(found, expected.ravel() / expected.sum())
+    rules = model.trees_.dropna(subset="party").groupby("party").goes_left.count()
+    assert rules["bank"] > rules["bureau"] == 0
+    assert all("weaker" in " ".join(seen) for seen in model.disclosures_.values())
+
+
+def test_unmixed_trees_show_a_host_its_own_rounds_alone_and_its_sums_come_shuffled(monkeypatch):
+    table = made_table(200)
+    parties = parties_of(table.assign(y=1e6 + 500 * table.h0 + 300 * table.g0))
+    offers, original = [], secure_boost._HostSplitter.offers
+    monkeypatch.setattr(
+        secure_boost._HostSplitter, "offers", lambda s: offers.append(original(s)) or offers[-1]
+    )
+    settings = {"n_estimators": 3, "max_depth": 1, "guest_trees": 1, "mixed_trees": False}
+    with recorded_views() as views:
+        model = in_one_process(vfl.HeteroBoostRegressor, parties, **settings)
+    assert model.trees_.xs(0, level="node").party.tolist() == ["bank", "bureau", "bank"]
+    assert [m["splits"] for m in received(views["bureau"], secure_boost.Outline)] == [0, 1, 0]
+    assert len(received(views["bureau"], secure_boost.Nodes)) == len(offers) == 1
+    # Unshuffled, the Hessians would fall only where the next of the four columns begins.
+    hessians = offers[0][0] % 2**29
+    assert (np.diff(hessians) < 0).sum() > len(hessians) / 4 > 10
+    np.testing.assert_allclose(
+        model.predict(parties), plain_boost(model, parties).scores(parties)[:, 0]
+    )
+
+
+def test_a_host_that_no_tree_uses_needs_only_its_ids_to_score():
+    table = made_table(200)
+    guest, host = parties_of(table.assign(y=table.g0 > 0))
+    model = CLASSIFIER([guest, host], n_estimators=1, max_depth=1, max_bins=4, learning_rate=1)
+    with pytest.warns(vfl.DataWarning, match="1 of bank's"):
+        found = model.predict([guest, vfl.Party("bureau", table[["id"]][1:], "id")])
+    assert found.isna().tolist() == [True] + [False] * 199
+    assert (found[1:].to_numpy() == (table.g0 > 0)[1:]).mean() > 0.85
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"max_depth": 0}, "max_depth must be"),
+        ({"learning_rate": float("nan")}, "learning_rate must be"),
+        ({"n_estimators": 3, "guest_trees": 3}, "guest_trees must be .* 0 to 2"),
+        ({"subsample": 0.5}, r"grown on 100 rows.*min_rows"),
+        ({"min_samples_leaf": 101}, "lower min_samples_leaf"),
+    ],
+)
+def test_unusable_settings_are_refused(settings, message):
+    with pytest.raises(vfl.Error, match=message):
+        CLASSIFIER(parties_of(made_table(200)), **settings)
+
+
+def test_a_loss_over_few_held_out_rows_is_refused():
+    with pytest.raises(vfl.Error, match=r"over 40 held-out rows.*min_rows"):
+        CLASSIFIER(parties_of(made_table()), early_stopping=True)
+
+
+def test_too_many_trees_for_the_rows_and_too_rare_a_class_are_refused():
+    table = made_table(200)
+    with (
+        pytest.warns(vfl.PrivacyWarning, match="bureau: left out 'h0'.*cells_per_sum"),
+        pytest.raises(vfl.Error, match="fewer trees"),
+    ):
+        CLASSIFIER(parties_of(table), n_estimators=101)
+    with pytest.raises(vfl.Error, match="rarer_per_column"):
+        CLASSIFIER(parties_of(table.assign(y=table.index < 5)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "message"),
+    [
+        (secure_boost.Nodes, {"nodes": b"\x01\x00" * 200}, "nodes that do not make a tree"),
+        (secure_boost.Choice, {"rows": bytes(25)}, "choice that does not fit"),
+        (secure_boost.Outline, {"splits": 0, "owners": b""}, "outline that does not fit"),
+    ],
+)
+def test_a_host_refuses_steps_that_do_not_fit_the_tree(monkeypatch, kind, change, message):
+    def send(self, sent, send=Channel.send):
+        send(self, msgspec.structs.replace(sent, **change) if isinstance(sent, kind) else sent)
+
+    monkeypatch.setattr(Channel, "send", send)
+    table = made_table(200)
+    with pytest.raises(vfl.Error, match=message):
+        CLASSIFIER(parties_of(table.assign(y=table.h0 > 0)), max_depth=1, max_bins=2)
+
+
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("guest.json", lambda forest: forest["trees"][0]["leaves"].pop()),
+        ("guest.json", lambda forest: forest["trees"][0]["splits"][0].update(column=9)),
+        ("host-1.json", lambda forest: forest["trees"].pop()),
+        ("host-1.json", lambda forest: forest["encoders"].clear()),
+    ],
+)
+def test_a_damaged_part_is_refused(tmp_path, file, damage):
+    shutil.copytree(SAMPLES / "boost-classifier-v1", tmp_path, dirs_exist_ok=True)
+    part = json.loads((tmp_path / file).read_text())
+    damage(part["forest"])
+    (tmp_path / file).write_text(json.dumps(part))
+    with pytest.raises(vfl.Error, match=f"{file} is damaged"):
+        vfl.load(tmp_path)

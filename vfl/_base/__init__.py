@@ -1,0 +1,1 @@
+"""What every other layer uses: errors, array types, stored documents, floors and leakage."""

@@ -1,0 +1,95 @@
+"""Where a party keeps what an interrupted job needs to go on. That is never a key or a mask."""
+
+import contextlib
+import hashlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+import filelock
+import msgspec
+
+from vfl._base.errors import DataWarning, InputError
+from vfl._base.storage import Document, explained, make_folder
+
+
+class Checkpoint(Document):
+    SUFFIX: ClassVar[str] = ""
+    """Keeps apart the files of a job that has two kinds."""
+    run: str
+    fingerprint: str
+
+
+D = TypeVar("D", bound=Checkpoint)
+
+
+@dataclass(frozen=True)
+class Slot(Generic[D]):
+    """Where one checkpoint goes. With no path, nothing is kept."""
+
+    kind: type[D]
+    path: Path | None
+
+    @classmethod
+    def at(cls, kind: type[D], stem: Path | None) -> "Slot[D]":
+        return cls(kind, stem and stem.with_name(f"{stem.name}{kind.SUFFIX}.json"))
+
+    def read(self) -> D | None:
+        if not self.path or not self.path.exists():
+            return None
+        try:
+            return self.kind.read(self.path)
+        except InputError as error:
+            warnings.warn(f"{error} The job starts again without it.", DataWarning, stacklevel=2)
+            return None
+
+    def write(self, checkpoint: D) -> None:
+        if self.path:
+            checkpoint.write(self.path)
+
+    def clear(self) -> None:
+        if self.path:
+            with explained("remove", self.path):
+                self.path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Resumption(Generic[D]):
+    slot: Slot[D]
+    fingerprint: str
+    """Of this party's rows and the settings that shape its coordinates."""
+    saved: D | None
+    """An earlier checkpoint, only if it has the same fingerprint."""
+
+    @classmethod
+    def of(cls, slot: Slot[D], fingerprint: str, found: D | None) -> "Resumption[D]":
+        return cls(slot, fingerprint, found if found and found.fingerprint == fingerprint else None)
+
+
+def announce_checkpoint(progress: str, *, resumed: bool) -> None:
+    text = (
+        f"Resuming an interrupted run of this job after its {progress}."
+        if resumed
+        else "An interrupted run of this job starts again from the beginning: a party's data, "
+        "the floors or the settings have changed, or a checkpoint is gone."
+    )
+    warnings.warn(text, DataWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def locked_stem(folder: Path, job: str) -> Iterator[Path | None]:
+    """How that job's files begin, or None if it is running now, perhaps on another fold of rows."""
+    make_folder(folder)
+    lock = filelock.FileLock(folder / f"{job}.lock", mode=0o600)
+    with explained("lock a file in", folder), contextlib.suppress(filelock.Timeout):
+        lock.acquire(blocking=False)
+    try:
+        yield folder / job if lock.is_locked else None
+    finally:
+        lock.release()
+
+
+def fingerprint(*values: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()

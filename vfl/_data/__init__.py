@@ -1,0 +1,1 @@
+"""A party's table: its ids, labels, columns and their encoding."""

@@ -1,0 +1,86 @@
+"""Edges between a column's numbers that part them alike in single and in double precision."""
+
+import decimal
+import itertools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl._data.columns import Cells
+
+_UNDER_A_CENT = 0.009
+"""Large amounts differ by less than single precision can hold, and must stay apart."""
+_DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-14, 2.0**-23
+
+
+class Distinct(NamedTuple):
+    """A column's values in rising order. Those that differ by rounding alone count as one."""
+
+    least: Cells
+    greatest: Cells
+    counts: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, cells: Cells) -> Self:
+        values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+        steps, sizes = np.diff(values), np.abs(values[1:])
+        near = np.flatnonzero(steps < np.minimum(_UNDER_A_CENT, _SINGLE_ROUNDING * sizes))
+        low, high = values[near], values[near + 1]
+        same = steps[near] <= _DOUBLE_ROUNDING * sizes[near]
+        for one, other in (low, high), (high, low):
+            # A table joined from two sources can hold both 0.1 and its float32, 0.10000000149.
+            with np.errstate(over="ignore"):
+                widened = np.flatnonzero((one == other.astype(np.float32)) & (one % 1 != 0))
+            same[widened] |= one[widened] != [*map(_as_written, one[widened])]
+        firsts = np.delete(np.arange(len(values)), near[same] + 1)
+        return cls(values[firsts], np.delete(values, near[same]), np.add.reduceat(counts, firsts))
+
+    def around(self, place: int) -> tuple[float, float]:
+        """What an edge after that value must part."""
+        return float(self.greatest[place]), float(self.least[place + 1])
+
+
+def reach(edge: float) -> float:
+    """The greatest number that is on the edge: 0.1 takes in all that single precision calls 0.1."""
+    short = math.isclose(_as_written(edge), edge, rel_tol=_DOUBLE_ROUNDING / 10)
+    if not (short and _fits_single(edge)):
+        return edge
+    single = np.float32(edge)
+    halfway = (float(single) + float(np.nextafter(single, np.float32(np.inf)))) / 2
+    return max(edge, min(halfway, edge + _UNDER_A_CENT))
+
+
+def ranges_of(edges: list[float], cells: Cells) -> NDArray[np.intp]:
+    """For each cell, the first edge that it does not pass."""
+    return np.searchsorted([*map(reach, edges)], cells)
+
+
+def roundest(low: float, high: float) -> float:
+    """An edge that parts two neighbouring values, and is easy to read."""
+    contexts = (decimal.Context(digits, decimal.ROUND_CEILING) for digits in range(1, 16))
+    forms = repr(_as_written(low)), repr(low)
+    return _first_parting((float(c.create_decimal(f)) for c in contexts for f in forms), low, high)
+
+
+def middle(low: float, high: float) -> float:
+    """An edge halfway between two neighbouring values."""
+    written = _as_written((_as_written(low) + _as_written(high)) / 2)
+    central = abs(written - (low + high) / 2) < (high - low) / 4
+    return _first_parting([written] if central else [], low, high)
+
+
+def _first_parting(edges: Iterable[float], low: float, high: float) -> float:
+    edges = itertools.chain(edges, (low + (high - low) / parts for parts in (2, 3, 7)))
+    return next((edge for edge in edges if low <= reach(edge) < high), low)
+
+
+def _as_written(value: float) -> float:
+    """The shortest decimal that single precision does not tell from the value."""
+    return float(str(np.float32(value))) if _fits_single(value) else value
+
+
+def _fits_single(value: float) -> bool:
+    return 1e-30 < abs(value) < 1e30

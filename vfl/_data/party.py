@@ -1,0 +1,262 @@
+"""One organisation's table."""
+
+import copy
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar, cast, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vfl._base.errors import InputError, listing
+from vfl._base.floors import Floors
+from vfl._data.ids import id_keys, refuse_repeats
+from vfl._data.names import folded, respelled
+from vfl._net.cluster.address import Cluster, cluster_at
+
+MAX_ROWS = 1 << 24
+Published = Literal["names", "reasons"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class KnownIds:
+    """What one alignment found. Each of its parties holds this same object."""
+
+    keys: frozenset[bytes] = frozenset()
+    told: frozenset[tuple[str, ...]] = frozenset()
+    """Who learned these ids. A party that is pointed at anyone else has not."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        """A party that its user saves must not carry the ids of rows that its table lacks."""
+        return type(self), ()
+
+
+class Party:
+    """An organisation and its table.
+
+    Parameters
+    ----------
+    name
+        Names the party in results and messages. Use the same name to train and to predict.
+    table
+        A row for each person. Every column but the id and the label is a feature.
+    id
+        The column, or list of columns, that identifies a row. An index level also serves.
+        Here and below, a name's case and padding matter only if they tell two columns apart.
+    label
+        The column to predict. The party that has one is the guest.
+    item
+        For `HeteroSVD` alone: the column, or list of columns, that identifies what was rated. The
+        table then has a row for each rating, `id` is the user and `label` is the rating.
+    publish
+        What a host shows the guest beyond the least: "names" for its columns' names in place of
+        aliases, and "reasons" for the columns that lowered a row's score on a scorecard.
+    cluster
+        The address of this party's own Dask scheduler, which then gets its keys and its heavy work:
+        "tls://HOST:PORT", or "tcp://127.0.0.1:PORT". None is this machine's processes.
+    unsafe_floors
+        Changes this party's privacy floors, for example ``{"min_rows": 50}``. Lower floors let
+        the other parties learn about single rows.
+    """
+
+    _cells_are_untyped = False
+    """True for a table from a text file, where digits are numbers unless shown otherwise."""
+    _known: KnownIds | None = None
+    _cluster: Cluster | None = None
+    _readings: dict[Hashable, Any] | None = None
+    """What jobs have made of the table, if it can no longer change."""
+
+    def __init__(
+        self,
+        name: str,
+        table: pd.DataFrame,
+        id: Hashable | Sequence[Hashable],
+        label: Hashable | None = None,
+        *,
+        item: Hashable | Sequence[Hashable] | None = None,
+        publish: Collection[Published] = (),
+        cluster: str | None = None,
+        unsafe_floors: Mapping[str, float] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise InputError("A party's name comes first, and must be printable text.")
+        if not isinstance(table, pd.DataFrame):
+            raise InputError(f"{name}: the table must be a DataFrame, not {type(table).__name__}.")
+        if len(table) > MAX_ROWS:
+            raise InputError(f"{name}: {len(table):,} rows are over the limit of {MAX_ROWS:,}.")
+        names = [label, *_listed(id), *_listed(item)]
+        if not all(isinstance(column, Hashable) for column in names):
+            raise InputError(f"{name}: id and item take names, and label takes one column's name.")
+        if table.columns.nlevels > 1:  # As `groupby(...).agg(...)` leaves them.
+            flat = ["_".join(str(part) for part in parts if part != "") for parts in table.columns]
+            table = table.set_axis(flat, axis=1)
+        self.name = name
+        self.id = id
+        self.label = label
+        self.item = item
+        self._published = _checked_publish(name, publish)
+        self._cluster = cluster_at(cluster)
+        self._kept_aliases: dict[str, str] = {}
+        self._floors = Floors.from_mapping(name, unsafe_floors)
+        keyed = self._id_columns + self._item_columns
+        present = respelled([str(column) for column in table.columns], keyed)
+        absent = {folded(column) for column in keyed if column not in present}
+        in_index = [
+            level
+            for level in table.index.names
+            if level is not None
+            and level not in table.columns
+            and (str(level) in keyed or folded(str(level)) in absent)
+        ]
+        self.table = table.reset_index(in_index) if in_index else table.copy()
+        if item is None:
+            self._keys()
+        else:
+            self._pairs()
+
+    def __repr__(self) -> str:
+        rows, columns = self.table.shape
+        return f"<Party {self.name!r}: {rows:,} rows, {columns} columns, label={self.label!r}>"
+
+    @property
+    def _id_columns(self) -> list[str]:
+        return [str(name) for name in _listed(self.id)]
+
+    @property
+    def _item_columns(self) -> list[str]:
+        return [] if self.item is None else [str(name) for name in _listed(self.item)]
+
+    def _frame(self) -> pd.DataFrame:
+        """The table with text for column names, checked again as the user may have edited it."""
+        roles = self._id_columns + self._item_columns
+        roles += [] if self.label is None else [str(self.label)]
+        frame = self.table.set_axis(respelled([*map(str, self.table.columns)], roles), axis=1)
+        if frame.columns.has_duplicates:
+            repeated = frame.columns[frame.columns.duplicated()].unique()
+            raise InputError(f"{self.name}: more than one column is named {listing(repeated)}.")
+        return frame
+
+    def _require(self, names: Sequence[str], purpose: str) -> pd.DataFrame:
+        frame = self._frame()
+        frame = frame.set_axis(respelled(list(frame.columns), [*names, *self._id_columns]), axis=1)
+        if absent := [name for name in names if name not in frame.columns]:
+            raise InputError(
+                f"{self.name}: the table lacks {listing(absent)}, needed {purpose}. Its columns "
+                f"are {listing(frame.columns)}.",
+                for_peers=f"Its table lacks a column that is needed {purpose}.",
+            )
+        return frame[list(names)]
+
+    def _row_name(self, position: int) -> str:
+        return f"data row {position + 1:,}"
+
+    def _keys(self) -> list[bytes]:
+        return self._once("keys", self._read_keys)
+
+    def _read_keys(self) -> list[bytes]:
+        self._require_one_row_an_id()
+        keys = self._encoded(self._id_columns, "id")
+        refuse_repeats(self.name, keys, self._id_columns)
+        return keys
+
+    def _pairs(self) -> tuple[list[bytes], list[bytes]]:
+        """Each rating's user and item."""
+        if set(self._id_columns) & set(self._item_columns):
+            raise InputError(f"{self.name}: id and item must name different columns.")
+        users, items = (
+            self._encoded(self._id_columns, "id"),
+            self._encoded(self._item_columns, "item"),
+        )
+        pairs = list(zip(users, items, strict=True))
+        refuse_repeats(self.name, pairs, self._id_columns + self._item_columns)
+        return users, items
+
+    def _require_one_row_an_id(self) -> None:
+        if self.item is not None:
+            fault = "holds ratings. Only HeteroSVD takes those, and it matches users by itself."
+            raise InputError(f"{self.name} {fault}", for_peers=f"That table {fault}")
+
+    def _encoded(self, columns: list[str], role: str) -> list[bytes]:
+        if not columns or len(set(columns)) < len(columns):
+            raise InputError(f"{self.name}: {role} must name one or more different columns.")
+        return id_keys(self.name, self._require(columns, f"as the {role}"), role)
+
+    def _feature_names(self) -> list[str]:
+        skipped = {*self._id_columns, *([] if self.label is None else [str(self.label)])}
+        return [name for name in self._frame().columns if name not in skipped]
+
+    def _aliases(self) -> dict[str, str]:
+        """By name. A column keeps its alias when others are left out."""
+        places = enumerate(self._feature_names(), 1)
+        return {name: f"x{place}" for place, name in places} | self._kept_aliases
+
+    def _with_features(self, names: Sequence[str]) -> Self:
+        """With those features alone, in that order, after the id and the label."""
+        self._require(names, "by the selection")
+        columns, features = self._frame().columns, self._feature_names()
+        spelled = dict(zip(respelled(features, names), features, strict=True))
+        kept = [*columns.drop(features), *(spelled[name] for name in names if name in spelled)]
+        chosen = copy.copy(self)
+        chosen._kept_aliases = self._aliases()
+        chosen.table = self.table.iloc[:, columns.get_indexer(pd.Index(kept))]
+        return chosen
+
+    def _with_aliases(self, aliases: Mapping[str, str]) -> Self:
+        """With those features alone, under the aliases that an earlier table gave them."""
+        chosen = self._with_features(list(aliases))
+        features = chosen._feature_names()
+        spelled = zip(features, respelled(features, aliases), strict=True)
+        chosen._kept_aliases = {feature: aliases[name] for feature, name in spelled}
+        return chosen
+
+    def _without_feature(self, name: str) -> Self:
+        names = self._feature_names()
+        spelled = zip(names, respelled(names, [name]), strict=True)
+        return self._with_features([own for own, given in spelled if given != name])
+
+    def _as_it_is(self) -> Self:
+        kept = copy.copy(self)
+        kept.table = self.table.copy(deep=False)
+        return kept
+
+    def _fixed(self) -> Self:
+        """A copy for many jobs, which share one reading of its ids and of each column."""
+        fixed = self._as_it_is()
+        fixed._readings = {}
+        return fixed
+
+    @property
+    def _is_fixed(self) -> bool:
+        return self._readings is not None
+
+    def _once(self, name: Hashable, read: Callable[[], T]) -> T:
+        if self._readings is None:
+            return read()
+        if name not in self._readings:
+            if isinstance(value := read(), np.ndarray):
+                value.setflags(write=False)  # So that no job can change another's input.
+            self._readings.setdefault(name, value)
+        return cast(T, self._readings[name])
+
+    def _subset(self, rows: NDArray[np.intp]) -> Self:
+        subset = copy.copy(self)
+        subset._readings = None
+        subset.table = self.table.iloc[rows].reset_index(drop=True)
+        return subset
+
+
+def _checked_publish(party: str, publish: object) -> frozenset[str]:
+    items = list(publish) if isinstance(publish, set) else _listed(publish)
+    known = get_args(Published)
+    if not all(isinstance(item, str) and item in known for item in items):
+        raise InputError(f"{party}: publish takes a list of {listing(known)}, not {publish!r}.")
+    return frozenset(map(str, items))
+
+
+def _listed(names: object) -> list[object]:
+    return list(names) if isinstance(names, list | tuple) else [names]

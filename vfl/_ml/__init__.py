@@ -1,0 +1,1 @@
+"""Plaintext machine learning, which knows nothing of parties or protocols."""

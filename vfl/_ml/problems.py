@@ -1,0 +1,144 @@
+"""The guest's labels on the training rows, in the form that the trainers take."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError
+from vfl._data.labels import Amounts, ClassWeight, Labels
+
+Loss = Literal["logistic", "taylor", "squared", "poisson"]
+QUADRATIC_LOSSES = ("taylor", "squared")
+"""Cross-products alone give these models, with no passes over the rows."""
+
+
+def typical_curvature(loss: Loss) -> float:
+    """The second derivative of one row's loss at a score of zero."""
+    return 0.25 if loss in ("logistic", "taylor") else 1.0
+
+
+@dataclass(frozen=True, repr=False)
+class Problems:
+    """A column for each problem. Three or more classes are each one against the rest.
+
+    Hosts learn `weight_scale` and `unit` through the settings, so each is only a power of two.
+    """
+
+    loss: Loss
+    label: str
+    targets: Matrix
+    weights: Matrix
+    groups: Matrix
+    """The span of the label in the first sums that are opened, a constant included."""
+    rare: NDArray[np.bool_]
+    """A column for each set of rows that the floors need many of."""
+    classes: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+    weight_scale: float = 1.0
+    """What the loss was divided by, and so the penalty must be."""
+    unit: float = 1.0
+    shift: float = 0.0
+    """A fitted score s stands for `unit * s + shift`."""
+
+    @classmethod
+    def of_classes(cls, labels: Labels, loss: Loss, class_weight: ClassWeight = None) -> Self:
+        classes = labels.classes()
+        members = np.equal.outer(labels.values, classes)
+        groups = members.astype(np.float64)
+        targets = groups[:, 1:] if len(classes) == 2 else groups
+        if class_weight == "balanced":
+            rates = targets.mean(axis=0)
+            weights = np.where(targets, 0.5 / rates, 0.5 / (1 - rates))
+        else:
+            by_class = [float((class_weight or {}).get(c, 1)) for c in classes.tolist()]
+            weights = np.tile((groups @ by_class)[:, None], targets.shape[1])
+        # The fixed-point scales need a root mean square of at most 1, or each at most 1.
+        rms = np.sqrt(np.square(weights).mean(axis=0).max())
+        scale = _power_of_two(weights.max() if loss == "taylor" else rms)
+        return cls(loss, labels.name, targets, weights / scale, groups, members, classes, scale)
+
+    @classmethod
+    def of_amounts(cls, amounts: Amounts, *, round_unit: bool = True) -> Self:
+        rare, mean = _unusual(amounts), float(amounts.values.mean())
+        spread = float(amounts.values.std())
+        unit = _power_of_two(spread) if round_unit else spread
+        targets = (amounts.values[:, None] - mean) / unit
+        ones = np.ones_like(targets)
+        groups = np.hstack([ones, targets])
+        return cls("squared", amounts.name, targets, ones, groups, rare, unit=unit, shift=mean)
+
+    @classmethod
+    def of_label(cls, label: Labels | Amounts) -> Self:
+        """For a model that takes classes or amounts, and keeps the label's unit from hosts."""
+        if isinstance(label, Labels):
+            return cls.of_classes(label, "logistic")
+        return cls.of_amounts(label, round_unit=False)
+
+    @classmethod
+    def of_counts(cls, counts: Amounts) -> Self:
+        """`weights` holds the exposures. Both they and the counts get a mean of about 1."""
+        rare, typical = _unusual(counts), float(counts.exposure.mean())
+        scale = _power_of_two(counts.values.mean())
+        targets, weights = counts.values[:, None] / scale, counts.exposure[:, None] / typical
+        residuals = targets - weights * targets.mean()
+        groups = np.hstack([np.ones_like(targets), residuals / max(residuals.std(), 1e-6)])
+        shift = math.log(scale / typical)
+        return cls(
+            "poisson", counts.name, targets, weights, groups, rare, weight_scale=scale, shift=shift
+        )
+
+    def subset(self, rows: slice | NDArray[np.intp]) -> Self:
+        names = ("targets", "weights", "groups", "rare")
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    @property
+    def count(self) -> int:
+        return int(self.targets.shape[1])
+
+    @property
+    def rarer(self) -> int:
+        return int(self.rare.sum(axis=0).min())
+
+    @property
+    def rare_rows(self) -> str:
+        """Completes "There are only 3 rows ..."."""
+        return "of its rarest class" if len(self.classes) else "apart from its commonest value"
+
+    def base_model(self) -> tuple[Matrix, Matrix, Matrix]:
+        """For the model with an intercept alone: that, its residuals, and its mean curvature."""
+        if self.loss == "poisson":
+            rates = self.targets.mean(axis=0)
+            return np.log(rates), self.weights * rates - self.targets, rates
+        rates = np.average(self.targets, axis=0, weights=self.weights)
+        curvatures = self.weights.mean(axis=0) * rates * (1 - rates)
+        return np.log(rates / (1 - rates)), self.weights * (rates - self.targets), curvatures
+
+    def base_predictions(self) -> Matrix:
+        """The targets that would leave that model no residual."""
+        intercepts = self.base_model()[0]
+        if self.loss == "poisson":
+            return np.asarray(self.weights * np.exp(intercepts))
+        return np.broadcast_to(expit(intercepts), self.targets.shape)
+
+    def quadratic_targets(self) -> Matrix:
+        """What least squares must fit. With sigmoid(z) = 1/2 + z/4, that is 2 or -2."""
+        return self.targets if self.loss == "squared" else 4 * (self.targets - 0.5)
+
+
+def _power_of_two(size: float) -> float:
+    return 2.0 ** math.ceil(math.log2(size))
+
+
+def _unusual(amounts: Amounts) -> NDArray[np.bool_]:
+    """A label that is mostly one value is exposed as a rare class is."""
+    values, counts = np.unique(amounts.values, return_counts=True)
+    if len(values) < 2 or amounts.values.std() < 1e-100:
+        raise InputError(
+            f"{amounts.party}: label {amounts.name!r} has the same value in all "
+            f"{len(amounts.values):,} training row(s), so there is nothing to learn."
+        )
+    return np.asarray(amounts.values[:, None] != values[counts.argmax()])

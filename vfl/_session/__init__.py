@@ -1,0 +1,1 @@
+"""The connections, workers and failure of the jobs that one call runs."""

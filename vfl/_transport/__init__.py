@@ -1,1 +1,0 @@
-"""Links that carry the bytes of a channel: in memory, or over a network."""

@@ -1,0 +1,330 @@
+"""Agree on a factorization machine's settings and batches, within every party's privacy floors.
+
+The guest proposes ever fewer batches, and last of all no flags for gaps, until the floors hold.
+
+Guest learns: for each proposal, each host's numbers of features and of sums, and with BFV how many
+              sums are for single batches.
+Host learns:  the settings, the joint floors, every party's numbers of features and sums, and
+              which proposal held, which puts a bound on the size of the rarest class.
+"""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from vfl._base.errors import InputError, PrivacyFloorError, PrivacyWarning
+from vfl._base.floors import Floors, warn_if_close
+from vfl._data.columns import Cells
+from vfl._data.encoding import may_have_indicators
+from vfl._data.labels import MAX_CLASSES
+from vfl._data.party import MAX_ROWS
+from vfl._ml.problems import Problems
+from vfl._vertical.fm.batches import batch_counts, check_batches, cut
+from vfl._vertical.fm.features import MAX_FEATURES, Features
+from vfl._vertical.fm.machine import Optimizer
+from vfl._vertical.fm.sums import Sums
+from vfl._vertical.job.epochs import MAX_EPOCHS
+from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.leverage import check_label
+from vfl._vertical.job.preparation import encoder_notices, widest_columns
+from vfl._vertical.linear.scales import Gradients
+from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+from vfl_crypto.padded_sums import Places
+from vfl_crypto.paillier.keys import check_key_bits
+
+MAX_FACTORS = 64
+MAX_LEARNING_RATE = MAX_ALPHA = 1e6
+MAX_SEED = 2**32 - 1
+_DEFAULT_EPOCHS, _DEFAULT_STEPS = 6, 72
+_MAX_SUMS = 1 << 17
+"""A party's sums in an epoch travel in one message."""
+_MOST_PROPOSALS = MAX_ROWS.bit_length() + 1
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+
+
+class FmTerms(Message, tag="fm/terms/1", omit_defaults=True):
+    """Guest to host."""
+
+    loss: Literal["logistic", "squared"]
+    problems: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
+    n_factors: Annotated[int, msgspec.Meta(ge=1, le=MAX_FACTORS)]
+    epochs: Annotated[int, msgspec.Meta(ge=1, le=MAX_EPOCHS)] | None
+    optimizer: Optimizer
+    learning_rate: Annotated[float, msgspec.Meta(gt=0, le=MAX_LEARNING_RATE)]
+    alpha: Annotated[float, msgspec.Meta(ge=0, le=MAX_ALPHA)]
+    linear_start: bool
+    held_out: _Count
+    """Rows, which are the last in the order of the batches."""
+    seed: Annotated[int, msgspec.Meta(ge=0, le=MAX_SEED)] | None
+    key_bits: int
+    floors: Floors
+    gradients: Gradients = "paillier"
+
+    @property
+    def vectors(self) -> int:
+        """For each problem, the residual and its product with each factor sum."""
+        return self.problems * (1 + self.n_factors)
+
+    @property
+    def stage_floors(self) -> Floors:
+        """A linear start and the epochs each get half of the sums that a job may open."""
+        cells = min(1 << 32, self.floors.cells_per_sum * (1 + self.linear_start))
+        return msgspec.structs.replace(self.floors, cells_per_sum=cells)
+
+
+class Proposal(Message, tag="fm/proposal/1"):
+    """Guest to host."""
+
+    batches: Annotated[int, msgspec.Meta(ge=1, le=MAX_ROWS)]
+    flags: bool
+
+
+class Shape(Message, tag="fm/shape/1", omit_defaults=True):
+    """Host to guest: its features, its sums in an epoch, and how many of those are for factors."""
+
+    features: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)]
+    sums: _Count
+    full: _Count
+    common_full: _Count = 0
+    common_rest: _Count = 0
+    """With BFV alone: the terms that have a sum for each batch, among the full and the rest."""
+
+    def fits(self, batches: int) -> bool:
+        return (
+            max(1, self.features) <= self.sums
+            and self.common_full * batches <= self.full <= self.sums - self.common_rest * batches
+        )
+
+    def places(self, batches: int) -> Places:
+        """Every sum needs the residuals, and only the full ones their products."""
+        places = []
+        for start, stop, common in [
+            (0, self.full, self.common_full),
+            (self.full, self.sums, self.common_rest),
+        ]:
+            once = np.arange(middle := start + common * batches, stop)
+            each = np.arange(start, middle).reshape(common, batches).T
+            places += [each, np.tile(once, (batches, 1))]
+        return Places(self.sums, [np.hstack(places), np.hstack(places[:2])])
+
+
+class FmPlan(Message, tag="fm/plan/1"):
+    """Guest to host: the last proposal holds."""
+
+    shapes: bytes
+    """The guest's, and then each host's."""
+
+
+class Prepared:
+    """A party's features and sums under one proposal. `rows` ends with the held-out ones."""
+
+    def __init__(
+        self,
+        party: str,
+        columns: dict[str, Cells],
+        rows: NDArray[np.intp],
+        terms: FmTerms,
+        proposal: Proposal,
+        *,
+        guest: bool,
+    ) -> None:
+        training = rows[: len(rows) - terms.held_out]
+        self._party, self._floors = party, terms.floors
+        self._seen = {name: cells[training] for name, cells in columns.items()}
+        self._dropped_flags = not proposal.flags and any(
+            map(may_have_indicators, self._seen.values())
+        )
+        self.features = Features.fit(party, self._seen, terms.floors, flags=proposal.flags)
+        self.matrix: sparse.csr_array = self.features.matrix(columns, rows)
+        batches, seen = cut(len(training), proposal.batches), self.matrix[: len(training)]
+        self.sums = Sums(
+            party, self.features, seen, batches, terms.floors, terms.n_factors, constant=guest
+        )
+        common = self.sums.common if terms.gradients == "bfv" else ()
+        self.shape = Shape(len(self.sums.used), self.sums.count, self.sums.full, *common)
+
+    def warn(self) -> None:
+        notices = encoder_notices(self.features.encoders, self._seen, self._floors)
+        if self._dropped_flags:
+            text = "gaps are filled but not flagged, since flags would breach a privacy floor."
+            notices.append((text, PrivacyWarning))
+        for text, category in notices:
+            warnings.warn(f"{self._party}: {text}", category, stacklevel=2)
+        self.sums.warn()
+
+
+@dataclass(frozen=True, repr=False)
+class FmAgreement:
+    terms: FmTerms
+    own: Prepared
+    shapes: list[Shape]
+    """The guest's first."""
+
+    def __post_init__(self) -> None:
+        if sum(shape.full > 0 for shape in self.shapes) == 1:
+            message = (
+                "Only one party has a column that is common enough for factors. With no other's "
+                "factor sum to blur them, its sums could be solved for single rows, and there is "
+                "no interaction across parties to learn. Use a linear model."
+            )
+            raise PrivacyFloorError(message, for_peers=message)
+        if not self.epochs:
+            message = (
+                "A party has too few cells for even one epoch. The privacy floor is "
+                f"{self.terms.floors.cells_per_sum} of them for each sum opened to another "
+                "(cells_per_sum), or its columns could be solved for. Use more rows, larger "
+                "batches, fewer factors, or fewer columns at the other parties."
+            )
+            raise PrivacyFloorError(message, for_peers=message)
+
+    @property
+    def batches(self) -> list[slice]:
+        return self.own.sums.batches
+
+    @property
+    def rows(self) -> int:
+        """Those that are not held out."""
+        return int(self.batches[-1].stop)
+
+    def opened(self, party: int) -> int:
+        """How many numbers that party learns in an epoch."""
+        shape = self.shapes[party]
+        return self.terms.problems * (shape.sums + shape.full * self.terms.n_factors)
+
+    @property
+    def wanted_epochs(self) -> int:
+        default = max(_DEFAULT_EPOCHS, math.ceil(_DEFAULT_STEPS / len(self.batches)))
+        return self.terms.epochs or default
+
+    @property
+    def epochs(self) -> int:
+        """As many as were asked for, if each party's sums stay few beside any other's cells."""
+        epochs, cells_per_sum = self.wanted_epochs, self.terms.stage_floors.cells_per_sum
+        widths = [shape.features + (party == 0) for party, shape in enumerate(self.shapes)]
+        for party in range(len(widths) if cells_per_sum else 0):
+            cells = self.rows * min(widths[:party] + widths[party + 1 :])
+            epochs = min(epochs, cells // (cells_per_sum * self.opened(party)))
+        return epochs
+
+
+def guest_fm_plan(
+    hosts: list[Channel],
+    terms: FmTerms,
+    name: str,
+    columns: dict[str, Cells],
+    rows: NDArray[np.intp],
+    problems: Problems,
+    batch_size: int | None,
+) -> FmAgreement:
+    training, floors = _check_rows(len(rows), terms), terms.floors
+    counts = batch_counts(training, batch_size, floors)
+    names = [name, *(host.peer for host in hosts)]
+    for host in hosts:
+        host.send(terms)
+    for proposal in [*(Proposal(count, True) for count in counts), Proposal(counts[-1], False)]:
+        for host in hosts:
+            host.send(proposal)
+        own = Prepared(name, columns, rows, terms, proposal, guest=True)
+        shapes = [own.shape, *(host.receive(Shape) for host in hosts)]
+        require(all(s.features and s.fits(proposal.batches) for s in shapes[1:]), "unusable counts")
+        rarer = min(int(problems.rare[batch].sum(axis=0).min()) for batch in own.sums.batches)
+        try:
+            _check_sums(names, shapes, own, floors)
+            label = f"{name}: {'in one batch, ' * (proposal.batches > 1)}label {problems.label!r}"
+            widest = math.ceil(max(shape.sums for shape in shapes) / proposal.batches)
+            floors.check_rarer(label, rarer, problems.rare_rows, widest)
+            break
+        except PrivacyFloorError as error:
+            if not proposal.flags:
+                advice = " A number and its square count as two." + " Or raise batch_size." * (
+                    proposal.batches > 1
+                )
+                raise PrivacyFloorError(f"{error}{advice}", for_peers=error.for_peers) from None
+
+    plan = FmAgreement(terms, own, shapes)
+    if terms.loss == "squared":
+        groups = [*plan.batches, *[slice(training, None)] * bool(terms.held_out)]
+        check_label(name, problems.label, [problems.targets[b, 0] for b in groups], floors)
+    own.warn()
+    columns_a_batch = math.ceil(max(max(s.full, s.features) for s in shapes) / proposal.batches)
+    warn_if_close(training // proposal.batches, rarer, problems.rare_rows, columns_a_batch)
+    table = np.array(list(map(msgspec.structs.astuple, shapes)))
+    for host in hosts:
+        host.send(FmPlan(pack_array(table, "<u4")))
+    return plan
+
+
+def host_fm_plan(
+    guest: Channel,
+    request: Request,
+    name: str,
+    columns: dict[str, Cells],
+    rows: NDArray[np.intp],
+    own_floors: Floors,
+) -> FmAgreement:
+    terms = guest.receive(FmTerms)
+    check_key_bits(terms.key_bits)
+    require(own_floors.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
+    training = _check_rows(len(rows), terms)
+    message: Proposal | FmPlan = guest.receive(Proposal)
+    for _ in range(_MOST_PROPOSALS):
+        if isinstance(message, FmPlan):
+            break
+        check_batches(training, message.batches, terms.floors)
+        own = Prepared(name, columns, rows, terms, message, guest=False)
+        if not own.shape.features:
+            own.warn()
+            text = f"{name} has no column that varies enough over the shared rows to train on."
+            raise InputError(text, for_peers=text)
+        guest.send(own.shape)
+        message = guest.receive(Proposal, FmPlan)  # type: ignore[assignment]
+    require(isinstance(message, FmPlan), "too many proposals")
+    assert isinstance(message, FmPlan)
+
+    table = unpack_array(message.shapes, "<u4", 1 + request.hosts, 5).tolist()
+    shapes = [Shape(*counts) for counts in table]
+    require(
+        shapes[1 + request.position] == own.shape
+        and all(shape.fits(len(own.sums.batches)) for shape in shapes),
+        "a plan that does not fit the offer",
+    )
+    _check_sums(["A party"] * len(shapes), shapes, own, terms.floors)
+    own.warn()
+    return FmAgreement(terms, own, shapes)
+
+
+def _check_rows(shared: int, terms: FmTerms) -> int:
+    """Return the number of rows to train on."""
+    floor = terms.floors.min_rows
+    terms.floors.check_rows(shared)
+    if terms.held_out and min(terms.held_out, shared - terms.held_out) < floor:
+        message = (
+            f"Early stopping would hold out {terms.held_out:,} of the {shared:,} shared rows. The "
+            f"privacy floor is {floor:,} (min_rows) for those and for the rest. Change "
+            "validation_fraction."
+        )
+        raise PrivacyFloorError(message, for_peers=message)
+    return shared - terms.held_out
+
+
+def _check_sums(names: list[str], shapes: list[Shape], own: Prepared, floors: Floors) -> None:
+    batches = own.sums.batches
+    most, name = max((shape.sums, name) for shape, name in zip(shapes, names, strict=True))
+    rows, a_batch = batches[-1].stop // len(batches), math.ceil(most / len(batches))
+    if rows < floors.rows_per_column * a_batch:
+        message = (
+            f"{name} has {a_batch:,} columns to sum for each batch of {rows:,} rows. The privacy "
+            f"floor is {floors.rows_per_column} rows a column (rows_per_column), or a gradient "
+            "could be solved for single rows. Use more rows or fewer columns."
+        )
+        advice = widest_columns(name, own.features.encoders) * (most == own.shape.sums)
+        raise PrivacyFloorError(f"{message} {advice}".strip(), for_peers=message)
+    if most > _MAX_SUMS:
+        message = f"{name} has {most:,} sums an epoch, over the limit of {_MAX_SUMS:,}."
+        raise PrivacyFloorError(message, for_peers=message)

@@ -1,0 +1,1 @@
+"""What every vertical job shares. It names no model."""

@@ -1,0 +1,64 @@
+"""Leverage: how nearly some combination of the opened sums singles out one row."""
+
+import warnings
+
+import numpy as np
+
+from vfl._base.arrays import Matrix
+from vfl._base.errors import PrivacyFloorError, PrivacyWarning
+from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
+
+_RANK_TOLERANCE = 1e-11
+
+
+def principal_axes(matrix: Matrix) -> tuple[Matrix, Matrix]:
+    """Mean squares and directions, without those that are zero but for rounding."""
+    variances, axes = np.linalg.eigh(matrix.T @ matrix / len(matrix))
+    kept = variances > _RANK_TOLERANCE * variances.max(initial=1.0)
+    return variances[kept], axes[:, kept]
+
+
+def greatest_leverage(matrix: Matrix) -> tuple[int, Matrix]:
+    """The row that the columns' span comes closest to isolating, and its leverage by column."""
+    variances, axes = principal_axes(matrix)
+    row = int(np.square(matrix @ (axes / np.sqrt(variances))).sum(axis=1).argmax())
+    return row, matrix[row] * (axes @ (matrix[row] @ axes / variances)) / len(matrix)
+
+
+def check_label(party: str, label: str, batches: list[Matrix], floors: Floors) -> None:
+    """A host's columns times a label with one outlier are, in effect, that row of the host's."""
+    squares = [np.square(values - values.mean()) for values in batches]
+    leverage = max((each.max() / each.sum() for each in squares if each.any()), default=0.0)
+    message = (
+        f"{party}: one row dominates label {label!r} (leverage {leverage:.2f}, see max_leverage), "
+        "and any sum tells much about it. Clip the label, take its logarithm or remove the row."
+    )
+    _judge(leverage, message, floors)
+
+
+def check_exposure(party: str, exposures: Matrix, floors: Floors) -> None:
+    """A row's residual grows with its exposure."""
+    leverage = np.square(exposures).max() / np.square(exposures).sum()
+    message = (
+        f"{party}: one row dominates the exposure (leverage {leverage:.2f}, see max_leverage), and "
+        "any sum tells much about it. Split the row or remove it."
+    )
+    _judge(leverage, message, floors)
+
+
+def check_weighted_sums(vectors: Matrix, floors: Floors) -> None:
+    """With class weights, the Taylor form opens sums that each rest mostly on one class."""
+    sizes = np.sqrt(np.square(vectors).mean(axis=0))
+    leverage = min(1.0, greatest_leverage(vectors / np.where(sizes, sizes, 1))[1].sum())
+    message = (
+        f"With class weights and the Taylor sigmoid, one row dominates a sum (leverage "
+        f'{leverage:.2f}, see max_leverage). Use sigmoid="exact", or merge rare categories.'
+    )
+    _judge(leverage, message, floors)
+
+
+def _judge(leverage: float, message: str, floors: Floors) -> None:
+    if leverage > floors.max_leverage:
+        raise PrivacyFloorError(message, for_peers="One row would dominate a sum (max_leverage).")
+    if leverage > COMFORTABLE_LEVERAGE:
+        warnings.warn(message, PrivacyWarning, stacklevel=2)

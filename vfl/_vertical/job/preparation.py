@@ -1,0 +1,220 @@
+"""A party's own preprocessing of the shared rows, within its privacy floors."""
+
+import copy
+import functools
+import warnings
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl._base.arrays import Matrix
+from vfl._base.checkpoints import fingerprint
+from vfl._base.errors import DataWarning, InputError, PrivacyWarning, listing
+from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
+from vfl._data.columns import Cells, gaps_in
+from vfl._data.encoding import (
+    Encoder,
+    Numbers,
+    Unused,
+    code_notices,
+    encode,
+    fit_encoder,
+    is_constant,
+    is_spread,
+    may_have_indicators,
+)
+from vfl._vertical.job.leverage import greatest_leverage, principal_axes
+from vfl._vertical.job.shared_rows import SharedRows
+
+MAX_FEATURES = 1000
+Rows = slice | NDArray[np.intp]
+_ALL = slice(None)
+
+
+class Standardised:
+    """Encoded columns, centred, with numbers scaled to unit variance and indicators left alone."""
+
+    def __init__(self, encoders: list[Encoder], columns: dict[str, Cells], rows: int) -> None:
+        self.encoders = encoders
+        encoded = encode(encoders, columns, rows)
+        self.owners = [(i, at) for i, e in enumerate(encoders) for at in range(len(e.features()))]
+        """For each feature, its encoder and its place among that encoder's features."""
+        self.varies = np.ptp(encoded, axis=0) > 0
+        self.center = np.where(self.varies, encoded.mean(axis=0), encoded[0])
+        numeric = np.array([isinstance(encoders[i], Numbers) and not at for i, at in self.owners])
+        deviation = encoded.std(axis=0)
+        self.scale = np.where(numeric.astype(bool) & self.varies & (deviation > 0), deviation, 1.0)
+        self.matrix: Matrix = (encoded - self.center) / self.scale
+        self.variances, axes = principal_axes(self.matrix)
+        self.axes = axes * self.varies[:, None]
+
+    @property
+    def width(self) -> int:
+        """The number of independent columns, which is how many sums a gradient opens."""
+        return len(self.variances)
+
+    def unusual_cells(self, rows: Rows = _ALL) -> int:
+        """Those that differ from their column's commonest value. A text column counts once."""
+        by_column: dict[int, int] = {}
+        for (column, _), apart in zip(self.owners, self.unusual_counts(rows), strict=True):
+            by_column[column] = max(by_column.get(column, 0), apart)
+        return sum(by_column.values())
+
+    def unusual_counts(self, rows: Rows) -> list[int]:
+        """For each feature."""
+        columns = (values[rows] for values in self.matrix.T)
+        return [len(v) - int(np.unique(v, return_counts=True)[1].max()) for v in columns]
+
+
+class Preparation:
+    """One way to prepare a party's columns, with or without flags for gaps."""
+
+    def __init__(
+        self,
+        party: str,
+        columns: dict[str, Cells],
+        groups: Matrix,
+        floors: Floors,
+        *,
+        flags: bool,
+        derived: bool = False,
+    ) -> None:
+        rows = len(groups)
+        self._party, self._columns, self._floors = party, columns, floors
+        encoders = [
+            fit_encoder(name, cells, floors.rows_per_value, flags=flags, derived=derived)
+            for name, cells in columns.items()
+        ]
+        count = sum(len(encoder.features()) for encoder in encoders)
+        if count > MAX_FEATURES:
+            raise InputError(
+                f"{party}: the columns make {count:,} features, over the limit of "
+                f"{MAX_FEATURES:,} for a linear model. {widest_columns(party, encoders)}".strip()
+            )
+        self._notices = encoder_notices(encoders, columns, floors)
+        self.features = Standardised(encoders, columns, rows)
+        # In a table too wide for the floors every row dominates, and the job is refused anyway.
+        if 0 < self.features.width * floors.rows_per_column <= rows:
+            self._limit_leverage(groups)
+
+    def warn(self) -> None:
+        for text, category in self._notices:
+            warnings.warn(f"{self._party}: {text}", category, stacklevel=2)
+
+    def _limit_leverage(self, groups: Matrix) -> None:
+        while self.features.width:
+            row, by_column = greatest_leverage(np.hstack([self.features.matrix, groups]))
+            leverage = min(1.0, float(by_column.sum()))
+            # A class of one row dominates by itself, and blaming a constant would never end.
+            shares = np.where(self.features.varies, by_column[: -groups.shape[1]], -np.inf)
+            index, place = self.features.owners[shares.argmax()]
+            encoders = list(self.features.encoders)
+            exposed = (
+                f"one row dominates column {encoders[index].name!r} (leverage {leverage:.2f}), "
+                "and any sum over that column tells much about it."
+            )
+            if leverage <= self._floors.max_leverage:
+                if leverage > COMFORTABLE_LEVERAGE:
+                    remedy = "Clip the column, take its logarithm or remove the row."
+                    self._notices.append((f"{exposed} {remedy}", PrivacyWarning))
+                return
+            encoders[index], action = self._tamed(encoders[index], place, row)
+            self._notices.append((f"{exposed} {action}", PrivacyWarning))
+            self.features = Standardised(encoders, self._columns, len(groups))
+
+    def _tamed(self, encoder: Encoder, place: int, row: int) -> tuple[Encoder, str]:
+        if isinstance(encoder, Numbers):
+            if place:
+                action = f"Its indicator {encoder.features()[place]!r} is left out."
+                return encoder.without_indicator(place), action
+            cells, fewest = self._columns[encoder.name], self._floors.rows_per_value
+            values = encoder.encode(cells)[:, 0]
+            tail = min(max(fewest, 2), len(values) // 2)
+            low, high = np.sort(values)[[tail - 1, -tail]].tolist()
+            clipped = msgspec.structs.replace(encoder, clip=(low, high))
+            helps = not low <= values[row] <= high
+            if helps and is_spread(clipped, cells, fewest):
+                return clipped, f"It is clipped at the value {tail} rows in from each end."
+        return Unused(encoder.name), "It is left out."
+
+
+class Choices:
+    """A party's preparations with and without flags, of which the floors allow one or both.
+
+    `groups` has an indicator column for each set of rows that is summed over as well: the
+    classes for a guest, and all rows for a host.
+    """
+
+    def __init__(
+        self,
+        party: str,
+        table: dict[str, Cells],
+        rows: SharedRows,
+        groups: Matrix,
+        floors: Floors,
+        *,
+        derived: bool = False,
+    ) -> None:
+        self._party, self._table, self._rows = party, table, rows
+        self._groups, self._floors, self._derived = groups, floors, derived
+        columns = {name: cells[rows.sorted] for name, cells in table.items()}
+        groups = groups[rows.sorting]
+        prepare = functools.partial(Preparation, party, columns, groups, floors, derived=derived)
+        self.plain = self.flagged = prepare(flags=False)
+        advice = widest_columns(party, self.plain.features.encoders)
+        floors.check_columns(party, len(groups), self.plain.features.width, advice)
+        if any(map(may_have_indicators, columns.values())):
+            self.flagged = prepare(flags=True)
+
+    def under(self, floors: Floors) -> "Choices":
+        if floors == self._floors:
+            return self
+        return Choices(
+            self._party, self._table, self._rows, self._groups, floors, derived=self._derived
+        )
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.plain.features.encoders, self.flagged.features.encoders)
+
+    def take(self, *, flags: bool) -> Standardised:
+        """The chosen features, with their rows in the agreed order."""
+        chosen = self.flagged if flags else self.plain
+        chosen.warn()
+        if chosen.features.width < self.flagged.features.width:
+            warnings.warn(
+                f"{self._party}: gaps are filled but not flagged, because the flags would make "
+                "more columns than the privacy floors allow for these rows.",
+                PrivacyWarning,
+                stacklevel=2,
+            )
+        features = copy.copy(chosen.features)
+        features.matrix = features.matrix[np.argsort(self._rows.sorting)]
+        return features
+
+
+def encoder_notices(
+    encoders: list[Encoder], table: dict[str, Cells], floors: Floors
+) -> list[tuple[str, type[Warning]]]:
+    columns = {e.name: table[e.name] for e in encoders if isinstance(e, Unused)}
+    present = {name: cells[~gaps_in(cells)] for name, cells in columns.items()}
+    notices: list[tuple[str, type[Warning]]] = [(t, DataWarning) for t in code_notices(encoders)]
+    if empty := [name for name, cells in present.items() if not len(cells)]:
+        notices.append((f"left out {listing(empty)}: no values.", DataWarning))
+    if sparse := [name for name, cells in present.items() if _varies(cells)]:
+        text = (
+            f"left out {listing(sparse)}: fewer than {floors.rows_per_value} rows share "
+            "a value or differ from the rest (rows_per_value), and a sum would expose them."
+        )
+        notices.append((text, PrivacyWarning))
+    return notices
+
+
+def _varies(present: Cells) -> bool:
+    return len(set(present)) > 1 and (present.dtype == object or not is_constant(present))
+
+
+def widest_columns(party: str, encoders: list[Encoder]) -> str:
+    sizes = sorted(((len(e.features()), e.name) for e in encoders), reverse=True)[:3]
+    wide = [f"{name!r} ({size})" for size, name in sizes if size > 2]
+    return f"{party}'s columns with most categories are {', '.join(wide)}." if wide else ""

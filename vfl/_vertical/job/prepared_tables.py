@@ -1,0 +1,89 @@
+"""The guest's side of preparing a host's table, and what each party then learns."""
+
+from collections.abc import Sequence
+
+from vfl._base.arguments import whole
+from vfl._base.disclosures import Disclosures
+from vfl._base.errors import InputError
+from vfl._base.storage import check_writable, explained
+from vfl._data.party import Party
+from vfl._net.cluster.address import cluster_at
+from vfl._session.remote import AnyParty, RemoteParty
+from vfl._session.session import running
+from vfl._vertical.job.handshake import Request, guest_open
+from vfl._vertical.job.prepared_files import MAX_DAYS, GuestFile, RenewedGuestFile
+from vfl_psi.intersection import is_worth_looking_up
+from vfl_psi.prepared import GuestHalf, InMemory, Keeper, guest_prepare
+
+
+def prepare(
+    host: RemoteParty,
+    *,
+    unsafe_linkable_days: int,
+    cluster: str | None = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> Disclosures:
+    """Blind a host's ids once, so that later jobs cost in proportion to the guest's ids alone.
+
+    From then on, this home folder's jobs on that table share one key. The host can tell when an
+    id comes again, even one that it lacks, but not what such an id is. Each call draws a new key.
+    Returns what each party learns.
+
+    Parameters
+    ----------
+    host
+        From `vfl.connect`.
+    unsafe_linkable_days
+        How long one key serves. The next job then prepares the table again, as it does when the
+        host's ids have changed. 0 deletes the key, and jobs have fresh keys again.
+    cluster, n_jobs, verbose
+        As for the guest's `Party` and the estimators.
+    """
+    if not isinstance(host, RemoteParty):
+        raise InputError("prepare takes one host's table, from vfl.connect(PEER, table=NAME).")
+    days = whole("unsafe_linkable_days", unsafe_linkable_days, 0, MAX_DAYS)
+    path = GuestFile.place(host._home, host.name, host._table_name)
+    if not days:
+        with explained("remove", path):
+            path.unlink(missing_ok=True)
+        return Disclosures()
+    check_writable(path)
+    guest = host._home.identity().name
+    with running(guest, n_jobs, verbose=verbose) as job:
+        workers, channel = job.crews.at(cluster_at(cluster)), job.dial(host)
+        request = Request("prepare", "align", host._table_name, "", 0, 0, 1, 0, prepared=True)
+        [size] = guest_open([channel], [request])
+        tick = job.progress.stage("Preparing the table")
+        guest_prepare(channel, size, GuestFile(path, days), workers, tick)
+    seen = {guest: [f"That {host.name}'s table has {size:,} rows."], host.name: []}
+    declare_reuse(seen, guest, [host])
+    return Disclosures(seen)
+
+
+def keeper_for(host: AnyParty, ids: int) -> Keeper[GuestHalf] | None:
+    """Of the guest's half, if a job with that many of its ids is to use a prepared table."""
+    if isinstance(host, Party):
+        return host._once("guest half", InMemory[GuestHalf]) if host._is_fixed else None
+    file = _file_for(host)
+    return file if file and is_worth_looking_up(ids, file.ids) else None
+
+
+def declare_reuse(seen: dict[str, list[str]], guest: str, parties: Sequence[AnyParty]) -> None:
+    """Add what a key that serves several jobs opens, for each prepared table among `parties`."""
+    for host in parties:
+        if isinstance(host, RemoteParty) and (file := _file_for(host)):
+            seen[guest].append(
+                f"Whether {host.name} still has its prepared table, and so whether its list of ids "
+                "has changed."
+            )
+            seen[host.name].append(
+                f"Which of {guest}'s ids recur among the jobs under one key, which serves for up "
+                f"to {file.days} day(s). That holds for ids that it lacks too, but it cannot read "
+                "those or test guesses at them. It knows an id again that all parties once shared, "
+                "also in a job that is refused or where another host lacks it."
+            )
+
+
+def _file_for(host: RemoteParty) -> GuestFile | None:
+    return RenewedGuestFile.find(GuestFile.place(host._home, host.name, host._table_name))

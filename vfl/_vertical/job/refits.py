@@ -1,0 +1,165 @@
+"""Agree on a cross-validation, whose fits and scorings then run as jobs on the same connection.
+
+Guest learns: each host's floors and number of columns, and what each of those jobs opens.
+Host learns:  each fold's training and test rows, the models' kinds, and what each job opens.
+Not covered:  the fits' rows overlap, so the difference of two fits tells of the rows in only one.
+              The floors hold for those rows, but not for each rare value among them.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+import msgspec
+import numpy as np
+
+from vfl._base.arrays import Rows
+from vfl._base.floors import Floors
+from vfl._data.labels import MAX_CLASSES
+from vfl._net.handshake import Hello, own_hello
+from vfl._vertical.job.handshake import Algorithm, Request
+from vfl._vertical.validation.folds import MAX_FOLDS, Folds
+from vfl_crypto.channel import Channel, Message, pack_bits, require, unpack_bits
+
+MAX_MODELS = 100
+H = TypeVar("H")
+FitHosting = Callable[[], AbstractContextManager[H]]
+"""Gives each job of one throw-away model its surroundings."""
+
+
+class RefitFloors(Message, tag="refits/floors/1"):
+    """Host to guest."""
+
+    floors: Floors
+    columns: Annotated[int, msgspec.Meta(ge=0, le=1 << 32)]
+
+
+class RefitPlan(Message, tag="refits/plan/1"):
+    """Guest to host. Each model is fitted on each fold."""
+
+    folds: Annotated[int, msgspec.Meta(ge=1, le=MAX_FOLDS)]
+    models: Annotated[int, msgspec.Meta(ge=1, le=MAX_MODELS)]
+    scores_training_rows: bool
+
+
+class RefitModel(Message, tag="refits/model/1"):
+    """Guest to host, for each model."""
+
+    algorithm: Algorithm
+    scores_per_row: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
+
+
+class FoldRows(Message, tag="refits/fold/1"):
+    """Guest to host, for each fold: a bit for each shared row, in the agreed order."""
+
+    train: bytes
+    test: bytes
+
+
+class RefitsAllowed(Message, tag="refits/allowed/1"):
+    """Host to guest: the whole plan is within its floors and its policy."""
+
+
+class NextFit(Message, tag="refits/next/1"):
+    """Guest to host: forget the last model. The next jobs fit and score one on this fold."""
+
+    fold: Annotated[int, msgspec.Meta(ge=0, lt=MAX_FOLDS)]
+
+
+class RefitsOver(Message, tag="refits/over/1"):
+    """Guest to host."""
+
+
+@dataclass(frozen=True, repr=False)
+class Refits:
+    folds: Folds
+    models: Sequence[RefitModel]
+    scores_training_rows: bool
+
+    @property
+    def fits(self) -> int:
+        return len(self.folds) * len(self.models)
+
+    @property
+    def rows_trained(self) -> int:
+        return len(self.models) * int(self.folds.train.sum())
+
+    @property
+    def rows_scored(self) -> int:
+        tested = len(self.models) * int(self.folds.test.sum())
+        return tested + self.rows_trained * self.scores_training_rows
+
+    @property
+    def models_scored(self) -> int:
+        return len(self.folds) * sum(model.scores_per_row for model in self.models)
+
+
+def guest_floors(hosts: list[Channel], own: Floors, columns: int) -> tuple[Floors, int]:
+    """The strictest floors, and the widest party's number of columns."""
+    offers = [host.receive(RefitFloors) for host in hosts]
+    widest = max(columns, *(offer.columns for offer in offers))
+    return own.strictest(*(offer.floors for offer in offers)), widest
+
+
+def guest_propose(hosts: list[Channel], refits: Refits) -> None:
+    for host in hosts:
+        host.send(RefitPlan(len(refits.folds), len(refits.models), refits.scores_training_rows))
+        for model in refits.models:
+            host.send(model)
+        for train, test in zip(refits.folds.train, refits.folds.test, strict=True):
+            host.send(FoldRows(pack_bits(train), pack_bits(test)))
+    for host in hosts:
+        host.receive(RefitsAllowed)
+
+
+def guest_next(hosts: list[Channel], fold: int | None) -> None:
+    for host in hosts:
+        host.send(RefitsOver() if fold is None else NextFit(fold))
+
+
+def host_agree(
+    guest: Channel, rows: int, floors: Floors, columns: int, approve: Callable[[Refits], None]
+) -> Refits:
+    guest.send(RefitFloors(floors, columns))
+    plan = guest.receive(RefitPlan)
+    models = [guest.receive(RefitModel) for _ in range(plan.models)]
+    masks = [guest.receive(FoldRows) for _ in range(plan.folds)]
+    folds = Folds(
+        np.array([unpack_bits(mask.train, rows) for mask in masks]),
+        np.array([unpack_bits(mask.test, rows) for mask in masks]),
+    )
+    require(rows and not (folds.train & folds.test).any(), "a fold that tests its training rows")
+    folds.check_floors(floors, columns)
+    refits = Refits(folds, models, plan.scores_training_rows)
+    approve(refits)
+    guest.send(RefitsAllowed())
+    return refits
+
+
+def host_refit(
+    guest: Channel,
+    refits: Refits,
+    rows: Rows,
+    hosting_of: Callable[[int, Rows, Rows], FitHosting[H]],
+    run_job: Callable[[Request, H], None],
+) -> None:
+    """`hosting_of` takes a fold's number, and its training and test rows in the host's table."""
+    fit, left, trained = None, refits.fits, False
+    algorithms = {model.algorithm for model in refits.models}
+    while not isinstance(message := guest.receive(NextFit, Hello, RefitsOver), RefitsOver):
+        if isinstance(message, NextFit):
+            fold, left = message.fold, left - 1
+            require(fold < len(refits.folds) and left >= 0, "a fit that is not in the plan")
+            train, test = rows[refits.folds.train[fold]], rows[refits.folds.test[fold]]
+            fit, trained = hosting_of(fold + 1, train, test), False
+            continue
+        guest.send(own_hello())
+        request = guest.receive(Request)
+        planned = (request.known or request.prepared) and request.algorithm in algorithms
+        in_turn = request.action == ("score" if trained else "train")
+        require(fit and planned and in_turn, "a job outside the plan")
+        trained = True
+        assert fit is not None
+        with fit() as hosting:
+            run_job(request, hosting)

@@ -1,0 +1,178 @@
+"""A connection to a model's hosts that stays open, for scoring applicants as they come."""
+
+import contextlib
+import copy
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any, Self
+
+import pandas as pd
+
+from vfl._base.disclosures import Disclosures
+from vfl._base.errors import Error, InputError
+from vfl._base.progress import Progress
+from vfl._data.party import Party
+from vfl._net.cluster.crews import Crews
+from vfl._session.remote import AnyParty, RemoteParty
+from vfl._session.session import Job, process_count
+from vfl._vertical.job.alignment import checked_parties, request_job
+from vfl._vertical.job.calls import guest_hang_up
+from vfl._vertical.job.prepared_tables import declare_reuse, keeper_for
+from vfl._vertical.job.scoring import by_name, model_hosts
+from vfl._vertical.scorecard.reasons import MAX_REASONS
+from vfl_crypto.alarm import Alarm
+from vfl_crypto.channel import Channel
+
+Rows = pd.DataFrame | Party
+
+
+class Scorer:
+    """Made by a fitted model's `scorer`. Its methods are the model's, on the guest's rows alone.
+
+    Calls from several threads take turns. A call that fails raises `vfl.Error`, and the next one
+    connects again, as it does after a host has closed an idle connection.
+
+    Attributes
+    ----------
+    disclosures_
+        What each party sees in the calls.
+    """
+
+    def __init__(self, model: Any, hosts: Sequence[AnyParty]) -> None:
+        if not isinstance(hosts, list | tuple):
+            raise InputError("Pass a list of the model's hosts, such as [bureau].")
+        # Fitting the model again, or editing a local host's table, leaves this scorer as it is.
+        self._model, part = copy.copy(model), model._part
+        names = dict.fromkeys([*part.id_columns, *(encoder.name for encoder in part.encoders)])
+        self._nobody = Party(part.party, pd.DataFrame(columns=[*names]), part.id_columns)
+        if any(getattr(host, "name", None) == part.party for host in hosts):
+            raise InputError(f"Pass the hosts alone. Each call takes {part.party}'s rows.")
+        by_name(checked_parties([self._nobody, *hosts]), part)
+        self._hosts = [host._fixed() if isinstance(host, Party) else host for host in hosts]
+        self._lock, self._process, self._closed = threading.Lock(), os.getpid(), False
+        self._connection = self._connect()
+        self.disclosures_ = _disclosures(part.party, self._hosts)
+
+    def predict(self, rows: Rows) -> pd.Series:
+        """A class or an amount for each row; NaN if a host lacks its id."""
+        result: pd.Series = self._call("predict", rows)
+        return result
+
+    def predict_proba(self, rows: Rows) -> pd.DataFrame:
+        """A classifier's probabilities for each row; NaN if a host lacks its id."""
+        result: pd.DataFrame = self._call("predict_proba", rows)
+        return result
+
+    def predict_points(self, rows: Rows) -> pd.Series:
+        """A scorecard's points for each row; NaN if a host lacks its id."""
+        result: pd.Series = self._call("predict_points", rows)
+        return result
+
+    def reason_codes(self, rows: Rows, count: int = MAX_REASONS) -> pd.DataFrame:
+        """A scorecard's points for each row, and where it lost the most."""
+        result: pd.DataFrame = self._call("reason_codes", rows, count)
+        return result
+
+    def close(self) -> None:
+        """Wait for any call that is running, and hang up."""
+        if os.getpid() == self._process:
+            with self._lock:
+                self._closed = True
+                self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{'closed' if self._closed else 'open'} scorer of a {type(self._model).__name__}>"
+
+    def _call(self, method: str, rows: Rows, *arguments: object) -> Any:
+        if not hasattr(self._model, method):
+            raise InputError(f"A {type(self._model).__name__} has no {method}.")
+        if isinstance(rows, pd.DataFrame):
+            rows = Party(self._nobody.name, rows, self._nobody.id)
+        elif not isinstance(rows, Party):
+            raise InputError(
+                f"A call takes a DataFrame or a vfl.Party, not {type(rows).__name__}. For one "
+                "applicant, use table.iloc[[0]] or pandas.DataFrame([record])."
+            )
+        if os.getpid() != self._process:
+            raise InputError("A scorer does not survive a fork. Open one in each process.")
+        with self._lock:
+            if self._closed:
+                raise InputError("This scorer is closed. Open another with the model's scorer().")
+            if not self._connection.is_good_for(self._terms()):
+                self._connection.close()
+                self._connection = self._connect()
+            with self._connection.job.carrying():
+                return getattr(self._model, method)([rows, *self._hosts], *arguments)
+
+    def _connect(self) -> "_Connection":
+        terms = self._terms()
+        # A job on no rows meets most refusals now, and has the hosts read their tables.
+        self._model._scored([self._nobody, *self._hosts])
+        return _Connection(self._model, self._nobody, self._hosts, terms)
+
+    def _terms(self) -> object:
+        """Read for each call, so that a change of trust or of consent takes effect at once."""
+        remote = [host for host in self._hosts if isinstance(host, RemoteParty)]
+        for host in remote:
+            if keeper_for(host, 1) is None:
+                raise InputError(
+                    f"{host.name}'s table {host._table_name!r} is not prepared, so each call would "
+                    "match all of its ids. Run vfl.prepare(host, unsafe_linkable_days=...) once, "
+                    f"which lets {host.name} tell when an id comes again."
+                )
+        return [host._credentials() for host in remote]
+
+
+class _Connection:
+    """A job that does nothing but carry the calls."""
+
+    def __init__(self, model: Any, guest: Party, parties: list[AnyParty], terms: object) -> None:
+        self._terms, self._alarm, part = terms, Alarm(), model._part
+        hosts = model_hosts({party.name: party for party in parties}, part, model._host_parts)
+        with contextlib.ExitStack() as stack:
+            # Not `running`, which would limit the whole program's BLAS threads between the calls.
+            crews = stack.enter_context(Crews(process_count(model.n_jobs), self._alarm))
+            self.job = Job(guest.name, self._alarm, crews, Progress(shown=False))
+            stack.enter_context(self.job._endings)
+            try:
+                channels, _ = request_job(
+                    self.job, guest, hosts, "connect", part.algorithm, part.run, 0
+                )
+            except BaseException as error:
+                self._alarm.trip(error)
+                raise
+            stack.callback(_hang_up, channels, self._alarm)
+            self.close = weakref.finalize(self, _close, stack.pop_all(), os.getpid())
+
+    def is_good_for(self, terms: object) -> bool:
+        return self.close.alive and self._alarm.cause is None and terms == self._terms
+
+
+def _hang_up(channels: list[Channel], alarm: Alarm) -> None:
+    if alarm.cause is None:
+        with contextlib.suppress(Error):  # A host that has just gone needs no farewell.
+            guest_hang_up(channels)
+
+
+def _close(stack: contextlib.ExitStack, process: int) -> None:
+    if os.getpid() == process:  # A forked child has none of the connection's threads.
+        stack.close()
+
+
+def _disclosures(guest: str, hosts: list[AnyParty]) -> Disclosures:
+    seen = {guest: ["Which ids of each call each host holds, and their scores, as at prediction."]}
+    for host in hosts:
+        seen[host.name] = [
+            "When each call comes, how many ids it has, how many of them it holds, and which are "
+            "scored. With one id a call, that is who is scored and when."
+        ]
+    declare_reuse(seen, guest, hosts)
+    return Disclosures(seen)

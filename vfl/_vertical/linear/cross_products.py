@@ -1,0 +1,106 @@
+"""Open to the guest the sums of products of different parties' columns.
+
+Guest learns: those sums over all rows, with each host's columns in its secret coordinates.
+              With the Taylor sigmoid and class weights, also a host's class-weighted sums of
+              products of its own columns, in the same coordinates.
+Host learns:  nothing. It sees ciphertexts and masked sums.
+"""
+
+import itertools
+
+import numpy as np
+
+from vfl._base.arrays import Matrix
+from vfl._vertical.linear.column_exchange import Multiplier, Side
+from vfl._vertical.linear.scales import Scales
+from vfl_crypto import shares
+from vfl_crypto.channel import Channel
+from vfl_crypto.shares import Integers, Share
+from vfl_crypto.workers import Tick, Workers
+
+
+class CrossShare(Share, tag="train/cross-share/1"):
+    """Host to guest: its share of some cross-products."""
+
+
+def guest_cross(hosts: list[Channel], side: Side, vectors: Matrix, tick: Tick) -> list[Matrix]:
+    """Return `vectors.T @ columns` for each host's columns."""
+    sizes = np.sqrt(np.square(vectors).mean(axis=0))
+    sizes[sizes == 0] = 1
+    multipliers = side.scales.columns(vectors / sizes)
+    products = []
+    for host, columns in zip(hosts, side.host_columns, strict=True):
+        masked, share = columns.multiply(multipliers, side.workers, tick)
+        host.send_all(masked)
+        sums = side.scales.cross_product.decode(share, _receive_share(host, *share.shape))
+        products.append(sums * sizes[:, None])
+    return products
+
+
+def host_cross(guest: Channel, side: Side, vectors: int) -> None:
+    _send_share(guest, side.decrypt(guest, vectors))
+
+
+def guest_relay_cross(
+    hosts: list[Channel], widths: list[int], scales: Scales
+) -> dict[tuple[int, int], Matrix]:
+    """Return the cross-products of each two hosts, numbered from 1. The earlier one multiplies."""
+    products = {}
+    for first, second in itertools.combinations(range(len(hosts)), 2):
+        layout = scales.layout(widths[second])
+        hosts[second].send_all(layout.receive_products(hosts[first], widths[first]))
+        halves = [_receive_share(hosts[h], widths[first], widths[second]) for h in (first, second)]
+        products[first + 1, second + 1] = scales.cross_product.decode(*halves)
+    return products
+
+
+def host_cross_with_hosts(guest: Channel, side: Side, earlier_widths: list[int]) -> None:
+    for width in earlier_widths:
+        host_cross(guest, side, width)
+    for later in side.host_columns:
+        _multiply_and_open(guest, later, side.columns, side.workers)
+
+
+def guest_weighted_gram(
+    host: Channel, side: Side, weights: Matrix, width: int, tick: Tick
+) -> Matrix:
+    """For each problem, the host's X.T @ diag(weights) @ X + its ridge term."""
+    problems, scales, workers = weights.shape[1], side.scales, side.workers
+    # The penalty enters as one more row, of weight 1, so that it is never opened alone.
+    padded = scales.feature.encode(np.vstack([weights, np.ones(problems)]))
+    layout = scales.weights_layout(problems)
+    own, messages = layout.encrypt(padded, workers)
+    host.send_all(messages)
+    gram = np.zeros((problems, width, width))
+    for column in range(width):
+        share = own.share(layout.receive_products(host, width - column), width - column, workers)
+        sums = scales.cross_product.decode(share, _receive_share(host, *share.shape)).T
+        gram[:, column, column:] = gram[:, column:, column] = sums
+        tick((column + 1) / width)
+    return gram
+
+
+def host_weighted_gram(guest: Channel, side: Side, problems: int) -> None:
+    block, scales, workers = side.block, side.scales, side.workers
+    layout = scales.weights_layout(problems)
+    weights = layout.multiplier(layout.receive_columns(guest), workers)
+    for column in range(block.width):
+        products = block.matrix[:, column, None] * block.matrix[:, column:]
+        padded = np.vstack([products, block.penalty_hessian[column, column:]])
+        _multiply_and_open(guest, weights, scales.feature_product.encode(padded), workers)
+
+
+def _multiply_and_open(
+    guest: Channel, encrypted: Multiplier, multipliers: Integers, workers: Workers
+) -> None:
+    masked, share = encrypted.multiply(multipliers, workers)
+    guest.send_all(masked)
+    _send_share(guest, share)
+
+
+def _send_share(guest: Channel, share: Integers) -> None:
+    guest.send(CrossShare(shares.to_bytes(share)))
+
+
+def _receive_share(host: Channel, *shape: int) -> Integers:
+    return shares.from_bytes(host.receive(CrossShare).share, *shape)

@@ -1,0 +1,319 @@
+"""The vertical linear models, as their user calls them."""
+
+import functools
+import math
+import numbers
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal, Self
+
+import msgspec
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+
+from vfl._base.arguments import choice, real, whole
+from vfl._base.errors import InputError
+from vfl._data.labels import ClassWeight, Label, read_exposure
+from vfl._data.party import Party
+from vfl._session.remote import AnyParty
+from vfl._vertical.job.alignment import checked_parties
+from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
+from vfl._vertical.job.parts import GuestPart, HostPart
+from vfl._vertical.job.scoring import Scored, guest_of
+from vfl._vertical.linear.inference.estimator import WithSummary
+from vfl._vertical.linear.inference.jobs import Regression
+from vfl._vertical.linear.planning import MAX_PASSES
+from vfl._vertical.linear.scales import Gradients
+from vfl._vertical.linear.settings import (
+    LinearSettings,
+    LogisticSettings,
+    PoissonSettings,
+    RidgeSettings,
+)
+from vfl._vertical.linear.training import fit_linear
+from vfl_crypto.paillier.keys import check_key_bits
+
+_MAX_ALPHA = 1e50
+
+
+class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
+    gradients: Gradients
+    key_bits: int
+    random_state: int | None
+
+    def fit(self, parties: Sequence[AnyParty]) -> Self:
+        """Align the parties and train on their shared rows. The party with a label drives."""
+        check_key_bits(self.key_bits)
+        settings = self._settings()
+        fitted = fit_linear(checked_parties(parties), settings, self.n_jobs, verbose=self.verbose)
+        self._adopt_fit(fitted)
+        if cause := fitted.why_unconverged:
+            warnings.warn(f"The model has not converged: {cause}", ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _settings(self) -> LinearSettings:
+        raise NotImplementedError
+
+    def _why_no_summary(self) -> str | None:
+        settings = self._part.settings if hasattr(self, "_part") else self._settings()
+        strength = settings.C if isinstance(settings, LogisticSettings) else settings.alpha
+        if settings.l1_ratio and strength:
+            return (
+                "an L1 penalty chose its columns from the same rows, which standard errors cannot "
+                "allow for. Fit the chosen columns with no l1_ratio, best on other rows."
+            )
+        if settings.loss == "taylor":
+            return 'its weights are approximate. Fit it with sigmoid="exact".'
+        if isinstance(settings, LogisticSettings) and settings.class_weight:
+            return (
+                "with class weights, the Hessian does not give the weights' errors. Fit it with "
+                "none, which mostly moves the intercept."
+            )
+        return None
+
+    def _regression(self, guest: Party) -> Regression:
+        part = self._part
+        objective = functools.partial(part.settings.objective, part.settings.read_label(guest))
+        return Regression(part, part.intercept, sum(part.passes), objective)
+
+    @property
+    def _gradients(self) -> Gradients:
+        return choice("gradients", self.gradients, "paillier", "bfv")
+
+    @property
+    def _seed(self) -> int | None:
+        """It has no effect, so anything is accepted."""
+        seed = self.random_state
+        return int(seed) if isinstance(seed, numbers.Integral) else None
+
+    @classmethod
+    def _unfitted(cls, part: GuestPart) -> Self:
+        return cls(**msgspec.structs.asdict(part.settings))
+
+    def _expose(self) -> None:
+        guest = self._part
+        self.n_iter_ = np.array(guest.passes)
+        linears = {guest.party: guest.linear} | {n: p.linear for n, p in self._host_parts.items()}
+        index = feature_index({name: linear.features() for name, linear in linears.items()})
+        weights = np.array([row for linear in linears.values() for row in linear.coefficients])
+        hosts_shares = np.array([host.intercept_share for host in guest.hosts]).sum(axis=0)
+        intercept = guest.intercept + guest.linear.intercept_share() + hosts_shares
+        self._expose_weights(index, weights.reshape(len(index), len(intercept)), intercept)
+
+
+class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
+    """Logistic regression over parties that hold different columns of the same rows.
+
+    It gives the model that scikit-learn fits to the joined, standardised table. No party sees a
+    value of another's rows, and there is no third party.
+
+    Parameters
+    ----------
+    C
+        Inverse strength of the penalty, as in scikit-learn. `numpy.inf` means none.
+    l1_ratio
+        The L1 share of the penalty, as in scikit-learn: 0 for L2 alone, 1 for L1 alone, and
+        between them an elastic net. Weights that it removes are exactly zero.
+    class_weight
+        None, "balanced", or a weight for each class.
+    sigmoid
+        "exact", or "taylor" to train on the line 1/2 + z/4, which is faster and approximate.
+    gradients
+        How the columns are encrypted: "paillier", or "bfv", which is faster and opens the same.
+    key_bits
+        Size of the Paillier keys: 2048 to 4096, in steps of 256.
+    max_iter
+        The most encrypted passes over the rows for each class.
+    n_jobs
+        Worker processes. None and -1 use every core.
+    random_state
+        Has no effect on this model, which has one optimum. Keys and masks never use it.
+    verbose
+        Show progress bars on standard error.
+
+    Attributes
+    ----------
+    classes_
+        The labels, sorted.
+    coef_
+        Weights in the columns' own units, indexed by (party, feature), for the parties in this
+        process. A Series, or with three or more classes a DataFrame with a column for each.
+    intercept_
+        A float, or with three or more classes a Series.
+    disclosures_
+        What each party saw: a dict from its name to sentences, which prints as a report.
+    n_iter_
+        The encrypted passes that were made, for each fitted class.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        class_weight: ClassWeight = None,
+        sigmoid: Literal["exact", "taylor"] = "exact",
+        gradients: Literal["paillier", "bfv"] = "paillier",
+        key_bits: int = 2048,
+        max_iter: int = 200,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.class_weight = class_weight
+        self.sigmoid = sigmoid
+        self.gradients = gradients
+        self.key_bits = key_bits
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _settings(self) -> LogisticSettings:
+        if not (isinstance(self.C, numbers.Real) and self.C >= 1e-50):
+            raise InputError(f"C must be a number from 1e-50 up, or numpy.inf, not {self.C!r}.")
+        return LogisticSettings(
+            None if math.isinf(self.C) else float(self.C),
+            _stored_weights(self.class_weight),
+            choice("sigmoid", self.sigmoid, "exact", "taylor"),
+            int(self.key_bits),
+            whole("max_iter", self.max_iter, 1, MAX_PASSES),
+            self._seed,
+            real("l1_ratio", self.l1_ratio, 0, 1),
+            self._gradients,
+        )
+
+    @classmethod
+    def _unfitted(cls, part: GuestPart) -> Self:
+        settings = part.settings
+        assert isinstance(settings, LogisticSettings)
+        model = super()._unfitted(part)
+        model.C = math.inf if settings.C is None else settings.C
+        model.class_weight = settings.given_class_weight()
+        return model
+
+
+class HeteroLinearRegression(_LinearModel, Regressor[GuestPart, HostPart]):
+    """Ridge regression over parties that hold different columns of the same rows.
+
+    It gives the model that scikit-learn's `Ridge` fits to the joined, standardised table, from one
+    encrypted pass. The other arguments, and the attributes, are `HeteroLogisticRegression`'s.
+
+    Parameters
+    ----------
+    alpha
+        Strength of the penalty. 0 means ordinary least squares.
+    l1_ratio
+        None for `Ridge`. A number gives `ElasticNet`, and 1 its special case `Lasso`. Those two
+        penalise the mean loss, so the same `alpha` is far stronger there.
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        l1_ratio: float | None = None,
+        gradients: Literal["paillier", "bfv"] = "paillier",
+        key_bits: int = 2048,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.gradients = gradients
+        self.key_bits = key_bits
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _settings(self) -> RidgeSettings:
+        alpha = real("alpha", self.alpha, 0, _MAX_ALPHA)
+        ratio = None if self.l1_ratio is None else real("l1_ratio", self.l1_ratio, 0, 1)
+        return RidgeSettings(alpha, int(self.key_bits), self._seed, ratio, self._gradients)
+
+
+class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
+    """Poisson regression over parties that hold different columns of the same rows.
+
+    It gives the model that scikit-learn's `PoissonRegressor` fits to the joined, standardised
+    table. The other arguments, and the attributes, are `HeteroLogisticRegression`'s.
+
+    Parameters
+    ----------
+    alpha
+        Strength of the penalty, as in `PoissonRegressor`, where 1 is strong. 0 means none.
+    l1_ratio
+        The L1 share of the penalty, as in `ElasticNet`.
+    exposure
+        The guest's column of each row's time or size at risk, which is then not a feature. The
+        model is of the count for each unit of exposure.
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        l1_ratio: float = 0.0,
+        exposure: Hashable | None = None,
+        gradients: Literal["paillier", "bfv"] = "paillier",
+        key_bits: int = 2048,
+        max_iter: int = 200,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.exposure = exposure
+        self.gradients = gradients
+        self.key_bits = key_bits
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+    def _predicted(self, parties: Sequence[AnyParty]) -> Scored:
+        """The expected count at each row's exposure."""
+        self._require_fitted()
+        settings, guest = self._part.settings, guest_of(checked_parties(parties), self._part)
+        assert isinstance(settings, PoissonSettings)
+        exposures = read_exposure(guest, settings.exposure) if isinstance(guest, Party) else 1
+        scored = self._scored(parties)
+        return Scored(scored.values.apply(np.exp).mul(exposures, axis=0), scored.status)
+
+    def _settings(self) -> PoissonSettings:
+        if not isinstance(self.exposure, Hashable):
+            raise InputError("exposure takes the name of one of the guest's columns.")
+        return PoissonSettings(
+            real("alpha", self.alpha, 0, _MAX_ALPHA),
+            None if self.exposure is None else str(self.exposure),
+            int(self.key_bits),
+            whole("max_iter", self.max_iter, 1, MAX_PASSES),
+            self._seed,
+            real("l1_ratio", self.l1_ratio, 0, 1),
+            self._gradients,
+        )
+
+
+def _stored_weights(weights: Any) -> Literal["balanced"] | list[tuple[Label, float]] | None:
+    if weights is None:
+        return None
+    if isinstance(weights, str) and weights == "balanced":
+        return "balanced"
+    if isinstance(weights, Mapping) and all(
+        isinstance(weight, numbers.Real) and 1e-9 <= float(weight) <= 1e9
+        for weight in weights.values()
+    ):
+        return [(np.asarray(label).item(), float(weight)) for label, weight in weights.items()]
+    raise InputError(
+        'class_weight must be None, "balanced", or a dict from class to a weight of 1e-9 to 1e9.'
+    )

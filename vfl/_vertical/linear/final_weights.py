@@ -1,0 +1,72 @@
+"""End a training job: each host gets its weights, and stores its part of the model.
+
+Guest learns: each host's one-number share of the intercept.
+Host learns:  its own weights.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vfl._base.arrays import Matrix
+from vfl._vertical.job.parts import LinearPart
+from vfl._vertical.linear.lasso import Pull
+from vfl._vertical.linear.whitening import Block
+from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
+
+
+class FinalWeights(Message, tag="train/final-weights/1"):
+    """Guest to host: the host's weights for every problem, in its secret coordinates."""
+
+    weights: bytes
+
+
+class InterceptShare(Message, tag="train/intercept-share/1"):
+    """Host to guest, once its part is stored: its term of the score when its columns are zero."""
+
+    share: bytes
+
+
+class Finished(Message, tag="train/finished/1"):
+    """Guest to host: every share has arrived, so the host's checkpoint can go."""
+
+
+@dataclass(frozen=True, repr=False)
+class Solution:
+    block: Block
+    weights: list[Matrix]
+    """A block for each party, the guest's first, with a column for each problem."""
+    passes: list[int]
+    converged: bool = True
+    out_of_range: bool = False
+    sparse: LinearPart | None = None
+    """With an L1 penalty, the guest's weights. `weights` then has each party's last target."""
+    pulls: Sequence[Pull] = ()
+    sample_passes: int = 0
+
+    @property
+    def linear(self) -> LinearPart:
+        return self.sparse or LinearPart.of(self.block, self.weights[0])
+
+    @property
+    def rounds(self) -> int:
+        return sum(pull.rounds for pull in self.pulls)
+
+
+def guest_finish(hosts: list[Channel], solution: Solution) -> list[Matrix]:
+    """Return each host's share of the intercept."""
+    for host, weights in zip(hosts, solution.weights[1:], strict=True):
+        host.send(FinalWeights(pack_array(weights, "<f8")))
+    problems = len(solution.passes)
+    shares = [unpack_array(host.receive(InterceptShare).share, "<f8", problems) for host in hosts]
+    for host in hosts:
+        host.send(Finished())
+    return shares
+
+
+def host_finish(guest: Channel, part: LinearPart) -> None:
+    guest.send(InterceptShare(pack_array(part.intercept_share(), "<f8")))
+    guest.receive(Finished)
+
+
+def host_part(block: Block, problems: int, final: FinalWeights) -> LinearPart:
+    return LinearPart.of(block, unpack_array(final.weights, "<f8", block.width, problems))

@@ -1,0 +1,154 @@
+"""One pass: open to the guest the gradient of a linear model's loss at some weights.
+
+`residuals` gives the guest and the lead host shares of every row's residual. Column
+products, under Paillier or BFV, turn those into shares of the sums.
+
+Guest learns: the gradient, with each host's block in that host's secret coordinates.
+Host learns:  its own weights for this pass.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from vfl._base.arrays import Matrix
+from vfl._ml.problems import Problems
+from vfl._vertical.linear.column_exchange import Multiplier, Side
+from vfl._vertical.linear.planning import Terms
+from vfl._vertical.mpc import residuals as per_row
+from vfl._vertical.mpc.sigmoid import EXACT_ERROR
+from vfl_crypto import shares
+from vfl_crypto.arithmetic import Arithmetic
+from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
+from vfl_crypto.randomness import ByteSource
+from vfl_crypto.shares import Integers, Share
+
+
+class Step(Message, tag="train/step/1"):
+    """Guest to host: the host's weights, in its secret coordinates."""
+
+    weights: bytes
+
+
+class GradientShare(Share, tag="train/gradient-share/1"):
+    """Host to guest: its share of one party's block of the gradient."""
+
+
+def guest_gradient(
+    hosts: list[Channel],
+    side: Side,
+    terms: Terms,
+    arithmetic: Arithmetic,
+    problems: Problems,
+    problem: int,
+    weights: list[Matrix],
+    score_bound: float,
+    sigmoid_error: float = EXACT_ERROR,
+) -> tuple[Matrix, float] | None:
+    """Return the gradient and the typical error of a residual, unless the weights are refused.
+
+    `weights` has a block for each party, the guest's first. No row's score exceeds `score_bound`.
+    """
+    lead, *others = hosts
+    for host, block in zip(hosts, weights[1:], strict=True):
+        host.send(Step(pack_array(block, "<f8")))
+    scores = _scores(side, terms, weights[0])
+    labels = problems.targets[:, problem], problems.weights[:, problem]
+    if terms.loss == "poisson":
+        # In whitened coordinates, a penalty's gradient is at most the weights' norm a row.
+        for_penalty = 2 * float(np.linalg.norm(np.concatenate(weights)))
+        residuals = per_row.guest_poisson(hosts, scores, arithmetic, *labels, for_penalty)
+    else:
+        accuracy = sigmoid_error, score_bound
+        residuals = per_row.guest_logistic(hosts, scores, arithmetic, *labels, *accuracy)
+    if residuals is None:
+        return None
+    assert residuals.share is not None
+
+    # Each block of the gradient is the sum of one share from the guest, one from the lead host,
+    # and one from the block's owner if it is neither.
+    host_blocks = []
+    for host, columns in zip(hosts, side.host_columns, strict=True):
+        masked, share = _multiply(side, columns, residuals.share)
+        host.send_all(masked)
+        host_blocks.append([share])
+    own = [_decrypt(side, lead), *_local_terms(side, weights[0], residuals)]
+    own.append(_receive_share(lead, side.block.width))
+    for host, columns, block_shares in zip(
+        others, side.host_columns[1:], host_blocks[1:], strict=True
+    ):
+        host.send_all(columns.layout.receive_products(lead, 1))
+        block_shares.append(_receive_share(lead, len(block_shares[0])))
+    for host, block_shares in zip(hosts, host_blocks, strict=True):
+        block_shares.append(_receive_share(host, len(block_shares[0])))
+    sums = np.concatenate([side.scales.gradient.decode(*parts) for parts in [own, *host_blocks]])
+    return sums * residuals.scale, side.scales.residual_noise * residuals.scale
+
+
+def host_gradient(
+    guest: Channel,
+    side: Side,
+    terms: Terms,
+    arithmetic: Arithmetic | None,
+    streams: list[ByteSource],
+    step: Step,
+) -> None:
+    """Answer `step`, which the caller has received. Only the lead has `arithmetic`."""
+    weights = unpack_array(step.weights, "<f8", side.block.width)
+    find = per_row.host_poisson if terms.loss == "poisson" else per_row.host_logistic
+    residuals = find(guest, _scores(side, terms, weights), arithmetic, streams)
+    if residuals is None:
+        return
+    if residuals.share is None:
+        from_guest, from_lead = _decrypt(side, guest), _decrypt(side, guest)
+        _send_share(guest, from_guest, from_lead, *_local_terms(side, weights, residuals))
+        return
+    assert side.guest_columns is not None
+    theirs = [side.guest_columns, *side.host_columns]
+    products = [_multiply(side, columns, residuals.share) for columns in theirs]
+    own = [_decrypt(side, guest), *_local_terms(side, weights, residuals)]
+    for masked, share in products:
+        guest.send_all(masked)
+        _send_share(guest, share)
+    _send_share(guest, *own)
+
+
+def _scores(side: Side, terms: Terms, weights: Matrix) -> per_row.Scores:
+    fits = np.abs(side.block.penalty_hessian @ weights).max() <= side.scales.penalty_gradient.limit
+    return per_row.Scores(side.block.matrix @ weights, fits, side.scales, terms.floors.max_leverage)
+
+
+def _multiply(
+    side: Side, peer_columns: Multiplier, residuals: Integers
+) -> tuple[Iterable[Message], Integers]:
+    """Start on the peer's block. `_decrypt` finishes it there."""
+    masked, share = peer_columns.multiply(_shortened(side, residuals)[:, None], side.workers)
+    return masked, shares.shifted_left(share[0], side.scales.dropped_share_bits)
+
+
+def _shortened(side: Side, residuals: Integers) -> Integers:
+    """Every block takes the same rounded share, so its error cancels between similar columns."""
+    dropped = side.scales.dropped_share_bits
+    return (residuals + (1 << dropped) // 2) >> dropped
+
+
+def _decrypt(side: Side, peer: Channel) -> Integers:
+    return shares.shifted_left(side.decrypt(peer, 1)[0], side.scales.dropped_share_bits)
+
+
+def _local_terms(side: Side, weights: Matrix, residuals: per_row.Residuals) -> list[Integers]:
+    """The penalty goes inside a share, and so is never opened alone."""
+    penalty = side.block.penalty_hessian @ weights / residuals.scale
+    terms = [side.scales.penalty_gradient.encode(penalty)]
+    if residuals.share is not None:
+        sums = shares.weighted_sums(side.columns.T, _shortened(side, residuals.share))
+        terms.append(shares.shifted_left(sums, side.scales.dropped_share_bits))
+    return terms
+
+
+def _send_share(guest: Channel, *terms: Integers) -> None:
+    guest.send(GradientShare(shares.to_bytes(shares.add(*terms))))
+
+
+def _receive_share(host: Channel, width: int) -> Integers:
+    return shares.from_bytes(host.receive(GradientShare).share, width)

@@ -1,0 +1,142 @@
+"""Agree on a summary, within every party's privacy floors.
+
+Guest learns: each host's number of independent columns, and where its all-zero row lies in its
+              secret coordinates, with that row's score. The intercept's error needs that.
+Host learns:  the penalty, the floors, the passes of training and every party's number of columns.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+from vfl._base.arrays import Matrix
+from vfl._base.errors import PrivacyFloorError, SharedError
+from vfl._base.floors import Floors
+from vfl._data.labels import MAX_CLASSES
+from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.preparation import MAX_FEATURES
+from vfl._vertical.linear.inference.contrasts import Contrasts
+from vfl._vertical.linear.planning import MAX_PASSES, guest_floors, host_floors
+from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+
+MAX_COLUMNS = 250
+"""Of all parties. The cost grows with the square."""
+Loss = Literal["logistic", "squared", "poisson"]
+LOSSES: dict[str, Loss] = {
+    "lr": "logistic",
+    "scorecard": "logistic",
+    "linear": "squared",
+    "poisson": "poisson",
+}
+
+
+class Width(Message, tag="summary/width/1"):
+    """Host to guest."""
+
+    columns: Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
+
+
+class SummaryTerms(Message, tag="summary/terms/1"):
+    """Guest to host."""
+
+    ridge: Annotated[float, msgspec.Meta(ge=0, le=1e300)]
+    passes: Annotated[int, msgspec.Meta(ge=0, le=MAX_PASSES * MAX_CLASSES)]
+    """Those of training, whose sums count too."""
+    floors: Floors
+    widths: bytes
+    """The guest's, with its intercept, and then each host's."""
+
+
+class Origin(Message, tag="summary/origin/1"):
+    """Host to guest: its row with numbers at zero and text at its reference values."""
+
+    place: bytes
+    scores: bytes
+    identified: bool
+    """False if its columns are collinear with the intercept. `place` is then zero."""
+
+
+@dataclass(frozen=True, repr=False)
+class Place:
+    direction: Matrix
+    scores: Matrix
+    identified: bool
+
+    @classmethod
+    def of(cls, own: Contrasts, transform: Matrix) -> "Place":
+        return cls(own.origin @ transform * own.has_origin, own.origin_score, own.has_origin)
+
+
+def guest_agree(
+    hosts: list[Channel], loss: Loss, own: Contrasts, floors: Floors, ridge: float, passes: int
+) -> tuple[Floors, list[int]]:
+    """Return the strictest floors and the widths."""
+    floors = guest_floors(hosts, floors)
+    widths = [1 + own.features.width, *(host.receive(Width).columns for host in hosts)]
+    terms = SummaryTerms(ridge, passes, floors, pack_array(np.array(widths), "<u2"))
+    _check(terms, loss, own, widths)
+    for host in hosts:
+        host.send(terms)
+    return floors, widths
+
+
+def host_agree(
+    guest: Channel, request: Request, own: Contrasts, floors: Floors
+) -> tuple[float, list[int]]:
+    """Return the ridge and the widths."""
+    host_floors(guest, floors)
+    guest.send(Width(own.features.width))
+    terms = guest.receive(SummaryTerms)
+    widths = unpack_array(terms.widths, "<u2", 1 + request.hosts).tolist()
+    require(floors.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
+    fits = min(widths) > 0 and widths[1 + request.position] == own.features.width
+    require(fits, "widths that do not fit the offer")
+    loss, problems = LOSSES[request.algorithm], own.coefficients.shape[1]
+    _check(terms, loss, own, widths)
+    if loss != "squared":
+        shape = widths[0] - 1, math.ceil(terms.passes / problems), problems
+        unusual = own.features.unusual_cells()
+        terms.floors.check_sparse_host(own.party, unusual, *shape, hessian=True)
+    return terms.ridge, widths
+
+
+def guest_origins(hosts: list[Channel], widths: list[int], problems: int) -> list[Place]:
+    origins = [host.receive(Origin) for host in hosts]
+    return [
+        Place(
+            unpack_array(origin.place, "<f8", width),
+            unpack_array(origin.scores, "<f8", problems),
+            origin.identified,
+        )
+        for origin, width in zip(origins, widths[1:], strict=True)
+    ]
+
+
+def host_origin(guest: Channel, own: Place) -> None:
+    direction, scores = (pack_array(each, "<f8") for each in (own.direction, own.scores))
+    guest.send(Origin(direction, scores, own.identified))
+
+
+def _check(terms: SummaryTerms, loss: Loss, own: Contrasts, widths: list[int]) -> None:
+    rows, floors, problems = len(own.features.matrix), terms.floors, own.coefficients.shape[1]
+    if (count := sum(widths) - 1) > MAX_COLUMNS:
+        raise SharedError(
+            f"The parties have {count:,} independent columns, over the limit of {MAX_COLUMNS} for "
+            "a summary. Screen them, or select some with l1_ratio=1, and fit again."
+        )
+    floors.check_rows(rows)
+    floors.check_columns("A party", rows, max(widths[0] - 1, *widths[1:]))
+    if loss == "squared":  # Its Hessian is the cross-products, which training has opened.
+        return
+    # A Hessian has as many sums as this many gradients.
+    passes = math.ceil(terms.passes / problems + (sum(widths) + 1) / 2)
+    if passes > floors.most_passes(rows, widths[0] - 1, widths[1:], problems):
+        message = (
+            "A party has too few cells for a summary on top of this training. The privacy floor "
+            f"is {floors.cells_per_sum} of them for each opened sum (cells_per_sum), or its "
+            "columns could be solved for. Use more rows, or fewer columns at the other parties."
+        )
+        raise PrivacyFloorError(message, for_peers=message)

@@ -1,0 +1,236 @@
+"""Agree on a training job's settings and shape, within every party's privacy floors.
+
+The strictest value of each floor applies to all, since one party's sparse column would expose
+another's rows.
+
+Guest learns: each host's floors, and its number of independent columns with and without flags.
+Host learns:  the settings, the joint floors, every party's number of columns, and whether its
+              own flags and the guest's fit, which puts a bound on the size of the rarest class.
+"""
+
+import secrets
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError
+from vfl._base.floors import COMFORTABLE_ROWS_PER_COLUMN, Floors, warn_if_close
+from vfl._data.labels import MAX_CLASSES
+from vfl._ml.problems import QUADRATIC_LOSSES, Loss, Problems, typical_curvature
+from vfl._net.handshake import RunId
+from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.preparation import MAX_FEATURES, Choices, Standardised
+from vfl._vertical.linear.scales import Gradients, Scales
+from vfl_crypto import lattice_columns
+from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+from vfl_crypto.paillier.keys import check_key_bits
+
+MAX_PASSES = 1000
+SAMPLE_PASSES = 8
+_SAMPLE_ONE_IN, _FEWEST_SAMPLE_ROWS = 16, 4000
+_LOSSES = {
+    "lr": ("logistic", "taylor"),
+    "linear": ("squared",),
+    "poisson": ("poisson",),
+    "fm": ("logistic", "squared"),
+    "scorecard": ("logistic",),
+}
+_WITH_L1 = ("lr", "linear", "poisson")
+_Width = Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
+
+
+class HostFloors(Message, tag="train/floors/2"):
+    """Host to guest."""
+
+    floors: Floors
+
+
+class Terms(Message, tag="train/terms/3"):
+    """Guest to host."""
+
+    loss: Loss
+    key_bits: int
+    penalty: Annotated[float, msgspec.Meta(ge=0, le=1e300)]
+    problems: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
+    weighted: bool
+    unit: Annotated[float, msgspec.Meta(ge=1e-101, le=1e101)]
+    """The size of a score: for a linear regression, a power of two near the label's spread."""
+    max_passes: Annotated[int, msgspec.Meta(ge=1, le=MAX_PASSES)]
+    floors: Floors
+    resume: RunId
+    """The run that the guest would like to continue, or empty."""
+    guest_columns: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)] = 0
+    """With its flags for gaps."""
+    lasso: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 0.0
+    """The strength of the L1 penalty, as `penalty` is of the L2."""
+    gradients: Gradients = "paillier"
+    may_sample: bool = False
+    """Whether a long table's first steps may be taken on a sample of its rows."""
+
+    def vectors(self, guest_width: int) -> int:
+        """The most that the guest multiplies a host's columns by, for the cross-products."""
+        return (guest_width + 1) * (self.problems if self.weighted else 1) + self.problems
+
+    @property
+    def iterative(self) -> bool:
+        return self.loss not in QUADRATIC_LOSSES
+
+    @property
+    def ridge(self) -> float:
+        """The penalty as least squares would have it."""
+        return self.penalty / typical_curvature(self.loss)
+
+
+class Offer(Message, tag="train/offer/1"):
+    """Host to guest."""
+
+    plain_width: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)]
+    flagged_width: _Width
+    can_resume: bool
+
+
+class Plan(Message, tag="train/plan/1"):
+    """Guest to host. The run continues if its id is the one in the terms."""
+
+    run: RunId
+    flags: bool
+    widths: bytes
+    """The guest's, without its intercept, and then each host's."""
+
+
+@dataclass(frozen=True, repr=False)
+class Agreement:
+    terms: Terms
+    run: str
+    features: Standardised
+    guest_width: int
+    host_widths: list[int]
+
+    def __post_init__(self) -> None:
+        if self.terms.iterative:
+            self.terms.floors.check_passes(self._allowed_passes)
+        elif self.terms.lasso:
+            self.terms.floors.check_rounds(self._allowed_passes)
+        trial = self.scales()  # Cross-products that cannot be kept private are refused at once.
+        for layout in map(trial.layout, self.host_widths):
+            if isinstance(layout, lattice_columns.Layout):
+                layout.allowance.spend(layout.products(self.terms.vectors(self.guest_width)))
+
+    @property
+    def rows(self) -> int:
+        return len(self.features.matrix)
+
+    @property
+    def resumed(self) -> bool:
+        return self.run == self.terms.resume
+
+    @property
+    def max_passes(self) -> int:
+        """For each problem."""
+        on_the_sample = SAMPLE_PASSES if self.sample_rows else 0
+        return min(self.terms.max_passes, self._allowed_passes - on_the_sample)
+
+    @property
+    def sample_rows(self) -> int:
+        """0 if a sample would be too small to teach the search anything, or for the floors."""
+        terms, widths, rows = self.terms, self.host_widths, self.rows // _SAMPLE_ONE_IN
+        floors = terms.floors
+        each = max(COMFORTABLE_ROWS_PER_COLUMN, floors.rows_per_column)
+        fewest = _FEWEST_SAMPLE_ROWS, floors.min_batch_rows, each * (self.guest_width + sum(widths))
+        fits = (
+            rows >= max(*fewest, floors.min_rows)
+            and floors.most_passes(rows, self.guest_width, widths, terms.problems) >= SAMPLE_PASSES
+        )
+        return rows if fits and terms.may_sample and terms.iterative and not terms.lasso else 0
+
+    def scales(self, rows: int | None = None) -> Scales:
+        terms = self.terms
+        return Scales(rows or self.rows, terms.key_bits, terms.loss, terms.gradients)
+
+    @property
+    def _allowed_passes(self) -> int:
+        shape = self.rows, self.guest_width, self.host_widths, self.terms.problems
+        return self.terms.floors.most_passes(*shape, rounds=bool(self.terms.lasso))
+
+    def by_party(self, weights: Matrix) -> list[Matrix]:
+        """The guest's block, with its intercept, and then each host's."""
+        return np.split(weights, np.cumsum([self.guest_width + 1, *self.host_widths[:-1]]))
+
+
+def guest_floors(hosts: list[Channel], own: Floors) -> Floors:
+    return own.strictest(*(host.receive(HostFloors).floors for host in hosts))
+
+
+def host_floors(guest: Channel, own: Floors) -> None:
+    guest.send(HostFloors(own))
+
+
+def host_terms(guest: Channel, request: Request, own: Floors) -> Terms:
+    terms = guest.receive(Terms)
+    check_key_bits(terms.key_bits)
+    require(own.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
+    require(terms.loss in _LOSSES[request.algorithm], "terms for another model than it asked for")
+    require(not terms.weighted or (terms.loss, request.hosts) == ("taylor", 1), "unusable terms")
+    require(not terms.lasso or request.algorithm in _WITH_L1, "unusable terms")
+    return terms
+
+
+def guest_plan(
+    hosts: list[Channel], terms: Terms, name: str, choices: Choices, problems: Problems
+) -> Agreement:
+    for host in hosts:
+        host.send(terms)
+    offers = [host.receive(Offer) for host in hosts]
+    rows, floors = len(problems.targets), terms.floors
+    if terms.lasso:  # The rounds can show a host its cross-products with the guest's columns.
+        choices = choices.under(floors.against(max(offer.flagged_width for offer in offers)))
+    allowed = floors.widest_allowed(rows, problems.rarer)
+    options = [(choices.plain.features.width, choices.flagged.features.width)]
+    options += [(offer.plain_width, offer.flagged_width) for offer in offers]
+    # A host with nothing but flags keeps them, and the floors then refuse the job.
+    flags = [
+        flagged <= allowed or (index > 0 and plain == 0)
+        for index, (plain, flagged) in enumerate(options)
+    ]
+    widths = [option[flag] for option, flag in zip(options, flags, strict=True)]
+    widest = max(widths)
+    widest_party = [name, *(host.peer for host in hosts)][widths.index(widest)]
+    floors.check_columns(widest_party, rows, widest)
+    label = f"{name}: label {problems.label!r}"
+    floors.check_rarer(label, problems.rarer, problems.rare_rows, widest)
+
+    resumed = terms.resume and all(offer.can_resume for offer in offers)
+    run = terms.resume if resumed else secrets.token_hex(16)
+    agreement = Agreement(terms, run, choices.take(flags=flags[0]), widths[0], widths[1:])
+    warn_if_close(rows, problems.rarer, problems.rare_rows, widest)
+    for host, flag in zip(hosts, flags[1:], strict=True):
+        host.send(Plan(run, flag, pack_array(np.array(widths), "<u2")))
+    return agreement
+
+
+def host_plan(
+    guest: Channel, request: Request, terms: Terms, name: str, choices: Choices, *, can_resume: bool
+) -> Agreement:
+    plain, flagged = choices.plain.features, choices.flagged.features
+    if not flagged.width:
+        choices.flagged.warn()
+        message = f"{name} has no column that varies enough over the shared rows to train on."
+        raise InputError(message, for_peers=message)
+    guest.send(Offer(plain.width, flagged.width, can_resume))
+    plan = guest.receive(Plan)
+    features = choices.take(flags=plan.flags)
+    guest_width, *widths = unpack_array(plan.widths, "<u2", 1 + request.hosts).tolist()
+    require(
+        plan.run
+        and (can_resume or plan.run != terms.resume)
+        and widths[request.position] == features.width
+        and min(widths) > 0
+        and guest_width <= terms.guest_columns
+        and max(guest_width, *widths) <= MAX_FEATURES,
+        "a plan that does not fit the offer",
+    )
+    terms.floors.check_columns("A party", len(features.matrix), max(guest_width, *widths))
+    return Agreement(terms, plan.run, features, guest_width, widths)

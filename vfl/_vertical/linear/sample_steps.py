@@ -1,0 +1,152 @@
+"""Take a long table's first steps on one fixed sample of its rows, where a pass costs little.
+
+The cross-products gave the exact gradient at the start, so the sample supplies only how it changes
+from there. That change involves no label, except through class weights. The sample follows from the
+ids, and every party must find that it and the other rows each clear the floors.
+
+Guest learns: whether each host's columns clear the floors, and gradients summed over the sample.
+Host learns:  whether all parties' do, and its own weights in each step.
+"""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl._base.arrays import Matrix
+from vfl._base.errors import PrivacyFloorError
+from vfl._base.floors import COMFORTABLE_LEVERAGE, COMFORTABLE_RARER_PER_COLUMN
+from vfl._ml.bfgs import Search
+from vfl._ml.problems import Problems
+from vfl._vertical.job.leverage import greatest_leverage
+from vfl._vertical.linear.collinearity import Collinearity
+from vfl._vertical.linear.column_exchange import Side, guest_exchange, host_exchange
+from vfl._vertical.linear.gradient import Step, guest_gradient, host_gradient
+from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement
+from vfl._vertical.linear.shortcuts import Shortcuts
+from vfl._vertical.linear.whitening import Block
+from vfl_crypto.arithmetic import Arithmetic
+from vfl_crypto.channel import Channel, Message, require
+from vfl_crypto.randomness import ByteSource
+from vfl_crypto.workers import Tick, no_tick
+
+_SHRINK = 2.0
+_MOST_RMS = 1.4
+"""Of a column or a weight in the sample. With the columns shrunk, no sum can then overflow."""
+_DAMPING = 0.03
+"""The share of the start's curvature that stays, so that the sample's loss has a minimum."""
+Sample = NDArray[np.intp]
+
+
+class SampleFits(Message, tag="sample/fits/1"):
+    """Host to guest, for its own columns, and then guest to host, for everyone's."""
+
+    fits: bool
+
+
+class SampleOver(Message, tag="sample/over/1"):
+    """Guest to host."""
+
+
+def guest_scout(
+    hosts: list[Channel],
+    whole: Side,
+    plan: Agreement,
+    arithmetic: Arithmetic,
+    problems: Problems,
+    searches: list[Search],
+    shortcuts: list[Shortcuts],
+    collinearity: Collinearity,
+    sample: Sample,
+    tick: Tick,
+) -> list[Search]:
+    """Return each search as it stands after its steps on the sample, or none of them."""
+    answers = [host.receive(SampleFits).fits for host in hosts]
+    fits = all(answers) and _guest_fits(plan, whole.block, problems, sample)
+    for host in hosts:
+        host.send(SampleFits(fits))
+    if not fits:
+        return []
+    block, scales = whole.block.sample(sample, _SHRINK), plan.scales(len(sample))
+    side = guest_exchange(hosts, block, plan, scales, whole.workers, no_tick)
+    part = replace(problems, targets=problems.base_predictions()).subset(sample)
+    scouts = list(map(copy.copy, searches))
+    for problem, (start, scout) in enumerate(zip(searches, scouts, strict=True)):
+        hessian = plan.rows * problems.base_model()[2][problem] * shortcuts[problem].correlations
+        while scout.passes < SAMPLE_PASSES and scout.decrement > scout.tolerance:
+            weights, gradient = scout.proposal(), None
+            at = plan.by_party(_SHRINK * weights), collinearity.score_bound(weights, certain=False)
+            if sums := guest_gradient(hosts, side, plan.terms, arithmetic, part, problem, *at):
+                change = sums[0] * _SHRINK * plan.rows / len(sample)
+                steady = hessian @ (weights - start.weights)
+                gradient = start.gradient + (1 - _DAMPING) * change + _DAMPING * steady
+            scout.update(gradient)
+            shortcuts[problem].estimate_hessian(scout)
+            tick((problem + scout.passes / SAMPLE_PASSES) / problems.count)
+    for host in hosts:
+        host.send(SampleOver())
+    return scouts
+
+
+def host_scout(
+    guest: Channel,
+    position: int,
+    whole: Side,
+    plan: Agreement,
+    arithmetic: Arithmetic | None,
+    streams: list[ByteSource],
+    sample: Sample,
+) -> None:
+    guest.send(SampleFits(fits := _host_fits(plan, whole.block, sample)))
+    if not guest.receive(SampleFits).fits:
+        return
+    require(fits, "a sample that does not clear the floors")
+    block, scales = whole.block.sample(sample, _SHRINK), plan.scales(len(sample))
+    side = host_exchange(guest, position, block, plan, scales, whole.workers)
+    passes_left = SAMPLE_PASSES * plan.terms.problems
+    while isinstance(step := guest.receive(Step, SampleOver), Step):
+        passes_left -= 1
+        require(passes_left >= 0, "more steps than were agreed")
+        host_gradient(guest, side, plan.terms, arithmetic, streams, step)
+
+
+def _guest_fits(plan: Agreement, block: Block, problems: Problems, sample: Sample) -> bool:
+    each = max(COMFORTABLE_RARER_PER_COLUMN, plan.terms.floors.rarer_per_column)
+    widest = max(plan.guest_width, *plan.host_widths)
+    return (
+        all(problems.subset(rows).rarer >= each * widest for rows in _both_parts(plan, sample))
+        and _rms(problems.weights[sample]) <= _MOST_RMS
+        and _columns_fit(plan, block, problems.weights, sample, plan.terms.floors.rows_per_value)
+    )
+
+
+def _host_fits(plan: Agreement, block: Block, sample: Sample) -> bool:
+    terms, floors = plan.terms, plan.terms.floors
+    try:
+        for rows in _both_parts(plan, sample):
+            shape = plan.guest_width, SAMPLE_PASSES, terms.problems
+            floors.check_sparse_host("", plan.features.unusual_cells(rows), *shape)
+    except PrivacyFloorError:
+        return False
+    sums = max(terms.vectors(terms.guest_columns), SAMPLE_PASSES * terms.problems)
+    fewest = floors.against(sums).rows_per_value
+    return _columns_fit(plan, block, np.ones((plan.rows, 1)), sample, fewest)
+
+
+def _columns_fit(plan: Agreement, block: Block, also: Matrix, sample: Sample, fewest: int) -> bool:
+    features, most = plan.features, min(COMFORTABLE_LEVERAGE, plan.terms.floors.max_leverage)
+    return _rms(block.matrix[sample]) <= _MOST_RMS and all(
+        np.all(np.array(features.unusual_counts(rows))[features.varies] >= fewest)
+        and greatest_leverage(np.hstack([block.matrix[rows], also[rows]]))[1].sum() <= most
+        for rows in _both_parts(plan, sample)
+    )
+
+
+def _both_parts(plan: Agreement, sample: Sample) -> tuple[Sample, Sample]:
+    """A full pass less a sample's is a sum over the other rows."""
+    return sample, np.delete(np.arange(plan.rows), sample)
+
+
+def _rms(matrix: Matrix) -> float:
+    return float(np.sqrt(np.square(matrix).mean(axis=0).max()))

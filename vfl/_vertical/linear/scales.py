@@ -1,0 +1,145 @@
+"""The public fixed-point scales of a training job. They follow from its size alone."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from vfl._base.arrays import Matrix
+from vfl._ml.problems import QUADRATIC_LOSSES, Loss
+from vfl._vertical.linear.rounding import balanced
+from vfl._vertical.mpc import sigmoid
+from vfl_crypto import bfv, column_products, lattice_columns, shares
+from vfl_crypto.arithmetic import TRUNCATABLE
+from vfl_crypto.fixed_point import FixedPoint
+from vfl_crypto.shares import Integers
+
+Gradients = Literal["paillier", "bfv"]
+"""The encryption under which a party's columns meet another's vectors."""
+Layout = column_products.Layout | lattice_columns.Layout
+
+_SUM_BITS = 58
+"""What a sum over all rows may take, which leaves a factor of 2 for the penalty and rounding."""
+_USEFUL_RESIDUAL_BITS = 16
+_PRODUCT_BITS = TRUNCATABLE.bit_length() - 1
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Every column and residual vector has a root mean square of at most 1.
+
+    By Cauchy-Schwarz a sum of their products is then at most `rows`, whatever the data.
+    """
+
+    rows: int
+    key_bits: int
+    loss: Loss
+    gradients: Gradients = "paillier"
+    _allowance: bfv.Allowance = field(default_factory=bfv.Allowance, compare=False)
+
+    @property
+    def iterative(self) -> bool:
+        return self.loss not in QUADRATIC_LOSSES
+
+    @property
+    def _spare_bits(self) -> int:
+        return _SUM_BITS - math.ceil(math.log2(self.rows))
+
+    @property
+    def feature(self) -> FixedPoint:
+        if self.iterative:
+            bits = min(16, max(11, self._spare_bits - 32))
+        else:
+            # The Taylor model is approximate anyway, and shorter exponents are faster.
+            bits = min(20 if self.loss == "taylor" else 26, self._spare_bits // 2)
+        return FixedPoint(bits, math.sqrt(self.rows) + 1)
+
+    @property
+    def feature_product(self) -> FixedPoint:
+        return FixedPoint(self.feature.bits, self.rows + 1)
+
+    @property
+    def cross_product(self) -> FixedPoint:
+        return self._sum(2 * self.feature.bits)
+
+    @property
+    def residual(self) -> FixedPoint:
+        return FixedPoint(self._spare_bits - self.feature.bits, math.sqrt(self.rows))
+
+    @property
+    def guest_factor(self) -> FixedPoint:
+        return FixedPoint(self.residual.bits - self.host_factor.bits, 2 * math.sqrt(self.rows))
+
+    @property
+    def host_factor(self) -> FixedPoint:
+        return FixedPoint(self.residual.bits // 2, 2)
+
+    @property
+    def rate(self) -> FixedPoint:
+        """A party's factor of an expected count. The product of two can still be truncated."""
+        limit = math.sqrt(self.rows) + 1
+        return FixedPoint((_PRODUCT_BITS - math.ceil(math.log2(limit))) // 2, limit)
+
+    @property
+    def dropped_share_bits(self) -> int:
+        """A residual's lowest bits are noise, and a share without them is a shorter exponent."""
+        useful = self.rate.bits if self.loss == "poisson" else _USEFUL_RESIDUAL_BITS
+        return max(0, self.residual.bits - useful)
+
+    @property
+    def gradient(self) -> FixedPoint:
+        return self._sum(self._spare_bits)
+
+    @property
+    def penalty_gradient(self) -> FixedPoint:
+        return FixedPoint(self._spare_bits, 0.9 * self.rows)
+
+    @property
+    def residual_noise(self) -> float:
+        """The typical error of one residual: rounded factors, rounded shares, a cut expansion."""
+        shares_error = 2.0 ** (self.dropped_share_bits - self.residual.bits) / math.sqrt(6)
+        if self.loss == "poisson":
+            return math.hypot(2.0 ** -(self.rate.bits + 1), shares_error)
+        return math.hypot(2.0 ** -(self.host_factor.bits + 1), shares_error, sigmoid.TYPICAL_ERROR)
+
+    @property
+    def cross_product_noise(self) -> float:
+        """The typical rounding error of one correlation between two parties' similar columns."""
+        if self.loss == "squared":
+            return 2.0**-self.feature.bits * 2 / self.rows
+        return self.feature_noise * math.sqrt(2 / self.rows)
+
+    @property
+    def feature_noise(self) -> float:
+        """The typical rounding error of one cell."""
+        return 2.0**-self.feature.bits / math.sqrt(12)
+
+    def columns(self, matrix: Matrix) -> Integers:
+        """In fixed point. A linear regression has no passes to correct its cross-products."""
+        if self.loss == "squared":
+            return balanced(matrix, self.feature)
+        return self.feature.encode(matrix)
+
+    def layout(self, columns: int) -> Layout:
+        """For a party's columns, which meet shares in the passes, and else only columns."""
+        if self.gradients == "bfv":
+            usual_multipliers = 1 if self.iterative else 1 + columns
+            return lattice_columns.Layout(self.rows, columns, usual_multipliers, self._allowance)
+        multiplier = (
+            (shares.MODULUS >> self.dropped_share_bits) + 1 if self.iterative else self._unit
+        )
+        return column_products.Layout(self.key_bits, self.rows, columns, self._unit, multiplier)
+
+    def weights_layout(self, problems: int) -> Layout:
+        """For class weights, with one more row for the penalty, which meet products of columns."""
+        if self.gradients == "bfv":
+            return lattice_columns.Layout(self.rows + 1, problems, 1, self._allowance)
+        sizes = self._unit, self._unit * self.rows
+        return column_products.Layout(self.key_bits, self.rows + 1, problems, *sizes)
+
+    @property
+    def _unit(self) -> int:
+        """1 in fixed point, with room for rounding and for the error of whitening."""
+        return (1 << self.feature.bits) * 257 // 256 + 1
+
+    def _sum(self, bits: int) -> FixedPoint:
+        return FixedPoint(bits, 1.95 * self.rows)

@@ -1,0 +1,114 @@
+"""Each linear estimator's arguments as they are stored, and the objective that they define."""
+
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+
+from vfl._base.arrays import Rows
+from vfl._data.labels import Amounts, ClassWeight, Label, Labels
+from vfl._data.party import Party
+from vfl._ml.problems import Loss, Problems
+from vfl._vertical.job.handshake import Algorithm
+from vfl._vertical.linear.scales import Gradients
+
+_Ratio = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class Settings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"):
+    algorithm: ClassVar[Algorithm]
+
+
+class LogisticSettings(Settings, tag="logistic"):
+    algorithm = "lr"
+
+    C: float | None
+    """None stands for infinity, which JSON lacks."""
+    class_weight: Literal["balanced"] | list[tuple[Label, float]] | None
+    sigmoid: Literal["exact", "taylor"]
+    key_bits: int
+    max_iter: int
+    random_state: int | None
+    l1_ratio: _Ratio = 0.0
+    gradients: Gradients = "paillier"
+
+    @property
+    def loss(self) -> Loss:
+        return "logistic" if self.sigmoid == "exact" else "taylor"
+
+    def given_class_weight(self) -> ClassWeight:
+        """As the estimator takes it. JSON's keys are text, so a dict is stored as pairs."""
+        stored = self.class_weight
+        return dict(stored) if isinstance(stored, list) else stored
+
+    def job_name(self) -> tuple[object, ...]:
+        """What an interrupted job must have in common with the one that resumes it."""
+        return self.C, self.class_weight, *_if_any(self.l1_ratio)
+
+    def read_label(self, guest: Party) -> Labels:
+        labels = Labels.read(guest)
+        labels.check_weights(self.given_class_weight())
+        return labels
+
+    def objective(self, labels: Labels | Amounts, rows: Rows) -> tuple[Problems, float]:
+        """The problems on those rows, and the strength of their penalty."""
+        assert isinstance(labels, Labels)
+        problems = Problems.of_classes(labels.subset(rows), self.loss, self.given_class_weight())
+        return problems, 0.0 if self.C is None else 1 / (self.C * problems.weight_scale)
+
+
+class RidgeSettings(Settings, tag="ridge"):
+    algorithm = "linear"
+    loss: ClassVar[Loss] = "squared"
+    max_iter: ClassVar[int] = 1
+
+    alpha: float
+    key_bits: int
+    random_state: int | None
+    l1_ratio: _Ratio | None = None
+    gradients: Gradients = "paillier"
+
+    def job_name(self) -> tuple[object, ...]:
+        return self.loss, self.alpha, *_if_any(self.l1_ratio)
+
+    def read_label(self, guest: Party) -> Amounts:
+        return Amounts.read(guest)
+
+    def objective(self, amounts: Labels | Amounts, rows: Rows) -> tuple[Problems, float]:
+        assert isinstance(amounts, Amounts)
+        # `Ridge` penalises the summed loss, and `ElasticNet` the mean.
+        strength = self.alpha * (1 if self.l1_ratio is None else len(rows))
+        return Problems.of_amounts(amounts.subset(rows)), strength
+
+
+class PoissonSettings(Settings, tag="poisson"):
+    algorithm = "poisson"
+    loss: ClassVar[Loss] = "poisson"
+
+    alpha: float
+    exposure: str | None
+    key_bits: int
+    max_iter: int
+    random_state: int | None
+    l1_ratio: _Ratio = 0.0
+    gradients: Gradients = "paillier"
+
+    def job_name(self) -> tuple[object, ...]:
+        return self.loss, self.alpha, self.exposure, *_if_any(self.l1_ratio)
+
+    def read_label(self, guest: Party) -> Amounts:
+        return Amounts.read_counts(guest, self.exposure)
+
+    def objective(self, counts: Labels | Amounts, rows: Rows) -> tuple[Problems, float]:
+        assert isinstance(counts, Amounts)
+        counts = counts.subset(rows)
+        problems = Problems.of_counts(counts)
+        # scikit-learn penalises the mean loss of the rates, weighted by exposure.
+        return problems, self.alpha * float(counts.exposure.sum()) / problems.weight_scale
+
+
+LinearSettings = LogisticSettings | RidgeSettings | PoissonSettings
+
+
+def _if_any(l1_ratio: float | None) -> list[float]:
+    """A job with no L1 penalty keeps the name that its checkpoint may already have."""
+    return [l1_ratio] if l1_ratio else []

@@ -1,0 +1,1 @@
+"""Computation on secret shares, among the guest and its hosts."""
