@@ -23,8 +23,8 @@ from vfl._audit import auditing
 from vfl._horizontal import mechanism, privacy
 from vfl._horizontal.tabular import training
 from vfl._transcripts import reading
-from vfl._vertical.linear import whitening
-from vfl._vertical.mpc import host_streams, residuals
+from vfl._vertical.linear import residuals, whitening
+from vfl._vertical.mpc import host_streams
 from vfl_crypto import (
     bfv,
     channel,

@@ -17,9 +17,8 @@ from vfl._vertical.fm import gradients
 from vfl._vertical.fm import training as fm_jobs
 from vfl._vertical.fm.machine import Machine
 from vfl._vertical.job import alignment
-from vfl._vertical.linear import cross_products
+from vfl._vertical.linear import cross_products, residuals
 from vfl._vertical.linear.whitening import Block
-from vfl._vertical.mpc import residuals
 from vfl_crypto import bfv
 from vfl_crypto.blinding import BlindingKey
 from vfl_crypto.ot.extension import Encoder, Selector

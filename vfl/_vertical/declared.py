@@ -14,11 +14,12 @@ from vfl._vertical.linear import (
     gradient,
     planning,
     proximal_rounds,
+    residuals,
     sample_steps,
     scoring,
 )
 from vfl._vertical.linear.inference import hessian, summary_terms, variances
-from vfl._vertical.mpc import group, host_streams, residuals
+from vfl._vertical.mpc import group, host_streams
 from vfl._vertical.scorecard import bin_counts, correlations, evidence_tables, points
 from vfl._vertical.svd import averaging
 from vfl_crypto import bin_sums, column_products, lattice_columns, padded_sums, row_products

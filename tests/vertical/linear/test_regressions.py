@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 import vfl
 from tests.support import in_one_process, made_table, outside_data, parties_of
 from vfl._base.floors import Floors
-from vfl._vertical.mpc.residuals import Scores, _rate_bits
+from vfl._vertical.linear.residuals import Scores, _rate_bits
 
 TABLE = made_table(300)
 X = TABLE.drop(columns=["id", "y"])

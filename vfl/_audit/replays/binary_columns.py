@@ -22,7 +22,7 @@ from vfl._base.leakage import Form
 from vfl._vertical.fm import training
 from vfl._vertical.fm.machine import Machine
 from vfl._vertical.job import alignment
-from vfl._vertical.mpc import residuals
+from vfl._vertical.linear import residuals
 from vfl_crypto import shares
 
 _MOST_VECTORS = 4

@@ -113,7 +113,9 @@ class HostLoss:
         self, guest: Channel, request: Request, held_out: HeldOut, workers: Workers
     ) -> None:
         self._guest, self._held_out = guest, held_out
-        self._arithmetic, self._streams = host_arithmetic(guest, request, workers)
+        self._arithmetic, self._streams = host_arithmetic(
+            guest, request.position, request.hosts, workers
+        )
 
     def after(self, trees: list[Tree], journal: Journal) -> None:
         guest, arithmetic, share = self._guest, self._arithmetic, self._held_out.share

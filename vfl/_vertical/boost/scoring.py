@@ -55,7 +55,7 @@ def host_tree_scores(
     guest: Channel, request: Request, forest: Forest, own: OwnRows, workers: Workers
 ) -> None:
     require(forest.party == 1 + request.position, "another position than in training")
-    arithmetic, streams = host_arithmetic(guest, request, workers)
+    arithmetic, streams = host_arithmetic(guest, request.position, request.hosts, workers)
     for _, trees, rows in blocks(forest, own):
         if (share := host_share(guest, arithmetic, streams, trees, own.block(rows))) is not None:
             guest.send(SumShare(shares.to_bytes(share)))

@@ -81,7 +81,7 @@ def host_train_fm(
 ) -> None:
     plan, machine, scales = learner.plan, learner.machine, learner.scales
     matrix = plan.own.matrix
-    arithmetic, streams = host_arithmetic(guest, request, workers)
+    arithmetic, streams = host_arithmetic(guest, request.position, request.hosts, workers)
     gradients = (OtherGradients if request.position else LeadGradients)(guest, learner, workers)
 
     def shared_scores(rows: sparse.csr_array) -> tuple[score_shares.Shared | None, float]:

@@ -117,7 +117,9 @@ def guest_predict(hosts: list[Channel], own: OwnTerms, workers: Workers) -> Matr
 
 
 def host_predict(guest: Channel, request: Request, own: OwnTerms, workers: Workers) -> None:
-    if shared := host_shares(guest, *host_arithmetic(guest, request, workers), own, PREDICTION):
+    if shared := host_shares(
+        guest, *host_arithmetic(guest, request.position, request.hosts, workers), own, PREDICTION
+    ):
         shares.send_columns(guest, FinalShare, shared.scores)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from vfl._base.arrays import Matrix
 from vfl._ml.problems import Problems
+from vfl._vertical.linear import residuals as per_row
 from vfl._vertical.linear.column_exchange import Multiplier, Side
 from vfl._vertical.linear.planning import Terms
-from vfl._vertical.mpc import residuals as per_row
 from vfl._vertical.mpc.sigmoid import EXACT_ERROR
 from vfl_crypto import shares
 from vfl_crypto.arithmetic import Arithmetic

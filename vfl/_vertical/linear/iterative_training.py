@@ -157,7 +157,7 @@ def host_iterate(
         cross.host_cross(guest, side, plan.guest_width + terms.problems)
         cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
 
-    arithmetic, streams = host_arithmetic(guest, request, workers)
+    arithmetic, streams = host_arithmetic(guest, request.position, request.hosts, workers)
     if plan.sample_rows and not plan.resumed:
         sample = rows.sample(plan.sample_rows)
         host_scout(guest, request.position, side, plan, arithmetic, streams, sample)

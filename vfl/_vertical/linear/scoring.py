@@ -55,6 +55,6 @@ def host_score(guest: Channel, request: Request, scores: Matrix, out_of_range: M
     # Any stand-in that the guest could guess would open the other hosts' part of the joint term.
     terms = shares.uniform(*scores.shape)
     terms[~out_of_range] = _TERM.encode(scores[~out_of_range])
-    streams = host_streams(guest, request)
-    masks = cancelling_mask(request, streams, *terms.shape)
+    streams = host_streams(guest, request.position, request.hosts)
+    masks = cancelling_mask(request.position, streams, *terms.shape)
     shares.send_columns(guest, ScoreTerms, shares.add(terms, masks))

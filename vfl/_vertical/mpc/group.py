@@ -9,7 +9,6 @@ Not covered:  the guest and the lead host together can read those values.
 from dataclasses import dataclass
 from typing import Self
 
-from vfl._vertical.job.handshake import Request
 from vfl._vertical.mpc.host_streams import guest_arithmetic, host_arithmetic
 from vfl_crypto import shares
 from vfl_crypto.arithmetic import Arithmetic
@@ -24,7 +23,7 @@ class PooledShare(Share, tag="summary/pooled-share/1"):
 
 
 @dataclass(frozen=True, repr=False)
-class Pool:
+class Group:
     """Every party makes the same calls in the same order."""
 
     place: int
@@ -40,9 +39,9 @@ class Pool:
         return cls(0, len(hosts) - 1, hosts, guest_arithmetic(hosts, workers), [])
 
     @classmethod
-    def at_host(cls, guest: Channel, request: Request, workers: Workers) -> Self:
-        arithmetic, streams = host_arithmetic(guest, request, workers)
-        return cls(1 + request.position, request.hosts - 1, [guest], arithmetic, streams)
+    def at_host(cls, guest: Channel, position: int, hosts: int, workers: Workers) -> Self:
+        arithmetic, streams = host_arithmetic(guest, position, hosts, workers)
+        return cls(1 + position, hosts - 1, [guest], arithmetic, streams)
 
     @property
     def is_guest(self) -> bool:

@@ -9,7 +9,6 @@ Not covered:  a guest that swaps the keys for its own, or that colludes with the
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
-from vfl._vertical.job.handshake import Request
 from vfl_crypto import row_products, shares
 from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, Message
@@ -35,15 +34,15 @@ def guest_relay_keys(hosts: list[Channel]) -> None:
         other.send(lead_key)
 
 
-def host_streams(guest: Channel, request: Request) -> list[ByteSource]:
+def host_streams(guest: Channel, position: int, hosts: int) -> list[ByteSource]:
     """The lead gets a stream for each other host, and any other host gets one."""
-    if request.hosts == 1:
+    if hosts == 1:
         return []
     key = X25519PrivateKey.generate()
     own = key.public_key().public_bytes_raw()
     guest.send(HostKey(own))
     streams = []
-    for _ in range(1 if request.position else request.hosts - 1):
+    for _ in range(1 if position else hosts - 1):
         theirs = guest.receive(HostKey).key
         try:
             secret = key.exchange(X25519PublicKey.from_public_bytes(theirs))
@@ -53,9 +52,9 @@ def host_streams(guest: Channel, request: Request) -> list[ByteSource]:
     return streams
 
 
-def cancelling_mask(request: Request, streams: list[ByteSource], *shape: int) -> Integers:
+def cancelling_mask(position: int, streams: list[ByteSource], *shape: int) -> Integers:
     """Uniform at each of several hosts, and zero when added up over all of them."""
-    sign = -1 if request.position else 1
+    sign = -1 if position else 1
     masks = (sign * shares.uniform(*shape, source=stream) for stream in streams)
     return shares.add(np.zeros(shape, np.int64), *masks)
 
@@ -67,9 +66,9 @@ def guest_arithmetic(hosts: list[Channel], workers: Workers) -> Arithmetic:
 
 
 def host_arithmetic(
-    guest: Channel, request: Request, workers: Workers
+    guest: Channel, position: int, hosts: int, workers: Workers
 ) -> tuple[Arithmetic | None, list[ByteSource]]:
-    streams = host_streams(guest, request)
-    if request.position:
+    streams = host_streams(guest, position, hosts)
+    if position:
         return None, streams
     return Arithmetic(row_products.Multiplier(guest, workers)), streams

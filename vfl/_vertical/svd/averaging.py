@@ -135,7 +135,7 @@ def guest_train_svd(hosts: list[Channel], rater: Rater, journal: Journal, tick: 
 
 
 def host_train_svd(guest: Channel, request: Request, rater: Rater, journal: Journal) -> None:
-    streams = host_streams(guest, request)
+    streams = host_streams(guest, request.position, request.hosts)
     rater.weigh_users(_host_sum(guest, request, streams, rater.counts, _COUNT))
     if journal.latest:
         rater.factors = Factors(**journal.latest.arrays)
@@ -161,6 +161,6 @@ def _guest_sum(hosts: list[Channel], own: Matrix, form: FixedPoint) -> Matrix:
 def _host_sum(
     guest: Channel, request: Request, streams: list[ByteSource], own: Matrix, form: FixedPoint
 ) -> Matrix:
-    masked = shares.add(form.encode(own), cancelling_mask(request, streams, *own.shape))
+    masked = shares.add(form.encode(own), cancelling_mask(request.position, streams, *own.shape))
     shares.send_columns(guest, UserShare, masked)
     return form.decode(shares.receive_columns(guest, UserTotal, *own.shape))

@@ -16,8 +16,8 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import SharedError
 from vfl._vertical.linear.inference.exposed_rows import Flags
 from vfl._vertical.linear.inference.scales import FACTOR, HessianScales
-from vfl._vertical.mpc.group import Pool
-from vfl._vertical.mpc.residuals import MAX_SCALE_BITS, AgreedBound, RateBound, ScoreBound
+from vfl._vertical.linear.residuals import MAX_SCALE_BITS, AgreedBound, RateBound, ScoreBound
+from vfl._vertical.mpc.group import Group
 from vfl._vertical.mpc.sigmoid import MAX_BOUND, SlopeSeries, coarse_bound
 from vfl_crypto import shares
 from vfl_crypto.channel import Channel, require
@@ -39,12 +39,12 @@ class Curvatures:
     error: float = 0.0
 
 
-def constant(pool: Pool, scales: HessianScales) -> Curvatures:
+def constant(pool: Group, scales: HessianScales) -> Curvatures:
     """For least squares."""
     return Curvatures(scales.curvature.encode(np.full(scales.rows, pool.is_guest)))
 
 
-def guest_logistic(hosts: list[Channel], pool: Pool, scores: Matrix, kept: Flags) -> Curvatures:
+def guest_logistic(hosts: list[Channel], pool: Group, scores: Matrix, kept: Flags) -> Curvatures:
     """Rows that are not `kept` get no weight, and the hosts cannot tell which they are."""
     offered = [host.receive(ScoreBound).bound or math.inf for host in hosts]
     bound = SlopeSeries.bound_for([coarse_bound(scores), *offered])
@@ -55,7 +55,7 @@ def guest_logistic(hosts: list[Channel], pool: Pool, scores: Matrix, kept: Flags
     return _slopes(pool, SlopeSeries(bound), scores, kept)
 
 
-def host_logistic(guest: Channel, pool: Pool, scores: Matrix) -> Curvatures:
+def host_logistic(guest: Channel, pool: Group, scores: Matrix) -> Curvatures:
     guest.send(ScoreBound(coarse_bound(scores)))
     bound = guest.receive(AgreedBound).bound
     require(bound, "no bound")
@@ -63,7 +63,7 @@ def host_logistic(guest: Channel, pool: Pool, scores: Matrix) -> Curvatures:
     return _slopes(pool, SlopeSeries(bound), scores, np.ones(len(scores), bool))
 
 
-def guest_poisson(hosts: list[Channel], pool: Pool, scores: Matrix) -> Curvatures:
+def guest_poisson(hosts: list[Channel], pool: Group, scores: Matrix) -> Curvatures:
     offered = [host.receive(RateBound).bits for host in hosts]
     require(None not in offered, "no bound")
     # Each host divides its factor by its bound, and the guest makes up for that.
@@ -73,13 +73,13 @@ def guest_poisson(hosts: list[Channel], pool: Pool, scores: Matrix) -> Curvature
     return Curvatures(share, 2.0**bits, 2.0**-FACTOR.bits)
 
 
-def host_poisson(guest: Channel, pool: Pool, scores: Matrix) -> Curvatures:
+def host_poisson(guest: Channel, pool: Group, scores: Matrix) -> Curvatures:
     bits = _bits_above(scores)
     guest.send(RateBound(bits))
     return Curvatures(_product(pool, np.ldexp(np.exp(scores), -bits)))
 
 
-def _slopes(pool: Pool, series: SlopeSeries, scores: Matrix, kept: Flags) -> Curvatures:
+def _slopes(pool: Group, series: SlopeSeries, scores: Matrix, kept: Flags) -> Curvatures:
     phases = pool.total(series.phases(scores))
     if pool.arithmetic is None:
         return Curvatures(None)
@@ -90,7 +90,7 @@ def _slopes(pool: Pool, series: SlopeSeries, scores: Matrix, kept: Flags) -> Cur
     return Curvatures(_rescaled(pool, products), error=series.ERROR)
 
 
-def _product(pool: Pool, factors: Matrix) -> Integers | None:
+def _product(pool: Group, factors: Matrix) -> Integers | None:
     own = FACTOR.encode(factors)[:, None]
     others = pool.of_other_hosts(own, [1] * pool.other_hosts)
     if pool.arithmetic is None:
@@ -102,7 +102,7 @@ def _product(pool: Pool, factors: Matrix) -> Integers | None:
     return _rescaled(pool, products)
 
 
-def _rescaled(pool: Pool, products: Integers) -> Integers:
+def _rescaled(pool: Group, products: Integers) -> Integers:
     assert pool.arithmetic is not None
     spare = 2 * FACTOR.bits - HessianScales(len(products)).curvature.bits
     return pool.arithmetic.truncate(shares.add(products), spare)

@@ -18,7 +18,7 @@ from vfl._base.arrays import Matrix
 from vfl._vertical.linear.inference.curvatures import Curvatures
 from vfl._vertical.linear.inference.scales import HessianScales
 from vfl._vertical.linear.whitening import Block
-from vfl._vertical.mpc.group import Pool
+from vfl._vertical.mpc.group import Group
 from vfl_crypto import shares
 from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Tick, even_slices, no_tick
@@ -36,7 +36,7 @@ class SharedColumns:
     `widths` has the guest's first, with its intercept.
     """
 
-    def __init__(self, pool: Pool, block: Block, widths: list[int]) -> None:
+    def __init__(self, pool: Group, block: Block, widths: list[int]) -> None:
         self._pool = pool
         self._scales = scales = HessianScales(len(block.matrix))
         self._owners = np.repeat(np.arange(len(widths)), widths)
@@ -91,29 +91,29 @@ class SharedColumns:
         return result
 
 
-def guest_squared_residuals(pool: Pool, terms: Matrix) -> float:
+def guest_squared_residuals(pool: Group, terms: Matrix) -> float:
     """`terms` is the guest's part of each residual: its score less the label."""
     own = _squared_residuals(pool, terms)
     return float(_guest_open(pool, own, HessianScales(len(terms)))[0])
 
 
-def host_squared_residuals(pool: Pool, scores: Matrix) -> None:
+def host_squared_residuals(pool: Group, scores: Matrix) -> None:
     _host_open(pool, _squared_residuals(pool, scores))
 
 
-def _squared_residuals(pool: Pool, terms: Matrix) -> Integers:
+def _squared_residuals(pool: Group, terms: Matrix) -> Integers:
     residuals = pool.total(HessianScales(len(terms)).residual.encode(terms))
     if pool.arithmetic is None:
         return residuals[:0]
     return _sums(pool.arithmetic.squared_norms(residuals[:, None])[None])
 
 
-def _guest_open(pool: Pool, own: Integers, scales: HessianScales) -> Matrix:
+def _guest_open(pool: Group, own: Integers, scales: HessianScales) -> Matrix:
     theirs = shares.from_bytes(pool.peers[0].receive(HessianShare).share, len(own))
     return scales.entry.decode(own, theirs)
 
 
-def _host_open(pool: Pool, own: Integers) -> None:
+def _host_open(pool: Group, own: Integers) -> None:
     if pool.arithmetic is not None:
         pool.peers[0].send(HessianShare(shares.to_bytes(own)))
 

@@ -27,7 +27,7 @@ from vfl._vertical.linear.inference.scales import HessianScales
 from vfl._vertical.linear.inference.summary_terms import LOSSES, Place
 from vfl._vertical.linear.inference.variances import guest_variances, host_variances
 from vfl._vertical.linear.whitening import Block, secret_transform
-from vfl._vertical.mpc.group import Pool
+from vfl._vertical.mpc.group import Group
 from vfl._vertical.scorecard.parts import CardGuestPart, CardHostPart
 from vfl_crypto.channel import Channel
 from vfl_crypto.errors import EncodingError
@@ -94,7 +94,7 @@ def _guest_summarise(scoring: Scoring, model: Regression) -> tuple[Estimates, Es
         counts = loss == "poisson"
         left_out = rows_to_leave_out(part.party, own.features.matrix, floors, counts=counts)
 
-    pool = Pool.at_guest(hosts, workers)
+    pool = Group.at_guest(hosts, workers)
     block = Block(own.features, transform, penalty=0, intercept=True)
     shared = hessian.SharedColumns(pool, block, widths)
     scores = model.intercept - problems.shift + part.linear.scores(columns, rows)
@@ -134,7 +134,7 @@ def host_summarise(
     transform = secret_transform(own.features, ridge=0)
     summary_terms.host_origin(guest, Place.of(own, transform))
 
-    pool = Pool.at_host(guest, request, workers)
+    pool = Group.at_host(guest, request.position, request.hosts, workers)
     block = Block(own.features, transform, penalty=0, intercept=False)
     shared = hessian.SharedColumns(pool, block, widths)
     scores = part.linear.scores(columns, rows)
@@ -154,7 +154,7 @@ def host_summarise(
 
 def _guest_inverses(
     scoring: Scoring,
-    pool: Pool,
+    pool: Group,
     shared: hessian.SharedColumns,
     problems: Problems,
     scores: Matrix,
@@ -182,7 +182,7 @@ def _guest_inverses(
 
 
 def _residual_spread(
-    guest: str, pool: Pool, problems: Problems, scores: Matrix, rank: int
+    guest: str, pool: Group, problems: Problems, scores: Matrix, rank: int
 ) -> covariance.Spread:
     rows, terms = len(scores), scores / problems.unit - problems.targets[:, 0]
     if abs(terms.mean()) > _SAME_TOTAL:
