@@ -1,6 +1,7 @@
 """Whatever arrives, the receiver raises a clean error and holds little memory."""
 
 import contextlib
+import functools
 import tracemalloc
 
 import msgspec
@@ -11,10 +12,9 @@ from hypothesis import strategies as st
 
 import vfl
 from vfl._audit.auditing import SAMPLES
-from vfl._horizontal import declared as horizontal
+from vfl._audit.runs import Run
 from vfl._horizontal.membership import Credential, Join
 from vfl._transcripts import reading
-from vfl._vertical import declared
 from vfl_crypto.channel import Channel, decode
 from vfl_crypto.errors import ProtocolError
 from vfl_crypto.paillier.batches import PaillierKey
@@ -75,28 +75,17 @@ BYTE_FIELDS = [(k, f.name) for k in KINDS for f in msgspec.structs.fields(k) if 
 BYTE_FIELDS.remove((Credential, "signature"))  # It is empty within one process.
 BYTE_FIELDS.remove((Join, "announced"))  # Likewise. See tests/network/test_module_losses.py.
 CHEAPEST_FIRST = [
-    (declared.ALIGN, "ratings"),
-    (declared.TRANSFERS, "oblivious transfer, two hosts"),
-    (declared.SVD + declared.SVD_HOSTS, "ratings, two hosts"),
-    (horizontal.ROUNDS + horizontal.SECURE, "secure aggregation"),
-    (horizontal.CKKS, "CKKS sums"),
-    (declared.LINEAR + declared.OUT_OF_RANGE + declared.SCORE, "linear regression"),
-    (declared.KNOWN_IDS + declared.REFITS, "cross-validation"),
-    (declared.LASSO, "lasso"),
-    (declared.PASSES, "logistic regression"),
-    (declared.BFV_GRADIENTS, "logistic regression with BFV, on a sample"),
-    (declared.LINEAR_HOSTS, "logistic regression, two hosts"),
-    (declared.SUMMARY + declared.SUMMARY_HOSTS, "summary, two hosts"),
-    (declared.FM_HOSTS, "factorization machine, two hosts"),
-    (declared.SCORE_FM, "factorization machine"),
-    (declared.FM, "factorization machine, two hosts"),
-    (
-        declared.BOOST + declared.BOOST_LOSS + declared.SCORE_BOOST + declared.SCORE_BOOST_HOSTS,
-        "boosted trees, two hosts",
-    ),
-    (declared.BINS + declared.CORRELATIONS + declared.STABILITY, "screening, two hosts"),
-    (declared.SCORECARD + declared.POINTS, "scorecard"),
+    *("ratings", "oblivious transfer, two hosts", "ratings, two hosts", "secure aggregation"),
+    *("CKKS sums", "linear regression", "cross-validation", "lasso", "logistic regression"),
+    *("logistic regression with BFV, on a sample", "logistic regression, two hosts"),
+    *("summary, two hosts", "factorization machine", "factorization machine, two hosts"),
+    *("boosted trees, two hosts", "screening, two hosts", "scorecard"),
 ]
+
+
+@functools.cache
+def tags_in(sample):
+    return {read.tag for read in Run.of(SAMPLES[sample].play).made()}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -109,8 +98,8 @@ def test_every_field_of_bytes_is_checked_by_its_receiver(monkeypatch, kind, fiel
             )
         send(self, message)
 
+    sample = next(name for name in CHEAPEST_FIRST if kind.tag() in tags_in(name))
     monkeypatch.setattr(Channel, "send", send)
-    sample = next(name for sent, name in CHEAPEST_FIRST if kind in {*sent.to_host, *sent.to_guest})
     with pytest.raises(vfl.Error, match=r"peer sent|bits is refused"):
         SAMPLES[sample].play()
 

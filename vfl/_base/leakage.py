@@ -44,15 +44,15 @@ Contents = Mapping[type[Message], Content]
 
 
 @dataclass(frozen=True)
-class Declared:
+class Leakage:
     """One protocol. In a horizontal one, the coordinator stands where a guest does."""
 
     title: str
     to_host: Contents = field(default_factory=dict)
     to_guest: Contents = field(default_factory=dict)
 
-    def __add__(self, other: "Declared") -> "Declared":
-        return Declared(
+    def __add__(self, other: "Leakage") -> "Leakage":
+        return Leakage(
             self.title, {**self.to_host, **other.to_host}, {**self.to_guest, **other.to_guest}
         )
 
@@ -61,5 +61,5 @@ def clear(opens: str = "") -> Content:
     return Content(Form.CLEAR, opens)
 
 
-def both_ways(contents: Contents) -> Declared:
-    return Declared("", contents, contents)
+def both_ways(contents: Contents) -> Leakage:
+    return Leakage("", contents, contents)

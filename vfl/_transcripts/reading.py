@@ -9,13 +9,15 @@ from typing import Any
 
 import msgspec
 
-from vfl._base.leakage import Content, Declared, both_ways, clear
-from vfl._horizontal import declared as horizontal
+from vfl._base.leakage import Content, Leakage, both_ways, clear
+from vfl._horizontal import leakage as horizontal
 from vfl._horizontal.membership import Join
 from vfl._horizontal.topologies.mixing import Weight
 from vfl._net.handshake import Hello
 from vfl._vertical import declared as vertical
 from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.leakage import CALLS
+from vfl._vertical.validation.leakage import REFITS
 from vfl_crypto.channel import Crossing, Message, decode
 from vfl_crypto.errors import ProtocolError
 
@@ -38,7 +40,7 @@ def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
     crossings = iter(view)
     opening = list(itertools.islice(crossings, _OPENING_MESSAGES))
     declared, is_host = _declared(opening)
-    carriers = [p for p in (vertical.REFITS, vertical.CALLS) if {*p.to_host} <= {*declared.to_host}]
+    carriers = [p for p in (REFITS, CALLS) if {*p.to_host} <= {*declared.to_host}]
     for crossing in itertools.chain(opening, crossings):
         tag, fields = _fields(crossing.data)
         if tag == Request.tag() and not is_host:  # Only some of its hosts may be prepared.
@@ -50,7 +52,7 @@ def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
         yield Read(crossing, tag, fields, allowed.get(KINDS[tag]) if valid else None)
 
 
-def _declared(opening: list[Crossing]) -> tuple[Declared, bool]:
+def _declared(opening: list[Crossing]) -> tuple[Leakage, bool]:
     """The request names the job, and its receiver is the host."""
     for crossing in opening:
         request = _decoded(crossing.data, Request, Join, Weight)

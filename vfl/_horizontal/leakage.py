@@ -1,13 +1,13 @@
 """Every message that may cross in a horizontal job, and what it opens."""
 
-from vfl._base.leakage import Content, Declared, Form, both_ways, clear
+from vfl._base.leakage import Content, Form, Leakage, both_ways, clear
 from vfl._horizontal import membership, protocol
 from vfl._horizontal.topologies import mixing
 from vfl._net.handshake import Hello
 from vfl_crypto.sums import encrypted, masked
 from vfl_crypto.sums.rounds import Vector
 
-ROUNDS = Declared(
+ROUNDS = Leakage(
     "Any horizontal job",
     to_host={
         membership.Join: Content(Form.POOLED, "the settings"),
@@ -26,7 +26,7 @@ ROUNDS = Declared(
     },
 ) + both_ways({Hello: clear(), protocol.Stored: clear()})
 
-SECURE = Declared(
+SECURE = Leakage(
     "Secure aggregation",
     to_host={masked.Survivors: Content(Form.POOLED, "who dropped out")},
     to_guest={
@@ -42,8 +42,8 @@ SECURE = Declared(
 )
 
 
-def _encrypted(title: str, form: Form) -> Declared:
-    return Declared(
+def _encrypted(title: str, form: Form) -> Leakage:
+    return Leakage(
         title,
         to_host={encrypted.EncryptedPiece: Content(form, "each sum, if it holds the key")},
         to_guest={
@@ -58,12 +58,12 @@ _SUMS = {
     "secure": SECURE,
     "paillier": _encrypted("Paillier sums", Form.PAILLIER),
     "ckks": CKKS,
-    "plain": Declared(
+    "plain": Leakage(
         "Plain sums, which are **unprotected**",
         to_guest={Vector: Content(Form.OWN_SUM, "each party's own term of each sum")},
     ),
 }
-GOSSIP = Declared("Gossip between two neighbours, **unprotected** without a budget") + both_ways(
+GOSSIP = Leakage("Gossip between two neighbours, **unprotected** without a budget") + both_ways(
     {
         Hello: clear(),
         mixing.Weight: clear("each neighbour's number of examples"),
@@ -75,5 +75,5 @@ GOSSIP = Declared("Gossip between two neighbours, **unprotected** without a budg
 PROTOCOLS = [ROUNDS, *_SUMS.values(), GOSSIP]
 
 
-def protocols_of(join: membership.Join) -> list[Declared]:
+def protocols_of(join: membership.Join) -> list[Leakage]:
     return [ROUNDS, _SUMS[join.aggregation]]
