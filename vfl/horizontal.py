@@ -15,7 +15,7 @@ from vfl._horizontal.multimodal.metrics import classification_scores
 from vfl._horizontal.multimodal.noise import corrupt_labels, drop_labels, drop_modalities
 from vfl._horizontal.multimodal.results import GridResults
 from vfl._horizontal.multimodal.signals import audio_features, sensor_features
-from vfl._horizontal.neural.adapting import adapt_batch_norm
+from vfl._horizontal.neural.batch_norm import adapt_batch_norm
 from vfl._horizontal.neural.federation import Federation
 from vfl._horizontal.neural.partitions import dirichlet_partition, iid_partition, natural_partition
 from vfl._horizontal.neural.unlearning.membership import membership_auc

@@ -16,7 +16,7 @@ def fit(banks, **settings):
 
 def test_members_answer_on_the_cluster_and_the_model_is_the_same(cluster, monkeypatch):
     expected = fit(banks_of(TABLE)).predict_proba(TABLE)
-    monkeypatch.delattr(TableLearner, "answer")  # Here, and not on the workers.
+    monkeypatch.delattr(TableLearner, "respond")  # Here, and not on the workers.
     found = fit(banks_of(TABLE, cluster=cluster.address)).predict_proba(TABLE)
     assert np.abs(found - expected).to_numpy().max() < 1e-9
 

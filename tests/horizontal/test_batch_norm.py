@@ -10,10 +10,9 @@ import vfl
 from tests.horizontal.test_federation import CLIENT, RECORD, X, Y, fit, interrupted, network, vector
 from tests.support import ROOT, SAMPLES
 from vfl._horizontal import protocol
-from vfl._horizontal.neural.learner import ModuleLearner
-from vfl._horizontal.neural.statistics import Moments
-from vfl._horizontal.neural.tail import Tail
-from vfl._horizontal.neural.workbench import Workbench, as_dataset
+from vfl._horizontal.neural.batch_norm import Moments
+from vfl._horizontal.neural.learner import ModuleLearner, UpdateSummary
+from vfl._horizontal.neural.trainer import Trainer, as_dataset
 from vfl.horizontal import Federation, Gossip, Hierarchy, adapt_batch_norm, classification_scores
 from vfl_crypto.errors import ProtocolError
 
@@ -93,11 +92,11 @@ def test_pooling_leaves_training_alone_and_validation_sees_it():
 def test_statistics_are_always_pooled_over_all_clients(monkeypatch):
     asked = []
 
-    def answer(self, question, mechanism, answer=ModuleLearner.answer):
-        asked.extend([self._name] * isinstance(question, Moments))
-        return answer(self, question, mechanism)
+    def respond(self, query, mechanism, respond=ModuleLearner.respond):
+        asked.extend([self._name] * isinstance(query, Moments))
+        return respond(self, query, mechanism)
 
-    monkeypatch.setattr(ModuleLearner, "answer", answer)
+    monkeypatch.setattr(ModuleLearner, "respond", respond)
     settings = {"batch_norm": "pooled", "rounds": 1, "client_fraction": 0.6}
     federation = fit(network(nn.BatchNorm1d(6)), SHIFTED, (X, Y), **settings)
     assert sorted(asked) == sorted(["client 1", "client 2", "client 3"] * 2)
@@ -147,13 +146,13 @@ def test_fedbn_is_the_plain_loop_that_averages_all_other_layers(strategy, mu):
 def test_local_layers_are_found_by_type_and_are_in_no_sum(monkeypatch):
     sizes = []
 
-    def total(self, question, size, *rest, total=protocol.Coordinator.total):
+    def total(self, query, size, *rest, total=protocol.Coordinator.total):
         sizes.append(size)
-        return total(self, question, size, *rest)
+        return total(self, query, size, *rest)
 
     monkeypatch.setattr(protocol.Coordinator, "total", total)
     federation = fit(Backwards(), dict(enumerate(SHIFTED)), rounds=1, batch_norm="local")
-    assert sizes == [1, 4 * 4 + 4 + Tail.SIZE]
+    assert sizes == [1, 4 * 4 + 4 + UpdateSummary.SIZE]
     first, second = federation.client_module(0), federation.client_module(1)
     assert first.bn_in_name_only.weight.equal(second.bn_in_name_only.weight)
     assert not first.last.weight.equal(second.last.weight)
@@ -222,10 +221,10 @@ def test_unsound_or_unusable_settings_are_refused(settings, cause):
 
 
 def test_a_client_that_keeps_its_layers_tells_no_statistics():
-    bench = Workbench(LOCAL["module"], None, "cpu", private=False, batch_norm="local")
-    learner = ModuleLearner("east", bench, as_dataset("east", SHIFTED[0]))
+    trainer = Trainer(LOCAL["module"], None, "cpu", private=False, batch_norm="local")
+    learner = ModuleLearner("east", trainer, as_dataset("east", SHIFTED[0]))
     with pytest.raises(ProtocolError, match="statistics that are not pooled"):
-        learner.answer(Moments(bench.weights.read(), 32, 0), None)
+        learner.respond(Moments(trainer.weights.read(), 32, 0), None)
 
 
 def test_a_new_client_adapts_only_the_normalisation():

@@ -15,7 +15,7 @@ from tests.horizontal.test_federation import CLIENTS, X, Y, fit, network, vector
 from tests.horizontal.test_transformers import SENTENCES, TEXTS, bert, hf, thirds
 from tests.horizontal.test_transformers import tokenizer as tokenizer
 from tests.support import SAMPLES
-from vfl._horizontal.neural.rounds import Rounds
+from vfl._horizontal.neural.rounds import RoundRunner
 from vfl.horizontal import Federation, Forgettable, Transformer
 
 A, B, C = zip(X[:60].chunk(3), Y[:60].chunk(3), strict=True)
@@ -135,7 +135,7 @@ def test_one_with_no_mean_class_weight_pays_for_it_and_loses_no_round(
     settings = {"privacy": vfl.DP(2, 1e-5), "local_steps": 2, "loss": WEIGHTED, "n_jobs": 1}
     model = Federation(network(), rounds=4, checkpoint=tmp_path, **settings)
     with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(Rounds, "weighs_classes", False)  # As in format 1.
+        patch.setattr(RoundRunner, "weighs_classes", False)  # As in format 1.
         model.fit(CLIENTS, on_round=stop)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.set_params(rounds=rounds).fit(CLIENTS)

@@ -15,7 +15,7 @@ import vfl
 from tests.support import ROOT, SAMPLES
 from vfl._horizontal import protocol
 from vfl._horizontal.neural import per_example
-from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.neural.trainer import Trainer
 from vfl.horizontal import Federation, dirichlet_partition, iid_partition, natural_partition
 
 torch.set_num_threads(1)
@@ -147,9 +147,9 @@ def test_per_example_gradients_are_autograds_each_clipped_and_then_weighted_by_c
         parts = torch.autograd.grad(loss(module(x[None]), y[None]), list(module.parameters()))
         gradient = nn.utils.parameters_to_vector(parts)
         expected += gradient / max(2, gradient.norm()) * loss.weight[y] / 9
-    bench, data = Workbench(module, loss, "cpu", private=True), list(zip(X, Y, strict=True))
+    trainer, data = Trainer(module, loss, "cpu", private=True), list(zip(X, Y, strict=True))
     data[20] = (X[20] * math.nan, Y[20])
-    found = per_example.clipped_sum(bench, data, np.arange(21), 2)
+    found = per_example.clipped_sum(trainer, data, np.arange(21), 2)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
@@ -170,13 +170,13 @@ def test_the_model_moves_by_the_noise_that_was_accounted_for(
     """With a loss of zero, all that moves the weights is noise. Most batches are empty."""
     releases, batches = [], []
 
-    def total(self, question, size, release=None, cohort=None, total=protocol.Coordinator.total):
+    def total(self, query, size, release=None, cohort=None, total=protocol.Coordinator.total):
         releases.extend([release.times(1)] * release.count)
-        return total(self, question, size, release, cohort)
+        return total(self, query, size, release, cohort)
 
-    def clipped_sum(bench, data, rows, clip, clipped_sum=per_example.clipped_sum):
+    def clipped_sum(trainer, data, rows, clip, clipped_sum=per_example.clipped_sum):
         batches.append(len(rows))
-        return clipped_sum(bench, data, rows, clip)
+        return clipped_sum(trainer, data, rows, clip)
 
     monkeypatch.setattr(protocol.Coordinator, "total", total)
     monkeypatch.setattr(per_example, "clipped_sum", clipped_sum)

@@ -12,7 +12,7 @@ from torch.nn import functional
 import vfl
 from tests.horizontal.test_transformers import SENTENCES, TAGGED, bert, hf, thirds
 from vfl._horizontal.neural.per_example import clipped_sum, total_divisor
-from vfl._horizontal.neural.workbench import workbench_for
+from vfl._horizontal.neural.trainer import trainer_for
 from vfl.horizontal import Federation, Gossip, Hierarchy, Transformer, adapt_batch_norm
 
 pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")
@@ -79,24 +79,26 @@ def test_under_a_budget_class_weights_give_the_step_that_they_give_with_none(kin
 
 def test_rows_of_probabilities_are_weighted_after_clipping():
     loss, targets = nn.CrossEntropyLoss(WEIGHTS), torch.tensor([[1.0, 0], [0, 1], [0.75, 0.25]])
-    bench = workbench_for(zeros(2), loss, "cpu", private=True)
-    data = bench.dataset("own", (X[:3], targets))
-    norms = [np.linalg.norm(clipped_sum(bench, data, np.array([row]), 1e-3)) for row in range(3)]
+    trainer = trainer_for(zeros(2), loss, "cpu", private=True)
+    data = trainer.dataset("own", (X[:3], targets))
+    norms = [np.linalg.norm(clipped_sum(trainer, data, np.array([row]), 1e-3)) for row in range(3)]
     assert norms == pytest.approx([1 / 15, 1, 4.5 / 15])
     # With nothing clipped, the sum over its divisor is torch's gradient.
     loss((plain := zeros(2))(X[:3]), targets).backward()
-    found = 99 * clipped_sum(bench, data, np.arange(3), 99) / total_divisor(bench, data)
+    found = 99 * clipped_sum(trainer, data, np.arange(3), 99) / total_divisor(trainer, data)
     np.testing.assert_allclose(found, [*plain.weight.grad.flatten(), *plain.bias.grad], atol=1e-5)
 
 
 def test_class_weights_hold_for_a_transformer():
     """With no weight on class 0, its examples must move nothing."""
     module, loss = Transformer(bert(), tuning="full"), nn.CrossEntropyLoss(torch.tensor([0.0, 1]))
-    bench = workbench_for(module, loss, "cpu", private=True)
+    trainer = trainer_for(module, loss, "cpu", private=True)
     rows = [row | {"labels": label} for label in (0, 1) for row in SENTENCES[:1]]
-    with bench.training(bench.weights.read(), 0):
+    with trainer.training(trainer.weights.read(), 0):
         norms = [
-            np.linalg.norm(clipped_sum(bench, bench.dataset("own", rows), np.array([row]), 1e-3))
+            np.linalg.norm(
+                clipped_sum(trainer, trainer.dataset("own", rows), np.array([row]), 1e-3)
+            )
             for row in (0, 1)
         ]
     assert norms == pytest.approx([0, 1])

@@ -13,7 +13,7 @@ import vfl
 from tests.support import ROOT
 from vfl._horizontal.multimodal import noise
 from vfl._horizontal.neural import per_example
-from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.neural.trainer import Trainer
 from vfl.horizontal import (
     ConvGRUEncoder,
     Federation,
@@ -139,8 +139,8 @@ def test_private_gradients_match_one_example_at_a_time(fusion):
         loss = nn.functional.cross_entropy(module(**inputs), target)
         gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, module.parameters())])
         expected += gradient / gradient.norm().clamp(min=0.5)
-    bench = Workbench(module, None, "cpu", private=True)
-    total = per_example.clipped_sum(bench, EXAMPLES, np.arange(6), 0.5)
+    trainer = Trainer(module, None, "cpu", private=True)
+    total = per_example.clipped_sum(trainer, EXAMPLES, np.arange(6), 0.5)
     np.testing.assert_allclose(total, expected, atol=1e-5)
 
 

@@ -14,7 +14,7 @@ from tests.horizontal.test_transformers import SENTENCES, TEXTS, bert, gpt2
 from vfl import Error
 from vfl._horizontal.neural import per_example
 from vfl._horizontal.neural.learner import check_module
-from vfl._horizontal.neural.workbench import workbench_for
+from vfl._horizontal.neural.trainer import trainer_for
 from vfl._horizontal.privacy import DP, Budget
 from vfl.horizontal import Transformer
 
@@ -167,26 +167,26 @@ def examples(shape):
 
 def accepted(module, data):
     """The bound must not rest on the checks, which may or may not refuse a module that mixes."""
-    bench = workbench_for(module, None, "cpu", private=True)
-    dataset = bench.dataset("own", data)
+    trainer = trainer_for(module, None, "cpu", private=True)
+    dataset = trainer.dataset("own", data)
     try:
-        check_module(bench, dataset, Budget.of(DP(1)))
+        check_module(trainer, dataset, Budget.of(DP(1)))
     except Error:
         if getattr(module, "function", None) is not remembering:
             raise
-    return bench, dataset
+    return trainer, dataset
 
 
-def clipped_sum(bench, dataset, rows):
-    with bench.training(bench.weights.read(), 0):
-        return per_example.clipped_sum(bench, dataset, np.array(rows), CLIP)
+def clipped_sum(trainer, dataset, rows):
+    with trainer.training(trainer.weights.read(), 0):
+        return per_example.clipped_sum(trainer, dataset, np.array(rows), CLIP)
 
 
-def assert_bounded(bench, dataset, base=BASE):
+def assert_bounded(trainer, dataset, base=BASE):
     """The sum is in units of the clip. The example is added at either end of the batch."""
-    without, rows = clipped_sum(bench, dataset, range(base)), [*range(base)]
+    without, rows = clipped_sum(trainer, dataset, range(base)), [*range(base)]
     added = [[[row, *rows], [*rows, row]][row % 2] for row in range(base, len(dataset))]
-    ratio = max(np.linalg.norm(clipped_sum(bench, dataset, each) - without) for each in added)
+    ratio = max(np.linalg.norm(clipped_sum(trainer, dataset, each) - without) for each in added)
     print(f"One more example moves the sum by {ratio:.7f} clips")
     assert 0.1 < ratio < 1 + 1e-5  # Torch rounds otherwise in a batch of another size.
 
@@ -231,9 +231,9 @@ class OwnCopy(nn.Linear):
 def test_a_module_whose_copies_keep_parameters_of_their_own_gives_no_sum(make):
     with pytest.raises(Error, match="TorchScript"):
         accepted(make(), examples(ROWS))
-    bench = workbench_for(make(), None, "cpu", private=True)
+    trainer = trainer_for(make(), None, "cpu", private=True)
     with pytest.raises(Error, match="TorchScript"):
-        clipped_sum(bench, bench.dataset("own", examples(ROWS)), range(BASE))
+        clipped_sum(trainer, trainer.dataset("own", examples(ROWS)), range(BASE))
 
 
 @pytest.mark.parametrize(
@@ -250,10 +250,10 @@ def test_a_module_that_squeezes_gives_the_gradients_that_it_has_in_a_batch(shape
         parts = torch.autograd.grad(loss, list(module.parameters()), retain_graph=True)
         gradient = nn.utils.parameters_to_vector(parts)
         expected += gradient / gradient.norm().clamp(min=CLIP)
-    bench, dataset = accepted(module, (inputs, targets))
+    trainer, dataset = accepted(module, (inputs, targets))
     rows = range(BASE + ADDED)
-    np.testing.assert_allclose(clipped_sum(bench, dataset, rows), expected, atol=1e-4)
-    one_by_one = sum(clipped_sum(bench, dataset, [row]) for row in rows)
+    np.testing.assert_allclose(clipped_sum(trainer, dataset, rows), expected, atol=1e-4)
+    one_by_one = sum(clipped_sum(trainer, dataset, [row]) for row in rows)
     np.testing.assert_allclose(one_by_one, expected, atol=1e-4)
 
 
@@ -279,10 +279,10 @@ class RunningScale(nn.Module):
     [nn.CrossEntropyLoss(torch.tensor([1.0, 2, 9, 30]), label_smoothing=0.1), RunningScale()],
 )
 def test_so_it_is_with_class_weights_and_with_a_loss_that_remembers(loss):
-    bench = workbench_for(linear(), loss, "cpu", private=True)
+    trainer = trainer_for(linear(), loss, "cpu", private=True)
     inputs, targets = examples(ROWS)
     targets[BASE:] = 3
-    assert_bounded(bench, bench.dataset("own", (inputs, targets)))
+    assert_bounded(trainer, trainer.dataset("own", (inputs, targets)))
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,10 @@ from torch.nn.functional import cross_entropy
 
 import vfl
 from tests.support import ROOT
-from vfl._horizontal.language.padding import by_length
+from vfl._horizontal.language.trainer import by_length
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.neural import per_example
-from vfl._horizontal.neural.workbench import Workbench, workbench_for
+from vfl._horizontal.neural.trainer import Trainer, trainer_for
 from vfl.horizontal import (
     Federation,
     Forgettable,
@@ -152,8 +152,8 @@ def test_accuracy_is_over_next_tokens_and_padding_is_no_target():
     right = [{"input_ids": [*t, 7], "attention_mask": [1] * len(t) + [0]} for t in TOKENS]
     plain = fit(Transformer(gpt2()), thirds(TEXTS), TEXTS)
     assert vector(fit(Transformer(gpt2()), thirds(right)).module_).equal(vector(plain.module_))
-    bench = workbench_for(plain.module_, None, "cpu", private=False)
-    assert bench.weight(bench.dataset("left", left)) == sum(NEXT_COUNTS)
+    trainer = trainer_for(plain.module_, None, "cpu", private=False)
+    assert trainer.weight(trainer.dataset("left", left)) == sum(NEXT_COUNTS)
     guesses = [alone(plain.module_, text).logits[0, :-1].argmax(1).numpy() for text in TEXTS]
     hits = np.concatenate(guesses) == np.concatenate([tokens[1:] for tokens in TOKENS])
     assert plain.history_.validation_accuracy[1] == hits.mean()
@@ -184,9 +184,9 @@ def test_a_tokenizers_columns_can_be_partitioned_and_extra_ones_are_dropped(toke
 
 def test_tokens_are_masked_afresh_and_special_ones_never(tokenizer):
     module = Transformer(bert(hf.BertForMaskedLM), tokenizer)
-    bench, tokens = workbench_for(module, None, "cpu", private=False), [2, *TOKENS[1][:60], 3]
-    dataset = bench.dataset("texts", [{"input_ids": torch.tensor(tokens)}])
-    assert bench.weight(dataset) == 9
+    trainer, tokens = trainer_for(module, None, "cpu", private=False), [2, *TOKENS[1][:60], 3]
+    dataset = trainer.dataset("texts", [{"input_ids": torch.tensor(tokens)}])
+    assert trainer.weight(dataset) == 9
     with torch.random.fork_rng():
         torch.manual_seed(0)
         draws = [dataset[0] for _ in range(50)]
@@ -238,7 +238,7 @@ def test_tied_weights_are_sent_once_and_integer_buffers_never(task, privacy):
     assert model.get_output_embeddings().weight is tied
     module = Transformer(model)
     once = {p.data_ptr(): p.numel() for p in model.state_dict().values() if p.is_floating_point()}
-    assert workbench_for(module, None, "cpu", private=False).shape().size == sum(once.values())
+    assert trainer_for(module, None, "cpu", private=False).shape().size == sum(once.values())
     trained = fit(module, thirds(examples), privacy=privacy).module_.model
     assert trained.get_output_embeddings().weight is trained.get_input_embeddings().weight
     assert not trained.get_input_embeddings().weight.equal(tied)
@@ -262,12 +262,12 @@ def test_factors_of_one_and_minus_one_average_to_zero_where_their_products_give_
     signs, products = itertools.cycle([1.0, -1.0]), []
 
     @torch.no_grad()
-    def descend(bench, *_):
-        sign, (b, a) = next(signs), factors(bench.module)
+    def optimize(trainer, *_):
+        sign, (b, a) = next(signs), factors(trainer.module)
         products.append(b.fill_(sign) @ a.fill_(sign))
         return 1
 
-    monkeypatch.setattr(Workbench, "descend", descend)
+    monkeypatch.setattr(Trainer, "optimize", optimize)
     module = Transformer(bert(), tuning="lora", rank=1, alpha=1)
     trained = fit(module, [SENTENCES] * 4).module_
     assert torch.stack(products).mean(0).equal(torch.ones(8, 8))
@@ -311,7 +311,7 @@ def test_parties_that_load_one_checkpoint_agree_unless_their_settings_differ(tmp
         # Each draws a pooler and a classifier of its own.
         model = hf.BertForSequenceClassification.from_pretrained(tmp_path, **loading)
         module = Transformer(model, tokenizer, tuning=tuning, alpha=alpha)
-        return workbench_for(module, None, "cpu", private=False).shape()
+        return trainer_for(module, None, "cpu", private=False).shape()
 
     bert(hf.BertForMaskedLM).save_pretrained(tmp_path)
     assert shape() == shape() and shape(tuning="lora") == shape(tuning="lora")
@@ -351,12 +351,12 @@ def test_each_records_gradient_is_clipped_alone_with_tied_weights_counted_once(t
     module = Transformer(gpt2(), tuning=tuning)
     gradients = [(vector(module) - vector(descended(module, [e])[0])) / 0.5 for e in NEXT]
     clip = float(np.median([gradient.norm() for gradient in gradients]))
-    bench = workbench_for(module, None, "cpu", private=True)
-    dataset = bench.dataset("texts", TEXTS)
-    found = per_example.clipped_sum(bench, dataset, np.arange(len(TEXTS)), clip)
+    trainer = trainer_for(module, None, "cpu", private=True)
+    dataset = trainer.dataset("texts", TEXTS)
+    found = per_example.clipped_sum(trainer, dataset, np.arange(len(TEXTS)), clip)
     expected = sum(gradient / max(clip, gradient.norm()) for gradient in gradients)
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    assert not per_example.clipped_sum(bench, dataset, np.arange(0), clip).any()
+    assert not per_example.clipped_sum(trainer, dataset, np.arange(0), clip).any()
 
 
 def test_a_record_level_budget_counts_examples_and_never_tokens(monkeypatch):
@@ -580,8 +580,8 @@ def test_other_families_train_and_load_and_padding_changes_no_loss(name, sizes, 
     federation = fit(module, thirds(examples), examples)
     assert not vector(federation.module_).equal(vector(module))
     federation.module_.save_pretrained(tmp_path)
-    bench = workbench_for(Transformer(kind.from_pretrained(tmp_path)), None, "cpu", private=False)
-    unpadded, _ = bench.evaluate(bench.dataset("examples", examples), batch_size=1)
+    trainer = trainer_for(Transformer(kind.from_pretrained(tmp_path)), None, "cpu", private=False)
+    unpadded, _ = trainer.evaluate(trainer.dataset("examples", examples), batch_size=1)
     assert federation.history_.validation_loss[1] == pytest.approx(unpadded, rel=1e-4)
 
 

@@ -82,8 +82,8 @@ def test_a_site_refuses_questions_under_which_one_row_would_weigh_more_than_was_
     gradient = Gradient(schema, np.zeros((2, 3, 1)), 0, 1.0)
     histogram = Histogram([Window("x", -3.0, 3.0)], "beyond")
     for question in (gradient, histogram):
-        assert type(unpack(pack(question), TableLearner.questions)) is type(question)
+        assert type(unpack(pack(question), TableLearner.queries)) is type(question)
     schema.classes, histogram.windows[0].low = [1, 1.0, 2], 4.0
     for question in (gradient, histogram):
         with pytest.raises(ProtocolError):
-            unpack(pack(question), TableLearner.questions)
+            unpack(pack(question), TableLearner.queries)

@@ -12,7 +12,7 @@ from tests.network.test_hierarchy import SETTINGS, A, B, C, D
 from tests.network.test_hierarchy import sites as sites
 from tests.network.test_hierarchy import start as start
 from vfl._horizontal.neural.agreement import Agreement, announcement
-from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.neural.trainer import Trainer
 from vfl._session.remote import RemoteParty
 from vfl.horizontal import Federation, Hierarchy, serve, serve_edge
 
@@ -41,7 +41,7 @@ def test_a_client_refuses_another_loss_and_stops_serving(sites, start, other):
 
 
 def test_after_a_wrong_guess_the_right_one_is_not_confirmed():
-    own, other = (Workbench(network(), loss, "cpu", private=True) for loss in (weighted, None))
+    own, other = (Trainer(network(), loss, "cpu", private=True) for loss in (weighted, None))
     agreement, remote = Agreement(), [RemoteParty.__new__(RemoteParty)]
     agreement.require(own, announcement(own, remote))
     with pytest.raises(vfl.Error, match="peer sent"):

@@ -1,8 +1,8 @@
-"""The rounds of any horizontal job: the coordinator asks a question, and gets the answers' sum.
+"""The rounds of any horizontal job: the coordinator asks a query, and gets the answers' sum.
 
 Coordinator learns: each member's description of its schema, and every sum. What else it sees
                     depends on the kind of sum, in `vfl_crypto.sums`.
-Member learns:      the questions, which carry the model so far, who is asked, and the last model.
+Member learns:      the queries, which carry the model so far, who is asked, and the last model.
 
 With a budget, each member adds its own noise and keeps its own ledger, and refuses what the budget
 does not cover. It need not trust the coordinator's arithmetic.
@@ -19,7 +19,6 @@ import msgspec
 
 from vfl._base.checkpoints import Slot, announce_checkpoint
 from vfl._base.errors import DataWarning, SharedError
-from vfl._horizontal import aggregation
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import Mechanism
@@ -28,8 +27,16 @@ from vfl._horizontal.privacy import Ledger, Release, affords, charged, spent
 from vfl._net.handshake import RunId
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.shares import Integers
-from vfl_crypto.sums import encrypted
-from vfl_crypto.sums.rounds import Clients, Round, pack_clients, unpack_records
+from vfl_crypto.sums import encrypted, masked, plain, schemes
+from vfl_crypto.sums.rounds import (
+    Clients,
+    Collector,
+    Contributor,
+    Round,
+    Signer,
+    pack_clients,
+    unpack_records,
+)
 from vfl_crypto.workers import Workers, even_slices
 
 _PIECE_BYTES = 1 << 24
@@ -50,7 +57,7 @@ class Begin(Message, tag="federation/begin/1"):
 
 
 class Task(Message, tag="federation/task/1"):
-    """Coordinator to member, followed by the question."""
+    """Coordinator to member, followed by the query."""
 
     number: _Length
     cohort: bytes
@@ -67,7 +74,7 @@ class Finish(Message, tag="federation/finish/1"):
 
 
 class Piece(Message, tag="federation/piece/1"):
-    """Part of a question or of the finished model. In gossip, part of a node's model."""
+    """Part of a query or of the finished model. In gossip, part of a node's model."""
 
     data: bytes
 
@@ -79,15 +86,15 @@ class Stored(Message, tag="federation/stored/1"):
 class Learner(Protocol):
     """One member's data, and what it can be asked about it."""
 
-    questions: Any
+    queries: Any
     """A union of payloads."""
     most_bytes: int
-    """Of a question, or of the finished model."""
+    """Of a query, or of the finished model."""
     memory: bytes
 
     def describe(self) -> Payload: ...
     def fingerprint(self) -> str: ...
-    def answer(self, question: Any, mechanism: Mechanism | None) -> Integers: ...
+    def respond(self, query: Any, mechanism: Mechanism | None) -> Integers: ...
     def finish(self, model: bytes, run: str) -> None: ...
 
 
@@ -151,7 +158,7 @@ class Coordinator:
         for channel in channels:
             channel.send(Begin(saved.run))
         self.clients = Clients(channels)
-        self._collector = aggregation.collector(join, self.clients, workers)
+        self._collector = _collector(join, self.clients, workers)
         self._reported: set[int] = set()
         self.hid_terms, self.honest = True, 1
         """Whether every sum so far hid its terms, and how the last one's noise was shared out."""
@@ -192,7 +199,7 @@ class Coordinator:
 
     def total(
         self,
-        question: Payload,
+        query: Payload,
         size: int,
         release: Release | None = None,
         cohort: list[int] | None = None,
@@ -211,7 +218,7 @@ class Coordinator:
             self._slot.write(self._saved)
 
         self._number += 1
-        data = pack(question)
+        data = pack(query)
         task = Task(self._number, pack_clients(cohort), threshold, size, release, len(data))
         list(clients.each(cohort, lambda _, channel: send_with(channel, task, data)))
         if join.encrypted and join.key_holder not in cohort:
@@ -261,7 +268,7 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
         saved.provenance = provenance()
     slot.write(saved)
 
-    contributor, last = aggregation.contributor(join, coordinator, signer, workers), 0
+    contributor, last = _contributor(join, coordinator, signer, workers), 0
     while isinstance(task := coordinator.receive(Task, Finish), Task):
         cohort = sorted(unpack_records(task.cohort, 0, range(join.members)))
         require(task.number > last, "a round that it had sent before")
@@ -285,8 +292,8 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
             mechanism = Mechanism(
                 join.budget, task.release, membership.honest(len(cohort), task.threshold)
             )
-        answer = learner.answer(unpack(data, learner.questions), mechanism)
-        require(len(answer) == task.size, "a question of the wrong size")
+        answer = learner.respond(unpack(data, learner.queries), mechanism)
+        require(len(answer) == task.size, "a query of the wrong size")
         if mechanism or learner.memory:
             saved.memory = learner.memory
             slot.write(saved)
@@ -300,10 +307,10 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
         slot.clear()
 
 
-def _round(membership: Membership, task: Task, cohort: list[int], question: bytes) -> Round:
+def _round(membership: Membership, task: Task, cohort: list[int], query: bytes) -> Round:
     seed = hashlib.sha256(membership.session + task.number.to_bytes(8)).digest()
     context = hashlib.sha256(seed + msgspec.msgpack.encode(task))
-    context.update(question)
+    context.update(query)
     shape = task.threshold, membership.colluders, task.size
     return Round(context.digest(), seed, sorted(cohort), *shape)
 
@@ -315,7 +322,29 @@ def send_with(peer: Channel, header: Message, data: bytes) -> None:
 
 
 def receive_pieces(peer: Channel, length: int, most: int) -> bytes:
-    require(length <= most, "a question or a model that is too large")
+    require(length <= most, "a query or a model that is too large")
     data = b"".join(peer.receive(Piece).data for _ in even_slices(length, _PIECE_BYTES))
     require(len(data) == length, "pieces of the wrong size")
     return data
+
+
+def _collector(join: Join, clients: Clients, workers: Workers) -> Collector:
+    if join.encrypted:
+        return encrypted.Coordinator(clients, join.key_holder, _scheme(join, workers))
+    return (
+        masked.Coordinator(clients) if join.aggregation == "secure" else plain.Coordinator(clients)
+    )
+
+
+def _contributor(join: Join, coordinator: Channel, signer: Signer, workers: Workers) -> Contributor:
+    if join.encrypted:
+        return encrypted.Client(coordinator, signer, join.key_holder, _scheme(join, workers))
+    if join.aggregation == "secure":
+        return masked.Client(coordinator, signer)
+    return plain.Client(coordinator)
+
+
+def _scheme(join: Join, workers: Workers) -> encrypted.MakeScheme:
+    if join.aggregation == "ckks":
+        return schemes.Ckks
+    return functools.partial(schemes.Paillier, join.key_bits, workers)

@@ -38,15 +38,15 @@ class _Simulation:
 
     def __init__(self, workers: ClusterWorkers, learners: object) -> None:
         self._workers, self._lock = workers, threading.Lock()
-        # Not before the first question: until then a learner may be asked to be forgotten.
+        # Not before the first query: until then a learner may be asked to be forgotten.
         self._held = functools.cache(lambda: workers.hold(learners))
         self._warned: set[str] = set()
 
-    def answer(
-        self, name: str, memory: bytes, question: Payload, mechanism: Mechanism | None
+    def respond(
+        self, name: str, memory: bytes, query: Payload, mechanism: Mechanism | None
     ) -> tuple[Integers, bytes]:
         with self._lock:
-            task = self._held(), name, memory, question, mechanism
+            task = self._held(), name, memory, query, mechanism
         [(answer, memory, caught)] = self._workers.map(_answer, [task])
         for warning in caught:
             if str(warning) not in self._warned:  # Each worker meets the same rows anew.
@@ -60,7 +60,7 @@ class _Simulated:
 
     def __init__(self, name: str, learner: Learner, simulation: _Simulation) -> None:
         self._name, self._learner, self._simulation = name, learner, simulation
-        self.questions, self.most_bytes = learner.questions, learner.most_bytes
+        self.queries, self.most_bytes = learner.queries, learner.most_bytes
 
     @property
     def memory(self) -> bytes:
@@ -79,8 +79,8 @@ class _Simulated:
     def provenance(self, *, whole: bool) -> Provenance:
         return provenance_of(self._learner, whole=whole)
 
-    def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
-        answer, self.memory = self._simulation.answer(self._name, self.memory, question, mechanism)
+    def respond(self, query: Payload, mechanism: Mechanism | None) -> Integers:
+        answer, self.memory = self._simulation.respond(self._name, self.memory, query, mechanism)
         return answer
 
     def finish(self, model: bytes, run: str) -> None:
@@ -91,11 +91,11 @@ def _answer(
     learners: Mapping[str, Learner],
     name: str,
     memory: bytes,
-    question: Payload,
+    query: Payload,
     mechanism: Mechanism | None,
 ) -> tuple[Integers, bytes, list[Any]]:
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         learner = learners[name]
         learner.memory = memory
-        answer = learner.answer(question, mechanism)
+        answer = learner.respond(query, mechanism)
         return answer, learner.memory, [warning.message for warning in caught]

@@ -33,7 +33,7 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
     def learner(join: Join) -> Edge:
         if join.aggregation != hierarchy.aggregation:
             raise SharedError(f"Its edge takes only aggregation={hierarchy.aggregation!r}.")
-        agreement.require(edge.rounds.bench, join.announced)
+        agreement.require(edge.rounds.trainer, join.announced)
         # The edge's rounds and ledgers belong to its first job.
         if not taken.acquire(blocking=False):
             raise SharedError("Its edge is already in a job.")

@@ -11,11 +11,11 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, PrivacyWarning
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.agreement import Agreement
+from vfl._horizontal.neural.config import BatchNorm
 from vfl._horizontal.neural.learner import ModuleLearner, prepare_for_budget
-from vfl._horizontal.neural.recipe import BatchNorm
+from vfl._horizontal.neural.trainer import Data, Device, Loss, Trainer, trainer_for
 from vfl._horizontal.neural.unlearning.head import HeadTrainer
 from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
-from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench, workbench_for
 from vfl._net.home import Home, check_address, check_name
 from vfl._serving.policy import POLICY_FILE, Policy
 from vfl_crypto.alarm import POLL_SECONDS
@@ -50,8 +50,8 @@ def serve(
     data, request = unwrapped(data)
     if flag("unlearn", unlearn) and not request:
         raise InputError("unlearn=True needs the Forgettable data that this client trained on.")
-    workbench = functools.partial(workbench_for, module, loss, device, batch_norm=batch_norm)
-    home, first = Home.locate(), workbench(private=False)
+    new_trainer = functools.partial(trainer_for, module, loss, device, batch_norm=batch_norm)
+    home, first = Home.locate(), new_trainer(private=False)
     dataset, trained = first.dataset(table, data), [first.module]
     first.check_loss(dataset)
     name, agreement = home.identity().name, Agreement()
@@ -73,18 +73,18 @@ def serve(
                 "The coordinator keeps no checkpoint, so the head would be lost with this job.",
                 for_peers="It takes part only in a job with checkpoint=.",
             )
-        bench = workbench(private=bool(join.budget))
-        agreement.require(bench, join.announced)
-        prepare_for_budget(bench, dataset, join.budget)
-        member = ModuleLearner(name, bench, dataset, functools.partial(keep, bench), request)
+        trainer = new_trainer(private=bool(join.budget))
+        agreement.require(trainer, join.announced)
+        prepare_for_budget(trainer, dataset, join.budget)
+        member = ModuleLearner(name, trainer, dataset, functools.partial(keep, trainer), request)
         member.asks = unlearn
         return member
 
-    def keep(bench: Workbench, weights: Matrix) -> None:
+    def keep(trainer: Trainer, weights: Matrix) -> None:
         # A layer of the module that trained could have kept its inputs in an attribute.
-        unused = workbench(private=bench.private)
+        unused = new_trainer(private=trainer.private)
         unused.weights.write(weights)
-        unused.own.write(bench.own.read())
+        unused.local_state.write(trainer.local_state.read())
         trained.append(unused.module)
 
     with Server(home, {table: learner}, listen, max_jobs=2, n_jobs=None) as server:

@@ -35,7 +35,7 @@ def the_noise_pays_for_the_privacy_budget(evidence: Evidence) -> str:
         noise = summed.total / UNIT - sum(c.arguments[1] for c in itertools.islice(true, parties))
         # The fewest honest parties of any sum must bring all of the noise between them.
         needed = release.multiplier**2 * parties / (summed.task.threshold - budget.colluders)
-        question = type(unpack(summed.question, TableLearner.questions)).__name__
+        question = type(unpack(summed.question, TableLearner.queries)).__name__
         by_question.setdefault(question, []).extend(noise / math.sqrt(needed))
         precision += release.multiplier**-2
 

@@ -78,7 +78,7 @@ def _gradient_sums(run: Run) -> list[Summed]:
 
 
 def _recovered(summed: Summed, gradients: Iterable[Integers]) -> float:
-    question = unpack(summed.question, TableLearner.questions)
+    question = unpack(summed.question, TableLearner.queries)
     schema, rows = question.schema, []
     for gradient in gradients:
         linear = gradient.reshape(question.weights.shape)[:, 0, 0].astype(float)

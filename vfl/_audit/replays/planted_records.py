@@ -72,7 +72,7 @@ def _guess(run: Run) -> Matrix:
     columns = {str(name): table[name].to_numpy(float) for name in table}
     labels = columns[LABEL][:, None]
     for summed in sums_of(run):
-        question = unpack(summed.question, TableLearner.questions)
+        question = unpack(summed.question, TableLearner.queries)
         if not isinstance(question, Whitened) or question.hessian:
             continue
         x = question.schema.matrix(columns, len(table))

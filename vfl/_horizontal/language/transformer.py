@@ -14,8 +14,8 @@ from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError
 from vfl._horizontal.language.adapters import with_adapters
 from vfl._horizontal.language.task import Task
-from vfl._horizontal.language.workbench import TransformerBench
-from vfl._horizontal.neural.recipe import batch_norm_layers
+from vfl._horizontal.language.trainer import TransformerTrainer
+from vfl._horizontal.neural.config import batch_norm_layers
 
 Tuning = Literal["full", "lora", "ffa-lora"]
 
@@ -45,7 +45,7 @@ class Transformer(torch.nn.Module):
         The copy, which with adapters is a `peft.PeftModel`. Calling this module calls it.
     """
 
-    _vfl_workbench = TransformerBench
+    _vfl_trainer = TransformerTrainer
 
     def __init__(
         self,

@@ -13,8 +13,8 @@ from torch import Tensor
 from vfl._base.arguments import whole
 from vfl._base.errors import InputError, listing
 from vfl._horizontal.multimodal.dataset import each_of
-from vfl._horizontal.neural.recipe import MAX_COUNT
-from vfl._horizontal.neural.workbench import Device, usable_device
+from vfl._horizontal.neural.config import MAX_COUNT
+from vfl._horizontal.neural.trainer import Device, usable_device
 
 Source = str | os.PathLike[str]
 _INSTALL = "Pretrained features need transformers and Pillow: pip install 'vfl[multimodal]'"

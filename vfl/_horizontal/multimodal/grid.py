@@ -24,9 +24,9 @@ from vfl._horizontal.multimodal.noise import (
     local_datasets,
 )
 from vfl._horizontal.multimodal.results import NO_NOISE, GridResults
+from vfl._horizontal.neural.config import MAX_COUNT, Strategy
 from vfl._horizontal.neural.federation import Federation
-from vfl._horizontal.neural.recipe import MAX_COUNT, Strategy
-from vfl._horizontal.neural.workbench import Data, as_dataset
+from vfl._horizontal.neural.trainer import Data, as_dataset
 
 _STRATEGIES: dict[str, dict[str, Any]] = {
     **{name: {"strategy": name} for name in get_args(Strategy)},

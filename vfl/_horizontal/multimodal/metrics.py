@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 from vfl._base.arguments import whole
 from vfl._base.errors import InputError
-from vfl._horizontal.neural.recipe import MAX_COUNT
-from vfl._horizontal.neural.workbench import Data, Device, runnable_copy
+from vfl._horizontal.neural.config import MAX_COUNT
+from vfl._horizontal.neural.trainer import Data, Device, runnable_copy
 
 METRICS = ("accuracy", "uar", "macro_f1", "auc")
 

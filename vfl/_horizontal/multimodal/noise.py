@@ -16,7 +16,7 @@ from vfl._base.arguments import real, seed, whole
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.dataset import LENGTH
-from vfl._horizontal.neural.workbench import Data, as_dataset
+from vfl._horizontal.neural.trainer import Data, as_dataset
 
 LocalClients = Sequence[Data] | Mapping[Any, Data]
 _SPARSITY, _MAX_CLASSES = 0.4, 10_000

@@ -11,7 +11,7 @@ from vfl._base.errors import InputError, SharedError
 from vfl._horizontal.checkpoints import Facts, difference
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.neural.loss_probes import loss_facts
-from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.neural.trainer import Trainer
 from vfl._session.remote import RemoteParty
 
 
@@ -20,11 +20,11 @@ class Announcement(Payload):
     layers: dict[str, str]
 
 
-def announcement(bench: Workbench, members: Iterable[object]) -> bytes:
+def announcement(trainer: Trainer, members: Iterable[object]) -> bytes:
     """For `Join`. Members in this process have the coordinator's own loss and module."""
     if not any(isinstance(member, RemoteParty) for member in members):
         return b""
-    return pack(Announcement(loss_facts(bench), _layers(bench)))
+    return pack(Announcement(loss_facts(trainer), _layers(trainer)))
 
 
 class Agreement:
@@ -34,15 +34,15 @@ class Agreement:
         self.refusal: InputError | None = None
         self._lock = threading.Lock()
 
-    def require(self, bench: Workbench, announced: bytes) -> None:
+    def require(self, trainer: Trainer, announced: bytes) -> None:
         theirs: Announcement = unpack(announced, Announcement)
-        for name, kind in _layers(bench).items():
+        for name, kind in _layers(trainer).items():
             if theirs.layers.get(name, kind) != kind:
                 raise SharedError(f"Its layer {name!r} is of another kind than the coordinator's.")
         with self._lock:
             if self.refusal:
                 raise SharedError("Its server is shutting down.")
-            if difference(theirs.loss, loss_facts(bench)):
+            if difference(theirs.loss, loss_facts(trainer)):
                 self.refusal = InputError(
                     "A coordinator came with another loss, so this party has stopped serving: each "
                     "further try would test a guess of its class weights. The log names the "
@@ -55,10 +55,10 @@ class Agreement:
                 )
 
 
-def _layers(bench: Workbench) -> dict[str, str]:
+def _layers(trainer: Trainer) -> dict[str, str]:
     """The classes of torch's own. A party may name its own classes as it likes."""
     return {
         name: type(layer).__name__
-        for name, layer in bench.module.named_modules()
+        for name, layer in trainer.module.named_modules()
         if type(layer).__module__.startswith("torch.nn.") and not [*layer.children()]
     }

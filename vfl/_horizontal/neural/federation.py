@@ -1,33 +1,41 @@
 """`Federation`, as its user calls it."""
 
+import contextlib
 import copy
 import os
 import warnings
-from collections.abc import Callable, Iterable
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from vfl._base.arguments import real, whole
+from vfl._base.arguments import real, seed, whole
+from vfl._base.checkpoints import fingerprint
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import DataWarning, InputError
+from vfl._base.progress import Progress
+from vfl._horizontal.codec import pack
+from vfl._horizontal.jobs import COORDINATOR, Plan, Protection, coordinating
 from vfl._horizontal.membership import Aggregation
+from vfl._horizontal.neural.agreement import announcement
+from vfl._horizontal.neural.config import MAX_COUNT, BatchNorm, Optimizer, Strategy, check_sound
 from vfl._horizontal.neural.disclosures import module_disclosures
-from vfl._horizontal.neural.history import as_table, warn_if_clipped
-from vfl._horizontal.neural.job import Job, opened_job
-from vfl._horizontal.neural.members import Clients
-from vfl._horizontal.neural.outcome import Outcome
-from vfl._horizontal.neural.recipe import MAX_COUNT, BatchNorm, Optimizer, Strategy
-from vfl._horizontal.neural.rounds import State
-from vfl._horizontal.neural.server_optimizers import Kind
-from vfl._horizontal.neural.settings import rates_of, recipe_of, unused_copy
+from vfl._horizontal.neural.learner import Final, ModuleLearner
+from vfl._horizontal.neural.loss_probes import loss_facts
+from vfl._horizontal.neural.members import Clients, as_members, check_shapes
+from vfl._horizontal.neural.outcome import Outcome, asking
+from vfl._horizontal.neural.rounds import Kind, RoundRunner, State, as_table, warn_if_clipped
+from vfl._horizontal.neural.settings import config_of, rates_of, server_of, trainer_of, unused_copy
+from vfl._horizontal.neural.trainer import Data, Device, Loss
 from vfl._horizontal.neural.unlearning.harm import kept_classes, warn_if_harmed
-from vfl._horizontal.neural.unlearning.job import require_checkpoint, stored_heads
+from vfl._horizontal.neural.unlearning.protocol import MeanHeads, gather_heads
 from vfl._horizontal.neural.unlearning.request import check_no_budget
-from vfl._horizontal.neural.workbench import Data, Device, Loss
 from vfl._horizontal.privacy import DP, Budget, warn_if_delta_is_large
+from vfl._net.cluster.address import cluster_at
 
 
 class Federation(BaseEstimator):
@@ -165,14 +173,14 @@ class Federation(BaseEstimator):
         rounds = whole("rounds", self.rounds, 1, MAX_COUNT)
         rates = rates_of(self, rounds)
         with opened_job(self, clients, validation) as job:
-            work, coordinator = job.work, job.work.coordinator
-            state: State = coordinator.restore(State) or work.start(rounds)
+            runner, coordinator = job.runner, job.runner.coordinator
+            state: State = coordinator.restore(State) or runner.start(rounds)
             if state.unlearned:
                 raise InputError(
                     "fit would bring back what was unlearned from this checkpoint. Start from the "
                     "unlearned module, without the forgotten data, in another folder."
                 )
-            work.complete(state, rounds)
+            runner.complete(state, rounds)
             coordinator.save(state)
             if len(state.history) >= rounds:
                 text = (
@@ -182,14 +190,14 @@ class Federation(BaseEstimator):
             warn_if_delta_is_large(coordinator.join.budget, state.examples)
             tick = job.progress.stage("Training")
             for rate in rates[len(state.history) :]:
-                work.recipe = recipe_of(self, rate)
-                if not work.run_one(state):
+                runner.config = config_of(self, rate)
+                if not runner.run_one(state):
                     break
                 coordinator.save(state)
                 tick(len(state.history) / rounds)
                 if on_round:
-                    on_round(len(state.history), work.bench.module.eval())
-            work.final_weights(state)
+                    on_round(len(state.history), runner.trainer.module.eval())
+            runner.final_weights(state)
             job.finish()
 
         self._keep_results(
@@ -198,7 +206,7 @@ class Federation(BaseEstimator):
         if len(state.history) < rounds:
             text = f"The privacy budget ran out after {len(state.history)} of {rounds} rounds."
             warnings.warn(text, ConvergenceWarning, stacklevel=2)
-        warn_if_clipped(self.history_, work.recipe)
+        warn_if_clipped(self.history_, runner.config)
         return self
 
     def client_module(self, name: object) -> torch.nn.Module:
@@ -252,9 +260,9 @@ class Federation(BaseEstimator):
             require_checkpoint(self.checkpoint)
             with opened_job(self, clients, None) as job:
                 state, heads = stored_heads(job, requesters)
-                trained = heads.apply(job.work.bench.module, alpha, beta)
+                trained = heads.apply(job.runner.trainer.module, alpha, beta)
                 state.unlearned = True
-                job.work.coordinator.save(state)
+                job.runner.coordinator.save(state)
                 job.finish()
             self._keep_results(job, state, heads.layer)
         self.disclosures_ = Disclosures(
@@ -263,20 +271,88 @@ class Federation(BaseEstimator):
         warn_if_harmed(self._outcome.kept, heads, trained, self.module_)
         return self
 
-    def _keep_results(self, job: Job, state: State, layer: int | None) -> None:
+    def _keep_results(self, job: "Job", state: State, layer: int | None) -> None:
         """`layer` is the one that unlearning would change, if any."""
-        kept = None if layer is None else kept_classes(job.work.bench, job.local.values(), layer)
+        kept = (
+            None if layer is None else kept_classes(job.runner.trainer, job.local.values(), layer)
+        )
         self._outcome = Outcome(
-            unused_copy(self, job.work.bench),
+            unused_copy(self, job.runner.trainer),
             job.local,
-            module_disclosures(job.work, "round"),
+            module_disclosures(job.runner, "round"),
             kept,
         )
         self.module_ = self._outcome.module
         self.disclosures_ = Disclosures(self._outcome.disclosures)
-        self.history_, self.epsilon_ = as_table(state.history), job.work.coordinator.epsilon
+        self.history_, self.epsilon_ = as_table(state.history), job.runner.coordinator.epsilon
 
     def _fitted(self, method: str) -> Outcome:
         if not hasattr(self, "_outcome"):
             raise InputError(f"Call fit before {method}.")
         return self._outcome
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    runner: RoundRunner
+    local: dict[str, ModuleLearner]
+    """The members that are in this process."""
+    progress: Progress
+
+    def finish(self) -> None:
+        """Give every member the coordinator's module as it now is."""
+        weights = self.runner.trainer.weights
+        self.runner.coordinator.finish(pack(Final(weights.for_sending(weights.read()))))
+
+
+@contextlib.contextmanager
+def opened_job(model: Any, clients: Clients, validation: Data | None) -> Iterator[Job]:
+    config, server = config_of(model, *rates_of(model, 1)), server_of(model)
+    protection = Protection.of(model)
+    check_sound(config, protection.budget)
+    own, members = trainer_of(model), as_members(clients, trainer_of(model), protection.budget)
+    cohort = max(2, round(real("client_fraction", model.client_fraction, 1e-9, 1) * len(members)))
+    held_out = None if validation is None else own.dataset("validation", validation)
+    shape, folder = own.shape(), Path(model.checkpoint) if model.checkpoint else None
+    digest = fingerprint(config, server, cohort, shape)
+    local = {name: m for name, m in members.items() if isinstance(m, ModuleLearner)}
+    clusters = dict.fromkeys(local, cluster_at(model.cluster))
+    announced = announcement(own, members.values())
+    provenance = {"loss": loss_facts(own), "module": own.module_facts} if folder else {}
+    plan = Plan(
+        "federation",
+        protection,
+        cohort,
+        digest,
+        folder,
+        clusters=clusters,
+        announced=announced,
+        provenance=provenance,
+    )
+
+    with coordinating(members, plan, model.n_jobs, verbose=model.verbose, stacklevel=6) as (
+        coordinator,
+        progress,
+    ):
+        check_shapes(coordinator, shape)
+        runner = RoundRunner(
+            coordinator, own, config, server, cohort, seed(model.random_state), held_out
+        )
+        yield Job(runner, local, progress)
+
+
+def require_checkpoint(folder: Any) -> None:
+    """Before a job is opened, which would make the folder."""
+    if not Path(folder, f"{COORDINATOR}.json").exists():
+        raise InputError(f"{folder} has no checkpoint of a fit to unlearn from.")
+
+
+def stored_heads(job: Job, requesters: object) -> tuple[State, MeanHeads]:
+    """It leaves the coordinator's module as it was trained."""
+    runner, able = job.runner, [name for name, member in job.local.items() if member.is_forgettable]
+    for name in asking(requesters, job.local, able):
+        job.local[name].asks = True
+    if not (state := runner.coordinator.restore(State)):
+        raise InputError("The checkpoint is of a fit that stopped before it had begun to train.")
+    runner.final_weights(state)
+    return state, gather_heads(runner.coordinator, runner.trainer.weights)

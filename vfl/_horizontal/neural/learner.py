@@ -5,7 +5,8 @@ import math
 import secrets
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -18,23 +19,49 @@ from vfl._base.storage import Array
 from vfl._horizontal.checkpoints import Provenance
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
-from vfl._horizontal.neural import per_example, separable, statistics
+from vfl._horizontal.neural import batch_norm, per_example, privacy_checks
+from vfl._horizontal.neural.batch_norm import LARGEST_SUM, LayerOrder, Moments, as_limbs, from_limbs
+from vfl._horizontal.neural.config import TrainingConfig, check_private, check_sound
+from vfl._horizontal.neural.local_state import Carried, Changes, Memory
 from vfl._horizontal.neural.loss_probes import loss_facts
 from vfl._horizontal.neural.losses import Mean
-from vfl._horizontal.neural.memory import Carried, Memory
-from vfl._horizontal.neural.own_state import Changes
 from vfl._horizontal.neural.provenance import example_facts
-from vfl._horizontal.neural.recipe import Recipe, check_private, check_sound
-from vfl._horizontal.neural.statistics import LayerOrder, Moments
-from vfl._horizontal.neural.tail import Tail
+from vfl._horizontal.neural.trainer import Trainer, shuffled_batches
 from vfl._horizontal.neural.unlearning.head import Head, HeadTrainer, layer_inputs, no_head
 from vfl._horizontal.neural.unlearning.protocol import Heads, Requests, offer_head, offer_request
 from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat
-from vfl._horizontal.neural.workbench import Workbench, shuffled_batches
 from vfl._horizontal.privacy import Budget
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
+
+_STEPS_SCALE = 2.0**16
+
+
+@dataclass(frozen=True, repr=False)
+class UpdateSummary:
+    """A client's own, or from a sum, the totals and the weighted means."""
+
+    SIZE: ClassVar[int] = 7
+    weight: int
+    clipped: int
+    """How many values of the update were."""
+    nova_steps: float
+    loss: float
+    """NaN if any client has none, or one that no sum could hold."""
+
+    def encoded(self) -> Integers:
+        known = abs(weighted := self.weight * self.loss) < LARGEST_SUM
+        steps = round(self.weight * self.nova_steps * _STEPS_SCALE)
+        limbs = as_limbs(np.array([weighted if known else 0]))
+        return np.array([self.weight, self.clipped, steps, not known, *limbs], np.int64)
+
+    @classmethod
+    def of(cls, total: Integers) -> Self:
+        weight, clipped, steps, unknown, *limbs = total[-cls.SIZE :].tolist()
+        loss = math.nan if unknown else float(from_limbs(np.array(limbs))[0]) / weight
+        return cls(weight, clipped, steps / _STEPS_SCALE / weight, loss)
+
 
 _ESTIMATING_BATCH = 32
 _SAMPLED = 64
@@ -61,7 +88,7 @@ class Update(Payload):
     weights: Array
     control: Array | None
     round: int
-    recipe: Recipe
+    config: TrainingConfig
     bits: Annotated[int, msgspec.Meta(ge=0, le=52)]
     seed: int | None
     expected_batch: Annotated[float, msgspec.Meta(gt=0)]
@@ -72,23 +99,23 @@ class Final(Payload):
     weights: Array
 
 
-def check_module(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
+def check_module(trainer: Trainer, dataset: Any, budget: Budget | None) -> None:
     """It reads the examples' targets, so no peer may be waiting for the outcome."""
-    bench.check_loss(dataset)
-    prepare_for_budget(bench, dataset, budget)
+    trainer.check_loss(dataset)
+    prepare_for_budget(trainer, dataset, budget)
 
 
-def prepare_for_budget(bench: Workbench, dataset: Any, budget: Budget | None) -> None:
+def prepare_for_budget(trainer: Trainer, dataset: Any, budget: Budget | None) -> None:
     """A peer may learn of a refusal, so none depends on an example's values."""
     if budget:
-        check_private(bench.module, budget, bench.weights.batch_norm)
+        check_private(trainer.module, budget, trainer.weights.batch_norm)
     if budget and budget.level == "record":
-        bench.require_no_memory()
-        if bench.takes_any_module:
-            separable.check_module_is_separable(bench, dataset)
-            bench.needs_pairs |= separable.needs_pairs(bench, dataset)
-        if bench.has_own_loss:
-            separable.check_loss_is_separable(bench, dataset)
+        trainer.require_no_memory()
+        if trainer.takes_any_module:
+            privacy_checks.check_module_is_separable(trainer, dataset)
+            trainer.needs_pairs |= privacy_checks.needs_pairs(trainer, dataset)
+        if trainer.has_own_loss:
+            privacy_checks.check_loss_is_separable(trainer, dataset)
 
 
 def _asks_to_be_forgotten(name: str) -> InputError:
@@ -99,27 +126,27 @@ def _asks_to_be_forgotten(name: str) -> InputError:
 
 
 class ModuleLearner:
-    questions: Any = (
+    queries: Any = (
         Examples | ClassWeights | PrivateGradient | Update | LayerOrder | Moments | Requests | Heads
     )
 
     def __init__(
         self,
         name: str,
-        bench: Workbench,
+        trainer: Trainer,
         dataset: Any,
         keep: Callable[[Matrix], None] | None = None,
         request: Forgettable | None = None,
     ) -> None:
-        self._name, self._bench, self._dataset, self._keep = name, bench, dataset, keep
-        self.most_bytes, self.memory = 16 * bench.weights.size + (1 << 16), b""
-        self._shape = bench.shape()
-        self._weight = bench.weight(dataset)
+        self._name, self._trainer, self._dataset, self._keep = name, trainer, dataset, keep
+        self.most_bytes, self.memory = 16 * trainer.weights.size + (1 << 16), b""
+        self._shape = trainer.shape()
+        self._weight = trainer.weight(dataset)
         self._classes: list[int] = []
         self.own: Changes = {}
         """This client's part of the finished module."""
         self._request = request
-        self._trainer = HeadTrainer(name, bench, dataset, request) if request else None
+        self._head_trainer = HeadTrainer(name, trainer, dataset, request) if request else None
         self.head: Head | None = None
         self.asks = False
         """Whether this client asks to be forgotten, and its head stays home until it has."""
@@ -136,107 +163,105 @@ class ModuleLearner:
         return fingerprint(len(self._dataset), self._shape, *request)
 
     def provenance(self, *, whole: bool) -> Provenance:
-        bench, dataset = self._bench, self._dataset
+        trainer, dataset = self._trainer, self._dataset
         rows = range(0, len(dataset), 1 if whole else math.ceil(len(dataset) / _SAMPLED))
-        with bench.seeded(0):
-            examples = example_facts(lambda at: bench.as_stored(dataset, rows[at]), len(rows))
-        return {"loss": loss_facts(bench), "module": bench.module_facts, "examples": examples}
+        with trainer.seeded(0):
+            examples = example_facts(lambda at: trainer.as_stored(dataset, rows[at]), len(rows))
+        return {"loss": loss_facts(trainer), "module": trainer.module_facts, "examples": examples}
 
     def finish(self, model: bytes, run: str) -> None:
         weights = self._checked(unpack(model, Final).weights)
         if self.asks and not Memory.of(self.memory).has_asked:
             raise _asks_to_be_forgotten(self._name)
         with self._finished(weights) as head:
-            self.own, self.head = self._bench.own.read(), head
+            self.own, self.head = self._trainer.local_state.read(), head
             if self._keep:
                 self._keep(weights)
 
     @contextlib.contextmanager
     def _finished(self, weights: Matrix) -> Iterator[Head | None]:
         """The module as this client will use it, and its head if a round has trained one."""
-        bench, latest = self._bench, Memory.of(self.memory).before(math.inf)
-        with bench.training(weights, 0, latest.own):
-            if bench.weights.batch_norm == "local":
+        trainer, latest = self._trainer, Memory.of(self.memory).before(math.inf)
+        with trainer.training(weights, 0, latest.own):
+            if trainer.weights.batch_norm == "local":
                 # Its running statistics fit its own last weights, and not the averaged ones.
                 self._estimate(latest.own)
-            trainer = self._trainer
-            yield trainer.head(latest.head) if trainer and latest.head is not None else None
+            heads = self._head_trainer
+            yield heads.head(latest.head) if heads and latest.head is not None else None
 
     def _estimate(self, running: Changes) -> None:
         try:
-            statistics.estimate(self._bench, self._dataset, _ESTIMATING_BATCH)
+            batch_norm.estimate(self._trainer, self._dataset, _ESTIMATING_BATCH)
         except InputError as error:
-            if not self._bench.private:
+            if not self._trainer.private:
                 raise
             # To fail would tell the coordinator of the data.
-            self._bench.own.write(running)
+            self._trainer.local_state.write(running)
             text = f"{self._name} keeps its running statistics. {error}"
             warnings.warn(text, DataWarning, stacklevel=1)
 
     def kept_features(self, weights: Matrix, place: int, most: int) -> list[tuple[Any, Any]]:
         """For up to `most` examples that it does not mean to forget: a layer's inputs, and targets.
 
-        They are for this process alone, and are no answer to any question.
+        They are for this process alone, and are no answer to any query.
         """
         rows = np.arange(len(self._dataset))
         rows = rows[~self._request._chosen] if self._request else rows
         drawn = np.random.default_rng(0).permutation(rows)[:most]
-        with self._bench.training(weights, 0, self.own):
-            return layer_inputs(self._bench, place, self._dataset, drawn) if len(drawn) else []
+        with self._trainer.training(weights, 0, self.own):
+            return layer_inputs(self._trainer, place, self._dataset, drawn) if len(drawn) else []
 
-    def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
+    def respond(self, query: Payload, mechanism: Mechanism | None) -> Integers:
         level = mechanism and mechanism.budget.level
-        if isinstance(question, Examples):
+        if isinstance(query, Examples):
             count = np.array([len(self._dataset) if mechanism else self._weight])
-            require(level != "client", "a question that no budget can pay for")
+            require(level != "client", "a query that no budget can pay for")
             return mechanism.noised(count * 1.0) if mechanism else count
-        if isinstance(question, ClassWeights | PrivateGradient):
-            require(level == "record", "a question that needs a record-level budget")
+        if isinstance(query, ClassWeights | PrivateGradient):
+            require(level == "record", "a query that needs a record-level budget")
             assert mechanism
-            if isinstance(question, ClassWeights):
-                with self._bench.seeded(secrets.randbits(63)):
-                    total = per_example.total_divisor(self._bench, self._dataset)
+            if isinstance(query, ClassWeights):
+                with self._trainer.seeded(secrets.randbits(63)):
+                    total = per_example.total_divisor(self._trainer, self._dataset)
                 return mechanism.noised(np.array([total]))
-            with self._bench.training(self._checked(question.weights), secrets.randbits(63)):
+            with self._trainer.training(self._checked(query.weights), secrets.randbits(63)):
                 return mechanism.noised(self._clipped_sum(mechanism))
-        if isinstance(question, Update):
-            return self._update(question, mechanism)
-        require(not mechanism, "a question that no budget can pay for")
-        if isinstance(question, LayerOrder | Moments):
-            return self._statistics(question)
-        assert isinstance(question, Requests | Heads)
-        return self._offer_head(question)
+        if isinstance(query, Update):
+            return self._update(query, mechanism)
+        require(not mechanism, "a query that no budget can pay for")
+        if isinstance(query, LayerOrder | Moments):
+            return self._statistics(query)
+        assert isinstance(query, Requests | Heads)
+        return self._offer_head(query)
 
-    def _offer_head(self, question: Requests | Heads) -> Integers:
-        memory, module = Memory.of(self.memory), self._bench.module
+    def _offer_head(self, query: Requests | Heads) -> Integers:
+        memory, module = Memory.of(self.memory), self._trainer.module
         asks = self.asks or memory.has_asked
         if asks and memory.before(math.inf).head is None:
             raise no_head(self._name)
-        if isinstance(question, Requests):
-            return offer_request(module, self._trainer if asks else None)
+        if isinstance(query, Requests):
+            return offer_request(module, self._head_trainer if asks else None)
         if not asks:
-            return offer_head(question, module, None)
+            return offer_head(query, module, None)
         self.memory = pack(Memory(memory.by_round, has_asked=True))
-        with self._finished(self._checked(question.weights)) as head:
-            return offer_head(question, module, head)
+        with self._finished(self._checked(query.weights)) as head:
+            return offer_head(query, module, head)
 
-    def _statistics(self, question: LayerOrder | Moments) -> Integers:
-        bench, own = self._bench, Memory.of(self.memory).before(math.inf).own
-        require(bench.weights.batch_norm == "pooled", "a call for statistics that are not pooled")
-        with bench.training(self._checked(question.weights), 0, own):
-            if isinstance(question, LayerOrder):
-                return statistics.places(bench, self._dataset, question.batch_size)
-            layers = statistics.tracking_layers(bench.module)
-            require(question.layer < len(layers), "a layer that the module lacks")
-            sums = statistics.moments(
-                bench, self._dataset, question.batch_size, layers[question.layer]
-            )
-        return statistics.as_limbs(sums)
+    def _statistics(self, query: LayerOrder | Moments) -> Integers:
+        trainer, own = self._trainer, Memory.of(self.memory).before(math.inf).own
+        require(trainer.weights.batch_norm == "pooled", "a call for statistics that are not pooled")
+        with trainer.training(self._checked(query.weights), 0, own):
+            if isinstance(query, LayerOrder):
+                return batch_norm.places(trainer, self._dataset, query.batch_size)
+            layers = batch_norm.tracking_layers(trainer.module)
+            require(query.layer < len(layers), "a layer that the module lacks")
+            sums = batch_norm.moments(trainer, self._dataset, query.batch_size, layers[query.layer])
+        return batch_norm.as_limbs(sums)
 
-    def _update(self, question: Update, mechanism: Mechanism | None) -> Integers:
-        bench, recipe, start = self._bench, question.recipe, self._checked(question.weights)
-        check_sound(recipe, mechanism.budget if mechanism else None)
-        if mechanism and bench.weights.batch_norm == "local" and recipe.batch_size < 3:
+    def _update(self, query: Update, mechanism: Mechanism | None) -> Integers:
+        trainer, config, start = self._trainer, query.config, self._checked(query.weights)
+        check_sound(config, mechanism.budget if mechanism else None)
+        if mechanism and trainer.weights.batch_norm == "local" and config.batch_size < 3:
             raise SharedError(
                 "Under a budget, batch normalisation needs a batch_size of 3 or more. A batch of "
                 "one could stop the job, and so tell of a client's number of examples."
@@ -247,19 +272,23 @@ class ModuleLearner:
         by_record = mechanism is not None and mechanism.budget.level == "record"
         # Under a budget even dropout's pattern is kept from the coordinator, which knows the seed.
         seed = secrets.randbits(63)
-        if question.seed is not None and mechanism is None:
-            seed = int(fingerprint(question.seed, question.round, self._name)[:15], 16)
-        before, loss = memory.before(question.round), Mean()
-        own_control = self._control(question, before)
-        drift = None if question.control is None else question.control - own_control
-        with bench.training(start, seed, before.own), contextlib.ExitStack() as stack:
-            head = stack.enter_context(self._trainer.training(before.head)) if self._trainer else []
+        if query.seed is not None and mechanism is None:
+            seed = int(fingerprint(query.seed, query.round, self._name)[:15], 16)
+        before, loss = memory.before(query.round), Mean()
+        own_control = self._control(query, before)
+        drift = None if query.control is None else query.control - own_control
+        with trainer.training(start, seed, before.own), contextlib.ExitStack() as stack:
+            head = (
+                stack.enter_context(self._head_trainer.training(before.head))
+                if self._head_trainer
+                else []
+            )
             if mechanism and by_record:
-                gradients = self._private_gradients(mechanism, question.expected_batch)
+                gradients = self._private_gradients(mechanism, query.expected_batch)
             else:
-                gradients = self._gradients(recipe, seed, loss)
-            steps = bench.descend(recipe, gradients, drift, head)
-            change, after = bench.weights.read() - start, Carried(own=bench.own.read())
+                gradients = self._gradients(config, seed, loss)
+            steps = trainer.optimize(config, gradients, drift, head)
+            change, after = trainer.weights.read() - start, Carried(own=trainer.local_state.read())
             after.head = flat(head) if head else None
 
         if mechanism and not by_record:
@@ -267,42 +296,44 @@ class ModuleLearner:
             if not math.isfinite(norm):
                 # A client that diverges adds nothing. An error would tell of its data.
                 return mechanism.noised(0 * start)
-            self._remember(question.round, before, after)
+            self._remember(query.round, before, after)
             return mechanism.noised(change / max(norm, mechanism.budget.clip or 1))
         if not all(np.isfinite(part).all() for part in (change, after.head) if part is not None):
             raise DivergedError
-        trainable, nova_steps = bench.weights.trainable, recipe.nova_steps(steps)
-        if question.control is not None:
-            control_change = -question.control - change[:trainable] / (steps * recipe.learning_rate)
-            control_change = control_change.clip(-recipe.clip_range, recipe.clip_range)
+        trainable, nova_steps = trainer.weights.trainable, config.nova_steps(steps)
+        if query.control is not None:
+            control_change = -query.control - change[:trainable] / (steps * config.learning_rate)
+            control_change = control_change.clip(-config.clip_range, config.clip_range)
             after.control = own_control + control_change
             change = np.concatenate([change, control_change])
-        elif recipe.strategy == "fednova":
+        elif config.strategy == "fednova":
             change[:trainable] /= nova_steps
-        self._remember(question.round, before, after)
+        self._remember(query.round, before, after)
 
         # A count of examples is private under a budget, and SCAFFOLD weighs clients equally.
-        weight = 1 if by_record or question.control is not None else self._weight
-        clipped = np.count_nonzero(np.abs(change) >= recipe.clip_range)
-        values = np.ldexp(
-            weight * change.clip(-recipe.clip_range, recipe.clip_range), question.bits
-        )
+        weight = 1 if by_record or query.control is not None else self._weight
+        clipped = np.count_nonzero(np.abs(change) >= config.clip_range)
+        values = np.ldexp(weight * change.clip(-config.clip_range, config.clip_range), query.bits)
         require(np.abs(values).max() < 2**62, "a scale at which the update would wrap")
-        tail = Tail(weight, int(clipped), nova_steps * (recipe.strategy == "fednova"), float(loss))
-        return np.concatenate([np.rint(values).astype(np.int64), tail.encoded()])
+        summary = UpdateSummary(
+            weight, int(clipped), nova_steps * (config.strategy == "fednova"), float(loss)
+        )
+        return np.concatenate([np.rint(values).astype(np.int64), summary.encoded()])
 
     def _remember(self, round: int, before: Carried, after: Carried) -> None:
         if self.memory or after.own or after.control is not None or after.head is not None:
             self.memory = pack(Memory({round - 1: before, round: after}))
 
-    def _gradients(self, recipe: Recipe, seed: int, mean: Mean) -> Iterator[None]:
-        batches = shuffled_batches(len(self._dataset), recipe, seed)
+    def _gradients(self, config: TrainingConfig, seed: int, mean: Mean) -> Iterator[None]:
+        batches = shuffled_batches(len(self._dataset), config, seed)
 
         def restricted(outputs: Any, targets: torch.Tensor) -> Any:
-            return outputs * self._restriction(outputs, targets, recipe.restriction)
+            return outputs * self._restriction(outputs, targets, config.restriction)
 
-        adjust = restricted if recipe.strategy == "fedrs" else None
-        for loss, weight in (self._trainer or self._bench).backward(self._dataset, batches, adjust):
+        adjust = restricted if config.strategy == "fedrs" else None
+        for loss, weight in (self._head_trainer or self._trainer).backward(
+            self._dataset, batches, adjust
+        ):
             mean.add(loss, weight)
             yield
 
@@ -310,12 +341,12 @@ class ModuleLearner:
         scale = (mechanism.budget.clip or 1) / UNIT / expected_batch
         for _ in range(mechanism.release.count):
             noisy = mechanism.noised(self._clipped_sum(mechanism), alone=True)
-            self._bench.set_gradient(scale * noisy)
+            self._trainer.set_gradient(scale * noisy)
             yield
 
     def _clipped_sum(self, mechanism: Mechanism) -> Matrix:
         rows, clip = mechanism.sample(len(self._dataset)), mechanism.budget.clip or 1
-        return per_example.clipped_sum(self._bench, self._dataset, rows, clip)
+        return per_example.clipped_sum(self._trainer, self._dataset, rows, clip)
 
     def _restriction(self, outputs: Any, targets: torch.Tensor, factor: float) -> torch.Tensor:
         """1 for each class that this client has, and `factor` for the others."""
@@ -327,13 +358,15 @@ class ModuleLearner:
         factors[self._classes] = 1
         return factors
 
-    def _control(self, question: Update, before: Carried) -> Matrix:
-        size = self._bench.weights.trainable
-        scaffold = question.recipe.strategy == "scaffold"
-        shape = None if question.control is None else question.control.shape
+    def _control(self, query: Update, before: Carried) -> Matrix:
+        size = self._trainer.weights.trainable
+        scaffold = query.config.strategy == "scaffold"
+        shape = None if query.control is None else query.control.shape
         require(shape == ((size,) if scaffold else None), "a control that does not fit")
         return np.zeros(size if scaffold else 0) if before.control is None else before.control
 
     def _checked(self, weights: Matrix) -> Matrix:
-        require(weights.shape == (self._bench.weights.size,), "weights that do not fit the module")
+        require(
+            weights.shape == (self._trainer.weights.size,), "weights that do not fit the module"
+        )
         return weights

@@ -15,14 +15,14 @@ import torch
 
 from vfl._base.checkpoints import fingerprint
 from vfl._horizontal.checkpoints import Facts
-from vfl._horizontal.neural.losses import IGNORED, Loss, Watching, fresh
+from vfl._horizontal.neural.losses import IGNORED, Loss, LossRecorder, fresh
 from vfl._horizontal.neural.provenance import plain_attributes, summary
-from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.neural.trainer import Trainer
 
 _WIDTHS, _MOST_VALUES, _STEPS = 4, 1 << 16, 3
 
 
-class OnCpu(Watching):
+class OnCpu(LossRecorder):
     """A batch that does not fit could trip a GPU's assertion, after which the GPU is unusable."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -33,23 +33,23 @@ class OnCpu(Watching):
         return super().__torch_function__(func, types, [*map(moved, args)], named)
 
 
-def loss_facts(bench: Workbench) -> Facts:
-    return _probed(bench, OnCpu()) or {"code": _code(bench.loss)}
+def loss_facts(trainer: Trainer) -> Facts:
+    return _probed(trainer, OnCpu()) or {"code": _code(trainer.loss)}
 
 
-def has_class_weights(bench: Workbench) -> bool:
-    if not bench.has_own_loss:
+def has_class_weights(trainer: Trainer) -> bool:
+    if not trainer.has_own_loss:
         return False
-    _probed(bench, watching := OnCpu())
+    _probed(trainer, watching := OnCpu())
     return any(call.class_weights is not None for call in watching.calls)
 
 
-def _probed(bench: Workbench, mode: Watching) -> Facts:
+def _probed(trainer: Trainer, mode: LossRecorder) -> Facts:
     values: Facts = {}
-    loss = fresh(bench.loss)
-    with bench.seeded(0), torch.no_grad(), warnings.catch_warnings():
+    loss = fresh(trainer.loss)
+    with trainer.seeded(0), torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Using a target size")
-        for name, outputs, targets in _batches(bench):
+        for name, outputs, targets in _batches(trainer):
             # Most batches do not fit the loss, and it may refuse them with any error.
             with contextlib.suppress(Exception), mode:
                 if math.isfinite(value := float(loss(outputs, targets))):
@@ -63,11 +63,11 @@ def _probed(bench: Workbench, mode: Watching) -> Facts:
     return values
 
 
-def _batches(bench: Workbench) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
+def _batches(trainer: Trainer) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
     # The number of classes is nearly always the first dimension of one of the last tensors.
-    tensors = [*bench.module.buffers(), *bench.module.parameters()]
+    tensors = [*trainer.module.buffers(), *trainer.module.parameters()]
     sizes = [*dict.fromkeys(len(tensor) for tensor in reversed(tensors) if tensor.ndim)]
-    dtype = bench.weights.parameters[-1].dtype
+    dtype = trainer.weights.parameters[-1].dtype
     for width in sorted({1, 2, *sizes[:_WIDTHS]} - {0}):
         # Every class occurs, unless there are very many.
         rows = max(5, min(width + 4, _MOST_VALUES // width))

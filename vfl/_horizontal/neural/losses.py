@@ -73,7 +73,7 @@ class Call:
         return 1 + (table[1] - 1) * self.targets
 
 
-class Watching(TorchFunctionMode):
+class LossRecorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Call] = []
@@ -97,7 +97,7 @@ class Share(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Measured:
+class BatchLoss:
     """A batch's loss."""
 
     value: torch.Tensor
@@ -148,10 +148,10 @@ class Measured:
         return int((outputs.argmax(-1)[counted] == truth).sum()), len(truth)
 
 
-def measure(loss: Loss, outputs: Any, targets: torch.Tensor) -> Measured:
-    with Watching() as watching:
+def measure(loss: Loss, outputs: Any, targets: torch.Tensor) -> BatchLoss:
+    with LossRecorder() as watching:
         value = loss(outputs, targets)
-    return Measured(value, next(iter(watching.calls), None))
+    return BatchLoss(value, next(iter(watching.calls), None))
 
 
 class Mean:

@@ -7,9 +7,9 @@ from vfl._base.errors import InputError
 from vfl._horizontal.codec import unpack
 from vfl._horizontal.jobs import Member, check_names
 from vfl._horizontal.neural.learner import ModuleLearner, check_module
+from vfl._horizontal.neural.trainer import Data, Trainer
 from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
 from vfl._horizontal.neural.weights import Shape
-from vfl._horizontal.neural.workbench import Data, Workbench
 from vfl._horizontal.privacy import Budget
 from vfl._horizontal.protocol import Coordinator
 from vfl._session.remote import RemoteParty
@@ -18,7 +18,7 @@ Client = Data | Forgettable | RemoteParty
 Clients = Sequence[Client] | Mapping[Any, Client]
 
 
-def as_members(clients: Clients, bench: Workbench, budget: Budget | None) -> dict[str, Member]:
+def as_members(clients: Clients, trainer: Trainer, budget: Budget | None) -> dict[str, Member]:
     if isinstance(clients, Mapping):
         named = [(str(name), data) for name, data in clients.items()]
     elif isinstance(clients, list | tuple):
@@ -35,8 +35,8 @@ def as_members(clients: Clients, bench: Workbench, budget: Budget | None) -> dic
             examples, request = unwrapped(data)
             if request:
                 check_no_budget(budget)
-            check_module(bench, dataset := bench.dataset(name, examples), budget)
-            members[name] = ModuleLearner(name, bench, dataset, request=request)
+            check_module(trainer, dataset := trainer.dataset(name, examples), budget)
+            members[name] = ModuleLearner(name, trainer, dataset, request=request)
     return members
 
 

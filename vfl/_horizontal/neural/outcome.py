@@ -7,12 +7,15 @@ import torch
 
 from vfl._base.errors import InputError, listing
 from vfl._horizontal.neural.learner import ModuleLearner
-from vfl._horizontal.neural.own_state import put
+from vfl._horizontal.neural.local_state import (
+    add_statistics_warning,
+    put,
+    without_statistics_warning,
+)
+from vfl._horizontal.neural.trainer import Trainer
 from vfl._horizontal.neural.unlearning.harm import KeptClasses
 from vfl._horizontal.neural.unlearning.head import no_head
 from vfl._horizontal.neural.unlearning.protocol import MeanHeads
-from vfl._horizontal.neural.unready import mark_if_unready, unmarked
-from vfl._horizontal.neural.workbench import Workbench
 
 
 class Outcome:
@@ -20,13 +23,13 @@ class Outcome:
 
     def __init__(
         self,
-        bench: Workbench,
+        trainer: Trainer,
         members: Mapping[str, ModuleLearner],
         disclosures: dict[str, list[str]],
         kept: KeptClasses | None = None,
     ) -> None:
-        mark_if_unready(bench.module, bench.weights.batch_norm)
-        self.module, self.disclosures, self.kept = bench.module.eval(), disclosures, kept
+        add_statistics_warning(trainer.module, trainer.weights.batch_norm)
+        self.module, self.disclosures, self.kept = trainer.module.eval(), disclosures, kept
         self._own = {name: member.own for name, member in members.items()}
         self._heads = {name: m.head for name, m in members.items() if m.is_forgettable}
         self._forgotten: frozenset[str] = frozenset()
@@ -34,7 +37,7 @@ class Outcome:
     def for_client(self, shared: torch.nn.Module, name: object) -> torch.nn.Module:
         own, module = self._own[_local(name, self._own)], copy.deepcopy(shared)
         put(module, own)
-        return unmarked(module)
+        return without_statistics_warning(module)
 
     def heads(self, requesters: object) -> MeanHeads:
         """Those clients' heads, with the heads of all who asked before."""

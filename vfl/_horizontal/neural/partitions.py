@@ -10,7 +10,7 @@ from torch.utils.data import Subset
 
 from vfl._base.arguments import real, seed, whole
 from vfl._base.errors import InputError
-from vfl._horizontal.neural.workbench import as_examples
+from vfl._horizontal.neural.trainer import as_examples
 
 _FEWEST, _TRIES = 5, 1000
 

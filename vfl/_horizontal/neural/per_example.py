@@ -19,8 +19,8 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.dataset import LENGTH
 from vfl._horizontal.neural.losses import measure
+from vfl._horizontal.neural.trainer import Trainer, for_each_tensor
 from vfl._horizontal.neural.weights import flat
-from vfl._horizontal.neural.workbench import Workbench, for_each_tensor
 
 _VALUES_AT_ONCE = 1 << 24
 """Per-example gradients take a copy of the parameters for each example."""
@@ -28,11 +28,11 @@ _Gradients = tuple[Sequence[torch.Tensor], torch.Tensor]
 """Each parameter's, with the examples as the first dimension, and the examples' weights."""
 
 
-def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
+def clipped_sum(trainer: Trainer, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
     """Over `clip`, so that each example adds an L2 norm of at most 1. No rows give zeros."""
-    totals = [torch.zeros(p.numel(), dtype=torch.float64) for p in bench.weights.parameters]
-    with unchanged(bench.module):
-        for gradients, weights in _gradients(bench, dataset, rows.tolist()):
+    totals = [torch.zeros(p.numel(), dtype=torch.float64) for p in trainer.weights.parameters]
+    with unchanged(trainer.module):
+        for gradients, weights in _gradients(trainer, dataset, rows.tolist()):
             parts = [part.cpu().double().reshape(len(weights), -1) for part in gradients]
             norms = torch.stack([part.norm(dim=1) for part in parts]).norm(dim=0)
             factors = weights.cpu().double() / norms.clamp(min=clip)
@@ -45,10 +45,10 @@ def clipped_sum(bench: Workbench, dataset: Any, rows: NDArray[np.intp], clip: fl
     return flat(totals)
 
 
-def total_divisor(bench: Workbench, dataset: Any) -> float:
+def total_divisor(trainer: Trainer, dataset: Any) -> float:
     """What the sum over all examples would be divided by. Each adds from 0 to 1."""
-    with torch.no_grad(), unchanged(bench.module):
-        return float(np.nan_to_num([*bench.divisors(dataset)]).clip(0, 1).sum())
+    with torch.no_grad(), unchanged(trainer.module):
+        return float(np.nan_to_num([*trainer.divisors(dataset)]).clip(0, 1).sum())
 
 
 @contextlib.contextmanager
@@ -73,26 +73,26 @@ def without_padding(example: Any) -> Any:
     return ({**inputs, **shorter}, *rest) if shorter else example
 
 
-def _gradients(bench: Workbench, dataset: Any, rows: list[int]) -> Iterator[_Gradients]:
-    at_once = max(1, _VALUES_AT_ONCE // bench.weights.trainable)
-    together = bench.takes_any_module
+def _gradients(trainer: Trainer, dataset: Any, rows: list[int]) -> Iterator[_Gradients]:
+    at_once = max(1, _VALUES_AT_ONCE // trainer.weights.trainable)
+    together = trainer.takes_any_module
     for start in range(0, len(rows), at_once):
         examples = [dataset[row] for row in rows[start : start + at_once]]
         if together and len(examples) > 1:
             try:
-                found = _together(bench, examples)
+                found = _together(trainer, examples)
             except Exception:  # Of any kind. One that is not vmap's own comes again below.
                 together = False
             else:
                 yield found
                 continue
         for example in examples:
-            yield _alone(bench, example)
+            yield _alone(trainer, example)
 
 
-def _together(bench: Workbench, examples: list[Any]) -> _Gradients:
+def _together(trainer: Trainer, examples: list[Any]) -> _Gradients:
     def loss(parameters: list[torch.Tensor], batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        alone = bench.disposable(parameters)
+        alone = trainer.disposable(parameters)
         return measure(alone.loss, *alone.call_alone(batch)).share()[:2]
 
     batch = default_collate([without_padding(each) for each in examples])
@@ -100,17 +100,17 @@ def _together(bench: Workbench, examples: list[Any]) -> _Gradients:
     each = torch.func.vmap(torch.func.grad(loss, has_aux=True), (None, 0), randomness="different")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")
-        return each([p.detach() for p in bench.weights.parameters], batches)  # type: ignore[no-any-return]
+        return each([p.detach() for p in trainer.weights.parameters], batches)  # type: ignore[no-any-return]
 
 
-def _alone(bench: Workbench, example: Any) -> _Gradients:
-    parameters, shorter = bench.weights.parameters, without_padding(example)
+def _alone(trainer: Trainer, example: Any) -> _Gradients:
+    parameters, shorter = trainer.weights.parameters, without_padding(example)
     try:
-        loss, weight, _ = bench.loss_alone(shorter).share()
+        loss, weight, _ = trainer.loss_alone(shorter).share()
     except RuntimeError:
         if shorter is example:
             raise
-        loss, weight, _ = bench.loss_alone(example).share()  # The module needs more steps.
+        loss, weight, _ = trainer.loss_alone(example).share()  # The module needs more steps.
     gradients = (
         torch.autograd.grad(loss, parameters, materialize_grads=True)
         if loss.requires_grad

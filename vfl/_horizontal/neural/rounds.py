@@ -4,27 +4,87 @@ import bisect
 import functools
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 import numpy as np
+import pandas as pd
 
 from vfl._base.arrays import Matrix
-from vfl._base.errors import DivergedError
+from vfl._base.errors import DataWarning, DivergedError
 from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import UNIT
-from vfl._horizontal.neural import statistics
-from vfl._horizontal.neural.history import Record
-from vfl._horizontal.neural.learner import ClassWeights, Examples, PrivateGradient, Update
+from vfl._horizontal.neural import batch_norm
+from vfl._horizontal.neural.config import TrainingConfig
+from vfl._horizontal.neural.learner import (
+    ClassWeights,
+    Examples,
+    PrivateGradient,
+    Update,
+    UpdateSummary,
+)
 from vfl._horizontal.neural.loss_probes import has_class_weights
-from vfl._horizontal.neural.recipe import Recipe
-from vfl._horizontal.neural.server_optimizers import ServerOptimizer
-from vfl._horizontal.neural.tail import Tail
-from vfl._horizontal.neural.workbench import Workbench
+from vfl._horizontal.neural.trainer import Trainer
 from vfl._horizontal.privacy import Release, affords, calibrated, share_of, spent
 from vfl._horizontal.protocol import Coordinator
+
+Kind = Literal["sgd", "momentum", "adam", "yogi", "adagrad"]
+_SECOND_DECAY, _TAU = 0.99, 1e-3
+
+
+class ServerOptimizer(msgspec.Struct, frozen=True):
+    kind: Kind
+    learning_rate: float | None
+    momentum: float
+
+    def step(self, change: Matrix, first: Matrix, second: Matrix) -> Matrix:
+        """Update the two moments in place, and return the move. There is no bias correction."""
+        if self.kind in ("sgd", "momentum"):
+            first[:] = (self.kind == "momentum") * self.momentum * first + change
+            return (self.learning_rate or 1.0) * first
+        decay, squares = (self.kind != "adagrad") * self.momentum, change**2
+        first[:] = decay * first + (1 - decay) * change
+        if self.kind == "adagrad":
+            second += squares
+        elif self.kind == "adam":
+            second += (1 - _SECOND_DECAY) * (squares - second)
+        else:
+            second -= (1 - _SECOND_DECAY) * squares * np.sign(second - squares)
+        return np.asarray((self.learning_rate or 0.01) * first / (np.sqrt(second) + _TAU))
+
+
+class Record(msgspec.Struct, forbid_unknown_fields=True):
+    """One line of the history."""
+
+    round: int
+    clients: int = 0
+    loss: float = math.nan
+    clipped: float = math.nan
+    validation_loss: float = math.nan
+    validation_accuracy: float = math.nan
+    epsilon: float = math.inf
+    seconds: float = 0.0
+    bytes: int = 0
+
+
+def as_table(history: list[Record]) -> pd.DataFrame:
+    rows = map(msgspec.structs.astuple, history)
+    return pd.DataFrame(rows, columns=list(Record.__struct_fields__)).set_index("round")
+
+
+def warn_if_clipped(history: pd.DataFrame, config: TrainingConfig) -> None:
+    if (clipped := history["clipped"].max()) > 0:
+        warnings.warn(
+            f"Up to {100 * clipped:.3g}% of a round's values were clipped at "
+            f"{config.clip_range:g}. Lower learning_rate if it diverges, or raise clip_range.",
+            DataWarning,
+            stacklevel=3,
+        )
+
 
 COUNT_SHARE = 0.01
 
@@ -51,16 +111,16 @@ def mean_class_weight(noisy: int, release: Release, examples: float) -> float:
     return min(1.0, max(noisy / UNIT, release.multiplier) / examples)
 
 
-def fraction_bits(total_weight: float, recipe: Recipe) -> int:
+def fraction_bits(total_weight: float, config: TrainingConfig) -> int:
     """The most with which a weighted sum of clipped updates cannot wrap."""
-    return min(52, max(0, 61 - math.ceil(math.log2(total_weight * recipe.clip_range))))
+    return min(52, max(0, 61 - math.ceil(math.log2(total_weight * config.clip_range))))
 
 
 @dataclass(repr=False)
-class Rounds:
+class RoundRunner:
     coordinator: Coordinator
-    bench: Workbench
-    recipe: Recipe
+    trainer: Trainer
+    config: TrainingConfig
     server: ServerOptimizer
     cohort: int
     seed: int | None
@@ -71,19 +131,19 @@ class Rounds:
         self._by_record = self._budget is not None and self._budget.level == "record"
 
     @property
-    def in_step(self) -> bool:
+    def steps_jointly(self) -> bool:
         """Whether the clients take each private step together, and so share out its noise.
 
         Steps that a client takes alone need all of the noise from that client. SCAFFOLD and FedNova
         exist to correct such steps.
         """
         masked = self.coordinator.join.aggregation == "secure"
-        return self._by_record and masked and self.recipe.strategy in ("fedavg", "fedprox")
+        return self._by_record and masked and self.config.strategy in ("fedavg", "fedprox")
 
     @functools.cached_property
     def weighs_classes(self) -> bool:
         """Whether class weights are applied to clipped gradients."""
-        return self._by_record and has_class_weights(self.bench)
+        return self._by_record and has_class_weights(self.trainer)
 
     def class_weight(self, examples: float) -> float | None:
         """Ask for `State.class_weight`, if there is one and the budget covers it."""
@@ -96,7 +156,7 @@ class Rounds:
         return mean_class_weight(int(noisy), share, examples)
 
     def start(self, rounds: int) -> State:
-        coordinator, budget, weights = self.coordinator, self._budget, self.bench.weights
+        coordinator, budget, weights = self.coordinator, self._budget, self.trainer.weights
         examples, release, class_weight = float(self._clients), None, None
         if budget is None:
             examples = float(coordinator.total(Examples(), 1).values[0])
@@ -108,13 +168,13 @@ class Rounds:
             # The coordinator knows who is chosen, so choosing hides nobody: each turn is paid for.
             turns = math.ceil(rounds * self.cohort / self._clients)
             rate = (
-                min(1.0, self.recipe.batch_size * self._clients / examples)
+                min(1.0, self.config.batch_size * self._clients / examples)
                 if self._by_record
                 else 1
             )
             longest = max(coordinator.ledgers, key=len)
             release = calibrated(longest, budget, turns * self._steps(rate), float(rate))
-        control = np.zeros(weights.trainable) if self.recipe.strategy == "scaffold" else None
+        control = np.zeros(weights.trainable) if self.config.strategy == "scaffold" else None
         moments = np.zeros(weights.trainable), np.zeros(weights.trainable)
         return State(
             weights.read(), *moments, control, examples, release, [], class_weight=class_weight
@@ -150,7 +210,7 @@ class Rounds:
 
     def run_one(self, state: State) -> bool:
         """Return False, having done nothing, if the budget does not cover another round."""
-        coordinator, weights = self.coordinator, self.bench.weights
+        coordinator, weights = self.coordinator, self.trainer.weights
         record, started, sent = (
             Record(len(state.history) + 1),
             time.monotonic(),
@@ -160,7 +220,7 @@ class Rounds:
         cohort = self._choose(coordinator.able(release), record.round)
         if len(cohort) < coordinator.join.threshold:
             return False
-        if self.in_step:
+        if self.steps_jointly:
             change = self._step_together(state, cohort, record)
         else:
             change = self._average_updates(state, cohort, release, record)
@@ -181,26 +241,26 @@ class Rounds:
 
     def final_weights(self, state: State) -> Matrix:
         """Training ignores running statistics, so they are pooled only for a module to be used."""
-        self.bench.weights.write(state.weights)
-        if self.bench.weights.batch_norm == "pooled":
-            statistics.pool(self.coordinator, self.bench, self.recipe.batch_size)
-        return self.bench.weights.read()
+        self.trainer.weights.write(state.weights)
+        if self.trainer.weights.batch_norm == "pooled":
+            batch_norm.pool(self.coordinator, self.trainer, self.config.batch_size)
+        return self.trainer.weights.read()
 
     def _validate(self, state: State) -> tuple[float, float]:
-        bench, batch_size = self.bench, self.recipe.batch_size
-        with bench.training(self.final_weights(state), 0):
-            if bench.weights.batch_norm == "local":
+        trainer, batch_size = self.trainer, self.config.batch_size
+        with trainer.training(self.final_weights(state), 0):
+            if trainer.weights.batch_norm == "local":
                 # There is no one module, so the coordinator's data is scored as a new client's.
-                statistics.estimate(bench, self.validation, batch_size)
-            scores = bench.evaluate(self.validation, batch_size)
-            bench.own.write({})
+                batch_norm.estimate(trainer, self.validation, batch_size)
+            scores = trainer.evaluate(self.validation, batch_size)
+            trainer.local_state.write({})
         return scores
 
     def _steps(self, rate: float) -> int:
         """The releases in a round."""
         if not self._by_record:
             return 1
-        return self.recipe.local_steps or max(1, round(self.recipe.local_epochs / rate))
+        return self.config.local_steps or max(1, round(self.config.local_epochs / rate))
 
     def _choose(self, able: list[int], round: int) -> list[int]:
         """At random. Under a budget, those who have spent least of it go first."""
@@ -212,52 +272,52 @@ class Rounds:
         return sorted(order[: self.cohort])
 
     def _step_together(self, state: State, cohort: list[int], record: Record) -> Matrix:
-        bench, release, budget = self.bench, state.release, self._budget
+        trainer, release, budget = self.trainer, state.release, self._budget
         assert release and budget
 
         def gradients() -> Iterator[None]:
             for _ in range(self._steps(release.rate)):
-                question = PrivateGradient(bench.weights.for_sending(bench.weights.read()))
-                total = self.coordinator.total(question, bench.weights.size, release, cohort)
+                query = PrivateGradient(trainer.weights.for_sending(trainer.weights.read()))
+                total = self.coordinator.total(query, trainer.weights.size, release, cohort)
                 record.clients = len(total.counted)
                 expected = release.rate * state.examples * record.clients / self._clients
                 expected *= state.class_weight or 1
-                bench.set_gradient(total.values * ((budget.clip or 1) / UNIT / expected))
+                trainer.set_gradient(total.values * ((budget.clip or 1) / UNIT / expected))
                 yield
 
-        bench.weights.write(state.weights)
-        bench.descend(self.recipe, gradients())
-        return np.asarray(bench.weights.read() - state.weights)
+        trainer.weights.write(state.weights)
+        trainer.optimize(self.config, gradients())
+        return np.asarray(trainer.weights.read() - state.weights)
 
     def _average_updates(
         self, state: State, cohort: list[int], release: Release | None, record: Record
     ) -> Matrix:
-        recipe, weights, budget = self.recipe, self.bench.weights, self._budget
+        config, weights, budget = self.config, self.trainer.weights, self._budget
         total_weight = self._clients if budget else max(self._clients, state.examples)
-        bits = fraction_bits(total_weight, recipe)
+        bits = fraction_bits(total_weight, config)
         expected = (release.rate if release else 1) * state.examples / self._clients
-        question = Update(
+        query = Update(
             weights.for_sending(state.weights),
             state.control,
             record.round,
-            recipe,
+            config,
             bits,
             self.seed,
             expected * (state.class_weight or 1),
         )
         if budget and not self._by_record:
-            total = self.coordinator.total(question, weights.size, release, cohort)
+            total = self.coordinator.total(query, weights.size, release, cohort)
             record.clients = len(total.counted)
             return np.asarray(total.values * ((budget.clip or 1) / UNIT / record.clients), float)
 
         size = weights.size + (0 if state.control is None else weights.trainable)
-        total = self.coordinator.total(question, size + Tail.SIZE, release, cohort)
-        tail, record.clients = Tail.of(total.values), len(total.counted)
-        record.loss, record.clipped = tail.loss, tail.clipped / size / record.clients
+        total = self.coordinator.total(query, size + UpdateSummary.SIZE, release, cohort)
+        summary, record.clients = UpdateSummary.of(total.values), len(total.counted)
+        record.loss, record.clipped = summary.loss, summary.clipped / size / record.clients
         sums = np.ldexp(total.values[:size], -bits)
-        change = sums[: weights.size] / tail.weight
+        change = sums[: weights.size] / summary.weight
         if state.control is not None:
             state.control = state.control + sums[weights.size :] / self._clients
-        if recipe.strategy == "fednova":
-            change[: weights.trainable] *= tail.nova_steps
+        if config.strategy == "fednova":
+            change[: weights.trainable] *= summary.nova_steps
         return np.asarray(change)

@@ -3,9 +3,9 @@
 from typing import Any, get_args
 
 from vfl._base.arguments import choice, real, whole
-from vfl._horizontal.neural.recipe import MAX_COUNT, Optimizer, Recipe, Strategy
-from vfl._horizontal.neural.server_optimizers import Kind, ServerOptimizer
-from vfl._horizontal.neural.workbench import Workbench, workbench_for
+from vfl._horizontal.neural.config import MAX_COUNT, Optimizer, Strategy, TrainingConfig
+from vfl._horizontal.neural.rounds import Kind, ServerOptimizer
+from vfl._horizontal.neural.trainer import Trainer, trainer_for
 
 
 def checked_rate(rate: Any, name: str = "learning_rate") -> float:
@@ -19,9 +19,9 @@ def rates_of(model: Any, rounds: int) -> list[float]:
     return [checked_rate(rate(n), f"learning_rate({n})") for n in range(1, rounds + 1)]
 
 
-def recipe_of(model: Any, learning_rate: float) -> Recipe:
+def config_of(model: Any, learning_rate: float) -> TrainingConfig:
     steps, clip = model.local_steps, model.gradient_clip
-    return Recipe(
+    return TrainingConfig(
         choice("strategy", model.strategy, *get_args(Strategy)),
         choice("optimizer", model.optimizer, *get_args(Optimizer)),
         learning_rate,
@@ -46,15 +46,15 @@ def server_of(model: Any) -> ServerOptimizer:
     )
 
 
-def workbench(model: Any) -> Workbench:
+def trainer_of(model: Any) -> Trainer:
     private = model.privacy is not None
-    return workbench_for(
+    return trainer_for(
         model.module, model.loss, model.device, private=private, batch_norm=model.batch_norm
     )
 
 
-def unused_copy(model: Any, trained: Workbench) -> Workbench:
+def unused_copy(model: Any, trained: Trainer) -> Trainer:
     """For a result. A layer of a module that has run could have kept its inputs in an attribute."""
-    bench = workbench(model)
-    bench.weights.write(trained.weights.read())
-    return bench
+    trainer = trainer_of(model)
+    trainer.weights.write(trained.weights.read())
+    return trainer

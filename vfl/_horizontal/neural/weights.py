@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._horizontal.codec import Payload
-from vfl._horizontal.neural.recipe import BatchNorm, batch_norm_layers
+from vfl._horizontal.neural.config import BatchNorm, batch_norm_layers
 
 
 class Shape(Payload, omit_defaults=True):

@@ -38,7 +38,7 @@ _Noisy = Size | Unlisted | Histogram | BoundedMoments | Whitened
 class TableLearner:
     """`keep` gets the finished model and the run's id."""
 
-    questions: Any = Tally | Codings | Gradient | _Exact | _Noisy
+    queries: Any = Tally | Codings | Gradient | _Exact | _Noisy
     most_bytes = 64 << 20
 
     def __init__(self, party: Party, keep: Callable[[bytes, str], None] | None = None) -> None:
@@ -55,7 +55,7 @@ class TableLearner:
         if self._keep:
             self._keep(model, run)
 
-    def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
+    def respond(self, question: Payload, mechanism: Mechanism | None) -> Integers:
         if mechanism is None:
             return self._exact(question)
         whole_client = mechanism.budget.level == "client"

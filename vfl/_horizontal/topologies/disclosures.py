@@ -8,7 +8,7 @@ from vfl._base.errors import listing
 from vfl._horizontal.disclosures import horizontal_disclosures
 from vfl._horizontal.jobs import COORDINATOR
 from vfl._horizontal.neural.disclosures import module_disclosures, summed
-from vfl._horizontal.neural.rounds import Rounds
+from vfl._horizontal.neural.rounds import RoundRunner
 from vfl._horizontal.privacy import Budget
 from vfl._horizontal.topologies.edge import Edge
 from vfl._horizontal.topologies.graphs import Adjacency
@@ -62,10 +62,10 @@ def edge_disclosures(name: str, edge: Edge) -> dict[str, list[str]]:
 
 
 def cloud_disclosures(
-    work: Rounds, edges: Mapping[str, Edge], budget: Budget | None
+    runner: RoundRunner, edges: Mapping[str, Edge], budget: Budget | None
 ) -> dict[str, list[str]]:
     """`edges` are those in this process."""
-    cloud, sums = work.coordinator, summed(work, "edges' updates in each cloud round", budget)
+    cloud, sums = runner.coordinator, summed(runner, "edges' updates in each cloud round", budget)
     seen = horizontal_disclosures(cloud, "its module's shape and a digest of its settings", sums)
     own = [
         f"It coordinated the edges {listing(cloud.names)}, which are the parties below, and "

@@ -20,17 +20,15 @@ from vfl._base.checkpoints import fingerprint
 from vfl._horizontal.codec import Payload, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, coordinating
 from vfl._horizontal.mechanism import Mechanism
-from vfl._horizontal.neural import statistics
+from vfl._horizontal.neural import batch_norm
 from vfl._horizontal.neural.agreement import announcement
-from vfl._horizontal.neural.learner import Examples, Final, Update
+from vfl._horizontal.neural.batch_norm import LayerOrder, Moments
+from vfl._horizontal.neural.config import TrainingConfig
+from vfl._horizontal.neural.learner import Examples, Final, Update, UpdateSummary
 from vfl._horizontal.neural.members import check_shapes
-from vfl._horizontal.neural.recipe import Recipe
-from vfl._horizontal.neural.rounds import Rounds
-from vfl._horizontal.neural.server_optimizers import ServerOptimizer
-from vfl._horizontal.neural.statistics import LayerOrder, Moments
-from vfl._horizontal.neural.tail import Tail
+from vfl._horizontal.neural.rounds import RoundRunner, ServerOptimizer
+from vfl._horizontal.neural.trainer import Trainer
 from vfl._horizontal.neural.weights import Shape
-from vfl._horizontal.neural.workbench import Workbench
 from vfl._horizontal.protocol import Coordinator
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import require
@@ -43,7 +41,7 @@ _PLAIN_MEAN = ServerOptimizer("sgd", None, 0.0)
 class Terms:
     """What the cloud and every edge must agree on."""
 
-    recipe: Recipe
+    config: TrainingConfig
     protection: Protection
     rounds: int
     edge_rounds: int
@@ -52,7 +50,7 @@ class Terms:
     def digest(self) -> str:
         # A threshold depends on an edge's number of clients, so it is that edge's own affair.
         common = msgspec.structs.replace(self.protection, threshold=None)
-        return fingerprint(self.recipe, common, self.rounds, self.edge_rounds, self.client_fraction)
+        return fingerprint(self.config, common, self.rounds, self.edge_rounds, self.client_fraction)
 
 
 class EdgeDescription(Payload):
@@ -63,21 +61,23 @@ class EdgeDescription(Payload):
 class Edge:
     """The cloud's `Learner`. Make it with `opened_edge`."""
 
-    questions: Any = Examples | Update | LayerOrder | Moments
+    queries: Any = Examples | Update | LayerOrder | Moments
 
     def __init__(
-        self, coordinator: Coordinator, bench: Workbench, terms: Terms, cohort: int
+        self, coordinator: Coordinator, trainer: Trainer, terms: Terms, cohort: int
     ) -> None:
-        self.coordinator, self._bench, self._terms = coordinator, bench, terms
-        self.most_bytes, self.memory = 16 * bench.weights.size + (1 << 16), b""
-        self.rounds = Rounds(coordinator, bench, terms.recipe, _PLAIN_MEAN, cohort, None, None)
+        self.coordinator, self._trainer, self._terms = coordinator, trainer, terms
+        self.most_bytes, self.memory = 16 * trainer.weights.size + (1 << 16), b""
+        self.rounds = RoundRunner(
+            coordinator, trainer, terms.config, _PLAIN_MEAN, cohort, None, None
+        )
         self.state = self.rounds.start(terms.rounds * terms.edge_rounds)
         self.finished = self.spent_early = False
         self.stopped = Alarm()
         """Ends a cloud round early, once the job above has failed."""
 
     def describe(self) -> Payload:
-        return EdgeDescription(self._bench.shape(), self._terms.digest())
+        return EdgeDescription(self._trainer.shape(), self._terms.digest())
 
     def fingerprint(self) -> str:
         return self.coordinator.run
@@ -85,29 +85,29 @@ class Edge:
     def finish(self, model: bytes, run: str) -> None:
         self._checked(final := unpack(model, Final).weights)
         self.coordinator.finish(model)
-        self._bench.weights.write(final)
+        self._trainer.weights.write(final)
         self.finished = True
 
-    def answer(self, question: Payload, mechanism: Mechanism | None) -> Integers:
+    def respond(self, query: Payload, mechanism: Mechanism | None) -> Integers:
         require(mechanism is None, "a budget for the cloud's sums, where the edges spend it")
-        if isinstance(question, Examples):
+        if isinstance(query, Examples):
             return np.array([self._weight])
-        if isinstance(question, Update):
-            return self._update(question)
-        assert isinstance(question, LayerOrder | Moments)
-        require(self._bench.weights.batch_norm == "pooled", "a question on unpooled statistics")
-        size = statistics.answer_size(self._bench, question)
-        return self.coordinator.total(question, size).values
+        if isinstance(query, Update):
+            return self._update(query)
+        assert isinstance(query, LayerOrder | Moments)
+        require(self._trainer.weights.batch_norm == "pooled", "a query on unpooled statistics")
+        size = batch_norm.response_size(self._trainer, query)
+        return self.coordinator.total(query, size).values
 
     @property
     def _weight(self) -> int:
         """Its examples: noisy under a record-level budget, and its clients under a client-level."""
         return round(self.state.examples)
 
-    def _update(self, question: Update) -> Integers:
-        state, recipe, start = self.state, self._terms.recipe, self._checked(question.weights)
-        require(question.recipe == recipe and question.control is None, "other settings")
-        state.weights, self.rounds.seed, earlier = start, question.seed, len(state.history)
+    def _update(self, query: Update) -> Integers:
+        state, config, start = self.state, self._terms.config, self._checked(query.weights)
+        require(query.config == config and query.control is None, "other settings")
+        state.weights, self.rounds.seed, earlier = start, query.seed, len(state.history)
         for _ in range(self._terms.edge_rounds):
             self.stopped.check()
             if not self.rounds.run_one(state):
@@ -116,27 +116,29 @@ class Edge:
         records, change = state.history[earlier:], state.weights - start
         loss = float(np.mean([record.loss for record in records] or [math.nan]))
         below = np.nan_to_num([record.clipped * len(change) for record in records]).max(initial=0)
-        clipped = max(math.ceil(below), np.count_nonzero(np.abs(change) >= recipe.clip_range))
-        limited = change.clip(-recipe.clip_range, recipe.clip_range)
-        values = np.ldexp(self._weight * limited, question.bits)
+        clipped = max(math.ceil(below), np.count_nonzero(np.abs(change) >= config.clip_range))
+        limited = change.clip(-config.clip_range, config.clip_range)
+        values = np.ldexp(self._weight * limited, query.bits)
         require(np.abs(values).max() < 2**62, "a scale at which the update would wrap")
-        tail = Tail(self._weight, int(clipped), 0, loss)
-        return np.concatenate([np.rint(values).astype(np.int64), tail.encoded()])
+        summary = UpdateSummary(self._weight, int(clipped), 0, loss)
+        return np.concatenate([np.rint(values).astype(np.int64), summary.encoded()])
 
     def _checked(self, weights: Matrix) -> Matrix:
-        require(weights.shape == (self._bench.weights.size,), "weights that do not fit the module")
+        require(
+            weights.shape == (self._trainer.weights.size,), "weights that do not fit the module"
+        )
         return weights
 
 
 @contextlib.contextmanager
 def opened_edge(
-    name: str, clients: Mapping[str, Member], bench: Workbench, terms: Terms, n_jobs: int | None
+    name: str, clients: Mapping[str, Member], trainer: Trainer, terms: Terms, n_jobs: int | None
 ) -> Iterator[Edge]:
     cohort = max(2, round(terms.client_fraction * len(clients)))
-    announced = announcement(bench, clients.values())
+    announced = announcement(trainer, clients.values())
     plan = Plan(
         "federation", terms.protection, cohort, "", name=name, resumable=False, announced=announced
     )
     with coordinating(clients, plan, n_jobs, verbose=False) as (coordinator, _):
-        check_shapes(coordinator, bench.shape())
-        yield Edge(coordinator, bench, terms, cohort)
+        check_shapes(coordinator, trainer.shape())
+        yield Edge(coordinator, trainer, terms, cohort)

@@ -17,21 +17,24 @@ from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError, listing
 from vfl._base.progress import Progress
 from vfl._horizontal.codec import unpack
-from vfl._horizontal.neural import statistics
-from vfl._horizontal.neural.history import warn_if_clipped
+from vfl._horizontal.neural import batch_norm
+from vfl._horizontal.neural.config import MAX_COUNT, Optimizer
 from vfl._horizontal.neural.learner import ModuleLearner
+from vfl._horizontal.neural.local_state import (
+    Changes,
+    add_statistics_warning,
+    without_statistics_warning,
+)
 from vfl._horizontal.neural.loss_probes import has_class_weights
-from vfl._horizontal.neural.own_state import Changes
-from vfl._horizontal.neural.recipe import MAX_COUNT, Optimizer
-from vfl._horizontal.neural.settings import workbench
-from vfl._horizontal.neural.unready import mark_if_unready, unmarked
-from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench
+from vfl._horizontal.neural.rounds import warn_if_clipped
+from vfl._horizontal.neural.settings import trainer_of
+from vfl._horizontal.neural.trainer import Data, Device, Loss, Trainer
 from vfl._horizontal.privacy import DP, Budget, warn_if_delta_is_large
 from vfl._horizontal.topologies.disclosures import OBSERVER, gossip_disclosures
 from vfl._horizontal.topologies.graphs import Graph, adjacency
 from vfl._horizontal.topologies.node import Introduction, Node, Schedule, Snapshot
 from vfl._horizontal.topologies.peers import running_peers
-from vfl._horizontal.topologies.settings import local_recipe, members_of
+from vfl._horizontal.topologies.settings import local_config, members_of
 
 Nodes = Sequence[Data] | Mapping[Any, Data]
 _SCORES = "validation_loss", "validation_accuracy"
@@ -137,13 +140,13 @@ class Gossip(BaseEstimator):
 
         Every node's model is scored on `validation` after each round. No node sees that data.
         """
-        budget, bench = self._budget(), workbench(self)
-        schedule = self._schedule(bench, budget, scored=validation is not None)
-        learners = _learners(nodes, workbench(self), budget)
-        names, batch_size = list(learners), schedule.recipe.batch_size
+        budget, trainer = self._budget(), trainer_of(self)
+        schedule = self._schedule(trainer, budget, scored=validation is not None)
+        learners = _learners(nodes, trainer_of(self), budget)
+        names, batch_size = list(learners), schedule.config.batch_size
         keys = nodes if isinstance(nodes, Mapping) else range(len(nodes))
         linked = adjacency(self.graph, list(keys))
-        held_out = None if validation is None else bench.dataset("validation", validation)
+        held_out = None if validation is None else trainer.dataset("validation", validation)
         roles = {name: Node(learner, schedule).run for name, learner in learners.items()}
 
         rows, node_rows = [], []
@@ -154,8 +157,10 @@ class Gossip(BaseEstimator):
             for round in range(1, schedule.rounds + 1):
                 snapshots: list[Snapshot] = [unpack(o.get(), Snapshot) for o in outboxes]
                 mean = np.average([each.weights for each in snapshots], 0, weights)
-                measured = [_measure(bench, each, mean, held_out, batch_size) for each in snapshots]
-                scores = _scores(bench, mean, None, held_out, batch_size)
+                measured = [
+                    _measure(trainer, each, mean, held_out, batch_size) for each in snapshots
+                ]
+                scores = _scores(trainer, mean, None, held_out, batch_size)
                 rows.append(_summary(pd.DataFrame(measured), weights) | scores)
                 node_rows += measured
                 tick(round / schedule.rounds)
@@ -167,17 +172,20 @@ class Gossip(BaseEstimator):
             pd.DataFrame(node_rows, both),
         )
         self.mixing_matrix_ = pd.DataFrame(_mixing_matrix(introductions), names, names)
-        bench = workbench(self)  # A layer of the one that scored could have kept its inputs.
-        bench.weights.write(mean)
-        mark_if_unready(bench.module, bench.weights.batch_norm)
-        self._bench, self._last = bench, dict(zip(names, snapshots, strict=True))
-        self.module_, self.epsilon_ = bench.module.eval(), float(self.history_["epsilon"].iloc[-1])
-        unit = "examples" if budget else bench.weighed_by
+        trainer = trainer_of(self)  # A layer of the one that scored could have kept its inputs.
+        trainer.weights.write(mean)
+        add_statistics_warning(trainer.module, trainer.weights.batch_norm)
+        self._trainer, self._last = trainer, dict(zip(names, snapshots, strict=True))
+        self.module_, self.epsilon_ = (
+            trainer.module.eval(),
+            float(self.history_["epsilon"].iloc[-1]),
+        )
+        unit = "examples" if budget else trainer.weighed_by
         counted = unit if schedule.by_examples else None
         self.disclosures_ = Disclosures(
             gossip_disclosures(names, linked, counted, budget, self.epsilon_)
         )
-        warn_if_clipped(self.history_, schedule.recipe)
+        warn_if_clipped(self.history_, schedule.config)
         return self
 
     def client_module(self, name: object) -> torch.nn.Module:
@@ -186,10 +194,10 @@ class Gossip(BaseEstimator):
             raise InputError("Call fit before client_module.")
         if str(name) not in self._last:
             raise InputError(f"{name!r} is not a node. Those are: {listing(self._last)}.")
-        bench, last = copy.deepcopy(self._bench), self._last[str(name)]
-        bench.weights.write(last.weights)
-        bench.own.write(last.own)
-        return unmarked(bench.module).eval()
+        trainer, last = copy.deepcopy(self._trainer), self._last[str(name)]
+        trainer.weights.write(last.weights)
+        trainer.local_state.write(last.own)
+        return without_statistics_warning(trainer.module).eval()
 
     def _budget(self) -> Budget | None:
         if self.aggregation != "plain":
@@ -215,16 +223,16 @@ class Gossip(BaseEstimator):
             )
         return budget
 
-    def _schedule(self, bench: Workbench, budget: Budget | None, *, scored: bool) -> Schedule:
-        if bench.weights.batch_norm == "pooled":
+    def _schedule(self, trainer: Trainer, budget: Budget | None, *, scored: bool) -> Schedule:
+        if trainer.weights.batch_norm == "pooled":
             raise InputError(
                 "batch_norm='pooled' is refused: it needs sums over all nodes, and a node hears "
                 "only from its neighbours. Use 'averaged' or 'local'."
             )
         repeated = seed(self.random_state)
         return Schedule(
-            bench.weights.for_sending(bench.weights.read()),
-            local_recipe(self),
+            trainer.weights.for_sending(trainer.weights.read()),
+            local_config(self),
             budget,
             whole("rounds", self.rounds, 1, MAX_COUNT),
             whole("mixing_steps", self.mixing_steps, 1, MAX_COUNT),
@@ -233,13 +241,13 @@ class Gossip(BaseEstimator):
             repeated,
             secrets.randbits(63) if repeated is None else repeated,
             scored,
-            budget is not None and has_class_weights(bench),
+            budget is not None and has_class_weights(trainer),
         )
 
 
-def _learners(nodes: Nodes, bench: Workbench, budget: Budget | None) -> dict[str, ModuleLearner]:
+def _learners(nodes: Nodes, trainer: Trainer, budget: Budget | None) -> dict[str, ModuleLearner]:
     learners = {}
-    for name, member in members_of(nodes, bench, budget).items():
+    for name, member in members_of(nodes, trainer, budget).items():
         if not isinstance(member, ModuleLearner):
             raise InputError(
                 f"{name} is on another machine, and gossip runs in one process: a server answers "
@@ -252,27 +260,27 @@ def _learners(nodes: Nodes, bench: Workbench, budget: Budget | None) -> dict[str
 
 
 def _scores(
-    bench: Workbench, weights: Matrix, own: Changes | None, held_out: Any, batch_size: int
+    trainer: Trainer, weights: Matrix, own: Changes | None, held_out: Any, batch_size: int
 ) -> dict[str, float]:
     if held_out is None:
         return dict.fromkeys(_SCORES, math.nan)
-    with bench.training(weights, 0, own):
-        if own is None and bench.weights.batch_norm == "local":
+    with trainer.training(weights, 0, own):
+        if own is None and trainer.weights.batch_norm == "local":
             # The mean has no such layers, so the data is scored as a new client's.
-            statistics.estimate(bench, held_out, batch_size)
-        return dict(zip(_SCORES, bench.evaluate(held_out, batch_size), strict=True))
+            batch_norm.estimate(trainer, held_out, batch_size)
+        return dict(zip(_SCORES, trainer.evaluate(held_out, batch_size), strict=True))
 
 
 def _measure(
-    bench: Workbench, node: Snapshot, mean: Matrix, held_out: Any, batch_size: int
+    trainer: Trainer, node: Snapshot, mean: Matrix, held_out: Any, batch_size: int
 ) -> dict[str, float]:
     return {
         "loss": node.loss,
         "clipped": node.clipped,
-        "distance": float(np.linalg.norm((node.weights - mean)[: bench.weights.trainable])),
+        "distance": float(np.linalg.norm((node.weights - mean)[: trainer.weights.trainable])),
         "epsilon": node.epsilon,
         "bytes": node.bytes,
-    } | _scores(bench, node.weights, node.own, held_out, batch_size)
+    } | _scores(trainer, node.weights, node.own, held_out, batch_size)
 
 
 def _summary(nodes: pd.DataFrame, weights: list[int]) -> dict[str, float]:

@@ -18,21 +18,19 @@ from vfl._horizontal.codec import pack, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
 from vfl._horizontal.membership import Aggregation
 from vfl._horizontal.neural.agreement import announcement
-from vfl._horizontal.neural.history import as_table, warn_if_clipped
+from vfl._horizontal.neural.config import MAX_COUNT, BatchNorm, Optimizer
 from vfl._horizontal.neural.learner import Final, ModuleLearner
 from vfl._horizontal.neural.members import Clients
 from vfl._horizontal.neural.outcome import Outcome
-from vfl._horizontal.neural.recipe import MAX_COUNT, BatchNorm, Optimizer
-from vfl._horizontal.neural.rounds import Rounds
-from vfl._horizontal.neural.server_optimizers import Kind
-from vfl._horizontal.neural.settings import server_of, unused_copy, workbench
+from vfl._horizontal.neural.rounds import Kind, RoundRunner, as_table, warn_if_clipped
+from vfl._horizontal.neural.settings import server_of, trainer_of, unused_copy
+from vfl._horizontal.neural.trainer import Data, Device, Loss, Trainer
 from vfl._horizontal.neural.weights import Shape
-from vfl._horizontal.neural.workbench import Data, Device, Loss, Workbench
 from vfl._horizontal.privacy import DP, warn_if_delta_is_large
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.topologies.disclosures import CLOUD, cloud_disclosures, edge_disclosures
 from vfl._horizontal.topologies.edge import Edge, EdgeDescription, Terms, opened_edge
-from vfl._horizontal.topologies.settings import local_recipe, members_of
+from vfl._horizontal.topologies.settings import local_config, members_of
 from vfl._session.remote import RemoteParty
 
 Edges = Sequence[Clients | RemoteParty] | Mapping[Any, Clients | RemoteParty]
@@ -141,12 +139,12 @@ class Hierarchy(BaseEstimator):
         An edge is its clients, as `Federation.fit` takes them, or the `vfl.connect(...)` of a
         machine that runs `serve_edge`. `validation` is scored after each cloud round.
         """
-        terms, server, bench = self._terms(), server_of(self), workbench(self)
-        groups, budget = _groups(edges, workbench(self), terms), terms.protection.budget
-        held_out = None if validation is None else bench.dataset("validation", validation)
+        terms, server, trainer = self._terms(), server_of(self), trainer_of(self)
+        groups, budget = _groups(edges, trainer_of(self), terms), terms.protection.budget
+        held_out = None if validation is None else trainer.dataset("validation", validation)
         repeated = seed(self.random_state)
         above = msgspec.structs.replace(terms.protection, budget=None, threshold=None)
-        announced = announcement(bench, groups.values())
+        announced = announcement(trainer, groups.values())
         plan = Plan(
             "federation", above, len(groups), "", name=CLOUD, resumable=False, announced=announced
         )
@@ -159,11 +157,13 @@ class Hierarchy(BaseEstimator):
             local = {name: edge for name, edge in members.items() if isinstance(edge, Edge)}
             for edge in local.values():
                 endings.callback(edge.stopped.trip, Error("The cloud has stopped."))
-            _check_edges(cloud, bench.shape(), terms)
-            work = Rounds(cloud, bench, terms.recipe, server, len(groups), repeated, held_out)
-            state, tick = work.start(terms.rounds), progress.stage("Training")
+            _check_edges(cloud, trainer.shape(), terms)
+            runner = RoundRunner(
+                cloud, trainer, terms.config, server, len(groups), repeated, held_out
+            )
+            state, tick = runner.start(terms.rounds), progress.stage("Training")
             warn_if_delta_is_large(budget, state.examples)
-            while len(state.history) < terms.rounds and work.run_one(state):
+            while len(state.history) < terms.rounds and runner.run_one(state):
                 if budget:
                     # An edge elsewhere keeps its own ledgers, and stays within the budget.
                     spent = [
@@ -172,13 +172,13 @@ class Hierarchy(BaseEstimator):
                     ]
                     state.history[-1].epsilon = max(spent)
                 tick(len(state.history) / terms.rounds)
-            cloud.finish(pack(Final(bench.weights.for_sending(work.final_weights(state)))))
+            cloud.finish(pack(Final(trainer.weights.for_sending(runner.final_weights(state)))))
 
         self.history_ = as_table(state.history).rename(columns={"clients": "edges"})
         self.epsilon_ = float(self.history_["epsilon"].iloc[-1])
-        self.disclosures_ = Disclosures(cloud_disclosures(work, local, budget))
-        self._keep(bench, local, [g for g in groups.values() if isinstance(g, dict)], terms)
-        warn_if_clipped(self.history_, terms.recipe)
+        self.disclosures_ = Disclosures(cloud_disclosures(runner, local, budget))
+        self._keep(trainer, local, [g for g in groups.values() if isinstance(g, dict)], terms)
+        warn_if_clipped(self.history_, terms.config)
         return self
 
     def client_module(self, name: object) -> torch.nn.Module:
@@ -193,18 +193,18 @@ class Hierarchy(BaseEstimator):
     @contextlib.contextmanager
     def _as_edge(self, name: str, clients: Clients) -> Iterator[Edge]:
         """Be one edge, and then take the fitted attributes from it."""
-        terms, bench = self._terms(), workbench(self)
-        group = members_of(clients, workbench(self), terms.protection.budget)
+        terms, trainer = self._terms(), trainer_of(self)
+        group = members_of(clients, trainer_of(self), terms.protection.budget)
         check_names([name, *group])
-        with opened_edge(name, group, bench, terms, self.n_jobs) as edge:
+        with opened_edge(name, group, trainer, terms, self.n_jobs) as edge:
             yield edge
         self.epsilon_ = edge.coordinator.epsilon
         self.disclosures_ = Disclosures(edge_disclosures(name, edge))
-        self._keep(bench, {name: edge}, [group], terms)
+        self._keep(trainer, {name: edge}, [group], terms)
 
     def _terms(self) -> Terms:
         return Terms(
-            local_recipe(self),
+            local_config(self),
             Protection.of(self),
             whole("rounds", self.rounds, 1, MAX_COUNT),
             whole("edge_rounds", self.edge_rounds, 1, MAX_COUNT),
@@ -212,7 +212,7 @@ class Hierarchy(BaseEstimator):
         )
 
     def _keep(
-        self, bench: Workbench, edges: dict[str, Edge], groups: list[_Group], terms: Terms
+        self, trainer: Trainer, edges: dict[str, Edge], groups: list[_Group], terms: Terms
     ) -> None:
         clients = {
             name: client
@@ -220,7 +220,7 @@ class Hierarchy(BaseEstimator):
             for name, client in group.items()
             if isinstance(client, ModuleLearner)
         }
-        self._outcome = Outcome(unused_copy(self, bench), clients, self.disclosures_)
+        self._outcome = Outcome(unused_copy(self, trainer), clients, self.disclosures_)
         self.module_ = self._outcome.module
         tables = {name: as_table(edge.state.history) for name, edge in edges.items()}
         history = pd.concat(tables or {"": as_table([])}, names=["edge"])
@@ -235,7 +235,7 @@ class Hierarchy(BaseEstimator):
                 warnings.warn(text, ConvergenceWarning, stacklevel=3)
 
 
-def _groups(edges: Edges, bench: Workbench, terms: Terms) -> dict[str, _Group | RemoteParty]:
+def _groups(edges: Edges, trainer: Trainer, terms: Terms) -> dict[str, _Group | RemoteParty]:
     if isinstance(edges, Mapping):
         named = [(str(name), clients) for name, clients in edges.items()]
     elif isinstance(edges, list | tuple):
@@ -256,7 +256,7 @@ def _groups(edges: Edges, bench: Workbench, terms: Terms) -> dict[str, _Group | 
             raise InputError(f"{name} needs at least 2 clients: a sum of one is that one's update.")
         if not isinstance(clients, Mapping):
             clients = {f"client {n}": data for n, data in enumerate(clients, len(client_names) + 1)}
-        groups.append((name, group := members_of(clients, bench, terms.protection.budget)))
+        groups.append((name, group := members_of(clients, trainer, terms.protection.budget)))
         client_names += group
     # A client under two edges would also spend its budget twice.
     check_names([CLOUD, *(name for name, _ in groups), *client_names])
@@ -272,7 +272,7 @@ def _opened_edges(
             name: group
             if isinstance(group, RemoteParty)
             else stack.enter_context(
-                opened_edge(name, group, workbench(model), terms, model.n_jobs)
+                opened_edge(name, group, trainer_of(model), terms, model.n_jobs)
             )
             for name, group in groups.items()
         }

@@ -11,11 +11,17 @@ from vfl._base.errors import DivergedError
 from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload, pack
 from vfl._horizontal.mechanism import UNIT, Mechanism
-from vfl._horizontal.neural.learner import ClassWeights, Examples, Final, ModuleLearner, Update
-from vfl._horizontal.neural.own_state import Changes
-from vfl._horizontal.neural.recipe import Recipe
+from vfl._horizontal.neural.config import TrainingConfig
+from vfl._horizontal.neural.learner import (
+    ClassWeights,
+    Examples,
+    Final,
+    ModuleLearner,
+    Update,
+    UpdateSummary,
+)
+from vfl._horizontal.neural.local_state import Changes
 from vfl._horizontal.neural.rounds import COUNT_SHARE, fraction_bits, mean_class_weight
-from vfl._horizontal.neural.tail import Tail
 from vfl._horizontal.privacy import Budget, Ledger, Release, calibrated, charged, share_of, spent
 from vfl._horizontal.topologies.mixing import Neighbours
 
@@ -47,7 +53,7 @@ class Schedule:
 
     start: Array
     """The starting weights, at the precision in which weights are sent."""
-    recipe: Recipe
+    config: TrainingConfig
     budget: Budget | None
     rounds: int
     mixing_steps: int
@@ -99,24 +105,24 @@ class Node:
     def _count(self) -> int:
         budget = self._schedule.budget
         if budget is None:
-            return int(self._learner.answer(Examples(), None)[0])
+            return int(self._learner.respond(Examples(), None)[0])
         release = share_of(budget, COUNT_SHARE)
-        noisy = self._learner.answer(Examples(), self._paid(release))[0] / UNIT
+        noisy = self._learner.respond(Examples(), self._paid(release))[0] / UNIT
         # A count below its noise says little, and too low a one would inflate every step.
         examples = math.ceil(max(noisy, release.multiplier))
         if self._schedule.weighs_classes:
-            [total] = self._learner.answer(ClassWeights(), self._paid(release))
+            [total] = self._learner.respond(ClassWeights(), self._paid(release))
             self._class_weight = mean_class_weight(int(total), release, examples)
         return examples
 
     def _release(self, examples: int) -> Release | None:
         """A round's steps of DP-SGD."""
-        recipe, budget = self._schedule.recipe, self._schedule.budget
+        config, budget = self._schedule.config, self._schedule.budget
         if budget is None:
             return None
-        octaves = min(0.0, math.log2(recipe.batch_size / examples))
+        octaves = min(0.0, math.log2(config.batch_size / examples))
         rate = 2.0 ** (round(octaves * _RATES_IN_AN_OCTAVE) / _RATES_IN_AN_OCTAVE)
-        steps = recipe.local_steps or max(1, round(recipe.local_epochs / rate))
+        steps = config.local_steps or max(1, round(config.local_epochs / rate))
         with _ACCOUNTING:
             return calibrated(self._ledger, budget, self._schedule.rounds * steps, rate).times(
                 steps
@@ -133,15 +139,15 @@ class Node:
     def _train(
         self, model: Array, round: int, examples: int, release: Release | None
     ) -> tuple[Array, float, float]:
-        recipe, seed, start = self._schedule.recipe, self._schedule.seed, model.astype(np.float64)
-        bits, batch = fraction_bits(examples, recipe), examples * (release.rate if release else 1)
-        question = Update(start, None, round, recipe, bits, seed, batch * self._class_weight)
-        answer = self._learner.answer(question, self._paid(release))
-        tail = Tail.of(answer)
+        config, seed, start = self._schedule.config, self._schedule.seed, model.astype(np.float64)
+        bits, batch = fraction_bits(examples, config), examples * (release.rate if release else 1)
+        query = Update(start, None, round, config, bits, seed, batch * self._class_weight)
+        answer = self._learner.respond(query, self._paid(release))
+        summary = UpdateSummary.of(answer)
         with np.errstate(over="ignore"):
-            trained = (start + np.ldexp(answer[: -Tail.SIZE], -bits) / tail.weight).astype(
-                model.dtype
-            )
+            trained = (
+                start + np.ldexp(answer[: -UpdateSummary.SIZE], -bits) / summary.weight
+            ).astype(model.dtype)
         if not np.isfinite(trained).all():
             raise DivergedError
-        return trained, tail.loss, tail.clipped / len(model)
+        return trained, summary.loss, summary.clipped / len(model)

@@ -15,10 +15,10 @@ from torch.nn import functional
 from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, listing
 from vfl._horizontal.neural.learner import ModuleLearner
+from vfl._horizontal.neural.trainer import Trainer
 from vfl._horizontal.neural.unlearning.head import linear_layers, tensors_of
 from vfl._horizontal.neural.unlearning.protocol import MeanHeads
 from vfl._horizontal.neural.weights import shaped_like
-from vfl._horizontal.neural.workbench import Workbench
 
 _FROM_A_CLIENT = 128
 
@@ -41,10 +41,10 @@ class KeptClasses:
 
 
 def kept_classes(
-    bench: Workbench, members: Iterable[ModuleLearner], place: int
+    trainer: Trainer, members: Iterable[ModuleLearner], place: int
 ) -> KeptClasses | None:
     """None if no client in this process keeps an example."""
-    layer, weights = linear_layers(bench.module)[place], bench.weights.read()
+    layer, weights = linear_layers(trainer.module)[place], trainer.weights.read()
     sums = torch.zeros(layer.out_features, layer.in_features, dtype=torch.float64)
     counts = torch.zeros(layer.out_features, dtype=torch.long)
     for member in members:

@@ -12,9 +12,9 @@ from torch.nn import functional
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._horizontal.neural.losses import measure
+from vfl._horizontal.neural.trainer import Adjust, Trainer, cut
 from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat, shaped_like
-from vfl._horizontal.neural.workbench import Adjust, Workbench, cut
 
 _BLEND = 0.5
 """With no examples to keep, only a pull towards the shared head preserves what it knows."""
@@ -44,14 +44,14 @@ def tensors_of(layer: torch.nn.Linear) -> list[torch.Tensor]:
 
 
 @torch.no_grad()
-def layer_inputs(bench: Workbench, place: int, dataset: Any, rows: Any) -> list[tuple[Any, Any]]:
+def layer_inputs(trainer: Trainer, place: int, dataset: Any, rows: Any) -> list[tuple[Any, Any]]:
     """For each batch of those rows, what reaches that linear layer, and the targets."""
     seen: list[torch.Tensor] = []
-    layer = linear_layers(bench.module.eval())[place]
+    layer = linear_layers(trainer.module.eval())[place]
     with layer.register_forward_pre_hook(
         lambda _, args, kwargs: seen.append([*args, *kwargs.values()][0]), with_kwargs=True
     ):
-        return [(seen.pop(), targets) for _, targets in bench.outputs(dataset, cut(rows, _BATCH))]
+        return [(seen.pop(), targets) for _, targets in trainer.outputs(dataset, cut(rows, _BATCH))]
 
 
 def no_head(name: str) -> InputError:
@@ -63,16 +63,16 @@ def no_head(name: str) -> InputError:
 
 
 class HeadTrainer:
-    def __init__(self, name: str, bench: Workbench, dataset: Any, request: Forgettable) -> None:
-        self._layer, self.label = _last_layer(name, bench, dataset), request._label
-        self.place = linear_layers(bench.module).index(self._layer)
+    def __init__(self, name: str, trainer: Trainer, dataset: Any, request: Forgettable) -> None:
+        self._layer, self.label = _last_layer(name, trainer, dataset), request._label
+        self.place = linear_layers(trainer.module).index(self._layer)
         classes = self._layer.out_features
         if self.label is not None and self.label >= classes:
             raise InputError(f"{name}: label must be below {classes}, the module's classes.")
         # From a fixed seed, so that every round and every resumed run has the same wrong labels.
         wrong = np.random.default_rng(0).integers(1, classes, len(request._chosen))
         self._offsets = torch.tensor(wrong * request._chosen)
-        self._bench, self._dataset, self._keeps_none = bench, dataset, request._chosen.all()
+        self._trainer, self._dataset, self._keeps_none = trainer, dataset, request._chosen.all()
         self._features = torch.empty(0)
         self._parameters: list[torch.Tensor] = []
 
@@ -92,15 +92,17 @@ class HeadTrainer:
     def backward(
         self, dataset: Any, batches: list[list[int]], adjust: Adjust | None
     ) -> Iterator[tuple[float, float]]:
-        """As `Workbench.backward`, with the head's loss too. That also shapes the features."""
-        bench, classes = self._bench, self._layer.out_features
-        for rows, (outputs, targets) in zip(batches, bench.outputs(dataset, batches), strict=True):
+        """As `Trainer.backward`, with the head's loss too. That also shapes the features."""
+        trainer, classes = self._trainer, self._layer.out_features
+        for rows, (outputs, targets) in zip(
+            batches, trainer.outputs(dataset, batches), strict=True
+        ):
             if self.label is None:
                 wanted = (targets + self._offsets[rows].to(targets.device)) % classes
             else:
                 wanted = torch.full_like(targets, self.label, dtype=torch.long)
             logits = functional.linear(self._features, *self._parameters)
-            loss = measure(bench.loss, adjust(outputs, targets) if adjust else outputs, targets)
+            loss = measure(trainer.loss, adjust(outputs, targets) if adjust else outputs, targets)
             (loss.value + functional.cross_entropy(logits, wanted)).backward()  # type: ignore[no-untyped-call]
             yield loss.value.item(), loss.weight(len(targets))
 
@@ -115,7 +117,7 @@ class HeadTrainer:
         layer, shares = self._layer, np.linspace(0, LARGEST_SHARE, 91)
         head, right = shaped_like(values, tensors_of(layer)), np.zeros(len(shares))
         rows = np.arange(len(self._dataset))
-        for features, targets in layer_inputs(self._bench, self.place, self._dataset, rows):
+        for features, targets in layer_inputs(self._trainer, self.place, self._dataset, rows):
             shared, own = (functional.linear(features, *each) for each in (tensors_of(layer), head))
             right += [int((shared.lerp(own, s).argmax(1) == targets).sum()) for s in shares]
         enough = shares[right <= _LEFT_OVER * len(self._dataset)]
@@ -131,20 +133,24 @@ class HeadTrainer:
         self._features = torch.empty(0)
 
 
-def _last_layer(name: str, bench: Workbench, dataset: Any) -> torch.nn.Linear:
+def _last_layer(name: str, trainer: Trainer, dataset: Any) -> torch.nn.Linear:
     """The linear layer that runs last, if the module's answer is that layer's."""
     calls: list[tuple[torch.nn.Linear, torch.Tensor]] = []
-    with bench.training(bench.weights.read(), 0), torch.no_grad(), contextlib.ExitStack() as hooks:
-        bench.module.eval()
-        for each in linear_layers(bench.module):
+    with (
+        trainer.training(trainer.weights.read(), 0),
+        torch.no_grad(),
+        contextlib.ExitStack() as hooks,
+    ):
+        trainer.module.eval()
+        for each in linear_layers(trainer.module):
             hooks.enter_context(each.register_forward_hook(lambda m, _, y: calls.append((m, y))))
-        [(outputs, targets)] = bench.outputs(dataset, [list(range(min(_PROBE, len(dataset))))])
+        [(outputs, targets)] = trainer.outputs(dataset, [list(range(min(_PROBE, len(dataset))))])
 
     if not (calls and _ranks_alike(outputs, calls[-1][1])):
         fault = "its output must be a torch.nn.Linear's logits, or their softmax"
     elif targets.ndim != 1 or targets.is_floating_point():
         fault = "each example's target must be a class"
-    elif not _is_its_own(layer := calls[-1][0], bench) or [m for m, _ in calls].count(layer) > 1:
+    elif not _is_its_own(layer := calls[-1][0], trainer) or [m for m, _ in calls].count(layer) > 1:
         fault = "its last layer must be trained, and share its weights with no other use"
     else:
         return layer
@@ -160,6 +166,6 @@ def _ranks_alike(outputs: Any, logits: torch.Tensor) -> bool:
     return bool((outputs.gather(1, logits.argsort(1)).diff(dim=1) >= 0).all())
 
 
-def _is_its_own(layer: torch.nn.Linear, bench: Workbench) -> bool:
-    uses = [p for _, p in bench.module.named_parameters(remove_duplicate=False)]
+def _is_its_own(layer: torch.nn.Linear, trainer: Trainer) -> bool:
+    uses = [p for _, p in trainer.module.named_parameters(remove_duplicate=False)]
     return all(t.requires_grad and sum(t is p for p in uses) == 1 for t in tensors_of(layer))

@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 from vfl._base.arguments import whole
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, listing
-from vfl._horizontal.neural.recipe import MAX_COUNT
-from vfl._horizontal.neural.workbench import Data, Device, ModuleCopy, runnable_copy
+from vfl._horizontal.neural.config import MAX_COUNT
+from vfl._horizontal.neural.trainer import Data, Device, ModuleCopy, runnable_copy
 
 
 def membership_auc(
@@ -25,10 +25,10 @@ def membership_auc(
     At 0.5 this test cannot tell them apart, though a stronger one may. Far below 0.5 it tells them
     apart just as well as far above. `module` gives logits, and `others` has the members' classes.
     """
-    bench = runnable_copy(module, None, device)
+    trainer = runnable_copy(module, None, device)
     size = whole("batch_size", batch_size, 1, MAX_COUNT)
-    inside, classes = _margins(bench, "members", members, size)
-    outside, other_classes = _margins(bench, "others", others, size)
+    inside, classes = _margins(trainer, "members", members, size)
+    outside, other_classes = _margins(trainer, "others", others, size)
     if missing := np.setdiff1d(classes, other_classes).tolist():
         raise InputError(f"others needs examples of the members' classes: {listing(missing)}.")
 
@@ -42,12 +42,12 @@ def membership_auc(
 
 @torch.no_grad()
 def _margins(
-    bench: ModuleCopy, name: str, data: Data, batch_size: int
+    trainer: ModuleCopy, name: str, data: Data, batch_size: int
 ) -> tuple[Matrix, NDArray[np.int64]]:
     """The log-odds of each target. They rank as the losses do, which round to 0 and then tie."""
-    dataset, margins, classes = bench.dataset(name, data), [], []
-    bench.module.eval()
-    for logits, targets in bench.in_order(dataset, batch_size):
+    dataset, margins, classes = trainer.dataset(name, data), [], []
+    trainer.module.eval()
+    for logits, targets in trainer.in_order(dataset, batch_size):
         if getattr(logits, "ndim", 0) != 2 or targets.ndim != 1 or targets.is_floating_point():
             raise InputError(f"{name}: each example needs a row of logits and a class.")
         if not (targets.min() >= 0 and targets.max() < logits.shape[1]):

@@ -1,6 +1,6 @@
 """Gather the heads of the clients that ask to be forgotten, and mix them into the last layer.
 
-Every client answers both questions, with zeros unless it asks.
+Every client answers both queries, with zeros unless it asks.
 
 Coordinator learns: how many ask, which classes they name, and the mean head for each class and for
                     samples. With one requester, that is its head. The sum does not tell who asks.
@@ -94,9 +94,9 @@ def gather_heads(coordinator: Coordinator, weights: Weights) -> MeanHeads:
     counts = coordinator.total(Requests(), _request_slots(layers)).values
     layer = _one_layer(np.flatnonzero(counts[: len(layers)]).tolist())
     labels = [at - 1 if at else None for at in np.flatnonzero(counts[len(layers) :]).tolist()]
-    question = Heads(weights.for_sending(weights.read()), layer, labels)
+    query = Heads(weights.for_sending(weights.read()), layer, labels)
     size = len(labels) * (2 + _size(layers[layer]))
-    sums = coordinator.total(question, size).values.reshape(len(labels), -1) / _SCALE
+    sums = coordinator.total(query, size).values.reshape(len(labels), -1) / _SCALE
     if coordinator.clients.lost:
         # Going on without it would bring back whatever it had asked to forget.
         raise SharedError("A client was lost, and it may be a requester. Call unlearn again.")
@@ -105,26 +105,26 @@ def gather_heads(coordinator: Coordinator, weights: Weights) -> MeanHeads:
     return MeanHeads(layer, means, int(counts[layer]), sums[0, 1] if None in means else 0)
 
 
-def offer_request(module: torch.nn.Module, trainer: HeadTrainer | None) -> Integers:
-    """`trainer` is None unless this client asks."""
+def offer_request(module: torch.nn.Module, head_trainer: HeadTrainer | None) -> Integers:
+    """`head_trainer` is None unless this client asks."""
     layers = linear_layers(module)
     votes = np.zeros(_request_slots(layers), np.int64)
-    if trainer:
-        kind = 0 if trainer.label is None else 1 + trainer.label
-        votes[[trainer.place, len(layers) + kind]] = 1
+    if head_trainer:
+        kind = 0 if head_trainer.label is None else 1 + head_trainer.label
+        votes[[head_trainer.place, len(layers) + kind]] = 1
     return votes
 
 
-def offer_head(question: Heads, module: torch.nn.Module, head: Head | None) -> Integers:
+def offer_head(query: Heads, module: torch.nn.Module, head: Head | None) -> Integers:
     """`head` is None unless this client asks."""
     layers = linear_layers(module)
-    require(question.layer < len(layers), "a layer that the module lacks")
-    layer = layers[question.layer]
-    require(len(question.labels) <= 1 + layer.out_features, "more classes than the module has")
-    rows = np.zeros((len(question.labels), 2 + _size(layer)), np.int64)
-    if head and head.layer == question.layer and head.label in question.labels:
+    require(query.layer < len(layers), "a layer that the module lacks")
+    layer = layers[query.layer]
+    require(len(query.labels) <= 1 + layer.out_features, "more classes than the module has")
+    rows = np.zeros((len(query.labels), 2 + _size(layer)), np.int64)
+    if head and head.layer == query.layer and head.label in query.labels:
         values = np.r_[1, head.share, head.values.clip(-_LARGEST, _LARGEST)]
-        rows[question.labels.index(head.label)] = np.rint(values * _SCALE)
+        rows[query.labels.index(head.label)] = np.rint(values * _SCALE)
     return rows.ravel()
 
 

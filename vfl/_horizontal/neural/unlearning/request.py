@@ -12,8 +12,8 @@ from torch.utils.data import Subset
 from vfl._base.arguments import flag, whole
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError
-from vfl._horizontal.neural.recipe import MAX_COUNT
-from vfl._horizontal.neural.workbench import Data, as_examples
+from vfl._horizontal.neural.config import MAX_COUNT
+from vfl._horizontal.neural.trainer import Data, as_examples
 from vfl._horizontal.privacy import Budget
 
 

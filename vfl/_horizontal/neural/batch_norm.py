@@ -6,6 +6,7 @@ time, in the order in which they run, and each gets those of the joined data exa
 
 import contextlib
 import functools
+import secrets
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
@@ -13,12 +14,22 @@ import msgspec
 import numpy as np
 import torch
 
+from vfl._base.arguments import real, seed, whole
 from vfl._base.arrays import Matrix
-from vfl._base.errors import InputError
+from vfl._base.errors import DivergedError, InputError
 from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload
-from vfl._horizontal.neural.recipe import Count, batch_norm_layers
-from vfl._horizontal.neural.workbench import ModuleCopy, Workbench, cut
+from vfl._horizontal.neural.config import MAX_COUNT, Count, batch_norm_layers
+from vfl._horizontal.neural.local_state import without_statistics_warning
+from vfl._horizontal.neural.trainer import (
+    Data,
+    Device,
+    Loss,
+    ModuleCopy,
+    Trainer,
+    cut,
+    runnable_copy,
+)
 from vfl._horizontal.protocol import Coordinator
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
@@ -52,50 +63,50 @@ def tracking_layers(module: torch.nn.Module) -> list[Any]:
     return [layer for layer in layers if layer.track_running_stats]
 
 
-def estimate(bench: ModuleCopy, dataset: Any, batch_size: int) -> None:
+def estimate(trainer: ModuleCopy, dataset: Any, batch_size: int) -> None:
     """Give the module the statistics of `dataset`."""
-    layers = tracking_layers(bench.module)
-    for at in np.argsort(places(bench, dataset, batch_size), kind="stable"):
-        _set(layers[at], moments(bench, dataset, batch_size, layers[at]))
+    layers = tracking_layers(trainer.module)
+    for at in np.argsort(places(trainer, dataset, batch_size), kind="stable"):
+        _set(layers[at], moments(trainer, dataset, batch_size, layers[at]))
 
 
-def pool(coordinator: Coordinator, bench: Workbench, batch_size: int) -> None:
+def pool(coordinator: Coordinator, trainer: Trainer, batch_size: int) -> None:
     """Give the module the statistics of the clients' joined data, from sums over them.
 
     Always over all of them: two such sums would differ by exactly the terms of those left out.
     """
-    layers, weights = tracking_layers(bench.module), bench.weights
+    layers, weights = tracking_layers(trainer.module), trainer.weights
     if not layers:
         return
-    question = LayerOrder(weights.for_sending(weights.read()), batch_size)
-    order = coordinator.total(question, len(layers)).values
+    query = LayerOrder(weights.for_sending(weights.read()), batch_size)
+    order = coordinator.total(query, len(layers)).values
     for at in np.argsort(order, kind="stable").tolist():
         asked = Moments(weights.for_sending(weights.read()), batch_size, at)
-        limbs = coordinator.total(asked, answer_size(bench, asked)).values
+        limbs = coordinator.total(asked, response_size(trainer, asked)).values
         _set(layers[at], from_limbs(limbs))
 
 
-def answer_size(bench: Workbench, question: LayerOrder | Moments) -> int:
-    layers = tracking_layers(bench.module)
-    if isinstance(question, LayerOrder):
+def response_size(trainer: Trainer, query: LayerOrder | Moments) -> int:
+    layers = tracking_layers(trainer.module)
+    if isinstance(query, LayerOrder):
         return len(layers)
-    require(question.layer < len(layers), "a layer that the module lacks")
-    return len(_LIMBS) * (1 + 2 * int(layers[question.layer].num_features))
+    require(query.layer < len(layers), "a layer that the module lacks")
+    return len(_LIMBS) * (1 + 2 * int(layers[query.layer].num_features))
 
 
-def places(bench: ModuleCopy, dataset: Any, batch_size: int) -> Integers:
+def places(trainer: ModuleCopy, dataset: Any, batch_size: int) -> Integers:
     """Judged by one batch. A layer that it does not reach comes last."""
-    layers, calls = tracking_layers(bench.module), list[Any]()
+    layers, calls = tracking_layers(trainer.module), list[Any]()
     with _watching(layers, lambda layer, _: calls.append(layer)):
-        list(bench.outputs(dataset, cut(np.arange(len(dataset)), batch_size)[:1]))
+        list(trainer.outputs(dataset, cut(np.arange(len(dataset)), batch_size)[:1]))
     order = list(dict.fromkeys(calls))
     return np.array([order.index(x) if x in order else len(layers) for x in layers], np.int64)
 
 
-def moments(bench: ModuleCopy, dataset: Any, batch_size: int, layer: Any) -> Matrix:
+def moments(trainer: ModuleCopy, dataset: Any, batch_size: int, layer: Any) -> Matrix:
     sums = np.zeros(1 + 2 * layer.num_features)
     with _watching([layer], functools.partial(_add_moments, sums)):
-        for _ in bench.in_order(dataset, batch_size):
+        for _ in trainer.in_order(dataset, batch_size):
             pass
     if not (np.abs(sums) < LARGEST_SUM).all():
         text = "The inputs of a batch normalisation layer are not finite, or are far too large."
@@ -137,3 +148,57 @@ def _watching(layers: list[Any], see: Callable[[Any, torch.Tensor], None]) -> It
         for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
         yield
+
+
+def adapt_batch_norm(
+    module: torch.nn.Module,
+    data: Data | torch.Tensor,
+    *,
+    epochs: int = 0,
+    loss: Loss | None = None,
+    learning_rate: float = 0.05,
+    batch_size: int = 32,
+    device: Device = "cpu",
+    random_state: int | None = None,
+) -> torch.nn.Module:
+    """Return a copy of `module` whose batch normalisation has the statistics of `data`.
+
+    That needs no labels, so `data` may be one tensor of inputs. With `epochs`, the layers' scales
+    and shifts are first trained on `data` by SGD. No other layer changes, and nothing is sent.
+    """
+    epochs = whole("epochs", epochs, 0, MAX_COUNT)
+    size = whole("batch_size", batch_size, 1, MAX_COUNT)
+    rate, given = real("learning_rate", learning_rate, 1e-12, 1e6), seed(random_state)
+    if isinstance(data, torch.Tensor | np.ndarray) and data.ndim:
+        if epochs:
+            raise InputError("epochs needs targets. Pass (inputs, targets), or leave epochs at 0.")
+        data = (data, torch.zeros(len(data)))
+    trainer = runnable_copy(module, loss, device)
+    trainer.require_batch_norm()
+    without_statistics_warning(trainer.module)
+    dataset = trainer.dataset("data", data)
+    with trainer.seeded(secrets.randbits(63) if given is None else given):
+        if epochs:
+            trainer.check_loss(dataset)
+            _train_layers(trainer, dataset, epochs, size, rate)
+        estimate(trainer, dataset, size)
+    return trainer.module.eval()
+
+
+def _train_layers(trainer: ModuleCopy, dataset: Any, epochs: int, size: int, rate: float) -> None:
+    layers = batch_norm_layers(trainer.module)
+    parameters = [p for layer in layers for p in layer.parameters(False) if p.requires_grad]
+    if not parameters:
+        raise InputError("The module's batch normalisation has nothing to train. Use epochs=0.")
+    # All else stays in evaluation mode, in which no other layer moves its buffers.
+    for layer in tracking_layers(trainer.module):
+        layer.train()
+    optimizer = torch.optim.SGD(parameters, rate)
+    for _ in range(epochs):
+        for outputs, targets in trainer.outputs(dataset, cut(torch.randperm(len(dataset)), size)):
+            optimizer.zero_grad()
+            trainer.loss(outputs, targets).backward(inputs=parameters)  # type: ignore[no-untyped-call]
+            optimizer.step()
+    optimizer.zero_grad()
+    if not all(parameter.isfinite().all() for parameter in parameters):
+        raise DivergedError

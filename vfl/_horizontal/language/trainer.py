@@ -1,29 +1,29 @@
 """Training and scoring a `Transformer` on tokenised examples."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn.functional import cross_entropy
 
 from vfl._base.errors import InputError
 from vfl._horizontal.language.examples import Example, Tokenised, count_targets, length
-from vfl._horizontal.language.padding import by_length, padded
 from vfl._horizontal.language.task import Task
 from vfl._horizontal.neural.losses import (
     IGNORED,
+    BatchLoss,
     Mean,
-    Measured,
     check_cross_entropy,
     fresh,
     is_cross_entropy,
     measure,
 )
+from vfl._horizontal.neural.trainer import Adjust, Device, Loss, Trainer, as_examples, cut
 from vfl._horizontal.neural.weights import Shape
-from vfl._horizontal.neural.workbench import Adjust, Device, Loss, Workbench, as_examples, cut
 
 _PASS_ON_CPU, _PASS_ELSEWHERE = 48, 4096
 """About how many tokens take as long as one more call of the model."""
@@ -35,7 +35,7 @@ class _Pass(NamedTuple):
     targets: torch.Tensor
 
 
-class TransformerBench(Workbench):
+class TransformerTrainer(Trainer):
     takes_any_module = False
 
     def __init__(self, module: Any, loss: Loss | None, device: Device, **options: Any) -> None:
@@ -83,14 +83,14 @@ class TransformerBench(Workbench):
     def as_stored(self, dataset: Tokenised, at: int) -> Any:
         return dataset.unmasked(at)
 
-    def loss_alone(self, example: Example) -> Measured:
+    def loss_alone(self, example: Example) -> BatchLoss:
         """On the module itself, which would take as long to copy as to run."""
         if not count_targets(self._task, example[1]):
-            return Measured(torch.zeros(()))
+            return BatchLoss(torch.zeros(()))
         result = self._run([example])
         if self.has_own_loss:
             return measure(fresh(self.loss), result.logits, result.targets)
-        return Measured(result.loss)
+        return BatchLoss(result.loss)
 
     def divisors(self, dataset: Any) -> Iterator[float]:
         return (float(self.loss_alone(dataset[at]).share().divisor) for at in range(len(dataset)))
@@ -121,7 +121,7 @@ class TransformerBench(Workbench):
                 mean.add(loss.value.item(), loss.weight(count))
             yield float(mean), mean.weight
 
-    def _scored(self, dataset: Any, batch_size: int) -> Iterator[tuple[Measured, int, Any, Any]]:
+    def _scored(self, dataset: Any, batch_size: int) -> Iterator[tuple[BatchLoss, int, Any, Any]]:
         # The same tokens are masked each time, so that rounds can be compared.
         torch.default_generator.manual_seed(0)
         for rows in cut(np.argsort(dataset.lengths, kind="stable"), batch_size):
@@ -141,11 +141,11 @@ class TransformerBench(Workbench):
         groups = [[examples[at] for at in group] for group in places]
         return [(group, sum(count_targets(task, y) for _, y in group)) for group in groups]
 
-    def _loss(self, result: _Pass, adjust: Adjust | None = None) -> Measured:
+    def _loss(self, result: _Pass, adjust: Adjust | None = None) -> BatchLoss:
         loss, logits, targets = result
         if adjust or self.has_own_loss:
             return measure(self.loss, adjust(logits, targets) if adjust else logits, targets)
-        return Measured(loss)
+        return BatchLoss(loss)
 
     def _run(self, examples: list[Example]) -> _Pass:
         task, dtype = self._task, self.weights.parameters[0].dtype
@@ -178,3 +178,33 @@ class TransformerBench(Workbench):
             config = self.module.get_submodule("model").config
             loss = loss + balance * getattr(config, "router_aux_loss_coef", 0)
         return _Pass(loss, logits, targets)
+
+
+def by_length(lengths: Sequence[int], cost_of_a_pass: int) -> list[list[int]]:
+    """Places in `lengths`, in groups. A cut must save more tokens than another pass costs."""
+    sizes = np.asarray(lengths)
+
+    def split(order: NDArray[np.intp]) -> list[list[int]]:
+        saved = np.arange(1, len(order) + 1) * (sizes[order[-1]] - sizes[order])
+        if saved.max() <= cost_of_a_pass:
+            return [order.tolist()]
+        cut = saved.argmax() + 1
+        return split(order[:cut]) + split(order[cut:])
+
+    return split(np.argsort(sizes, kind="stable")) if len(sizes) else []
+
+
+def padded(examples: Sequence[Example], pad_id: int) -> Example:
+    inputs = {
+        name: _stack([each[name] for each, _ in examples], pad_id * name.endswith("input_ids"))
+        for name in examples[0][0]
+    }
+    return inputs, _stack([targets for _, targets in examples], IGNORED)
+
+
+def _stack(tensors: list[torch.Tensor], filler: int) -> torch.Tensor:
+    shape = map(max, zip(*(tensor.shape for tensor in tensors), strict=True))
+    batch = tensors[0].new_full((len(tensors), *shape), filler)
+    for row, tensor in zip(batch, tensors, strict=True):
+        row[tuple(map(slice, tensor.shape))] = tensor
+    return batch

@@ -20,15 +20,15 @@ from vfl._horizontal.multimodal.dataset import LENGTH
 from vfl._horizontal.neural.loss_probes import OnCpu
 from vfl._horizontal.neural.losses import fresh, measure
 from vfl._horizontal.neural.per_example import unchanged, without_padding
-from vfl._horizontal.neural.workbench import Workbench, for_each_tensor
+from vfl._horizontal.neural.trainer import Trainer, for_each_tensor
 
 _MORE_STEPS, _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 16, 3, 13, 1 << 22
 
 
-def check_module_is_separable(bench: Workbench, dataset: Any) -> None:
+def check_module_is_separable(trainer: Trainer, dataset: Any) -> None:
     one, other = (_made_like(dataset[0], seed) for seed in (0, 1))
-    with unchanged(bench.module):
-        outputs = [_first_output(bench, [one, each], training=True) for each in (one, other)]
+    with unchanged(trainer.module):
+        outputs = [_first_output(trainer, [one, each], training=True) for each in (one, other)]
     if not all(each is None or isinstance(each, torch.Tensor) for each in outputs):
         raise InputError("Under record-level privacy, the module must return one tensor.")
     if _differ(outputs):
@@ -36,7 +36,7 @@ def check_module_is_separable(bench: Workbench, dataset: Any) -> None:
             "The module is refused under record-level privacy: an example's output depends on the "
             "rest of its batch, and each example's gradient must come from that example alone."
         )
-    if _reads_padding(bench, one):
+    if _reads_padding(trainer, one):
         raise InputError(
             "The module is refused under record-level privacy: an example's output depends on its "
             "padding, which the longest record sets. Each encoder must ignore the steps beyond an "
@@ -44,10 +44,10 @@ def check_module_is_separable(bench: Workbench, dataset: Any) -> None:
         )
 
 
-def needs_pairs(bench: Workbench, dataset: Any) -> bool:
+def needs_pairs(trainer: Trainer, dataset: Any) -> bool:
     """Whether a batch of one may fail or mean something else, as it can after a `squeeze()`."""
     example = _made_like(dataset[0], 0)
-    alone, paired = (_first_output(bench, [example] * count) for count in (1, 2))
+    alone, paired = (_first_output(trainer, [example] * count) for count in (1, 2))
     return alone is None or _differ([alone, paired])
 
 
@@ -69,10 +69,10 @@ def _made_like(example: Any, seed: int) -> Any:
     return inputs, *rest
 
 
-def _first_output(bench: Workbench, examples: list[Any], *, training: bool = False) -> Any:
+def _first_output(trainer: Trainer, examples: list[Any], *, training: bool = False) -> Any:
     """None if the module does not take them. Training meets any real fault."""
-    with bench.training(bench.weights.read(), seed=0), torch.no_grad():
-        copy = bench.disposable()
+    with trainer.training(trainer.weights.read(), seed=0), torch.no_grad():
+        copy = trainer.disposable()
         copy.module.train(training)
         with contextlib.suppress(Exception):
             [(outputs, _)] = copy.outputs(examples, [[*range(len(examples))]])
@@ -82,7 +82,7 @@ def _first_output(bench: Workbench, examples: list[Any], *, training: bool = Fal
     return None
 
 
-def _reads_padding(bench: Workbench, example: Any) -> bool:
+def _reads_padding(trainer: Trainer, example: Any) -> bool:
     if (shorter := without_padding(example)) is example:
         return False
     inputs: Mapping[str, Any] = shorter[0]
@@ -92,7 +92,7 @@ def _reads_padding(bench: Workbench, example: Any) -> bool:
         if steps is not example[0][name]
     }
     forms = example, shorter, ({**inputs, **padded}, *shorter[1:])
-    return _differ([_first_output(bench, [each] * 2) for each in forms])
+    return _differ([_first_output(trainer, [each] * 2) for each in forms])
 
 
 def _differ(outputs: list[Any]) -> bool:
@@ -102,10 +102,10 @@ def _differ(outputs: list[Any]) -> bool:
     )
 
 
-def check_loss_is_separable(bench: Workbench, dataset: Any) -> None:
-    with bench.training(bench.weights.read(), seed=0), torch.no_grad():
-        [pair] = bench.disposable().outputs(dataset, [[0, 0]])
-    if any(_couples(bench, *batch) for batch in _made_batches(*pair)):
+def check_loss_is_separable(trainer: Trainer, dataset: Any) -> None:
+    with trainer.training(trainer.weights.read(), seed=0), torch.no_grad():
+        [pair] = trainer.disposable().outputs(dataset, [[0, 0]])
+    if any(_couples(trainer, *batch) for batch in _made_batches(*pair)):
         raise InputError(
             "The loss is refused under record-level privacy: it couples the examples of a batch, "
             "as a Cox, ranking or contrastive loss does, and each example's gradient must come "
@@ -132,13 +132,13 @@ def _made_batches(outputs: torch.Tensor, targets: torch.Tensor) -> Iterator[tupl
         yield scores.to(outputs.dtype), kind.reshape(rows, *targets.shape[1:]).to(targets.dtype)
 
 
-def _couples(bench: Workbench, outputs: torch.Tensor, targets: torch.Tensor) -> bool:
+def _couples(trainer: Trainer, outputs: torch.Tensor, targets: torch.Tensor) -> bool:
     """A batch's gradient must be its examples' own, each times a weight that is known."""
     try:
-        with bench.seeded(0), warnings.catch_warnings(action="ignore"):
-            together, _ = _gradient(bench, outputs, targets)
+        with trainer.seeded(0), warnings.catch_warnings(action="ignore"):
+            together, _ = _gradient(trainer, outputs, targets)
             pairs = zip(outputs[:, None], targets[:, None], strict=True)
-            alone, weights = zip(*(_gradient(bench, *pair) for pair in pairs), strict=True)
+            alone, weights = zip(*(_gradient(trainer, *pair) for pair in pairs), strict=True)
     except Exception:  # The loss may refuse such targets with any error.
         return False
     tolerance = max(1e-3, torch.finfo(outputs.dtype).eps ** 0.5)
@@ -151,11 +151,11 @@ def _couples(bench: Workbench, outputs: torch.Tensor, targets: torch.Tensor) -> 
     return True
 
 
-def _gradient(bench: Workbench, outputs: Any, targets: Any) -> tuple[torch.Tensor, float]:
+def _gradient(trainer: Trainer, outputs: Any, targets: Any) -> tuple[torch.Tensor, float]:
     """Of the loss with respect to the outputs, and what the batch weighs."""
     outputs = outputs.clone().requires_grad_()
     with OnCpu():
-        measured = measure(fresh(bench.loss), outputs.clone(), targets)
+        measured = measure(fresh(trainer.loss), outputs.clone(), targets)
         weight = measured.weight(1)
     gradient = torch.zeros_like(outputs)
     if measured.value.requires_grad:

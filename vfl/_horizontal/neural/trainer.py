@@ -17,12 +17,11 @@ from vfl._base.arguments import choice
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._horizontal.neural import losses
+from vfl._horizontal.neural.config import BatchNorm, TrainingConfig, batch_norm_layers
+from vfl._horizontal.neural.local_state import Changes, LocalState, without_statistics_warning
+from vfl._horizontal.neural.losses import BatchLoss, Mean, fresh, measure
 from vfl._horizontal.neural.losses import Loss as Loss
-from vfl._horizontal.neural.losses import Mean, Measured, fresh, measure
-from vfl._horizontal.neural.own_state import Changes, OwnState
 from vfl._horizontal.neural.provenance import module_facts
-from vfl._horizontal.neural.recipe import BatchNorm, Recipe, batch_norm_layers
-from vfl._horizontal.neural.unready import unmarked
 from vfl._horizontal.neural.weights import Shape, Weights, shaped_like
 
 Adjust = Callable[[Any, Any], Any]
@@ -142,7 +141,7 @@ class ModuleCopy:
                 losses.check_cross_entropy(outputs, default_collate([dataset[at][-1]]))
 
 
-class Workbench(ModuleCopy):
+class Trainer(ModuleCopy):
     weighed_by = "examples"
     takes_any_module = True
     """Otherwise it knows its modules, pads their examples itself, and has no use for `vmap`."""
@@ -159,12 +158,12 @@ class Workbench(ModuleCopy):
         batch_norm: BatchNorm = "averaged",
     ) -> None:
         super().__init__(module, loss, device)
-        unmarked(self.module)
+        without_statistics_warning(self.module)
         if choice("batch_norm", batch_norm, *get_args(BatchNorm)) != "averaged":
             self.require_batch_norm()
         # With a budget, the layers that would change a buffer are refused.
         self.weights = Weights(self.module, buffers=not private, batch_norm=batch_norm)
-        self.own, self.private = OwnState(self.weights), private
+        self.local_state, self.private = LocalState(self.weights), private
         self.module_facts = module_facts(self.module, set(self.weights.names))
 
     def require_no_memory(self) -> None:
@@ -185,16 +184,16 @@ class Workbench(ModuleCopy):
             id(t): t for t in (*self.module.parameters(), *self.module.buffers())
         }
         tensors |= zip(map(id, self.weights.parameters), trained, strict=True)
-        bench = copy.copy(self)
-        bench.module, bench.loss = copy.deepcopy(self.module, tensors), fresh(self.loss)
-        if {id(p) for p in bench.module.parameters() if p.requires_grad} != {*map(id, trained)}:
+        trainer = copy.copy(self)
+        trainer.module, trainer.loss = copy.deepcopy(self.module, tensors), fresh(self.loss)
+        if {id(p) for p in trainer.module.parameters() if p.requires_grad} != {*map(id, trained)}:
             raise InputError(
                 "The module is refused under record-level privacy: a copy of it cannot be given "
                 "its trained parameters, as with TorchScript or a __deepcopy__ of its own. Pass "
                 "the module as it was before torch.jit.script or torch.jit.trace.",
                 for_peers="Its module has a layer that privacy rules out.",
             )
-        return bench
+        return trainer
 
     def call_alone(self, batch: Any) -> tuple[Any, Any]:
         """The outputs and the targets for a batch of one."""
@@ -206,9 +205,9 @@ class Workbench(ModuleCopy):
         # A module that ends in `squeeze()` drops the dimension of such a batch.
         return outputs if outputs.shape[:1] == (1,) else outputs[None], targets
 
-    def loss_alone(self, example: Any) -> Measured:
-        bench = self.disposable()
-        return measure(bench.loss, *bench.call_alone(default_collate([example])))
+    def loss_alone(self, example: Any) -> BatchLoss:
+        trainer = self.disposable()
+        return measure(trainer.loss, *trainer.call_alone(default_collate([example])))
 
     def divisors(self, dataset: Any) -> Iterator[float]:
         """Each example's `Share.divisor`, from its targets alone."""
@@ -238,7 +237,7 @@ class Workbench(ModuleCopy):
         """One client's turn with the module. With no `own`, its state is as at the start."""
         with self.seeded(seed):
             self.weights.write(weights)
-            self.own.write(own or {})
+            self.local_state.write(own or {})
             self.module.train()
             yield
 
@@ -251,9 +250,9 @@ class Workbench(ModuleCopy):
             loss.value.backward()  # type: ignore[no-untyped-call]
             yield loss.value.item(), loss.weight(len(targets))
 
-    def descend(
+    def optimize(
         self,
-        recipe: Recipe,
+        config: TrainingConfig,
         gradients: Iterable[object],
         drift: Matrix | None = None,
         beside: Sequence[torch.Tensor] = (),
@@ -264,22 +263,22 @@ class Workbench(ModuleCopy):
         """
         parameters, steps = self.weights.parameters, 0
         # Nothing pulls a local parameter towards the others' copies: it is meant to differ.
-        trained = [*parameters, *self.own.parameters, *beside]
-        common: dict[str, Any] = {"lr": recipe.learning_rate, "weight_decay": recipe.weight_decay}
+        trained = [*parameters, *self.local_state.parameters, *beside]
+        common: dict[str, Any] = {"lr": config.learning_rate, "weight_decay": config.weight_decay}
         optimizer = (
-            torch.optim.SGD(trained, momentum=recipe.momentum, **common)
-            if recipe.optimizer == "sgd"
+            torch.optim.SGD(trained, momentum=config.momentum, **common)
+            if config.optimizer == "sgd"
             else torch.optim.AdamW(trained, **common)
         )
-        anchors = [p.detach().clone() for p in parameters] if recipe.strategy == "fedprox" else None
+        anchors = [p.detach().clone() for p in parameters] if config.strategy == "fedprox" else None
         corrections = None if drift is None else shaped_like(drift, parameters)
         optimizer.zero_grad()
         for _ in gradients:
-            if recipe.gradient_clip:
-                torch.nn.utils.clip_grad_norm_(trained, recipe.gradient_clip)
+            if config.gradient_clip:
+                torch.nn.utils.clip_grad_norm_(trained, config.gradient_clip)
             if anchors:
                 pairs = zip(parameters, anchors, strict=True)
-                corrections = [recipe.proximal_mu * (p.detach() - anchor) for p, anchor in pairs]
+                corrections = [config.proximal_mu * (p.detach() - anchor) for p, anchor in pairs]
             for parameter, correction in zip(parameters, corrections or [], strict=False):
                 parameter.grad = correction + (0 if parameter.grad is None else parameter.grad)
             optimizer.step()
@@ -304,21 +303,21 @@ class Workbench(ModuleCopy):
         right, asked = sum(each for each, _ in hits), sum(each for _, each in hits)
         return float(loss), right / asked if asked else math.nan
 
-    def _scored(self, dataset: Any, batch_size: int) -> Iterator[tuple[Measured, int, Any, Any]]:
+    def _scored(self, dataset: Any, batch_size: int) -> Iterator[tuple[BatchLoss, int, Any, Any]]:
         """Each batch's loss, how many terms that has, the outputs and the targets."""
         for outputs, targets in self.in_order(dataset, batch_size):
             yield measure(self.loss, outputs, targets), len(targets), outputs, targets
 
 
-def workbench_for(module: Any, loss: Loss | None, device: Device, **options: Any) -> Workbench:
+def trainer_for(module: Any, loss: Loss | None, device: Device, **options: Any) -> Trainer:
     """A module whose examples or loss need their own treatment names the class that gives it."""
-    kind: type[Workbench] = getattr(type(module), "_vfl_workbench", Workbench)
+    kind: type[Trainer] = getattr(type(module), "_vfl_trainer", Trainer)
     return kind(module, loss, device, **options)
 
 
 def runnable_copy(module: Any, loss: Loss | None, device: Device) -> ModuleCopy:
-    if hasattr(type(module), "_vfl_workbench"):
-        return workbench_for(module, loss, device, private=False)
+    if hasattr(type(module), "_vfl_trainer"):
+        return trainer_for(module, loss, device, private=False)
     return ModuleCopy(module, loss, device)
 
 
@@ -327,8 +326,8 @@ def cut(order: Any, batch_size: int) -> list[list[int]]:
     return [batch.tolist() for batch in np.array_split(order, math.ceil(len(order) / batch_size))]
 
 
-def shuffled_batches(count: int, recipe: Recipe, seed: int) -> list[list[int]]:
+def shuffled_batches(count: int, config: TrainingConfig, seed: int) -> list[list[int]]:
     generator = np.random.default_rng(seed)
-    epochs = itertools.count() if recipe.local_steps else range(recipe.local_epochs)
-    batches = (b for _ in epochs for b in cut(generator.permutation(count), recipe.batch_size))
-    return list(itertools.islice(batches, recipe.local_steps))
+    epochs = itertools.count() if config.local_steps else range(config.local_epochs)
+    batches = (b for _ in epochs for b in cut(generator.permutation(count), config.batch_size))
+    return list(itertools.islice(batches, config.local_steps))

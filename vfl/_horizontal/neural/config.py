@@ -18,7 +18,7 @@ _Size = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 
 
-class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class TrainingConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     strategy: Strategy
     optimizer: Optimizer
     learning_rate: _Positive
@@ -38,14 +38,14 @@ class Recipe(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return (steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho)
 
 
-def check_sound(recipe: Recipe, budget: Budget | None) -> None:
-    strategy, level = recipe.strategy, budget and budget.level
+def check_sound(config: TrainingConfig, budget: Budget | None) -> None:
+    strategy, level = config.strategy, budget and budget.level
     faults = {
         "its control variates assume plain SGD. Use optimizer='sgd' and no momentum": (
-            strategy == "scaffold" and (recipe.optimizer != "sgd" or recipe.momentum)
+            strategy == "scaffold" and (config.optimizer != "sgd" or config.momentum)
         ),
         "its normalisers hold for SGD alone. Use optimizer='sgd'": (
-            strategy == "fednova" and recipe.optimizer != "sgd"
+            strategy == "fednova" and config.optimizer != "sgd"
         ),
         "under client-level privacy, its control variates would be a release with no noise": (
             strategy == "scaffold" and level == "client"
