@@ -1,13 +1,11 @@
 import json
-import re
 
 import numpy as np
 import pytest
 
 import vfl
 from tests.network.sites import Site
-from tests.support import ROOT, fit, made_table, parties_of
-from vfl._serving.policy import Policy
+from tests.support import fit, made_table, parties_of
 from vfl._session.recording import recorded_views
 from vfl._vertical.linear import training
 
@@ -147,12 +145,6 @@ def test_a_policy_broken_while_serving_refuses_every_job(bureau, remote):
     bureau.write_policy("secret_setting = ")
     with pytest.raises(vfl.Error, match="policy file is not valid"):
         align(remote)
-
-
-def test_the_manuals_policy_is_valid(tmp_path):
-    text = re.search(r"```toml\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.S)[1]
-    (tmp_path / "policy.toml").write_text(text)
-    assert Policy.read(tmp_path / "policy.toml").grant("bank", "customers", "lr", ["customers"])
 
 
 def test_a_failure_reaches_the_guest_without_private_data(

@@ -1,0 +1,217 @@
+"""Writes the reference from the code, in place of each `<!-- generated: NAME -->` in a page."""
+
+import collections
+import importlib
+import inspect
+import json
+import pkgutil
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+import typer
+
+import vfl
+from vfl._cli.app import app
+from vfl._serving.policy import Policy
+
+MARKER = re.compile(r"<!-- generated: (\S+) -->")
+SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.M)
+ENTRY = re.compile(r"^(\S.*)\n((?: {4}.*\n?)+)", re.M)
+FILE_OPTION = "[FILE=]"
+
+
+def on_page_markdown(markdown: str, **others: object) -> str:
+    return MARKER.sub(lambda marker: "\n\n".join(GENERATORS[marker[1]]()), markdown)
+
+
+def table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def code(names: Iterable[object]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+# Python
+
+
+def python_names(module_name: str) -> Iterator[str]:
+    module = importlib.import_module(module_name)
+    for name in sorted(module.__all__, key=str.lower):
+        if callable(value := getattr(module, name)):
+            yield f"## {name}"
+            yield from _callable(f"{module_name}.{name}", value)
+            if inspect.isclass(value):
+                yield from _methods(value)
+
+
+def _callable(name: str, value: Any) -> Iterator[str]:
+    if not (inspect.isclass(value) and issubclass(value, Exception)):
+        call = textwrap.fill(_call(name, value), 88, subsequent_indent="    ")
+        yield f"```python\n{call}\n```"
+    introduction, *sections = SECTION.split(inspect.getdoc(value) or "")
+    yield introduction.strip()
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        rows = [(code(names.split(", ")), one_line(text)) for names, text in ENTRY.findall(body)]
+        yield table([title, "Meaning"], rows)
+        yield ENTRY.sub("", body).strip()
+
+
+def _call(name: str, value: Any) -> str:
+    """Without annotations, which name private modules."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(value).parameters.values()
+        if parameter.name != "self"
+    ]
+    return f"{name}{inspect.Signature(parameters)}"
+
+
+def _methods(kind: type) -> Iterator[str]:
+    rows = []
+    for name, member in inspect.getmembers(kind, inspect.isfunction):
+        if not name.startswith("_") and member.__module__.startswith("vfl") and name != "forward":
+            introduction, *sections = SECTION.split(inspect.getdoc(member) or "")
+            entries = [
+                f"<br>{code(names.split(', '))}: {one_line(text)}"
+                for body in sections[1::2]
+                for names, text in ENTRY.findall(body)
+            ]
+            rows.append((f"`{_call(name, member)}`", one_line(introduction) + "".join(entries)))
+    if rows:
+        yield table(["Methods", "Meaning"], rows)
+
+
+# Commands
+
+
+def commands_by_name(name: str = "vfl", command: Any = None) -> dict[str, Any]:
+    command = command or typer.main.get_command(app)
+    found = {name: command}
+    for word, below in getattr(command, "commands", {}).items():
+        found |= commands_by_name(f"{name} {word}", below)
+    return found
+
+
+def commands() -> Iterator[str]:
+    file_options: dict[str, str] = {}
+    for name, command in commands_by_name().items():
+        context = typer.Context(command, info_name=name)
+        usage = " ".join([name, *command.collect_usage_pieces(context)])
+        options = dict(parameter.get_help_record(context) for parameter in command.params)
+        for_files = {key: options.pop(key) for key in list(options) if FILE_OPTION in key}
+        file_options |= for_files
+        yield f"## {name}"
+        yield f"```text\n{usage.replace('{', '').replace('}', '')}\n```"
+        yield command.help
+        if options:
+            yield _options(options)
+        if for_files:
+            yield "It also takes the [options for reading files](#options-for-reading-files)."
+    yield "## Options for reading files"
+    yield "[Input files](files.md#options) explains these in full."
+    yield _options(file_options)
+
+
+def _options(options: dict[str, str]) -> str:
+    rows = [(f"`{key}`", one_line(text).replace("<", "&lt;")) for key, text in options.items()]
+    return table(["Option", "Meaning"], rows)
+
+
+# The policy
+
+
+def policy_keys() -> dict[str, msgspec.inspect.Field]:
+    """By dotted name. The keys of `[floors]` are listed, and serve `[unsafe_floors]` too."""
+    floors = msgspec.inspect.type_info(type(Policy().privacy_floors()))
+    keys = {}
+    for field in msgspec.inspect.type_info(Policy).fields:
+        inner = floors if field.name == "floors" else _struct_in(field.type)
+        if inner:
+            keys |= {f"{field.name}.{key.name}": key for key in inner.fields}
+        else:
+            keys[field.name] = field
+    return keys
+
+
+def _struct_in(kind: Any) -> Any:
+    """`[[allow]]` is an optional list of them."""
+    kind = getattr(kind, "types", [kind])[0]
+    kind = getattr(kind, "item_type", kind)
+    return kind if isinstance(kind, msgspec.inspect.StructType) else None
+
+
+def policy() -> Iterator[str]:
+    rows = [(f"`{name}`", _values(key.type), _default(key)) for name, key in policy_keys().items()]
+    yield table(["Key", "Takes", "Default"], rows)
+
+
+def _values(kind: Any) -> str:
+    match kind:
+        case msgspec.inspect.UnionType(types=[only, msgspec.inspect.NoneType()]):
+            return _values(only)
+        case msgspec.inspect.LiteralType():
+            return code(map(json.dumps, kind.values))
+        case msgspec.inspect.ListType():
+            return f"A list: {_values(kind.item_type)}"
+        case msgspec.inspect.DictType():
+            return "A table of numbers"
+        case msgspec.inspect.BoolType():
+            return "`true`, `false`"
+        case msgspec.inspect.StrType():
+            return "Text"
+        case msgspec.inspect.IntType() | msgspec.inspect.FloatType():
+            noun = "An integer" if isinstance(kind, msgspec.inspect.IntType) else "A number"
+            bounds = {"from": kind.ge, "above": kind.gt, "up to": kind.le}
+            return " ".join([noun, *(f"{w} {n:,}" for w, n in bounds.items() if n is not None)])
+    raise TypeError(f"The reference has no words for {kind}.")
+
+
+def _default(key: msgspec.inspect.Field) -> str:
+    if key.required:
+        return "Required"
+    if key.default_factory is not msgspec.NODEFAULT:
+        return "Empty"
+    return "Not set" if key.default is None else f"`{json.dumps(key.default)}`"
+
+
+# Stored formats
+
+
+def documents() -> dict[str, Any]:
+    """Every stored format, by its tag."""
+    for module in pkgutil.walk_packages(vfl.__path__, "vfl."):
+        if module.name != "vfl.__main__":
+            importlib.import_module(module.name)
+    found, waiting = {}, collections.deque([msgspec.Struct])
+    while waiting:
+        waiting += (kinds := waiting.popleft().__subclasses__())
+        for kind in kinds:
+            config = kind.__struct_config__
+            if config.tag_field == "format" and str(config.tag).startswith("vfl/"):
+                found[config.tag] = kind
+    return dict(sorted(found.items()))
+
+
+def formats() -> Iterator[str]:
+    rows = [
+        (f"`{tag}`", str(kind.VERSION), code(kind.__struct_encode_fields__))
+        for tag, kind in documents().items()
+    ]
+    yield table(["Format", "Version", "Fields"], rows)
+
+
+GENERATORS = {
+    "vfl": lambda: python_names("vfl"),
+    "vfl.horizontal": lambda: python_names("vfl.horizontal"),
+    "commands": commands,
+    "policy": policy,
+    "formats": formats,
+}
