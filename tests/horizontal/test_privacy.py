@@ -151,7 +151,7 @@ def test_no_row_moves_an_answer_by_more_than_1_and_no_client_weighs_more(cells, 
 @pytest.mark.parametrize(
     ("question", "release", "cause"),
     [
-        (Counts([], []), Release(50.0), "no budget can pay for"),
+        (Counts([], []), Release(50.0), "exact question under a DP budget"),
         (Size(), None, "does not cover"),
         (Size(), Release(0.5), "does not cover"),
         (Size(), Release(50.0, rate=0.01), "an unpaid release"),
@@ -221,7 +221,7 @@ def test_common_values_and_scales_are_found_and_rare_ones_are_not():
 
 def test_what_the_user_knows_costs_nothing_and_rescues_a_small_table(opened):
     small = TABLE[:60].assign(home="rent")[["id", "y", "g0", "home"]]
-    with pytest.raises(vfl.Error, match=r"stand out of the noise\. List them in classes"):
+    with pytest.raises(vfl.Error, match=r"stand out of the DP noise\. List them in classes"):
         fit(banks_of(small), privacy=vfl.DP(1))
     opened.clear()
     known = {"bounds": {"g0": (-3, 3)}, "categories": {"home": ["rent", 7]}, "classes": [0, 1]}

@@ -160,7 +160,7 @@ def test_two_parties_are_warned_that_the_sum_gives_each_the_others():
         (lambda t: t, {"aggregation": "median"}, "aggregation must be one of"),
         (lambda t: t, {"privacy": 1.0}, r"privacy must be None or vfl\.DP"),
         (lambda t: t, {"bounds": {"g0": (1, 0)}}, "two finite numbers, rising"),
-        (lambda t: t, {"bounds": {"nope": (0, 1)}}, "'nope', which is no such column"),
+        (lambda t: t, {"bounds": {"nope": (0, 1)}}, "bounds or categories name 'nope'"),
         (lambda t: t, {"categories": {"g0": "abc"}}, "a list of values"),
     ],
 )

@@ -65,7 +65,7 @@ def test_a_classifiers_report_has_its_quality_gain_weights_and_record(tmp_path):
     assert page.facts["Training rows"] == "200 matched, of the guest's 220"
     assert page.facts["Sent between parties"] == f"{model._training.bytes_crossed / 1e6:.1f} MB"
     assert "person-" not in page.source
-    assert "flatter" not in page.text
+    assert "optimistic" not in page.text
 
 
 def test_without_test_rows_nothing_is_scored(tmp_path):

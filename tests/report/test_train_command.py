@@ -53,7 +53,7 @@ def test_over_the_network_a_refusal_to_score_keeps_the_model(tmp_path, capsys):
         assert page.facts["Test rows"] == "60"
         assert page.table("Measures").Difference["AUC"] in capsys.readouterr().out
         assert "h_secret" not in page.source
-        assert "flatter" not in page.text
+        assert "optimistic" not in page.text
 
         assert bank.cli(*command, "--test-size", 0.2) == 0
     assert "max_rows_scored" in capsys.readouterr().err.partition("The model is saved")[2]

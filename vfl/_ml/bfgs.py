@@ -13,9 +13,10 @@ from vfl._base.storage import Array
 
 _OVERSHOOT = 0.8
 """A step is too long if the slope at its end is above this fraction of the starting descent."""
-_DOUBT = 0.3
-_MOST_LESSONS, _LATEST_GROWTH = 24, 1.5
-_MOST_REFUSALS = 8
+_UNRELIABLE = 0.3
+"""A step is not judged if the gradient's error is above this fraction of its length."""
+_MOST_PAIRS, _LATEST_SCALING = 24, 1.5
+_MOST_OVERFLOWS = 8
 _NOISE_MARGIN = 2
 _ACCEPTABLE_NOISE = 10
 """Stopping at the noise floor counts as converged within this many tolerances."""
@@ -28,12 +29,13 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
     tolerance: float
     step: float = 1.0
     passes: int = 0
-    refusals: int = 0
+    overflows: int = msgspec.field(default=0, name="refusals")
+    """The proposals that were too large to evaluate."""
     first_decrement: float = 0.0
     roughness: float = 0.0
-    """About how far a shortened sigmoid has moved `gradient`, on the scale of the decrement."""
-    lessons: list[tuple[Array, Array]] = msgspec.field(default_factory=list)
-    """The latest moves, each with the change of gradient that it made."""
+    """The error that a truncated sigmoid series left in `gradient`, on the decrement's scale."""
+    curvature_pairs: list[tuple[Array, Array]] = msgspec.field(default_factory=list, name="lessons")
+    """The latest steps s, each with its change of gradient y."""
 
     def __repr__(self) -> str:
         return f"<search after {self.passes} passes>"
@@ -48,7 +50,7 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
 
     @property
     def out_of_range(self) -> bool:
-        return self.refusals >= _MOST_REFUSALS
+        return self.overflows >= _MOST_OVERFLOWS
 
     def is_settled(self, noise_covariance: Array) -> bool:
         """Whether more gradients, with that covariance of errors, could bring no improvement."""
@@ -84,42 +86,43 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
         """Take the gradient at `proposal()`, or None if those weights are too large to evaluate."""
         self.passes += 1
         if gradient is None:
-            self.refusals += 1
+            self.overflows += 1
             self.step /= 4
             return
         move = self.proposal() - self.weights
         descent, slope = -float(self.gradient @ move), float(gradient @ move)
         # A step that may be mostly the last gradient's error is short, and cannot be judged by it.
-        doubtful = self.roughness > _DOUBT * self.step * self.decrement
-        if slope > _OVERSHOOT * descent and not doubtful:
+        unreliable = self.roughness > _UNRELIABLE * self.step * self.decrement
+        if slope > _OVERSHOOT * descent and not unreliable:
             self.step *= min(0.9, max(0.1, descent / (descent + slope)))
             return
         change = gradient - self.gradient
         self.weights, self.gradient, self.step = self.weights + move, gradient, 1.0
         self.roughness = roughness
-        if move @ change > 0 and not doubtful:  # Convexity promises the first, but not rounding.
-            self.lessons = [*self.lessons, (move, change)][-_MOST_LESSONS:]
-            self._learn(move, change, math.inf)
+        if move @ change > 0 and not unreliable:  # Convexity promises the first, but not rounding.
+            self.curvature_pairs = [*self.curvature_pairs, (move, change)][-_MOST_PAIRS:]
+            self._apply_pair(move, change, math.inf)
 
     def rebase(self, inverse_hessian: Array) -> None:
-        """Start from a better estimate, and learn from the latest moves again."""
+        """Start from a better estimate, and apply the curvature pairs to it again."""
         self.inverse_hessian = inverse_hessian
-        for done, lesson in enumerate(self.lessons, 1):
-            # The estimate already has most of the growth that the older moves showed.
-            self._learn(*lesson, _LATEST_GROWTH if done == len(self.lessons) else 1)
+        for done, pair in enumerate(self.curvature_pairs, 1):
+            # The estimate already has most of the scaling that the older pairs showed.
+            self._apply_pair(*pair, _LATEST_SCALING if done == len(self.curvature_pairs) else 1)
 
-    def follow(self, scout: "Search", gradient: Array | None, roughness: float) -> None:
-        """Go on from the proposal of a search on a sample, if the gradient there is smaller."""
+    def follow(self, sampled: "Search", gradient: Array | None, roughness: float) -> None:
+        """Warm-start from a search on a subsample, if the gradient there is smaller."""
         self.passes += 1
         if gradient is not None and gradient @ self.inverse_hessian @ gradient < self.decrement**2:
-            self.weights, self.gradient, self.roughness = scout.proposal(), gradient, roughness
-            self.inverse_hessian, self.lessons = scout.inverse_hessian, scout.lessons
+            self.weights, self.gradient, self.roughness = sampled.proposal(), gradient, roughness
+            self.inverse_hessian = sampled.inverse_hessian
+            self.curvature_pairs = sampled.curvature_pairs
 
-    def _learn(self, move: Array, change: Array, most_growth: float) -> None:
+    def _apply_pair(self, move: Array, change: Array, most_scaling: float) -> None:
         # As classes separate, curvature falls in every direction at once: scale up to follow it.
         curvature = float(move @ change)
-        growth = curvature / (change @ self.inverse_hessian @ change)
-        old = self.inverse_hessian * min(max(1.0, growth), most_growth)
+        scaling = curvature / (change @ self.inverse_hessian @ change)
+        old = self.inverse_hessian * min(max(1.0, scaling), most_scaling)
         predicted = old @ change
         stretch = (1 + change @ predicted / curvature) * np.outer(move, move)
         mixed = np.outer(predicted, move)

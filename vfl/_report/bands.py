@@ -48,7 +48,7 @@ class Bands:
 
     @property
     def captured(self) -> Matrix:
-        """Likewise of the events, or of the total amount."""
+        """Likewise of the events, or of the target's total."""
         return _running_share(self.actual)
 
     @property

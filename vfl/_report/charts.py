@@ -50,7 +50,7 @@ class Line:
     x: ArrayLike
     y: ArrayLike
     dots: bool = False
-    whiskers: tuple[Matrix, Matrix] | None = None
+    error_bars: tuple[Matrix, Matrix] | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,9 +77,9 @@ class Chart:
     def points(self, line: Line) -> list[tuple[float, float]]:
         return list(zip(self.across(line.x).tolist(), self.up(line.y).tolist(), strict=True))
 
-    def whiskers(self, line: Line) -> str:
+    def error_bars(self, line: Line) -> str:
         """As the data of one path."""
-        if line.whiskers is None:
+        if line.error_bars is None:
             return ""
-        ends = zip(self.across(line.x), *map(self.up, line.whiskers), strict=True)
+        ends = zip(self.across(line.x), *map(self.up, line.error_bars), strict=True)
         return "".join(f"M{x} {low}V{high}" for x, low, high in ends)

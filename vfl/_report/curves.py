@@ -35,7 +35,7 @@ def roc(every: Sequence[Scored]) -> Chart:
     ]
     caption = "Each point is a cut-off. The area under a curve is its AUC."
     axes = Axis("False positive rate"), Axis("True positive rate")
-    return Chart("ROC", caption, *axes, [*lines, Line("Chance", "guide", [0, 1], [0, 1])])
+    return Chart("ROC", caption, *axes, [*lines, Line("Random", "guide", [0, 1], [0, 1])])
 
 
 def ks(scored: Scored) -> Chart:
@@ -47,9 +47,9 @@ def ks(scored: Scored) -> Chart:
     lines = [
         Line("Events", "series-0", depth, events),
         Line("Non-events", "series-2", depth, others),
-        Line("Widest gap", "gap", [depth[at]] * 2, [others[at], events[at]], dots=True),
+        Line("KS statistic", "distance", [depth[at]] * 2, [others[at], events[at]], dots=True),
     ]
-    caption = f"KS is the widest gap. Its cut-off takes about {depth[at]:.0%} of the rows."
+    caption = f"KS is the greatest distance. Its cut-off takes about {depth[at]:.0%} of the rows."
     return Chart("KS", caption, _DEPTH, Axis("Share above the cut-off"), lines)
 
 
@@ -58,9 +58,9 @@ def ks_by_class(every: Sequence[Scored]) -> Chart:
         Line(name, style, np.r_[0, bands.depth], np.r_[0, bands.captured - bands.others_captured])
         for name, style, bands in _banded(every, MOST_BANDS)
     ]
-    gaps = Axis.covering("Gap at the cut-off", *(line.y for line in lines), percent=True)
+    distances = Axis.covering("TPR less FPR", *(line.y for line in lines), percent=True)
     caption = "The share of a class above a cut-off, less that of the other rows. KS is the peak."
-    return Chart("KS", caption, _DEPTH, gaps, lines)
+    return Chart("KS", caption, _DEPTH, distances, lines)
 
 
 def calibration(every: Sequence[Scored], *, rates: bool, whiskers: bool = False) -> Chart:
@@ -87,7 +87,7 @@ def lift(every: Sequence[Scored], *, rates: bool) -> Chart:
         f"The {'event rate' if rates else 'mean'} above a cut-off, as a multiple of that of all "
         "rows."
     )
-    return Chart("Lift", caption, _DEPTH, times, [*lines, Line("Chance", "guide", [0, 1], [1, 1])])
+    return Chart("Lift", caption, _DEPTH, times, [*lines, Line("Random", "guide", [0, 1], [1, 1])])
 
 
 def residuals(every: Sequence[Scored]) -> Chart:

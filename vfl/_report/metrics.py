@@ -1,4 +1,4 @@
-"""Measures of quality on test rows, each with a standard error.
+"""Metrics on test rows, each with a standard error.
 
 An estimate keeps what each row adds to its error, so the difference between two models on the same
 rows is paired by subtraction. For the AUC this is DeLong's method.
@@ -57,32 +57,32 @@ def gini(events: Events, scores: Matrix) -> Estimate:
 
 
 def ks(events: Events, scores: Matrix) -> Estimate:
-    """The most by which the share of events above a cut-off passes that of the other rows."""
+    """The one-sided Kolmogorov-Smirnov statistic: the greatest TPR less FPR."""
     cuts = np.r_[np.unique(scores), np.inf]
     hits, false_alarms = (
         1 - np.searchsorted(np.sort(scores[rows]), cuts) / rows.sum() for rows in (events, ~events)
     )
-    flagged = (scores >= cuts[np.argmax(hits - false_alarms)]).astype(np.float64)
-    gap = float(flagged[events].mean() - flagged[~events].mean())
-    return Estimate(gap, _by_class(events, flagged[events], -flagged[~events]))
+    above = (scores >= cuts[np.argmax(hits - false_alarms)]).astype(np.float64)
+    distance = float(above[events].mean() - above[~events].mean())
+    return Estimate(distance, _by_class(events, above[events], -above[~events]))
 
 
-def log_loss(members: Events, chances: Matrix) -> Estimate:
+def log_loss(members: Events, probabilities: Matrix) -> Estimate:
     """Here and in the next three, there is a column for each class."""
-    return _mean(-np.log(np.clip(chances[members], _TINY, 1 - _TINY)))
+    return _mean(-np.log(np.clip(probabilities[members], _TINY, 1 - _TINY)))
 
 
-def brier(members: Events, chances: Matrix) -> Estimate:
-    squares = np.square(chances - members).sum(axis=1)
+def brier(members: Events, probabilities: Matrix) -> Estimate:
+    squares = np.square(probabilities - members).sum(axis=1)
     return _mean(squares / 2 if members.shape[1] == 2 else squares)
 
 
-def accuracy(members: Events, chances: Matrix) -> Estimate:
-    return _mean((chances.argmax(axis=1) == members.argmax(axis=1)).astype(np.float64))
+def accuracy(members: Events, probabilities: Matrix) -> Estimate:
+    return _mean((probabilities.argmax(axis=1) == members.argmax(axis=1)).astype(np.float64))
 
 
-def mean_auc(members: Events, chances: Matrix) -> Estimate:
-    return average([auc(members[:, at], chances[:, at]) for at in rankable(members)])
+def mean_auc(members: Events, probabilities: Matrix) -> Estimate:
+    return average([auc(members[:, at], probabilities[:, at]) for at in rankable(members)])
 
 
 def rankable(members: Events) -> list[int]:
@@ -113,15 +113,16 @@ def poisson_deviance(actual: Matrix, predicted: Matrix) -> Estimate:
 
 
 def wilson(rates: Matrix, rows: Matrix) -> tuple[Matrix, Matrix]:
-    """The 95% interval of each rate, which stays wide at 0 and 1."""
-    pull = _Z**2 / rows
-    reach = np.sqrt(pull * rates * (1 - rates) + pull**2 / 4)
-    return (rates + pull / 2 - reach) / (1 + pull), (rates + pull / 2 + reach) / (1 + pull)
+    """The 95% Wilson interval of each rate, which stays wide at 0 and 1."""
+    shrinkage = _Z**2 / rows
+    centre = rates + shrinkage / 2
+    margin = np.sqrt(shrinkage * rates * (1 - rates) + shrinkage**2 / 4)
+    return (centre - margin) / (1 + shrinkage), (centre + margin) / (1 + shrinkage)
 
 
 def _mean(values: Matrix) -> Estimate:
     mean, count = float(values.mean()), len(values)
-    return Estimate(mean, (values - mean) / np.sqrt(count * (count - 1.0)))
+    return Estimate(mean, (values - mean) / np.sqrt(count * max(1.0, count - 1)))
 
 
 def _by_class(events: Events, among_events: Matrix, among_others: Matrix) -> Matrix:

@@ -23,11 +23,11 @@ def error_blocks(model: Any) -> list[Block]:
 def _table(title: str, summary: pd.DataFrame) -> Table:
     rows, notes = [], list(dict.fromkeys(filter(None, summary["note"])))
     columns = ["coef", "std_error", "p_value", "ci_low", "ci_high", "note"]
-    for (party, feature), weight, error, chance, low, high, note in summary[columns].itertuples():
+    for (party, feature), weight, error, p, low, high, note in summary[columns].itertuples():
         interval = "n/a" if pd.isna(low) else f"{figure(low)} to {figure(high)}"
         mark = str(notes.index(note) + 1) if note else ""
-        p_value = "< 0.0001" if chance < 1e-4 else figure(chance, ".4f")
+        p_value = "< 0.0001" if p < 1e-4 else figure(p, ".4f")
         rows.append([party, feature, figure(weight), figure(error), p_value, interval, mark])
     numbered = "".join(f" Note {number}: {note}." for number, note in enumerate(notes, 1))
-    footnote = f"A text column's values are measured from its commonest.{numbered}"
+    footnote = f"A categorical column's reference level is its most frequent value.{numbered}"
     return Table(title, _HEADER, rows, names=2, note=footnote)

@@ -13,7 +13,7 @@ from vfl._vertical.job.estimators import TabularEstimator
 
 _FEW_OF_A_CLASS = 30
 _VERDICTS = {
-    "better": "The interval excludes zero, so the gain is more than the luck of these test rows.",
+    "better": "The interval excludes zero, so the gain is statistically significant.",
     "worse": "The interval excludes zero: the model does worse than {guest} would alone.",
     "unclear": "The interval includes zero, so these test rows show no clear gain.",
 }
@@ -22,12 +22,15 @@ _VERDICTS = {
 def summary_blocks(
     model: Any, tested: Evaluation | str, compared: Sequence[Comparison], screening: Any
 ) -> list[Block]:
-    doubts = _about_training(model)
+    cautions = _about_training(model)
     if isinstance(tested, str):
-        doubts.insert(0, f"This report says nothing of the model's quality. {tested}")
-        return [*map(Caution, doubts)]
-    doubts += [*_about_test_rows(model, tested, screening), *_about_gain(model, tested, screening)]
-    return [*_headlines(model, tested, compared), *map(Caution, doubts)]
+        cautions.insert(0, f"This report says nothing of the model's quality. {tested}")
+        return [*map(Caution, cautions)]
+    cautions += [
+        *_about_test_rows(model, tested, screening),
+        *_about_gain(model, tested, screening),
+    ]
+    return [*_headlines(model, tested, compared), *map(Caution, cautions)]
 
 
 def _headlines(model: Any, found: Evaluation, compared: Sequence[Comparison]) -> list[Block]:
@@ -72,12 +75,12 @@ def _about_test_rows(model: Any, found: Evaluation, screening: Any) -> list[str]
         job = "the model was trained on" if found.trained_on else "the screening saw"
         cautions.append(
             f"{seen:,} of the {len(found.rows):,} test rows have ids that {job}. Unless their "
-            "values are newer, the figures flatter the model."
+            "values are newer, the metrics are optimistic."
         )
     elif screening is not None and Rows.fitted_by(screening) is None:
         cautions.append(
             "The screening was saved earlier. If it saw the test rows, they helped to choose the "
-            "columns, and the figures may flatter the model."
+            "columns, and the metrics may be optimistic."
         )
     if found.unknown:
         cautions.append(f"{found.unknown:,} test rows are left out: the model lacks their class.")

@@ -15,7 +15,7 @@ from vfl._report.page import Bar, Block, Table, Text, figure
 ALIASES = "A host's columns are x1, x2 and so on, unless it publishes their names."
 _MOST_FEATURES = 1000
 _CLASSES_ACROSS = 6
-_STANDARDISED = "for one standard deviation of a number, or for having a category or a gap"
+_STANDARDISED = "per standard deviation, or for being in a category or having a missing value"
 
 
 def variable_blocks(model: Any) -> list[Block]:
@@ -47,8 +47,8 @@ def _importances(model: Any) -> Iterator[Block]:
 
 
 def _weights(model: Any) -> Iterator[Block]:
-    weights, machine = pd.DataFrame(model.coef_), hasattr(model, "factors_")
-    unit = f"is {_STANDARDISED}" if machine else "is in its column's own unit"
+    weights, is_fm = pd.DataFrame(model.coef_), hasattr(model, "factors_")
+    unit = f"is {_STANDARDISED}" if is_fm else "is in its column's own unit"
     text = f"A weight {unit}. {_meaning(model)}"
     if weights.shape[1] > 1:
         yield Text(text)
@@ -57,14 +57,14 @@ def _weights(model: Any) -> Iterator[Block]:
         yield from _weights_by_class(weights)
         return
     table = weights.set_axis(["Weight"], axis=1)
-    if machine:
-        table["Length of factors"] = np.linalg.norm(model.factors_, axis=1)
-        text += " A feature with longer factors interacts more with others."
+    if is_fm:
+        table["Norm of factors"] = np.linalg.norm(model.factors_, axis=1)
+        text += " A feature whose factors have a greater norm interacts more with others."
     elif (scales := _scales(model)) is not None:
         table["Standardised"] = table["Weight"] * scales
         text += f" A standardised weight is {_STANDARDISED}."
     yield Text(f"{text} The intercept is {figure(model.intercept_)}.")
-    drawn = "Weight" if machine else "Standardised"
+    drawn = "Weight" if is_fm else "Standardised"
     if drawn in table:
         yield from ranked_tables(table, drawn, "Feature", signed=True)
     else:

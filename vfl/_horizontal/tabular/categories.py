@@ -1,10 +1,10 @@
-"""Find the text values that the parties hold, by sums alone.
+"""Find the categories and classes that the parties hold, by sums alone.
 
 First each value is counted in a cell, chosen by its length and a hash. Then, for the cells that are
-well filled, each value votes for its own half-bytes, position by position, which spells it out.
+well filled, each value votes for its own nibbles, position by position, which spells it out.
 
-With no budget, a party puts forward only values that it has in `rows_per_value` rows, and the
-rounds repeat until no two share a cell. With one, every row votes, both sums are noisy, and only
+Without DP, a party puts forward only values that it has in `rows_per_value` rows, and the
+rounds repeat until no two share a cell. With DP, every row votes, both sums are noisy, and only
 values that stand out of the noise are found.
 """
 
@@ -54,12 +54,12 @@ class Tally(Payload):
         bucket = value[0] if len(value) == 1 and self.buckets > 255 else hashed % self.buckets
         return (column * _LENGTHS + length) * self.buckets + bucket
 
-    def half_bytes(self, cell: int) -> int:
+    def nibbles(self, cell: int) -> int:
         return 2 << cell // self.buckets % _LENGTHS
 
     def starts(self) -> list[int]:
         """Where each cell's votes begin, and where the last one's end."""
-        return np.cumsum([0, *(16 * self.half_bytes(cell) for cell in self.cells or [])]).tolist()  # type: ignore[no-any-return]
+        return np.cumsum([0, *(16 * self.nibbles(cell) for cell in self.cells or [])]).tolist()  # type: ignore[no-any-return]
 
     def weight(self, column: int) -> float:
         """Of a row's votes, whose squares add up to 1. The label gets half."""
@@ -70,8 +70,11 @@ class Tally(Payload):
 
 
 def answer_tally(rows: Rows, question: Tally, *, every_row: bool) -> Matrix:
-    require(len(question.known) == len(question.columns), "a question that does not add up")
-    require(not (question.codes and every_row), "a question that no budget can pay for")
+    require(
+        len(question.known) == len(question.columns),
+        "a count of categories with lists of different lengths",
+    )
+    require(not (question.codes and every_row), "an exact question under a DP budget")
     starts = dict(zip(question.cells or [], question.starts(), strict=False))
     votes = np.zeros(question.cell_count if question.cells is None else question.starts()[-1])
     for column, value, count in _values(rows, question, every_row=every_row):
@@ -79,7 +82,7 @@ def answer_tally(rows: Rows, question: Tally, *, every_row: bool) -> Matrix:
         if question.cells is None:
             votes[cell] += weight if every_row else 1
         elif cell in starts:
-            places = question.half_bytes(cell)
+            places = question.nibbles(cell)
             digits = [int(digit, 16) for digit in value.ljust(places // 2, _PADDING).hex()]
             chosen = starts[cell] + 16 * np.arange(places) + digits
             votes[chosen] += weight / math.sqrt(places) if every_row else 1
@@ -89,7 +92,7 @@ def answer_tally(rows: Rows, question: Tally, *, every_row: bool) -> Matrix:
 def find_values(
     statistics: Statistics, columns: list[Column], *, codes: bool = False
 ) -> dict[Column, list[str]]:
-    """With a budget, the commonest come first."""
+    """With DP, the commonest come first."""
     known: list[list[str]] = [[] for _ in columns]
     for salt in range(_MOST_ROUNDS if columns else 0):
         buckets = _MOST_BUCKETS if statistics.private else min(_MOST_BUCKETS, 8 << 2 * salt)
@@ -98,8 +101,9 @@ def find_values(
         cells = np.flatnonzero(counts > 4.5 * noise)
         if len(cells) + sum(map(len, known)) > _MOST_CELLS:
             raise InputError(
-                f"The text columns have over {MAX_FEATURES:,} common values, which is the limit.",
-                for_peers="The text columns have too many common values.",
+                f"The categorical columns have over {MAX_FEATURES:,} common values in all, and "
+                "each needs a feature. Leave out columns that are ids or free text.",
+                for_peers="The categorical columns have too many common values.",
             )
         if not len(cells):
             break

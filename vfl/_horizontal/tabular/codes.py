@@ -1,4 +1,4 @@
-"""With no budget: agree on the numbers in a column that are codes, such as -999 for "unknown".
+"""Without DP: agree on a numeric column's special codes, such as -999 for "unknown".
 
 A party proposes the codes that it finds in its own column, and any other can object that its
 ordinary values reach that far.

@@ -92,8 +92,8 @@ def check_numbers_against_words(name: str, values: list[str]) -> None:
     if words and not numbers:
         raise InputError(
             f"The parties code column {name!r} in two ways: some in numbers, and others as "
-            f"{listing(words)}. Write it alike, or if all are values of their own, list them in "
-            "categories (--category).",
+            f"{listing(words)}. Use one coding at every party. If these are all distinct "
+            "categories, list them in categories (--category).",
             for_peers=f"The parties code column {name!r} in two ways.",
         )
 
@@ -145,6 +145,7 @@ def _two_codings(pair: Suspects, label: str) -> InputError:
     first, second = ([value.strip('"') for value in values] for values in (pair.first, pair.second))
     return InputError(
         f"The parties code {what} in two ways: some as {listing(first)}, and others as "
-        f"{listing(second)}. Write it alike, or if all are values of their own, {remedy}.",
+        f"{listing(second)}. Use one coding at every party. If these are all distinct values, "
+        f"{remedy}.",
         for_peers=f"The parties code {what} in two ways.",
     )

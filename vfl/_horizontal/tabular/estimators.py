@@ -1,5 +1,6 @@
 """The horizontal models of a table, as their user calls them."""
 
+import functools
 import math
 import os
 import time
@@ -24,10 +25,11 @@ from vfl._horizontal.jobs import Protection
 from vfl._horizontal.membership import Aggregation
 from vfl._horizontal.privacy import DP
 from vfl._horizontal.tabular.fitting import fit_tables
-from vfl._horizontal.tabular.gradients import MAX_FACTORS, scores
+from vfl._horizontal.tabular.gradients import MAX_FACTORS
 from vfl._horizontal.tabular.schema import Given
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
 from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities
+from vfl._ml.fm import ScoreTerms
 from vfl._session.remote import AnyParty
 
 _MAX_ROUNDS = 100_000
@@ -106,16 +108,18 @@ class HomoEstimator(TableEstimator):
             raise InputError(f"Pass a DataFrame with named columns, not {type(table).__name__}.")
         scorable = model.profile.read_to_score(party, model.schema.encoders)
         x = model.schema.matrix(scorable.columns, len(index))
-        chances = probabilities(scores(x, model.weights))
-        chances[scorable.out_of_range(np.arange(len(index)))] = np.nan
-        return pd.DataFrame(chances, index, self.classes_)
+        # Not by BLAS, which rounds a row differently by its position.
+        terms = ScoreTerms.of(x, model.weights, functools.partial(np.einsum, "rf,fk->rk"))
+        predicted = probabilities(terms.scores)
+        predicted[scorable.out_of_range(np.arange(len(index)))] = np.nan
+        return pd.DataFrame(predicted, index, self.classes_)
 
     def predict(self, table: pd.DataFrame | Party) -> pd.Series:
-        """The likeliest class for each row; NaN if it has no score."""
-        chances = self.predict_proba(table)
-        best = self.classes_[chances.fillna(0).to_numpy().argmax(axis=1)]
-        labels = pd.Series(best, chances.index, name=self._model.label)
-        return labels.where(chances.notna().all(axis=1).to_numpy())
+        """The most probable class for each row; NaN if it has no score."""
+        predicted = self.predict_proba(table)
+        best = self.classes_[predicted.fillna(0).to_numpy().argmax(axis=1)]
+        labels = pd.Series(best, predicted.index, name=self._model.label)
+        return labels.where(predicted.notna().all(axis=1).to_numpy())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder with the whole model in one JSON file."""
@@ -151,7 +155,7 @@ class HomoEstimator(TableEstimator):
         weights, intercept = model.weights[:-1, :, 0], model.weights[-1, :, 0]
         if isinstance(model.settings, FmSettings):
             columns: pd.Index = pd.RangeIndex(model.settings.n_factors, name="factor")
-            if schema.problems > 1:
+            if schema.outputs > 1:
                 columns = pd.MultiIndex.from_product(
                     [schema.classes, columns], names=["class", "factor"]
                 )
@@ -163,7 +167,7 @@ class HomoEstimator(TableEstimator):
             intercept = intercept - schema.center @ weights
         self.coef_: pd.Series | pd.DataFrame = pd.Series(weights[:, 0], index, name="coef")
         self.intercept_: float | pd.Series = float(intercept[0])
-        if schema.problems > 1:
+        if schema.outputs > 1:
             self.coef_ = pd.DataFrame(weights, index, self.classes_)
             self.intercept_ = pd.Series(intercept, self.classes_, name="intercept")
 
@@ -184,7 +188,7 @@ class HomoEstimator(TableEstimator):
             ) from None
         for name, (low, high) in bounds.items():
             if not -1e100 <= low < high <= 1e100:
-                raise InputError(f"The bounds of {name!r} must be two finite numbers, rising.")
+                raise InputError(f"The bounds of {name!r} must be finite, and the lowest first.")
         return given
 
 

@@ -1,4 +1,4 @@
-"""With no budget: counts, means and variances that equal the pooled table's."""
+"""Without DP: counts, means and variances that equal the pooled table's."""
 
 import math
 from collections.abc import Iterable
@@ -36,7 +36,7 @@ class Scaled:
 
 
 class Counts(Payload):
-    """The rows; each number's gaps, unusual cells and codes; and the rows with each value."""
+    """Rows: in all; missing, off the mode or with each code, by column; and in each category."""
 
     numbers: list[tuple[str, list[float]]]
     values: list[tuple[Column, list[str]]]
@@ -102,17 +102,17 @@ class Pooled:
 
 
 def two_levels(values: Iterable[float]) -> list[float] | None:
-    """Those of a yes/no column that is written in numbers."""
+    """Those of a binary column that is written in numbers."""
     levels = sorted(map(float, values))
     return levels if len(levels) == 2 and {*levels} <= {-1, 0, 1, 2} else None
 
 
 def numbers_encoder(
-    name: str, fill: float, flagged: bool, clip: Bounds, special: list[float], rare: list[float]
+    name: str, fill: float, indicator: bool, clip: Bounds, special: list[float], rare: list[float]
 ) -> Numbers:
     if special or rare:
-        return CodedNumbers(name, fill, flagged, clip, special=special, as_missing=rare)
-    return Numbers(name, fill, flagged, clip)
+        return CodedNumbers(name, fill, indicator, clip, special=special, as_missing=rare)
+    return Numbers(name, fill, indicator, clip)
 
 
 def answer_counts(rows: Rows, question: Counts) -> Integers:

@@ -18,7 +18,7 @@ from vfl._horizontal.tabular.learner import TableLearner
 from vfl._horizontal.tabular.rows import Description
 from vfl._horizontal.tabular.schema import Given, agree_schema
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
-from vfl._horizontal.tabular.training import State, adam, newton, noisy_newton
+from vfl._horizontal.tabular.training import State, descend, newton, noisy_newton
 from vfl._session.remote import AnyParty
 from vfl_crypto.workers import Tick
 
@@ -84,7 +84,7 @@ def _train(
     budget = coordinator.join.budget
     if isinstance(settings, FmSettings):
         rounds = settings.rounds
-        lasted = adam(coordinator, state, settings.alpha, settings.learning_rate, rounds, tick)
+        lasted = descend(coordinator, state, settings.alpha, settings.learning_rate, rounds, tick)
     else:
         penalty, rounds = 1 / (settings.C or math.inf), settings.max_iter
         if budget is None:
@@ -117,7 +117,7 @@ def _disclosures(coordinator: Coordinator, state: State, factors: int) -> dict[s
     table += "; for values that look like two codings, how far each is used and both together"
     schema = (
         "its columns' names, whether each has numbers, text or nothing, any unit that most of a "
-        "column's numbers are written with, its floors, its gap words, and whether many rows have "
-        "decimal commas"
+        "column's numbers are written with, its floors, its words for a missing value, and whether "
+        "many rows have decimal commas"
     )
     return horizontal_disclosures(coordinator, schema, f"{table}; then {state.rounds} {each}")

@@ -1,18 +1,19 @@
-"""A factorization machine on dense rows. With no factors it is a logistic regression.
+"""The questions of training, and a party's answers: sums of gradients and Hessians over its rows.
 
-Weights are features and then the intercept, by problems, by the linear weight and then the factors.
+The weights are an FM's. With no factors, they are those of a logistic regression.
 """
 
 from typing import Annotated
 
 import msgspec
 import numpy as np
-from scipy.special import expit
 
 from vfl._base.arrays import Matrix
 from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.schema import Schema
+from vfl._ml import fm
+from vfl._ml.losses import LOGISTIC
 
 MAX_FACTORS = 64
 ROW_LIMIT = 1024.0
@@ -29,7 +30,7 @@ class _AtWeights(Payload):
     weights: Array
 
     def __post_init__(self) -> None:
-        shape = len(self.schema.features()) + 1, self.schema.problems
+        shape = len(self.schema.features()) + 1, self.schema.outputs
         if self.weights.ndim != 3 or self.weights.shape[:2] != shape:
             raise ValueError("weights do not fit the schema")
         if not 1 <= self.weights.shape[2] <= MAX_FACTORS + 1:
@@ -44,13 +45,13 @@ class Gradient(_AtWeights):
 
 
 class Curvature(_AtWeights):
-    """For each linear problem: the summed loss, gradient and upper half of the Hessian."""
+    """For each output of a linear model: the summed loss, gradient and Hessian (upper half)."""
 
     bits: _Bits
 
 
 class Whitened(_AtWeights):
-    """The noisy gradient of the linear problems, or their Hessians, in the features times `basis`.
+    """The noisy gradient of a linear model, or its Hessians, in the features times `basis`.
 
     One unit adds at most `clip` to the gradient's L2 norm, and `hessian_clip` to the Hessians'.
     """
@@ -70,73 +71,55 @@ class Whitened(_AtWeights):
         return self.hessian_clip if self.hessian else self.clip
 
 
-def scores(x: Matrix, weights: Matrix) -> Matrix:
-    # BLAS rounds a row differently by its position.
-    sums = np.einsum("rf,fpk->rpk", x, weights[:-1])
-    own_squares = np.einsum("rf,fp->rp", x**2, np.square(weights[:-1, :, 1:]).sum(axis=2))
-    pairs = (np.square(sums[:, :, 1:]).sum(axis=2) - own_squares) / 2
-    return np.asarray(weights[-1, :, 0] + sums[:, :, 0] + pairs)
-
-
 def gradient(x: Matrix, targets: Matrix, weights: Matrix, clip: float | None = None) -> Matrix:
     """Of the summed log-loss. With `clip`, each row's is first scaled to fit that norm."""
-    features, problems, width = weights[:-1].shape
-    factors, squares = weights[:-1, :, 1:], x**2
-    sums = (x @ weights[:-1].reshape(features, -1)).reshape(len(x), problems, width)
-    lengths, sum_lengths = np.square(factors).sum(axis=2), np.square(sums[:, :, 1:]).sum(axis=2)
-    total = weights[-1, :, 0] + sums[:, :, 0] + (sum_lengths - squares @ lengths) / 2
-    residuals = expit(total) - targets
+    terms = fm.ScoreTerms.of(x, weights)
+    probabilities = LOGISTIC.inverse_link(terms.scores)
+    residuals = probabilities - targets
     if clip is not None:
-        # The norm of x_i * (sum - x_i * v_i) over all i, without forming each row's gradient.
-        size = squares.sum(axis=1, keepdims=True)
-        cubes = (x**3 @ factors.reshape(features, -1)).reshape(len(x), problems, width - 1)
-        apart = size * sum_lengths + squares**2 @ lengths
-        by_factors = apart * (1 + 1e-9) - 2 * (cubes * sums[:, :, 1:]).sum(axis=2)
-        residuals *= clip / np.maximum(_longest(expit(total), 1 + size + by_factors), clip)
-
-    sums[:, :, 0] = 1
-    result = np.zeros_like(weights)
-    result[:-1] = np.tensordot(x, residuals[:, :, None] * sums, (0, 0))
-    result[:-1, :, 1:] -= factors * (squares.T @ residuals)[:, :, None]
-    result[-1, :, 0] = residuals.sum(axis=0)
-    return result
+        norms = _worst_norms(probabilities, fm.squared_gradient_norms(x, weights, terms))
+        residuals *= clip / np.maximum(norms, clip)
+    return fm.gradient(x, weights, terms, residuals)
 
 
 def whitened(x: Matrix, targets: Matrix, question: Whitened, *, each_row: bool) -> Matrix:
     """With `each_row`, a row has one weight that fits both clips, so the two sums agree."""
     design = np.pad(x, [(0, 0), (0, 1)], constant_values=1)
-    chances, z = expit(design @ question.weights[:, :, 0]), design @ question.basis
-    variances, shares = chances * (1 - chances), np.ones((len(x), 1))
+    scores, z = design @ question.weights[:, :, 0], design @ question.basis
+    probabilities, variances = LOGISTIC.inverse_link(scores), LOGISTIC.hessian(scores)
+    row_weights = np.ones((len(x), 1))
     if each_row:
         size = np.square(z).sum(axis=1, keepdims=True)
         curved = size * np.linalg.norm(variances, axis=1, keepdims=True) / question.hessian_clip
-        shares /= np.maximum(1, np.maximum(_longest(chances, size) / question.clip, curved))
+        steep = _worst_norms(probabilities, size) / question.clip
+        row_weights /= np.maximum(1, np.maximum(steep, curved))
     if not question.hessian:
-        return np.asarray(z.T @ (shares * (chances - targets))).ravel()
+        return np.asarray(z.T @ (row_weights * (probabilities - targets))).ravel()
     # An entry off the diagonal stands for two, so that the vector has the matrix's norm.
     upper, twice = np.triu_indices(len(z.T)), np.sqrt(2 - np.eye(len(z.T)))
-    hessians = np.concatenate([(twice * ((z.T * v) @ z))[upper] for v in (shares * variances).T])
+    by_output = (row_weights * variances).T
+    hessians = np.concatenate([(twice * ((z.T * v) @ z))[upper] for v in by_output])
     spread = 4 * question.hessian_clip * variances.mean(axis=1).sum()
     return np.append(HESSIAN_PARTS[0] * hessians, HESSIAN_PARTS[1] * spread)
 
 
-def _longest(chances: Matrix, squares: Matrix) -> Matrix:
+def _worst_norms(probabilities: Matrix, squares: Matrix) -> Matrix:
     """The norm of each row's gradient under its least likely label. `squares` is per residual.
 
     Scaling by the norm under its own label would shrink the rarer class more, and bias the model.
     """
-    if chances.shape[1] == 1:
-        return np.asarray(np.maximum(chances, 1 - chances) * np.sqrt(squares))
-    changes = ((1 - 2 * chances) * squares).max(axis=1, keepdims=True)
-    total = (chances**2 * squares).sum(axis=1, keepdims=True)
+    if probabilities.shape[1] == 1:
+        return np.asarray(np.maximum(probabilities, 1 - probabilities) * np.sqrt(squares))
+    changes = ((1 - 2 * probabilities) * squares).max(axis=1, keepdims=True)
+    total = (probabilities**2 * squares).sum(axis=1, keepdims=True)
     return np.asarray(np.sqrt(total * (1 + 1e-9) + changes))
 
 
 def curvature(x: Matrix, targets: Matrix, weights: Matrix) -> Matrix:
     design, parts = np.pad(x, [(0, 0), (0, 1)], constant_values=1), []
     for score, target in zip((design @ weights[:, :, 0]).T, targets.T, strict=True):
-        chances = expit(score)
-        loss = np.minimum(np.logaddexp(0, score) - target * score, ROW_LIMIT).sum()
-        hessian = design.T @ (design * (chances * (1 - chances))[:, None])
-        parts += [[loss], design.T @ (chances - target), hessian[np.triu_indices(len(hessian))]]
+        loss = np.minimum(LOGISTIC.value(score, target), ROW_LIMIT).sum()
+        hessian = design.T @ (design * LOGISTIC.hessian(score)[:, None])
+        upper = hessian[np.triu_indices(len(hessian))]
+        parts += [[loss], design.T @ LOGISTIC.gradient(score, target), upper]
     return np.concatenate(parts)

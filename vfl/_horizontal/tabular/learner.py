@@ -1,4 +1,4 @@
-"""A member's answers to the questions on its table."""
+"""A party's answers to the questions on its table."""
 
 import warnings
 from collections.abc import Callable
@@ -73,7 +73,7 @@ class TableLearner:
             return answer_counts(rows, question)
         if isinstance(question, Moments):
             return answer_moments(rows, question)
-        require(isinstance(question, Gradient | Curvature), "a question that needs a budget")
+        require(isinstance(question, Gradient | Curvature), "a noisy question with no DP budget")
         assert isinstance(question, Gradient | Curvature)
         compute = gradients.gradient if isinstance(question, Gradient) else gradients.curvature
         sums = np.ldexp(compute(*self._design(question), question.weights).ravel(), question.bits)
@@ -96,7 +96,7 @@ class TableLearner:
             return answer_codings(rows, question) / question.sensitivity / per_unit
         if isinstance(question, Size):
             return np.array([rows.count / per_unit])
-        require(isinstance(question, Gradient | Whitened), "a question that no budget can pay for")
+        require(isinstance(question, Gradient | Whitened), "an exact question under a DP budget")
         assert isinstance(question, Gradient | Whitened)
         design, clip = self._design(question), question.clip
         if isinstance(question, Whitened):
@@ -133,4 +133,4 @@ class TableLearner:
             warnings.warn(f"{rows.party.name}: {text}", DataWarning, stacklevel=2)
         with np.errstate(over="ignore"):
             x = schema.matrix(columns, rows.count).clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
-        return x[known], members[known, -schema.problems :].astype(np.float64)
+        return x[known], members[known, -schema.outputs :].astype(np.float64)

@@ -1,4 +1,4 @@
-"""With a budget: each number's codes and range from noisy histograms, then its scale from moments.
+"""With DP: a numeric column's special codes and range from histograms, and its scale from moments.
 
 The first histogram finds where most of a column lies. The later ones count only the cells beyond
 that, so a row has few to share its vote among, and rare values stand out of the same noise.
@@ -25,12 +25,12 @@ from vfl._horizontal.tabular.rows import MAX_FEATURES, USUAL_CODES, Rows, usual_
 from vfl._horizontal.tabular.statistics import Statistics
 
 _POINTS = np.unique([*USUAL_CODES, *range(11)])
-"""Each has a bin of its own, which gives flags and short scales their exact range."""
+"""Each has a bin of its own, which gives binary columns and short scales their exact range."""
 _BINS = 64
 _LEAST_POWER, _MOST_POWER = -30, 66
 _ROUNDING = 1e-6
 _FALSE_BIN = 2e-4
-"""The chance that noise alone makes some bin of a histogram stand out."""
+"""The probability that noise alone makes some bin of a histogram stand out."""
 _MOST_ZOOMS = 4
 _LONGEST = math.sqrt(1.25)
 """The norm of (u / 2, u * u) at u = 1."""
@@ -84,7 +84,7 @@ class Histogram(Payload):
 
 
 class BoundedMoments(Payload):
-    """For each number, clipped to its window: its sum and sum of squares, and its gaps."""
+    """For each column, clipped to its window: its sum, sum of squares, missing values and codes."""
 
     windows: _Windows
     centres: list[_Finite]
@@ -123,10 +123,10 @@ def answer_bounded_moments(rows: Rows, question: BoundedMoments) -> Matrix:
     sums = []
     for window, centre in zip(question.windows, question.centres, strict=True):
         cells = rows.numbers(window.name)
-        gaps, coded = np.isnan(cells), is_among(cells, window.codes)
-        shifted = np.clip(cells[~gaps & ~coded], window.low, window.high) - centre
+        missing, coded = np.isnan(cells), is_among(cells, window.codes)
+        shifted = np.clip(cells[~missing & ~coded], window.low, window.high) - centre
         u = shifted / max(window.high - centre, centre - window.low)
-        sums += [u.sum() / 2 / _LONGEST, u @ u / _LONGEST, gaps.sum(), coded.sum()]
+        sums += [u.sum() / 2 / _LONGEST, u @ u / _LONGEST, missing.sum(), coded.sum()]
     return np.asarray(np.array(sums) / math.sqrt(len(question.windows)))
 
 
@@ -240,17 +240,17 @@ def _scales(
             window.low, window.high = (
                 sketch.bounds if sketch.is_constant() or low == high else (low, high)
             )
-        elif sketch.is_constant():  # Only its gaps are of interest.
+        elif sketch.is_constant():  # Only its missing values are of interest.
             window.high += max(1, abs(window.high))
         question.windows.append(window)
         question.centres.append(min(max(sketch.centre, window.low), window.high))
     sums, noise = statistics.total(question, 4 * len(sketches), 0.06)
     sums, noise = sums * math.sqrt(len(sketches)), noise * math.sqrt(len(sketches))
 
-    for at, (total, squares, gaps, coded) in enumerate(sums.reshape(-1, 4).tolist()):
+    for at, (total, squares, missing, coded) in enumerate(sums.reshape(-1, 4).tolist()):
         sketch, window, centre = sketches[at], question.windows[at], question.centres[at]
-        reach, flagged = max(window.high - centre, centre - window.low), gaps > 4 * noise
-        present = max(units - gaps * flagged - coded * bool(window.codes), noise)
+        reach, indicator = max(window.high - centre, centre - window.low), missing > 4 * noise
+        present = max(units - missing * indicator - coded * bool(window.codes), noise)
         total *= 1 - (2 * noise / max(abs(total), 2 * noise)) ** 2  # Noise alone leaves the centre.
         shift = min(max(2 * _LONGEST * total / present, -1), 1)
         mean = min(max(centre + reach * shift, window.low), window.high)
@@ -259,16 +259,14 @@ def _scales(
         deviation = reach * math.sqrt(min(1, spread / units))
         clip = sketch.bounds or (window.low, window.high)
         if sketch.is_constant() and not sketch.bounds:
-            if not (flagged and present > 3.5 * noise):
+            if not (indicator and present > 3.5 * noise):
                 continue
             mean, deviation, clip = window.low, 1.0, (window.low, window.low)
-        encoder = numbers_encoder(sketch.name, mean, flagged, clip, window.codes, [])
-        missing = min(1, max(0, (gaps + 3 * noise) / units))
-        profile, ends = _profile(sketch, missing, present + 3 * noise), {*np.ravel(sketch.bins)}
-        yield (
-            sketch.name,
-            Scaled(encoder, mean, deviation, profile, ends in ({0, 1, 2}, {-1, 0, 1})),
-        )
+        encoder = numbers_encoder(sketch.name, mean, indicator, clip, window.codes, [])
+        missing_rate = min(1, max(0, (missing + 3 * noise) / units))
+        profile = _profile(sketch, missing_rate, present + 3 * noise)
+        may_mix_codings = {*np.ravel(sketch.bins)} in ({0, 1, 2}, {-1, 0, 1})
+        yield sketch.name, Scaled(encoder, mean, deviation, profile, may_mix_codings)
 
 
 def _profile(sketch: _Sketch, missing: float, present: float) -> ColumnProfile:

@@ -23,7 +23,7 @@ from vfl_crypto.channel import require
 MAX_FEATURES = 1000
 MAX_VALUE_BYTES = 128
 USUAL_CODES = np.r_[CONVENTIONAL_CODES, -10:0]
-"""Public, and no more a row's own value than a gap is."""
+"""Public, and no more a row's own value than a missing value is."""
 Kind = Literal["numbers", "text", "empty"]
 Column = str | None
 """A column's name, or None for the label, whose name may differ between parties."""
@@ -37,7 +37,7 @@ class Description(Payload):
     label: str
     floors: Floors
     gap_words: list[str]
-    """Those that the party's owner named. No cell decides them."""
+    """The words for a missing value that the party's owner named. No cell decides them."""
     decimal_commas: bool
     units: dict[str, str]
     """For each number, the currency, percent sign or word that it is written with.
@@ -67,7 +67,8 @@ class Rows:
         if len(spelled) > MAX_CLASSES or max(len(s.encode()) for s in spelled) > MAX_VALUE_BYTES:
             raise InputError(
                 f"{party.name}: label {party.label!r} has over {MAX_CLASSES} classes, or one of "
-                f"over {MAX_VALUE_BYTES - 2} bytes. Is it an amount or an id?"
+                f"over {MAX_VALUE_BYTES - 2} bytes. This model is a classifier: check that the "
+                "label is not a regression target or an id."
             )
         self._labels = np.array(spelled, object)[codes]
         self._texts: dict[str, Cells] = {}

@@ -77,7 +77,8 @@ class Schema(msgspec.Struct, forbid_unknown_fields=True):
         return "<Schema>"
 
     @property
-    def problems(self) -> int:
+    def outputs(self) -> int:
+        """One for two classes, and otherwise one for each class against the rest."""
         return len(self.classes) if len(self.classes) > 2 else 1
 
     def features(self) -> list[str]:
@@ -126,7 +127,10 @@ def agree_schema(
     if odd := [c for c in given.categories if c not in kinds] + [
         c for c in given.bounds if kinds.get(c, "text") == "text"
     ]:
-        raise InputError(f"bounds or categories name {listing(odd)}, which is no such column.")
+        raise InputError(
+            f"bounds or categories name {listing(odd)}. bounds takes only the tables' numeric "
+            "columns, and categories any of their columns. Check the spelling."
+        )
     statistics, label = Statistics(coordinator), descriptions[0].label
     values: dict[Column, list[str]] = {name: [*levels] for name, levels in given.categories.items()}
     if given.classes:
@@ -156,7 +160,10 @@ def agree_schema(
         remedy = " Give bounds and categories, or a larger epsilon." * statistics.private
         raise InputError(f"No column has enough rows and variation to train on.{remedy}")
     if sum(sizes) > MAX_FEATURES:
-        raise InputError(f"The columns make {sum(sizes):,} features, over {MAX_FEATURES:,}.")
+        raise InputError(
+            f"Once encoded, the columns make {sum(sizes):,} features, and the limit is "
+            f"{MAX_FEATURES:,}. Use fewer columns, or group their categories."
+        )
     for notice in code_notices(encoders):
         warnings.warn(f"At the parties together, {notice}", DataWarning, stacklevel=2)
     center, scale, firsts = np.zeros(sum(sizes)), np.ones(sum(sizes)), np.cumsum(sizes) - sizes
@@ -176,18 +183,21 @@ def _classes(spelled: list[str], name: str, *, private: bool) -> list[Label]:
     classes = [label for label in map(read_label, spelled) if label is not None]
     if len(classes) < 2:
         cause = (
-            "stand out of the noise. List them in classes, or with --class."
+            "stand out of the DP noise. List them in classes, or with --class."
             if private
             else "were found."
         )
         raise InputError(f"Training needs two or more classes, and {len(classes)} {cause}")
     if len({type(label) if isinstance(label, bool | str) else float for label in classes}) > 1:
         raise InputError(
-            f"The label mixes numbers, words or truth values: {listing(classes)}. Write {name!r} "
-            "alike at every party."
+            f"The label mixes numbers, text or booleans: {listing(classes)}. Write {name!r} "
+            "the same way at every party."
         )
     if len(classes) > MAX_CLASSES:
-        raise InputError(f"The label has over {MAX_CLASSES} classes. Is it an amount or an id?")
+        raise InputError(
+            f"The label has over {MAX_CLASSES} classes. This model is a classifier: check that the "
+            "label is not a regression target or an id."
+        )
     return sorted(classes)
 
 
@@ -207,7 +217,8 @@ def _exact(
     rows, fewest = next(counts), floors.rows_per_value
     if rows < floors.min_rows:
         message = (
-            f"The parties have {rows:,} rows, and the floor is {floors.min_rows:,} (min_rows)."
+            f"The parties have {rows:,} rows in all, and sums over so few could reveal single "
+            f"rows. The privacy floor is {floors.min_rows:,} (min_rows). Use more rows."
         )
         raise PrivacyFloorError(message, for_peers=message)
     cells = {
@@ -239,7 +250,10 @@ def _exact(
     for (name, bounds, _), pooled in zip(used, moments, strict=True):
         if number := _exact_number(name, bounds, pooled, *cells[name], rows, fewest):
             scaled[name] = number
-    reason = f"fewer than {fewest} rows share a value or differ from the rest (rows_per_value)."
+    reason = (
+        f"fewer than {fewest} rows share a value or differ from the rest (rows_per_value), so the "
+        "sums could reveal those rows."
+    )
     _note_left_out(sparse, reason, PrivacyWarning)
     return scaled, rows
 
@@ -248,37 +262,41 @@ def _exact_number(
     name: str,
     bounds: Bounds,
     pooled: Pooled,
-    gaps: int,
+    missing: int,
     unusual: int,
     codes: dict[float, int],
     rows: int,
     fewest: int,
 ) -> Scaled | None:
-    """A gap or a code holds the mean, so the deviation is over all rows."""
+    """A missing value or a code is imputed with the mean, so the deviation is over all rows."""
     mean, deviation = pooled.mean, math.sqrt(pooled.squares / rows)
     # Each party finds it constant, and only rounding tells their constants apart.
     constant = not deviation or (not unusual and deviation < 1e-6 * abs(mean) + 1e-9)
     special = [code for code, count in codes.items() if fewest <= count <= rows - fewest]
     rare = [code for code in codes if code not in special]
-    flagged = fewest <= gaps + sum(codes[code] for code in rare) <= rows - fewest
-    if not pooled.count or (constant and not (flagged or special)):
+    indicator = fewest <= missing + sum(codes[code] for code in rare) <= rows - fewest
+    if not pooled.count or (constant and not (indicator or special)):
         return None
     clip = (mean, mean) if constant else bounds
     return Scaled(
-        numbers_encoder(name, mean, flagged, clip, special, rare),
+        numbers_encoder(name, mean, indicator, clip, special, rare),
         mean,
         1 if constant else deviation,
-        pooled.profile(round(gaps / rows, 2), bounded=bool(bounds)),
+        pooled.profile(round(missing / rows, 2), bounded=bool(bounds)),
         pooled.may_mix_codings(),
     )
 
 
 def _check_classes(counts: dict[str, int], rows: int, fewest: int) -> None:
     if strays := rows - sum(counts.values()):
-        raise InputError(f"{strays:,} row(s) have a label that is not among the classes.")
+        raise InputError(
+            f"{strays:,} row(s) have a label that is not among the classes. List every class in "
+            "classes, or remove those rows."
+        )
     if min(counts.values()) < fewest:
         message = (
-            f"A class has fewer than {fewest} rows in all (rows_per_value), and would show them."
+            f"A class has fewer than {fewest} rows in all (rows_per_value), so the sums could "
+            "reveal those rows. Merge it into another class, or remove its rows."
         )
         raise PrivacyFloorError(message, for_peers=message)
 
@@ -298,7 +316,7 @@ def _noisy(
         classes = [label for label in map(read_label, values[None]) if label is not None]
         raise InputError(
             f"Many rows have a label {label!r} that is not {listing(classes)}, and would be left "
-            "out. List every class in classes, or with --class, and write them alike everywhere.",
+            "out. List every class in classes, or with --class, spelled as every party spells it.",
             for_peers="Many rows have a label that is not among the classes.",
         )
 
@@ -314,7 +332,7 @@ def _noisy(
             profile = ColumnProfile(1.0 if "" in levels else most, most)
             scaled[column] = Scaled(Categories(column, levels, other=True), profile=profile)
     lost = [name for name in [*numbers, *values] if name is not None and name not in scaled]
-    reason = "no variation stands out of the noise. Give bounds or categories, or a larger epsilon."
+    reason = "the DP noise hides any variation. Give bounds or categories, or a larger epsilon."
     _note_left_out(lost, reason, DataWarning)
     return scaled, units
 

@@ -19,7 +19,7 @@ class Statistics:
         return self.coordinator.join.budget is not None
 
     def total(self, question: Payload, size: int, share: float = 0) -> tuple[Matrix, float]:
-        """The sum and its noise's standard deviation. With no budget it is of whole numbers."""
+        """The sum and its noise's standard deviation. Without DP it is of whole numbers."""
         budget = self.coordinator.join.budget
         if budget is None:
             return self.coordinator.total(question, size).values.astype(float), 0.0

@@ -49,7 +49,7 @@ class HomoModel(Document, tag="vfl/homo-model"):
         factors = self.settings.n_factors if isinstance(self.settings, FmSettings) else 0
         if self.weights.shape != (
             len(self.schema.features()) + 1,
-            self.schema.problems,
+            self.schema.outputs,
             1 + factors,
         ):
             raise ValueError("weights do not fit the columns")

@@ -1,4 +1,4 @@
-"""The coordinator's optimisers: Newton's method for linear models, and Adam for factors."""
+"""The coordinator's optimisers: Newton's method for logistic regression, and Adam for an FM."""
 
 import bisect
 import math
@@ -21,18 +21,20 @@ from vfl._horizontal.tabular.gradients import (
 )
 from vfl._horizontal.tabular.schema import Schema
 from vfl._horizontal.tabular.statistics import Statistics
+from vfl._ml.adam import adam
+from vfl._ml.fm import initial_deviation
 from vfl_crypto.workers import Tick
 
 _TOLERANCE = 1e-3
 """On the Newton decrement. The step that follows squares the error."""
-_BETAS = 0.9, 0.99
+_SECOND_DECAY = 0.99
 _HESSIAN_ROUNDS, _HESSIAN_SHARE = (0, 0.04, 0.08, 0.15), 0.02
 """How far through its rounds a noisy fit measures the Hessian, and what each one costs."""
 _FIRST_TRUST_RADIUS, _TRUST_RADIUS = 2.0, 0.5
 """How far a noisy step may move a typical row's score."""
 
 
-class Metric(Payload):
+class Preconditioner(Payload, tag="Metric"):
     """The noisy Hessians of the features times `basis`, and the clips under which they hold."""
 
     basis: Array
@@ -56,17 +58,17 @@ class State(Payload):
     rounds: int = 0
     release: Release | None = None
     profile: PooledProfile = msgspec.field(default_factory=PooledProfile)
-    metric: Metric | None = None
+    preconditioner: Preconditioner | None = msgspec.field(default=None, name="metric")
 
     @classmethod
     def start(
         cls, schema: Schema, profile: PooledProfile, units: float, n_factors: int, seed: int | None
     ) -> "State":
-        weights = np.zeros((len(schema.features()) + 1, schema.problems, 1 + n_factors))
-        spread = min(0.1, 0.4 / math.sqrt(len(schema.encoders)))
+        weights = np.zeros((len(schema.features()) + 1, schema.outputs, 1 + n_factors))
+        deviation = initial_deviation(len(schema.encoders))
         factors = weights[:-1, :, 1:]
         by_name = np.argsort(schema.features())  # So that the columns' order cannot matter.
-        factors[by_name] = np.random.default_rng(seed).normal(0, spread, factors.shape)
+        factors[by_name] = np.random.default_rng(seed).normal(0, deviation, factors.shape)
         factors[~schema.used()] = 0
         moments = np.zeros_like(weights), np.zeros_like(weights)
         return cls(schema, units, weights, *moments, profile=profile)
@@ -78,27 +80,28 @@ class State(Payload):
 
 def newton(coordinator: Coordinator, state: State, penalty: float, most: int, tick: Tick) -> bool:
     """Return whether it converged. Only sums enter, so it cannot matter how the rows are split."""
-    size, problems = state.weights.shape[:2]
+    size, outputs = state.weights.shape[:2]
     ridge, upper = np.r_[np.full(size - 1, penalty), 0], np.triu_indices(size)
-    steps, losses, counted = np.zeros((size, problems)), np.full(problems, np.inf), None
+    steps, losses, counted = np.zeros((size, outputs)), np.full(outputs, np.inf), None
     while state.rounds < most:
         trial = state.weights[:, :, 0] - steps
         question = Curvature(state.schema, trial[:, :, None], state.bits)
-        total = coordinator.total(question, problems * (1 + size + len(upper[0])))
+        total = coordinator.total(question, outputs * (1 + size + len(upper[0])))
         if total.counted != counted:  # Losses over different parties do not compare.
             losses[:], counted = np.inf, total.counted
-        sums, decrements = np.ldexp(total.values, -state.bits).reshape(problems, -1), []
-        for problem, (row, weights) in enumerate(zip(sums, trial.T, strict=True)):
+        sums, decrements = np.ldexp(total.values, -state.bits).reshape(outputs, -1), []
+        for output, (row, weights) in enumerate(zip(sums, trial.T, strict=True)):
             loss = row[0] + ridge @ weights**2 / 2
-            if loss > losses[problem] + 1e-9 * state.units:
-                steps[:, problem] /= 2
+            if loss > losses[output] + 1e-9 * state.units:
+                steps[:, output] /= 2
                 decrements.append(math.inf)
                 continue
-            slope, hessian = row[1 : 1 + size] + ridge * weights, np.diag(ridge)
+            gradient, hessian = row[1 : 1 + size] + ridge * weights, np.diag(ridge)
             hessian[upper] += row[1 + size :]
-            step = _solve(hessian + np.triu(hessian, 1).T, slope, 2.0**-state.bits * len(counted))
-            state.weights[:, problem, 0], steps[:, problem], losses[problem] = weights, step, loss
-            decrements.append(math.sqrt(max(0.0, slope @ step)))
+            hessian += np.triu(hessian, 1).T
+            step = _solve(hessian, gradient, 2.0**-state.bits * len(counted))
+            state.weights[:, output, 0], steps[:, output], losses[output] = weights, step, loss
+            decrements.append(math.sqrt(max(0.0, gradient @ step)))
         state.rounds += 1
         coordinator.save(state)
         tick(1 - 0.75**state.rounds)
@@ -108,11 +111,11 @@ def newton(coordinator: Coordinator, state: State, penalty: float, most: int, ti
     return False
 
 
-def _solve(hessian: Matrix, slope: Matrix, rounding: float) -> Matrix:
+def _solve(hessian: Matrix, gradient: Matrix, rounding: float) -> Matrix:
     """Leave out the directions that only rounding tells from zero."""
     values, vectors = np.linalg.eigh(hessian)
     kept = values > len(values) * rounding
-    return np.asarray(vectors[:, kept] @ (slope @ vectors[:, kept] / values[kept]))
+    return np.asarray(vectors[:, kept] @ (gradient @ vectors[:, kept] / values[kept]))
 
 
 def noisy_newton(
@@ -128,21 +131,21 @@ def noisy_newton(
     coordinator.save(state)
     used = np.r_[state.schema.used(), True]
     while state.rounds < rounds:
-        metric, weights = state.metric, state.weights[:, :, 0]
-        stale = metric is None or metric.measured < bisect.bisect(due, state.rounds)
+        last, weights = state.preconditioner, state.weights[:, :, 0]
+        stale = last is None or last.measured < bisect.bisect(due, state.rounds)
         if len(coordinator.able(each if stale else release)) < coordinator.join.threshold:
             return False
-        if metric is None or stale:
-            state.metric = _measured(statistics, state, budget, penalty, rounds, each)
+        if last is None or stale:
+            state.preconditioner = _measured(statistics, state, budget, penalty, rounds, each)
         else:
-            clips = metric.clip, metric.hessian_clip
-            question = Whitened(state.schema, state.weights, metric.basis, *clips)
+            clips = last.clip, last.hessian_clip
+            question = Whitened(state.schema, state.weights, last.basis, *clips)
             total, noise = statistics.noisy_total(question, weights.size, release)
-            slopes = metric.clip * total.reshape(weights.shape)
-            step = _step(metric, weights, slopes, penalty, metric.clip * noise / math.sqrt(rounds))
+            gradients = last.clip * total.reshape(weights.shape)
+            step = _step(last, weights, gradients, penalty, last.clip * noise / math.sqrt(rounds))
             step /= 1 + max(0, state.rounds - due[-1]) / 1.5
             # Noise can leave a weight where the loss is flat, and a full step from there is wild.
-            lengths = np.linalg.norm(np.linalg.solve(metric.basis, step), axis=0)
+            lengths = np.linalg.norm(np.linalg.solve(last.basis, step), axis=0)
             radius = max(_TRUST_RADIUS, _FIRST_TRUST_RADIUS / (1 + state.rounds / 2))
             weights[used] -= step[used] / np.maximum(1, lengths / radius)
             state.rounds += 1
@@ -151,13 +154,15 @@ def noisy_newton(
     return True
 
 
-def _step(metric: Metric, weights: Matrix, slopes: Matrix, penalty: float, noise: float) -> Matrix:
+def _step(
+    last: Preconditioner, weights: Matrix, gradients: Matrix, penalty: float, noise: float
+) -> Matrix:
     """A ridge in proportion to all the rounds' `noise` keeps that from making a large weight."""
-    basis = metric.basis
+    basis = last.basis
     ridge = penalty * np.eye(len(basis)) + noise / 2 * np.linalg.inv(basis)
     ridge[-1] = ridge[:, -1] = 0
-    slopes, hessians = slopes + basis @ ridge @ weights, metric.hessians + basis @ ridge @ basis
-    return np.asarray(basis @ np.linalg.solve(hessians, slopes.T[:, :, None])[:, :, 0].T)
+    gradients, hessians = gradients + basis @ ridge @ weights, last.hessians + basis @ ridge @ basis
+    return np.asarray(basis @ np.linalg.solve(hessians, gradients.T[:, :, None])[:, :, 0].T)
 
 
 def _measured(
@@ -167,9 +172,9 @@ def _measured(
     penalty: float,
     rounds: int,
     release: Release,
-) -> Metric:
+) -> Preconditioner:
     """In a basis that whitens the last Hessians, so that noise harms every direction alike."""
-    (size, problems), last = state.weights.shape[:2], state.metric
+    (size, outputs), last = state.weights.shape[:2], state.preconditioner
     basis, variance = np.eye(size), 0.25
     if last:
         inverse = np.linalg.inv(last.basis)
@@ -178,17 +183,17 @@ def _measured(
         values, vectors = np.linalg.eigh(hessian / hessian[-1, -1])
         basis = (vectors / np.sqrt(values.clip(1e-6, 1e6))) @ vectors.T
         variance = last.variance
-    clip, room = _clip(state, budget, variance, rounds)
+    clip, headroom = _clip(state, budget, variance, rounds)
     # A row's Hessian has one direction. A party's mean has them all, and so a smaller norm.
     width = (len(state.schema.encoders) + 1) ** (1 if budget.level == "record" else 0.5)
-    typical = variance * width * math.sqrt(problems)
-    hessian_clip = min(max(2.5 * typical * room**2, 1e-9), 1e6)
+    typical = variance * width * math.sqrt(outputs)
+    hessian_clip = min(max(2.5 * typical * headroom**2, 1e-9), 1e6)
     question = Whitened(state.schema, state.weights, basis, clip, hessian_clip, hessian=True)
-    upper, hessians = np.triu_indices(size), np.zeros((problems, size, size))
-    total, noise = statistics.noisy_total(question, problems * len(upper[0]) + 1, release)
+    upper, hessians = np.triu_indices(size), np.zeros((outputs, size, size))
+    total, noise = statistics.noisy_total(question, outputs * len(upper[0]) + 1, release)
     spread = (max(0.0, float(total[-1])) + 2 * noise) / HESSIAN_PARTS[1] / 4 / state.units
     total, noise = total[:-1] / HESSIAN_PARTS[0], noise / HESSIAN_PARTS[0]
-    hessians[:, *upper] = total.reshape(problems, -1) / np.sqrt(2 - np.eye(size))[upper]
+    hessians[:, *upper] = total.reshape(outputs, -1) / np.sqrt(2 - np.eye(size))[upper]
     values, vectors = np.linalg.eigh(hessians, UPLO="U")
     hidden = math.sqrt(2 * size) * noise  # The greatest eigenvalue of noise alone.
     values = hessian_clip * np.maximum(values + hidden / 4, hidden)
@@ -197,11 +202,11 @@ def _measured(
         values *= min(1, 1.5 * variance * state.units / (hessian_clip * hidden))
     hessians = (vectors * values[:, None]) @ vectors.transpose(0, 2, 1)
     measured = 1 + (last.measured if last else 0)
-    return Metric(basis, clip, hessian_clip, hessians, min(0.25, spread), measured)
+    return Preconditioner(basis, clip, hessian_clip, hessians, min(0.25, spread), measured)
 
 
 def _clip(state: State, budget: Budget, variance: float, rounds: int) -> tuple[float, float]:
-    """The clip, and the room that it leaves over a typical unit's norm.
+    """The clip, and the headroom that it leaves over a typical unit's norm.
 
     That grows as the noise falls below the sampling error, so both noise and clipping vanish.
     """
@@ -209,20 +214,23 @@ def _clip(state: State, budget: Budget, variance: float, rounds: int) -> tuple[f
     # A row's gradient is its residual times its features, which have about this norm.
     typical = math.sqrt(len(state.schema.encoders) + 1) if budget.level == "record" else 1.0
     noise = typical * state.release.multiplier / math.sqrt(rounds)
-    room = max(1.0, math.sqrt(variance * state.units) / noise / 2) ** (1 / 3)
-    return budget.clip or typical * room, room
+    headroom = max(1.0, math.sqrt(variance * state.units) / noise / 2) ** (1 / 3)
+    return budget.clip or typical * headroom, headroom
 
 
-def adam(
+def descend(
     coordinator: Coordinator, state: State, alpha: float, rate: float, rounds: int, tick: Tick
 ) -> bool:
-    """Return whether the budget lasted. The step falls to zero, which averages out the noise."""
-    budget, (first, second) = coordinator.join.budget, _BETAS
-    clip, room, ridge = 1.0, 1.0, 0.0
+    """Adam, with a step size that falls to zero over the second half, which averages the noise.
+
+    Return whether the budget lasted.
+    """
+    budget = coordinator.join.budget
+    clip, headroom, ridge = 1.0, 1.0, 0.0
     if budget:
         longest = max(coordinator.ledgers, key=len)
         state.release = state.release or calibrated(longest, budget, rounds)
-        clip, room = _clip(state, budget, 0.25, rounds)
+        clip, headroom = _clip(state, budget, 0.25, rounds)
         coordinator.save(state)
     while state.rounds < rounds:
         question = Gradient(state.schema, state.weights, state.bits, clip)
@@ -236,17 +244,17 @@ def adam(
             )
             total = clip * noisy
             # Weights that the noise would swamp are better left near zero.
-            ridge = 3 * clip * noise / math.sqrt(rounds) / state.units / room**2
-        slope = total.reshape(state.weights.shape) / state.units
-        slope[:-1] += (alpha + ridge) * state.weights[:-1]
-        slope[-1, :, 1:] = slope[:-1][~state.schema.used()] = 0
+            ridge = 3 * clip * noise / math.sqrt(rounds) / state.units / headroom**2
+        gradient = total.reshape(state.weights.shape) / state.units
+        gradient[:-1] += (alpha + ridge) * state.weights[:-1]
+        gradient[-1, :, 1:] = gradient[:-1][~state.schema.used()] = 0
 
         state.rounds += 1
-        state.mean = first * state.mean + (1 - first) * slope
-        state.mean_square = second * state.mean_square + (1 - second) * slope**2
-        spread = np.sqrt(state.mean_square / (1 - second**state.rounds)) + 1e-8
+        direction, state.mean, state.mean_square = adam(
+            gradient, state.mean, state.mean_square, state.rounds, _SECOND_DECAY
+        )
         step = rate * min(1, 2 * (1 - (state.rounds - 1) / rounds))
-        state.weights = state.weights - step * state.mean / (1 - first**state.rounds) / spread
+        state.weights = state.weights - step * direction
         coordinator.save(state)
         tick(state.rounds / rounds)
     return True

@@ -9,36 +9,12 @@ from scipy import sparse
 
 from vfl._base.arrays import Matrix
 from vfl._base.storage import Array
+from vfl._ml.adam import adam
+from vfl._ml.fm import ScoreTerms
 
+OwnTerms = ScoreTerms
 Optimizer = Literal["adam", "sgd"]
-_BETAS, _EPSILON = (0.9, 0.999), 1e-8
-
-
-@dataclass(frozen=True, repr=False)
-class OwnTerms:
-    """The score is all parties' `linear`, plus half the squared norm of all their `factor_sums`."""
-
-    linear: Matrix
-    """Rows by problems."""
-    factor_sums: Matrix
-    """Rows by problems by factors."""
-
-    @classmethod
-    def of(cls, matrix: sparse.csr_array, weights: Matrix, intercept: Matrix | float = 0) -> Self:
-        """`weights` is features by problems by 1 + factors, with the linear weight first."""
-        features, problems, width = weights.shape
-        sums = (matrix @ weights.reshape(features, problems * width)).reshape(-1, problems, width)
-        own_squares = matrix**2 @ np.square(weights[:, :, 1:]).sum(axis=2)
-        return cls(intercept + sums[:, :, 0] - own_squares / 2, sums[:, :, 1:])
-
-    @property
-    def norms(self) -> Matrix:
-        return np.asarray(np.linalg.norm(self.factor_sums, axis=2))
-
-    @property
-    def scores(self) -> Matrix:
-        """What the party's columns would give by themselves."""
-        return self.linear + np.square(self.norms) / 2
+_SECOND_DECAY = 0.999
 
 
 @dataclass(repr=False)
@@ -65,19 +41,17 @@ class Machine:
     def arrays(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def terms(self, matrix: sparse.csr_array) -> OwnTerms:
-        return OwnTerms.of(matrix, self.weights[:-1], self.weights[-1, :, 0])
+    def terms(self, matrix: sparse.csr_array) -> ScoreTerms:
+        return ScoreTerms.of(matrix, self.weights)
 
     def step(
         self, rows: NDArray[np.intp], gradient: Matrix, optimizer: Optimizer, learning_rate: float
     ) -> None:
         """Move those rows of the weights. Each counts its own steps, as some take fewer."""
         if optimizer == "adam":
-            first, second = _BETAS
             self.steps[rows] += 1
-            steps = self.steps[rows, None, None]
-            self.mean[rows] = first * self.mean[rows] + (1 - first) * gradient
-            self.mean_square[rows] = second * self.mean_square[rows] + (1 - second) * gradient**2
-            spread = np.sqrt(self.mean_square[rows] / (1 - second**steps))
-            gradient = self.mean[rows] / (1 - first**steps) / (spread + _EPSILON)
+            moments = self.mean[rows], self.mean_square[rows]
+            gradient, self.mean[rows], self.mean_square[rows] = adam(
+                gradient, *moments, self.steps[rows, None, None], _SECOND_DECAY
+            )
         self.weights[rows] -= learning_rate * gradient

@@ -51,7 +51,7 @@ class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
 
     def terms(self, party: str, columns: dict[str, Cells], rows: NDArray[np.intp]) -> OwnTerms:
         matrix = self.features.matrix(columns, rows)
-        terms = OwnTerms.of(matrix, self.weights[:-1], self.weights[-1, :, 0])
+        terms = OwnTerms.of(matrix, self.weights)
         fits = (np.abs(terms.linear) <= PREDICTION.linear_limit) & (
             terms.norms <= PREDICTION.norm_limit
         )
