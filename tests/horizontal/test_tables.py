@@ -151,7 +151,7 @@ def test_two_parties_are_warned_that_the_sum_gives_each_the_others():
     [
         (lambda t: t.drop(columns="h0"), {}, "odd lacks 'h0', which bank-0 has"),
         (lambda t: t.assign(extra=1), {}, "bank-0 lacks 'extra', which odd has"),
-        (lambda t: t.assign(y=t.y.map({0: "no", 1: "yes"})), {}, "label mixes numbers, words"),
+        (lambda t: t.assign(y=t.y.map({0: "no", 1: "yes"})), {}, "label mixes numbers, text"),
         (lambda t: t.assign(y=t.g0), {}, "over 100 classes"),
         (lambda t: t.assign(y=[2, *t.y[1:]]), {}, "A class has fewer than 10 rows"),
         (lambda t: t[:0], {}, "odd: the table has no rows"),
@@ -159,7 +159,7 @@ def test_two_parties_are_warned_that_the_sum_gives_each_the_others():
         (lambda t: t, {"threshold": 2}, "threshold must be from 3 to 4"),
         (lambda t: t, {"aggregation": "median"}, "aggregation must be one of"),
         (lambda t: t, {"privacy": 1.0}, r"privacy must be None or vfl\.DP"),
-        (lambda t: t, {"bounds": {"g0": (1, 0)}}, "two finite numbers, rising"),
+        (lambda t: t, {"bounds": {"g0": (1, 0)}}, "finite, and the lowest first"),
         (lambda t: t, {"bounds": {"nope": (0, 1)}}, "bounds or categories name 'nope'"),
         (lambda t: t, {"categories": {"g0": "abc"}}, "a list of values"),
     ],
@@ -172,7 +172,7 @@ def test_unusable_tables_and_settings_are_refused(change, settings, cause):
 def test_a_party_without_a_label_and_too_few_rows_are_refused():
     with pytest.raises(vfl.Error, match="odd needs label="):
         fit([*banks_of(TABLE), vfl.Party("odd", TABLE, "id")])
-    with pytest.raises(vfl.Error, match="have 90 rows, and the floor is 200"):
+    with pytest.raises(vfl.Error, match=r"have 90 rows.*floor is 200"):
         fit(banks_of(TABLE[:90]))
 
 
