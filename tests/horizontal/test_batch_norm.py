@@ -208,7 +208,7 @@ def test_under_a_budget_an_outlier_stops_no_job():
     ("settings", "cause"),
     [
         ({"privacy": RECORD}, "mixes the records"),
-        ({"privacy": CLIENT, "batch_norm": "pooled"}, "keeps statistics.*batch_norm='local'"),
+        ({"privacy": CLIENT, "batch_norm": "pooled"}, "running statistics.*batch_norm='local'"),
         ({"privacy": CLIENT, "batch_size": 2}, "batch_size of 3 or more"),
         ({"batch_norm": "fedbn"}, "batch_norm must be one of"),
         ({"module": network(nn.LayerNorm(6))}, "has no batch normalisation"),

@@ -121,7 +121,7 @@ RECORD, CLIENT = vfl.DP(2, 1e-4), vfl.DP(2, 1e-4, level="client")
     [
         *((nn.Tanh(), {"clip_range": bad}, "clip_range must be") for bad in (0, -1, math.nan)),
         (nn.BatchNorm1d(6), {"privacy": RECORD}, r"Layer '1' \(BatchNorm1d\).*mixes the records"),
-        (nn.BatchNorm1d(6), {"privacy": CLIENT}, r"Layer '1' \(BatchNorm1d\).*keeps statistics"),
+        (nn.BatchNorm1d(6), {"privacy": CLIENT}, r"Layer '1' \(BatchNorm1d\).*running statistics"),
         (Centred(), {"privacy": RECORD}, "depends on the rest of its batch"),
         (nn.Embedding(6, 6, max_norm=1), {"privacy": RECORD}, "max_norm rescales"),
         (nn.Tanh(), {"strategy": "scaffold", "momentum": 0.9}, "assume plain SGD"),

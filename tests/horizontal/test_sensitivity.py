@@ -13,7 +13,7 @@ from tests.horizontal.test_multimodal import EXAMPLES, classifier
 from tests.horizontal.test_transformers import SENTENCES, TEXTS, bert, gpt2
 from vfl import Error
 from vfl._horizontal.neural import per_example
-from vfl._horizontal.neural.learner import check_module
+from vfl._horizontal.neural.privacy_checks import prepare_for_budget
 from vfl._horizontal.neural.trainer import trainer_for
 from vfl._horizontal.privacy import DP, Budget
 from vfl.horizontal import Transformer
@@ -170,7 +170,8 @@ def accepted(module, data):
     trainer = trainer_for(module, None, "cpu", private=True)
     dataset = trainer.dataset("own", data)
     try:
-        check_module(trainer, dataset, Budget.of(DP(1)))
+        trainer.check_loss(dataset)
+        prepare_for_budget(trainer, dataset, Budget.of(DP(1)))
     except Error:
         if getattr(module, "function", None) is not remembering:
             raise

@@ -381,7 +381,7 @@ def test_a_record_level_budget_refuses_a_model_that_one_example_can_change():
         (made(hf.LlamaForSequenceClassification, stretching), "rotary embedding"),
         (made(hf.BigBirdForSequenceClassification, sparse), "sparse attention"),
     ]:
-        with pytest.raises(vfl.Error, match=f"record-level privacy, since.*{cause}"):
+        with pytest.raises(vfl.Error, match=f"record-level privacy: .*{cause}"):
             fit(Transformer(model), thirds(SENTENCES), privacy=vfl.DP(2))
 
 

@@ -7,7 +7,7 @@ import time
 from vfl._base.errors import Error, InputError, SharedError
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.agreement import Agreement
-from vfl._horizontal.neural.members import Clients
+from vfl._horizontal.neural.estimator import Clients
 from vfl._horizontal.topologies.edge import Edge
 from vfl._horizontal.topologies.hierarchy import Hierarchy
 from vfl._net.home import Home, check_address, check_name

@@ -11,11 +11,12 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, PrivacyWarning
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.agreement import Agreement
-from vfl._horizontal.neural.config import BatchNorm
-from vfl._horizontal.neural.learner import ModuleLearner, prepare_for_budget
+from vfl._horizontal.neural.learner import ModuleLearner
+from vfl._horizontal.neural.privacy_checks import prepare_for_budget
 from vfl._horizontal.neural.trainer import Data, Device, Loss, Trainer, trainer_for
 from vfl._horizontal.neural.unlearning.head import HeadTrainer
 from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
+from vfl._horizontal.neural.weights import BatchNorm
 from vfl._net.home import Home, check_address, check_name
 from vfl._serving.policy import POLICY_FILE, Policy
 from vfl_crypto.alarm import POLL_SECONDS

@@ -22,7 +22,15 @@ from vfl._horizontal.neural.losses import (
     is_cross_entropy,
     measure,
 )
-from vfl._horizontal.neural.trainer import Adjust, Device, Loss, Trainer, as_examples, cut
+from vfl._horizontal.neural.trainer import (
+    Adjust,
+    Device,
+    Loss,
+    Trainer,
+    as_examples,
+    cut,
+    privacy_refusal,
+)
 from vfl._horizontal.neural.weights import Shape
 
 _PASS_ON_CPU, _PASS_ELSEWHERE = 48, 4096
@@ -60,7 +68,7 @@ class TransformerTrainer(Trainer):
                     ) from error
         return dataset
 
-    def require_no_memory(self) -> None:
+    def require_stateless(self) -> None:
         for layer in self.module.modules():
             rope, config = str(getattr(layer, "rope_type", "")), getattr(layer, "config", None)
             if "dynamic" in rope or "longrope" in rope:
@@ -69,10 +77,7 @@ class TransformerTrainer(Trainer):
                 cause = "a short example ends its sparse attention. Use 'original_full'"
             else:
                 continue
-            raise InputError(
-                f"The model is refused under record-level privacy, since {cause}.",
-                for_peers="Its module has a layer that privacy rules out.",
-            )
+            raise privacy_refusal("The model", cause)
 
     def check_loss(self, dataset: Any) -> None:
         if self.has_own_loss and self._task.kind == "classes" and is_cross_entropy(self.loss):

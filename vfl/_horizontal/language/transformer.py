@@ -15,7 +15,7 @@ from vfl._base.errors import InputError
 from vfl._horizontal.language.adapters import with_adapters
 from vfl._horizontal.language.task import Task
 from vfl._horizontal.language.trainer import TransformerTrainer
-from vfl._horizontal.neural.config import batch_norm_layers
+from vfl._horizontal.neural.weights import batch_norm_layers
 
 Tuning = Literal["full", "lora", "ffa-lora"]
 

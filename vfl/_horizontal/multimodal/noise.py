@@ -16,6 +16,7 @@ from vfl._base.arguments import real, seed, whole
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.dataset import LENGTH
+from vfl._horizontal.neural.estimator import by_name
 from vfl._horizontal.neural.trainer import Data, as_dataset
 
 LocalClients = Sequence[Data] | Mapping[Any, Data]
@@ -83,12 +84,9 @@ def corrupt_labels(
 
 
 def local_datasets(clients: LocalClients) -> dict[Any, Any]:
-    """By the key in a dict, or by the name that `Federation` gives a member of a list."""
-    if isinstance(clients, list | tuple):
-        clients = {f"client {number}": data for number, data in enumerate(clients, 1)}
-    if not (isinstance(clients, Mapping) and clients):
-        raise InputError("Pass a list of clients' datasets, or a dict of them by name.")
-    return {name: as_dataset(str(name), data) for name, data in clients.items()}
+    if not (named := by_name(clients)):
+        raise InputError("Pass a list of clients, or a dict of them by name, with at least one.")
+    return {name: as_dataset(str(name), data) for name, data in named.items()}
 
 
 def _changed(clients: LocalClients, change: Callable[[Any, Any], Any]) -> Any:

@@ -12,6 +12,8 @@ from vfl._horizontal.checkpoints import Facts, difference
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.neural.loss_probes import loss_facts
 from vfl._horizontal.neural.trainer import Trainer
+from vfl._horizontal.neural.weights import Shape
+from vfl._horizontal.protocol import Coordinator
 from vfl._session.remote import RemoteParty
 
 
@@ -62,3 +64,20 @@ def _layers(trainer: Trainer) -> dict[str, str]:
         for name, layer in trainer.module.named_modules()
         if type(layer).__module__.startswith("torch.nn.") and not [*layer.children()]
     }
+
+
+def check_shapes(coordinator: Coordinator, own: Shape) -> None:
+    for name, description in zip(coordinator.names, coordinator.descriptions, strict=True):
+        theirs: Shape = unpack(description, Shape)
+        if theirs.batch_norm != own.batch_norm:
+            message = (
+                f"{name} serves with batch_norm={theirs.batch_norm!r}, and the coordinator has "
+                f"{own.batch_norm!r}. They must agree."
+            )
+            raise InputError(message, for_peers=message)
+        if theirs != own:
+            fault = "frozen parameters" if theirs.layout == own.layout else "layers or shapes"
+            if theirs.settings != own.settings:
+                fault = "tuning settings, labels, task or vocabulary"
+            message = f"{name}'s module has other {fault} than the coordinator's."
+            raise InputError(message, for_peers=message)

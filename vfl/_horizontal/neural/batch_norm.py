@@ -7,7 +7,6 @@ time, in the order in which they run, and each gets those of the joined data exa
 import contextlib
 import functools
 import secrets
-from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -19,7 +18,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import DivergedError, InputError
 from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload
-from vfl._horizontal.neural.config import MAX_COUNT, Count, batch_norm_layers
+from vfl._horizontal.neural.config import MAX_COUNT, Count
 from vfl._horizontal.neural.local_state import without_statistics_warning
 from vfl._horizontal.neural.trainer import (
     Data,
@@ -28,8 +27,10 @@ from vfl._horizontal.neural.trainer import (
     ModuleCopy,
     Trainer,
     cut,
+    on_input,
     runnable_copy,
 )
+from vfl._horizontal.neural.weights import batch_norm_layers
 from vfl._horizontal.protocol import Coordinator
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
@@ -66,7 +67,7 @@ def tracking_layers(module: torch.nn.Module) -> list[Any]:
 def estimate(trainer: ModuleCopy, dataset: Any, batch_size: int) -> None:
     """Give the module the statistics of `dataset`."""
     layers = tracking_layers(trainer.module)
-    for at in np.argsort(places(trainer, dataset, batch_size), kind="stable"):
+    for at in np.argsort(layer_order(trainer, dataset, batch_size), kind="stable"):
         _set(layers[at], moments(trainer, dataset, batch_size, layers[at]))
 
 
@@ -94,10 +95,12 @@ def response_size(trainer: Trainer, query: LayerOrder | Moments) -> int:
     return len(_LIMBS) * (1 + 2 * int(layers[query.layer].num_features))
 
 
-def places(trainer: ModuleCopy, dataset: Any, batch_size: int) -> Integers:
-    """Judged by one batch. A layer that it does not reach comes last."""
+def layer_order(trainer: ModuleCopy, dataset: Any, batch_size: int) -> Integers:
+    """Each layer's position in a forward pass of one batch. A layer that never runs comes last."""
     layers, calls = tracking_layers(trainer.module), list[Any]()
-    with _watching(layers, lambda layer, _: calls.append(layer)):
+    with contextlib.ExitStack() as hooks, torch.no_grad():
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda ran, _: calls.append(ran)))
         list(trainer.outputs(dataset, cut(np.arange(len(dataset)), batch_size)[:1]))
     order = list(dict.fromkeys(calls))
     return np.array([order.index(x) if x in order else len(layers) for x in layers], np.int64)
@@ -105,7 +108,7 @@ def places(trainer: ModuleCopy, dataset: Any, batch_size: int) -> Integers:
 
 def moments(trainer: ModuleCopy, dataset: Any, batch_size: int, layer: Any) -> Matrix:
     sums = np.zeros(1 + 2 * layer.num_features)
-    with _watching([layer], functools.partial(_add_moments, sums)):
+    with on_input(layer, functools.partial(_add_moments, sums, layer)), torch.no_grad():
         for _ in trainer.in_order(dataset, batch_size):
             pass
     if not (np.abs(sums) < LARGEST_SUM).all():
@@ -137,17 +140,6 @@ def _set(layer: Any, sums: Matrix) -> None:
         layer.running_mean.copy_(layer.running_mean.cpu() + first / count)
         # Unbiased, as torch keeps it.
         layer.running_var.copy_((second - first**2 / count).clamp(min=0) / (count - 1))
-
-
-@contextlib.contextmanager
-def _watching(layers: list[Any], see: Callable[[Any, torch.Tensor], None]) -> Iterator[None]:
-    def hook(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        see(layer, [*args, *kwargs.values()][0])
-
-    with contextlib.ExitStack() as hooks, torch.no_grad():
-        for layer in layers:
-            hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
-        yield
 
 
 def adapt_batch_norm(

@@ -4,13 +4,12 @@ import contextlib
 import copy
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
 from vfl._base.arguments import real, seed, whole
@@ -18,27 +17,39 @@ from vfl._base.checkpoints import fingerprint
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import DataWarning, InputError
 from vfl._base.progress import Progress
-from vfl._horizontal.codec import pack
 from vfl._horizontal.jobs import COORDINATOR, Plan, Protection, coordinating
-from vfl._horizontal.membership import Aggregation
-from vfl._horizontal.neural.agreement import announcement
-from vfl._horizontal.neural.config import MAX_COUNT, BatchNorm, Optimizer, Strategy, check_sound
+from vfl._horizontal.neural.agreement import announcement, check_shapes
+from vfl._horizontal.neural.config import (
+    MAX_COUNT,
+    check_strategy,
+)
 from vfl._horizontal.neural.disclosures import module_disclosures
-from vfl._horizontal.neural.learner import Final, ModuleLearner
+from vfl._horizontal.neural.estimator import (
+    Clients,
+    CoordinatedEstimator,
+    checked_rate,
+    local_learners,
+    local_name,
+)
+from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.loss_probes import loss_facts
-from vfl._horizontal.neural.members import Clients, as_members, check_shapes
-from vfl._horizontal.neural.outcome import Outcome, asking
-from vfl._horizontal.neural.rounds import Kind, RoundRunner, State, as_table, warn_if_clipped
-from vfl._horizontal.neural.settings import config_of, rates_of, server_of, trainer_of, unused_copy
-from vfl._horizontal.neural.trainer import Data, Device, Loss
+from vfl._horizontal.neural.rounds import (
+    RoundRunner,
+    State,
+    as_table,
+    cohort_size,
+)
+from vfl._horizontal.neural.trainer import Data
 from vfl._horizontal.neural.unlearning.harm import kept_classes, warn_if_harmed
+from vfl._horizontal.neural.unlearning.head import no_head
 from vfl._horizontal.neural.unlearning.protocol import MeanHeads, gather_heads
 from vfl._horizontal.neural.unlearning.request import check_no_budget
-from vfl._horizontal.privacy import DP, Budget, warn_if_delta_is_large
+from vfl._horizontal.privacy import Budget, warn_if_delta_is_large
 from vfl._net.cluster.address import cluster_at
 
 
-class Federation(BaseEstimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class Federation(CoordinatedEstimator):
     """Trains any torch module over clients that each keep their own examples.
 
     Parameters
@@ -89,70 +100,8 @@ class Federation(BaseEstimator):
         What was spent of the budget, or infinity with none; and what each side saw.
     """
 
-    def __init__(
-        self,
-        module: torch.nn.Module,
-        *,
-        loss: Loss | None = None,
-        rounds: int = 10,
-        client_fraction: float = 1.0,
-        strategy: Strategy = "fedavg",
-        proximal_mu: float = 0.01,
-        restriction: float = 0.9,
-        batch_norm: BatchNorm = "averaged",
-        local_epochs: int = 1,
-        local_steps: int | None = None,
-        batch_size: int = 32,
-        optimizer: Optimizer = "sgd",
-        learning_rate: float | Callable[[int], float] = 0.05,
-        momentum: float = 0.0,
-        weight_decay: float = 0.0,
-        gradient_clip: float | None = None,
-        server_optimizer: Kind = "sgd",
-        server_learning_rate: float | None = None,
-        server_momentum: float = 0.9,
-        aggregation: Aggregation = "secure",
-        privacy: DP | None = None,
-        threshold: int | None = None,
-        key_bits: int = 2048,
-        clip_range: float = 1e4,
-        checkpoint: str | os.PathLike[str] | None = None,
-        device: Device = "cpu",
-        cluster: str | None = None,
-        random_state: int | None = None,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.module = module
-        self.loss = loss
-        self.rounds = rounds
-        self.client_fraction = client_fraction
-        self.strategy = strategy
-        self.proximal_mu = proximal_mu
-        self.restriction = restriction
-        self.batch_norm = batch_norm
-        self.local_epochs = local_epochs
-        self.local_steps = local_steps
-        self.batch_size = batch_size
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.momentum = momentum
-        self.weight_decay = weight_decay
-        self.gradient_clip = gradient_clip
-        self.server_optimizer = server_optimizer
-        self.server_learning_rate = server_learning_rate
-        self.server_momentum = server_momentum
-        self.aggregation = aggregation
-        self.privacy = privacy
-        self.threshold = threshold
-        self.key_bits = key_bits
-        self.clip_range = clip_range
-        self.checkpoint = checkpoint
-        self.device = device
-        self.cluster = cluster
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    checkpoint: str | os.PathLike[str] | None = None
+    cluster: str | None = None
 
     def fit(
         self,
@@ -171,16 +120,16 @@ class Federation(BaseEstimator):
         if not (on_round is None or callable(on_round)):
             raise InputError("on_round must be a function of the round and the module.")
         rounds = whole("rounds", self.rounds, 1, MAX_COUNT)
-        rates = rates_of(self, rounds)
-        with opened_job(self, clients, validation) as job:
-            runner, coordinator = job.runner, job.runner.coordinator
+        rates = self._learning_rates(rounds)
+        with self._job(clients, validation) as (runner, local, progress):
+            coordinator = runner.coordinator
             state: State = coordinator.restore(State) or runner.start(rounds)
             if state.unlearned:
                 raise InputError(
                     "fit would bring back what was unlearned from this checkpoint. Start from the "
                     "unlearned module, without the forgotten data, in another folder."
                 )
-            runner.complete(state, rounds)
+            runner.upgrade_checkpoint(state, rounds)
             coordinator.save(state)
             if len(state.history) >= rounds:
                 text = (
@@ -188,9 +137,9 @@ class Federation(BaseEstimator):
                 )
                 warnings.warn(text, DataWarning, stacklevel=2)
             warn_if_delta_is_large(coordinator.join.budget, state.examples)
-            tick = job.progress.stage("Training")
+            tick = progress.stage("Training")
             for rate in rates[len(state.history) :]:
-                runner.config = config_of(self, rate)
+                runner.config = self._config(rate)
                 if not runner.run_one(state):
                     break
                 coordinator.save(state)
@@ -198,24 +147,15 @@ class Federation(BaseEstimator):
                 if on_round:
                     on_round(len(state.history), runner.trainer.module.eval())
             runner.final_weights(state)
-            job.finish()
+            runner.finish()
 
-        self._keep_results(
-            job, state, next((m.head.layer for m in job.local.values() if m.head), None)
-        )
+        layer = next((learner.head.layer for learner in local.values() if learner.head), None)
+        self._keep_results(runner, local, state, layer)
         if len(state.history) < rounds:
             text = f"The privacy budget ran out after {len(state.history)} of {rounds} rounds."
             warnings.warn(text, ConvergenceWarning, stacklevel=2)
-        warn_if_clipped(self.history_, runner.config)
+        self._warn_if_clipped(self.history_)
         return self
-
-    def client_module(self, name: object) -> torch.nn.Module:
-        """A copy of `module_` with the layers and counters that this client kept to itself.
-
-        Clients in a list are named "client 1", "client 2" and so on. A remote one gets its module
-        from `serve`. No budget protects what a client keeps.
-        """
-        return self._fitted("client_module").for_client(self.module_, name)
 
     def unlearn(
         self,
@@ -253,106 +193,96 @@ class Federation(BaseEstimator):
         if bool(self.checkpoint) != (clients is not None):
             raise InputError("unlearn takes clients= if there is a checkpoint, and only then.")
         if clients is None:
-            heads = self._fitted("unlearn").heads(requesters)
-            self.module_ = copy.deepcopy(self._outcome.module)
+            self._require_fitted("unlearn")
+            heads = self._local_heads(requesters)
+            self.module_ = copy.deepcopy(self._trained)
             trained = heads.apply(self.module_, alpha, beta)
         else:
-            require_checkpoint(self.checkpoint)
-            with opened_job(self, clients, None) as job:
-                state, heads = stored_heads(job, requesters)
-                trained = heads.apply(job.runner.trainer.module, alpha, beta)
+            # Checked first, since opening a job would create the folder.
+            if not Path(self.checkpoint or "", f"{COORDINATOR}.json").exists():
+                raise InputError(f"{self.checkpoint} has no checkpoint of a fit to unlearn from.")
+            with self._job(clients, None) as (runner, local, _):
+                forgettable = [name for name, learner in local.items() if learner.is_forgettable]
+                for name in _requesters(requesters, local, forgettable):
+                    local[name].asks = True
+                if not (state := runner.coordinator.restore(State)):
+                    raise InputError("The checkpoint is of a fit that stopped before training.")
+                runner.final_weights(state)
+                heads = gather_heads(runner.coordinator, runner.trainer.weights)
+                trained = heads.apply(runner.trainer.module, alpha, beta)
                 state.unlearned = True
-                job.runner.coordinator.save(state)
-                job.finish()
-            self._keep_results(job, state, heads.layer)
+                runner.coordinator.save(state)
+                runner.finish()
+            self._keep_results(runner, local, state, heads.layer)
         self.disclosures_ = Disclosures(
-            {name: [*seen, heads.disclosure()] for name, seen in self._outcome.disclosures.items()}
+            {name: [*seen, heads.disclosure()] for name, seen in self._disclosed.items()}
         )
-        warn_if_harmed(self._outcome.kept, heads, trained, self.module_)
+        warn_if_harmed(self._kept, heads, trained, self.module_)
         return self
 
-    def _keep_results(self, job: "Job", state: State, layer: int | None) -> None:
-        """`layer` is the one that unlearning would change, if any."""
-        kept = (
-            None if layer is None else kept_classes(job.runner.trainer, job.local.values(), layer)
+    def _learning_rates(self, rounds: int) -> list[float]:
+        """Evaluate the whole schedule first, so that a bad last rate wastes no training."""
+        if not callable(rate := self.learning_rate):
+            return [checked_rate(rate)] * rounds
+        return [checked_rate(rate(n), f"learning_rate({n})") for n in range(1, rounds + 1)]
+
+    @contextlib.contextmanager
+    def _job(
+        self, clients: Clients, validation: Data | None
+    ) -> Iterator[tuple[RoundRunner, dict[str, ModuleLearner], Progress]]:
+        config, server = self._config(*self._learning_rates(1)), self._server_optimizer()
+        protection = Protection.of(self)
+        check_strategy(config, protection.budget)
+        trainer = self._new_trainer()
+        members = self._members(clients, self._new_trainer(), can_unlearn=True)
+        cohort = cohort_size(real("client_fraction", self.client_fraction, 1e-9, 1), len(members))
+        held_out = None if validation is None else trainer.dataset("validation", validation)
+        shape, folder = trainer.shape(), Path(self.checkpoint) if self.checkpoint else None
+        local = local_learners(members)
+        facts = {"loss": loss_facts(trainer), "module": trainer.module_facts} if folder else {}
+        plan = Plan(
+            "federation",
+            protection,
+            cohort,
+            fingerprint(config, server, cohort, shape),
+            folder,
+            clusters=dict.fromkeys(local, cluster_at(self.cluster)),
+            announced=announcement(trainer, members.values()),
+            provenance=facts,
         )
-        self._outcome = Outcome(
-            unused_copy(self, job.runner.trainer),
-            job.local,
-            module_disclosures(job.runner, "round"),
-            kept,
-        )
-        self.module_ = self._outcome.module
-        self.disclosures_ = Disclosures(self._outcome.disclosures)
-        self.history_, self.epsilon_ = as_table(state.history), job.runner.coordinator.epsilon
+        job = coordinating(members, plan, self.n_jobs, verbose=self.verbose, stacklevel=6)
+        with job as (coordinator, progress):
+            check_shapes(coordinator, shape)
+            run_seed = seed(self.random_state)
+            runner = RoundRunner(coordinator, trainer, config, server, cohort, run_seed, held_out)
+            yield runner, local, progress
 
-    def _fitted(self, method: str) -> Outcome:
-        if not hasattr(self, "_outcome"):
-            raise InputError(f"Call fit before {method}.")
-        return self._outcome
+    def _keep_results(
+        self, runner: RoundRunner, local: dict[str, ModuleLearner], state: State, layer: int | None
+    ) -> None:
+        """Keep none of the clients' examples. `layer` is the one that unlearning would change."""
+        self._kept = None if layer is None else kept_classes(runner.trainer, local.values(), layer)
+        self._set_module(runner.trainer.weights.read(), {n: m.own for n, m in local.items()})
+        self._trained, self._forgotten = self.module_, set[str]()
+        self._heads = {name: m.head for name, m in local.items() if m.is_forgettable}
+        self._disclosed = module_disclosures(runner, "round")
+        self.disclosures_ = Disclosures(self._disclosed)
+        self.history_, self.epsilon_ = as_table(state.history), runner.coordinator.epsilon
 
-
-@dataclass(frozen=True, repr=False)
-class Job:
-    runner: RoundRunner
-    local: dict[str, ModuleLearner]
-    """The members that are in this process."""
-    progress: Progress
-
-    def finish(self) -> None:
-        """Give every member the coordinator's module as it now is."""
-        weights = self.runner.trainer.weights
-        self.runner.coordinator.finish(pack(Final(weights.for_sending(weights.read()))))
-
-
-@contextlib.contextmanager
-def opened_job(model: Any, clients: Clients, validation: Data | None) -> Iterator[Job]:
-    config, server = config_of(model, *rates_of(model, 1)), server_of(model)
-    protection = Protection.of(model)
-    check_sound(config, protection.budget)
-    own, members = trainer_of(model), as_members(clients, trainer_of(model), protection.budget)
-    cohort = max(2, round(real("client_fraction", model.client_fraction, 1e-9, 1) * len(members)))
-    held_out = None if validation is None else own.dataset("validation", validation)
-    shape, folder = own.shape(), Path(model.checkpoint) if model.checkpoint else None
-    digest = fingerprint(config, server, cohort, shape)
-    local = {name: m for name, m in members.items() if isinstance(m, ModuleLearner)}
-    clusters = dict.fromkeys(local, cluster_at(model.cluster))
-    announced = announcement(own, members.values())
-    provenance = {"loss": loss_facts(own), "module": own.module_facts} if folder else {}
-    plan = Plan(
-        "federation",
-        protection,
-        cohort,
-        digest,
-        folder,
-        clusters=clusters,
-        announced=announced,
-        provenance=provenance,
-    )
-
-    with coordinating(members, plan, model.n_jobs, verbose=model.verbose, stacklevel=6) as (
-        coordinator,
-        progress,
-    ):
-        check_shapes(coordinator, shape)
-        runner = RoundRunner(
-            coordinator, own, config, server, cohort, seed(model.random_state), held_out
-        )
-        yield Job(runner, local, progress)
+    def _local_heads(self, requesters: object) -> MeanHeads:
+        """The heads of those clients, and of all that asked in earlier calls."""
+        names, heads = self._forgotten | _requesters(requesters, self._clients, self._heads), []
+        for name in sorted(names):
+            if not (head := self._heads.get(name)):
+                raise no_head(name)
+            heads.append(head)
+        self._forgotten = names
+        return MeanHeads.of(heads)
 
 
-def require_checkpoint(folder: Any) -> None:
-    """Before a job is opened, which would make the folder."""
-    if not Path(folder, f"{COORDINATOR}.json").exists():
-        raise InputError(f"{folder} has no checkpoint of a fit to unlearn from.")
-
-
-def stored_heads(job: Job, requesters: object) -> tuple[State, MeanHeads]:
-    """It leaves the coordinator's module as it was trained."""
-    runner, able = job.runner, [name for name, member in job.local.items() if member.is_forgettable]
-    for name in asking(requesters, job.local, able):
-        job.local[name].asks = True
-    if not (state := runner.coordinator.restore(State)):
-        raise InputError("The checkpoint is of a fit that stopped before it had begun to train.")
-    runner.final_weights(state)
-    return state, gather_heads(runner.coordinator, runner.trainer.weights)
+def _requesters(given: object, local: Collection[str], forgettable: Iterable[str]) -> set[str]:
+    """The names that `given` stands for: one, several, or for None every `Forgettable` client."""
+    if given is None:
+        return set(forgettable)
+    names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+    return {local_name(name, local) for name in names}

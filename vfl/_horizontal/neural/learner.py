@@ -19,9 +19,9 @@ from vfl._base.storage import Array
 from vfl._horizontal.checkpoints import Provenance
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
-from vfl._horizontal.neural import batch_norm, per_example, privacy_checks
+from vfl._horizontal.neural import batch_norm, per_example
 from vfl._horizontal.neural.batch_norm import LARGEST_SUM, LayerOrder, Moments, as_limbs, from_limbs
-from vfl._horizontal.neural.config import TrainingConfig, check_private, check_sound
+from vfl._horizontal.neural.config import TrainingConfig, check_strategy
 from vfl._horizontal.neural.local_state import Carried, Changes, Memory
 from vfl._horizontal.neural.loss_probes import loss_facts
 from vfl._horizontal.neural.losses import Mean
@@ -31,38 +31,10 @@ from vfl._horizontal.neural.unlearning.head import Head, HeadTrainer, layer_inpu
 from vfl._horizontal.neural.unlearning.protocol import Heads, Requests, offer_head, offer_request
 from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat
-from vfl._horizontal.privacy import Budget
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
 _STEPS_SCALE = 2.0**16
-
-
-@dataclass(frozen=True, repr=False)
-class UpdateSummary:
-    """A client's own, or from a sum, the totals and the weighted means."""
-
-    SIZE: ClassVar[int] = 7
-    weight: int
-    clipped: int
-    """How many values of the update were."""
-    nova_steps: float
-    loss: float
-    """NaN if any client has none, or one that no sum could hold."""
-
-    def encoded(self) -> Integers:
-        known = abs(weighted := self.weight * self.loss) < LARGEST_SUM
-        steps = round(self.weight * self.nova_steps * _STEPS_SCALE)
-        limbs = as_limbs(np.array([weighted if known else 0]))
-        return np.array([self.weight, self.clipped, steps, not known, *limbs], np.int64)
-
-    @classmethod
-    def of(cls, total: Integers) -> Self:
-        weight, clipped, steps, unknown, *limbs = total[-cls.SIZE :].tolist()
-        loss = math.nan if unknown else float(from_limbs(np.array(limbs))[0]) / weight
-        return cls(weight, clipped, steps / _STEPS_SCALE / weight, loss)
-
-
 _ESTIMATING_BATCH = 32
 _SAMPLED = 64
 """The examples that a checkpoint compares if it only bridges an interruption."""
@@ -99,23 +71,40 @@ class Final(Payload):
     weights: Array
 
 
-def check_module(trainer: Trainer, dataset: Any, budget: Budget | None) -> None:
-    """It reads the examples' targets, so no peer may be waiting for the outcome."""
-    trainer.check_loss(dataset)
-    prepare_for_budget(trainer, dataset, budget)
+@dataclass(frozen=True, repr=False)
+class UpdateSummary:
+    """The figures that follow the updates in a sum: totals, and means weighted like the updates."""
+
+    SIZE: ClassVar[int] = 7
+    weight: int
+    clipped: int
+    """How many values were clipped to `clip_range`."""
+    nova_steps: float
+    loss: float
+    """NaN if any client has no loss, or one too large for the sum."""
+
+    @classmethod
+    def of(cls, total: Integers) -> Self:
+        weight, clipped, steps, unknown, *limbs = total[-cls.SIZE :].tolist()
+        loss = math.nan if unknown else float(from_limbs(np.array(limbs))[0]) / weight
+        return cls(weight, clipped, steps / _STEPS_SCALE / weight, loss)
 
 
-def prepare_for_budget(trainer: Trainer, dataset: Any, budget: Budget | None) -> None:
-    """A peer may learn of a refusal, so none depends on an example's values."""
-    if budget:
-        check_private(trainer.module, budget, trainer.weights.batch_norm)
-    if budget and budget.level == "record":
-        trainer.require_no_memory()
-        if trainer.takes_any_module:
-            privacy_checks.check_module_is_separable(trainer, dataset)
-            trainer.needs_pairs |= privacy_checks.needs_pairs(trainer, dataset)
-        if trainer.has_own_loss:
-            privacy_checks.check_loss_is_separable(trainer, dataset)
+def encode_update(
+    query: Update, change: Matrix, weight: int, loss: float, nova_steps: float = 0, clipped: int = 0
+) -> Integers:
+    """The clipped and weighted change in fixed point, followed by its `UpdateSummary`.
+
+    An edge passes as `clipped` the count among its own clients, and the greater count is reported.
+    """
+    limit = query.config.clip_range
+    values = np.ldexp(weight * change.clip(-limit, limit), query.bits)
+    require(np.abs(values).max() < 2**62, "a fixed-point scale at which the update would overflow")
+    clipped = max(clipped, int(np.count_nonzero(np.abs(change) >= limit)))
+    known, steps = abs(weight * loss) < LARGEST_SUM, round(weight * nova_steps * _STEPS_SCALE)
+    limbs = as_limbs(np.array([weight * loss if known else 0]))
+    summary = np.array([weight, clipped, steps, not known, *limbs], np.int64)
+    return np.concatenate([np.rint(values).astype(np.int64), summary])
 
 
 def _asks_to_be_forgotten(name: str) -> InputError:
@@ -139,7 +128,7 @@ class ModuleLearner:
         request: Forgettable | None = None,
     ) -> None:
         self._name, self._trainer, self._dataset, self._keep = name, trainer, dataset, keep
-        self.most_bytes, self.memory = 16 * trainer.weights.size + (1 << 16), b""
+        self.most_bytes, self.memory = trainer.weights.max_message_bytes, b""
         self._shape = trainer.shape()
         self._weight = trainer.weight(dataset)
         self._classes: list[int] = []
@@ -170,7 +159,7 @@ class ModuleLearner:
         return {"loss": loss_facts(trainer), "module": trainer.module_facts, "examples": examples}
 
     def finish(self, model: bytes, run: str) -> None:
-        weights = self._checked(unpack(model, Final).weights)
+        weights = self._trainer.weights.checked(unpack(model, Final).weights)
         if self.asks and not Memory.of(self.memory).has_asked:
             raise _asks_to_be_forgotten(self._name)
         with self._finished(weights) as head:
@@ -224,7 +213,9 @@ class ModuleLearner:
                 with self._trainer.seeded(secrets.randbits(63)):
                     total = per_example.total_divisor(self._trainer, self._dataset)
                 return mechanism.noised(np.array([total]))
-            with self._trainer.training(self._checked(query.weights), secrets.randbits(63)):
+            with self._trainer.training(
+                self._trainer.weights.checked(query.weights), secrets.randbits(63)
+            ):
                 return mechanism.noised(self._clipped_sum(mechanism))
         if isinstance(query, Update):
             return self._update(query, mechanism)
@@ -244,23 +235,27 @@ class ModuleLearner:
         if not asks:
             return offer_head(query, module, None)
         self.memory = pack(Memory(memory.by_round, has_asked=True))
-        with self._finished(self._checked(query.weights)) as head:
+        with self._finished(self._trainer.weights.checked(query.weights)) as head:
             return offer_head(query, module, head)
 
     def _statistics(self, query: LayerOrder | Moments) -> Integers:
         trainer, own = self._trainer, Memory.of(self.memory).before(math.inf).own
         require(trainer.weights.batch_norm == "pooled", "a call for statistics that are not pooled")
-        with trainer.training(self._checked(query.weights), 0, own):
+        with trainer.training(self._trainer.weights.checked(query.weights), 0, own):
             if isinstance(query, LayerOrder):
-                return batch_norm.places(trainer, self._dataset, query.batch_size)
+                return batch_norm.layer_order(trainer, self._dataset, query.batch_size)
             layers = batch_norm.tracking_layers(trainer.module)
             require(query.layer < len(layers), "a layer that the module lacks")
             sums = batch_norm.moments(trainer, self._dataset, query.batch_size, layers[query.layer])
         return batch_norm.as_limbs(sums)
 
     def _update(self, query: Update, mechanism: Mechanism | None) -> Integers:
-        trainer, config, start = self._trainer, query.config, self._checked(query.weights)
-        check_sound(config, mechanism.budget if mechanism else None)
+        trainer, config, start = (
+            self._trainer,
+            query.config,
+            self._trainer.weights.checked(query.weights),
+        )
+        check_strategy(config, mechanism.budget if mechanism else None)
         if mechanism and trainer.weights.batch_norm == "local" and config.batch_size < 3:
             raise SharedError(
                 "Under a budget, batch normalisation needs a batch_size of 3 or more. A batch of "
@@ -277,12 +272,11 @@ class ModuleLearner:
         before, loss = memory.before(query.round), Mean()
         own_control = self._control(query, before)
         drift = None if query.control is None else query.control - own_control
-        with trainer.training(start, seed, before.own), contextlib.ExitStack() as stack:
-            head = (
-                stack.enter_context(self._head_trainer.training(before.head))
-                if self._head_trainer
-                else []
-            )
+        heads = self._head_trainer
+        with (
+            trainer.training(start, seed, before.own),
+            heads.training(before.head) if heads else contextlib.nullcontext([]) as head,
+        ):
             if mechanism and by_record:
                 gradients = self._private_gradients(mechanism, query.expected_batch)
             else:
@@ -300,25 +294,20 @@ class ModuleLearner:
             return mechanism.noised(change / max(norm, mechanism.budget.clip or 1))
         if not all(np.isfinite(part).all() for part in (change, after.head) if part is not None):
             raise DivergedError
-        trainable, nova_steps = trainer.weights.trainable, config.nova_steps(steps)
+        trainable, nova_steps = trainer.weights.trainable, 0.0
         if query.control is not None:
             control_change = -query.control - change[:trainable] / (steps * config.learning_rate)
             control_change = control_change.clip(-config.clip_range, config.clip_range)
             after.control = own_control + control_change
             change = np.concatenate([change, control_change])
         elif config.strategy == "fednova":
+            nova_steps = config.nova_steps(steps)
             change[:trainable] /= nova_steps
         self._remember(query.round, before, after)
 
         # A count of examples is private under a budget, and SCAFFOLD weighs clients equally.
         weight = 1 if by_record or query.control is not None else self._weight
-        clipped = np.count_nonzero(np.abs(change) >= config.clip_range)
-        values = np.ldexp(weight * change.clip(-config.clip_range, config.clip_range), query.bits)
-        require(np.abs(values).max() < 2**62, "a scale at which the update would wrap")
-        summary = UpdateSummary(
-            weight, int(clipped), nova_steps * (config.strategy == "fednova"), float(loss)
-        )
-        return np.concatenate([np.rint(values).astype(np.int64), summary.encoded()])
+        return encode_update(query, change, weight, float(loss), nova_steps)
 
     def _remember(self, round: int, before: Carried, after: Carried) -> None:
         if self.memory or after.own or after.control is not None or after.head is not None:
@@ -331,9 +320,8 @@ class ModuleLearner:
             return outputs * self._restriction(outputs, targets, config.restriction)
 
         adjust = restricted if config.strategy == "fedrs" else None
-        for loss, weight in (self._head_trainer or self._trainer).backward(
-            self._dataset, batches, adjust
-        ):
+        backward = (self._head_trainer or self._trainer).backward
+        for loss, weight in backward(self._dataset, batches, adjust):
             mean.add(loss, weight)
             yield
 
@@ -364,9 +352,3 @@ class ModuleLearner:
         shape = None if query.control is None else query.control.shape
         require(shape == ((size,) if scaffold else None), "a control that does not fit")
         return np.zeros(size if scaffold else 0) if before.control is None else before.control
-
-    def _checked(self, weights: Matrix) -> Matrix:
-        require(
-            weights.shape == (self._trainer.weights.size,), "weights that do not fit the module"
-        )
-        return weights

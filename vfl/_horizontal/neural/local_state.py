@@ -11,8 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from vfl._base.errors import DataWarning
 from vfl._base.storage import Array
 from vfl._horizontal.codec import Payload, unpack
-from vfl._horizontal.neural.config import batch_norm_layers
-from vfl._horizontal.neural.weights import Weights
+from vfl._horizontal.neural.weights import Weights, batch_norm_layers
 
 
 class Saved(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.utils.data import default_collate
 
 from vfl._base.errors import InputError
@@ -20,12 +21,50 @@ from vfl._horizontal.multimodal.dataset import LENGTH
 from vfl._horizontal.neural.loss_probes import OnCpu
 from vfl._horizontal.neural.losses import fresh, measure
 from vfl._horizontal.neural.per_example import unchanged, without_padding
-from vfl._horizontal.neural.trainer import Trainer, for_each_tensor
+from vfl._horizontal.neural.trainer import Trainer, for_each_tensor, privacy_refusal
+from vfl._horizontal.neural.weights import BatchNorm
+from vfl._horizontal.privacy import Budget
 
 _MORE_STEPS, _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 16, 3, 13, 1 << 22
 
 
-def check_module_is_separable(trainer: Trainer, dataset: Any) -> None:
+def prepare_for_budget(trainer: Trainer, dataset: Any, budget: Budget | None) -> None:
+    """A peer may learn of a refusal, so none depends on an example's values."""
+    if budget:
+        _check_layers(trainer.module, budget, trainer.weights.batch_norm)
+    if budget and budget.level == "record":
+        trainer.require_stateless()
+        if trainer.takes_any_module:
+            _check_module_is_separable(trainer, dataset)
+            trainer.needs_pairs |= _needs_pairs(trainer, dataset)
+        if trainer.has_own_loss:
+            _check_loss_is_separable(trainer, dataset)
+
+
+def _check_layers(module: torch.nn.Module, budget: Budget, batch_norm: BatchNorm) -> None:
+    by_record = budget.level == "record"
+    for name, layer in module.named_modules():
+        is_batch_norm = isinstance(layer, _BatchNorm)
+        if by_record and getattr(layer, "max_norm", None) is not None:
+            reason = "max_norm rescales the rows that a record touches, with no noise. Remove it"
+        elif by_record and is_batch_norm:
+            reason = (
+                "it mixes the records of a batch, so clipping each one's gradient bounds nothing. "
+                "Use GroupNorm or LayerNorm"
+            )
+        elif is_batch_norm and batch_norm == "local":
+            continue  # It only shapes the update, which is clipped whatever its cause.
+        elif isinstance(layer, _NormBase) and layer.track_running_stats:
+            reason = (
+                "it keeps running statistics of the data, which noise would ruin. Use GroupNorm or "
+                "LayerNorm" + ", or batch_norm='local'" * is_batch_norm
+            )
+        else:
+            continue
+        raise privacy_refusal(f"Layer {name!r} ({type(layer).__name__})", reason, budget.level)
+
+
+def _check_module_is_separable(trainer: Trainer, dataset: Any) -> None:
     one, other = (_made_like(dataset[0], seed) for seed in (0, 1))
     with unchanged(trainer.module):
         outputs = [_first_output(trainer, [one, each], training=True) for each in (one, other)]
@@ -44,7 +83,7 @@ def check_module_is_separable(trainer: Trainer, dataset: Any) -> None:
         )
 
 
-def needs_pairs(trainer: Trainer, dataset: Any) -> bool:
+def _needs_pairs(trainer: Trainer, dataset: Any) -> bool:
     """Whether a batch of one may fail or mean something else, as it can after a `squeeze()`."""
     example = _made_like(dataset[0], 0)
     alone, paired = (_first_output(trainer, [example] * count) for count in (1, 2))
@@ -102,7 +141,7 @@ def _differ(outputs: list[Any]) -> bool:
     )
 
 
-def check_loss_is_separable(trainer: Trainer, dataset: Any) -> None:
+def _check_loss_is_separable(trainer: Trainer, dataset: Any) -> None:
     with trainer.training(trainer.weights.read(), seed=0), torch.no_grad():
         [pair] = trainer.disposable().outputs(dataset, [[0, 0]])
     if any(_couples(trainer, *batch) for batch in _made_batches(*pair)):

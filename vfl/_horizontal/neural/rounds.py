@@ -4,7 +4,6 @@ import bisect
 import functools
 import math
 import time
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,30 +13,32 @@ import numpy as np
 import pandas as pd
 
 from vfl._base.arrays import Matrix
-from vfl._base.errors import DataWarning, DivergedError
+from vfl._base.errors import DivergedError
 from vfl._base.storage import Array
-from vfl._horizontal.codec import Payload
+from vfl._horizontal.codec import Payload, pack
 from vfl._horizontal.mechanism import UNIT
 from vfl._horizontal.neural import batch_norm
 from vfl._horizontal.neural.config import TrainingConfig
 from vfl._horizontal.neural.learner import (
     ClassWeights,
     Examples,
+    Final,
     PrivateGradient,
     Update,
     UpdateSummary,
 )
+from vfl._horizontal.neural.local_state import Changes
 from vfl._horizontal.neural.loss_probes import has_class_weights
 from vfl._horizontal.neural.trainer import Trainer
 from vfl._horizontal.privacy import Release, affords, calibrated, share_of, spent
 from vfl._horizontal.protocol import Coordinator
 
-Kind = Literal["sgd", "momentum", "adam", "yogi", "adagrad"]
+ServerRule = Literal["sgd", "momentum", "adam", "yogi", "adagrad"]
 _SECOND_DECAY, _TAU = 0.99, 1e-3
 
 
 class ServerOptimizer(msgspec.Struct, frozen=True):
-    kind: Kind
+    kind: ServerRule
     learning_rate: float | None
     momentum: float
 
@@ -76,16 +77,6 @@ def as_table(history: list[Record]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(Record.__struct_fields__)).set_index("round")
 
 
-def warn_if_clipped(history: pd.DataFrame, config: TrainingConfig) -> None:
-    if (clipped := history["clipped"].max()) > 0:
-        warnings.warn(
-            f"Up to {100 * clipped:.3g}% of a round's values were clipped at "
-            f"{config.clip_range:g}. Lower learning_rate if it diverges, or raise clip_range.",
-            DataWarning,
-            stacklevel=3,
-        )
-
-
 COUNT_SHARE = 0.01
 
 
@@ -116,6 +107,23 @@ def fraction_bits(total_weight: float, config: TrainingConfig) -> int:
     return min(52, max(0, 61 - math.ceil(math.log2(total_weight * config.clip_range))))
 
 
+def cohort_size(client_fraction: float, clients: int) -> int:
+    return max(2, round(client_fraction * clients))
+
+
+def validate(
+    trainer: Trainer, weights: Matrix, dataset: Any, batch_size: int, local: Changes | None = None
+) -> tuple[float, float]:
+    """The loss and accuracy of those weights, with one client's `local` state if it is given."""
+    with trainer.training(weights, 0, local):
+        if local is None and trainer.weights.batch_norm == "local":
+            # FedBN has no global normalisation layers, so the data is scored as a new client's.
+            batch_norm.estimate(trainer, dataset, batch_size)
+        scores = trainer.evaluate(dataset, batch_size)
+        trainer.local_state.write({})
+    return scores
+
+
 @dataclass(repr=False)
 class RoundRunner:
     coordinator: Coordinator
@@ -123,8 +131,8 @@ class RoundRunner:
     config: TrainingConfig
     server: ServerOptimizer
     cohort: int
-    seed: int | None
-    validation: Any
+    seed: int | None = None
+    validation: Any = None
 
     def __post_init__(self) -> None:
         self._budget, self._clients = self.coordinator.join.budget, len(self.coordinator.names)
@@ -167,11 +175,9 @@ class RoundRunner:
         if budget:
             # The coordinator knows who is chosen, so choosing hides nobody: each turn is paid for.
             turns = math.ceil(rounds * self.cohort / self._clients)
-            rate = (
-                min(1.0, self.config.batch_size * self._clients / examples)
-                if self._by_record
-                else 1
-            )
+            rate = 1.0
+            if self._by_record:
+                rate = min(1.0, self.config.batch_size * self._clients / examples)
             longest = max(coordinator.ledgers, key=len)
             release = calibrated(longest, budget, turns * self._steps(rate), float(rate))
         control = np.zeros(weights.trainable) if self.config.strategy == "scaffold" else None
@@ -180,7 +186,7 @@ class RoundRunner:
             weights.read(), *moments, control, examples, release, [], class_weight=class_weight
         )
 
-    def complete(self, state: State, rounds: int) -> None:
+    def upgrade_checkpoint(self, state: State, rounds: int) -> None:
         """A checkpoint of version 1 has no mean class weight, and its noise left no room for one.
 
         The rounds that it could still pay for get the little more noise that makes the room.
@@ -189,10 +195,8 @@ class RoundRunner:
         if state.class_weight or not (budget and release and self.weighs_classes):
             return
         steps, left = self._steps(release.rate), rounds - len(state.history)
-        if (
-            left < 1
-            or len(able := coordinator.able(release.times(steps))) < coordinator.join.threshold
-        ):
+        able = coordinator.able(release.times(steps)) if left > 0 else []
+        if len(able) < coordinator.join.threshold:
             return
         member = max(able, key=lambda m: spent(coordinator.ledgers[m], budget))
         ledger, most = coordinator.ledgers[member], math.ceil(left * self.cohort / self._clients)
@@ -211,11 +215,8 @@ class RoundRunner:
     def run_one(self, state: State) -> bool:
         """Return False, having done nothing, if the budget does not cover another round."""
         coordinator, weights = self.coordinator, self.trainer.weights
-        record, started, sent = (
-            Record(len(state.history) + 1),
-            time.monotonic(),
-            coordinator.bytes_crossed,
-        )
+        record = Record(len(state.history) + 1)
+        started, sent = time.monotonic(), coordinator.bytes_crossed
         release = state.release and state.release.times(self._steps(state.release.rate))
         cohort = self._choose(coordinator.able(release), record.round)
         if len(cohort) < coordinator.join.threshold:
@@ -233,7 +234,9 @@ class RoundRunner:
         if not np.isfinite(state.weights).all():
             raise DivergedError
         if self.validation is not None:
-            record.validation_loss, record.validation_accuracy = self._validate(state)
+            record.validation_loss, record.validation_accuracy = validate(
+                self.trainer, self.final_weights(state), self.validation, self.config.batch_size
+            )
         record.epsilon, record.bytes = coordinator.epsilon, coordinator.bytes_crossed - sent
         record.seconds = time.monotonic() - started
         state.history.append(record)
@@ -246,21 +249,14 @@ class RoundRunner:
             batch_norm.pool(self.coordinator, self.trainer, self.config.batch_size)
         return self.trainer.weights.read()
 
-    def _validate(self, state: State) -> tuple[float, float]:
-        trainer, batch_size = self.trainer, self.config.batch_size
-        with trainer.training(self.final_weights(state), 0):
-            if trainer.weights.batch_norm == "local":
-                # There is no one module, so the coordinator's data is scored as a new client's.
-                batch_norm.estimate(trainer, self.validation, batch_size)
-            scores = trainer.evaluate(self.validation, batch_size)
-            trainer.local_state.write({})
-        return scores
+    def finish(self) -> None:
+        """Send every client the coordinator's module as it stands."""
+        weights = self.trainer.weights
+        self.coordinator.finish(pack(Final(weights.for_sending(weights.read()))))
 
     def _steps(self, rate: float) -> int:
         """The releases in a round."""
-        if not self._by_record:
-            return 1
-        return self.config.local_steps or max(1, round(self.config.local_epochs / rate))
+        return self.config.private_steps(rate) if self._by_record else 1
 
     def _choose(self, able: list[int], round: int) -> list[int]:
         """At random. Under a budget, those who have spent least of it go first."""

@@ -12,17 +12,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
+from torch.utils.hooks import RemovableHandle
 
 from vfl._base.arguments import choice
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._horizontal.neural import losses
-from vfl._horizontal.neural.config import BatchNorm, TrainingConfig, batch_norm_layers
+from vfl._horizontal.neural.config import TrainingConfig
 from vfl._horizontal.neural.local_state import Changes, LocalState, without_statistics_warning
 from vfl._horizontal.neural.losses import BatchLoss, Mean, fresh, measure
 from vfl._horizontal.neural.losses import Loss as Loss
 from vfl._horizontal.neural.provenance import module_facts
-from vfl._horizontal.neural.weights import Shape, Weights, shaped_like
+from vfl._horizontal.neural.weights import BatchNorm, Shape, Weights, batch_norm_layers, shaped_like
 
 Adjust = Callable[[Any, Any], Any]
 """New outputs, from the outputs and the targets."""
@@ -77,6 +78,20 @@ def usable_device(device: Device) -> torch.device:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError):
         raise InputError(f"torch cannot use the device {device!r} on this machine.") from None
+
+
+def privacy_refusal(subject: str, reason: str, level: str = "record") -> InputError:
+    return InputError(
+        f"{subject} is refused under {level}-level privacy: {reason}.",
+        for_peers="Its module has a layer that differential privacy rules out.",
+    )
+
+
+def on_input(layer: torch.nn.Module, see: Callable[[torch.Tensor], None]) -> RemovableHandle:
+    """Call `see` with the layer's input, until the handle is left as a context manager."""
+    return layer.register_forward_pre_hook(
+        lambda _, args, kwargs: see([*args, *kwargs.values()][0]), with_kwargs=True
+    )
 
 
 class ModuleCopy:
@@ -166,7 +181,7 @@ class Trainer(ModuleCopy):
         self.local_state, self.private = LocalState(self.weights), private
         self.module_facts = module_facts(self.module, set(self.weights.names))
 
-    def require_no_memory(self) -> None:
+    def require_stateless(self) -> None:
         """Refuse layers that could carry something from one `loss_alone` to the next."""
 
     def as_stored(self, dataset: Any, at: int) -> Any:
@@ -187,11 +202,10 @@ class Trainer(ModuleCopy):
         trainer = copy.copy(self)
         trainer.module, trainer.loss = copy.deepcopy(self.module, tensors), fresh(self.loss)
         if {id(p) for p in trainer.module.parameters() if p.requires_grad} != {*map(id, trained)}:
-            raise InputError(
-                "The module is refused under record-level privacy: a copy of it cannot be given "
-                "its trained parameters, as with TorchScript or a __deepcopy__ of its own. Pass "
-                "the module as it was before torch.jit.script or torch.jit.trace.",
-                for_peers="Its module has a layer that privacy rules out.",
+            raise privacy_refusal(
+                "The module",
+                "a copy of it cannot be given its trained parameters, as with TorchScript or a "
+                "custom __deepcopy__. Pass the module as it was before torch.jit.script or trace",
             )
         return trainer
 

@@ -1,16 +1,19 @@
 """A module's shared tensors as one vector."""
 
 import hashlib
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._horizontal.codec import Payload
-from vfl._horizontal.neural.config import BatchNorm, batch_norm_layers
+from vfl_crypto.channel import require
+
+BatchNorm = Literal["averaged", "pooled", "local"]
 
 
 class Shape(Payload, omit_defaults=True):
@@ -57,9 +60,18 @@ class Weights:
         ]
         self.names = [*named, *self._buffers]
         self.size = sum(tensor.numel() for tensor in self._tensors())
+        self.max_message_bytes = 16 * self.size + (1 << 16)
+        """Room for the weights and a control variate, both in double precision."""
 
     def read(self) -> Matrix:
         return flat(self._tensors())
+
+    def named(self) -> dict[str, torch.Tensor]:
+        return dict(zip(self.names, self._tensors(), strict=True))
+
+    def checked(self, received: Matrix) -> Matrix:
+        require(received.shape == (self.size,), "weights that do not fit the module")
+        return received
 
     def for_sending(self, values: Matrix) -> NDArray[Any]:
         double = any(tensor.dtype == torch.float64 for tensor in self._tensors())
@@ -73,7 +85,7 @@ class Weights:
             tensor.copy_(part)
 
     def shape(self) -> Shape:
-        layout = [(n, tuple(t.shape)) for n, t in zip(self.names, self._tensors(), strict=True)]
+        layout = [(n, tuple(t.shape)) for n, t in self.named().items()]
         frozen = hashlib.sha256()
         for parameter in self.module.parameters():
             if not parameter.requires_grad:
@@ -96,3 +108,7 @@ def shaped_like(values: Matrix, tensors: list[Any]) -> list[torch.Tensor]:
     return [
         part.view(t.shape).to(t.dtype).to(t.device) for part, t in zip(parts, tensors, strict=True)
     ]
+
+
+def batch_norm_layers(module: torch.nn.Module) -> list[_BatchNorm]:
+    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]

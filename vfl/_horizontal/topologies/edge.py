@@ -15,18 +15,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import fingerprint
 from vfl._horizontal.codec import Payload, unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, coordinating
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.neural import batch_norm
-from vfl._horizontal.neural.agreement import announcement
+from vfl._horizontal.neural.agreement import announcement, check_shapes
 from vfl._horizontal.neural.batch_norm import LayerOrder, Moments
 from vfl._horizontal.neural.config import TrainingConfig
-from vfl._horizontal.neural.learner import Examples, Final, Update, UpdateSummary
-from vfl._horizontal.neural.members import check_shapes
-from vfl._horizontal.neural.rounds import RoundRunner, ServerOptimizer
+from vfl._horizontal.neural.learner import Examples, Final, Update, encode_update
+from vfl._horizontal.neural.rounds import RoundRunner, ServerOptimizer, cohort_size
 from vfl._horizontal.neural.trainer import Trainer
 from vfl._horizontal.neural.weights import Shape
 from vfl._horizontal.protocol import Coordinator
@@ -34,7 +32,7 @@ from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
-_PLAIN_MEAN = ServerOptimizer("sgd", None, 0.0)
+_FEDAVG = ServerOptimizer("sgd", None, 0.0)
 
 
 @dataclass(frozen=True)
@@ -67,10 +65,8 @@ class Edge:
         self, coordinator: Coordinator, trainer: Trainer, terms: Terms, cohort: int
     ) -> None:
         self.coordinator, self._trainer, self._terms = coordinator, trainer, terms
-        self.most_bytes, self.memory = 16 * trainer.weights.size + (1 << 16), b""
-        self.rounds = RoundRunner(
-            coordinator, trainer, terms.config, _PLAIN_MEAN, cohort, None, None
-        )
+        self.most_bytes, self.memory = trainer.weights.max_message_bytes, b""
+        self.rounds = RoundRunner(coordinator, trainer, terms.config, _FEDAVG, cohort)
         self.state = self.rounds.start(terms.rounds * terms.edge_rounds)
         self.finished = self.spent_early = False
         self.stopped = Alarm()
@@ -83,7 +79,7 @@ class Edge:
         return self.coordinator.run
 
     def finish(self, model: bytes, run: str) -> None:
-        self._checked(final := unpack(model, Final).weights)
+        final = self._trainer.weights.checked(unpack(model, Final).weights)
         self.coordinator.finish(model)
         self._trainer.weights.write(final)
         self.finished = True
@@ -105,8 +101,8 @@ class Edge:
         return round(self.state.examples)
 
     def _update(self, query: Update) -> Integers:
-        state, config, start = self.state, self._terms.config, self._checked(query.weights)
-        require(query.config == config and query.control is None, "other settings")
+        state, start = self.state, self._trainer.weights.checked(query.weights)
+        require(query.config == self._terms.config and query.control is None, "different settings")
         state.weights, self.rounds.seed, earlier = start, query.seed, len(state.history)
         for _ in range(self._terms.edge_rounds):
             self.stopped.check()
@@ -116,25 +112,14 @@ class Edge:
         records, change = state.history[earlier:], state.weights - start
         loss = float(np.mean([record.loss for record in records] or [math.nan]))
         below = np.nan_to_num([record.clipped * len(change) for record in records]).max(initial=0)
-        clipped = max(math.ceil(below), np.count_nonzero(np.abs(change) >= config.clip_range))
-        limited = change.clip(-config.clip_range, config.clip_range)
-        values = np.ldexp(self._weight * limited, query.bits)
-        require(np.abs(values).max() < 2**62, "a scale at which the update would wrap")
-        summary = UpdateSummary(self._weight, int(clipped), 0, loss)
-        return np.concatenate([np.rint(values).astype(np.int64), summary.encoded()])
-
-    def _checked(self, weights: Matrix) -> Matrix:
-        require(
-            weights.shape == (self._trainer.weights.size,), "weights that do not fit the module"
-        )
-        return weights
+        return encode_update(query, change, self._weight, loss, clipped=math.ceil(below))
 
 
 @contextlib.contextmanager
 def opened_edge(
     name: str, clients: Mapping[str, Member], trainer: Trainer, terms: Terms, n_jobs: int | None
 ) -> Iterator[Edge]:
-    cohort = max(2, round(terms.client_fraction * len(clients)))
+    cohort = cohort_size(terms.client_fraction, len(clients))
     announced = announcement(trainer, clients.values())
     plan = Plan(
         "federation", terms.protection, cohort, "", name=name, resumable=False, announced=announced

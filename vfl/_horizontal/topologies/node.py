@@ -122,11 +122,10 @@ class Node:
             return None
         octaves = min(0.0, math.log2(config.batch_size / examples))
         rate = 2.0 ** (round(octaves * _RATES_IN_AN_OCTAVE) / _RATES_IN_AN_OCTAVE)
-        steps = config.local_steps or max(1, round(config.local_epochs / rate))
+        steps = config.private_steps(rate)
         with _ACCOUNTING:
-            return calibrated(self._ledger, budget, self._schedule.rounds * steps, rate).times(
-                steps
-            )
+            step = calibrated(self._ledger, budget, self._schedule.rounds * steps, rate)
+        return step.times(steps)
 
     def _paid(self, release: Release | None) -> Mechanism | None:
         budget = self._schedule.budget
@@ -144,10 +143,9 @@ class Node:
         query = Update(start, None, round, config, bits, seed, batch * self._class_weight)
         answer = self._learner.respond(query, self._paid(release))
         summary = UpdateSummary.of(answer)
+        change = np.ldexp(answer[: -UpdateSummary.SIZE], -bits) / summary.weight
         with np.errstate(over="ignore"):
-            trained = (
-                start + np.ldexp(answer[: -UpdateSummary.SIZE], -bits) / summary.weight
-            ).astype(model.dtype)
+            trained = (start + change).astype(model.dtype)
         if not np.isfinite(trained).all():
             raise DivergedError
         return trained, summary.loss, summary.clipped / len(model)

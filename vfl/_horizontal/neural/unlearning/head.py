@@ -12,7 +12,7 @@ from torch.nn import functional
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._horizontal.neural.losses import measure
-from vfl._horizontal.neural.trainer import Adjust, Trainer, cut
+from vfl._horizontal.neural.trainer import Adjust, Trainer, cut, on_input
 from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat, shaped_like
 
@@ -48,9 +48,7 @@ def layer_inputs(trainer: Trainer, place: int, dataset: Any, rows: Any) -> list[
     """For each batch of those rows, what reaches that linear layer, and the targets."""
     seen: list[torch.Tensor] = []
     layer = linear_layers(trainer.module.eval())[place]
-    with layer.register_forward_pre_hook(
-        lambda _, args, kwargs: seen.append([*args, *kwargs.values()][0]), with_kwargs=True
-    ):
+    with on_input(layer, seen.append):
         return [(seen.pop(), targets) for _, targets in trainer.outputs(dataset, cut(rows, _BATCH))]
 
 
@@ -86,8 +84,9 @@ class HeadTrainer:
             earlier = shared if self.label is None else 0 * shared
         start = earlier + _BLEND * self._keeps_none * (shared - earlier)
         self._parameters = [part.clone().requires_grad_() for part in shaped_like(start, tensors)]
-        with self._watching():
+        with on_input(self._layer, lambda inputs: setattr(self, "_features", inputs)):
             yield self._parameters
+        self._features = torch.empty(0)
 
     def backward(
         self, dataset: Any, batches: list[list[int]], adjust: Adjust | None
@@ -122,15 +121,6 @@ class HeadTrainer:
             right += [int((shared.lerp(own, s).argmax(1) == targets).sum()) for s in shares]
         enough = shares[right <= _LEFT_OVER * len(self._dataset)]
         return float(enough.min(initial=LARGEST_SHARE))
-
-    @contextlib.contextmanager
-    def _watching(self) -> Iterator[None]:
-        def note(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            self._features = [*args, *kwargs.values()][0]
-
-        with self._layer.register_forward_pre_hook(note, with_kwargs=True):
-            yield
-        self._features = torch.empty(0)
 
 
 def _last_layer(name: str, trainer: Trainer, dataset: Any) -> torch.nn.Linear:
