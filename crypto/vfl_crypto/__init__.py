@@ -1,4 +1,4 @@
-"""Paillier, lattice products, shares and masks, and the typed channel that carries them.
+"""Paillier, BFV, oblivious transfer, secret shares, secure sums, and typed channels.
 
 Internal to vfl: names here may change between releases.
 """

@@ -42,11 +42,11 @@ _MAX_OBJECT_BYTES = 2 * 6 * SLOTS * 8 + 1024
 
 
 def privacy_margin_bits(products: int) -> float:
-    """How well a job's replies hide its multipliers, after that many ciphertext products.
+    """The statistical circuit privacy of a job's replies, after that many ciphertext products.
 
     A reply's noise depends on the multiplier. Switching the modulus down rounds that noise away
     unless a coefficient lies within it of a rounding boundary (de Castro, Juvekar and
-    Vaikuntanathan, WAHC 2021). The chance of that, anywhere in the job, is below 2**-margin.
+    Vaikuntanathan, WAHC 2021). Its probability over the whole job is below 2**-margin.
     """
     primes = _parameters().coeff_modulus()[len(_KEPT_PRIME_BITS) : -len(_KEY_PRIME_BITS)]
     dropped = math.prod(prime.value() for prime in primes)
@@ -55,7 +55,7 @@ def privacy_margin_bits(products: int) -> float:
 
 
 class Allowance:
-    """Counts a party's products for one purpose, and stops the job before they could show."""
+    """Counts a party's products for one purpose, and stops before circuit privacy is lost."""
 
     _PURPOSE_BITS = 2
     """A job has at most 4 of these at a party, which share its 2**-40."""
@@ -68,8 +68,9 @@ class Allowance:
         margin = privacy_margin_bits(max(1, self._spent)) - self._PURPOSE_BITS
         if margin < shares.STATISTICAL_BITS:
             raise SharedError(
-                "The job needs more lattice products than one key can keep private. A job with a "
-                "checkpoint goes on under fresh keys if it is run again. Or use fewer rows or "
+                "The job needs more BFV multiplications than one key can keep private: the noise "
+                "in further results could reveal a party's values. If the job has a checkpoint, "
+                "run it again, and it resumes under fresh keys. Otherwise use fewer rows or "
                 'columns, or gradients="paillier".'
             )
 

@@ -1,4 +1,4 @@
-"""A secret X25519 scalar that blinds ids. Two parties' blindings commute."""
+"""Diffie-Hellman on X25519: key agreement, and commutative blinding of ids."""
 
 import hashlib
 import os
@@ -14,11 +14,18 @@ from vfl_crypto.hash_to_curve import hash_to_curve, is_on_curve
 DOMAIN = b"VFL-PSI-V01-CS01-with-curve25519_XMD:SHA-512_ELL2_RO_"
 POINT_BYTES = 32
 TAG_BYTES = 12
-"""Two sets of 2**28 ids share a false tag with chance 2**-40."""
+"""Two sets of 2**28 ids share a false tag with probability 2**-40."""
 
 
 def cut(data: bytes, width: int) -> list[bytes]:
     return [data[at : at + width] for at in range(0, len(data), width)]
+
+
+def shared_secret(key: X25519PrivateKey, peer_key: bytes) -> bytes:
+    try:
+        return key.exchange(X25519PublicKey.from_public_bytes(peer_key))
+    except ValueError:
+        raise ProtocolError("A peer sent an invalid X25519 key.") from None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """Exact samples of the discrete Gaussian, from the operating system's randomness.
 
 This is rejection sampling. A candidate's size is `block * width + offset`, where the block is
-geometric with ratio 1/2 and the offset uniform, so its chance is known exactly. It is accepted if a
-uniform number falls below exp(-size**2 / (2 * variance)) * 2**block / ceiling. Floats settle that
-comparison unless it is within 2**-40 of a tie. Then more bits and more precision are taken until it
-is certain, so no rounding reaches the result.
+geometric with ratio 1/2 and the offset uniform, so its probability is known exactly. It is accepted
+if a uniform number falls below exp(-size**2 / (2 * variance)) * 2**block / ceiling. Floats settle
+that comparison unless it is within 2**-40 of a tie. Then more bits and more precision are taken
+until it is certain, so no rounding reaches the result.
 """
 
 import math
@@ -25,7 +25,7 @@ _UNIFORM_BITS = 53
 
 
 def sample(count: int, variance: float) -> Integers:
-    """Integers x with a chance proportional to exp(-x**2 / (2 * variance))."""
+    """Integers x with a probability proportional to exp(-x**2 / (2 * variance))."""
     if not 2.0**-10 <= variance <= MAX_VARIANCE:
         raise ValueError("the variance is out of range")
     width = 1 << max(0, math.floor(math.log2(variance) / 2))
@@ -46,10 +46,10 @@ def _candidates(count: int, variance: float, width: int, ceiling: float) -> Inte
     sizes = blocks * width + (first & np.uint64(width - 1)).astype(np.int64)
     negative = (first >> np.uint64(63)).astype(bool)
     uniform = second >> np.uint64(64 - _UNIFORM_BITS)
-    chances = (
+    probabilities = (
         np.exp(blocks * math.log(2) - np.square(sizes, dtype=float) / (2 * variance)) / ceiling
     )
-    margins = chances - np.ldexp(uniform.astype(float), -_UNIFORM_BITS)
+    margins = probabilities - np.ldexp(uniform.astype(float), -_UNIFORM_BITS)
     accepted = margins > 0
     for at in np.flatnonzero(np.abs(margins) < _TIE):
         factor = Fraction(2 ** int(blocks[at])) / Fraction(ceiling)

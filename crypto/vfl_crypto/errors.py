@@ -2,11 +2,23 @@
 
 
 class Error(Exception):
-    """Something that a user or a peer caused, with what to do about it."""
+    """The base of every error that vfl raises on purpose.
+
+    Catch it to handle an unusable table or argument, a job that a privacy floor or a partner's
+    policy refuses, or a partner that fails or cannot be reached. The message says what happened
+    and what to do. An error in a table, a file or an argument is also a `ValueError`.
+
+    Parameters
+    ----------
+    message
+        The text for this party's own user. It may name columns and files.
+    for_peers
+        The text that the other parties of the job get in place of `message`. By default they
+        learn only that this party's data or files could not be used.
+    """
 
     def __init__(self, message: str, *, for_peers: str | None = None) -> None:
         super().__init__(message)
-        # A message may name columns or files, so other parties get only what is put here.
         self.for_peers = for_peers
 
 

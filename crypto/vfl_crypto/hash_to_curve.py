@@ -31,7 +31,7 @@ def hash_to_curve(message: bytes, domain: bytes) -> bytes:
     uniform = expand_message_xmd(message, domain, 2 * _FIELD_BYTES)
     u0, v0 = _elligator2(mpz.from_bytes(uniform[:_FIELD_BYTES], "big") % P)
     u1, v1 = _elligator2(mpz.from_bytes(uniform[_FIELD_BYTES:], "big") % P)
-    # The sum of the two points, as the fraction x / z. They share a u with chance 2**-252.
+    # The two points' sum, as the fraction x / z. Their u's collide with probability 2**-252.
     z = (u1 - u0) ** 2 % P
     x = ((v1 - v0) ** 2 - (A + u0 + u1) * z) % P
     for _ in range(3):  # Clear the cofactor, 8.

@@ -25,7 +25,7 @@ from vfl_crypto.spool import Spool
 from vfl_crypto.workers import Workers
 
 _MOST_PADS = 32
-"""In one stock, unless an epoch has more. An early stop wastes what is left of it."""
+"""Precomputed at a time, unless an epoch needs more. An early stop wastes those left."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +36,7 @@ class _Product:
     batch: int
     rows: slice
     pads: NDArray[np.intp]
-    """Their places in the stock."""
+    """Their places among the precomputed pads."""
     layout: lattice_columns.Layout
 
     def sums(self, places: Places) -> NDArray[np.intp]:
@@ -54,8 +54,8 @@ class Layout:
 
     @property
     def pads(self) -> int:
-        stocks = math.ceil(self.epochs / max(1, _MOST_PADS // sum(self.vectors)))
-        return math.ceil(self.epochs / stocks) * sum(self.vectors)
+        refills = math.ceil(self.epochs / max(1, _MOST_PADS // sum(self.vectors)))
+        return math.ceil(self.epochs / refills) * sum(self.vectors)
 
     @cached_property
     def products(self) -> list[_Product]:

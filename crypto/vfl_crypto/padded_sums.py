@@ -1,6 +1,6 @@
 """Open `weights @ vector` to the owner of a sparse matrix, when another party holds the vector.
 
-The holder encrypts one-time pads under Paillier, many side by side in one ciphertext a row. The
+The holder precomputes one-time pads, packed into one Paillier ciphertext for each row. The
 owner sums the ciphertexts by its weights, at a cost that follows the non-zeros, and so the two
 get shares of `weights @ pads`. Later the holder sends a vector less a pad, and its share for
 that pad. One ciphertext a row thus serves many vectors, before any of them is known.
@@ -95,7 +95,7 @@ class Layout:
 
 
 class Stock:
-    """Columns that wait for their one use."""
+    """Precomputed pads, or shares of their sums. Each column is handed out once."""
 
     def __init__(self) -> None:
         self._columns: list[Integers] = []

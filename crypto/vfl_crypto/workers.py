@@ -1,4 +1,4 @@
-"""Runs batches of pure functions on a party's own cores.
+"""A worker pool, which runs batches of pure functions on a party's own cores.
 
 Tasks carry secrets, and travel only between a process and the children that it started. A subclass
 may send them to other machines of the same party, and may run one twice: only one result is used.
@@ -69,7 +69,8 @@ class Workers:
                 yield self._result(pending.popleft())
         except BrokenExecutor as error:
             raise Error(
-                "A worker process died, perhaps for lack of memory. Try fewer with n_jobs."
+                "A worker process died, perhaps for lack of memory. Try fewer with n_jobs or "
+                "--jobs."
             ) from error
 
     def _runs_inline(self, *, several: bool) -> bool:
@@ -81,7 +82,7 @@ class Workers:
         except OSError as error:
             raise Error(
                 f"Worker processes cannot start: {error.strerror}. They need memory, open files "
-                "and, on Linux, room in /dev/shm. With n_jobs=1 or --jobs 1 there are none.",
+                "and, on Linux, room in /dev/shm. Use n_jobs=1 or --jobs 1 to run without.",
                 for_peers="It cannot start its worker processes.",
             ) from error
 

@@ -4,8 +4,7 @@ Guest learns: which of its ids the host holds.
 Host learns:  how many ids the two share, and then those that the guest selects.
 """
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +12,11 @@ from numpy.typing import NDArray
 from vfl_crypto import randomness
 from vfl_crypto.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
-from vfl_crypto.workers import Tick, Workers, even_slices
-from vfl_psi.routes import Matched, Selected
+from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
+from vfl_psi.routes import Matched, Selected, split_tick
 
 CHUNK = 2048
+TAG = np.dtype(f"S{TAG_BYTES}")
 Rows = NDArray[np.intp]
 
 
@@ -53,15 +53,14 @@ class Confirmed(Message, tag="psi/confirmed/1"):
 def guest_match(
     host: Channel, host_size: int, ids: Sequence[bytes], workers: Workers, tick: Tick
 ) -> Matched:
-    advance = _counter(len(ids) + host_size, tick)
+    blinding, tagging = split_tick(tick, [len(ids), host_size])
     key, order = BlindingKey(), randomness.permutation(len(ids))
-    for chunk in list(advance(blind_chunks(key, ids, order, workers), POINT_BYTES)):
+    for chunk in list(blind_chunks(key, ids, order, workers, blinding)):
         host.send(BlindedIds(chunk))
-    points = list(receive_points(host, host_size))
-    tags = b"".join(advance(workers.map(key.tag, ((p,) for p in points)), TAG_BYTES))
+    tags = tag_points(key, list(receive_points(host, host_size)), host_size, workers, tagging)
     # Shuffled, the tags tell the host how many of its ids match but not which.
     tag_order = randomness.permutation(host_size)
-    shuffled = np.frombuffer(tags, np.uint8).reshape(-1, TAG_BYTES)[tag_order]
+    shuffled = tags[tag_order]
     for run in even_slices(host_size, CHUNK):
         host.send(Tags(shuffled[run].tobytes()))
     return guest_finish(host, order, tag_order)
@@ -93,7 +92,7 @@ def host_match(
     points = list(receive_points(guest, guest_size))
     for chunk in blinded:
         guest.send(BlindedIds(chunk))
-    guest_tags = cut(b"".join(workers.map(key.tag, ((p,) for p in points))), TAG_BYTES)
+    guest_tags = cut(tag_points(key, points, guest_size, workers).tobytes(), TAG_BYTES)
     point_of = {tag: point for point, tag in enumerate(guest_tags)}
     pairs = []
     for run in even_slices(len(ids), CHUNK):
@@ -119,10 +118,24 @@ def host_finish(
 
 
 def blind_chunks(
-    key: BlindingKey, ids: Sequence[bytes], order: Rows, workers: Workers
+    key: BlindingKey, ids: Sequence[bytes], order: Rows, workers: Workers, tick: Tick = no_tick
 ) -> Iterator[bytes]:
-    tasks = (([ids[row] for row in order[run]],) for run in even_slices(len(ids), CHUNK))
-    return workers.map(key.blind, tasks)
+    runs = even_slices(len(ids), CHUNK)
+    tasks = (([ids[row] for row in order[run]],) for run in runs)
+    for chunk, run in zip(workers.map(key.blind, tasks), runs, strict=True):
+        yield chunk
+        tick(run.stop / len(ids))
+
+
+def tag_points(
+    key: BlindingKey, chunks: Iterable[bytes], size: int, workers: Workers, tick: Tick = no_tick
+) -> NDArray[np.bytes_]:
+    """Blind a peer's points again, and return their tags."""
+    tags, tasks = np.empty(size, TAG), ((points,) for points in chunks)
+    for chunk, run in zip(workers.map(key.tag, tasks), even_slices(size, CHUNK), strict=True):
+        tags[run] = np.frombuffer(chunk, TAG)
+        tick(run.stop / size)
+    return tags
 
 
 def receive_points(peer: Channel, size: int) -> Iterator[bytes]:
@@ -140,25 +153,3 @@ def read_positions(data: bytes, size: int) -> Rows:
         "positions that repeat or are out of range",
     )
     return positions
-
-
-def order_digest(ids: Sequence[bytes], rows: Rows) -> bytes:
-    digest = hashlib.sha256(b"vfl/psi/order/1")
-    for run in even_slices(len(rows), CHUNK):
-        chunk = [ids[row] for row in rows[run].tolist()]
-        digest.update(b"".join([len(id).to_bytes(4) + id for id in chunk]))
-    return digest.digest()
-
-
-def _counter(total: int, tick: Tick) -> Callable[[Iterator[bytes], int], Iterator[bytes]]:
-    """A pass-through for chunks of fixed-width items that reports how many have gone by."""
-    done = 0
-
-    def advance(chunks: Iterator[bytes], width: int) -> Iterator[bytes]:
-        nonlocal done
-        for chunk in chunks:
-            done += len(chunk) // width
-            tick(done / total)
-            yield chunk
-
-    return advance

@@ -1,34 +1,35 @@
-"""Find the ids that a guest and all its hosts hold. Parties are assumed to follow the protocol.
+"""Find the ids that a guest and all its hosts hold. The parties are assumed semi-honest.
 
 Guest learns: which of its ids each host holds.
-Host learns:  how many ids it shares with the guest, and which ids all parties share. By
-              oblivious transfer, a job's only host sees those as it counts, even if it refuses.
+Host learns:  how many ids it shares with the guest, and which ids all parties share. Under KKRT,
+              a job's only host sees those as it counts, even if it then refuses the job.
 Not covered:  a party that lists guessed ids finds out which of them the other holds.
 
 The host counts the matches before the guest learns any, so it can refuse a small intersection.
-Set sizes are public, and exchanged by the caller. They decide the route that the guest takes with
+Set sizes are public, and exchanged by the caller. They decide between Diffie-Hellman and KKRT for
 each host, unless that host's table is prepared, which opens more: see `prepared`. Ids are distinct
 within a party.
 """
 
 import functools
+import hashlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from vfl_crypto import randomness
 from vfl_crypto.channel import Channel, require
-from vfl_crypto.workers import Tick, Workers, no_tick
+from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
 from vfl_psi import diffie_hellman, prepared
-from vfl_psi.diffie_hellman import Confirmed, Rows, order_digest
+from vfl_psi.diffie_hellman import CHUNK, Confirmed, Rows
 from vfl_psi.kkrt import matching
 from vfl_psi.prepared import GuestHalf, HostHalf, Keeper
 from vfl_psi.routes import split_tick
 
 TRANSFERS_FROM = 2048
-"""Ids of both parties together. Below this, the transfers' set-up leaves little to gain."""
-_TRANSFERS_A_LOOK_UP = 50
-"""About how many of a host's ids the transfers get through while one id is looked up."""
+"""Ids of both parties together. Below this, KKRT's base OTs leave little to gain."""
+_KKRT_IDS_PER_LOOK_UP = 50
+"""About how many of a host's ids KKRT gets through in the time of one prepared look-up."""
 
 
 def uses_transfers(guest_size: int, host_size: int) -> bool:
@@ -36,8 +37,8 @@ def uses_transfers(guest_size: int, host_size: int) -> bool:
 
 
 def is_worth_looking_up(guest_size: int, host_size: int) -> bool:
-    """For a guest with many ids for a prepared table, fresh keys are the faster too."""
-    return guest_size < TRANSFERS_FROM or guest_size * _TRANSFERS_A_LOOK_UP <= host_size
+    """Whether to use a prepared table. For many ids, KKRT under fresh keys is faster."""
+    return guest_size < TRANSFERS_FROM or guest_size * _KKRT_IDS_PER_LOOK_UP <= host_size
 
 
 def guest_intersect(
@@ -52,18 +53,18 @@ def guest_intersect(
 
     `keepers` has the guest's half for each host whose table is prepared, and None for the others.
     """
-    by_transfers = functools.partial(matching.guest_match, shuffled=len(hosts) > 1)
+    by_kkrt = functools.partial(matching.guest_match, shuffled=len(hosts) > 1)
     ticks, matches = split_tick(tick, [len(ids) + size for size in host_sizes]), []
     keepers = keepers or [None] * len(hosts)
     for host, size, part, keeper in zip(hosts, host_sizes, ticks, keepers, strict=True):
-        match = by_transfers if uses_transfers(len(ids), size) else diffie_hellman.guest_match
+        match = by_kkrt if uses_transfers(len(ids), size) else diffie_hellman.guest_match
         if keeper:
             match = functools.partial(prepared.guest_match, keeper=keeper)
         matches.append(match(host, size, ids, workers, part))
 
     shared = np.flatnonzero(np.all([matched.held for matched in matches], axis=0))
     shared = shared[randomness.permutation(len(shared))]
-    digest = order_digest(ids, shared)
+    digest = _order_digest(ids, shared)
     for matched in matches:
         matched.select(shared, digest)
     for host in hosts:
@@ -85,13 +86,21 @@ def host_intersect(
     Either approval may raise. The number of matches comes while the guest knows none of them,
     and the shared rows before they are confirmed. `keeper` is for a prepared table.
     """
-    transfers = uses_transfers(guest_size, len(ids))
-    match = matching.host_match if transfers else diffie_hellman.host_match
+    by_kkrt = uses_transfers(guest_size, len(ids))
+    match = matching.host_match if by_kkrt else diffie_hellman.host_match
     if keeper:
         match = functools.partial(prepared.host_match, keeper=keeper)
     selected = match(guest, guest_size, ids, workers, approve_matches)
-    digest = order_digest(ids, selected.rows)
+    digest = _order_digest(ids, selected.rows)
     require(selected.digest == digest, "a list of shared ids that does not match")
     approve_rows(selected.rows)
     guest.send(Confirmed())
     return selected.rows
+
+
+def _order_digest(ids: Sequence[bytes], rows: Rows) -> bytes:
+    digest = hashlib.sha256(b"vfl/psi/order/1")
+    for run in even_slices(len(rows), CHUNK):
+        chunk = [ids[row] for row in rows[run].tolist()]
+        digest.update(b"".join([len(id).to_bytes(4) + id for id in chunk]))
+    return digest.digest()

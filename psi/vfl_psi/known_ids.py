@@ -12,12 +12,11 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from vfl_crypto import randomness
-from vfl_crypto.blinding import cut
+from vfl_crypto.blinding import cut, shared_secret
 from vfl_crypto.channel import Channel, Message, pack_bits, require, unpack_bits
-from vfl_crypto.errors import ProtocolError
 from vfl_crypto.workers import even_slices
 from vfl_psi.diffie_hellman import Rows
 
@@ -91,11 +90,7 @@ def host_recall(
 def _agree_key(peer: Channel) -> bytes:
     own = X25519PrivateKey.generate()
     peer.send(TagKey(own.public_key().public_bytes_raw()))
-    theirs = peer.receive(TagKey).key
-    try:
-        secret = own.exchange(X25519PublicKey.from_public_bytes(theirs))
-    except ValueError:
-        raise ProtocolError("A peer sent an invalid X25519 key.") from None
+    secret = shared_secret(own, peer.receive(TagKey).key)
     return randomness.key_stream(secret, b"vfl/1/known-ids")(32)
 
 

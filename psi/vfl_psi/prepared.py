@@ -22,11 +22,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfl_crypto import randomness
-from vfl_crypto.blinding import POINT_BYTES, TAG_BYTES, BlindingKey
+from vfl_crypto.blinding import TAG_BYTES, BlindingKey
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
 from vfl_psi.diffie_hellman import (
     CHUNK,
+    TAG,
     BlindedIds,
     Confirmed,
     Tags,
@@ -34,10 +35,10 @@ from vfl_psi.diffie_hellman import (
     guest_finish,
     host_finish,
     receive_points,
+    tag_points,
 )
 from vfl_psi.routes import Matched, Selected, split_tick
 
-TAG = np.dtype(f"S{TAG_BYTES}")
 H = TypeVar("H")
 
 
@@ -87,19 +88,18 @@ def guest_prepare(
     """Return the half that the guest named, if the host has the other, and else make a new one."""
     if host.receive(Kept).found:
         half = keeper.half
-        require(half and len(half.points) == host_size, "word of another preparation")
+        require(
+            half and len(half.points) == host_size,
+            "a claim to a prepared table that the guest does not have",
+        )
         assert half is not None
         return half
-    key, tags = BlindingKey(), np.empty(host_size, TAG)
-    runs = even_slices(host_size, CHUNK)
-    tasks = ((points,) for points in receive_points(host, host_size))
-    for chunk, run in zip(workers.map(key.tag, tasks), runs, strict=True):
-        tags[run] = np.frombuffer(chunk, TAG)
-        tick(run.stop / host_size)
+    key = BlindingKey()
+    tags = tag_points(key, receive_points(host, host_size), host_size, workers, tick)
     # To the host the tags look random, so sorting them is a shuffle.
     order = np.argsort(tags)
     tags = tags[order]
-    for run in runs:
+    for run in even_slices(host_size, CHUNK):
         host.send(Tags(tags[run].tobytes()))
     # Only once the host has its half may this one replace a half that still works.
     host.receive(Confirmed)
@@ -137,11 +137,9 @@ def guest_match(
 ) -> Matched:
     preparing, sending = split_tick(tick, [host_size * (keeper.half is None), len(ids)])
     half = guest_prepare(host, host_size, keeper, workers, preparing)
-    order, sent = randomness.permutation(len(ids)), 0
-    for chunk in blind_chunks(half.key, ids, order, workers):
+    order = randomness.permutation(len(ids))
+    for chunk in blind_chunks(half.key, ids, order, workers, sending):
         host.send(BlindedIds(chunk))
-        sent += len(chunk) // POINT_BYTES
-        sending(sent / len(ids))
     return guest_finish(host, order, half.points)
 
 
@@ -154,8 +152,7 @@ def host_match(
     keeper: Keeper[HostHalf],
 ) -> Selected:
     half = host_prepare(guest, ids, keeper, workers)
-    tasks = ((points,) for points in receive_points(guest, guest_size))
-    tags = np.frombuffer(b"".join(workers.map(half.key.tag, tasks)), TAG)
+    tags = tag_points(half.key, receive_points(guest, guest_size), guest_size, workers)
     places = np.searchsorted(half.tags, tags)
     inside = np.flatnonzero(places < len(half.tags))
     hits = inside[half.tags[places[inside]] == tags[inside]]

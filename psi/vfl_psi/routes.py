@@ -1,4 +1,4 @@
-"""What every route of an intersection gives back, for `intersection` to finish."""
+"""What each matching protocol returns, for `intersection` to finish."""
 
 import itertools
 from collections.abc import Callable, Sequence

@@ -120,7 +120,7 @@ ONES = np.ones((1, bfv.SLOTS), int)
 
 
 @pytest.fixture(scope="module")
-def lattice():
+def bfv_objects():
     key = bfv.SecretKey()
     public, [factors] = key.public_key(), key.encrypt(ONES)
     return key, public, factors, bfv.multiply_and_mask(public, [factors], ONES)[0]
@@ -128,40 +128,40 @@ def lattice():
 
 @settings(max_examples=25)
 @given(st.integers(0, 300), st.binary(max_size=40))
-def test_a_bfv_object_that_is_cut_short_is_refused(lattice, keep, tail):
-    key, public, factors, reply = lattice
+def test_a_bfv_object_that_is_cut_short_is_refused(bfv_objects, keep, tail):
+    key, public, factors, reply = bfv_objects
     assert outcome(key.decrypt, reply[:keep] + tail) is None
     assert outcome(bfv.multiply_and_mask, public[:keep] + tail, [factors], ONES) is None
 
 
 @settings(max_examples=25)
 @given(st.data())
-def test_a_damaged_bfv_reply_is_refused_or_decrypts_to_shares(lattice, data):
-    key, *_, reply = lattice
+def test_a_damaged_bfv_reply_is_refused_or_decrypts_to_shares(bfv_objects, data):
+    key, *_, reply = bfv_objects
     slots = outcome(key.decrypt, data.draw(damaged(reply)))
     assert slots is None or (len(slots) == bfv.SLOTS and 0 <= slots.min() <= slots.max() < MODULUS)
 
 
 @settings(max_examples=10)
 @given(st.data())
-def test_damaged_bfv_keys_and_factors_are_refused_or_give_a_reply(lattice, data):
-    _, public, factors, _ = lattice
+def test_damaged_bfv_keys_and_factors_are_refused_or_give_a_reply(bfv_objects, data):
+    _, public, factors, _ = bfv_objects
     for key, term in [(data.draw(damaged(public)), factors), (public, data.draw(damaged(factors)))]:
         if result := outcome(bfv.multiply_and_mask, key, [term], ONES):
             bfv._load_ciphertext(result[0], bfv._reply_level())
 
 
 @pytest.mark.parametrize("change", ["transform_to_ntt", "square"])
-def test_a_sound_bfv_reply_of_another_form_is_refused(lattice, change):
-    key, *_, reply = lattice
+def test_a_sound_bfv_reply_of_another_form_is_refused(bfv_objects, change):
+    key, *_, reply = bfv_objects
     ciphertext = bfv._load(seal.Ciphertext(), reply)
     getattr(seal.Evaluator(bfv._context()), f"{change}_inplace")(ciphertext)
     with pytest.raises(ProtocolError, match="wrong form"):
         key.decrypt(bfv._save(ciphertext))
 
 
-def test_an_oversized_bfv_object_is_refused_before_it_is_parsed(lattice):
-    key, *_, reply = lattice
+def test_an_oversized_bfv_object_is_refused_before_it_is_parsed(bfv_objects):
+    key, *_, reply = bfv_objects
     with pytest.raises(ProtocolError, match="oversized"):
         key.decrypt(reply + bytes(2_000_000))
 

@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 from scipy.sparse import csr_array
 
 from vfl_crypto.errors import EncodingError, Error, ProtocolError
-from vfl_crypto.paillier import batches, primes
+from vfl_crypto.paillier import batches, keys
 from vfl_crypto.paillier.fixed_base import PowerTable, power_table
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey, generate_key
 from vfl_crypto.paillier.multiexp import Bases
@@ -66,9 +66,9 @@ def test_the_table_gives_plain_powers(key, exponent):
 
 
 def test_the_root_generates_the_whole_group(monkeypatch):
-    monkeypatch.setattr(primes, "_COFACTOR_BITS", 10)
+    monkeypatch.setattr(keys, "_COFACTOR_BITS", 10)
     for _ in range(20):
-        prime, root = primes.prime_with_root(15)
+        prime, root = keys.prime_with_root(15)
         assert prime >> 13 == 3
         powers = np.ones(1, np.int64)
         while len(powers) < prime:

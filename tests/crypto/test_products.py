@@ -70,7 +70,7 @@ def test_a_reply_has_the_same_noise_whatever_the_multiplier():
     assert abs(budgets[0] - budgets[1]) <= 1
 
 
-def test_lattice_keys_and_ciphertexts_are_fresh():
+def test_bfv_keys_and_ciphertexts_are_fresh():
     key, other = bfv.SecretKey(), bfv.SecretKey()
     zeros = np.zeros((2, bfv.SLOTS), int)
     ciphertexts = key.encrypt(zeros) + key.encrypt(zeros)
@@ -127,7 +127,7 @@ def test_columns_beyond_their_agreed_size_are_refused():
         Layout(2048, 4, 1, 10, 10).encrypt(np.full((4, 1), 11), Workers())
 
 
-def test_lattice_parameters_below_128_bit_security_are_refused(monkeypatch):
+def test_bfv_parameters_below_128_bit_security_are_refused(monkeypatch):
     monkeypatch.setattr(bfv, "_DROPPED_PRIME_BITS", [60] * 6)
     with pytest.raises(RuntimeError, match="SEAL refused"):
         bfv._checked_context(bfv._parameters(), all_levels=False)

@@ -22,7 +22,7 @@ id_lists = st.lists(st.binary(max_size=1) | st.binary(max_size=40), unique=True,
 
 
 @pytest.fixture(scope="class")
-def by_transfers():
+def by_kkrt():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(intersection, "TRANSFERS_FROM", 0)
         yield
@@ -183,8 +183,8 @@ def test_each_host_gets_the_route_for_its_size_and_progress_only_grows():
     assert fractions[-1] == 1
 
 
-@pytest.mark.usefixtures("by_transfers")
-class TestOnObliviousTransfer:
+@pytest.mark.usefixtures("by_kkrt")
+class TestKkrt:
     @settings(max_examples=5)
     @given(id_lists, id_lists, id_lists)
     def test_it_equals_the_plain_intersection(self, common, guest, host):

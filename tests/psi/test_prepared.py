@@ -58,7 +58,7 @@ def test_each_job_finds_the_plain_intersection_with_any_mix_of_hosts(tables, fir
         assert [host.counts[-1] for host in hosts] == [len({*ids} & {*h.ids}) for h in hosts]
 
 
-def test_lists_of_several_chunks_and_a_host_that_takes_the_transfers(monkeypatch):
+def test_lists_of_several_chunks_and_a_host_that_takes_kkrt(monkeypatch):
     for module in (psi, prepared):
         monkeypatch.setattr(module, "CHUNK", 7)
     large = Host([b"%d" % n for n in range(5, 5 + intersection.TRANSFERS_FROM)], is_prepared=False)
@@ -125,7 +125,7 @@ def test_halves_that_do_not_fit_the_table_give_an_error_and_no_wrong_row():
     with pytest.raises(ProtocolError, match="does not match"):
         shared(IDS[:5], host)
     host.guests = InMemory()
-    with pytest.raises(ProtocolError, match="another preparation"):
+    with pytest.raises(ProtocolError, match="a prepared table that the guest does not have"):
         shared(IDS[:5], host)
 
 

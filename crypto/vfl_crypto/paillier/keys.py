@@ -1,5 +1,6 @@
 """Paillier keys, encryption and decryption."""
 
+import itertools
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +13,10 @@ from gmpy2 import mpz
 from vfl_crypto.channel import require
 from vfl_crypto.errors import SharedError
 from vfl_crypto.paillier.fixed_base import power_table
-from vfl_crypto.paillier.primes import prime_with_root
 from vfl_crypto.paillier.split import join
 
+_COFACTOR_BITS = 24
+_PRIMALITY_ROUNDS = 40
 KEY_BITS = range(2048, 4096 + 1, 256)
 _SMALL_PRIMES = gmpy2.primorial(10_000)
 
@@ -22,8 +24,8 @@ _SMALL_PRIMES = gmpy2.primorial(10_000)
 def check_key_bits(bits: int) -> None:
     if bits not in KEY_BITS:
         raise SharedError(
-            f"A Paillier key of {bits} bits is refused: keys have {KEY_BITS[0]} to "
-            f"{KEY_BITS[-1]} bits, in steps of {KEY_BITS.step}."
+            f"A Paillier key of {bits} bits is refused. Use {KEY_BITS[0]} to {KEY_BITS[-1]} bits, "
+            f"in steps of {KEY_BITS.step}: smaller keys are too weak, and larger ones too slow."
         )
 
 
@@ -99,6 +101,41 @@ def generate_key(bits: int) -> PrivateKey:
     check_key_bits(bits)
     (p, root_p), (q, root_q) = prime_with_root(bits // 2), prime_with_root(bits // 2)
     return PrivateKey(p, q, (root_p, root_q))
+
+
+def prime_with_root(bits: int) -> tuple[int, int]:
+    """Return a prime p, with its top two bits set, and a generator of the units modulo p.
+
+    p - 1 is a large random prime times a small cofactor, so its factorisation is known.
+    """
+    large_bits = bits - _COFACTOR_BITS
+    large = int(gmpy2.next_prime(secrets.randbits(large_bits - 1) | 1 << (large_bits - 1)))
+    least, most = (3 << (bits - 2)) // (2 * large) + 1, ((1 << bits) - 2) // (2 * large)
+    while True:
+        cofactor = 2 * (least + secrets.randbelow(most - least + 1))
+        prime = cofactor * large + 1
+        if gmpy2.is_prime(prime, _PRIMALITY_ROUNDS):
+            return prime, _primitive_root(prime, {large, *_prime_factors(cofactor)})
+
+
+def _primitive_root(prime: int, factors: set[int]) -> int:
+    return next(
+        candidate
+        for candidate in itertools.count(2)
+        if all(pow(mpz(candidate), (prime - 1) // factor, prime) != 1 for factor in factors)
+    )
+
+
+def _prime_factors(number: int) -> set[int]:
+    factors = set()
+    divisor = 2
+    while divisor * divisor <= number:
+        if number % divisor:
+            divisor += 1
+        else:
+            factors.add(divisor)
+            number //= divisor
+    return factors | {number}
 
 
 def _encrypt_modulo(plaintexts: Sequence[int], prime: int, root: int, other: int) -> list[mpz]:

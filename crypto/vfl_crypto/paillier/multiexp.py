@@ -1,4 +1,4 @@
-"""Encrypted dot products: many ciphertexts, each to its own exponent, multiplied together."""
+"""Encrypted dot products, by Pippenger's multi-exponentiation."""
 
 from dataclasses import dataclass
 from operator import mul

@@ -1,4 +1,4 @@
-"""Several signed values side by side in one Paillier plaintext."""
+"""Plaintext packing: several signed values side by side in one Paillier plaintext."""
 
 import secrets
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Who masks with whom: everyone, or for many clients a ring lattice (Bell et al., CCS 2020)."""
+"""Who masks with whom: everyone, or for many clients a Harary graph (Bell et al., CCS 2020)."""
 
 import functools
 import hashlib
@@ -9,7 +9,7 @@ import numpy as np
 from vfl_crypto.sums.rounds import Round
 
 _LEAST_CORRUPT = 0.05
-"""The share of clients that a sparse graph assumes to collude, even if fewer are declared."""
+"""The fraction of clients that a sparse graph assumes to collude, even if fewer are declared."""
 _FEWEST_FOR_SPARSE = 40
 
 

@@ -5,8 +5,8 @@ Coordinator learns: who took part in each stage, and the sum of the survivors' v
 Client learns:      who took part in each stage.
 Not covered:        what the sum shows. With two clients, each can take away its own vector.
 
-Clients sign their keys, so the coordinator cannot stand in for one, and the list of survivors, so
-it cannot get both of a client's secrets by telling clients different lists.
+Clients sign their keys, so a malicious coordinator cannot impersonate one. They also sign the list
+of survivors, so it cannot get both of a client's secrets by telling clients different lists.
 """
 
 import os
@@ -14,12 +14,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from vfl_crypto.blinding import shared_secret
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.errors import ProtocolError
 from vfl_crypto.shares import Integers
@@ -162,7 +163,9 @@ class Client:
             shamir.split(secret, [me, *adverts], graph.threshold)
             for secret in (self_secret, mask_key.private_bytes_raw())
         )
-        agreed = {other: _agree(sealing_key, adverts[other][:_KEY_BYTES]) for other in adverts}
+        agreed = {
+            other: shared_secret(sealing_key, adverts[other][:_KEY_BYTES]) for other in adverts
+        }
         sealed = {
             other: _box(agreed[other], round, me, other).encrypt(
                 bytes(12), self_shares[other] + key_shares[other], None
@@ -206,13 +209,6 @@ class Client:
 _Listing = Adverts | SealedShares | Confirmations | Revealed
 
 
-def _agree(key: X25519PrivateKey, public: bytes) -> bytes:
-    try:
-        return key.exchange(X25519PublicKey.from_public_bytes(public))
-    except ValueError:
-        raise ProtocolError("A peer sent an invalid X25519 key.") from None
-
-
 def _derive(secret: bytes, round: Round, purpose: bytes, *clients: int) -> bytes:
     info = b"vfl/1/sum/" + purpose + round.context + b"".join(c.to_bytes(2) for c in clients)
     return HKDF(SHA256(), 32, salt=None, info=info).derive(secret)
@@ -226,7 +222,7 @@ def _box(secret: bytes, round: Round, sender: int, receiver: int) -> AESGCM:
 def _pair_mask(
     key: X25519PrivateKey, advert: bytes, round: Round, own: int, other: int
 ) -> tuple[bytes, int]:
-    secret = _agree(key, advert[_KEY_BYTES : 2 * _KEY_BYTES])
+    secret = shared_secret(key, advert[_KEY_BYTES : 2 * _KEY_BYTES])
     return _derive(secret, round, b"pair", *sorted([own, other])), 1 if own < other else -1
 
 

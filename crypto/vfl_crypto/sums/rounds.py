@@ -90,8 +90,9 @@ class Clients:
     def require_enough(self, left: int, threshold: int) -> None:
         if left < threshold:
             public = (
-                f"Only {left} part(ies) are left where {threshold} are needed (threshold), so the "
-                "job stops and this round's sum stays closed."
+                f"Only {left} of the parties are left where {threshold} are needed (threshold). A "
+                "sum over so few could expose them, so the job stops without revealing it. Run it "
+                "again when the others are back."
             )
             reasons = " ".join(str(error) for error in list(self.lost.values())[:3])
             raise TooFewClientsError(f"{public} {reasons}", for_peers=public)

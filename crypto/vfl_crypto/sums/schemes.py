@@ -70,7 +70,7 @@ def _apply(function: Any, values: list[Any]) -> list[Any]:
 class Ckks:
     """Each value goes as two halves, small enough that a decrypted sum rounds to the exact one.
 
-    Rounding also keeps the decryption noise at home, from which the key could be found (Li and
+    Rounding also hides the decryption noise, from which the secret key could be found (Li and
     Micciancio, Eurocrypt 2021). The key holder does see the two halves' sums apart.
     """
 

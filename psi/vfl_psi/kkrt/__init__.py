@@ -1,1 +1,1 @@
-"""Private set intersection on oblivious-transfer extension. `matching` is the whole protocol."""
+"""KKRT private set intersection, on OT extension. `matching` is the whole protocol."""

@@ -1,4 +1,4 @@
-"""Hash each id to a fingerprint and three bins, and give every id one of its bins to itself."""
+"""Cuckoo hashing with three hash functions and no stash."""
 
 import hashlib
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ Bins = NDArray[np.int32]
 
 
 def table_size(ids: int) -> int:
-    """At every size, the ids fail to fit with a chance below 2**-46.9."""
+    """At every size, the ids fail to fit with probability below 2**-46.9."""
     return 13 * ids // 10 + 256
 
 
@@ -36,5 +36,8 @@ def place(bins: Bins, size: int) -> Bins:
     graph = csr_array((np.ones(bins.size, bool), bins.ravel(), starts), (len(bins), size))
     homes: Bins = csgraph.maximum_bipartite_matching(graph, "column")
     if (homes < 0).any():
-        raise SharedError("The ids did not fit a hash table, by a rare chance. Run the job again.")
+        raise SharedError(
+            "The ids did not fit the cuckoo hash table, which is a very rare accident and says "
+            "nothing about the data. Run the job again."
+        )
     return homes

@@ -1,9 +1,9 @@
-"""Match a guest's ids with one host's by oblivious transfer, at a few hashes an id.
+"""Match a guest's ids with one host's by KKRT, at a few hashes an id.
 
 Guest learns: which of its ids the host holds.
 Host learns:  how many ids the two share. If its table is not shuffled, also which.
 
-The host puts each id in one of its three bins, and gets a tag for every bin. The guest sends the
+The host cuckoo-hashes its ids, and gets an OPRF value, a tag, for every bin. The guest sends the
 three tags that each of its own ids would have. So the host counts the matches first.
 
 A job's only host may see which ids match, as those are the shared ids. With several hosts the table
@@ -79,7 +79,7 @@ def guest_match(
     pads = chooser.choose(np.append(False, secret)).view(np.uint8)
     key, selector = pads[0].tobytes(), Selector(secret, pads[1:])
 
-    prints, positions = _hashed(key, size, ids, workers, hashing)
+    fingerprints, positions = _hashed(key, size, ids, workers, hashing)
     shares = None
     if shuffled:
         bin_order = randomness.permutation(size)
@@ -93,7 +93,10 @@ def guest_match(
 
     def tasks() -> Iterator[tuple[Any, ...]]:
         for run in runs:
-            at, inputs = positions[order[run]].ravel(), prints[order[run]].repeat(CHOICES, axis=0)
+            at, inputs = (
+                positions[order[run]].ravel(),
+                fingerprints[order[run]].repeat(CHOICES, axis=0),
+            )
             yield functions.task(at, inputs if shares is None else inputs ^ shares[at])
 
     for run, tags in zip(runs, workers.map(oprf.evaluate, tasks()), strict=True):
@@ -101,13 +104,13 @@ def guest_match(
         tagging(run.stop / len(ids))
     held = np.empty(len(ids), bool)
     held[order] = unpack_bits(host.receive(Matches).bits, len(ids))
-    names = oprf.shortened(prints[held])
+    short_ids = oprf.shortened(fingerprints[held])
 
     def select(shared: Rows, digest: bytes) -> None:
         host.send(Selection(len(shared), digest))
         among_held = (np.cumsum(held) - 1)[shared]
         for run in even_slices(len(shared), oprf.CHUNK):
-            host.send(SharedIds(names[among_held[run]].tobytes()))
+            host.send(SharedIds(short_ids[among_held[run]].tobytes()))
 
     return Matched(held, select)
 
@@ -143,28 +146,28 @@ def host_match(
     rows = (
         np.arange(len(ids)) if shuffled else np.flatnonzero(np.isin(homes, matched, kind="table"))
     )
-    names = _Lookup(oprf.shortened(table[homes[rows]]))
-    found, digest = _receive_selection(guest, len(matched), names)
+    short_ids = _Lookup(oprf.shortened(table[homes[rows]]))
+    found, digest = _receive_selection(guest, len(matched), short_ids)
     return Selected(rows[found], digest)
 
 
 def _table(key: bytes, ids: Sequence[bytes], workers: Workers) -> tuple[Blocks, Bins]:
     """Each bin's value, and each id's bin."""
     size = cuckoo.table_size(len(ids))
-    prints, bins = _hashed(key, size, ids, workers, no_tick)
+    fingerprints, bins = _hashed(key, size, ids, workers, no_tick)
     homes = cuckoo.place(bins, size)
     # Empty bins are random. The guest could match a value that it knew, and so raise the count.
     table = randomness.words(2 * size).reshape(size, 2).copy()
-    table[homes] = prints
+    table[homes] = fingerprints
     return table, homes
 
 
-def _receive_selection(guest: Channel, most: int, names: "_Lookup") -> tuple[Rows, bytes]:
+def _receive_selection(guest: Channel, most: int, short_ids: "_Lookup") -> tuple[Rows, bytes]:
     selection = guest.receive(Selection)
     require(selection.count <= most, "more shared ids than matches")
     found = np.empty(selection.count, np.intp)
     for run in even_slices(selection.count, oprf.CHUNK):
-        found[run] = names.find(_tags(guest.receive(SharedIds).tags, run.stop - run.start))
+        found[run] = short_ids.find(_tags(guest.receive(SharedIds).tags, run.stop - run.start))
     # The first difference finds an id that is missing, and the others a repeat.
     require(np.diff(np.sort(found), prepend=-1).all(), "a list of shared ids that does not match")
     return found, selection.digest
@@ -173,13 +176,13 @@ def _receive_selection(guest: Channel, most: int, names: "_Lookup") -> tuple[Row
 def _hashed(
     key: bytes, size: int, ids: Sequence[bytes], workers: Workers, tick: Tick
 ) -> tuple[Blocks, Bins]:
-    prints, bins = np.empty((len(ids), 2), "<u8"), np.empty((len(ids), CHOICES), np.int32)
+    fingerprints, bins = np.empty((len(ids), 2), "<u8"), np.empty((len(ids), CHOICES), np.int32)
     runs = even_slices(len(ids), oprf.CHUNK)
     results = workers.map(cuckoo.hash_ids, ((key, size, ids[run]) for run in runs))
     for run, result in zip(runs, results, strict=True):
-        prints[run], bins[run] = result
+        fingerprints[run], bins[run] = result
         tick(run.stop / len(ids))
-    return prints, bins
+    return fingerprints, bins
 
 
 def _in_threes(tags: oprf.Tags) -> oprf.Tags:

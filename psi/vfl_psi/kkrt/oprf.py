@@ -1,4 +1,4 @@
-"""A batch of oblivious pseudorandom functions (Kolesnikov, Kumaresan, Rosulek and Trieu).
+"""Batched oblivious pseudorandom functions (OPRFs) of Kolesnikov, Kumaresan, Rosulek and Trieu.
 
 Guest learns: a function for each position, and nothing of the host's inputs.
 Host learns:  each function's tag for its one input at that position, and no other tag.
@@ -24,7 +24,7 @@ from vfl_crypto.ot.extension import ROWS_IN_CACHE, Bits, Blocks, Bytes, Encoder,
 from vfl_crypto.workers import Tick, Workers, even_slices
 
 CODE_BITS = 480
-"""Two code words differ in fewer than 128 bits with a chance of 2**-83.8."""
+"""Two code words differ in fewer than 128 bits with probability 2**-83.8."""
 CHUNK = 1 << 17
 TAG = np.dtype([("head", "<u8"), ("tail", "<u4")])
 Tags = NDArray[np.void]
