@@ -13,7 +13,7 @@ import pytest
 import vfl
 from tests.network.test_transport import listening
 from tests.support import ROOT
-from vfl._net import grpc_link
+from vfl._net import frames, grpc_link
 from vfl_crypto.alarm import Alarm
 
 
@@ -22,8 +22,7 @@ def hurried(monkeypatch):
     """Every interval is a tenth as long."""
     options = [(k, v // 10 if k.endswith("_ms") else v) for k, v in grpc_link._OPTIONS]
     monkeypatch.setattr(grpc_link, "_OPTIONS", options)
-    if pacing := sys.modules.get("vfl._net.pacing"):
-        monkeypatch.setattr(pacing, "_QUEUE_SECONDS", pacing._QUEUE_SECONDS / 10)
+    monkeypatch.setattr(frames, "_QUEUE_SECONDS", frames._QUEUE_SECONDS / 10)
 
 
 @pytest.fixture

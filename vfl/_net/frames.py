@@ -5,11 +5,12 @@ the sender back. Receipts pace the sender to the link. A last frame tells the pe
 over, or why it failed.
 """
 
+import collections
 import threading
+import time
 from collections.abc import Iterable, Iterator
 
 from vfl._net.memory import Mailbox
-from vfl._net.pacing import RECEIPT_BYTES, Window
 from vfl_crypto.alarm import POLL_SECONDS, Alarm
 from vfl_crypto.errors import Error, PeerLostError, ProtocolError
 
@@ -18,6 +19,12 @@ MAX_MESSAGE_BYTES = 160 << 20
 """The largest message is 8 bytes for each of 2**24 rows."""
 _MORE, _LAST, _END, _ABORT, _RECEIPT = b"\0", b"\1", b"\2", b"\3", b"\4"
 _REASON_CHARACTERS = 600
+_SMALLEST_WINDOW = 64 << 10
+_QUEUE_SECONDS = 5
+_FRAMES_IN_WINDOW = 4
+"""With fewer, receipts would be too rare to measure the rate."""
+_RECEIPT_BYTES = _SMALLEST_WINDOW // _FRAMES_IN_WINDOW
+"""A receiver confirms once it has this much, so short exchanges need no receipt."""
 
 
 class PeerError(PeerLostError):
@@ -37,12 +44,51 @@ def public_reason(cause: BaseException) -> str:
     return f"It met an internal error ({type(cause).__name__})."
 
 
+class _Window:
+    """Flow control: keeps the bytes in flight to a few seconds' worth, at the link's own rate.
+
+    gRPC would queue megabytes in the socket. A ping and its answer wait behind them, so on a slow
+    link a healthy peer would seem frozen. The window is as large as what the peer has lately
+    confirmed, so it doubles in each round trip.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._receipts = collections.deque[tuple[float, int]]()
+        self._size, self._in_flight = _SMALLEST_WINDOW, 0
+
+    def room(self) -> int:
+        """The most bytes for the next frame, or 0 if it must wait for a receipt."""
+        with self._lock:
+            self._forget_old_receipts()
+            return self._size // _FRAMES_IN_WINDOW if self._in_flight < self._size else 0
+
+    def sent(self, count: int) -> None:
+        with self._lock:
+            self._in_flight += count
+
+    def confirmed(self, count: int) -> bool:
+        """Return whether the receipt is a possible one."""
+        with self._lock:
+            if not _RECEIPT_BYTES <= count <= self._in_flight:
+                return False
+            self._receipts.append((time.monotonic(), count))
+            self._size += count
+            self._in_flight -= count
+            return True
+
+    def _forget_old_receipts(self) -> None:
+        oldest = time.monotonic() - _QUEUE_SECONDS
+        while self._receipts and self._receipts[0][0] < oldest:
+            self._size -= self._receipts.popleft()[1]
+
+
 class FrameLink:
     def __init__(self, peer: str, alarm: Alarm) -> None:
         self._peer, self._alarm = peer, alarm
         self._outbox, self._inbox = Mailbox(alarm), Mailbox(alarm)
         self._finished, self._peer_has_ended = threading.Event(), False
-        self._window, self._unsent = Window(), b""
+        self._window, self._unsent = _Window(), b""
         self._arrived = self._confirmed = 0
         self._news = threading.Event()
         """Wakes `outgoing`, which may have something to send."""
@@ -120,7 +166,7 @@ class FrameLink:
         self._news.set()
 
     def _owes_receipt(self) -> bool:
-        return self._arrived - self._confirmed >= RECEIPT_BYTES
+        return self._arrived - self._confirmed >= _RECEIPT_BYTES
 
     def _next_frame(self) -> bytes:
         while True:

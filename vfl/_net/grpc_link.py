@@ -2,18 +2,19 @@
 
 import contextlib
 import os
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from urllib.parse import urlsplit
 
 from vfl._base.errors import DataWarning, InputError
 from vfl._net.certificates import check_trusted, check_usable
 from vfl._net.forks import GRPC
 from vfl._net.frames import FRAME_BYTES, FrameLink, PeerError
 from vfl._net.home import Home, Identity, Peer
-from vfl._net.unreachable import cause_of
 from vfl_crypto.alarm import POLL_SECONDS, Alarm
 
 # gRPC reads these once, on import. Workers start by exec, so its fork handlers only add noise.
@@ -22,6 +23,8 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import grpc
 
+_PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
+"""gRPC takes the first that is set."""
 _SERVICE, _METHOD = "vfl.Host", "Job"
 _PING_SECONDS, _PATIENCE_SECONDS = 10, 30
 _FAREWELL_SECONDS = 3
@@ -113,8 +116,47 @@ def _unreachable(peer: Peer, call: Any) -> PeerError:
     if call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
         cause = "It is running as many jobs as it allows. Try again later."
     else:
-        cause = cause_of(call.details() or "", str(peer.address))
+        cause = _cause_of(call.details() or "", str(peer.address))
     return PeerError(peer.name, f"Cannot start a job with {peer.name} at {peer.address}. {cause}")
+
+
+def _cause_of(details: str, address: str) -> str:
+    """Why a connection could not be opened, from what gRPC says of it."""
+    if "is not yet valid" in details:
+        return "Its certificate is not valid yet by this machine's clock. Compare the two clocks."
+    if "has expired" in details:
+        return "Its certificate has expired. Its operator must renew it, and restart the server."
+    if "CERTIFICATE_VERIFY_FAILED" in details or "Verification" in details:
+        return "Its certificate is not the one that you trust under that name."
+    said = f"gRPC says: {details[:300]!r}"
+    variable = _proxy_used(details, address)
+    # A host that turns a certificate away hangs up, which a working proxy passes on.
+    if variable and not re.search("closed|reset|Broken pipe|handshake failed", details):
+        return (
+            f"The proxy that {variable} names cannot be reached, or does not let the connection "
+            f"through. Correct {variable}, or list the host in no_grpc_proxy. {said}"
+        )
+    if "refused" in details:
+        return "Nothing listens there. Is `vfl serve` running?"
+    return (
+        "It may not trust your certificate (it needs `vfl trust` on yours), or the address may be "
+        f"wrong or blocked{f', or the proxy of {variable} may fail' if variable else ''}. {said}"
+    )
+
+
+def _proxy_used(details: str, address: str) -> str | None:
+    """The variable's name, and never its value, which may hold a password.
+
+    gRPC names the place that it dialled, which spares repeating its rules for `no_proxy`.
+    """
+    variable = next((name for name in _PROXY_VARIABLES if name in os.environ), None)
+    try:
+        proxy = urlsplit(os.environ[variable] if variable else "")
+        port = proxy.port or 443
+    except ValueError:
+        return None
+    dialled = re.search(rf":{port}\b|HTTP proxy", details)
+    return variable if proxy.scheme == "http" and dialled and address not in details else None
 
 
 class Listener:

@@ -121,7 +121,10 @@ class Home:
         # Names become file names, and some file systems ignore case.
         for other in self.peers():
             if other.name != peer.name and other.name.lower() == peer.name.lower():
-                raise InputError(f"{peer.name!r} differs only in case from peer {other.name!r}.")
+                raise InputError(
+                    f"{peer.name!r} differs only in case from peer {other.name!r}, and some file "
+                    "systems would confuse the two. Untrust that peer, or use another name."
+                )
         peer.write(self._peer_file(peer.name))
 
     def untrust(self, name: str) -> None:

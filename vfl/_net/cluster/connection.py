@@ -39,7 +39,7 @@ if os.name == "posix":
 
 
 class Connection:
-    """Dials at once. If the cluster is unfit or is lost, every task fails with the reason."""
+    """Dials at once. If the cluster is unusable or is lost, every task fails with the reason."""
 
     def __init__(self, cluster: Cluster, key: JobKey, held: dict[Held, Sealed]) -> None:
         self.threads = 1
