@@ -9,7 +9,7 @@ import pytest
 import vfl
 from vfl._cli.file_parties import as_written, for_a_model
 from vfl._data.columns import as_text, read_features
-from vfl._data.files import number_cells, packing, sheets
+from vfl._data.files import number_cells, sheets
 from vfl._data.files.options import ReadOptions
 
 PLAIN = ["1.50", "-0.0", "2.0", "", "NA", "1e-05", "0.00001", "1.5E7", "0.10000000000000001", "7"]
@@ -91,5 +91,5 @@ def outcome(path, **options):
 def test_a_late_odd_cell_is_treated_as_it_is_among_strings(written, monkeypatch, last, options):
     path = written([*range(9), last])
     packed = outcome(path, **options)
-    monkeypatch.setattr(packing, "_guessed_values", lambda cells: None)
+    monkeypatch.setattr(number_cells, "_guessed_values", lambda cells: None)
     assert packed == outcome(path, **options)

@@ -239,7 +239,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, name,
         ("id,y,x\n1,0,1\n2,0", "t.csv", {"id": "id"}, "row 3: it has 2 cell"),
         ('id,y\n1,"secret\n2,1\n', "t.csv", {"id": "id"}, "line 2: unexpected end of data"),
         ("id,y,y\n1,0,1\n", "t.csv", {}, "more than one column is named 'y'"),
-        ("Id,ID\n1,0\n", "t.csv", {"id": "id"}, "no one column for the id"),
+        ("Id,ID\n1,0\n", "t.csv", {"id": "id"}, "no column, or several, matching the id"),
         ("id,,y\n1,5,1\n", "t.csv", {"id": "id"}, "column 2 has values but no name"),
         ("id,y\n1.23E+15,0\n", "t.csv", {"id": "id"}, "spreadsheet has rounded"),
         *[
@@ -274,7 +274,7 @@ def test_files_that_unpack_past_a_limit_are_refused(read, as_parquet, monkeypatc
         "shared.xls": xls(data=[["id", "x"], *[[1, long]] * 5]),
         "t.parquet": as_parquet("SELECT repeat('x', 1000) AS x FROM range(100)"),
     }.items():
-        with pytest.raises(vfl.Error, match="packed or unpacked"):
+        with pytest.raises(vfl.Error, match="compressed or not"):
             read(content, name)
     for module in (workbooks, parquet):
         monkeypatch.setattr(module, "MAX_STORED_CELLS", 20)

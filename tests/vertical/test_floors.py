@@ -34,7 +34,10 @@ def test_below_a_floor_no_column_is_encrypted(table, floor):
 
 def test_at_the_floors_training_goes_ahead_with_a_warning():
     table = with_host_columns(made_table(200), 16).assign(y=np.arange(200) < 60)
-    with pytest.warns(vfl.PrivacyWarning, match="10 shared rows.* 3 of its rarest"):
+    with pytest.warns(
+        vfl.PrivacyWarning,
+        match=r"200 shared rows.* 60 of its rarest.* 20 features.*2,000 rows, including 200 rows",
+    ):
         assert len(quick_fit(table).coef_) == 22
 
 

@@ -80,7 +80,7 @@ def announce_checkpoint(progress: str, *, resumed: bool) -> None:
 
 @contextlib.contextmanager
 def locked_stem(folder: Path, job: str) -> Iterator[Path | None]:
-    """How that job's files begin, or None if it is running now, perhaps on another fold of rows."""
+    """The stem of that job's files, or None if it is already running, perhaps on another fold."""
     make_folder(folder)
     lock = filelock.FileLock(folder / f"{job}.lock", mode=0o600)
     with explained("lock a file in", folder), contextlib.suppress(filelock.Timeout):

@@ -27,16 +27,26 @@ class DivergedError(SharedError):
     def __init__(self) -> None:
         super().__init__(
             "Training diverged: the scores grew too large, so every party stopped and no model was "
-            "kept. Lower learning_rate, or raise the penalty."
+            "kept. Lower learning_rate, or strengthen the regularization."
         )
 
 
 class PrivacyWarning(_Printable, UserWarning):
-    """A privacy floor changed a column, or the job is close to one."""
+    """The job goes on, but a privacy floor changed its data or only just allowed it.
+
+    For example, a column was dropped or clipped because its sums would expose single rows, or
+    there are few rows for the number of features. The message says what would be safer. To stop
+    such jobs instead, call ``warnings.simplefilter("error", vfl.PrivacyWarning)``.
+    """
 
 
 class DataWarning(_Printable, UserWarning):
-    """Data was read in a way worth checking, rows got no score, or a job met a checkpoint."""
+    """The job goes on, but something about its input is worth checking.
+
+    For example, a column was read as categories or as missing values, some rows got no score,
+    an interrupted job resumed from its checkpoint, or a certificate will soon expire. The
+    message names the party, file or column concerned.
+    """
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -1,4 +1,7 @@
-"""Privacy floors: the smallest sums that a party lets a job open. They are heuristics."""
+"""Privacy floors: the smallest sums that a party lets a job open. They are heuristics.
+
+Here a party's "columns" are its features after encoding, and its "cells" are rows times columns.
+"""
 
 import math
 import sys
@@ -16,7 +19,7 @@ COMFORTABLE_ROWS_PER_COLUMN = 100
 COMFORTABLE_RARER_PER_COLUMN = 10
 COMFORTABLE_LEVERAGE = 0.5
 _FEWEST_USEFUL_PASSES = 8
-_TELLING_PASSES = 16
+_INFORMATIVE_PASSES = 16
 """Later ones move the weights so little that their sums repeat the earlier ones."""
 
 
@@ -66,52 +69,53 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         unusual: int,
         guest_width: int,
         passes: int,
-        problems: int,
+        outputs: int,
         *,
         hessian: bool = False,
     ) -> None:
-        """`unusual` counts the host's cells that differ from their column's commonest value.
+        """`unusual` counts the host's cells that differ from their column's most common value.
 
         The guest's own block of each gradient is a set of sums over those cells too, and it
-        knows their weights unless a dense column at the host blurs them.
+        knows their weights unless a dense column at the host obscures them.
         """
-        sums = (guest_width + 2) * (1 + min(passes, _TELLING_PASSES) * problems)
+        sums = (guest_width + 2) * (1 + min(passes, _INFORMATIVE_PASSES) * outputs)
         if hessian:
-            sums += math.comb(guest_width + 2, 2) * problems
+            sums += math.comb(guest_width + 2, 2) * outputs
         if unusual < (fewest := self.against(sums).rows_per_value):
-            message = (
-                f"{party}'s columns are too sparse for this job. The privacy floor is {fewest:,} "
-                "cells apart from their column's commonest value (cells_per_sum), or the gradients "
-                "could be solved for them. Use more columns there, fewer at the guest, or for a "
-                'logistic regression sigmoid="taylor" and for a factorization machine start="zero".'
+            raise _refusal(
+                f"{party}'s columns are too sparse for this job: the guest could solve its "
+                f"gradients for them. The privacy floor is {fewest:,} values that differ from "
+                "their column's most common one (cells_per_sum). Use more columns there or fewer "
+                'at the guest, or sigmoid="taylor" in a logistic regression, or start="zero" in a '
+                "factorization machine."
             )
-            raise PrivacyFloorError(message, for_peers=message)
 
     def check_rows(self, rows: int) -> None:
         if rows < self.min_rows:
-            message = (
-                f"The parties share {rows:,} row(s), and the privacy floor is {self.min_rows:,} "
-                "(min_rows): sums over fewer rows give the rows away."
+            raise _refusal(
+                f"The parties share only {rows:,} row(s), and sums over so few could reveal single "
+                f"rows. The privacy floor is {self.min_rows:,} (min_rows). Use more rows, and "
+                "check that all parties write their ids the same way."
             )
-            raise PrivacyFloorError(message, for_peers=message)
 
     def check_columns(self, party: str, rows: int, columns: int, advice: str = "") -> None:
         """`advice` may name columns, and is not passed to peers."""
         if rows < self.rows_per_column * columns:
             message = (
                 f"{party} has {columns} columns after encoding, too many for {rows:,} shared "
-                f"rows. The privacy floor is {self.rows_per_column} rows a column "
-                "(rows_per_column), or a gradient could be solved for single rows. Use more rows "
-                f"or at most {rows // self.rows_per_column} columns a party."
+                "rows: a gradient could be solved for single rows. The privacy floor is "
+                f"{self.rows_per_column} rows per column (rows_per_column). Use "
+                f"{self.rows_per_column * columns:,} rows, or at most "
+                f"{rows // self.rows_per_column} columns at each party."
             )
             raise PrivacyFloorError(f"{message} {advice}".strip(), for_peers=message)
 
     def check_rarer(self, label: str, rarer: int, which: str, columns: int) -> None:
-        if rarer < self.rarer_per_column * columns:
+        if rarer < (fewest := self.rarer_per_column * columns):
             floor = (
-                f"The privacy floor is {self.rarer_per_column} for each of the widest party's "
-                f"{columns} columns (rarer_per_column), or a gradient could be searched for those "
-                "rows. Use more rows or fewer columns."
+                "Another party could find those rows from a gradient. The privacy floor is "
+                f"{self.rarer_per_column} such rows per column (rarer_per_column), and a party has "
+                f"{columns} columns after encoding. Use {fewest:,} such rows, or fewer columns."
             )
             raise PrivacyFloorError(
                 f"{label} has only {rarer:,} shared row(s) {which}. {floor}",
@@ -126,11 +130,11 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         rows: int,
         guest_width: int,
         host_widths: list[int],
-        problems: int,
+        outputs: int,
         *,
         rounds: bool = False,
     ) -> int:
-        """The passes for each problem that keep the opened sums few beside any party's cells.
+        """The most passes for each output that leave far fewer opened sums than a party has cells.
 
         Each sum is an equation in the others' cells. With as many equations as a party has cells,
         its columns can be solved for. The `rounds` of an L1 fit count as all that any number of
@@ -139,47 +143,55 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if not self.cells_per_sum:
             return sys.maxsize
         narrowest, total = min(host_widths), guest_width + sum(host_widths)
-        cross_products = (total - narrowest + problems) * narrowest
+        cross_products = (total - narrowest + outputs) * narrowest
         if rounds:
             cross_products += math.comb(narrowest + 1, 2)
         passes = (rows * narrowest // self.cells_per_sum - cross_products) // (1 + total)
         if guest_width:  # A host's weights are equations in the guest's columns and label.
             sums, each = rows * (guest_width + 1) // self.cells_per_sum, max(host_widths)
             if rounds:
-                sums -= (guest_width + problems) * total - math.comb(guest_width, 2)
+                sums -= (guest_width + outputs) * total - math.comb(guest_width, 2)
                 each = 1 + total
             passes = min(passes, sums // each)
-        return passes // problems
+        return passes // outputs
 
     def check_passes(self, passes: int) -> None:
         if passes < _FEWEST_USEFUL_PASSES:
-            message = (
-                "A party has too few cells for this job. The privacy floor is "
-                f"{self.cells_per_sum} of them for each opened sum (cells_per_sum), or its "
-                f"columns could be solved for, and that allows only {max(0, passes)} pass(es). Use "
-                "more rows or fewer columns at the other parties, or for a logistic regression "
-                'sigmoid="taylor".'
+            raise _refusal(
+                "A party has too few cells (rows times columns) for this job: after "
+                f"{max(0, passes)} pass(es) over the data, further gradients could be solved for "
+                f"its columns. The privacy floor is {self.cells_per_sum} cells per revealed sum "
+                "(cells_per_sum). Use more rows, fewer columns at the other parties, or "
+                'sigmoid="taylor" in a logistic regression.'
             )
-            raise PrivacyFloorError(message, for_peers=message)
 
     def check_rounds(self, passes: int) -> None:
         """For an L1 fit that needs no passes, whose rounds alone must fit."""
         if passes < 0:
-            message = (
-                "A party has too few cells for an L1 penalty. The privacy floor is "
-                f"{self.cells_per_sum} of them for each sum that could be opened (cells_per_sum). "
-                "Use more rows, fewer columns at the other parties, or no l1_ratio."
+            raise _refusal(
+                "A party has too few cells (rows times columns) for an L1 penalty, whose extra "
+                f"sums could be solved for its columns. The privacy floor is {self.cells_per_sum} "
+                "cells per revealed sum (cells_per_sum). Use more rows, fewer columns at the "
+                "other parties, or no l1_ratio."
             )
-            raise PrivacyFloorError(message, for_peers=message)
 
 
-def warn_if_close(rows: int, rarer: int, which: str, widest: int) -> None:
-    if rows < COMFORTABLE_ROWS_PER_COLUMN * widest or rarer < COMFORTABLE_RARER_PER_COLUMN * widest:
+def _refusal(message: str) -> PrivacyFloorError:
+    return PrivacyFloorError(message, for_peers=message)
+
+
+def warn_if_close(rows: int, rarer: int, which: str, widest: int, *, batched: bool = False) -> None:
+    """`rarer` counts the rows that `which` describes. If `batched`, all counts are one batch's."""
+    comfortable = [
+        (rows, COMFORTABLE_ROWS_PER_COLUMN * widest, "rows"),
+        (rarer, COMFORTABLE_RARER_PER_COLUMN * widest, f"rows {which}"),
+    ]
+    if wanted := [f"{least:,} {what}" for count, least, what in comfortable if count < least]:
+        each = " per batch" * batched
         warnings.warn(
-            f"For each of the widest party's {widest} columns there are {rows // widest:,} shared "
-            f"rows, and the label has {rarer // widest:,} {which}. Below "
-            f"{COMFORTABLE_ROWS_PER_COLUMN} and {COMFORTABLE_RARER_PER_COLUMN}, the opened sums "
-            "help to guess single rows. More rows or fewer columns are safer.",
+            f"{rows:,} shared rows{each}, where the label has {rarer:,} {which}, are few for "
+            f"{widest} features at one party: the sums that training reveals could help to guess "
+            f"labels. Use {', including '.join(wanted)}{each}, or fewer columns.",
             PrivacyWarning,
             stacklevel=2,
         )

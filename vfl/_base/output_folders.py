@@ -88,8 +88,8 @@ def _check_replaceable(paths: Iterable[Path], is_own: Callable[[Path], bool]) ->
         check_writable(path)
         if path.exists() and not is_own(path):
             raise InputError(
-                f"{path} would be replaced, but is not as vfl writes it. Move it, or choose "
-                "another folder."
+                f"{path} would be replaced, but vfl did not write it, or it was edited since. Move "
+                "it, or choose another folder."
             )
 
 

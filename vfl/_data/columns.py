@@ -23,7 +23,7 @@ from vfl._data.names import folded, respelled
 from vfl._data.party import Party
 
 Cells = NDArray[Any]
-"""Floats with NaN for a gap, or `str` objects with "" for a gap."""
+"""Floats or `str` objects. A missing value is NaN among floats, and "" among strings."""
 
 _LARGEST = 1e100
 _FEW_VALUES = 20
@@ -82,7 +82,7 @@ class Contents(enum.Enum):
 
 
 def contents_of(counts: pd.Series) -> Contents:
-    """From the number of cells that hold each value, gaps aside."""
+    """From the number of cells that hold each value, without the missing ones."""
     values, half = counts.index.astype(object), counts.sum() / 2
     parsed = ~np.isnan(parse_numbers(values))
     if len(values) and parsed.all():
@@ -118,7 +118,7 @@ def without_gap_words(column: pd.Series, words: Sequence[str]) -> pd.Series:
 
 def gap_word_rows(column: pd.Series, words: Sequence[str]) -> NDArray[np.bool_]:
     spelled = {_text(word).lower() for word in words}
-    values = [float(word) for word in spelled if _is_amount(word)]
+    values = [float(word) for word in spelled if _is_quantity(word)]
     if isinstance(column.array, NumberCells):
         return np.isin(column.array.values, values)
     column = in_numpy(column)
@@ -133,14 +133,14 @@ def gap_word_rows(column: pd.Series, words: Sequence[str]) -> NDArray[np.bool_]:
         # Bytes that are no text match no word, and are refused when the column is read.
         texts = (c.decode(errors="replace") if isinstance(c, bytes) else c for c in scalars(cells))
         found = [
-            text in spelled or (_is_amount(text) and float(text) in values)
+            text in spelled or (_is_quantity(text) and float(text) in values)
             for text in (_text(text).lower() for text in texts)
         ]
         matches |= np.array([*found, False])[codes]
     return matches
 
 
-def _is_amount(text: str) -> bool:
+def _is_quantity(text: str) -> bool:
     """The code 00 is not the number 0."""
     return bool(_NUMBER.fullmatch(text)) and not re.match(r"0\d", text)
 
@@ -172,40 +172,44 @@ def read_column(party: Party, name: str, column: pd.Series) -> Cells:
     counts = value_counts(text)
     contents, few = contents_of(counts), len(counts) <= _FEW_VALUES
     if styles := styled_numbers(column, contents):
-        # A few amounts and a word, such as "$50+", are bands.
+        # A few numbers and a word, such as "$50+", are bands.
         words = set(counts.index) - set(map(_text, styles.numbers)) if few else set()
         if not np.isnan(parse_numbers(words)).any():
             return _checked_for_size(party, name, _parsed(party, name, column, styles))
         contents = Contents.MIXED
     if contents is Contents.WORDS:
-        amounts = 0 if few else counts.index.astype(object).str.fullmatch(_WITH_UNIT).sum()
-        if amounts > max(_FEW_VALUES, 0.9 * len(counts)):
+        with_units = 0 if few else counts.index.astype(object).str.fullmatch(_WITH_UNIT).sum()
+        if with_units > max(_FEW_VALUES, 0.9 * len(counts)):
             fault = "holds numbers with units or words, and is read as categories."
-            _notice(party, name, f"{fault} Write amounts with no unit. {_remedies(party)}")
+            warn_of_column(
+                party, name, f"{fault} Remove those to use it as numbers. {_remedies(party)}"
+            )
         check_spellings(party, name, counts.index.tolist())
         return text
     if contents is Contents.DATES:
         return _dates(party, name, text, few=few)
     if contents is Contents.CODES:
-        # Codes have one length. A lone 07 among amounts is more likely a slip.
+        # Codes have one length. A lone 07 among quantities is more likely a slip.
         if party._cells_are_untyped or not few or counts.index.str.len().nunique() > 1:
-            _notice(party, name, "has leading zeros, as codes do, and is read as categories.")
+            fault = "has leading zeros, as codes do, and is read as categories."
+            warn_of_column(party, name, f"{fault} If it holds quantities, remove the zeros.")
         return text
     if contents is Contents.NUMBERS and party._cells_are_untyped:
         return _checked_for_dates(party, name, as_numbers(party, name, column))
     if few and contents is Contents.MIXED:
         remedy = _remedies(party)
-        _notice(party, name, f"mixes numbers and words, and is read as categories. {remedy}")
+        warn_of_column(party, name, f"mixes numbers and words, and is read as categories. {remedy}")
         return text
     if few and contents is Contents.NUMBERS and not _is_text_by_accident(column):
         return text
     numbers = as_numbers(party, name, column)
-    _notice(party, name, "is text made of digits, and is read as numbers. For codes, use category.")
+    fault = "is text made of digits, and is read as numbers."
+    warn_of_column(party, name, f"{fault} If they are codes, give the column dtype category.")
     return numbers
 
 
 def value_counts(text: Cells | pd.Series) -> pd.Series:
-    """Gaps aside."""
+    """Without the missing values."""
     counts = pd.Series(text, dtype=object).value_counts()
     return counts[[value.lower() not in GAP_WORDS for value in counts.index]]
 
@@ -216,7 +220,7 @@ def styled_numbers(column: pd.Series, contents: Contents) -> Styles | None:
         return None
     if not (styles := _styled(column)) or not styles.are_most:
         return None
-    # A few terms like "36 months" serve well as categories, and "12 Elm" is no amount.
+    # A few terms like "36 months" serve well as categories, and "12 Elm" is no quantity.
     words = {word for _, word in styles.units if word}
     if words and (len(styles.numbers) <= _FEW_VALUES or len(words) > _MOST_UNITS):
         return None
@@ -260,11 +264,12 @@ def check_spellings(party: Party, name: str, values: list[str]) -> None:
     # Codes of one letter often differ by case on purpose.
     words = [value for value in values if len(value) > 1]
     if alike := len(words) - len(set(map(likeness, words))):
-        _notice(
+        warn_of_column(
             party,
             name,
             f"has {alike:,} value(s) that differ from another only in case, spacing or a final "
-            "point. Each spelling counts as a value of its own.",
+            "point. Each spelling counts as a value of its own. If they mean the same, write them "
+            "the same way.",
         )
 
 
@@ -273,7 +278,7 @@ def check_stray_classes(party: Party, name: str, text: pd.Series) -> None:
         words = np.isnan(parse_numbers(text))
         first = party._row_name(int(words.argmax()))
         fault = f"holds numbers, but {words.sum():,} cell(s) are words, the first in {first}."
-        _notice(party, name, f"{fault} Each word counts as a class.")
+        warn_of_column(party, name, f"{fault} Each word counts as a class. Correct any mistakes.")
 
 
 def _checked_for_dates(party: Party, name: str, numbers: Cells) -> Cells:
@@ -282,13 +287,13 @@ def _checked_for_dates(party: Party, name: str, numbers: Cells) -> Cells:
     if len(present):
         low, high = present.min(), present.max()
         serials = 10_000 < low <= high < 60_000 and _DATE_NAME.search(name)
-        # Few amounts stay between the day numbers of 1990 and 2035.
+        # Few quantities stay between the day numbers of 1990 and 2035.
         serials = serials or (32_874 <= low <= high < 49_310 and _are_many_and_whole(present))
         if serials or (19_000_000 < low <= high < 21_000_000 and _are_calendar_days(present)):
             text = (
                 "looks like dates, and is read as plain numbers. An age in days may serve better."
             )
-            _notice(party, name, text)
+            warn_of_column(party, name, text)
     return numbers
 
 
@@ -302,14 +307,15 @@ def _are_calendar_days(numbers: Cells) -> bool:
 
 def _dates(party: Party, name: str, text: Cells, *, few: bool) -> Cells:
     if few:
-        _notice(party, name, "holds dates, and is read as categories. Numbers may serve better.")
+        fault = "holds dates, and is read as categories, so later dates will be unknown values."
+        warn_of_column(party, name, f"{fault} An age in days may serve better.")
         return text
     # A weight for each day would fit noise, and no later row would share a day with training.
     keep = "--text" if party._cells_are_untyped else "dtype category"
-    _notice(
+    warn_of_column(
         party,
         name,
-        "holds dates, which count as no values. Turn it into numbers (an age in days, say) or "
+        "holds dates, so the model ignores it. Convert it to numbers (an age in days, say) or "
         f"drop it. With {keep}, each date is a category.",
     )
     return np.full(len(text), np.nan)
@@ -361,7 +367,8 @@ def ambiguous_mark(source: object, name: str) -> InputError:
 
 def _checked_for_size(party: Party, name: str, numbers: Cells) -> Cells:
     huge = np.abs(numbers) > _LARGEST
-    _refuse(party, name, huge, "are infinite or beyond 1e100", "Correct them or make them gaps.")
+    remedy = "Correct them, or replace them with missing values."
+    _refuse(party, name, huge, "are infinite or beyond 1e100", remedy)
     return numbers
 
 
@@ -375,7 +382,7 @@ def as_text(party: Party, name: str, column: pd.Series) -> Cells:
         raise _unusable(party, name, "lists or other containers") from None
     except UnicodeDecodeError:
         raise _unusable(party, name, "bytes that are not UTF-8 text") from None
-    # A gap's code is -1, which picks the last entry.
+    # A missing value's code is -1, which picks the last entry.
     return np.array([*texts, ""], object)[codes]
 
 
@@ -386,7 +393,7 @@ def as_levels(party: Party, name: str, column: pd.Series, levels: Sequence[str])
     if not (unknown := set(values) - {"", *levels}):
         return text
     spelled = {_text(level): level for level in levels}
-    if all(map(_is_amount, unknown)):
+    if all(map(_is_quantity, unknown)):
         plain = pd.Series(levels, dtype=object)
         if (styles := _styled(plain)) and (mark := styles.mark(usual_mark(column) or ".")):
             plain = styles.rewritten(mark)
@@ -394,7 +401,7 @@ def as_levels(party: Party, name: str, column: pd.Series, levels: Sequence[str])
             canonical(float(number)): level
             for number, level in zip(plain, levels, strict=True)
             # Among plain levels "1.10" is not "1.1", but a widened float32 is its short form.
-            if _is_amount(number) and (styles or canonical(float(level)) != float(level))
+            if _is_quantity(number) and (styles or canonical(float(level)) != float(level))
         }
         spelled |= {v: by_value[float(v)] for v in unknown if float(v) in by_value}
     return np.array([spelled.get(v, v) if v in unknown else v for v in values], object)[codes]
@@ -402,7 +409,7 @@ def as_levels(party: Party, name: str, column: pd.Series, levels: Sequence[str])
 
 def _text(value: object) -> str:
     value = canonical(value)
-    # A gap turns a column of integer codes into floats, and in a file too 2.0 must still be "2".
+    # A missing value turns integer codes into floats, and in a file too 2.0 must still be "2".
     if isinstance(value, float) and (value.is_integer() or np.isnan(value)):
         return "" if np.isnan(value) else str(int(value))
     text = normalise(str(value)).replace("\N{NO-BREAK SPACE}", " ")
@@ -419,8 +426,11 @@ def _readable(party: Party, name: str, column: pd.Series) -> pd.Series:
 
 def _remedies(party: Party) -> str:
     if party._cells_are_untyped:
-        return "--gap WORD makes a word a gap, and --text or --drop takes the column's name."
-    return "vfl.read_table can make a word a gap with gap=, or the column categories with text=."
+        return (
+            "Use --gap WORD if a word means a missing value, --text COLUMN for categories, or "
+            "--drop COLUMN to leave it out."
+        )
+    return "In vfl.read_table, use gap= if a word means a missing value, or text= for categories."
 
 
 def _kind(party: Party, name: str, column: pd.Series) -> str:
@@ -434,8 +444,8 @@ def _kind(party: Party, name: str, column: pd.Series) -> str:
 
 def _unusable(party: Party, name: str, what: str) -> InputError:
     return InputError(
-        f"{party.name}: column {name!r} holds {what}. Turn it into numbers (an age in days, say) "
-        "or text, or drop it."
+        f"{party.name}: column {name!r} holds {what}, which a model cannot use. Convert it to "
+        "numbers (an age in days, say) or text, or drop it."
     )
 
 
@@ -447,5 +457,5 @@ def _refuse(party: Party, name: str, bad: NDArray[np.bool_], fault: str, remedy:
         )
 
 
-def _notice(party: Party, name: str, text: str) -> None:
+def warn_of_column(party: Party, name: str, text: str) -> None:
     warnings.warn(f"{party.name}: column {name!r} {text}", DataWarning, stacklevel=2)

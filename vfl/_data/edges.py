@@ -1,4 +1,4 @@
-"""Edges between a column's numbers that part them alike in single and in double precision."""
+"""Bin edges that separate a column's numbers alike in single and in double precision."""
 
 import decimal
 import itertools
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from vfl._data.columns import Cells
 
 _UNDER_A_CENT = 0.009
-"""Large amounts differ by less than single precision can hold, and must stay apart."""
+"""Large sums of money differ by less than single precision can hold, and must stay apart."""
 _DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-14, 2.0**-23
 
 
@@ -39,12 +39,12 @@ class Distinct(NamedTuple):
         return cls(values[firsts], np.delete(values, near[same]), np.add.reduceat(counts, firsts))
 
     def around(self, place: int) -> tuple[float, float]:
-        """What an edge after that value must part."""
+        """What an edge after that value must separate."""
         return float(self.greatest[place]), float(self.least[place + 1])
 
 
 def reach(edge: float) -> float:
-    """The greatest number that is on the edge: 0.1 takes in all that single precision calls 0.1."""
+    """The greatest number that counts as on the edge: 0.1 covers all that float32 calls 0.1."""
     short = math.isclose(_as_written(edge), edge, rel_tol=_DOUBLE_ROUNDING / 10)
     if not (short and _fits_single(edge)):
         return edge
@@ -54,25 +54,27 @@ def reach(edge: float) -> float:
 
 
 def ranges_of(edges: list[float], cells: Cells) -> NDArray[np.intp]:
-    """For each cell, the first edge that it does not pass."""
+    """Each cell's bin: the first edge that it does not exceed."""
     return np.searchsorted([*map(reach, edges)], cells)
 
 
 def roundest(low: float, high: float) -> float:
-    """An edge that parts two neighbouring values, and is easy to read."""
+    """An edge that separates two neighbouring values, and is easy to read."""
     contexts = (decimal.Context(digits, decimal.ROUND_CEILING) for digits in range(1, 16))
     forms = repr(_as_written(low)), repr(low)
-    return _first_parting((float(c.create_decimal(f)) for c in contexts for f in forms), low, high)
+    return _first_separating(
+        (float(c.create_decimal(f)) for c in contexts for f in forms), low, high
+    )
 
 
 def middle(low: float, high: float) -> float:
     """An edge halfway between two neighbouring values."""
     written = _as_written((_as_written(low) + _as_written(high)) / 2)
     central = abs(written - (low + high) / 2) < (high - low) / 4
-    return _first_parting([written] if central else [], low, high)
+    return _first_separating([written] if central else [], low, high)
 
 
-def _first_parting(edges: Iterable[float], low: float, high: float) -> float:
+def _first_separating(edges: Iterable[float], low: float, high: float) -> float:
     edges = itertools.chain(edges, (low + (high - low) / parts for parts in (2, 3, 7)))
     return next((edge for edge in edges if low <= reach(edge) < high), low)
 

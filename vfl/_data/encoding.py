@@ -1,4 +1,4 @@
-"""How one column becomes features: gaps filled and flagged, categories one-hot."""
+"""How one column becomes features: median imputation, missing indicators and one-hot encoding."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -57,12 +57,12 @@ class Numbers(_Encoder, tag="numbers"):
 
 
 class CodedNumbers(Numbers, tag="coded-numbers", kw_only=True):
-    """Numbers among which some values are codes. A code's own quantity is `fill`."""
+    """Numbers among which some are special codes, such as -999. Those are imputed with `fill`."""
 
     special: list[float]
     """Each has an indicator, or a bin."""
     as_missing: list[float]
-    """Codes that the floors allow none."""
+    """Codes that count as missing, since the floors allow them neither."""
 
     def features(self) -> list[str]:
         return [*super().features(), *(f"{self.name} is {code:.15g}" for code in self.special)]
@@ -129,7 +129,7 @@ def feature_names(encoders: Iterable[Encoder]) -> list[str]:
 def fit_encoder(
     name: str, cells: Cells, fewest: int, *, flags: bool, derived: bool = False
 ) -> Encoder:
-    """Every feature is non-zero, or differs from its commonest value, in `fewest` rows or more.
+    """Every feature is non-zero, or differs from its mode, in `fewest` rows or more.
 
     A column that is `derived` from a user's holds no codes.
     """
@@ -142,15 +142,15 @@ def fit_encoder(
         encoder = fit_codes(name, cells, fewest if flags else len(cells) + 1)
     ordinary = encoder.ordinary(cells)
     encoder.fill, encoder.flagged = float(np.nanmedian(ordinary)), True
-    gaps = int(encoder.encode(cells)[:, 1].sum())
-    encoder.flagged = flags and fewest <= min(gaps, len(cells) - gaps)
+    missing = int(encoder.encode(cells)[:, 1].sum())
+    encoder.flagged = flags and fewest <= min(missing, len(cells) - missing)
     if is_constant(ordinary[~np.isnan(ordinary)]):
         encoder.clip = encoder.fill, encoder.fill
     return encoder if is_spread(encoder, cells, fewest) else Unused(name)
 
 
 def fit_codes(name: str, cells: Cells, fewest: int) -> Numbers:
-    """An encoder that knows the column's codes and no more. `fewest` rows set one apart."""
+    """An encoder that knows the column's codes and no more. A code needs `fewest` rows."""
     if not (codes := special_values(cells)):
         return Numbers(name, 0.0, False)
     counts: dict[float, int] = {}
@@ -167,7 +167,8 @@ def code_notices(encoders: Iterable[Encoder]) -> list[str]:
     """For the columns' owner alone."""
     return [
         f"in column {e.name!r}, {', '.join(f'{code:.15g}' for code in codes)} stands apart from "
-        f"the other values, so it is read as a code and not as a quantity. It {treatment}."
+        f"the other values, so it is read as a code, such as one for 'unknown', and not as a "
+        f"quantity. It {treatment}."
         for e in encoders
         if isinstance(e, CodedNumbers)
         for codes, treatment in [
@@ -184,7 +185,7 @@ def may_have_indicators(cells: Cells) -> bool:
 
 
 def is_constant(values: Cells) -> bool:
-    """Also where only rounding varies, as in a sum of shares, which scaling would blow up."""
+    """Also where only rounding varies, as in a sum of proportions, which scaling would blow up."""
     size = float(np.abs(values).max())
     if not (spread := float(np.ptp(values))):
         return True
@@ -193,14 +194,14 @@ def is_constant(values: Cells) -> bool:
         distinct = np.unique(values)
         in_single = len(distinct) <= 8 and np.diff(distinct).min() > 2.0**-25 * size
         return bool(in_double or in_single)
-    # What is left of subtracting equal amounts is a few units in their last place.
+    # What is left of subtracting equal numbers is a few units in their last place.
     return size < 1e-9 and not (np.ldexp(np.frexp(values)[0], 12) % 1).any()
 
 
 def is_spread(encoder: Numbers, cells: Cells, fewest: int) -> bool:
     encoded = encoder.encode(cells)
     unusual = len(cells) - int(np.unique(encoded[:, 0], return_counts=True)[1].max())
-    # A constant with gaps, such as a ticked box, still has its flag to offer.
+    # A constant with missing values, such as a ticked box, still has its missing indicator.
     return unusual >= fewest or (unusual == 0 and encoded.shape[1] > 1)
 
 

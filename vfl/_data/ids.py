@@ -59,7 +59,10 @@ def _id_texts(where: str, column: pd.Series) -> list[str]:
     whole = present.dtype.kind in "iu"
     texts = list(map(str, cells)) if whole else [_id_text(where, cell) for cell in cells]
     if empty := len(column) - len(texts) + texts.count(""):
-        raise InputError(f"{where} has {empty:,} empty cell(s). Fill them or remove those rows.")
+        raise InputError(
+            f"{where} has {empty:,} empty cell(s), and a row with no id cannot be matched. Fill "
+            "them or remove those rows."
+        )
     return texts
 
 

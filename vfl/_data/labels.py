@@ -1,4 +1,4 @@
-"""Reads the guest's label: classes, amounts or counts."""
+"""Reads the guest's label: classes, or a regression target, which may be a count."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,25 +32,26 @@ class Labels:
         name = str(party.label)
         where, column = f"{party.name}: label {name!r}", _column(party, name, "label")
         text = pd.Series(as_text(party, name, column), dtype=object)
-        typed, gaps = _typed(text)
+        typed, missing = _typed(text)
         if party._cells_are_untyped:
             column = typed
         elif isinstance(column.dtype, pd.CategoricalDtype):
-            gaps = text == ""
-        if gaps.any():
+            missing = text == ""
+        if missing.any():
             raise InputError(
-                f"{where} is missing in {gaps.sum():,} row(s), the first being "
-                f"{party._row_name(int(gaps.argmax()))}. Remove those rows."
+                f"{where} is missing in {missing.sum():,} row(s), the first being "
+                f"{party._row_name(int(missing.argmax()))}. Remove those rows."
             )
         column = pd.Series([*map(canonical, scalars(column))], dtype=object).infer_objects()
         kind = pd.api.types.infer_dtype(column)
         if kind not in {"string", "integer", "floating", "boolean", "empty"}:
-            raise InputError(f"{where} holds {kind} values. Use text, numbers or booleans alone.")
+            raise InputError(f"{where} holds {kind} values. Use only text, numbers or booleans.")
         if kind == "floating" and not np.isfinite(column.to_numpy(float)).all():
             raise InputError(f"{where} holds infinity. Remove those rows.")
         if kind == "string" and column.nunique() > text.nunique():
             raise InputError(
-                f"{where} spells one class in two ways, such as with a space after it."
+                f"{where} spells one class in two ways, such as with a space after it. Write each "
+                "class the same way in every row."
             )
         if kind == "string":
             check_spellings(party, name, text.unique().tolist())
@@ -65,11 +66,13 @@ class Labels:
         where = f"{self.party}: label {self.name!r} has {len(classes):,}"
         if len(classes) < 2:
             raise InputError(
-                f"{where} class(es) in {len(self.values):,} training row(s). It needs at least 2."
+                f"{where} class(es) in {len(self.values):,} training row(s). A "
+                "classifier needs at least 2."
             )
         if len(classes) > MAX_CLASSES:
             raise InputError(
-                f"{where} classes, over the limit of {MAX_CLASSES}. Is it an amount or an id?"
+                f"{where} classes, over the limit of {MAX_CLASSES}. Check that the label is not an "
+                "id. If it is a regression target, use a regression model."
             )
         return classes
 
@@ -83,13 +86,13 @@ class Labels:
 
 
 def _typed(text: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Labels as a file means them, and their gaps. As numbers, 10 is greater than 9."""
-    gaps = text.str.lower().isin(GAP_WORDS)
-    numbers = pd.to_numeric(text[~gaps], errors="coerce")
+    """Labels as a file means them, and which are missing. As numbers, 10 is greater than 9."""
+    missing = text.str.lower().isin(GAP_WORDS)
+    numbers = pd.to_numeric(text[~missing], errors="coerce")
     if len(numbers) and numbers.notna().all():
-        return numbers, gaps
+        return numbers, missing
     # Among words, "none" and "-" can be classes.
-    return text, gaps & ~text.str.lower().isin(["none", "-"])
+    return text, missing & ~text.str.lower().isin(["none", "-"])
 
 
 @dataclass(frozen=True, repr=False)

@@ -37,31 +37,51 @@ class KnownIds:
 
 
 class Party:
-    """An organisation and its table.
+    """One organisation and its table, as a model takes them.
+
+    In a vertical job, the party with a label is the guest and the others are hosts. In a
+    horizontal job, every party has the label. Nothing is sent anywhere until a job runs.
 
     Parameters
     ----------
-    name
-        Names the party in results and messages. Use the same name to train and to predict.
-    table
-        A row for each person. Every column but the id and the label is a feature.
-    id
-        The column, or list of columns, that identifies a row. An index level also serves.
+    name : str
+        The party's name in results and messages. Use the same name to train and to predict.
+    table : pandas.DataFrame
+        A row for each person or thing, of which the party keeps a copy. Every column but the id
+        and the label is a feature. Numeric columns are used as numbers, and text or dtype category
+        as categories. Features may have missing values, and need no scaling or encoding.
+    id : str or list of str
+        The columns, or index levels, that identify a row. Rows are matched across parties by
+        their ids as text, so 7 matches "7" but not "007". No id may be missing or repeated.
         Here and below, a name's case and padding matter only if they tell two columns apart.
-    label
-        The column to predict. The party that has one is the guest.
-    item
-        For `HeteroSVD` alone: the column, or list of columns, that identifies what was rated. The
-        table then has a row for each rating, `id` is the user and `label` is the rating.
-    publish
-        What a host shows the guest beyond the least: "names" for its columns' names in place of
-        aliases, and "reasons" for the columns that lowered a row's score on a scorecard.
-    cluster
-        The address of this party's own Dask scheduler, which then gets its keys and its heavy work:
-        "tls://HOST:PORT", or "tcp://127.0.0.1:PORT". None is this machine's processes.
-    unsafe_floors
-        Changes this party's privacy floors, for example ``{"min_rows": 50}``. Lower floors let
-        the other parties learn about single rows.
+    label : str, optional
+        The column to predict: classes, or a regression target. It may have no missing values.
+    item : str or list of str, optional
+        For `HeteroSVD` only: the columns that identify what was rated. The table then has a row
+        for each rating, `id` is the user and `label` is the rating.
+    publish : collection of {"names", "reasons"}, default ()
+        What a host chooses to show the guest. With "names", results have its columns' names in
+        place of aliases such as x1. With "reasons", a scorecard may tell the guest which of its
+        columns lowered a row's score.
+    cluster : str, optional
+        The address of this party's own Dask scheduler: "tls://HOST:PORT", or
+        "tcp://127.0.0.1:PORT". The cluster then does the party's heavy work, and so sees its keys
+        and rows. By default that work runs in local processes.
+    unsafe_floors : dict, optional
+        Changes to this party's privacy floors, the minimum sizes below which it refuses a job:
+        for example ``{"min_rows": 50}``. The keys are min_rows, rows_per_column, rarer_per_column,
+        rows_per_value, cells_per_sum, max_leverage and min_batch_rows. The strictest party's value
+        applies. Weaker floors let the other parties learn about single rows.
+
+    Attributes
+    ----------
+    name, table, id, label, item
+        As given. An id that was an index level is a column of `table`.
+
+    Raises
+    ------
+    Error
+        If an argument is invalid, or the ids are missing, repeated or may have lost digits.
     """
 
     _cells_are_untyped = False
@@ -138,7 +158,9 @@ class Party:
         frame = self.table.set_axis(respelled([*map(str, self.table.columns)], roles), axis=1)
         if frame.columns.has_duplicates:
             repeated = frame.columns[frame.columns.duplicated()].unique()
-            raise InputError(f"{self.name}: more than one column is named {listing(repeated)}.")
+            raise InputError(
+                f"{self.name}: more than one column is named {listing(repeated)}. Rename one."
+            )
         return frame
 
     def _require(self, names: Sequence[str], purpose: str) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """What a model's part remembers of its party's table, and the check of a later one against it."""
 
 import decimal
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Self
@@ -12,21 +11,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Mask
-from vfl._base.errors import DataWarning, InputError
-from vfl._data.columns import Cells, gaps_in, parse_numbers, unit_of
+from vfl._base.errors import InputError
+from vfl._data.columns import Cells, gaps_in, parse_numbers, unit_of, warn_of_column
 from vfl._data.encoding import Categories, CodedNumbers, Encoder, Numbers, Unused, read_columns
 from vfl._data.files.number_styles import is_currency
 from vfl._data.party import Party
 from vfl._data.special_values import is_all_nines, special_values
 
-_Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+_Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _ENOUGH_TO_JUDGE = 20
 _WIDTHS, _TAILS = 10, 100
 _RESCALED = 5
 _FEWEST_CODED = 5
 _FOR_PEERS = (
     "Its table no longer fits the model: a column is not as it was in training. Its operator is "
-    "told which, and must mend the table, or the model must be trained again."
+    "told which, and must correct the table, or the model must be trained again."
 )
 
 
@@ -90,11 +89,11 @@ class Sizes(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class ColumnProfile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """`range` is of the training rows. The rest is of the whole table, which so always passes."""
+    """`range` is of the training rows. The rest is of the whole table, so that it passes."""
 
-    missing: _Share
-    unknown: _Share = 0.0
-    """The share of rows whose value is not one of the levels."""
+    missing: _Fraction
+    unknown: _Fraction = 0.0
+    """The fraction of rows whose value is not one of the levels."""
     range: Range | None = None
     sizes: Sizes | None = None
     levels: list[float] | None = None
@@ -122,17 +121,17 @@ class ColumnProfile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
         return self.range.excludes(encoder.ordinary(cells))
 
     def takes(self, unit: str) -> bool:
-        """Numbers that had no unit may have been money, and if they were at most 1, shares."""
-        shares = unit == "%" and self.range is not None and self.range.high <= 1.01
-        return unit in ("", self.unit) or (not self.unit and (shares or is_currency(unit)))
+        """Numbers that had no unit may have been money, and if they were at most 1, fractions."""
+        fraction = unit == "%" and self.range is not None and self.range.high <= 1.01
+        return unit in ("", self.unit) or (not self.unit and (fraction or is_currency(unit)))
 
     def misfit(self, encoder: Numbers | Categories, cells: Cells) -> str | None:
         """Why a whole column cannot be the one that was trained on."""
         if len(cells) < _ENOUGH_TO_JUDGE:
             return None
         if (missing := gaps_in(cells).mean()) > 0.9 and self.missing < 0.1:
-            shares = f"{missing:.0%} of rows, against {self.missing:.0%} in training"
-            return f"is missing in {shares}. Fill it"
+            rates = f"{missing:.0%} of rows, against {self.missing:.0%} in training"
+            return f"is missing in {rates}. Fill it"
         if isinstance(encoder, Numbers):
             cells = encoder.ordinary(cells)
             if self.sizes and (change := self.sizes.change(cells[~np.isnan(cells)])):
@@ -194,7 +193,7 @@ class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
 
     def read_to_score(self, party: Party, encoders: list[Encoder]) -> "Scorable":
         """Refuse a table that no longer fits the model, and find the rows that are out of range."""
-        columns, wild = self.read(party, encoders), {}
+        columns, outliers = self.read(party, encoders), {}
         for encoder in encoders:
             if isinstance(encoder, Unused):
                 continue
@@ -207,18 +206,18 @@ class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
                     fault = f"is far outside its range in training in {outside.mean():.0%} of rows"
                     raise _misfit(party, encoder, f"{fault}. Check its unit and its codes")
                 if outside.any():
-                    wild[encoder.name] = outside
+                    outliers[encoder.name] = outside
                     columns[encoder.name] = np.where(outside, np.nan, cells)
-            if change := _lesser_change(encoder, cells):
-                _notice(party, encoder.name, change)
-        return Scorable(party, columns, wild)
+            if change := _mild_drift(encoder, cells):
+                warn_of_column(party, encoder.name, change)
+        return Scorable(party, columns, outliers)
 
 
 class PooledProfile(TableProfile):
     """Of the tables of a horizontal job, which their parties may have read in different ways."""
 
     disputed_gap_words: list[str] = msgspec.field(default_factory=list)
-    """Gaps at some parties, and values that the model knows. A table may be read either way."""
+    """Missing at some parties, yet values that the model knows. A table may be read either way."""
 
     def with_gap_words(self, by_party: list[list[str]], encoders: list[Encoder]) -> Self:
         used = [e for e in encoders if not isinstance(e, Unused) and e.name in self.columns]
@@ -241,16 +240,17 @@ class Scorable:
     party: Party
     columns: dict[str, Cells]
     """A cell that is out of range is missing here, so that its row cannot overflow a sum."""
-    wild: dict[str, Mask]
+    outliers: dict[str, Mask]
 
     def out_of_range(self, rows: NDArray[np.intp]) -> Mask:
         """For each of those rows. The table's owner is told the columns."""
         found = np.zeros(len(rows), bool)
-        for name, wild in self.wild.items():
-            if len(among := rows[wild[rows]]):
-                found |= wild[rows]
+        for name, outside in self.outliers.items():
+            if len(among := rows[outside[rows]]):
+                found |= outside[rows]
                 where = f"{len(among):,} row(s), the first in {self.party._row_name(among.min())}"
-                _notice(self.party, name, f"is far outside its range in training in {where}.")
+                fault = f"is far outside its range in training in {where}."
+                warn_of_column(self.party, name, f"{fault} Check its unit and its special codes.")
         return found
 
 
@@ -290,20 +290,21 @@ def _unknown(levels: Sequence[object], cells: Cells) -> Mask:
     return np.asarray(~gaps_in(cells) & ~pd.Index(cells, dtype=cells.dtype).isin(levels))
 
 
-def _lesser_change(encoder: Numbers | Categories, cells: Cells) -> str | None:
+def _mild_drift(encoder: Numbers | Categories, cells: Cells) -> str | None:
     """What an ordinary batch may show too, and so is no reason to refuse it."""
     present = int((~gaps_in(cells)).sum())
     if len(cells) >= _ENOUGH_TO_JUDGE and not present:
-        return "has no values, so every row gets the one for a gap."
+        return "has no values, so every row is scored as if it were missing. Check the table."
     if isinstance(encoder, Categories) and present:
         unknown = int(_unknown(encoder.levels, cells).sum())
         # Unknown values were under 5% of the training rows, or they would have a level.
         if unknown == present >= _ENOUGH_TO_JUDGE or (
             not encoder.other and unknown > 0.05 * len(cells)
         ):
-            level = "as 'other'" if encoder.other else "as its commonest value"
+            level = "as 'other'" if encoder.other else "as its most common value"
             rows = f"{unknown:,} of the table's rows"
-            return f"has values unknown from training in {rows}, which count {level}."
+            fault = f"has values unknown from training in {rows}, which count {level}."
+            return f"{fault} Check how they are written."
     return None
 
 
@@ -313,7 +314,3 @@ def _misfit(party: Party, encoder: Encoder, fault: str) -> InputError:
         "train the model again.",
         for_peers=_FOR_PEERS,
     )
-
-
-def _notice(party: Party, name: str, text: str) -> None:
-    warnings.warn(f"{party.name}: column {name!r} {text}", DataWarning, stacklevel=3)

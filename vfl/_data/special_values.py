@@ -56,12 +56,12 @@ def _lowest_nines(
 def _highest_nines(
     values: _Values, repeated: NDArray[np.bool_], nines: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
-    """`values` rise. The codes are those above the first wide gap among the highest."""
+    """`values` rise. The codes are those above the first wide step among the highest."""
     positive = values > 0
     coded = positive & (nines | (repeated & np.isin(values, _BESIDE_NINES)))
     for first in np.flatnonzero(coded):
         below, beyond = values[:first], np.arange(len(values)) >= first
-        # A few single values beyond a code are slips, and more of them are the column's tail.
+        # A few single values beyond a code are mistakes, and more of them are the column's tail.
         strays = beyond & ~coded
         if len(below) < _FEWEST_ORDINARY or strays.sum() > _STRAYS or repeated[strays].any():
             continue

@@ -142,7 +142,7 @@ def test_the_rounds_count_against_the_floors():
     shape = 400, 3, [5], 1
     assert Floors().most_passes(*shape, rounds=True) < Floors().most_passes(*shape)
     parties = parties_of(amounts(), unsafe_floors={"cells_per_sum": 70})
-    with pytest.raises(vfl.Error, match="too few cells for an L1"):
+    with pytest.raises(vfl.Error, match=r"too few cells .* for an L1"):
         in_one_process(vfl.HeteroLinearRegression, parties, l1_ratio=1)
 
 

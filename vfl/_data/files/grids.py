@@ -13,7 +13,7 @@ MAX_STORED_CELLS = 50_000_000
 """For workbooks and Parquet, where a file's size says little about its cells."""
 
 GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."})
-"""What stands for a gap among numbers, in lower case. Among words only an empty cell does."""
+"""What marks a missing value among numbers, in lower case. In text, only an empty cell does."""
 
 UNCALCULATED = "#UNCALCULATED!"
 """Stands for a formula whose workbook was saved without its result."""
@@ -48,9 +48,12 @@ def stored_number(value: float, exact_below: float) -> str:
 
 def check_bytes(path: Path, count: int) -> None:
     if count > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB, packed or unpacked.")
+        raise InputError(
+            f"{path} is over the limit of {MAX_BYTES >> 20} MiB, compressed or not. Export fewer "
+            "rows or columns, or load it with pandas and pass the DataFrame to vfl.Party."
+        )
 
 
 def check_count(path: Path, count: int, most: int, things: str) -> None:
     if count > most:
-        raise InputError(f"{path} is over the limit of {most:,} {things}.")
+        raise InputError(f"{path} is over the limit of {most:,} {things}. Export less of it.")

@@ -14,7 +14,7 @@ from vfl._data.names import folded
 
 MOST_TITLE_ROWS = 30
 _SAMPLE_ROWS = 100
-_FIGURE = re.compile(r"[-+(]?[.,]?\d[\d.,:/'\s-]*(?:[eE][-+]?\d+)?[%)]?")
+_NUMERIC = re.compile(r"[-+(]?[.,]?\d[\d.,:/'\s-]*(?:[eE][-+]?\d+)?[%)]?")
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,7 +23,7 @@ class Header:
     position: int
     width: int
     fit: float
-    """The share of the next rows that have a cell for each name."""
+    """The fraction of the next rows that have a cell for each name."""
 
 
 def width_of(row: Row) -> int:
@@ -94,33 +94,35 @@ def _by_ids(sample: dict[int, Row], candidates: list[int], ids: Sequence[str]) -
 
 
 def _by_shape(sample: dict[int, Row], candidates: list[int]) -> int | None:
-    """The last row above the figures that has a name for every column."""
+    """The last row above the numbers that has a name for every column."""
     rows = list(sample.values())
     body = rows[min(len(rows) // 2, MOST_TITLE_ROWS) :]
     columns = [
-        [cell for cell in cells if not _is_gap(cell)]
+        [cell for cell in cells if not _is_missing(cell)]
         for cells in itertools.zip_longest(*body, fillvalue="")
     ]
     # Row numbers have no name, and nor has a note beside the table.
     used = {at for at, cells in enumerate(columns) if at and len(cells) > len(body) / 10}
-    figures = {at for at, c in enumerate(columns) if sum(map(_is_figure, c)) > len(c) / 2}
+    numeric = {at for at, c in enumerate(columns) if sum(map(_is_numeric, c)) > len(c) / 2}
 
     def words(at: int) -> set[int]:
         row = sample[at]
-        return {i for i in _filled(row) & figures if not (_is_gap(row[i]) or _is_figure(row[i]))}
+        return {
+            i for i in _filled(row) & numeric if not (_is_missing(row[i]) or _is_numeric(row[i]))
+        }
 
     # A first row of data ends the search, so that a stray word lower down is no header.
     above = itertools.takewhile(
-        lambda at: words(at) or not figures <= _filled(sample[at]), candidates
+        lambda at: words(at) or not numeric <= _filled(sample[at]), candidates
     )
-    named = [at for at in above if words(at)] if figures else candidates
+    named = [at for at in above if words(at)] if numeric else candidates
     if not named:
         return None
     first = max(named, key=lambda at: (len(used & _filled(sample[at])), -at))
     for at in candidates[candidates.index(first) + 1 :]:
-        if len(figures) < 2 or words(at) != figures or not used <= _filled(sample[at]):
+        if len(numeric) < 2 or words(at) != numeric or not used <= _filled(sample[at]):
             break
-        if len({sample[at][i] for i in figures}) < len(figures):  # Units, or a word for a gap.
+        if len({sample[at][i] for i in numeric}) < len(numeric):  # Units, or missing values.
             break
         first = at
     return first
@@ -130,12 +132,12 @@ def _filled(row: Row) -> set[int]:
     return {at for at, cell in enumerate(row) if cell.strip()}
 
 
-def _is_gap(cell: str) -> bool:
+def _is_missing(cell: str) -> bool:
     return cell.strip().lower() in GAP_WORDS
 
 
-def _is_figure(cell: str) -> bool:
-    return bool(_FIGURE.fullmatch(cell.strip())) or is_number(cell)
+def _is_numeric(cell: str) -> bool:
+    return bool(_NUMERIC.fullmatch(cell.strip())) or is_number(cell)
 
 
 def _not_found(path: Path, grids: list[Grid], ids: Sequence[str], number: int | None) -> InputError:

@@ -184,7 +184,7 @@ class Styles:
         return self.column.isin(commas).to_numpy(bool)
 
     def rows_in_another_unit(self) -> NDArray[np.bool_]:
-        """Than the commonest. Zero needs no unit, and an amount of money need not repeat it."""
+        """Than the commonest. Zero needs no unit, and a sum of money need not repeat it."""
         units = [self._unit_of(cell) for cell in self.column.tolist()] if self.units else []
         counts = Counter(unit for unit in units if unit)
         if len(counts) < 2:

@@ -13,9 +13,8 @@ import pandas as pd
 
 from vfl._base.errors import InputError
 from vfl._data.files.grids import MAX_STORED_CELLS, check_bytes, check_count
-from vfl._data.files.number_cells import BATCH
+from vfl._data.files.number_cells import BATCH, Packer, stored_floats
 from vfl._data.files.options import ReadOptions, option
-from vfl._data.files.packing import Packer, stored_floats
 from vfl._data.names import folded
 from vfl._data.party import MAX_ROWS
 
@@ -77,7 +76,7 @@ def read_parquet(path: Path, options: ReadOptions) -> pd.DataFrame:
             return _cells(path, database, {folded(name) for name in options.drop})
     except duckdb.OutOfMemoryException:
         raise InputError(
-            f"{path} needs more memory than is free, or over the limit of 2 GB."
+            f"{path} needs more memory than is free, or over the limit of 2 GB. Export less of it."
         ) from None
     except (duckdb.Error, UnicodeError, msgspec.DecodeError):  # Its text can quote a cell.
         raise InputError(f"{path} is damaged, or is not a Parquet file.") from None

@@ -45,29 +45,57 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a CSV, TSV, Excel or Parquet file as the `vfl` commands do.
 
+    It finds the header row, skips rows of totals, keeps ids as they are written, and reads
+    formatted numbers such as ``$1,234.00``, ``1.234,5`` and ``12.5%``.
+
     Parameters
     ----------
-    path
-        Its ending gives the format. Text may be packed as .gz, .bz2, .xz or .zip.
-    id
-        The id column, or a list of them. These stay text, and the header is the row that names
-        them. Without it, a column stays text if reading it as numbers could damage an id.
-    sheet
-        The name of a workbook's sheet, if several hold a table.
-    header_row
-        The row of column names, counted from 1 as a spreadsheet shows it.
-    separator
-        The character between cells. By default a comma, semicolon, tab or bar, whichever fits.
-    decimal
-        The decimal mark, for columns whose numbers, like 1.234, can be read two ways.
-    encoding
-        The encoding of a text file, if it is not UTF-8 or UTF-16.
-    drop
+    path : str or path-like
+        The file. A name that ends in .xlsx, .xlsm or .xls is a workbook, one in .parquet or .pq
+        is Parquet, and any other is delimited text, which may be compressed as .gz, .bz2, .xz or
+        .zip.
+    id : str or list of str, optional
+        The id columns. They stay text, so ``007`` keeps its zeros, and the header is the row that
+        names them. Without it, a column stays text if reading it as numbers could damage an id.
+    sheet : str, optional
+        The name of a workbook's sheet. It is needed if several visible sheets hold a table.
+    header_row : int, optional
+        The row of column names, counted from 1 as a spreadsheet shows it. By default it is
+        searched for among the first 30 rows.
+    separator : str, optional
+        The character between cells, or "tab". By default it is a comma, semicolon, tab or bar,
+        whichever fits.
+    decimal : {".", ","}, optional
+        The decimal mark, for columns whose numbers, like 1.234, can be read two ways. By default
+        those follow the file's other columns.
+    encoding : str, optional
+        The encoding of a text file that is not UTF-8 or UTF-16, such as "cp1252".
+    drop : str or list of str, optional
         Columns to leave out.
-    text
-        Columns to keep as written. They get dtype category, so a model takes them as categories.
-    gap
-        Further words or numbers that mean a gap, in any column but the id.
+    text : str or list of str, optional
+        Columns to keep as written. They get dtype category, so a model treats them as categorical
+        even if they hold digits.
+    gap : str, int or list of these, optional
+        Further words or numbers that mean a missing value, like `na_values` in pandas. They apply
+        to every column but the id, in any case. Empty cells are always missing, and in a numeric
+        column so are NA, N/A, #N/A, <NA>, NaN, null, None, "?", "-" and ".".
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table. Its ``attrs["vfl"]`` records how it was read, so that a model can check that a
+        later table was read the same way.
+
+    Raises
+    ------
+    Error
+        If the file is damaged, too large or ambiguous, or its ids have been rounded. The message
+        gives the row, or the argument that settles the matter.
+
+    Warns
+    -----
+    DataWarning
+        If rows or columns were skipped, or a numeric column stays text because of stray cells.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"read_table takes a file's path, not {type(path).__name__}.")
@@ -132,8 +160,8 @@ def _typed(path: Path, written: pd.Series, notes: _Notes, *, may_be_id: bool) ->
         strays = cells.isin(counts.index[pd.isna(parse_numbers(values))])
         _warn(
             f"{where} holds numbers, but {strays.sum():,} cell(s) are not plain numbers, the first "
-            f"in row {strays.idxmax():,}, so it stays text. If a word means a gap, name it with "
-            f"{option('gap')}."
+            f"in row {strays.idxmax():,}, so it stays text. Correct them, or if a word means a "
+            f"missing value, name it with {option('gap')}."
         )
     if contents is not Contents.NUMBERS:
         return _text(written)
@@ -161,7 +189,8 @@ def _could_damage_ids(where: str, values: list[str]) -> bool:
         return False
     if rounded:
         _warn(
-            f"{where} has numbers like 1.23E+15, and stays text. If they are ids, they lost digits."
+            f"{where} has numbers like 1.23E+15, and stays text. If they are ids, they have lost "
+            "digits: export the column again as text."
         )
     return bool(rounded or codes)
 

@@ -13,9 +13,8 @@ from vfl._base.storage import explained
 from vfl._data.files.delimited import UNPACKERS, open_text
 from vfl._data.files.grids import MAX_STORED_CELLS, UNCALCULATED, Row, check_bytes, check_count
 from vfl._data.files.headers import Header, find_header, fits, width_of
-from vfl._data.files.number_cells import BATCH
+from vfl._data.files.number_cells import BATCH, Packer
 from vfl._data.files.options import ReadOptions, option
-from vfl._data.files.packing import Packer
 from vfl._data.files.parquet import read_parquet
 from vfl._data.files.workbooks import open_workbook
 from vfl._data.ids import normalise
@@ -44,7 +43,8 @@ class Sheet:
         dropped = self.named(self.options.drop)
         if clash := [name for name in dropped if name in needed]:
             raise InputError(
-                f"{self.path}: {option('drop')} names {listing(clash)}, which is needed."
+                f"{self.path}: {option('drop')} names {listing(clash)}, which is needed to "
+                "identify rows. Do not drop it."
             )
         return dataclasses.replace(self, cells=self.cells.drop(columns=dropped))
 
@@ -92,8 +92,8 @@ def read_sheet(
     cells.columns = pd.Index(respelled(list(map(normalise, cells.columns)), [*ids, *known]))
     if absent := [name for name in ids if name not in cells.columns]:
         raise InputError(
-            f"{path} has no one column for the id {listing(absent)}. Its columns are "
-            f"{listing(cells.columns)}."
+            f"{path} has no column, or several, matching the id {listing(absent)}. Its columns "
+            f"are {listing(cells.columns)}."
         )
     return Sheet(path, options, separator, cells)
 

@@ -1,4 +1,4 @@
-"""Readies a sheet's text for a model: no stray columns, plain numbers, and gaps left empty."""
+"""Cleans a sheet's text for a model: no stray columns, plain numbers, missing values empty."""
 
 import warnings
 from collections.abc import Sequence
@@ -26,15 +26,15 @@ def tidy(sheet: Sheet, ids: Sequence[str], as_written: Sequence[str] = ()) -> pd
     sheet = without_totals(sheet, ids).without_dropped(ids)
     sheet.check_cells(ids)
     cells = _named_columns(sheet)
-    gaps = sorted({normalise(word).lower() for word in sheet.options.gap})
+    markers = sorted({normalise(word).lower() for word in sheet.options.gap})
     text = [name for name in sheet.named(sheet.options.text) if name not in ids]
-    columns = {name: _stripped(cells[name], gaps) for name in cells.columns if name not in ids}
+    columns = {name: _stripped(cells[name], markers) for name in cells.columns if name not in ids}
     free = {name: c for name, c in columns.items() if name not in text and name not in as_written}
     styled = {name: s for name, c in free.items() if (s := styles_of(c)) and s.are_most}
     decimal, assumed = _decimal_mark(sheet, styled)
     for name, styles in styled.items():
         if mark := styles.mark("." if name in assumed else decimal):
-            columns[name] = _in_plain_digits(styles, mark, gaps)
+            columns[name] = _in_plain_digits(styles, mark, markers)
         elif styles.reads_two_ways() and not styles.units:
             raise ambiguous_mark(sheet.path, name)
     for name in text:
@@ -42,7 +42,7 @@ def tidy(sheet: Sheet, ids: Sequence[str], as_written: Sequence[str] = ()) -> pd
         columns[name] = words.astype("category")
     columns |= {name: cells[name].astype(object) for name in cells.columns if name in ids}
     table = pd.DataFrame({name: columns[name] for name in cells.columns})
-    table.attrs["vfl"] = {"gaps": gaps, "decimal": decimal, "assumed": assumed}
+    table.attrs["vfl"] = {"gaps": markers, "decimal": decimal, "assumed": assumed}
     if decimal == ",":
         commas = [s.rows_with_a_decimal_comma() for s in styled.values() if "," in s.shown]
         rows = len(table) if sheet.options.decimal else int(np.any(commas, axis=0).sum())
@@ -62,13 +62,13 @@ def _decimal_mark(sheet: Sheet, styled: dict[str, Styles]) -> tuple[str | None, 
     return None, [name for name in doubtful if not styled[name].is_odd_with_a_decimal_point()]
 
 
-def _in_plain_digits(styles: Styles, mark: str, gaps: Sequence[str]) -> pd.Series:
+def _in_plain_digits(styles: Styles, mark: str, markers: Sequence[str]) -> pd.Series:
     if styles.are_plain() and (mark == "." or not styles.reads_two_ways()):
         return styles.column
     plain = styles.rewritten(mark)
     # Cells with a unit stay as written, since a model may know them as categories.
     column = styles.column if styles.units else plain
-    return column.mask(gap_word_rows(plain, gaps), "") if gaps else column
+    return column.mask(gap_word_rows(plain, markers), "") if markers else column
 
 
 def _named_columns(sheet: Sheet) -> pd.DataFrame:
@@ -94,9 +94,9 @@ def _named_columns(sheet: Sheet) -> pd.DataFrame:
     return cells
 
 
-def _stripped(column: pd.Series, gaps: Sequence[str]) -> pd.Series:
+def _stripped(column: pd.Series, markers: Sequence[str]) -> pd.Series:
     if number_cells(column) is not None:
-        return without_gap_words(column, gaps)
+        return without_gap_words(column, markers)
     cells = [cell if type(cell) is StoredNumber else cell.strip() for cell in column.tolist()]
     stripped = pd.Series(cells, column.index, dtype=object)
-    return stripped.mask(gap_word_rows(stripped, gaps), "") if gaps else stripped
+    return stripped.mask(gap_word_rows(stripped, markers), "") if markers else stripped
