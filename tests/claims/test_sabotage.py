@@ -108,7 +108,7 @@ def an_unmasked_spare_slot(patch, draw=Packing.draw_masks):
     return LINEAR, "every_masked_slot_is_uniform"
 
 
-def an_unmasked_spare_lattice_slot(patch, uniform=shares.uniform):
+def an_unmasked_spare_bfv_slot(patch, uniform=shares.uniform):
     def all_but_the_last(*shape, **source):
         return uniform(*shape, **source) * (np.arange(shape[-1]) != bfv.SLOTS - 1)
 
@@ -204,7 +204,7 @@ def a_rotation_that_only_reorders(patch):
     return LINEAR, "every_run_has_fresh_secrets"
 
 
-def a_fixed_lattice_key(patch, make=bfv.SecretKey.__init__):
+def a_fixed_bfv_key(patch, make=bfv.SecretKey.__init__):
     patch(bfv.SecretKey, "__init__", lambda self: make(self, b"\1" * 64))
     return "factorization machine", "every_run_has_fresh_secrets"
 
@@ -244,7 +244,7 @@ def a_prepared_key_that_is_never_replaced(patch):
 
 def transfers_without_shuffling(patch):
     patch(randomness, "permutation", np.arange)
-    return TRANSFER, "transfers_shuffle_every_list"
+    return TRANSFER, "kkrt_psi_shuffles_every_list"
 
 
 def several_hosts_that_see_which_bins_match(patch, shuffle=matching.shuffle.guest_shuffle):
@@ -253,23 +253,29 @@ def several_hosts_that_see_which_bins_match(patch, shuffle=matching.shuffle.gues
         return shuffle(host, chooser, order, tick)
 
     patch(matching.shuffle, "guest_shuffle", in_place)
-    return TRANSFER_HOSTS, "transfers_shuffle_every_list"
+    return TRANSFER_HOSTS, "kkrt_psi_shuffles_every_list"
 
 
 def tags_in_the_order_of_their_bins(patch):
     patch(matching, "_in_threes", lambda tags: tags)
-    return TRANSFER_HOSTS, "transfers_shuffle_every_list"
+    return TRANSFER_HOSTS, "kkrt_psi_shuffles_every_list"
 
 
 def a_guest_that_selects_every_bit(patch):
     patch(matching, "secret_bits", lambda count: np.ones(count, bool))
-    claims = "transfers_are_uniform_and_fresh", "a_host_cannot_test_guessed_ids_against_transfers"
+    claims = (
+        "oblivious_transfers_are_uniform_and_fresh",
+        "a_host_cannot_test_guessed_ids_against_kkrt_psi",
+    )
     return TRANSFER, *claims
 
 
 def transfers_of_two_equal_pads(patch, hashed=iknp._hashed):
     patch(iknp, "_hashed", lambda key, rows: hashed(key, np.zeros_like(rows)))
-    claims = "transfers_are_uniform_and_fresh", "a_guest_cannot_test_guessed_ids_against_transfers"
+    claims = (
+        "oblivious_transfers_are_uniform_and_fresh",
+        "a_guest_cannot_test_guessed_ids_against_kkrt_psi",
+    )
     return TRANSFER, *claims
 
 
@@ -385,7 +391,7 @@ def a_replay_that_no_longer_works(patch):
 
 SABOTAGES = [
     *(paillier_without_randomness, paillier_with_short_randomness, no_rerandomisation),
-    *(an_unmasked_spare_slot, an_unmasked_spare_lattice_slot, no_modulus_switch),
+    *(an_unmasked_spare_slot, an_unmasked_spare_bfv_slot, no_modulus_switch),
     *(a_reused_mask, a_reused_pad, pairwise_masks_that_serve_every_round, no_pairwise_masks),
     *(a_seeded_blinding_key, no_secret_rotation, psi_without_shuffling),
     *(half_the_dp_noise, an_accountant_that_halves_the_cost),
@@ -402,7 +408,7 @@ SABOTAGES = [
     a_replay_that_no_longer_works,
 ]
 SLOW_SABOTAGES = [
-    *(a_fixed_lattice_key, a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
+    *(a_fixed_bfv_key, a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
     *(scores_beside_a_ciphertext, a_bit_for_each_row_in_a_clear_message),
 ]
 SABOTAGES += [pytest.param(each, marks=pytest.mark.full_size) for each in SLOW_SABOTAGES]

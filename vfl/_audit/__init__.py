@@ -1,1 +1,1 @@
-"""Runs each protocol on made data, and checks the privacy claims against what crossed."""
+"""Runs each protocol on synthetic data, and checks the privacy claims against what crossed."""

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from vfl._audit.checks import (
     alignment,
-    lattice,
+    bfv_ciphertexts,
     leftovers,
     masks,
     messages,
@@ -36,7 +36,8 @@ from vfl._audit.runs import Evidence
 from vfl_crypto.workers import Workers
 
 _MODULES = [
-    *(messages, paillier, lattice, masks, alignment, prepared, noise, parameters, leftovers),
+    *(messages, paillier, bfv_ciphertexts, masks, alignment, prepared),
+    *(noise, parameters, leftovers),
     *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
     *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
 ]

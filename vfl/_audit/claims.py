@@ -19,7 +19,7 @@ class UncheckedError(Exception):
 
 @dataclass(frozen=True)
 class Scores:
-    """How well one inference method did. Higher is a better guess at the secret."""
+    """How well one simulated attack did. Higher is a better guess at the secret."""
 
     measure: str
     no_protocol: float
@@ -31,9 +31,9 @@ class Scores:
 
     def fault(self) -> str | None:
         if not self.real <= self.real_at_most:
-            return f"the method scored {self.real:.2f}, over the limit of {self.real_at_most:.2f}"
+            return f"the attack scored {self.real:.2f}, over the limit of {self.real_at_most:.2f}"
         if not self.control >= self.control_at_least:
-            return f"the method missed its control: {self.control:.2f}, so it shows nothing"
+            return f"the attack scored only {self.control:.2f} on its control, so it shows nothing"
         return None
 
 

@@ -65,7 +65,7 @@ def paillier_ciphertexts(run: Run, *forms: Form) -> dict[TextbookKey, list[mpz]]
     return found
 
 
-def lattice_key(run: Run, reply: Read) -> bfv.SecretKey:
+def bfv_key(run: Run, reply: Read) -> bfv.SecretKey:
     calls = run.calls[bfv.SecretKey, "decrypt"]
     data = reply.fields["ciphertext"]
     key: bfv.SecretKey = next(call.arguments[0] for call in calls if call.arguments[1] == data)
@@ -85,7 +85,7 @@ def masked_slots(run: Run) -> list[Slots]:
                 data = read.fields["ciphertexts"]
                 rows, modulus = _paillier_slots(data, *packings[data])
             elif "ciphertext" in read.fields:
-                rows, modulus = [lattice_key(run, read).decrypt(read.fields["ciphertext"])], MODULUS
+                rows, modulus = [bfv_key(run, read).decrypt(read.fields["ciphertext"])], MODULUS
             else:
                 rows, modulus = [np.frombuffer(read.fields["share"], "<i8")], MODULUS
             groups[place, modulus, len(rows[0])] += rows

@@ -16,7 +16,7 @@ _CAUTION = (
     "works where there is a leak. The checks find faults in the code, and do not prove a protocol "
     "private. No outside body has audited vfl."
 )
-_PROPER = {"paillier": "Paillier", "bfv": "BFV", "psi": "PSI"}
+_PROPER = {"kkrt": "KKRT", "paillier": "Paillier", "bfv": "BFV", "psi": "PSI"}
 _NARROWEST, _WIDEST = 100, 140
 
 
@@ -81,7 +81,7 @@ def _measured(findings: list[Finding]) -> str:
     if scores := first.scores:
         return (
             f"{scores.measure[0].upper()}{scores.measure[1:]}\n"
-            f"No protocol: {scores.no_protocol:.2f}\n"
+            f"Baseline: {scores.no_protocol:.2f}\n"
             f"Real: {scores.real:.2f}, max {scores.real_at_most:.2f}\n"
             f"Control: {scores.control:.2f}, min {scores.control_at_least:.2f}"
         )

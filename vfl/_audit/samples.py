@@ -123,7 +123,7 @@ def _gossip() -> Any:
 
 
 _LR = vfl.HeteroLogisticRegression
-_FM: dict[str, Any] = {"n_factors": 2, "start": "zero", "random_state": 0}
+_FM_SETTINGS: dict[str, Any] = {"n_factors": 2, "start": "zero", "random_state": 0}
 
 ALIGNMENT = Sample("alignment", lambda: vfl.align(overlapping_parties(), n_jobs=1), _PSI, ROWS)
 TRANSFER = _transfers("oblivious transfer", 1)
@@ -133,13 +133,13 @@ LINEAR = Sample("linear regression", _vertical(vfl.HeteroLinearRegression, 1), _
 LOGISTIC_HOSTS = Sample(
     "logistic regression, two hosts", _vertical(_LR, 2, max_iter=2), _BOTH | _SHARES, ROWS
 )
-MACHINE = Sample(
+FM = Sample(
     "factorization machine",
-    _vertical(vfl.HeteroFMRegressor, 1, epochs=2, **_FM),
+    _vertical(vfl.HeteroFMRegressor, 1, epochs=2, **_FM_SETTINGS),
     _BOTH | _SHARES,
     ROWS,
 )
-MACHINE_HOSTS = Sample(
+FM_HOSTS = Sample(
     "factorization machine, two hosts",
     # After the held-out rows, enough remain for the binary column to get factors.
     _vertical(
@@ -149,14 +149,14 @@ MACHINE_HOSTS = Sample(
         epochs=1,
         early_stopping=True,
         validation_fraction=0.45,
-        **_FM,
+        **_FM_SETTINGS,
     ),
     _BOTH | _SHARES,
     ROWS,
 )
-MACHINE_BFV = Sample(
+FM_BFV = Sample(
     "factorization machine with BFV, two hosts",
-    _vertical(vfl.HeteroFMRegressor, 2, epochs=1, gradients="bfv", **_FM),
+    _vertical(vfl.HeteroFMRegressor, 2, epochs=1, gradients="bfv", **_FM_SETTINGS),
     _BFV | _SHARES,
     ROWS,
 )
@@ -218,14 +218,14 @@ VERTICAL = [
     LOGISTIC_HOSTS,
     Sample("Poisson regression, two hosts", _counts, _BOTH | _SHARES, ROWS),
     Sample("logistic regression with BFV, on a sample", _on_a_sample, _BFV, 4 * ROWS),
-    *(MACHINE, MACHINE_HOSTS, MACHINE_BFV),
+    *(FM, FM_HOSTS, FM_BFV),
     TREES,
     Sample("cross-validation", _cross_validation, _PAILLIER, ROWS),
     Sample("screening, two hosts", _screening, _PAILLIER, ROWS),
     Sample("scorecard", _scorecard, _BOTH | _SHARES, ROWS),
 ]
 JOBS = [*HORIZONTAL, *VERTICAL]
-RUN_TWICE = [SECURE, RATINGS_HOSTS, LINEAR, MACHINE]
+RUN_TWICE = [SECURE, RATINGS_HOSTS, LINEAR, FM]
 """Between them they draw every kind of key and mask."""
 
 

@@ -21,11 +21,11 @@ def key_traces(run: Run) -> Traces:
     for key in paillier_keys(run).values():
         traces |= _of_integer(key.p, "a Paillier prime") | _of_integer(key.q, "a Paillier prime")
     for call in run.calls[bfv.SecretKey, "decrypt"]:
-        traces |= _of_bytes(call.arguments[0].seed, "a lattice key")
+        traces |= _of_bytes(call.arguments[0].seed, "a BFV key")
     for call in run.calls[BlindingKey, "blind"]:
         traces |= _of_bytes(call.arguments[0].scalar, "a blinding key")
     for call in run.calls[Selector, "__init__"]:
-        traces |= _of_bytes(call.arguments[0].secret.tobytes(), "the choices of some transfers")
+        traces |= _of_bytes(call.arguments[0].secret.tobytes(), "the choice bits of an OT")
     for call in run.calls[batches, "mask_results"] + run.calls[bfv, "masked_sum"]:
         traces[str(call.result[1].flat[0]).encode()] = "a mask"
     return traces

@@ -1,4 +1,4 @@
-"""The audit's made data. Its ids, names and words are easy to search for."""
+"""The audit's synthetic data. Its ids, names and words are easy to search for."""
 
 import numpy as np
 import pandas as pd
@@ -30,8 +30,8 @@ def people(rows: int = ROWS) -> pd.DataFrame:
     """Two columns for each of three parties, and a label that depends on them all."""
     table = pd.concat([numbers(party, rows, 2) for party in (GUEST, LEAD, OTHER)], axis=1)
     table[BINARY] = (table[BINARY] > 0) * 1.0
-    chances = expit(table.to_numpy() @ [0.8, -0.5, 0.7, -0.3, 0.4, -0.6])
-    table[LABEL] = (np.random.default_rng(0).random(rows) < chances) * 1
+    probabilities = expit(table.to_numpy() @ [0.8, -0.5, 0.7, -0.3, 0.4, -0.6])
+    table[LABEL] = (np.random.default_rng(0).random(rows) < probabilities) * 1
     return table
 
 

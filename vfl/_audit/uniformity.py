@@ -29,11 +29,11 @@ class Slots:
         return float(min(1, 3 * min(by_slot, high_bits, self._by_bit())))
 
     def _by_bit(self) -> float:
-        """A mask with a gap in its bits has the right size, and shows those bits of its value."""
-        chances, count = [], self.values.size
+        """A mask with some fixed bits has the right size, and shows those bits of its value."""
+        p_values, count = [], self.values.size
         for bit in range((self.modulus - 1).bit_length()):
             whole, rest = divmod(self.modulus, 2 << bit)
             rate = ((whole << bit) + max(0, rest - (1 << bit))) / self.modulus
             ones = np.count_nonzero(self.values & (1 << bit))
-            chances += [stats.binom.cdf(ones, count, rate), stats.binom.sf(ones - 1, count, rate)]
-        return float(min(chances) * len(chances))
+            p_values += [stats.binom.cdf(ones, count, rate), stats.binom.sf(ones - 1, count, rate)]
+        return float(min(p_values) * len(p_values))

@@ -1,4 +1,4 @@
-"""Looks over the parties' shoulders, for the keys and true values that a check compares with.
+"""Copies the parties' keys and true values, for the checks to compare with.
 
 The protocols have no hook for this. The audit wraps their functions for the length of one run.
 """

@@ -1,4 +1,4 @@
-"""No order in a private set intersection tells which row is which, and no transfer shows a bit."""
+"""No order in a private set intersection tells which row is which, and no OT shows a bit."""
 
 import itertools
 from collections import defaultdict
@@ -51,7 +51,7 @@ def psi_shuffles_every_list(evidence: Evidence) -> str:
     "nor does the order in which a host's bins match, or which of an id's three tags does",
     samples.TRANSFERS,
 )
-def transfers_shuffle_every_list(evidence: Evidence) -> str:
+def kkrt_psi_shuffles_every_list(evidence: Evidence) -> str:
     parties = samples.overlapping_parties(samples.TRANSFER_ROWS)
     return _expect_unrelated_orders(evidence, oprf, _lists_of_transferred_ids, parties)
 
@@ -61,7 +61,7 @@ def transfers_shuffle_every_list(evidence: Evidence) -> str:
     "row, tag, point or seed recurs, in a run or across two",
     samples.TRANSFERS,
 )
-def transfers_are_uniform_and_fresh(evidence: Evidence) -> str:
+def oblivious_transfers_are_uniform_and_fresh(evidence: Evidence) -> str:
     rows: dict[str, list[bytes]] = defaultdict(list)
     for run in (evidence.run, evidence.rerun):
         for read in run.made(Form.TRANSFER, Form.BLINDED, Form.KEY):

@@ -55,8 +55,8 @@ def masks_are_never_reused(evidence: Evidence) -> str:
 
 @claim(
     "Each party adds its own share to the padded one that it gets. The sum is uniform and "
-    "unrelated to any other, over enough epochs to use up a stock of pads",
-    [samples.MACHINE, samples.MACHINE_HOSTS, samples.MACHINE_BFV, AT_THE_FLOORS],
+    "unrelated to any other, over enough epochs to use up the precomputed pads",
+    [samples.FM, samples.FM_HOSTS, samples.FM_BFV, AT_THE_FLOORS],
 )
 def pads_hide_each_vector_from_every_party(evidence: Evidence) -> str:
     groups: dict[tuple[str, int], list[shares.Integers]] = defaultdict(list)
@@ -96,7 +96,7 @@ def every_run_has_fresh_secrets(evidence: Evidence) -> str:
     for form, piece in [(Form.KEY, None), (Form.BLINDED, 16)]:
         first, second = (set(_pieces(run, form, piece)) for run in runs)
         expect(first.isdisjoint(second), f"two runs have the same {form.value}")
-    # A lattice public key has randomness of its own, and so differs even if its secret does not.
+    # A BFV public key has randomness of its own, and so differs even if its secret does not.
     ours, again = map(key_traces, runs)
     kept = {ours[trace] for trace in ours.keys() & again.keys()}
     expect(not kept, f"two runs share {' and '.join(sorted(kept))}")

@@ -47,7 +47,7 @@ def no_value_of_a_row_crosses_in_the_clear(evidence: Evidence) -> str:
 @claim(
     f"The job runs again with {_MORE_ROWS} more rows, and no clear field is longer. That leaves no "
     "room for even a bit a row",
-    [samples.LOGISTIC_HOSTS, samples.MACHINE],
+    [samples.LOGISTIC_HOSTS, samples.FM],
 )
 def clear_messages_do_not_grow_with_the_rows(evidence: Evidence) -> str:
     people = tables.people

@@ -78,7 +78,7 @@ def paillier_draws_all_of_its_random_bits(evidence: Evidence) -> str:
 
 @claim(
     "phe decrypts the ciphertexts that crossed to the same numbers, and we decrypt phe's",
-    [samples.LINEAR, samples.MACHINE],
+    [samples.LINEAR, samples.FM],
 )
 def paillier_is_the_standard_scheme(evidence: Evidence) -> str:
     try:

@@ -23,7 +23,7 @@ _SEEDABLE = {"random", "default_rng", "RandomState", "random_state", "mpz_random
 
 
 @claim(
-    f"Paillier moduli have {_PAILLIER_BITS} bits and two distant primes of half that. Lattice "
+    f"Paillier moduli have {_PAILLIER_BITS} bits and two distant primes of half that. BFV "
     "moduli are within the standard's limit for 128-bit security",
     samples.with_form(Form.PAILLIER, Form.BFV, Form.CKKS),
 )
@@ -44,7 +44,7 @@ def keys_are_large_enough(evidence: Evidence) -> str:
             levels.append(context.seal_context().data.key_context_data())
     for level in levels:
         most = _MOST_MODULUS_BITS.get(level.parms().poly_modulus_degree(), 0)
-        expect(level.total_coeff_modulus_bit_count() <= most, "a lattice modulus is too large")
+        expect(level.total_coeff_modulus_bit_count() <= most, "a BFV modulus is too large")
     return counted(len(keys) + len(levels), "keys")
 
 

@@ -1,1 +1,1 @@
-"""Published inference methods, run on one party's view. One that fails here proves nothing."""
+"""Simulated attacks, run on one party's view. One that fails here proves nothing."""

@@ -13,7 +13,7 @@ from scipy import linalg
 
 from vfl._audit import samples, tables
 from vfl._audit.claims import Scores, claim
-from vfl._audit.decrypting import lattice_key
+from vfl._audit.decrypting import bfv_key
 from vfl._audit.replays.scoring import by_chance
 from vfl._audit.runs import Evidence, Run
 from vfl._audit.tables import BINARY, GUEST, OTHER
@@ -43,7 +43,7 @@ def scores_do_not_give_a_binary_column(evidence: Evidence) -> Scores:
 
 @claim(
     "The same search on a factorization machine. Control: the host sends its factor sums",
-    [samples.MACHINE_HOSTS],
+    [samples.FM_HOSTS],
 )
 def embeddings_do_not_give_a_binary_column(evidence: Evidence) -> Scores:
     run = evidence.run
@@ -73,7 +73,7 @@ def _per_row_vectors(run: Run, rows: int) -> list[list[Matrix]]:
     for read in run.view(GUEST).received():
         for data in read.fields.values():
             if read.content and read.content.form is Form.MASKED_BFV:
-                data = shares.to_bytes(lattice_key(run, read).decrypt(data)[:rows])
+                data = shares.to_bytes(bfv_key(run, read).decrypt(data)[:rows])
             if isinstance(data, bytes) and len(data) == 8 * rows:
                 groups[read.tag, "shares"].append(shares.signed(np.frombuffer(data, "<i8")) * 1.0)
                 groups[read.tag, "floats"].append(

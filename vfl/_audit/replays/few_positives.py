@@ -23,7 +23,7 @@ _POSITIVES, _RARE_CLASSES = 3, 20
 
 
 def _table() -> pd.DataFrame:
-    """The worst case: no column at the guest blurs the host's weight. Each class is one trial."""
+    """The worst case: no column at the guest hides the host's weight. Each class is one trial."""
     classes = np.minimum(np.arange(ROWS) // _POSITIVES, _RARE_CLASSES)
     return tables.numbers(LEAD, ROWS, 1).assign(**{LABEL: classes})
 
@@ -34,7 +34,7 @@ def _train() -> None:
 
 @claim(
     f"A search of all sets of {_POSITIVES} rows, the fewest allowed, for the one that gives a "
-    "host's weight. Control: the guest does not blur its labels",
+    "host's weight. Control: the guest does not dither its labels",
     [Sample("a rare label alone", _train)],
 )
 def a_search_does_not_find_few_positives(evidence: Evidence) -> Scores:

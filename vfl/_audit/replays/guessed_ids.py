@@ -40,7 +40,7 @@ def guessed_ids_cannot_be_tested_against_psi_messages(evidence: Evidence) -> Sco
     "fingerprints in its messages. Control: it knows the guest's secret choices",
     [samples.TRANSFER],
 )
-def a_host_cannot_test_guessed_ids_against_transfers(evidence: Evidence) -> Scores:
+def a_host_cannot_test_guessed_ids_against_kkrt_psi(evidence: Evidence) -> Scores:
     guest, host, _ = samples.overlapping_parties(samples.TRANSFER_ROWS)
     leak = mock.patch.object(matching, "secret_bits", lambda count: np.ones(count, bool))
     return _scores(evidence, host, guest, _tag_hits, leak)
@@ -48,10 +48,10 @@ def a_host_cannot_test_guessed_ids_against_transfers(evidence: Evidence) -> Scor
 
 @claim(
     "The guest looks for guessed ids' code words in the host's rows, as they came and less its own "
-    "streams. Control: both seeds of each transfer are the same",
+    "streams. Control: both seeds of each OT are the same",
     [samples.TRANSFER],
 )
-def a_guest_cannot_test_guessed_ids_against_transfers(evidence: Evidence) -> Scores:
+def a_guest_cannot_test_guessed_ids_against_kkrt_psi(evidence: Evidence) -> Scores:
     guest, host, _ = samples.overlapping_parties(samples.TRANSFER_ROWS)
     leak = mock.patch.object(base, "secret_bits", lambda count: np.zeros(count, bool))
     return _scores(evidence, guest, host, _word_hits, leak)

@@ -39,8 +39,8 @@ def either_way(labels: Matrix, guess: Matrix) -> float:
 def _table(strength: float) -> pd.DataFrame:
     """The label follows the guest's columns, and not the host's."""
     table = pd.concat([tables.numbers(GUEST, ROWS, 2), tables.numbers(LEAD, ROWS, 2)], axis=1)
-    chances = expit(strength * table.to_numpy() @ [1, -0.5, 0, 0])
-    return table.assign(**{LABEL: (np.random.default_rng(0).random(ROWS) < chances) * 1})
+    probabilities = expit(strength * table.to_numpy() @ [1, -0.5, 0, 0])
+    return table.assign(**{LABEL: (np.random.default_rng(0).random(ROWS) < probabilities) * 1})
 
 
 def _train(strength: float, **settings: Any) -> pd.DataFrame:

@@ -24,7 +24,7 @@ _TARGETS = 12
 
 
 def _table() -> pd.DataFrame:
-    """Every column has gaps in the second half. All but the last have one more, in a target row."""
+    """Every column is missing in the second half, and all but the last in one target row too."""
     rows = np.arange(ROWS)
     shared = rows >= ROWS // 2
     columns = {
@@ -40,9 +40,9 @@ def _train() -> vfl.HeteroScorecard:
 
 
 @claim(
-    "A host's guess at labels from its points table, for rows in which two columns' gaps differ. "
-    "Control: it does not merge such bins",
-    [Sample("a scorecard on nearly equal gaps", _train)],
+    "A host's guess at labels from its points table, for rows in which two columns' missing values "
+    "differ. Control: it does not merge such bins",
+    [Sample("a scorecard on nearly equal missing values", _train)],
 )
 def a_points_table_does_not_give_single_labels(evidence: Evidence) -> Scores:
     card = evidence.run.result._host_parts[LEAD].card

@@ -1,7 +1,7 @@
-"""A host solves a machine's sums for the one row in which two of its common values meet.
+"""A host solves an FM's sums for the one row in which two of its common values meet.
 
 Its sums for factors are equations in the residual times two of its features. The guest's factor
-sum blurs them, but a narrow guest's blur has low rank, and can be fitted along with them.
+sum perturbs them, but a narrow guest's has low rank, and can be fitted along with them.
 """
 
 from unittest import mock
@@ -55,8 +55,8 @@ def _train() -> Matrix:
 
 
 @claim(
-    "A host fits its sums for factors, with the blur of a one-column guest, for the residual of "
-    "a row with a unique pair of values. Control: both values keep their factors",
+    "A host fits its sums for factors, together with a one-column guest's factor sum, for the "
+    "residual of a row with a unique pair of values. Control: both values keep their factors",
     [Sample("a unique pair of values", _train)],
 )
 def factor_sums_do_not_single_out_a_rare_pair(evidence: Evidence) -> Scores:
@@ -87,12 +87,12 @@ def factor_sums_do_not_single_out_a_rare_pair(evidence: Evidence) -> Scores:
 
 
 def recovered_residuals(
-    x: Matrix, factors: Matrix, sums: Matrix, products: Matrix, blur_rank: int
+    x: Matrix, factors: Matrix, sums: Matrix, products: Matrix, other_rank: int
 ) -> Matrix:
     """Each row's residual d, as far as one step's sums fix it.
 
     `x` is the batch's features with factors, `sums` is x'd, and `products` is x'(d s).
-    `blur_rank` is the other parties' number of features with factors.
+    `other_rank` is the other parties' number of features with factors.
     """
     left, right = np.triu_indices(x.shape[1])
     known = np.linalg.lstsq(x.T, sums, rcond=1e-9)[0]
@@ -103,16 +103,16 @@ def recovered_residuals(
     effects = np.einsum("ri,rk,rm->ikm", x, own, free, optimize=True)
 
     def solved(flat: Matrix) -> tuple[Matrix, Matrix]:
-        blur = flat.reshape(-1, blur_rank)
-        clear = np.eye(own.shape[1]) - blur @ np.linalg.pinv(blur)
+        others = flat.reshape(-1, other_rank)
+        clear = np.eye(own.shape[1]) - others @ np.linalg.pinv(others)
         target = (rest @ clear).ravel()
         design = np.einsum("ikm,kl->ilm", effects, clear).reshape(len(target), -1)
         found = np.linalg.lstsq(design, target, rcond=1e-9)[0]
         return found, target - design @ found
 
-    # The party's own part of this square is symmetric, so what is not points to the blur.
+    # The party's own part of this square is symmetric, so what is not points to the guest's.
     square = factors.T @ products
-    near = np.linalg.svd(square - square.T)[0][:, : 2 * blur_rank]
-    starts = near @ np.random.default_rng(0).normal(size=(8, near.shape[1], blur_rank))
+    near = np.linalg.svd(square - square.T)[0][:, : 2 * other_rank]
+    starts = near @ np.random.default_rng(0).normal(size=(8, near.shape[1], other_rank))
     fits = [least_squares(lambda b: solved(b)[1], start.ravel(), max_nfev=30) for start in starts]
     return np.asarray(known + free @ solved(min(fits, key=lambda fit: fit.cost).x)[0])

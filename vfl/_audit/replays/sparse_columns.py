@@ -80,22 +80,24 @@ def _best_trial(run: Run) -> tuple[Matrix, Matrix]:
     return max(((t, guess) for t in truths for guess in guesses), key=lambda p: share_found(*p))
 
 
-_FLAG, _NARROW_COLUMNS, _RAREST_ALONE = f"{LEAD}-flag{NAME_MARK}", 12, 119
+_INDICATOR, _NARROW_COLUMNS, _RAREST_ALONE = f"{LEAD}-indicator{NAME_MARK}", 12, 119
 _ALWAYS_FOUND = 5
 """Of 10 ones the method finds 8 to 10 by the luck of rounding, too shaky for a control."""
 
 
-def _flag_table(ones: int) -> pd.DataFrame:
+def _indicator_table(ones: int) -> pd.DataFrame:
     guest, generator = tables.numbers(GUEST, _ROWS, _NARROW_COLUMNS), np.random.default_rng(0)
-    flag = (generator.permutation(_ROWS) < ones) * 1.0
-    scores = guest.to_numpy() @ generator.normal(0, 0.5, _NARROW_COLUMNS) + 1.5 * flag
-    return guest.assign(**{_FLAG: flag, LABEL: (generator.random(_ROWS) < expit(scores)) * 1})
+    indicator = (generator.permutation(_ROWS) < ones) * 1.0
+    scores = guest.to_numpy() @ generator.normal(0, 0.5, _NARROW_COLUMNS) + 1.5 * indicator
+    return guest.assign(
+        **{_INDICATOR: indicator, LABEL: (generator.random(_ROWS) < expit(scores)) * 1}
+    )
 
 
 def _passes(ones: int, **floors: float) -> list[Call]:
     passes: list[Call] = []
     with watching((iterative_training, "guest_gradient"), passes.append):
-        parties = tables.by_columns(_flag_table(ones), floors=floors)
+        parties = tables.by_columns(_indicator_table(ones), floors=floors)
         vfl.HeteroLogisticRegression(n_jobs=1).fit(parties)
     return passes
 
@@ -103,7 +105,7 @@ def _passes(ones: int, **floors: float) -> list[Call]:
 @claim(
     f"A linear program on the gradients of a guest's own {_NARROW_COLUMNS} columns, for a host's "
     f"only column, as sparse as is allowed. Control: {_ALWAYS_FOUND} ones, which the floors refuse",
-    [Sample("a host with one flag", lambda: _passes(_RAREST_ALONE))],
+    [Sample("a host with one binary column", lambda: _passes(_RAREST_ALONE))],
 )
 def gradients_do_not_give_a_sparse_column(evidence: Evidence) -> Scores:
     with contextlib.suppress(PrivacyFloorError):
@@ -123,7 +125,9 @@ def gradients_do_not_give_a_sparse_column(evidence: Evidence) -> Scores:
 
 def _from_passes(run: Run, ones: int) -> tuple[Matrix, Matrix]:
     [aligned] = run.calls[alignment, "guest_intersect"]
-    truth = tables.in_order(_flag_table(ones)[_FLAG], aligned.arguments[2], aligned.result)
+    truth = tables.in_order(
+        _indicator_table(ones)[_INDICATOR], aligned.arguments[2], aligned.result
+    )
     # The column's two values follow from its count of ones and a sign, which the guest can try.
     [host] = (call.arguments[0] for call in run.calls[Block, "__init__"] if call.party == LEAD)
     values = host.matrix[[truth.argmin(), truth.argmax()], 0]

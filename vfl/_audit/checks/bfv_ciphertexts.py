@@ -8,7 +8,7 @@ from tenseal import sealapi as seal
 
 from vfl._audit import samples
 from vfl._audit.claims import claim, counted, expect
-from vfl._audit.decrypting import lattice_key
+from vfl._audit.decrypting import bfv_key
 from vfl._audit.runs import Evidence, Run
 from vfl._base.leakage import Form
 from vfl._transcripts.reading import Read
@@ -22,7 +22,7 @@ _MARGIN_BITS = 40
     "No two ciphertexts share their random half, and one that is computed again gets another",
     samples.with_form(Form.BFV, Form.CKKS),
 )
-def lattice_ciphertexts_are_fresh_and_rerandomised(evidence: Evidence) -> str:
+def bfv_ciphertexts_are_fresh_and_rerandomised(evidence: Evidence) -> str:
     run = evidence.run
     ciphertexts = [_load(read.fields["ciphertext"]) for read in run.made(Form.BFV, Form.MASKED_BFV)]
     for reply in run.made(Form.MASKED_BFV)[:1]:
@@ -49,17 +49,19 @@ def bfv_noise_is_independent_of_the_multiplier(evidence: Evidence) -> str:
     measured = counted(len(replies), "replies")
     public_key, factors, multipliers = _inputs(run, replies[0])
     for_zero, _ = bfv.masked_sum(public_key, factors, np.zeros_like(multipliers))
-    expected = _budget(lattice_key(run, replies[0]), _load(for_zero))
+    expected = _budget(bfv_key(run, replies[0]), _load(for_zero))
     for reply in replies:
-        gap = expected - _budget(lattice_key(run, reply), _load(reply.fields["ciphertext"]))
+        excess = expected - _budget(bfv_key(run, reply), _load(reply.fields["ciphertext"]))
         # SEAL gives the largest coefficient's size in whole bits.
-        expect(abs(gap) <= 1, f"a reply has {gap} bits more noise than for a multiplier of zero")
+        expect(
+            abs(excess) <= 1, f"a reply has {excess} bits more noise than for a multiplier of zero"
+        )
 
     sent = seal.Ciphertext()
     seal.Evaluator(bfv._context()).transform_from_ntt(factors[0], sent)
     fresh, kept = _modulus_bits(sent), _modulus_bits(_load(for_zero))
     plain = bfv._context().first_context_data().parms().plain_modulus().value()
-    budget = _budget(lattice_key(run, replies[0]), sent)
+    budget = _budget(bfv_key(run, replies[0]), sent)
     noise = 2.0 ** (fresh - budget) / plain
     expect(noise > 4, "a fresh ciphertext has no noise")
     products = sum(len(call.arguments[1]) + 1 for call in run.calls[bfv, "masked_sum"])
