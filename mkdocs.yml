@@ -19,6 +19,7 @@ markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences:
       custom_fences:
+        # The theme fetches Mermaid's script when a page with a diagram is opened.
         - name: mermaid
           class: mermaid
           format: !!python/name:pymdownx.superfences.fence_code_format

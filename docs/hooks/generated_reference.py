@@ -56,12 +56,19 @@ def _callable(name: str, value: Any) -> Iterator[str]:
     if not (inspect.isclass(value) and issubclass(value, Exception)):
         call = textwrap.fill(_call(name, value), 88, subsequent_indent="    ")
         yield f"```python\n{call}\n```"
-    introduction, *sections = SECTION.split(inspect.getdoc(value) or "")
-    yield introduction.strip()
+    sections = ["Parameters", *SECTION.split(inspect.getdoc(value) or "")]
     for title, body in zip(sections[::2], sections[1::2], strict=True):
-        rows = [(code(names.split(", ")), one_line(text)) for names, text in ENTRY.findall(body)]
-        yield table([title, "Meaning"], rows)
         yield ENTRY.sub("", body).strip()
+        if entries := _entries(body):
+            yield table([title, "Meaning"], entries)
+
+
+def _entries(text: str) -> list[tuple[str, str]]:
+    """Those of a NumPy-style docstring: a line of names, and their meaning indented below it."""
+    return [
+        (", ".join(n if " " in n else f"`{n}`" for n in names.split(", ")), one_line(meaning))
+        for names, meaning in ENTRY.findall(text)
+    ]
 
 
 def _call(name: str, value: Any) -> str:
@@ -76,15 +83,17 @@ def _call(name: str, value: Any) -> str:
 
 def _methods(kind: type) -> Iterator[str]:
     rows = []
-    for name, member in inspect.getmembers(kind, inspect.isfunction):
-        if not name.startswith("_") and member.__module__.startswith("vfl") and name != "forward":
-            introduction, *sections = SECTION.split(inspect.getdoc(member) or "")
-            entries = [
-                f"<br>{code(names.split(', '))}: {one_line(text)}"
-                for body in sections[1::2]
-                for names, text in ENTRY.findall(body)
-            ]
-            rows.append((f"`{_call(name, member)}`", one_line(introduction) + "".join(entries)))
+    for name, member in inspect.getmembers(kind):
+        function = member.fget if isinstance(member, property) else member
+        ours = inspect.isfunction(function) and function.__module__.startswith("vfl")
+        # Torch calls `forward`, and gives it a docstring about itself.
+        if ours and not name.startswith("_") and name != "forward":
+            text = SECTION.sub("", inspect.getdoc(member) or "")
+            lines = [one_line(ENTRY.sub("", text)), *map(": ".join, _entries(text))]
+            if function is member:
+                rows.append((f"`{_call(name, member)}`", "<br>".join(lines)))
+            elif text:
+                rows.append((f"`{name}`", one_line(text)))
     if rows:
         yield table(["Methods", "Meaning"], rows)
 
@@ -160,15 +169,15 @@ def _values(kind: Any) -> str:
         case msgspec.inspect.LiteralType():
             return code(map(json.dumps, kind.values))
         case msgspec.inspect.ListType():
-            return f"A list: {_values(kind.item_type)}"
+            return f"a list of {_values(kind.item_type)}"
         case msgspec.inspect.DictType():
-            return "A table of numbers"
+            return "a table of numbers"
         case msgspec.inspect.BoolType():
             return "`true`, `false`"
         case msgspec.inspect.StrType():
-            return "Text"
+            return "text"
         case msgspec.inspect.IntType() | msgspec.inspect.FloatType():
-            noun = "An integer" if isinstance(kind, msgspec.inspect.IntType) else "A number"
+            noun = "an integer" if isinstance(kind, msgspec.inspect.IntType) else "a number"
             bounds = {"from": kind.ge, "above": kind.gt, "up to": kind.le}
             return " ".join([noun, *(f"{w} {n:,}" for w, n in bounds.items() if n is not None)])
     raise TypeError(f"The reference has no words for {kind}.")

@@ -79,7 +79,7 @@ def test_the_policy_page_explains_every_key_and_algorithm():
     assert set(rows_under("Key", page)) == set(Policy.__struct_fields__)
     algorithms = policy_keys_in("allow")["algorithms"].type.item_type.values
     assert set(rows_under("Algorithm", page)) == set(algorithms)
-    assert "| `floors.min_rows` | An integer from 1 up to" in built("policy.md")
+    assert "| `floors.min_rows` | an integer from 1 up to" in built("policy.md")
 
 
 @pytest.mark.parametrize(("heading", "table"), [("Limit", "limits"), ("Rule", "horizontal")])
