@@ -6,19 +6,23 @@ Messages hold scalars and byte strings only, so decoding never allocates more th
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from vfl_crypto.errors import ProtocolError
+from vfl_crypto.errors import ProtocolError, UndeclaredError
 
 
 class Message(msgspec.Struct, forbid_unknown_fields=True):
     """Base of everything that leaves a party. A subclass's tag ends in its version."""
+
+    is_greeting: ClassVar[bool] = False
+    """Whether it is sent before the job is known, and so needs no declaration."""
 
     @classmethod
     def tag(cls) -> str:
@@ -53,18 +57,34 @@ Recorder = Callable[[Crossing], None]
 class Channel:
     """One party's end of a conversation with one peer.
 
-    A send may block until the peer reads, so only one side of a protocol streams at a time.
+    It sends only the messages that its job has declared, and counts those that cross. A send may
+    block until the peer reads, so only one side of a protocol streams at a time.
     """
 
     def __init__(self, link: Link, peer: str, recorders: Sequence[Recorder] = ()) -> None:
         self.peer = peer
         self.bytes_sent = 0
         self.bytes_received = 0
+        self.sent: Counter[type[Message]] = Counter()
+        self.received: Counter[type[Message]] = Counter()
         self._link = link
         self._recorders = recorders
+        self._declared: Container[type[Message]] | None = None
+
+    def declare(self, kinds: Container[type[Message]]) -> None:
+        """From now on, send these kinds of message and no others."""
+        self._declared = kinds
 
     def send(self, message: Message) -> None:
+        kind = type(message)
+        if not (self._declared is None or kind in self._declared or kind.is_greeting):
+            raise UndeclaredError(
+                f"vfl stopped before sending {kind.tag()} to {self.peer}, because this job does "
+                "not declare that message, so it could reveal more than was agreed. This is a "
+                "fault in vfl: please report it."
+            )
         data = msgspec.msgpack.encode(message)
+        self.sent[kind] += 1
         self.bytes_sent += len(data)
         self._record(data, received=False)
         self._link.send(data)
@@ -77,7 +97,9 @@ class Channel:
         data = self._link.receive()
         self.bytes_received += len(data)
         self._record(data, received=True)
-        return decode(data, *expected, sender=self.peer)
+        message = decode(data, *expected, sender=self.peer)
+        self.received[type(message)] += 1
+        return message
 
     def _record(self, data: bytes, *, received: bool) -> None:
         for record in self._recorders:

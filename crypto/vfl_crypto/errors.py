@@ -33,6 +33,10 @@ class ProtocolError(SharedError):
     """A peer sent something that the protocol does not allow."""
 
 
+class UndeclaredError(SharedError):
+    """A party was about to send a message that its job does not declare."""
+
+
 class EncodingError(Error, ValueError):
     """A number has no fixed-point form, or a sum could wrap around the modulus."""
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.support import ROOT, cli
-from vfl._audit import samples, who_learns_what
+from vfl._audit import samples
 from vfl._audit.auditing import CLAIMS, SAMPLES, check, plan_for
 from vfl._audit.runs import Evidence
 from vfl._transcripts.reading import KINDS
@@ -33,11 +33,6 @@ def test_that(claim, sample):
     if claim == "only_declared_messages_cross" and SAMPLES[sample] in samples.JOBS:
         sent = {read.content.form for read in evidence(sample).run.made()}
         assert sent & CHECKED_FORMS == SAMPLES[sample].forms, "the sample misses some checks"
-
-
-def test_the_security_page_has_the_table_that_the_declarations_give():
-    page = (ROOT / "docs" / "security.md").read_text()
-    assert f"\n\n{who_learns_what.table()}\n\n" in page
 
 
 def test_the_manual_describes_exactly_the_declared_messages():

@@ -69,7 +69,7 @@ def test_pooled_statistics_are_the_joined_datas_in_every_layer(aggregation):
     federation = fit(Backwards(), SHIFTED, rounds=1, batch_norm="pooled", aggregation=aggregation)
     assert_statistics_of(JOINED, federation.module_)
     assert federation.module_.unused.running_var.eq(1).all()
-    assert "variance of each normalised layer" in federation.disclosures_["coordinator"][1]
+    assert "variance of each normalised layer" in " ".join(federation.disclosures_["coordinator"])
 
 
 @pytest.mark.filterwarnings("ignore:Up to .* were clipped")

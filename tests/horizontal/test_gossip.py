@@ -130,7 +130,7 @@ def test_a_node_hears_only_from_its_neighbours_and_is_told_so():
     assert (
         "whole model of each neighbour, in every exchange: 'a', 'c'." in gossip.disclosures_["b"][0]
     )
-    assert "Nothing protected" in gossip.disclosures_["b"][1]
+    assert "nothing protects" in gossip.disclosures_["b"][0]
     assert gossip.epsilon_ == np.inf
 
 
@@ -249,7 +249,7 @@ def test_each_node_adds_all_the_noise_that_its_budget_needs(monkeypatch):
         spread = gossip.client_module(name).weight.std().item()
         assert spread == pytest.approx(3 * steps[0].multiplier * 4**0.5 / examples, rel=0.1)
     assert gossip.history_["loss"].isna().all()
-    assert "all of the noise" in gossip.disclosures_["client 1"][1]
+    assert "all of the noise" in gossip.disclosures_["client 1"][0]
 
 
 @pytest.mark.full_size

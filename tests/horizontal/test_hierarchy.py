@@ -91,7 +91,7 @@ def test_a_budget_covers_every_edge_round(level):
     assert (np.diff(spent) > 0).all() and spent[4].between(1.99, 2).all()
     assert levels.history_["epsilon"].tolist() == spent[[2, 4]].max().tolist()
     assert levels.history_["loss"].isna().all()
-    assert "Every sum had noise" in " ".join(levels.disclosures_["edge 1"])
+    assert "every sum has noise" in " ".join(levels.disclosures_["edge 1"])
     assert "exact" not in " ".join(levels.disclosures_["cloud"])
 
 

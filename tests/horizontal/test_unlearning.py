@@ -132,7 +132,7 @@ def test_several_heads_are_averaged_for_each_kind_and_requests_add_up():
     federation.unlearn(["a", "c"]).unlearn(["b", "d", "e"])
     torch.testing.assert_close(vector(federation.module_), trained + (a + b + c + d) / 2 + e)
     for seen in federation.disclosures_.values():
-        assert "5 requesters, averaged for samples and for class 0 and for class 2" in seen[-1]
+        assert "5 requester(s), averaged for samples and for class 0 and for class 2" in seen[-1]
         assert "unlearning" not in seen[-2]
 
 

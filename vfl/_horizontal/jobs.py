@@ -13,11 +13,13 @@ import msgspec
 from vfl._base.arguments import choice, whole
 from vfl._base.checkpoints import Slot, fingerprint, locked_stem
 from vfl._base.errors import InputError, PrivacyWarning
+from vfl._base.leakage import declared
 from vfl._base.progress import Progress
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
+from vfl._horizontal.leakage import leakage
 from vfl._horizontal.membership import Aggregation, Algorithm, Credential, Join
 from vfl._horizontal.privacy import Budget
-from vfl._horizontal.protocol import Coordinator, Learner, member_job
+from vfl._horizontal.protocol import Coordinator, Learner, Site, member_job
 from vfl._net.cluster.address import Cluster
 from vfl._net.handshake import greet
 from vfl._net.home import Identity
@@ -112,7 +114,12 @@ class _LocalSite:
 
     def run(self, workers: Workers, coordinator: Channel) -> None:
         greet(coordinator)
-        member_job(coordinator, coordinator.receive(Join), self, workers)
+        run_member(coordinator, coordinator.receive(Join), self, workers)
+
+
+def run_member(coordinator: Channel, join: Join, site: Site, workers: Workers) -> None:
+    coordinator.declare(declared(leakage(join), "guest"))
+    member_job(coordinator, join, site, workers)
 
 
 def check_names(names: list[str]) -> None:
@@ -179,6 +186,7 @@ def coordinating(
                 workers = job.crews.at(plan.clusters.get(name))
                 role = functools.partial(_LocalSite(member, identity, own_stem).run, workers)
                 channel, table = job.start_local(name, role), ""
+            channel.declare(declared(leakage(join), "host"))
             greet(channel)
             channel.send(msgspec.structs.replace(join, table=table, position=position))
             channels.append(channel)

@@ -1,6 +1,6 @@
 """How every conversation begins: the two sides compare versions."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import msgspec
 
@@ -19,6 +19,7 @@ Word = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_.+-]{0,64}\Z")]
 class Hello(Message, tag="job/hello/1"):
     """Both ways. This message never changes, so that any two releases can compare versions."""
 
+    is_greeting: ClassVar[bool] = True
     protocol: int
     release: Word
     """With SEAL's version as its local part, such as 0.1.0+seal4.3."""

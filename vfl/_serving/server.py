@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 
 from vfl._base.errors import DataWarning, Error, SharedError
 from vfl._data.party import Party
+from vfl._horizontal.jobs import run_member
 from vfl._horizontal.membership import Join
-from vfl._horizontal.protocol import member_job
 from vfl._net.cluster.address import Cluster
 from vfl._net.cluster.crews import check_cluster, workers_at
 from vfl._net.frames import FrameLink
@@ -133,7 +133,7 @@ def _answer(peer: Channel, job: ServedMember, workers: Workers) -> None:
     greet(peer)
     opening = peer.receive(Request, Join)
     if isinstance(opening, Join):
-        member_job(peer, opening, job, workers)
+        run_member(peer, opening, job, workers)
     else:
         assert isinstance(opening, Request)
         host_job(peer, opening, job, workers)

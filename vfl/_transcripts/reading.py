@@ -1,17 +1,16 @@
 """Tells what each message of a party's view is, from its bytes and the declarations alone."""
 
-import functools
 import itertools
-import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
-from vfl._base.leakage import Content, Leakage, both_ways, clear
+from vfl._base.leakage import PROGRESS, Content, Leakage, Role, declared
 from vfl._horizontal import leakage as horizontal
 from vfl._horizontal.membership import Join
+from vfl._horizontal.topologies.leakage import GOSSIP
 from vfl._horizontal.topologies.mixing import Weight
 from vfl._net.handshake import Hello
 from vfl._vertical import declared as vertical
@@ -21,8 +20,13 @@ from vfl._vertical.validation.leakage import REFITS
 from vfl_crypto.channel import Crossing, Message, decode
 from vfl_crypto.errors import ProtocolError
 
-PROTOCOLS = [*vertical.PROTOCOLS, *horizontal.PROTOCOLS]
-KINDS = {kind.tag(): kind for p in PROTOCOLS for kind in (*p.to_host, *p.to_guest)}
+PROTOCOLS = [
+    *vertical.PROTOCOLS,
+    horizontal.ROUNDS,
+    GOSSIP,
+    *itertools.chain(*horizontal.AGGREGATIONS.values()),
+]
+KINDS = {k.tag(): k for role in get_args(Role) for k in declared(PROTOCOLS, role)}
 _OPENING_MESSAGES = 3
 """Two greetings, and then the request."""
 
@@ -39,33 +43,31 @@ class Read:
 def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
     crossings = iter(view)
     opening = list(itertools.islice(crossings, _OPENING_MESSAGES))
-    declared, is_host = _declared(opening)
-    carriers = [p for p in (REFITS, CALLS) if {*p.to_host} <= {*declared.to_host}]
+    first = next((crossing for crossing in opening if _leakages(crossing)), None)
+    is_host = first is None or first.received
+    outer = _leakages(first) if first else [Leakage(both_ways={Hello: PROGRESS})]
+    carries = any(leakage is REFITS or leakage is CALLS for leakage in outer)
+    # By peer, as only some of a guest's hosts may be prepared. A carried job follows its carrier.
+    jobs: dict[str, list[Leakage]] = {}
     for crossing in itertools.chain(opening, crossings):
         tag, fields = _fields(crossing.data)
-        if tag == Request.tag() and not is_host:  # Only some of its hosts may be prepared.
-            declared = _declared([crossing])[0] + declared
-        elif tag == Request.tag() and carriers:
-            declared = _declared([crossing])[0] + carriers[0]
-        allowed = declared.to_host if crossing.received == is_host else declared.to_guest
-        valid = tag in KINDS and _decoded(crossing.data, KINDS[tag]) is not None
-        yield Read(crossing, tag, fields, allowed.get(KINDS[tag]) if valid else None)
+        if tag == Request.tag() and (carries or not is_host):
+            jobs[crossing.peer] = [*outer * carries, *_leakages(crossing)]
+        receiver: Role = "host" if crossing.received == is_host else "guest"
+        content = None
+        if tag in KINDS and _decoded(crossing.data, KINDS[tag]) is not None:
+            content = declared(jobs.get(crossing.peer) or outer, receiver).get(KINDS[tag])
+        yield Read(crossing, tag, fields, content)
 
 
-def _declared(opening: list[Crossing]) -> tuple[Leakage, bool]:
-    """The request names the job, and its receiver is the host."""
-    for crossing in opening:
-        request = _decoded(crossing.data, Request, Join, Weight)
-        if isinstance(request, Request):
-            protocols = vertical.protocols_of(request)
-        elif isinstance(request, Join):
-            protocols = horizontal.protocols_of(request)
-        elif isinstance(request, Weight):
-            protocols = [horizontal.GOSSIP]
-        else:
-            continue
-        return functools.reduce(operator.add, protocols), crossing.received
-    return both_ways({Hello: clear()}), True
+def _leakages(crossing: Crossing) -> list[Leakage]:
+    """Of the job that this message opens, if it opens one."""
+    request = _decoded(crossing.data, Request, Join, Weight)
+    if isinstance(request, Request):
+        return vertical.protocols_of(request)
+    if isinstance(request, Join):
+        return horizontal.leakage(request)
+    return [GOSSIP] if request else []
 
 
 def _decoded(data: bytes, *kinds: type[Message]) -> Message | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from vfl._base.leakage import filled
 from vfl._transcripts.files import opened
 from vfl._transcripts.reading import read_view
 
@@ -26,7 +27,7 @@ def summarise_transcript(path: str | os.PathLike[str]) -> pd.DataFrame:
             crossing, content = read.crossing, read.content
             kind = (
                 *("received" if crossing.received else "sent", crossing.peer, read.tag),
-                *((content.form.value, content.opens) if content else (UNDECLARED, "")),
+                *((content.form.value, filled(content.opens, {})) if content else (UNDECLARED, "")),
             )
             counts[kind] += 1
             sizes[kind] += len(crossing.data)

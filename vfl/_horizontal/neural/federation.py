@@ -18,12 +18,12 @@ from vfl._base.disclosures import Disclosures
 from vfl._base.errors import DataWarning, InputError
 from vfl._base.progress import Progress
 from vfl._horizontal.jobs import COORDINATOR, Plan, Protection, coordinating
+from vfl._horizontal.leakage import disclosures
 from vfl._horizontal.neural.agreement import announcement, check_shapes
 from vfl._horizontal.neural.config import (
     MAX_COUNT,
     check_strategy,
 )
-from vfl._horizontal.neural.disclosures import module_disclosures
 from vfl._horizontal.neural.estimator import (
     Clients,
     CoordinatedEstimator,
@@ -31,6 +31,7 @@ from vfl._horizontal.neural.estimator import (
     local_learners,
     local_name,
 )
+from vfl._horizontal.neural.leakage import after_unlearning, module_figures
 from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.loss_probes import loss_facts
 from vfl._horizontal.neural.rounds import (
@@ -214,9 +215,7 @@ class Federation(CoordinatedEstimator):
                 runner.coordinator.save(state)
                 runner.finish()
             self._keep_results(runner, local, state, heads.layer)
-        self.disclosures_ = Disclosures(
-            {name: [*seen, heads.disclosure()] for name, seen in self._disclosed.items()}
-        )
+        self.disclosures_ = after_unlearning(self._disclosed, heads)
         warn_if_harmed(self._kept, heads, trained, self.module_)
         return self
 
@@ -265,7 +264,8 @@ class Federation(CoordinatedEstimator):
         self._set_module(runner.trainer.weights.read(), {n: m.own for n, m in local.items()})
         self._trained, self._forgotten = self.module_, set[str]()
         self._heads = {name: m.head for name, m in local.items() if m.is_forgettable}
-        self._disclosed = module_disclosures(runner, "round")
+        figures = module_figures(runner, "round", runner.coordinator.join.budget)
+        self._disclosed = disclosures(runner.coordinator, COORDINATOR, figures)
         self.disclosures_ = Disclosures(self._disclosed)
         self.history_, self.epsilon_ = as_table(state.history), runner.coordinator.epsilon
 

@@ -10,8 +10,8 @@ from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError
 from vfl._data.party import Party
 from vfl._horizontal.codec import unpack
-from vfl._horizontal.disclosures import horizontal_disclosures
-from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
+from vfl._horizontal.jobs import COORDINATOR, Member, Plan, Protection, check_names, coordinating
+from vfl._horizontal.leakage import disclosures
 from vfl._horizontal.privacy import warn_if_delta_is_large
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.tabular.learner import TableLearner
@@ -71,7 +71,7 @@ def fit_tables(
             *(coordinator.run, own.id_columns, own.label, settings, protection, given),
             *(state.schema, state.weights, state.rounds),
             coordinator.epsilon if protection.budget else None,
-            _disclosures(coordinator, state, factors),
+            disclosures(coordinator, COORDINATOR, {"rounds": state.rounds, "fm": factors}),
             state.profile,
         )
         coordinator.finish(msgspec.json.format(model.to_json(), indent=-1))
@@ -97,27 +97,3 @@ def _train(
     return (
         None if lasted else f"the privacy budget ran out after {state.rounds} of {rounds} rounds."
     )
-
-
-def _disclosures(coordinator: Coordinator, state: State, factors: int) -> dict[str, list[str]]:
-    if coordinator.join.budget:
-        table = (
-            "the number of rows, votes that spell common text values, the rows with other values, "
-            "histograms, and means and variances"
-        )
-        each = "gradients" if factors else "gradients, and a few Hessians"
-    else:
-        table = (
-            "the common text values and the classes with their counts; codes such as -999 with "
-            "theirs, the usual ones even if only two rows have them; how many parties find a code "
-            "or negative values in a column, and how many have ordinary values that reach a code; "
-            "and the means and variances of numbers and, whatever their bounds, of their logarithms"
-        )
-        each = "gradients" if factors else "losses, gradients and Hessians"
-    table += "; for values that look like two codings, how far each is used and both together"
-    schema = (
-        "its columns' names, whether each has numbers, text or nothing, any unit that most of a "
-        "column's numbers are written with, its floors, its words for a missing value, and whether "
-        "many rows have decimal commas"
-    )
-    return horizontal_disclosures(coordinator, schema, f"{table}; then {state.rounds} {each}")

@@ -11,7 +11,6 @@ import pandas as pd
 
 from vfl._base.arguments import choice, flag, real, seed, whole
 from vfl._base.arrays import Matrix
-from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._base.progress import Progress
 from vfl._horizontal.codec import unpack
@@ -26,8 +25,8 @@ from vfl._horizontal.neural.loss_probes import has_class_weights
 from vfl._horizontal.neural.rounds import validate
 from vfl._horizontal.neural.trainer import Data, Trainer
 from vfl._horizontal.privacy import Budget, warn_if_delta_is_large
-from vfl._horizontal.topologies.disclosures import OBSERVER, gossip_disclosures
 from vfl._horizontal.topologies.graphs import Graph, adjacency
+from vfl._horizontal.topologies.leakage import OBSERVER, gossip_disclosures
 from vfl._horizontal.topologies.node import Introduction, Node, Schedule, Snapshot
 from vfl._horizontal.topologies.peers import running_peers
 
@@ -131,9 +130,7 @@ class Gossip(ModuleEstimator):
         self.epsilon_ = float(self.history_["epsilon"].iloc[-1])
         unit = "examples" if budget else trainer.weighed_by
         counted = unit if schedule.by_examples else None
-        self.disclosures_ = Disclosures(
-            gossip_disclosures(names, linked, counted, budget, self.epsilon_)
-        )
+        self.disclosures_ = gossip_disclosures(names, linked, counted, budget, self.epsilon_)
         self._warn_if_clipped(self.history_)
         return self
 

@@ -12,23 +12,26 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from vfl._base.arguments import real, seed, whole
-from vfl._base.disclosures import Disclosures
-from vfl._base.errors import Error, InputError
+from vfl._base.disclosures import Disclosures, Exchange, learned
+from vfl._base.errors import Error, InputError, listing
 from vfl._horizontal.codec import unpack
 from vfl._horizontal.jobs import Member, Plan, Protection, check_names, coordinating
+from vfl._horizontal.leakage import disclosures
 from vfl._horizontal.neural.agreement import announcement
 from vfl._horizontal.neural.config import MAX_COUNT
 from vfl._horizontal.neural.estimator import Clients, CoordinatedEstimator, by_name, local_learners
+from vfl._horizontal.neural.leakage import module_figures
 from vfl._horizontal.neural.rounds import RoundRunner, as_table
 from vfl._horizontal.neural.trainer import Data, Trainer
 from vfl._horizontal.neural.weights import Shape
-from vfl._horizontal.privacy import warn_if_delta_is_large
+from vfl._horizontal.privacy import Budget, warn_if_delta_is_large
 from vfl._horizontal.protocol import Coordinator
-from vfl._horizontal.topologies.disclosures import CLOUD, cloud_disclosures, edge_disclosures
 from vfl._horizontal.topologies.edge import Edge, EdgeDescription, Terms, opened_edge
+from vfl._horizontal.topologies.leakage import AT_AN_EDGE, AT_THE_CLOUD
 from vfl._session.remote import RemoteParty
 
 Edges = Sequence[Clients | RemoteParty] | Mapping[Any, Clients | RemoteParty]
+CLOUD = "cloud"
 _Group = dict[str, Member]
 
 
@@ -110,7 +113,7 @@ class Hierarchy(CoordinatedEstimator):
 
         self.history_ = as_table(state.history).rename(columns={"clients": "edges"})
         self.epsilon_ = float(self.history_["epsilon"].iloc[-1])
-        self.disclosures_ = Disclosures(cloud_disclosures(runner, local, budget))
+        self.disclosures_ = _cloud_disclosures(runner, local, budget)
         self._keep(trainer, local, [g for g in groups.values() if isinstance(g, dict)], terms)
         self._warn_if_clipped(self.history_)
         return self
@@ -124,7 +127,8 @@ class Hierarchy(CoordinatedEstimator):
         with opened_edge(name, group, trainer, terms, self.n_jobs) as edge:
             yield edge
         self.epsilon_ = edge.coordinator.epsilon
-        self.disclosures_ = Disclosures(edge_disclosures(name, edge))
+        from_cloud = learned("host", Exchange([AT_THE_CLOUD], {"remote": False}))
+        self.disclosures_ = _edge_disclosures(name, edge, from_cloud)
         self._keep(trainer, {name: edge}, [group], terms)
 
     def _terms(self) -> Terms:
@@ -201,3 +205,27 @@ def _check_edges(cloud: Coordinator, shape: Shape, terms: Terms) -> None:
         else:
             continue
         raise InputError(f"{name} {fault}.", for_peers=f"{name} {fault}.")
+
+
+def _cloud_disclosures(
+    runner: RoundRunner, local: dict[str, Edge], budget: Budget | None
+) -> Disclosures:
+    cloud = runner.coordinator
+    figures = {
+        **module_figures(runner, "cloud round", budget),
+        "members": listing(cloud.names),
+        "local": listing(local),
+        "remote": [name not in local for name in cloud.names],
+    }
+    seen = disclosures(cloud, CLOUD, figures, [AT_THE_CLOUD])
+    for name, edge in local.items():
+        seen |= _edge_disclosures(name, edge, seen[name])
+    return seen
+
+
+def _edge_disclosures(name: str, edge: Edge, from_cloud: list[str]) -> Disclosures:
+    figures = module_figures(edge.rounds, "edge round", edge.coordinator.join.budget)
+    members = {"members": listing(edge.coordinator.names)}
+    seen = disclosures(edge.coordinator, name, {**figures, **members}, [AT_AN_EDGE])
+    seen[name] += from_cloud
+    return seen

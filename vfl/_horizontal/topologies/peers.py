@@ -8,6 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from vfl._horizontal.topologies.graphs import Adjacency
+from vfl._horizontal.topologies.leakage import GOSSIP
 from vfl._horizontal.topologies.mixing import Neighbours
 from vfl._net.memory import Mailbox, linked_pair
 from vfl._session.recording import current_starters
@@ -28,6 +29,9 @@ def running_peers(roles: Mapping[str, Role], linked: Adjacency) -> Iterator[list
         near, far = linked_pair(alarm)
         nodes[one].channels[other] = Channel(near, names[other], recorders[one])
         nodes[other].channels[one] = Channel(far, names[one], recorders[other])
+    for node in nodes:
+        for channel in node.channels.values():
+            channel.declare(GOSSIP.both_ways)
     # With room for one, no node gets far ahead of the measuring and fills the memory.
     outboxes = [Mailbox(alarm, 1) for _ in names]
 

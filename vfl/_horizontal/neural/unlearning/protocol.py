@@ -78,16 +78,6 @@ class MeanHeads:
             tensor.copy_(part)
         return trained
 
-    def disclosure(self) -> str:
-        kinds = ["samples" if label is None else f"class {label}" for label in self.by_label]
-        whose = "one requester" if self.requesters == 1 else f"{self.requesters} requesters"
-        return (
-            f"What unlearning used: the heads of {whose}, averaged for {' and for '.join(kinds)}. "
-            "They name the classes, and help to test whether an example was among those forgotten. "
-            "Their shares of the mix were added up too. Two calls differ by the heads of those who "
-            "asked in between."
-        )
-
 
 def gather_heads(coordinator: Coordinator, weights: Weights) -> MeanHeads:
     layers = linear_layers(weights.module)
