@@ -1,4 +1,4 @@
-"""Federated training of any torch module. The names in `__all__` are the stable API."""
+"""Horizontal federated learning for torch modules. The names in `__all__` are the stable API."""
 
 try:
     import torch  # noqa: F401

@@ -122,8 +122,8 @@ def plain_fedbn(module, rounds, mu):
             optimizer = torch.optim.SGD(each.parameters(), 0.5)
             for _ in range(2):
                 optimizer.zero_grad()
-                pull = sum((p - s).square().sum() for p, s in zip(own, start, strict=True))
-                (nn.functional.cross_entropy(each(x), y) + mu / 2 * pull).backward()
+                proximal = sum((p - s).square().sum() for p, s in zip(own, start, strict=True))
+                (nn.functional.cross_entropy(each(x), y) + mu / 2 * proximal).backward()
                 optimizer.step()
         for copies in zip(*shared, strict=True):
             mean = sum(len(y) / 90 * p.data for p, (_, y) in zip(copies, SHIFTED, strict=True))

@@ -58,13 +58,13 @@ def test_another_task_is_refused_and_the_first_can_still_go_on(tmp_path, other, 
     assert vector(resumed.module_).equal(vector(fit(**first).module_))
 
 
-def test_so_it_is_in_unlearning(tmp_path):
+def test_unlearning_refuses_the_checkpoint_of_another_task(tmp_path):
     model = fit(clients=[Forgettable(A, label=0), B, C], checkpoint=tmp_path)
     with pytest.raises(vfl.Error, match="client 2's data has changed"):
         model.unlearn(clients=[Forgettable(A, label=0), (B[0], 1 - B[1]), C])
 
 
-def test_so_it_is_for_a_transformer(tmp_path):
+def test_a_transformers_checkpoint_of_another_task_is_refused(tmp_path):
     module = Transformer(bert(), tuning="full")
     fit(module, thirds(SENTENCES), rounds=1, checkpoint=tmp_path)
     flipped = [row | {"labels": 1 - row["labels"]} for row in SENTENCES]

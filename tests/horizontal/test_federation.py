@@ -126,8 +126,8 @@ RECORD, CLIENT = vfl.DP(2, 1e-4), vfl.DP(2, 1e-4, level="client")
         (nn.Embedding(6, 6, max_norm=1), {"privacy": RECORD}, "max_norm rescales"),
         (nn.Tanh(), {"strategy": "scaffold", "momentum": 0.9}, "assume plain SGD"),
         (nn.Tanh(), {"strategy": "fednova", "optimizer": "adamw"}, "hold for SGD alone"),
-        (nn.Tanh(), {"strategy": "scaffold", "privacy": CLIENT}, "release with no noise"),
-        (nn.Tanh(), {"strategy": "fednova", "privacy": CLIENT}, "release with no noise"),
+        (nn.Tanh(), {"strategy": "scaffold", "privacy": CLIENT}, "released without noise"),
+        (nn.Tanh(), {"strategy": "fednova", "privacy": CLIENT}, "released without noise"),
         (nn.Tanh(), {"strategy": "fedrs", "privacy": RECORD}, "every other record's gradient"),
         (nn.Tanh(), {"device": "quantum"}, "cannot use the device 'quantum'"),
         (nn.Tanh(), {"clients": [CLIENTS[0], X, X]}, "client 2: data must be a torch Dataset"),
@@ -305,5 +305,5 @@ def test_partitions_cover_the_data_once_with_the_skew_that_was_asked_for():
     assert natural_partition((X, Y), Y)[1].indices == Y.nonzero().flatten().tolist()
     with pytest.raises(vfl.Error, match="Raise alpha"):
         dirichlet_partition(table[:100], table.label[:100], 20, alpha=0.001)
-    with pytest.raises(vfl.Error, match="one value, and no gap"):
+    with pytest.raises(vfl.Error, match="one for each example, and none missing"):
         natural_partition(table, [1, 2])

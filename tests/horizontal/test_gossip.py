@@ -187,7 +187,7 @@ def test_the_named_shapes():
         ({"graph": {0: [1], 1: [2]}}, "a list of pairs"),
         ({"graph": []}, "not connected.* to 1, 2"),
         ({"graph": [(0, 1)]}, "not connected.* to 2"),
-        ({"graph": [(1, 2), (2, 3)]}, r"\(2, 3\) names no two nodes"),
+        ({"graph": [(1, 2), (2, 3)]}, r"\(2, 3\) names an unknown node"),
         ({"graph": np.ones((4, 4))}, "3 by 3"),
         ({"graph": np.triu(LINE)}, "symmetric"),
         ({"graph": LINE / 2}, "only 0 and 1"),

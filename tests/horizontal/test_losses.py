@@ -143,8 +143,8 @@ def balanced_in_each_batch(logits, labels):
 
 
 def dice(logits, labels):
-    chances = logits[:, 0].sigmoid()
-    return 1 - 2 * (chances * labels).sum() / (chances.sum() + labels.sum())
+    probabilities = logits[:, 0].sigmoid()
+    return 1 - 2 * (probabilities * labels).sum() / (probabilities.sum() + labels.sum())
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_a_loss_that_couples_examples_is_refused_at_record_level(kind, loss, tar
         fit(kind, zeros(2), (X[:400], targets[:400]), loss=loss, privacy=vfl.DP(2, 1e-6))
 
 
-def test_so_it_is_for_a_transformer():
+def test_a_transformers_loss_that_couples_examples_is_refused():
     model = Federation(Transformer(bert()), loss=ranking, privacy=vfl.DP(2), rounds=1, n_jobs=1)
     with pytest.raises(vfl.Error, match="couples the examples"):
         model.fit([SENTENCES] * 3)
@@ -180,7 +180,7 @@ def test_so_it_is_for_a_transformer():
         (nn.BCEWithLogitsLoss(pos_weight=WEIGHTS), (X[:, :2] > 1).float()),
     ],
 )
-def test_a_sum_or_mean_of_each_examples_own_loss_is_not(loss, targets):
+def test_a_sum_or_mean_of_each_examples_own_loss_is_accepted(loss, targets):
     privacy, data = vfl.DP(2, 1e-6), (X[:400], targets[:400])
     assert fit("federation", zeros(2), data, loss=loss, privacy=privacy).module_.weight.any()
 
@@ -200,7 +200,7 @@ def test_the_default_loss_is_refused_where_it_is_no_classifiers(kind, module, ta
         fit(kind, module, (X, targets))
 
 
-def test_so_it_is_in_adapting():
+def test_adapting_refuses_the_default_loss_where_it_does_not_fit():
     with pytest.raises(vfl.Error, match="one output"):
         adapt_batch_norm(nn.Sequential(nn.BatchNorm1d(3), zeros(1)), (X, X[:, :1]), epochs=1)
 
@@ -211,7 +211,7 @@ class OneBag(nn.Linear):
         return super().forward(rows).mean(0, keepdim=True)
 
 
-def test_soft_labels_and_modules_that_take_one_example_at_a_time_are_not():
+def test_soft_labels_and_modules_that_take_one_example_at_a_time_are_accepted():
     assert fit("federation", zeros(3), (X, X.softmax(1))).history_.loss[1] > 1
     bags = [(X[:size], SIGN[size]) for size in (2, 3, 5)]
     model = Federation(OneBag(3, 2), rounds=1, batch_size=1, n_jobs=1).fit([bags] * 3)
@@ -227,10 +227,10 @@ def test_the_history_has_a_loss_of_any_size(kind, scale):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("chances", [False, True])
-def test_one_logit_is_scored_by_its_sign(kind, chances):
-    module = nn.Sequential(zeros(1), nn.Sigmoid() if chances else nn.Identity())
-    loss = one_logit(nn.BCELoss() if chances else nn.BCEWithLogitsLoss())
+@pytest.mark.parametrize("probabilities", [False, True])
+def test_one_logit_is_scored_by_its_sign(kind, probabilities):
+    module = nn.Sequential(zeros(1), nn.Sigmoid() if probabilities else nn.Identity())
+    loss = one_logit(nn.BCELoss() if probabilities else nn.BCEWithLogitsLoss())
     model = fit(kind, module, (X, SIGN), (X, SIGN), loss=loss)
     expected = ((model.module_[0](X)[:, 0] > 0) == SIGN).double().mean()
     assert model.history_.validation_accuracy[1] == pytest.approx(float(expected), abs=1e-3)

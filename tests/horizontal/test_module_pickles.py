@@ -79,7 +79,7 @@ def test_a_pickle_holds_no_example(name):
 
 @pytest.mark.filterwarnings("ignore:Unlearning has harmed")
 @pytest.mark.parametrize("stored", [False, True])
-def test_nor_after_unlearning(tmp_path, stored):
+def test_a_pickle_holds_no_example_after_unlearning(tmp_path, stored):
     clients = [Forgettable(A, label=0), B, C, D]
     model = Federation(nn.Linear(4, 3), **ONCE, checkpoint=tmp_path if stored else None)
     earlier = pickle.dumps(model.fit(clients))
@@ -88,7 +88,7 @@ def test_nor_after_unlearning(tmp_path, stored):
     assert stored or pickle.loads(earlier).unlearn().module_.weight.equal(model.module_.weight)
 
 
-def test_nor_a_text_or_a_recording():
+def test_a_pickle_holds_no_text_or_recording():
     model = Federation(Transformer(bert()), **ONCE).fit(thirds(SENTENCES), SENTENCES)
     assert_holds_none(model, [tokens for tokens in TOKENS if len(tokens) > 3])
     model = Federation(classifier("attention"), **ONCE).fit([EXAMPLES] * 3, EXAMPLES)

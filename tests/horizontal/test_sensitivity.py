@@ -279,7 +279,7 @@ class RunningScale(nn.Module):
     "loss",
     [nn.CrossEntropyLoss(torch.tensor([1.0, 2, 9, 30]), label_smoothing=0.1), RunningScale()],
 )
-def test_so_it_is_with_class_weights_and_with_a_loss_that_remembers(loss):
+def test_sensitivity_is_bounded_with_class_weights_and_with_a_loss_that_remembers(loss):
     trainer = trainer_for(linear(), loss, "cpu", private=True)
     inputs, targets = examples(ROWS)
     targets[BASE:] = 3
@@ -291,9 +291,9 @@ def test_so_it_is_with_class_weights_and_with_a_loss_that_remembers(loss):
     [(bert, "lora", SENTENCES), (gpt2, "full", TEXTS)],
     ids=["LoRA", "GPT-2, whose embedding is tied"],
 )
-def test_so_it_is_for_language_models(model, tuning, data):
+def test_sensitivity_is_bounded_for_language_models(model, tuning, data):
     assert_bounded(*accepted(Transformer(model(), tuning=tuning), data), base=5)
 
 
-def test_so_it_is_for_modalities_of_any_length():
+def test_sensitivity_is_bounded_for_modalities_of_any_length():
     assert_bounded(*accepted(classifier("attention", dropout=0), EXAMPLES), base=3)

@@ -99,7 +99,7 @@ def vector(model):
     return torch.cat([p.detach().flatten() for p in model.parameters() if p.requires_grad])
 
 
-def descended(model, examples, counts=None, steps=1):
+def after_sgd(model, examples, counts=None, steps=1):
     """A copy after gradient descent on the pooled examples, and its last loss."""
     model, counts = copy.deepcopy(model), counts or [1] * len(examples)
     optimizer = torch.optim.SGD([p for p in model.parameters() if p.requires_grad], 0.5)
@@ -119,11 +119,11 @@ def labelled(examples):
 NEXT = [{"input_ids": tokens, "labels": tokens} for tokens in TOKENS]
 NEXT_COUNTS = [len(tokens) - 1 for tokens in TOKENS]
 SCORES = [{"input_ids": tokens, "labels": tokens[0] / 20} for tokens in TOKENS]
-FLAGS = [{"input_ids": tokens, "labels": [tokens[0] % 2 * 1.0, 1.0]} for tokens in TOKENS]
+MULTILABEL = [{"input_ids": tokens, "labels": [tokens[0] % 2 * 1.0, 1.0]} for tokens in TOKENS]
 TASKS = {
     "classes": (bert, SENTENCES, None),
     "scores": (lambda: bert(num_labels=1), SCORES, None),
-    "several labels": (bert, FLAGS, None),
+    "several labels": (bert, MULTILABEL, None),
     "tokens": (lambda: bert(hf.BertForTokenClassification), TAGGED, labelled(TAGGED)),
     "masked": (lambda: bert(hf.BertForMaskedLM), TAGGED, labelled(TAGGED)),
     "causal": (gpt2, NEXT, NEXT_COUNTS),
@@ -137,10 +137,10 @@ def test_a_full_batch_round_is_a_pooled_step_on_the_mean_over_targets(task):
     make, examples, counts = TASKS[task]
     model = make()
     federation = fit(Transformer(model), thirds(examples), examples)
-    expected, loss = descended(model, examples, counts)
+    expected, loss = after_sgd(model, examples, counts)
     torch.testing.assert_close(vector(federation.module_), vector(expected), atol=1e-5, rtol=1e-4)
     assert federation.history_.loss[1] == pytest.approx(loss, abs=1e-4)
-    after = descended(expected, examples, counts)[1]
+    after = after_sgd(expected, examples, counts)[1]
     assert federation.history_.validation_loss[1] == pytest.approx(after, rel=1e-4)
     unit = "target tokens" if counts else "examples"
     assert f"the number of {unit}" in " ".join(federation.disclosures_["coordinator"])
@@ -279,7 +279,7 @@ def test_loras_average_is_off_by_the_covariance_of_its_factors_and_ffa_loras_is_
     module = Transformer(bert().double(), tuning=tuning, rank=2, alpha=6)
     clients, shares = thirds(SENTENCES), [3 / 8, 4 / 8, 1 / 8]
     trained = fit(module, clients, local_steps=3).module_
-    local = [descended(module, examples, steps=3)[0] for examples in clients]
+    local = [after_sgd(module, examples, steps=3)[0] for examples in clients]
     mean = sum(share * merged_query(each) for share, each in zip(shares, local, strict=True))
     b, a = factors(trained)
     covariance = sum(
@@ -349,7 +349,7 @@ def test_from_pretrained_loads_the_result(task, tuning, tmp_path, tokenizer):
 @pytest.mark.parametrize("tuning", ["full", "ffa-lora"])
 def test_each_records_gradient_is_clipped_alone_with_tied_weights_counted_once(tuning):
     module = Transformer(gpt2(), tuning=tuning)
-    gradients = [(vector(module) - vector(descended(module, [e])[0])) / 0.5 for e in NEXT]
+    gradients = [(vector(module) - vector(after_sgd(module, [e])[0])) / 0.5 for e in NEXT]
     clip = float(np.median([gradient.norm() for gradient in gradients]))
     trainer = trainer_for(module, None, "cpu", private=True)
     dataset = trainer.dataset("texts", TEXTS)
@@ -484,7 +484,7 @@ def test_half_precision_is_widened_and_a_decoder_classifies_with_the_tokenizers_
         fit(Transformer(model), thirds(SENTENCES))
     found = fit(Transformer(model, tokenizer), thirds(SENTENCES)).module_
     model.config.pad_token_id = 0
-    torch.testing.assert_close(vector(found), vector(descended(model, SENTENCES)[0]))
+    torch.testing.assert_close(vector(found), vector(after_sgd(model, SENTENCES)[0]))
 
 
 @pytest.mark.parametrize(
@@ -520,10 +520,10 @@ def test_a_model_that_cannot_be_tuned_is_refused_with_the_reason(make, settings,
         ("classes", [{"input_ids": [5], "labels": "good"}], "needs a number"),
         ("classes", [{"input_ids": [5], "attention_mask": [0], "labels": 1}], "all padding"),
         ("classes", [{"input_ids": [5], "attention_mask": [1, 1], "labels": 1}], "as many"),
-        ("classes", [SENTENCES[0], FLAGS[0]], "example 1 has other columns"),
+        ("classes", [SENTENCES[0], MULTILABEL[0]], "example 1 has other columns"),
         ("classes", {"input_ids": TOKENS, "labels": [1]}, "of one length"),
         ("classes", TEXTS, "no 'labels'"),
-        ("scores", [{"input_ids": [5], "labels": math.nan}], "a gap"),
+        ("scores", [{"input_ids": [5], "labels": math.nan}], "a missing or infinite value"),
         ("masked", TEXTS, "a tokenizer with a mask token"),
         ("tokens", [{"input_ids": [5, 6], "labels": [1]}], "a label for each token"),
         ("causal", [{"input_ids": [5]}], "no token to predict"),

@@ -156,10 +156,10 @@ def test_checkpointed_heads_unlearn_later_through_the_sum(tmp_path, batch_norm):
 
 
 def test_a_head_leaves_its_client_only_if_that_client_asks(tmp_path, monkeypatch):
-    clients, answers = [Forgettable(A, label=0), Forgettable(B, label=0), C], {}
+    clients, responses = [Forgettable(A, label=0), Forgettable(B, label=0), C], {}
 
     def respond(self, query, mechanism, respond=ModuleLearner.respond):
-        answers[self._name, type(query).__name__] = found = respond(self, query, mechanism)
+        responses[self._name, type(query).__name__] = found = respond(self, query, mechanism)
         return found
 
     federation = fit(network(), clients, checkpoint=tmp_path, rounds=1)
@@ -167,8 +167,8 @@ def test_a_head_leaves_its_client_only_if_that_client_asks(tmp_path, monkeypatch
         federation.unlearn([], clients=clients)
     monkeypatch.setattr(ModuleLearner, "respond", respond)
     federation.unlearn("client 2", clients=clients)
-    assert len(answers) == 6
-    assert {name for (name, _), values in answers.items() if values.any()} == {"client 2"}
+    assert len(responses) == 6
+    assert {name for (name, _), values in responses.items() if values.any()} == {"client 2"}
 
 
 def test_stored_heads_of_format_1_unlearn(tmp_path):

@@ -1,4 +1,4 @@
-"""What each side of a horizontal job keeps. A release is written down before it is made."""
+"""The checkpoints of a horizontal job. A release enters the ledger on disk before it is made."""
 
 import math
 from typing import ClassVar
@@ -10,7 +10,7 @@ from vfl._horizontal.privacy import Ledger
 
 Facts = dict[str, str | float]
 Provenance = dict[str, Facts]
-"""Of a module's job: facts about its "loss", its "module" and its "examples".
+"""For a torch module: facts about the job's "loss", its "module" and its "examples".
 
 They are compared one by one and not as a digest, since numbers need a tolerance, and since another
 release of torch may give a layer other attributes. Version 1 of either checkpoint has none.
@@ -49,7 +49,7 @@ def difference(one: Facts, other: Facts) -> str | None:
 
 
 def changed(saved: Provenance, now: Provenance) -> str | None:
-    """What is not as it was, for a message."""
+    """Describe the first difference, for an error message."""
     for part in sorted(saved.keys() & now.keys()):
         if fact := difference(saved[part], now[part]):
             texts = {"loss": "another loss", "module": f"a module that differs in its {fact!r}"}

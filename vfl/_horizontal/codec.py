@@ -1,4 +1,4 @@
-"""Structures with arrays in them as bytes, for queries to members and for checkpoints."""
+"""Encodes structures that contain arrays, for queries to members and for checkpoints."""
 
 import math
 from typing import Any, Literal
@@ -23,7 +23,7 @@ def unpack(data: bytes, kinds: Any) -> Any:
     try:
         return msgspec.msgpack.decode(data, type=kinds, dec_hook=_to_array)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        raise ProtocolError("A peer sent a query or an answer that is not valid.") from None
+        raise ProtocolError("A peer sent a query or a response that is not valid.") from None
 
 
 def _from_array(values: Any) -> tuple[str, tuple[int, ...], bytes]:

@@ -35,7 +35,7 @@ Member = Learner | RemoteParty
 
 
 class Protection(msgspec.Struct, forbid_unknown_fields=True):
-    """The arguments that every horizontal model takes."""
+    """The aggregation and privacy arguments that every horizontal estimator takes."""
 
     aggregation: Aggregation
     budget: Budget | None
@@ -63,7 +63,7 @@ class Protection(msgspec.Struct, forbid_unknown_fields=True):
         if not cohort // 2 < threshold <= cohort:
             raise InputError(
                 f"With {cohort} parties in a round, threshold must be from {cohort // 2 + 1} to "
-                f"{cohort}. At half or less, two groups could each unmask a party."
+                f"{cohort}. At half or less, a malicious coordinator could unmask a party."
             )
         return threshold
 
@@ -73,25 +73,25 @@ class Plan:
     algorithm: Algorithm
     protection: Protection
     cohort: int
-    """The members in a round."""
+    """The number of members in a round."""
     job: str
     """A digest of whatever a resumed run must have in common with this one."""
     folder: Path | None = None
     """For checkpoints that the user asked for. Otherwise only a networked job keeps any."""
     resumable: bool = True
     name: str = COORDINATOR
-    """The coordinator's, in transcripts and errors."""
+    """The coordinator's name in transcripts and errors."""
     clusters: Mapping[str, Cluster | None] = field(default_factory=dict)
     """Where local members compute, by name."""
     announced: bytes = b""
     """See `Join.announced`."""
     provenance: Provenance = field(default_factory=dict)
-    """Of the coordinator's own module and loss, for checkpoints in `folder`."""
+    """Describes the coordinator's module and loss, for checkpoints in `folder`."""
 
 
 @dataclass(frozen=True, repr=False)
 class _LocalSite:
-    """A member in the coordinator's process, which has no policy and believes the roster."""
+    """A member in the coordinator's process, which has no policy and trusts the roster."""
 
     data: Learner
     own_identity: Identity | None
@@ -209,7 +209,7 @@ def _placed(members: Mapping[str, Member], plan: Plan, job: Job) -> dict[str, Me
 
 
 def _earlier(slot: Slot[CoordinatorCheckpoint], job: str, plan: Plan) -> CoordinatorCheckpoint:
-    """The checkpoint to resume, or an empty one. A user's own is never silently replaced."""
+    """The checkpoint to resume, or an empty one. One in a user's folder is never replaced."""
     if plan.folder and slot.path and slot.path.exists():
         found: CoordinatorCheckpoint | None = CoordinatorCheckpoint.read(slot.path)
     else:

@@ -1,4 +1,4 @@
-"""The one place where a member's sums get their noise."""
+"""The distributed discrete Gaussian mechanism: the one place where a member adds noise."""
 
 import math
 
@@ -21,14 +21,14 @@ within a factor of 1 + exp(-300) in each probability. So the continuous one's ac
 
 
 def variance(release: Release, size: int, contributors: int) -> float:
-    """For each of that many members whose noise adds up to the release's."""
+    """Each contributor's variance, such that their noise adds up to the release's."""
     # Rounding a sum moves it by at most 1 more in each coordinate than the unit did.
     sensitivity = UNIT * (1 + _FLOAT_ERROR) + math.sqrt(size)
     return (release.multiplier * sensitivity) ** 2 / contributors + _SMOOTHING
 
 
 class Mechanism:
-    """Serves one task, and no more than was paid for it."""
+    """Adds the noise for one query, for no more releases than the ledger was charged."""
 
     def __init__(self, budget: Budget, release: Release, honest: int) -> None:
         self.budget, self.release = budget, release
@@ -37,14 +37,14 @@ class Mechanism:
         self._left, self._sampled = release.count, False
 
     def sample(self, rows: int) -> NDArray[np.intp]:
-        """Include each row independently, as the accountant assumes."""
+        """Poisson sampling, as the accountant assumes."""
         self._sampled = True
         return np.flatnonzero(randomness.words(rows) >> np.uint64(11) < self.release.rate * 2.0**53)
 
     def noised(self, values: Matrix, *, alone: bool = False) -> Integers:
         """One unit must move `values` by an L2 norm of at most 1.
 
-        `alone` is for a sum that this member goes on to use, and so adds all of the noise.
+        With `alone`, the member adds all of the noise, since it goes on to use the result itself.
         """
         require(self._left and (self._sampled or self.release.rate == 1), "an unpaid release")
         self._left, self._sampled = self._left - 1, False

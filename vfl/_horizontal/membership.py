@@ -1,7 +1,7 @@
 """Agree on who takes part in a job, and on a key with which each signs for the rest of it.
 
-Each member vouches for its fresh key with its own long-term one, and checks the others' against
-the peers that it trusts. So the coordinator, which passes them on, cannot stand in for a member.
+Each member signs its fresh key with its long-term one, and checks the others' signatures against
+the peers that it trusts. So the coordinator, which relays the keys, cannot impersonate a member.
 
 Each learns: the members' names and certificates, and the settings.
 """
@@ -25,7 +25,7 @@ from vfl_crypto.sums.rounds import MAX_CLIENTS, Signer
 
 Algorithm = Literal["homo-lr", "homo-fm", "federation"]
 Aggregation = Literal["secure", "paillier", "ckks", "plain"]
-_Place = Annotated[int, msgspec.Meta(ge=0, lt=MAX_CLIENTS)]
+_Position = Annotated[int, msgspec.Meta(ge=0, lt=MAX_CLIENTS)]
 _MOST_MEMBER_BYTES = 1 << 14
 
 
@@ -39,13 +39,13 @@ class Join(Message, tag="federation/join/1"):
     """The fewest members in any sum."""
     budget: Budget | None
     key_bits: int
-    key_holder: _Place
+    key_holder: _Position
     resume: RunId
     """The run that the coordinator would like to continue, or empty."""
     keep: bool
     """Whether checkpoints outlive the job, so that more rounds can follow."""
     table: Word = ""
-    position: _Place = 0
+    position: _Position = 0
     announced: bytes = b""
     """For a module: the coordinator's loss and layers, which each member compares with its own."""
 
@@ -76,7 +76,7 @@ class _Credentials(Payload):
     members: list[Credential]
 
 
-class Vouching(Protocol):
+class Authenticator(Protocol):
     def identity(self) -> Identity | None: ...
     def approve_members(self, join: Join, members: list[Credential]) -> None: ...
 
@@ -89,15 +89,15 @@ class Membership:
     colluders: int
 
     def hides_terms(self, cohort: int, threshold: int) -> bool:
-        """Whether not even a coordinator that deviates could open one member's term of a sum.
+        """Whether even a malicious coordinator cannot open one member's term of a sum.
 
-        It could pass one term to a key holder as the sum. And with enough members on its side, it
-        could have two groups confirm different lists of survivors.
+        Under encryption it could pass one term to the key holder as the sum. With enough colluders
+        it could have two groups confirm different lists of survivors.
         """
         return self.join.aggregation == "secure" and 2 * threshold > cohort + self.colluders
 
     def honest(self, cohort: int, threshold: int) -> int:
-        """The fewest members whose noise, unknown to an observer, is in whatever can be opened."""
+        """The fewest members that do not collude whose noise is in any value that can be opened."""
         if not self.hides_terms(cohort, threshold):
             return 1
         return max(1, self.join.threshold - self.colluders)
@@ -111,9 +111,11 @@ def coordinator_enrol(channels: list[Channel], join: Join) -> Membership:
     return _membership(join, roster, members)
 
 
-def member_enrol(coordinator: Channel, join: Join, site: Vouching) -> tuple[Membership, Signer]:
+def member_enrol(
+    coordinator: Channel, join: Join, site: Authenticator
+) -> tuple[Membership, Signer]:
     require(
-        max(join.position, join.key_holder, join.threshold - 1) < join.members, "unusable terms"
+        max(join.position, join.key_holder, join.threshold - 1) < join.members, "unusable settings"
     )
     key, identity = Ed25519PrivateKey.generate(), site.identity()
     own = Credential(key.public_key().public_bytes_raw(), "", "", b"")
@@ -157,7 +159,9 @@ def verify_members(home: Home, coordinator: str, join: Join, members: list[Crede
     outsiders = [member.signer for member in members if member.signer != coordinator]
     require(len(set(outsiders)) == len(outsiders), "a roster with one party twice")
     holder = members[join.key_holder].signer
-    require(not join.encrypted or holder != coordinator, "terms in which it holds the key itself")
+    require(
+        not join.encrypted or holder != coordinator, "settings in which it holds the decryption key"
+    )
 
 
 def _statement(join: Join, position: int, key: bytes) -> bytes:

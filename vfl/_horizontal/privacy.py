@@ -26,19 +26,19 @@ _SLACK = 1e-3
 
 @dataclass(frozen=True)
 class DP:
-    """Differential privacy for a whole horizontal job: every release counts towards the budget.
+    """A differential-privacy budget for a whole horizontal job. Every sum counts towards it.
 
     Parameters
     ----------
     epsilon, delta
-        The budget. Keep delta well below one over the number of units.
+        The guarantee. Keep delta well below one over the number of records, or of clients.
     level
-        The unit that is hidden: one "record", or all of one "client"'s data.
+        The unit of privacy: one "record", or all of one "client"'s data.
     clip
-        The most that one unit's gradient or update may weigh, as an L2 norm. None takes 1, or for
-        a table a value that grows with its columns and with the budget.
+        The L2 norm to which one unit's gradient or update is clipped. None is 1 for a torch module.
+        For a table it is a value that grows with the columns and the budget.
     colluders
-        How many parties may pool their knowledge of the noise. The others' noise must suffice.
+        How many parties may collude and subtract their own noise. The others' noise still suffices.
     """
 
     epsilon: float
@@ -80,7 +80,7 @@ class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Release(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Noisy sums, each of sensitivity 1, over rows that are each included at `rate`."""
+    """`count` Gaussian mechanisms of sensitivity 1, each on a Poisson sample at `rate`."""
 
     multiplier: Annotated[float, msgspec.Meta(ge=_MULTIPLIERS[0], le=2 * _MULTIPLIERS[1])]
     rate: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
@@ -91,7 +91,7 @@ class Release(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 Ledger = tuple[Release, ...]
-"""What one party's data has been through."""
+"""Every release that has been computed from one party's data."""
 
 
 def charged(ledger: Ledger, release: Release) -> Ledger:
@@ -102,7 +102,7 @@ def charged(ledger: Ledger, release: Release) -> Ledger:
 
 def affords(ledger: Ledger, release: Release, budget: Budget) -> bool:
     *rest, last = charged(ledger, release)
-    # One answer for a rounded-up count serves many steps, each of which would take the accountant.
+    # The accountant is slow, and its cached result for a rounded-up count serves many steps.
     generous = last.times(-(-last.count // _STEPS_AT_ONCE) * _STEPS_AT_ONCE)
     return any(spent((*rest, r), budget) <= budget.epsilon for r in (generous, last))
 
@@ -110,7 +110,7 @@ def affords(ledger: Ledger, release: Release, budget: Budget) -> bool:
 def warn_if_delta_is_large(budget: Budget | None, units: float) -> None:
     if budget and budget.delta * units > 0.5:
         text = (
-            f"delta should be well below 1 / {units:,.0f}, or it allows some units to be exposed."
+            f"delta should be well below 1 / {units:,.0f}, or some {budget.level}s may be exposed."
         )
         warnings.warn(text, PrivacyWarning, stacklevel=3)
 
@@ -121,7 +121,7 @@ def spent(ledger: Ledger, budget: Budget) -> float:
 
 @functools.lru_cache(maxsize=4096)
 def epsilon_of(ledger: Ledger, delta: float, resolution: float) -> float:
-    """An upper bound. `resolution` is the step in which privacy losses are counted."""
+    """An upper bound. `resolution` discretises the privacy loss distribution."""
     import dp_accounting  # It takes a second to import.
 
     # Gaussians with no sampling compose to one Gaussian, exactly.
@@ -154,10 +154,13 @@ def calibrated(ledger: Ledger, budget: Budget, count: int, rate: float = 1.0) ->
         release = Release(math.exp(log_multiplier), rate, count)
         return spent(charged(ledger, release), budget) - budget.epsilon
 
-    # Down from the top, since little noise takes the accountant long.
+    # Search downwards, since the accountant is slow for small noise multipliers.
     least, high = (math.log(limit) for limit in _MULTIPLIERS)
     if excess(high) > 0:
-        raise InputError("The privacy budget is too small for this many rounds, or is spent.")
+        raise InputError(
+            "The privacy budget is too small for this many rounds, or is spent. Use fewer "
+            "rounds or a larger epsilon."
+        )
     while (low := high - (2 if high > 3 else 0.3)) > least and excess(low) <= 0:
         high = low
     root = brentq(excess, low, high, xtol=_SLACK / 4) if low > least else high

@@ -1,11 +1,13 @@
-"""The rounds of any horizontal job: the coordinator asks a query, and gets the answers' sum.
+"""The rounds of any horizontal job: the coordinator sends a query, and gets the responses' sum.
+
+A member is any party with data: a federation's client, a table's owner, or an edge under a cloud.
 
 Coordinator learns: each member's description of its schema, and every sum. What else it sees
-                    depends on the kind of sum, in `vfl_crypto.sums`.
-Member learns:      the queries, which carry the model so far, who is asked, and the last model.
+                    depends on the aggregation, in `vfl_crypto.sums`.
+Member learns:      the queries, which carry the model so far, each cohort, and the final model.
 
-With a budget, each member adds its own noise and keeps its own ledger, and refuses what the budget
-does not cover. It need not trust the coordinator's arithmetic.
+Under differential privacy, each member adds its own noise, keeps its own ledger, and refuses what
+the budget does not cover. So it need not trust the coordinator's accounting.
 """
 
 import functools
@@ -22,7 +24,13 @@ from vfl._base.errors import DataWarning, SharedError
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import Mechanism
-from vfl._horizontal.membership import Join, Membership, Vouching, coordinator_enrol, member_enrol
+from vfl._horizontal.membership import (
+    Authenticator,
+    Join,
+    Membership,
+    coordinator_enrol,
+    member_enrol,
+)
 from vfl._horizontal.privacy import Ledger, Release, affords, charged, spent
 from vfl._net.handshake import RunId
 from vfl_crypto.channel import Channel, Message, require
@@ -51,7 +59,7 @@ class Ready(Message, tag="federation/ready/1"):
 
 
 class Begin(Message, tag="federation/begin/1"):
-    """Coordinator to member. The run continues if its id is the one that it asked for."""
+    """Coordinator to member. The run resumes if this is the id in `Join.resume`."""
 
     run: RunId
 
@@ -80,17 +88,18 @@ class Piece(Message, tag="federation/piece/1"):
 
 
 class Stored(Message, tag="federation/stored/1"):
-    """Member to coordinator: it has the model. Then back: so have all, and checkpoints can go."""
+    """Member to coordinator: it has the model. The reply: all have it, so checkpoints can go."""
 
 
 class Learner(Protocol):
-    """One member's data, and what it can be asked about it."""
+    """One member's data, and the queries on it that the member will respond to."""
 
     queries: Any
-    """A union of payloads."""
+    """The union of their payload types."""
     most_bytes: int
-    """Of a query, or of the finished model."""
+    """The size limit of a query, or of the finished model."""
     memory: bytes
+    """The state that it carries between rounds, which the member's checkpoint stores."""
 
     def describe(self) -> Payload: ...
     def fingerprint(self) -> str: ...
@@ -109,7 +118,7 @@ def provenance_of(learner: Learner, *, whole: bool) -> Provenance:
     return learner.provenance(whole=whole) if isinstance(learner, HasProvenance) else {}
 
 
-class Site(Vouching, Protocol):
+class Site(Authenticator, Protocol):
     """A member's data, rules and storage, as one coordinator meets them. Any method may refuse."""
 
     def learner(self, join: Join) -> Learner: ...
@@ -122,11 +131,11 @@ class Total:
     values: Integers
     counted: list[int]
     honest: int
-    """The members over whom its noise was shared out."""
+    """The number of honest members whose noise adds up to the calibrated amount."""
 
 
 class Coordinator:
-    """`saved` is the checkpoint that `join` asked to resume, if any."""
+    """The server's side of a job. `saved` is the checkpoint that `join` asks to resume, if any."""
 
     def __init__(
         self,
@@ -138,13 +147,13 @@ class Coordinator:
     ) -> None:
         self.join, self.names = join, [channel.peer for channel in channels]
         self.membership = coordinator_enrol(channels, join)
-        answers = [channel.receive(Ready) for channel in channels]
-        self.descriptions = [answer.description for answer in answers]
-        refusing = [name for name, a in zip(self.names, answers, strict=True) if not a.can_resume]
+        replies = [channel.receive(Ready) for channel in channels]
+        self.descriptions = [reply.description for reply in replies]
+        refusing = [name for name, r in zip(self.names, replies, strict=True) if not r.can_resume]
         if join.resume and refusing and join.keep:
             raise SharedError(
                 f"The checkpoint cannot be resumed: {refusing[0]}'s data has changed, or its loss "
-                "or module has, or its own checkpoint is gone. To start again, on a new budget, "
+                "or module has, or its own checkpoint is missing. To start again, on a new budget, "
                 "use another folder."
             )
         if join.resume and not join.keep:
@@ -161,7 +170,7 @@ class Coordinator:
         self._collector = _collector(join, self.clients, workers)
         self._reported: set[int] = set()
         self.hid_terms, self.honest = True, 1
-        """Whether every sum so far hid its terms, and how the last one's noise was shared out."""
+        """Whether every sum so far hid its terms, and the last sum's `Total.honest`."""
 
     @property
     def run(self) -> str:
@@ -182,7 +191,7 @@ class Coordinator:
         return max(spent(ledger, budget) for ledger in self.ledgers) if budget else float("inf")
 
     def able(self, release: Release | None) -> list[int]:
-        """The members that are still there, and whose budget covers that release."""
+        """The members that have not dropped out, and whose budget covers that release."""
         live, budget = self.clients.live(), self.join.budget
         self.clients.require_enough(len(live), self.join.threshold)
         return [
@@ -204,12 +213,15 @@ class Coordinator:
         release: Release | None = None,
         cohort: list[int] | None = None,
     ) -> Total:
+        """Aggregate the cohort's responses. `release` is their cost under differential privacy."""
         clients, join = self.clients, self.join
         cohort = (
             self.able(release) if cohort is None else [m for m in cohort if m not in clients.lost]
         )
         if release and len(cohort) < join.threshold <= len(clients.live()):
-            raise SharedError("The privacy budget is spent, on runs that were interrupted.")
+            raise SharedError(
+                "The privacy budget is spent: the rounds of interrupted runs count towards it."
+            )
         threshold = max(join.threshold, len(cohort) // 2 + 1)
         clients.require_enough(len(cohort), threshold)
         if release:
@@ -224,7 +236,7 @@ class Coordinator:
         if join.encrypted and join.key_holder not in cohort:
             clients.send([join.key_holder], lambda _: msgspec.structs.replace(task, length=0))
         values, counted = self._collector.collect(_round(self.membership, task, cohort, data))
-        self._report_losses()
+        self._warn_of_dropouts()
         self.hid_terms &= self.membership.hides_terms(len(cohort), threshold)
         self.honest = self.membership.honest(len(cohort), threshold)
         return Total(values, counted, self.honest)
@@ -234,11 +246,11 @@ class Coordinator:
         list(clients.each(clients.live(), lambda _, c: send_with(c, Finish(len(model)), model)))
         list(clients.each(clients.live(), lambda _, channel: channel.receive(Stored)))
         clients.send(clients.live(), lambda _: Stored())
-        self._report_losses()
+        self._warn_of_dropouts()
         if not self.join.keep:
             self._slot.clear()
 
-    def _report_losses(self) -> None:
+    def _warn_of_dropouts(self) -> None:
         for member in self.clients.lost.keys() - self._reported:
             text = f"{self.clients.lost[member]} The job goes on without {self.names[member]}."
             warnings.warn(text, DataWarning, stacklevel=2)
@@ -292,12 +304,12 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
             mechanism = Mechanism(
                 join.budget, task.release, membership.honest(len(cohort), task.threshold)
             )
-        answer = learner.respond(unpack(data, learner.queries), mechanism)
-        require(len(answer) == task.size, "a query of the wrong size")
+        response = learner.respond(unpack(data, learner.queries), mechanism)
+        require(len(response) == task.size, "a query of the wrong size")
         if mechanism or learner.memory:
             saved.memory = learner.memory
             slot.write(saved)
-        contributor.contribute(round, answer)
+        contributor.contribute(round, response)
 
     assert isinstance(task, Finish)
     learner.finish(receive_pieces(coordinator, task.length, learner.most_bytes), run)

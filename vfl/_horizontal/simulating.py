@@ -1,7 +1,7 @@
-"""Local members whose answers are computed on a Dask cluster.
+"""Local members whose responses are computed on a Dask cluster.
 
-Their ledgers, checkpoints and protected sums stay in this process. An answer whose worker dies is
-computed again, with new noise, from the same memory. Only one leaves the member.
+Their ledgers, checkpoints and protected sums stay in this process. A response whose worker dies is
+computed again, with new noise, from the same memory. Only one result leaves the member.
 """
 
 import functools
@@ -24,12 +24,12 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def simulated(workers: Workers, learners: dict[str, Learner], *, torch: bool) -> dict[str, Learner]:
     assert isinstance(workers, ClusterWorkers)
-    parcel: object = learners
+    shipped: object = learners
     if torch:
         from vfl._net.cluster.tensors import WithTensors  # Tables need no torch.
 
-        parcel = WithTensors(learners)
-    simulation = _Simulation(workers, parcel)
+        shipped = WithTensors(learners)
+    simulation = _Simulation(workers, shipped)
     return {name: _Simulated(name, learner, simulation) for name, learner in learners.items()}
 
 
@@ -47,16 +47,16 @@ class _Simulation:
     ) -> tuple[Integers, bytes]:
         with self._lock:
             task = self._held(), name, memory, query, mechanism
-        [(answer, memory, caught)] = self._workers.map(_answer, [task])
+        [(response, memory, caught)] = self._workers.map(_respond, [task])
         for warning in caught:
             if str(warning) not in self._warned:  # Each worker meets the same rows anew.
                 self._warned.add(str(warning))
                 warnings.warn(warning, stacklevel=1)
-        return answer, memory
+        return response, memory
 
 
 class _Simulated:
-    """Stands for `learner` in a job."""
+    """A proxy for `learner`, which computes its responses on the cluster."""
 
     def __init__(self, name: str, learner: Learner, simulation: _Simulation) -> None:
         self._name, self._learner, self._simulation = name, learner, simulation
@@ -80,14 +80,14 @@ class _Simulated:
         return provenance_of(self._learner, whole=whole)
 
     def respond(self, query: Payload, mechanism: Mechanism | None) -> Integers:
-        answer, self.memory = self._simulation.respond(self._name, self.memory, query, mechanism)
-        return answer
+        response, self.memory = self._simulation.respond(self._name, self.memory, query, mechanism)
+        return response
 
     def finish(self, model: bytes, run: str) -> None:
         self._learner.finish(model, run)
 
 
-def _answer(
+def _respond(
     learners: Mapping[str, Learner],
     name: str,
     memory: bytes,
@@ -97,5 +97,5 @@ def _answer(
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         learner = learners[name]
         learner.memory = memory
-        answer = learner.respond(query, mechanism)
-        return answer, learner.memory, [warning.message for warning in caught]
+        response = learner.respond(query, mechanism)
+        return response, learner.memory, [warning.message for warning in caught]

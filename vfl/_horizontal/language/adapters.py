@@ -16,7 +16,7 @@ from vfl._horizontal.language.task import Task
 def with_adapters(
     model: Any, task: Task, rank: int, alpha: float, targets: str | list[str] | None, *, ffa: bool
 ) -> Any:
-    """It changes `model`. What is left to train is the adapters and the head."""
+    """Add adapters to `model` in place. Only they and the head stay trainable."""
     import peft
     from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as USUAL_TARGETS
     from peft.utils import ModulesToSaveWrapper

@@ -33,7 +33,7 @@ class Tokenised:
             self._masker = DataCollatorForLanguageModeling(tokenizer, mlm_probability=MASKED_SHARE)
             self._special = torch.tensor(tokenizer.all_special_ids)
 
-        # All of them now: under a budget, an error in training would tell who was sampled.
+        # Check all now: under a budget, an error in training would reveal who was sampled.
         lengths, target_sizes, weight, columns = [], [], 0.0, set()
         for at in range(len(rows)):
             try:
@@ -101,7 +101,7 @@ def _tensor(name: str, value: Any) -> torch.Tensor:
     if not tensor.is_floating_point():
         return tensor.long()
     if not tensor.isfinite().all():
-        raise _Unusable(f"has a gap or an infinity in {name!r}")
+        raise _Unusable(f"has a missing or infinite value in {name!r}")
     return tensor
 
 

@@ -89,7 +89,7 @@ class TransformerTrainer(Trainer):
         return dataset.unmasked(at)
 
     def loss_alone(self, example: Example) -> BatchLoss:
-        """On the module itself, which would take as long to copy as to run."""
+        """Use the module itself, since a copy would take as long as the forward pass."""
         if not count_targets(self._task, example[1]):
             return BatchLoss(torch.zeros(()))
         result = self._run([example])
@@ -98,7 +98,9 @@ class TransformerTrainer(Trainer):
         return BatchLoss(result.loss)
 
     def divisors(self, dataset: Any) -> Iterator[float]:
-        return (float(self.loss_alone(dataset[at]).share().divisor) for at in range(len(dataset)))
+        return (
+            float(self.loss_alone(dataset[at]).per_example().divisor) for at in range(len(dataset))
+        )
 
     def weight(self, dataset: Tokenised) -> int:
         return dataset.weight
@@ -121,7 +123,7 @@ class TransformerTrainer(Trainer):
             terms = sum(count for _, count in groups)
             for examples, count in groups:
                 loss = self._loss(self._run(examples), adjust)
-                # Each by its share of the targets, so that they add up to the batch's gradient.
+                # Weighted by its targets, so that the groups add up to the batch's gradient.
                 (loss.value * (count / terms)).backward()  # type: ignore[no-untyped-call]
                 mean.add(loss.value.item(), loss.weight(count))
             yield float(mean), mean.weight
@@ -186,7 +188,7 @@ class TransformerTrainer(Trainer):
 
 
 def by_length(lengths: Sequence[int], cost_of_a_pass: int) -> list[list[int]]:
-    """Places in `lengths`, in groups. A cut must save more tokens than another pass costs."""
+    """Group the indices of `lengths`. A split must save more tokens than another pass costs."""
     sizes = np.asarray(lengths)
 
     def split(order: NDArray[np.intp]) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""`Transformer`, as its user calls it."""
+"""`Transformer`: a Hugging Face model, with any LoRA adapters, as a module to federate."""
 
 import copy
 import importlib.util
@@ -23,26 +23,27 @@ Tuning = Literal["full", "lora", "ffa-lora"]
 class Transformer(torch.nn.Module):
     """A Hugging Face model as the module of a `Federation`, or of `serve`.
 
-    Its examples are dicts, as a tokenizer gives them, with `labels` and no need of padding.
+    Its examples are dicts, as a tokenizer returns them, with `labels`. They need no padding.
 
     Parameters
     ----------
     model
         A `transformers` model with a task head. It is copied, and never changed.
     tokenizer
-        The one that made the examples. It masks tokens for a masked language model, is saved
+        The tokenizer that made the examples. It masks tokens for a masked language model, is saved
         with the result, and has its vocabulary compared with the other parties'.
     tuning
         "full" trains every parameter that is not frozen. "lora" trains low-rank adapters and the
         head. "ffa-lora" also freezes each adapter's first factor, which makes averaging exact.
-    rank, alpha, target_modules
-        The adapters' rank, by default 8; `alpha / rank` is their scale, by default 2; and their
-        layers: names, a pattern or "all-linear", and by default peft's choice for the model.
+    rank, alpha
+        The adapters' rank, by default 8. Their scale is `alpha / rank`, by default 2.
+    target_modules
+        The layers that get adapters: names, a pattern or "all-linear". None is peft's choice.
 
     Attributes
     ----------
     model
-        The copy, which with adapters is a `peft.PeftModel`. Calling this module calls it.
+        The copy that this module calls. With adapters, it is a `peft.PeftModel`.
     """
 
     _vfl_trainer = TransformerTrainer
@@ -86,7 +87,7 @@ class Transformer(torch.nn.Module):
         return self.model(*args, **kwargs)
 
     def merged(self) -> Any:
-        """A copy as a plain `transformers` model, with any adapters added into its weights."""
+        """Return a plain `transformers` copy, with any adapters merged into its weights."""
         model = copy.deepcopy(self.model)
         if self.tuning != "full":
             model = model.merge_and_unload().requires_grad_()
@@ -97,7 +98,12 @@ class Transformer(torch.nn.Module):
     ) -> None:
         """Write the merged model, and any tokenizer, for `from_pretrained` to load.
 
-        With `adapter_only`, write just the adapters and the head, for `peft.PeftModel`'s.
+        Parameters
+        ----------
+        folder
+            Where to write. It is created if necessary.
+        adapter_only
+            True writes only the adapters and the head, for `peft.PeftModel.from_pretrained`.
         """
         if flag("adapter_only", adapter_only) and self.tuning == "full":
             raise InputError("adapter_only needs tuning='lora' or 'ffa-lora'.")
@@ -136,7 +142,7 @@ def _check_kinds(model: Any, tokenizer: Any) -> None:
             f"{type(model).__name__}."
         )
     if not (tokenizer is None or isinstance(tokenizer, PreTrainedTokenizerBase)):
-        raise InputError(f"tokenizer must be one of transformers', not {type(tokenizer).__name__}.")
+        raise InputError(f"tokenizer must come from transformers, not {type(tokenizer).__name__}.")
 
 
 def _check_vocabulary(task: Task, tokenizer: Any) -> None:

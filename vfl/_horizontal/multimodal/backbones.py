@@ -23,14 +23,21 @@ _INSTALL = "Pretrained features need transformers and Pillow: pip install 'vfl[m
 def image_features(
     images: Iterable[Any], model: Source, *, batch_size: int = 16, device: Device = "cpu"
 ) -> list[Tensor | None]:
-    """One step of (1, features) for each image: the model's last states, averaged over space.
+    """Return a (1, features) tensor for each image: the model's last states, averaged over space.
 
-    An image is a file, a Pillow image, or a uint8 array of (height, width) or (height, width, 3).
-    `model` is a name on the hub or a folder, such as "google/mobilenet_v2_1.0_224", and its own
-    processor resizes and normalises. None stays None.
+    Parameters
+    ----------
+    images
+        Files, Pillow images, or uint8 arrays of (height, width) or (height, width, 3). None marks a
+        missing image, and stays None.
+    model
+        A Hugging Face name or folder, such as "google/mobilenet_v2_1.0_224". Its own processor
+        resizes and normalises the images.
+    batch_size, device
+        How many inputs the model takes at once, and the torch device.
     """
     stills = (None if image is None else [image] for image in each_of("images", images))
-    return _of_frames("Image", stills, model, 1, batch_size, device)
+    return _frame_features("Image", stills, model, 1, batch_size, device)
 
 
 def video_features(
@@ -41,12 +48,19 @@ def video_features(
     batch_size: int = 16,
     device: Device = "cpu",
 ) -> list[Tensor | None]:
-    """(frames, features) for each video: the `image_features` of one frame in `every`.
+    """Return a (frames, features) tensor for each video: the `image_features` of sampled frames.
 
-    A video is any iterable of frames, such as an array or a decoder. None stays None.
+    Parameters
+    ----------
+    videos
+        Iterables of decoded frames, such as arrays. None marks a missing video, and stays None.
+    model, batch_size, device
+        As for `image_features`.
+    every
+        One frame in this many is used.
     """
     every = whole("every", every, 1, MAX_COUNT)
-    return _of_frames("Video", each_of("videos", videos), model, every, batch_size, device)
+    return _frame_features("Video", each_of("videos", videos), model, every, batch_size, device)
 
 
 def text_features(
@@ -57,10 +71,18 @@ def text_features(
     batch_size: int = 16,
     device: Device = "cpu",
 ) -> list[Tensor | None]:
-    """(tokens, features) for each text: the model's last states, with its special tokens.
+    """Return a (tokens, features) tensor for each text: the model's last states for all its tokens.
 
-    `model` is a name on the hub or a folder, such as "sentence-transformers/all-MiniLM-L6-v2". A
-    text is cut at `max_tokens`, or at the most that the model takes. None stays None.
+    Parameters
+    ----------
+    texts
+        Strings. None marks a missing text, and stays None.
+    model
+        A Hugging Face name or folder, such as "sentence-transformers/all-MiniLM-L6-v2".
+    max_tokens
+        A text is truncated to this length, special tokens included, or to the model's own limit.
+    batch_size, device
+        How many inputs the model takes at once, and the torch device.
     """
     longest, texts = whole("max_tokens", max_tokens, 3, MAX_COUNT), list(each_of("texts", texts))
     for at, text in enumerate(texts):
@@ -87,7 +109,7 @@ def text_features(
     return [states.get(at) for at in range(len(texts))]
 
 
-def _of_frames(
+def _frame_features(
     what: str, videos: Iterable[Any], model: Source, every: int, batch_size: int, device: Device
 ) -> list[Tensor | None]:
     backbone, rows = _frozen(model, "pixel_values", device), list[list[Tensor]]()
@@ -101,7 +123,7 @@ def _of_frames(
                     raise InputError(f"{what} {at} must be its frames. Decode a file first.")
                 for frame in itertools.islice(video, 0, None, every):
                     picture = _picture(f"{what} {at}", frame)
-                    # Said outright, since the channels of a tiny image would be guessed wrongly.
+                    # Stated, since the channel axis of a tiny image would be guessed wrongly.
                     options = {"return_tensors": "pt", "input_data_format": "channels_last"}
                     yield at, processor(np.array(picture), **options)["pixel_values"]
 

@@ -17,11 +17,10 @@ _HEAD_UNITS = 64
 
 
 class MultimodalClassifier(nn.Module):
-    """Gives logits from whichever modalities an example has.
+    """A classifier that encodes each modality, fuses those present, and returns logits.
 
-    It is called with the keywords of a `MultimodalDataset`: `NAME` of (batch, time, features), and
-    `NAME_length`, which is by default all of the time. A modality that is left out, or whose
-    length is 0, is missing.
+    It takes the keywords of a `MultimodalDataset`: `NAME`, of (batch, time, features), and
+    optionally `NAME_length`. A modality that is left out, or whose length is 0, is missing.
 
     Parameters
     ----------
@@ -31,10 +30,11 @@ class MultimodalClassifier(nn.Module):
     n_classes
         The number of logits.
     fusion
-        "attention", with `heads` heads that score each step through `attention_units` units, or
-        "concatenation".
+        "attention" pools the steps of all modalities together. "concatenation" joins their means.
+    heads, attention_units
+        The number of attention heads, and the width of the layer that scores each step.
     dropout
-        In the head.
+        The dropout probability in the classification head.
     """
 
     def __init__(

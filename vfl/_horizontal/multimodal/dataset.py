@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 from vfl._base.errors import InputError
 
 LENGTH = "_length"
-"""After a modality's name, it names the number of steps that are not padding."""
+"""The suffix of the input that holds a modality's number of steps before padding."""
 
 
 def check_modalities(argument: str, by_name: object) -> list[str]:
@@ -51,14 +51,18 @@ def each_of(what: str, items: Any) -> Iterable[Any]:
 
 
 class MultimodalDataset(Dataset[tuple[dict[str, Tensor], Tensor]]):
-    """A dataset for `MultimodalClassifier`, held in memory.
-
-    `modalities` gives, by name, an entry for each example: an array of (time, features), a vector
-    that counts as one step, or None where the modality is missing. `labels` are classes from 0, or
-    a row of 0s and 1s for each example.
+    """An in-memory dataset for `MultimodalClassifier`.
 
     An example is `({NAME: steps, NAME_length: count, ...}, label)`, padded with zeros to the
-    modality's longest. A modality that no example has is left out.
+    modality's longest example. A modality that no example has is left out.
+
+    Parameters
+    ----------
+    modalities
+        For each name, one entry per example: an array of (time, features), a vector, which counts
+        as one step, or None where the modality is missing.
+    labels
+        Classes counted from 0, or a row of 0s and 1s for each example.
     """
 
     def __init__(self, modalities: Mapping[str, Iterable[Any]], labels: Any) -> None:

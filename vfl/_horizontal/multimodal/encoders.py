@@ -16,7 +16,7 @@ MAX_WIDTH = 1 << 20
 
 
 def within(lengths: Tensor, steps: int) -> Tensor:
-    """(batch, steps), and true where a step is not padding."""
+    """A (batch, steps) mask that is true where a step is not padding."""
     return torch.arange(steps, device=lengths.device) < lengths[:, None]
 
 
@@ -42,7 +42,13 @@ class _Encoder(nn.Module):
 
 
 class GRUEncoder(_Encoder):
-    """A one-way GRU, for features of video frames or tokens."""
+    """A unidirectional GRU, for the features of video frames or tokens.
+
+    Parameters
+    ----------
+    n_features, width
+        The size of an input step, and of an output state.
+    """
 
     def __init__(self, n_features: int, *, width: int = 128) -> None:
         super().__init__(n_features, width)
@@ -53,9 +59,14 @@ class GRUEncoder(_Encoder):
 
 
 class ConvGRUEncoder(_Encoder):
-    """Three convolutions that each halve the steps, and then a GRU, for audio and sensors.
+    """Three convolutions that each halve the time steps, then a GRU, for audio and sensors.
 
-    They have `filters`, twice and four times as many channels.
+    Parameters
+    ----------
+    n_features, width
+        The size of an input step, and of an output state.
+    filters, dropout
+        The first convolution's channels, which each later one doubles, and the dropout after each.
     """
 
     def __init__(
@@ -88,7 +99,15 @@ class ConvGRUEncoder(_Encoder):
 
 
 class MLPEncoder(_Encoder):
-    """Two linear layers, for the features of a still image or any other single vector."""
+    """Two linear layers, for the features of a still image or any other single vector.
+
+    Parameters
+    ----------
+    n_features, width
+        The size of an input step, and of an output state.
+    dropout
+        The dropout probability between the layers.
+    """
 
     def __init__(self, n_features: int, *, width: int = 128, dropout: float = 0.1) -> None:
         super().__init__(n_features, width)

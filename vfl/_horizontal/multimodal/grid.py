@@ -41,7 +41,7 @@ _EMULATORS: dict[str, Callable[..., Any]] = {
 _SET_BY_THE_GRID = {
     "module": "build makes one for each run",
     "random_state": "seeds gives one for each run",
-    "checkpoint": "one run would go on from another's",
+    "checkpoint": "one run would resume from another's",
 }
 
 
@@ -60,31 +60,33 @@ def run_grid(
     on_result: Callable[[dict[str, Any]], object] | None = None,
     **settings: Any,
 ) -> GridResults:
-    """Simulate a `Federation` for each combination, and score it on `test`.
+    """Simulate a `Federation` for each strategy, fusion, noise and seed. Return `GridResults`.
 
     Parameters
     ----------
-    build
-        `build(fusion)` gives a new module. Torch's generator is seeded for the call.
+    build, fusions
+        `build(fusion)` returns a new module for each of `fusions`. Torch is seeded for the call.
     clients
-        Local datasets, in a list or dict, or a function that gives them for a seed.
+        A list or dict of local datasets, or a function that returns them for a seed.
+    test
+        The data on which each run is scored.
     validation, metric, validate_every
         With `validation`, a run is scored at its best round by `metric`, among every
-        `validate_every`th and the last. Without, it is scored at the last.
+        `validate_every`th round and the last. Otherwise it is scored at the last round.
     strategies
-        Names of `Federation`'s strategies or "fedopt"; or its arguments, in a dict by any name.
-    fusions
-        The values that `build` is called with.
+        Names of `Federation`'s strategies or "fedopt", or a dict from any name to its arguments.
     noise
-        Rates for "missing_modalities", "missing_labels" and "wrong_labels". Each is applied alone,
-        to the clients only, and there is always a run with none.
+        A dict of rates for "missing_modalities", "missing_labels" and "wrong_labels". Each rate is
+        applied alone, to the clients only, and there is always a run without noise.
+    seeds
+        One run is made for each. A seed fixes the initial weights, the noise and the training.
     on_result
-        Is given each run's row as soon as it ends.
+        Called with each run's row as soon as that run ends.
     settings
         Further arguments of `Federation`, for all runs. A strategy's own take precedence.
     """
     if isinstance(build, torch.nn.Module) or not callable(build):
-        raise InputError("build must be a function that takes a fusion and gives a new module.")
+        raise InputError("build must be a function that takes a fusion and returns a new module.")
     if not (on_result is None or callable(on_result)):
         raise InputError("on_result must be a function that takes a run's row.")
     arguments, faults = _arguments(strategies, settings), _faults(noise)
@@ -97,7 +99,7 @@ def run_grid(
     for own in arguments.values():
         if own.get("batch_norm") == "local":
             raise InputError(
-                "run_grid scores one module, and batch_norm='local' gives each its own."
+                "run_grid scores one module, and batch_norm='local' gives each client its own."
             )
         if own.get("batch_norm") == "pooled" and held_out is not None:
             raise InputError(

@@ -19,12 +19,21 @@ METRICS = ("accuracy", "uar", "macro_f1", "auc")
 def classification_scores(
     module: torch.nn.Module, data: Data, *, batch_size: int = 64, device: Device = "cpu"
 ) -> dict[str, float]:
-    """`accuracy`, `uar`, `macro_f1` and `auc`, each from 0 to 1, of a module that gives logits.
+    """Return a dict of `accuracy`, `uar`, `macro_f1` and `auc`, each from 0 to 1.
 
-    Targets are classes, or rows of 0s and 1s, where a label is predicted above a logit of 0 and
-    accuracy asks for the whole row. UAR is the mean recall of the classes in the data, and F1 is
-    averaged over those in the data or the predictions. AUC is the mean, over the classes that some
-    examples have and some lack, of that class's probability against the rest; with none it is NaN.
+    UAR is the mean recall of the classes in the data. F1 is averaged over the classes in the data
+    or the predictions. AUC is the one-vs-rest mean over the classes that some examples have and
+    some lack, or NaN if there are none.
+
+    Parameters
+    ----------
+    module
+        A classifier that returns a row of logits for each example.
+    data
+        Examples whose targets are classes, or rows of 0s and 1s. For rows, a positive logit
+        predicts its label, and accuracy requires the whole row to be right.
+    batch_size, device
+        The examples in a batch, and the torch device.
     """
     scored = runnable_copy(module, None, device)
     dataset, size = scored.dataset("data", data), whole("batch_size", batch_size, 1, MAX_COUNT)

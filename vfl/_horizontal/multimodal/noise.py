@@ -1,8 +1,4 @@
-"""Emulators of faults in simulated clients' data.
-
-Each takes a list or dict of datasets, leaves them as they are, and returns the same kind of
-collection of views. A client that is left with nothing is left out.
-"""
+"""Emulated missing modalities, missing labels and label noise in simulated clients' data."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,13 +18,18 @@ from vfl._horizontal.neural.trainer import Data, as_dataset
 LocalClients = Sequence[Data] | Mapping[Any, Data]
 _SPARSITY, _MAX_CLASSES = 0.4, 10_000
 _MODALITIES, _LABELS, _ERRORS = range(1, 4)
-"""Streams of one seed. With a common one, emulators in a chain would pick the same victims."""
+"""Separate random streams, so that chained emulators with one seed draw independently."""
 
 
 def drop_modalities(clients: LocalClients, rate: float, *, random_state: int | None = None) -> Any:
-    """Each client loses each of its modalities with that probability, in all of its examples.
+    """Return views of the clients in which whole modalities are missing, as zeros of length 0.
 
-    An example's inputs must be a dict. A lost entry, and its `NAME_length`, become zeros.
+    Parameters
+    ----------
+    clients
+        A list or dict of datasets whose inputs are dicts. A client left with nothing is dropped.
+    rate, random_state
+        The probability that a client loses a modality in all of its examples, and the seed.
     """
     rate, generator = real("rate", rate, 0, 1), _generator(random_state, _MODALITIES)
 
@@ -48,7 +49,15 @@ def drop_modalities(clients: LocalClients, rate: float, *, random_state: int | N
 
 
 def drop_labels(clients: LocalClients, rate: float, *, random_state: int | None = None) -> Any:
-    """Each example loses its label with that probability, and so is neither used nor counted."""
+    """Return views of the clients without the examples whose labels go missing.
+
+    Parameters
+    ----------
+    clients
+        A list or dict of datasets. A client left with nothing is dropped.
+    rate, random_state
+        The probability that an example loses its label, and the seed.
+    """
     rate, generator = real("rate", rate, 0, 1), _generator(random_state, _LABELS)
 
     def change(name: str, dataset: Any) -> Any:
@@ -65,10 +74,16 @@ def corrupt_labels(
     n_classes: int | None = None,
     random_state: int | None = None,
 ) -> Any:
-    """Each example gets another class with that probability.
+    """Return views of the clients with label noise, each from its own random transition matrix.
 
-    Every client has its own table of the classes that it can mistake each class for. `n_classes`
-    is by default one more than the greatest label of any client.
+    Parameters
+    ----------
+    clients
+        A list or dict of datasets whose targets are classes, counted from 0.
+    rate, random_state
+        The probability that an example gets another class, and the seed.
+    n_classes
+        The number of classes, by default one more than the largest label of any client.
     """
     rate, generator = real("rate", rate, 0, 1), _generator(random_state, _ERRORS)
     labels = {name: _classes(name, dataset) for name, dataset in local_datasets(clients).items()}
@@ -76,7 +91,7 @@ def corrupt_labels(
     count = whole("n_classes", least if n_classes is None else n_classes, least, _MAX_CLASSES)
 
     def change(name: str, dataset: Any) -> Any:
-        own, mistakes = labels[name], _mistakes(count, generator)
+        own, mistakes = labels[name], _transition_matrix(count, generator)
         wrong = np.array([generator.choice(count, p=mistakes[label]) for label in own])
         return _Relabelled(dataset, np.where(generator.random(len(own)) < rate, wrong, own))
 
@@ -106,8 +121,8 @@ def _classes(name: str, dataset: Any) -> NDArray[np.int64]:
     return np.array(targets, np.int64)
 
 
-def _mistakes(count: int, generator: np.random.Generator) -> Matrix:
-    """Row i has the chance of each class, given that class i is mistaken."""
+def _transition_matrix(count: int, generator: np.random.Generator) -> Matrix:
+    """Row i has the probability of each class, given that class i is mislabelled."""
     allowed = 1 - np.eye(count)
     draws = round(_SPARSITY * count * (count - 1))
     rows = generator.integers(count, size=draws)

@@ -17,7 +17,20 @@ _TITLES = {"accuracy": "Accuracy", "uar": "UAR", "macro_f1": "Macro-F1", "auc": 
 
 @dataclass(frozen=True, eq=False)
 class GridResults:
-    """`runs` has a row for each run. Those of several grids can be joined into new results."""
+    """The results of `run_grid`.
+
+    Parameters
+    ----------
+    runs
+        A DataFrame with a row for each run. Those of several grids can be concatenated.
+    metric
+        The metric that `plot` shows by default.
+
+    Attributes
+    ----------
+    table
+        Each metric's mean and sample standard deviation over the seeds.
+    """
 
     runs: pd.DataFrame
     metric: str = "macro_f1"
@@ -35,11 +48,16 @@ class GridResults:
 
     @property
     def table(self) -> pd.DataFrame:
-        """Each metric's mean and sample standard deviation over the seeds."""
         return self.runs.groupby(_CELL, sort=False)[list(METRICS)].agg(["mean", "std"])
 
     def plot(self, path: str | os.PathLike[str] | None = None, *, metric: str | None = None) -> Any:
-        """A matplotlib Figure with a panel for each kind of noise, which is saved to any `path`."""
+        """Return a matplotlib Figure of a metric, with a panel for each kind of noise.
+
+        Parameters
+        ----------
+        path, metric
+            A file to save the figure in, and the metric to show in place of the default one.
+        """
         metric = choice("metric", metric or self.metric, *METRICS)
         try:
             from matplotlib.figure import Figure

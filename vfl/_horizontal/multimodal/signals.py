@@ -19,9 +19,14 @@ _PCM = {"uint8": (2**7, 2**7), "int16": (0, 2**15), "int32": (0, 2**31)}
 
 
 def sensor_features(windows: Iterable[Any], *, standardize: bool = True) -> list[Tensor | None]:
-    """Each window of (time, axes) as it is, or with each axis at mean 0 and deviation 1.
+    """Return a (time, axes) tensor for each window of sensor readings.
 
-    Standardising discards a window's orientation and amplitude. None stays None.
+    Parameters
+    ----------
+    windows
+        Arrays of (time, axes). None marks a missing window, and stays None.
+    standardize
+        Gives each axis of a window mean 0 and variance 1, which discards orientation and amplitude.
     """
     standardize, features = flag("standardize", standardize), list[Tensor | None]()
     for at, window in enumerate(each_of("windows", windows)):
@@ -45,10 +50,19 @@ def audio_features(
     hop_ms: float = 10,
     standardize: bool = True,
 ) -> list[Tensor | None]:
-    """Log-mel energies of (frames, n_mels) for each clip of (samples,) or (samples, channels).
+    """Return log-mel energies, as (frames, n_mels), for each clip mixed to mono at 16 kHz.
 
-    A clip is mixed to mono and resampled to 16 kHz. Integers are taken as PCM of their type's full
-    range. `standardize` puts each band of a clip at mean 0 and deviation 1. None stays None.
+    Parameters
+    ----------
+    clips
+        Arrays of (samples,) or (samples, channels). Integers are read as PCM. None marks a missing
+        clip, and stays None.
+    sample_rate
+        The clips' samples per second.
+    n_mels, window_ms, hop_ms
+        The number of mel bands, and the length and stride of a frame in milliseconds.
+    standardize
+        Gives each band of a clip mean 0 and variance 1.
     """
     rate = whole("sample_rate", sample_rate, 1000, 10**6)
     standardize = flag("standardize", standardize)

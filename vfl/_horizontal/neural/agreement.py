@@ -1,7 +1,8 @@
-"""What the coordinator announces of its loss and its layers, which the weights' shapes leave open.
+"""Checks that every party has the same module and loss.
 
-A member makes the comparison, since its own class weights could tell of its labels. The outcome
-still tests a guess of them, and no budget pays for that. So a member answers one wrong guess only.
+The coordinator announces its loss and layers, and each member compares, since its own class weights
+could reveal its labels. The outcome still tests a guess of them outside any privacy budget, so a
+member stops serving after one mismatch.
 """
 
 import threading
@@ -23,14 +24,14 @@ class Announcement(Payload):
 
 
 def announcement(trainer: Trainer, members: Iterable[object]) -> bytes:
-    """For `Join`. Members in this process have the coordinator's own loss and module."""
+    """The value of `Join.announced`. Local members have the coordinator's own loss and module."""
     if not any(isinstance(member, RemoteParty) for member in members):
         return b""
     return pack(Announcement(loss_facts(trainer), _layers(trainer)))
 
 
 class Agreement:
-    """For all the jobs of one server, which stops once there is a `refusal`."""
+    """A server's check of announcements, across its jobs. It stops once there is a `refusal`."""
 
     def __init__(self) -> None:
         self.refusal: InputError | None = None
@@ -58,7 +59,7 @@ class Agreement:
 
 
 def _layers(trainer: Trainer) -> dict[str, str]:
-    """The classes of torch's own. A party may name its own classes as it likes."""
+    """The class of each built-in torch layer. A party may name its own classes as it likes."""
     return {
         name: type(layer).__name__
         for name, layer in trainer.module.named_modules()

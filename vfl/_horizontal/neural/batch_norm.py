@@ -1,4 +1,4 @@
-"""Batch normalisation's statistics over all of one client's data, or over every client's.
+"""Exact batch normalisation statistics, over one client's data or pooled over all clients.
 
 A layer's inputs depend on the statistics of the layers before it. So they are measured one at a
 time, in the order in which they run, and each gets those of the joined data exactly.
@@ -37,19 +37,19 @@ from vfl_crypto.shares import Integers
 
 _LIMB = 2.0**50
 _LIMBS = np.array([_LIMB, 1, 1 / _LIMB])
-"""Nobody knows the scale of a layer's inputs beforehand, so each sum travels in three parts."""
+"""Nobody knows the scale of a layer's inputs beforehand, so each sum is sent as three limbs."""
 LARGEST_SUM = _LIMB**2
 
 
 class LayerOrder(Payload):
-    """Each layer's place in the order in which they run."""
+    """Asks for each layer's position in the forward pass."""
 
     weights: Array
     batch_size: Count
 
 
 class Moments(Payload):
-    """Of one layer's inputs less its running mean: their number, sums and sums of squares."""
+    """Asks for the count, sums and sums of squares of a layer's inputs, minus its running mean."""
 
     weights: Array
     batch_size: Count
@@ -57,7 +57,7 @@ class Moments(Payload):
 
 
 def tracking_layers(module: torch.nn.Module) -> list[Any]:
-    """Not those that the module keeps in evaluation mode, since it means them to be frozen."""
+    """The layers with running statistics, except those that `train()` leaves frozen."""
     module.train()
     layers = [each for each in batch_norm_layers(module) if each.training]
     module.eval()
@@ -74,7 +74,7 @@ def estimate(trainer: ModuleCopy, dataset: Any, batch_size: int) -> None:
 def pool(coordinator: Coordinator, trainer: Trainer, batch_size: int) -> None:
     """Give the module the statistics of the clients' joined data, from sums over them.
 
-    Always over all of them: two such sums would differ by exactly the terms of those left out.
+    Every client takes part, since the difference of two cohorts' sums would expose the others.
     """
     layers, weights = tracking_layers(trainer.module), trainer.weights
     if not layers:
@@ -155,8 +155,19 @@ def adapt_batch_norm(
 ) -> torch.nn.Module:
     """Return a copy of `module` whose batch normalisation has the statistics of `data`.
 
-    That needs no labels, so `data` may be one tensor of inputs. With `epochs`, the layers' scales
-    and shifts are first trained on `data` by SGD. No other layer changes, and nothing is sent.
+    It suits a client that took no part in training. No other layer changes, and nothing is sent.
+
+    Parameters
+    ----------
+    module
+        A trained module with batch normalisation.
+    data
+        The client's examples, or without `epochs` just a tensor of unlabelled inputs.
+    epochs, loss, learning_rate
+        For this many epochs, the layers' scales and shifts are first trained by SGD. The loss
+        defaults to cross-entropy.
+    batch_size, device, random_state
+        The examples in a batch, the torch device, and the seed of the batches' order.
     """
     epochs = whole("epochs", epochs, 0, MAX_COUNT)
     size = whole("batch_size", batch_size, 1, MAX_COUNT)

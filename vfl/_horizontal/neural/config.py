@@ -1,4 +1,4 @@
-"""How a client trains in a round, and which combinations of that and privacy are unsound."""
+"""A client's local training configuration, and the strategies that it or privacy rules out."""
 
 from typing import Annotated, Literal
 
@@ -16,6 +16,8 @@ _Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 
 
 class TrainingConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Checkpoints store a digest of it, so its fields' names and order must not change."""
+
     strategy: Strategy
     optimizer: Optimizer
     learning_rate: _Positive
@@ -30,7 +32,7 @@ class TrainingConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     clip_range: _Positive
 
     def nova_steps(self, steps: int) -> float:
-        """The total weight of the gradients in an update of that many steps."""
+        """FedNova's effective number of local steps, which allows for momentum."""
         rho = self.momentum
         return (steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho)
 
@@ -45,13 +47,13 @@ def check_strategy(config: TrainingConfig, budget: Budget | None) -> None:
         "its control variates assume plain SGD. Use optimizer='sgd' and no momentum": (
             strategy == "scaffold" and (config.optimizer != "sgd" or config.momentum)
         ),
-        "its normalisers hold for SGD alone. Use optimizer='sgd'": (
+        "its normalisation holds only for SGD. Use optimizer='sgd'": (
             strategy == "fednova" and config.optimizer != "sgd"
         ),
-        "under client-level privacy, its control variates would be a release with no noise": (
+        "under client-level privacy, its control variates would be released without noise": (
             strategy == "scaffold" and level == "client"
         ),
-        "under client-level privacy, its counts of steps would be a release with no noise": (
+        "under client-level privacy, its step counts would be released without noise": (
             strategy == "fednova" and level == "client"
         ),
         "under record-level privacy, one record of a new class would change every other record's "

@@ -1,4 +1,4 @@
-"""`Federation`, as its user calls it."""
+"""`Federation`: training a torch module with one coordinator, and unlearning from it."""
 
 import contextlib
 import copy
@@ -51,54 +51,71 @@ from vfl._net.cluster.address import cluster_at
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Federation(CoordinatedEstimator):
-    """Trains any torch module over clients that each keep their own examples.
+    """Federated training of any torch module, over clients that keep their own examples.
+
+    In each round the sampled clients train the global model locally, and the coordinator, which is
+    this process, applies the average of their updates. By default it sees only their sum.
 
     Parameters
     ----------
     module
-        The model at its starting weights. It is copied, and never changed.
+        The model, with its initial weights. It is copied, and never changed.
     loss
-        `loss(outputs, targets)`, the mean over a batch. None is cross-entropy.
+        `loss(outputs, targets)` returns the mean loss of a batch. None is cross-entropy.
     rounds, client_fraction
-        How many rounds, and the share of the clients that each one takes.
+        The number of rounds, and the fraction of the clients, at least two, sampled in each.
     strategy
-        "fedavg", "fedprox" (with `proximal_mu`), "scaffold", "fednova" or "fedrs" (with
-        `restriction`, the factor on the logits of classes that a client lacks).
+        "fedavg", "fedprox", "scaffold", "fednova" or "fedrs".
+    proximal_mu
+        The coefficient of FedProx's proximal term.
+    restriction
+        The factor by which FedRS scales the logits of the classes that a client lacks.
     batch_norm
-        "averaged" like any other tensor; "pooled", for the statistics of the joined data; or
-        "local", which is FedBN: each client keeps those layers, and `client_module` has them.
+        "averaged" treats batch normalisation like any other tensor. "pooled" computes its
+        statistics over all clients' data. "local" is FedBN: each client keeps those layers.
     local_epochs, local_steps, batch_size
-        A client's work in a round. `local_steps`, if given, replaces the epochs.
-    optimizer, learning_rate, momentum, weight_decay, gradient_clip
-        The clients' optimiser, "sgd" or "adamw", which starts afresh in each round. The rate may
-        be a function of the round's number, from 1.
-    server_optimizer, server_learning_rate, server_momentum
-        How the averaged update is applied: "sgd", "momentum", "adam", "yogi" or "adagrad". The
-        rate is by default 1 for the first two, and 0.01 for the others.
-    aggregation, privacy, threshold, key_bits
-        The protection, as for `vfl.HomoLogisticRegression`.
+        How much a client trains in a round. `local_steps`, if given, replaces the epochs.
+    optimizer, momentum, weight_decay
+        The clients' optimiser, "sgd" or "adamw", which restarts in each round. Only "sgd" uses
+        `momentum`.
+    learning_rate
+        The clients' learning rate, or a function that returns it for a round, counted from 1.
+    gradient_clip
+        The largest L2 norm of a batch's gradient. It stabilises training, and gives no privacy.
     clip_range
-        Each value of an update is clipped to this size, so that the sum cannot wrap.
+        The largest magnitude of any value in an update, so that the sum cannot overflow.
+    server_optimizer, server_learning_rate, server_momentum
+        How the coordinator applies the averaged update (FedOpt): "sgd", "momentum", "adam", "yogi"
+        or "adagrad". The rate defaults to 1 for the first two, and to 0.01 for the others.
+    aggregation, key_bits
+        How updates are summed: "secure" (secure aggregation by pairwise masks), "paillier" with a
+        key of `key_bits`, "ckks", or "plain", which shows the coordinator every update.
+    threshold
+        The fewest clients in any sum. It must exceed half of a round's clients, and defaults to
+        just over two thirds.
+    privacy
+        A `vfl.DP` budget for the whole fit. At record level, the clients train by DP-SGD.
     checkpoint
-        A folder. `fit` writes each round there, and goes on from what it finds there.
-    device
-        Where this process computes.
-    cluster
-        A Dask scheduler's address, as for `vfl.Party`. This process's clients then train there.
+        A folder in which `fit` saves each round, and from which it resumes.
+    device, cluster
+        The torch device of this process, and the address of a Dask scheduler on whose workers the
+        local clients train instead.
     random_state
-        Repeats the choice of clients, and with no `privacy` the batches and dropout.
+        Seeds the sampling of clients and, without `privacy`, the batches and dropout.
     n_jobs, verbose
-        Worker processes for "paillier", and a progress bar on standard error.
+        The worker processes for "paillier", and whether to show progress on standard error.
 
     Attributes
     ----------
     module_
-        The trained copy, in evaluation mode. Local layers are as they were at the start, so it
-        warns if it is run with them.
+        The trained copy, in evaluation mode. Under FedBN its normalisation is untrained, and it
+        warns if it is run: use `client_module` or `adapt_batch_norm`.
     history_
-        A DataFrame with a row for each round.
-    epsilon_, disclosures_
-        What was spent of the budget, or infinity with none; and what each side saw.
+        A DataFrame of each round's clients, loss, clipped fraction, validation scores and cost.
+    epsilon_
+        The most that any client has spent of the privacy budget, or infinity without one.
+    disclosures_
+        What the coordinator and each client learned, as sentences by party.
     """
 
     checkpoint: str | os.PathLike[str] | None = None
@@ -111,12 +128,18 @@ class Federation(CoordinatedEstimator):
         *,
         on_round: Callable[[int, torch.nn.Module], object] | None = None,
     ) -> Self:
-        """Train on a list, or a dict by name, of datasets and `vfl.connect(...)` parties.
+        """Train the module, and return this estimator.
 
-        An example is `(inputs, ..., target)`, or a dict for a `Transformer`. `validation` is this
-        process's own data, which is scored after each round and which no budget protects.
-        `on_round(round, module)` is called after each round, with a module in evaluation mode that
-        the next round overwrites.
+        Parameters
+        ----------
+        clients
+            A list, or a dict by name, of datasets, tuples of tensors and remote parties from
+            `vfl.connect`. An example is `(inputs, ..., target)`, or a dict for a `Transformer`.
+        validation
+            The coordinator's own data, scored after each round. No privacy budget protects it.
+        on_round
+            Called as `on_round(round, module)` after each round. The module is in evaluation mode,
+            and the next round overwrites it.
         """
         if not (on_round is None or callable(on_round)):
             raise InputError("on_round must be a function of the round and the module.")
@@ -166,33 +189,33 @@ class Federation(CoordinatedEstimator):
         alpha: float | None = None,
         beta: float = 1.0,
     ) -> Self:
-        """Replace `module_` by a copy that hides what `Forgettable` clients ask to have forgotten.
+        """Replace `module_` by a copy that hides what `Forgettable` clients ask to forget (FedAU).
 
-        Only the last layer changes. The others still hold what they learned, so this is no erasure.
-        Requests add up: a later call keeps the earlier ones, under its own `alpha` and `beta`.
-        It warns if the copy has lost a class that the clients in this process keep.
+        Only the last layer changes, so this hides predictions and erases nothing. Requests add up:
+        a later call applies the earlier ones too, with its own `alpha` and `beta`. It warns if the
+        copy no longer predicts a class that the local clients keep.
 
         Parameters
         ----------
         requesters
-            Names of clients in this process. None is all of them that are `Forgettable`. A remote
-            client asks for itself, with `serve(..., unlearn=True)`.
+            The names of local clients, by default all that are `Forgettable`. A remote client
+            asks for itself, with `serve(..., unlearn=True)`.
         clients
-            With `checkpoint`, and only then: the clients as they were given to `fit`. The heads are
-            then read from their checkpoints and added in a protected sum, so `fit` may have run
-            in another process, and every remote client must be serving.
+            The clients as given to `fit`, required if and only if there is a `checkpoint`. Their
+            stored heads are then aggregated like updates, so `fit` may have run in another
+            process, and every remote client must be serving.
         alpha
-            The share of the trained layer in a mix with the heads for samples or a client. None is
-            0.1 for samples. For a client it is the most, from 0.1 up, at which 99% of that
-            client's examples lose their label.
+            The weight of the trained layer in its mix with the heads that forget samples or a
+            client. For samples it defaults to 0.1. For a client it defaults to the largest
+            value, from 0.1 up, at which 99% of that client's examples lose their label.
         beta
-            The factor with which a class's head is subtracted.
+            The factor by which a head that forgets a class is multiplied before it is subtracted.
         """
         alpha = None if alpha is None else real("alpha", alpha, 0, 1)
         beta = real("beta", beta, 0, 1e6)
         check_no_budget(Budget.of(self.privacy))
         if bool(self.checkpoint) != (clients is not None):
-            raise InputError("unlearn takes clients= if there is a checkpoint, and only then.")
+            raise InputError("Pass clients= to unlearn if, and only if, there is a checkpoint.")
         if clients is None:
             self._require_fitted("unlearn")
             heads = self._local_heads(requesters)

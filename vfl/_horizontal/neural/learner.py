@@ -1,4 +1,4 @@
-"""A client's answers: its number of examples, an update, a gradient, statistics or a head."""
+"""A federation's client: the queries that the coordinator sends, and the client's responses."""
 
 import contextlib
 import math
@@ -37,34 +37,35 @@ from vfl_crypto.shares import Integers
 _STEPS_SCALE = 2.0**16
 _ESTIMATING_BATCH = 32
 _SAMPLED = 64
-"""The examples that a checkpoint compares if it only bridges an interruption."""
+"""How many examples a checkpoint compares if it exists only to resume an interrupted job."""
 
 
 class Examples(Payload):
-    """The number of them. With no budget, a language model gives that of its target tokens."""
+    """Asks for the number of examples, or without a budget a language model's target tokens."""
 
 
 class ClassWeights(Payload):
-    """What the sum of all examples' weighted gradients would be divided by, with noise."""
+    """Asks for the noisy total of the examples' class weights, which normalises DP-SGD's steps."""
 
 
 class PrivateGradient(Payload):
-    """Over a Poisson sample of the examples, with this client's share of the noise."""
+    """Asks for the clipped gradients' sum over a Poisson sample, with this client's noise share."""
 
     weights: Array
 
 
 class Update(Payload):
-    """Train from those weights, and give the change."""
+    """Asks for one round of local training from `weights`, and for the resulting change."""
 
     weights: Array
     control: Array | None
+    """SCAFFOLD's global control variate."""
     round: int
     config: TrainingConfig
     bits: Annotated[int, msgspec.Meta(ge=0, le=52)]
     seed: int | None
     expected_batch: Annotated[float, msgspec.Meta(gt=0)]
-    """What a noisy gradient is divided by. The size of the batch that was drawn is private."""
+    """The divisor of a noisy gradient, since the size of the sampled batch is private."""
 
 
 class Final(Payload):
@@ -109,7 +110,7 @@ def encode_update(
 
 def _asks_to_be_forgotten(name: str) -> InputError:
     return InputError(
-        f"{name} asks to be forgotten, so it takes part in unlearn and no longer in fit.",
+        f"{name} asks to be forgotten, so it takes part only in unlearn, and not in fit.",
         for_peers="It takes no further part in training.",
     )
 
@@ -133,12 +134,12 @@ class ModuleLearner:
         self._weight = trainer.weight(dataset)
         self._classes: list[int] = []
         self.own: Changes = {}
-        """This client's part of the finished module."""
+        """This client's local state in the finished module."""
         self._request = request
         self._head_trainer = HeadTrainer(name, trainer, dataset, request) if request else None
         self.head: Head | None = None
         self.asks = False
-        """Whether this client asks to be forgotten, and its head stays home until it has."""
+        """Whether this client asks to be forgotten. Until it has asked, it never sends its head."""
 
     @property
     def is_forgettable(self) -> bool:
@@ -184,21 +185,18 @@ class ModuleLearner:
         except InputError as error:
             if not self._trainer.private:
                 raise
-            # To fail would tell the coordinator of the data.
+            # An error would tell the coordinator something about the data.
             self._trainer.local_state.write(running)
             text = f"{self._name} keeps its running statistics. {error}"
             warnings.warn(text, DataWarning, stacklevel=1)
 
-    def kept_features(self, weights: Matrix, place: int, most: int) -> list[tuple[Any, Any]]:
-        """For up to `most` examples that it does not mean to forget: a layer's inputs, and targets.
-
-        They are for this process alone, and are no answer to any query.
-        """
+    def kept_features(self, weights: Matrix, layer: int, most: int) -> list[tuple[Any, Any]]:
+        """A linear layer's inputs and the targets, for up to `most` kept examples. Never sent."""
         rows = np.arange(len(self._dataset))
         rows = rows[~self._request._chosen] if self._request else rows
         drawn = np.random.default_rng(0).permutation(rows)[:most]
         with self._trainer.training(weights, 0, self.own):
-            return layer_inputs(self._trainer, place, self._dataset, drawn) if len(drawn) else []
+            return layer_inputs(self._trainer, layer, self._dataset, drawn) if len(drawn) else []
 
     def respond(self, query: Payload, mechanism: Mechanism | None) -> Integers:
         level = mechanism and mechanism.budget.level
@@ -258,8 +256,8 @@ class ModuleLearner:
         check_strategy(config, mechanism.budget if mechanism else None)
         if mechanism and trainer.weights.batch_norm == "local" and config.batch_size < 3:
             raise SharedError(
-                "Under a budget, batch normalisation needs a batch_size of 3 or more. A batch of "
-                "one could stop the job, and so tell of a client's number of examples."
+                "Under differential privacy, FedBN needs a batch_size of 3 or more. A batch of "
+                "one could stop the job, and so reveal a client's number of examples."
             )
         memory = Memory.of(self.memory)
         if self.asks or memory.has_asked:
@@ -271,7 +269,7 @@ class ModuleLearner:
             seed = int(fingerprint(query.seed, query.round, self._name)[:15], 16)
         before, loss = memory.before(query.round), Mean()
         own_control = self._control(query, before)
-        drift = None if query.control is None else query.control - own_control
+        correction = None if query.control is None else query.control - own_control
         heads = self._head_trainer
         with (
             trainer.training(start, seed, before.own),
@@ -281,14 +279,14 @@ class ModuleLearner:
                 gradients = self._private_gradients(mechanism, query.expected_batch)
             else:
                 gradients = self._gradients(config, seed, loss)
-            steps = trainer.optimize(config, gradients, drift, head)
+            steps = trainer.optimize(config, gradients, correction, head)
             change, after = trainer.weights.read() - start, Carried(own=trainer.local_state.read())
             after.head = flat(head) if head else None
 
         if mechanism and not by_record:
             norm = float(np.linalg.norm(change))
             if not math.isfinite(norm):
-                # A client that diverges adds nothing. An error would tell of its data.
+                # A client that diverges adds nothing. An error would leak that it did.
                 return mechanism.noised(0 * start)
             self._remember(query.round, before, after)
             return mechanism.noised(change / max(norm, mechanism.budget.clip or 1))
@@ -350,5 +348,5 @@ class ModuleLearner:
         size = self._trainer.weights.trainable
         scaffold = query.config.strategy == "scaffold"
         shape = None if query.control is None else query.control.shape
-        require(shape == ((size,) if scaffold else None), "a control that does not fit")
+        require(shape == ((size,) if scaffold else None), "a control variate of the wrong size")
         return np.zeros(size if scaffold else 0) if before.control is None else before.control

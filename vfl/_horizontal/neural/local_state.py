@@ -1,4 +1,4 @@
-"""The part of a module that each client has to itself, and never sends."""
+"""The state that stays with a client: FedBN's layers, counters, control variates and heads."""
 
 import warnings
 from typing import Any, Literal
@@ -31,7 +31,7 @@ class Saved(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 Changes = dict[str, Saved]
-"""By name, the tensors that no longer have their starting values."""
+"""By name, the tensors that differ from their initial values."""
 
 
 def put(module: torch.nn.Module, changes: Changes) -> None:
@@ -71,18 +71,22 @@ class LocalState:
 
 
 class Carried(msgspec.Struct, forbid_unknown_fields=True):
+    """A client's state after one round."""
+
     control: Array | None = None
-    """SCAFFOLD's."""
+    """SCAFFOLD's local control variate."""
     own: Changes = {}
     head: Array | None = None
-    """The auxiliary one, for unlearning."""
+    """FedAU's auxiliary head."""
 
 
 class Memory(Payload, tag="vfl/client-memory/1"):
+    """What a client's checkpoint stores of its state."""
+
     by_round: dict[int, Carried]
-    """After the client's last two rounds. The later may not have reached the coordinator."""
+    """The client's last two rounds. The later may not have reached the coordinator."""
     has_asked: bool = False
-    """To be forgotten. It then answers every later unlearning, which would otherwise undo this."""
+    """Whether it has asked to be forgotten. It then joins every later unlearning too."""
 
     @staticmethod
     def of(data: bytes) -> "Memory":
@@ -97,13 +101,13 @@ class Memory(Payload, tag="vfl/client-memory/1"):
 
 
 class _Controls(Payload):
-    """The form that came before `Memory`."""
+    """`Memory` as the oldest checkpoints store it, tagged with this class's name."""
 
     by_round: dict[int, Array]
 
 
 class _MissingStatisticsWarning:
-    """A hook. It falls silent once the statistics are others, as after `load_state_dict`."""
+    """A hook on FedBN's global module. It stops once the statistics change, as by loading."""
 
     def __init__(self, layers: list[_BatchNorm]) -> None:
         self._untrained: list[tuple[Any, torch.Tensor]] = [
@@ -130,7 +134,7 @@ def add_statistics_warning(module: torch.nn.Module, batch_norm: str) -> None:
 
 
 def without_statistics_warning(module: torch.nn.Module) -> torch.nn.Module:
-    """It changes `module`. A hook's handle would not reach a copy."""
+    """Remove the hook in place. Its handle would not reach a copy of the module."""
     for part in module.modules():
         hooks = part._forward_pre_hooks
         for key in [

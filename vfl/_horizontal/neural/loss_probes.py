@@ -1,7 +1,7 @@
-"""Tells losses apart by their values on made batches, so that no code or example need be sent.
+"""Compares losses by their values on synthetic batches, so that no code or example need be sent.
 
-A coordinator may have no example, so the batches come in all of the usual shapes. A loss answers
-those that it can, and `None`, `CrossEntropyLoss()` and a lambda around it answer alike.
+A coordinator may have no example, so the batches come in all of the usual shapes. A loss is run on
+those that fit it, and `None`, `CrossEntropyLoss()` and a lambda around it give equal values.
 """
 
 import contextlib
@@ -40,8 +40,8 @@ def loss_facts(trainer: Trainer) -> Facts:
 def has_class_weights(trainer: Trainer) -> bool:
     if not trainer.has_own_loss:
         return False
-    _probed(trainer, watching := OnCpu())
-    return any(call.class_weights is not None for call in watching.calls)
+    _probed(trainer, recorder := OnCpu())
+    return any(call.class_weights is not None for call in recorder.calls)
 
 
 def _probed(trainer: Trainer, mode: LossRecorder) -> Facts:
@@ -55,7 +55,7 @@ def _probed(trainer: Trainer, mode: LossRecorder) -> Facts:
                 if math.isfinite(value := float(loss(outputs, targets))):
                     values[name] = value
     if mode.calls:
-        # The made batches may lack a class, and none has an ignored label.
+        # The synthetic batches may lack a class, and none has an ignored label.
         options = mode.calls[0].options
         values["ignored"] = str(options.get("ignore_index", IGNORED))
         for name in "weight", "pos_weight":
@@ -79,7 +79,7 @@ def _batches(trainer: Trainer) -> Iterator[tuple[str, torch.Tensor, torch.Tensor
 
 
 def _shapes(rows: int, width: int) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
-    """Of outputs and of targets."""
+    """Pairs of shapes, for the outputs and the targets."""
     flat = [((rows,), (rows,)), ((rows,), (rows, 2)), ((rows, 1), (rows, 2))] * (width == 1)
     return [
         *flat,
@@ -92,7 +92,7 @@ def _shapes(rows: int, width: int) -> list[tuple[tuple[int, ...], tuple[int, ...
 
 
 def _filled(shapes: tuple[Any, Any], width: int) -> Iterator[tuple[str, Any, Any]]:
-    """From no random generator, whose stream another release of NumPy could change."""
+    """Use no random generator, since another release of NumPy could change its stream."""
     first, second = (np.arange(math.prod(shape)).reshape(shape) for shape in shapes)
     outputs, targets = (first * math.sqrt(2) + 0.3) % 1, (second * math.sqrt(3) + 0.6) % 1
     yield "classes", 8 * outputs - 4, second % max(2, width)
@@ -101,7 +101,7 @@ def _filled(shapes: tuple[Any, Any], width: int) -> Iterator[tuple[str, Any, Any
 
 
 def _code(loss: Loss) -> str:
-    """For a loss that takes none of the batches, as when a module has several outputs."""
+    """A digest of a loss that fits none of the batches, as when a module has several outputs."""
     if code := getattr(loss, "__code__", None):
         numbers = {float(value) for value in code.co_consts if isinstance(value, float)}
         return fingerprint(sorted(code.co_names), sorted(numbers))

@@ -1,6 +1,6 @@
-"""A user's loss, with what it makes of its targets: their weights, and which it ignores.
+"""Runs a user's loss, and finds the class weights and ignored labels that it uses.
 
-A loss may be any function, so this watches its calls of torch's classification losses. That sees
+A loss may be any function, so this records its calls of torch's classification losses. That sees
 `CrossEntropyLoss(weight)` and a lambda around `cross_entropy` alike.
 """
 
@@ -17,7 +17,7 @@ from vfl._base.errors import InputError
 
 Loss = Callable[[Any, Any], torch.Tensor]
 IGNORED = -100
-"""The label that is no target, by default in torch and everywhere in `transformers`."""
+"""The label that a loss ignores, by default in torch and everywhere in `transformers`."""
 _BY_CLASS = functional.cross_entropy, functional.nll_loss
 _THRESHOLDS: dict[Any, float] = {
     functional.binary_cross_entropy_with_logits: 0.0,
@@ -27,6 +27,8 @@ _THRESHOLDS: dict[Any, float] = {
 
 @dataclass(frozen=True, repr=False)
 class Call:
+    """One call of a classification loss of torch."""
+
     function: Any
     scores: torch.Tensor
     targets: torch.Tensor
@@ -58,11 +60,11 @@ class Call:
 
     @property
     def _probabilities(self) -> torch.Tensor:
-        """Targets of that kind, with the classes last."""
+        """Soft targets, with the classes last."""
         return self.targets.movedim(min(1, self.targets.ndim - 1), -1)
 
     def weights(self) -> torch.Tensor:
-        """Of each target, and 0 for one that is ignored."""
+        """Each target's class weight, or 0 if it is ignored."""
         table, counted = self.class_weights, self.counted
         if table is None:
             return counted.float()
@@ -85,45 +87,43 @@ class LossRecorder(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-class Share(NamedTuple):
+class ExampleLoss(NamedTuple):
     """How one example enters a sum of clipped gradients."""
 
     loss: torch.Tensor
-    """Without its class weight, which clipping would cancel."""
+    """The loss without its class weight, which clipping would cancel."""
     weight: torch.Tensor
-    """That weight over the greatest, from 0 to 1. It multiplies the clipped gradient."""
+    """That weight over the largest, from 0 to 1. It multiplies the clipped gradient."""
     divisor: torch.Tensor
     """Its part of what the sum must be divided by to give the gradient of a batch's loss."""
 
 
 @dataclass(frozen=True, repr=False)
 class BatchLoss:
-    """A batch's loss."""
-
     value: torch.Tensor
     call: Call | None = None
     """The loss's first call of a classification loss."""
 
     def weight(self, default: int) -> float:
-        """What the batch weighs in a mean over batches. With 0, it has no loss."""
+        """The batch's weight in a mean over batches, which is 0 if all labels are ignored."""
         if self.call and self.call.divides_by_weights:
             return float(self.call.weights().sum())
         return default
 
-    def share(self) -> Share:
+    def per_example(self) -> ExampleLoss:
         """For a batch of one example. It has no branch on values, so `vmap` can run it."""
         call, loss = self.call, self.value.reshape(())
         table, one = call.class_weights if call else None, torch.ones_like(loss).detach()
         if not call or table is None:
-            return Share(loss, one, one)
+            return ExampleLoss(loss, one, one)
         greatest = table.max().detach()
         weight = (call.weights().sum() / call.counted.sum().clamp(min=1)).detach()
         relative = (weight / greatest).nan_to_num(0).clamp(0, 1)
         if call.divides_by_weights:
-            return Share(loss, relative, relative)
+            return ExampleLoss(loss, relative, relative)
         if call.counted.numel() > 1:
-            return Share(loss, one, one)  # They weigh its targets against each other.
-        return Share(loss / weight.where(weight > 0, 1), relative, one / greatest)
+            return ExampleLoss(loss, one, one)  # They weigh its targets against each other.
+        return ExampleLoss(loss / weight.where(weight > 0, 1), relative, one / greatest)
 
     def hits(self, outputs: Any, targets: torch.Tensor) -> tuple[int, int] | None:
         """How many predictions are right, and of how many. None if they are not classes."""
@@ -149,13 +149,13 @@ class BatchLoss:
 
 
 def measure(loss: Loss, outputs: Any, targets: torch.Tensor) -> BatchLoss:
-    with LossRecorder() as watching:
+    with LossRecorder() as recorder:
         value = loss(outputs, targets)
-    return BatchLoss(value, next(iter(watching.calls), None))
+    return BatchLoss(value, next(iter(recorder.calls), None))
 
 
 class Mean:
-    """Of batches' losses, each by its weight."""
+    """A running weighted mean of batches' losses."""
 
     def __init__(self) -> None:
         self._total, self.weight = 0.0, 0.0
@@ -178,7 +178,7 @@ def is_cross_entropy(loss: Loss) -> bool:
 
 
 def check_cross_entropy(outputs: Any, targets: torch.Tensor) -> None:
-    """Torch computes it for these too, and it then trains towards nothing that the user means.
+    """Refuse outputs and targets for which torch would compute a meaningless cross-entropy.
 
     `targets` may be those of other examples than `outputs`.
     """

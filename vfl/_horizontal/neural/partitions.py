@@ -1,4 +1,4 @@
-"""Split one data set among simulated clients. A DataFrame gives DataFrames, and else Subsets."""
+"""Splits of one dataset among simulated clients."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -16,7 +16,15 @@ _FEWEST, _TRIES = 5, 1000
 
 
 def iid_partition(data: Any, n_clients: int, *, random_state: int | None = None) -> list[Any]:
-    """Near-equal parts, at random."""
+    """Split `data` at random into a list of parts of nearly equal size.
+
+    Parameters
+    ----------
+    data
+        A dataset or a tuple of tensors, which gives `Subset`s, or a DataFrame, which gives frames.
+    n_clients, random_state
+        The number of parts, and the seed.
+    """
     data = _indexable(data)
     order = np.random.default_rng(seed(random_state)).permutation(len(data))
     parts = np.array_split(order, whole("n_clients", n_clients, 1, len(data)))
@@ -31,10 +39,20 @@ def dirichlet_partition(
     alpha: float = 0.5,
     random_state: int | None = None,
 ) -> list[Any]:
-    """Parts whose mixes of labels differ: strongly at an `alpha` of 0.1, and mildly at 5.
+    """Split `data` into a list of parts with label skew. Every part has at least 5 examples.
 
-    Each class is cut by proportions from a Dirichlet distribution, among clients that do not
-    yet have their even share. Every part gets at least 5 examples.
+    Each class is divided in Dirichlet proportions among the parts still below average size.
+
+    Parameters
+    ----------
+    data
+        A dataset or a tuple of tensors, which gives `Subset`s, or a DataFrame, which gives frames.
+    labels
+        Each example's class.
+    alpha
+        The concentration. The skew is strong at 0.1, and mild at 5.
+    n_clients, random_state
+        The number of parts, and the seed.
     """
     data, generator = _indexable(data), np.random.default_rng(seed(random_state))
     codes, classes = _coded("labels", labels, len(data))
@@ -57,7 +75,15 @@ def dirichlet_partition(
 
 
 def natural_partition(data: Any, groups: ArrayLike) -> dict[Hashable, Any]:
-    """A part for each value of `groups`, such as each example's speaker or site."""
+    """Split `data` into a dict with one part for each distinct value of `groups`.
+
+    Parameters
+    ----------
+    data
+        A dataset or a tuple of tensors, which gives `Subset`s, or a DataFrame, which gives frames.
+    groups
+        Each example's owner, such as its speaker or site.
+    """
     data = _indexable(data)
     codes, names = _coded("groups", groups, len(data))
     return {name: _part(data, np.flatnonzero(codes == at)) for at, name in enumerate(names)}
@@ -75,6 +101,6 @@ def _part(data: Any, rows: NDArray[np.intp]) -> Any:
 def _coded(name: str, values: ArrayLike, count: int) -> tuple[NDArray[np.intp], list[Any]]:
     array = np.asarray(values)
     if array.shape != (count,) or pd.isna(array).any():
-        raise InputError(f"{name} needs one value, and no gap, for each of {count:,} examples.")
+        raise InputError(f"{name} needs {count:,} values, one for each example, and none missing.")
     codes, distinct = pd.factorize(array)
     return codes, distinct.tolist()

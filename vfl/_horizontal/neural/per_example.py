@@ -1,4 +1,4 @@
-"""Sums of clipped per-example gradients.
+"""DP-SGD's sums of clipped per-example gradients.
 
 Each gradient comes from copies of the module and the loss that are given one example and are then
 thrown away. So no example can change another's gradient, unless the user's code keeps state outside
@@ -25,18 +25,18 @@ from vfl._horizontal.neural.weights import flat
 _VALUES_AT_ONCE = 1 << 24
 """Per-example gradients take a copy of the parameters for each example."""
 _Gradients = tuple[Sequence[torch.Tensor], torch.Tensor]
-"""Each parameter's, with the examples as the first dimension, and the examples' weights."""
+"""Each parameter's gradients, with the examples as the first dimension, and their weights."""
 
 
 def clipped_sum(trainer: Trainer, dataset: Any, rows: NDArray[np.intp], clip: float) -> Matrix:
-    """Over `clip`, so that each example adds an L2 norm of at most 1. No rows give zeros."""
+    """The sum divided by `clip`, so that each example adds an L2 norm of at most 1."""
     totals = [torch.zeros(p.numel(), dtype=torch.float64) for p in trainer.weights.parameters]
     with unchanged(trainer.module):
         for gradients, weights in _gradients(trainer, dataset, rows.tolist()):
             parts = [part.cpu().double().reshape(len(weights), -1) for part in gradients]
             norms = torch.stack([part.norm(dim=1) for part in parts]).norm(dim=0)
             factors = weights.cpu().double() / norms.clamp(min=clip)
-            # An example whose gradient overflows adds nothing. An error would tell of it.
+            # An example whose gradient overflows adds nothing. An error would reveal it.
             usable = norms.isfinite()
             if not usable.all():
                 factors, parts = factors[usable], [part[usable] for part in parts]
@@ -57,7 +57,10 @@ def unchanged(module: torch.nn.Module) -> Iterator[None]:
     before = [tensor.detach().clone() for tensor in (*module.parameters(), *module.buffers())]
     yield
     if not all(map(torch.equal, before, (*module.parameters(), *module.buffers()))):
-        raise InputError("A layer changes its own state in training, which privacy forbids.")
+        raise InputError(
+            "The module is refused under record-level privacy: a layer changes its own state in "
+            "training, so a record would change the module without noise."
+        )
 
 
 def without_padding(example: Any) -> Any:
@@ -80,8 +83,8 @@ def _gradients(trainer: Trainer, dataset: Any, rows: list[int]) -> Iterator[_Gra
         examples = [dataset[row] for row in rows[start : start + at_once]]
         if together and len(examples) > 1:
             try:
-                found = _together(trainer, examples)
-            except Exception:  # Of any kind. One that is not vmap's own comes again below.
+                found = _vectorised(trainer, examples)
+            except Exception:  # An error that is not vmap's own is raised again below.
                 together = False
             else:
                 yield found
@@ -90,10 +93,10 @@ def _gradients(trainer: Trainer, dataset: Any, rows: list[int]) -> Iterator[_Gra
             yield _alone(trainer, example)
 
 
-def _together(trainer: Trainer, examples: list[Any]) -> _Gradients:
+def _vectorised(trainer: Trainer, examples: list[Any]) -> _Gradients:
     def loss(parameters: list[torch.Tensor], batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
         alone = trainer.disposable(parameters)
-        return measure(alone.loss, *alone.call_alone(batch)).share()[:2]
+        return measure(alone.loss, *alone.call_alone(batch)).per_example()[:2]
 
     batch = default_collate([without_padding(each) for each in examples])
     batches = for_each_tensor(lambda part: part[:, None], batch)
@@ -106,11 +109,11 @@ def _together(trainer: Trainer, examples: list[Any]) -> _Gradients:
 def _alone(trainer: Trainer, example: Any) -> _Gradients:
     parameters, shorter = trainer.weights.parameters, without_padding(example)
     try:
-        loss, weight, _ = trainer.loss_alone(shorter).share()
+        loss, weight, _ = trainer.loss_alone(shorter).per_example()
     except RuntimeError:
         if shorter is example:
             raise
-        loss, weight, _ = trainer.loss_alone(example).share()  # The module needs more steps.
+        loss, weight, _ = trainer.loss_alone(example).per_example()  # The module needs more steps.
     gradients = (
         torch.autograd.grad(loss, parameters, materialize_grads=True)
         if loss.requires_grad

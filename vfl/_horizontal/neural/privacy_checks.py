@@ -1,8 +1,9 @@
-"""Refuses a module or a loss that would mean something else with one example at a time.
+"""Refuses the modules and losses that differential privacy rules out.
 
-Record-level privacy does not rest on these checks. They keep a job from ending well with a model
-that learned nothing. The coordinator learns of a refusal, which no budget pays for, so each is
-decided on made-up values. Only their shapes and types come from an example.
+The layer checks are part of the guarantee. The separability checks are not: they find a module or
+loss that means something else for one example at a time, from which DP-SGD would learn nothing.
+The coordinator learns of a refusal outside any budget, so each is decided on synthetic values.
+Only their shapes and types come from an example.
 """
 
 import contextlib
@@ -29,7 +30,6 @@ _MORE_STEPS, _FEWEST_ROWS, _MOST_ROWS, _MOST_VALUES = 16, 3, 13, 1 << 22
 
 
 def prepare_for_budget(trainer: Trainer, dataset: Any, budget: Budget | None) -> None:
-    """A peer may learn of a refusal, so none depends on an example's values."""
     if budget:
         _check_layers(trainer.module, budget, trainer.weights.batch_norm)
     if budget and budget.level == "record":
@@ -65,7 +65,7 @@ def _check_layers(module: torch.nn.Module, budget: Budget, batch_norm: BatchNorm
 
 
 def _check_module_is_separable(trainer: Trainer, dataset: Any) -> None:
-    one, other = (_made_like(dataset[0], seed) for seed in (0, 1))
+    one, other = (_synthetic_like(dataset[0], seed) for seed in (0, 1))
     with unchanged(trainer.module):
         outputs = [_first_output(trainer, [one, each], training=True) for each in (one, other)]
     if not all(each is None or isinstance(each, torch.Tensor) for each in outputs):
@@ -85,13 +85,13 @@ def _check_module_is_separable(trainer: Trainer, dataset: Any) -> None:
 
 def _needs_pairs(trainer: Trainer, dataset: Any) -> bool:
     """Whether a batch of one may fail or mean something else, as it can after a `squeeze()`."""
-    example = _made_like(dataset[0], 0)
+    example = _synthetic_like(dataset[0], 0)
     alone, paired = (_first_output(trainer, [example] * count) for count in (1, 2))
     return alone is None or _differ([alone, paired])
 
 
-def _made_like(example: Any, seed: int) -> Any:
-    """Its whole numbers are all `1 - seed`, which suits nearly any table of tokens."""
+def _synthetic_like(example: Any, seed: int) -> Any:
+    """Its integers are all `1 - seed`, which is a valid token in nearly any vocabulary."""
     generator = torch.Generator().manual_seed(seed)
 
     def made(batch: torch.Tensor) -> torch.Tensor:
@@ -109,7 +109,7 @@ def _made_like(example: Any, seed: int) -> Any:
 
 
 def _first_output(trainer: Trainer, examples: list[Any], *, training: bool = False) -> Any:
-    """None if the module does not take them. Training meets any real fault."""
+    """None if the module does not take them. Training reports any real fault."""
     with trainer.training(trainer.weights.read(), seed=0), torch.no_grad():
         copy = trainer.disposable()
         copy.module.train(training)
@@ -144,7 +144,7 @@ def _differ(outputs: list[Any]) -> bool:
 def _check_loss_is_separable(trainer: Trainer, dataset: Any) -> None:
     with trainer.training(trainer.weights.read(), seed=0), torch.no_grad():
         [pair] = trainer.disposable().outputs(dataset, [[0, 0]])
-    if any(_couples(trainer, *batch) for batch in _made_batches(*pair)):
+    if any(_couples(trainer, *batch) for batch in _synthetic_batches(*pair)):
         raise InputError(
             "The loss is refused under record-level privacy: it couples the examples of a batch, "
             "as a Cox, ranking or contrastive loss does, and each example's gradient must come "
@@ -154,8 +154,8 @@ def _check_loss_is_separable(trainer: Trainer, dataset: Any) -> None:
         )
 
 
-def _made_batches(outputs: torch.Tensor, targets: torch.Tensor) -> Iterator[tuple[Any, Any]]:
-    """In the shapes and types of those, with each kind of target that fits them."""
+def _synthetic_batches(outputs: torch.Tensor, targets: torch.Tensor) -> Iterator[tuple[Any, Any]]:
+    """Batches with those shapes and types, one for each kind of target that fits."""
     rows = min(max(_FEWEST_ROWS, _MOST_VALUES // outputs[0].numel()), _MOST_ROWS)
     generator = torch.Generator().manual_seed(0)
     # These pass for logits and for probabilities.
@@ -191,7 +191,7 @@ def _couples(trainer: Trainer, outputs: torch.Tensor, targets: torch.Tensor) -> 
 
 
 def _gradient(trainer: Trainer, outputs: Any, targets: Any) -> tuple[torch.Tensor, float]:
-    """Of the loss with respect to the outputs, and what the batch weighs."""
+    """The loss's gradient with respect to the outputs, and the batch's weight."""
     outputs = outputs.clone().requires_grad_()
     with OnCpu():
         measured = measure(fresh(trainer.loss), outputs.clone(), targets)

@@ -1,4 +1,4 @@
-"""What a checkpoint records of the module and the examples, to be resumed with no others."""
+"""What a checkpoint records of the module and the examples, so that it resumes no other job."""
 
 import hashlib
 from collections.abc import Callable, Collection, Mapping
@@ -58,7 +58,7 @@ def plain_attributes(owner: object) -> Facts:
 
 
 def summary(tensor: torch.Tensor) -> float:
-    """A number and no digest, since another machine may compute a table to other last digits."""
+    """A number rather than a digest, since its last digits may differ between machines."""
     values = tensor.detach().cpu().to_dense()
     values = torch.view_as_real(values) if values.is_complex() else values
     values = values.double().flatten().nan_to_num(0, 1, -1).asinh()
@@ -66,7 +66,7 @@ def summary(tensor: torch.Tensor) -> float:
 
 
 def example_facts(read: Callable[[int], Any], count: int) -> Facts:
-    """Digests of the inputs and of the targets, but for any that differ each time they are read."""
+    """Digests of the inputs and of the targets, unless they are augmented at random."""
 
     def digests(at: int) -> dict[str, str]:
         *inputs, targets = read(at)

@@ -1,4 +1,4 @@
-"""The coordinator's rounds: choose clients, find their averaged update, and move the model."""
+"""The coordinator's rounds: sample clients, aggregate their updates, and update the model."""
 
 import bisect
 import functools
@@ -38,12 +38,14 @@ _SECOND_DECAY, _TAU = 0.99, 1e-3
 
 
 class ServerOptimizer(msgspec.Struct, frozen=True):
+    """The server's optimiser in FedOpt (Reddi et al., ICLR 2021)."""
+
     kind: ServerRule
     learning_rate: float | None
     momentum: float
 
     def step(self, change: Matrix, first: Matrix, second: Matrix) -> Matrix:
-        """Update the two moments in place, and return the move. There is no bias correction."""
+        """Update the two moments in place, and return the step. There is no bias correction."""
         if self.kind in ("sgd", "momentum"):
             first[:] = (self.kind == "momentum") * self.momentum * first + change
             return (self.learning_rate or 1.0) * first
@@ -59,7 +61,7 @@ class ServerOptimizer(msgspec.Struct, frozen=True):
 
 
 class Record(msgspec.Struct, forbid_unknown_fields=True):
-    """One line of the history."""
+    """One row of `history_`."""
 
     round: int
     clients: int = 0
@@ -78,17 +80,20 @@ def as_table(history: list[Record]) -> pd.DataFrame:
 
 
 COUNT_SHARE = 0.01
+"""The fraction of the privacy budget that one noisy count costs."""
 
 
 class State(Payload):
+    """The coordinator's state between rounds. Checkpoints store its class and field names."""
+
     weights: Array
     first_moment: Array
     second_moment: Array
     control: Array | None
     examples: float
-    """In all, and noisy under a budget."""
+    """The total over all clients, which is noisy under a budget."""
     release: Release | None
-    """One step's under record-level privacy, and one round's under client-level."""
+    """The cost of one step under record-level privacy, or of one round under client-level."""
     history: list[Record]
     unlearned: bool = False
     """The weights stay as trained, so that later requests can be mixed in with earlier ones."""
@@ -97,13 +102,13 @@ class State(Payload):
 
 
 def mean_class_weight(noisy: int, release: Release, examples: float) -> float:
-    """From the answer to `ClassWeights`. It gives steps the size that they have with no budget."""
+    """Dividing by it gives DP-SGD's steps the size that they would have without privacy."""
     # A total below its noise says little, and too low a one would inflate every step.
     return min(1.0, max(noisy / UNIT, release.multiplier) / examples)
 
 
 def fraction_bits(total_weight: float, config: TrainingConfig) -> int:
-    """The most with which a weighted sum of clipped updates cannot wrap."""
+    """The most fixed-point bits with which a weighted sum of clipped updates cannot overflow."""
     return min(52, max(0, 61 - math.ceil(math.log2(total_weight * config.clip_range))))
 
 
@@ -140,7 +145,7 @@ class RoundRunner:
 
     @property
     def steps_jointly(self) -> bool:
-        """Whether the clients take each private step together, and so share out its noise.
+        """Whether each DP-SGD step is one secure sum, so that the clients share its noise.
 
         Steps that a client takes alone need all of the noise from that client. SCAFFOLD and FedNova
         exist to correct such steps.
@@ -173,7 +178,7 @@ class RoundRunner:
             examples = max(examples, float(noisy) / UNIT)
             class_weight = self.class_weight(examples)
         if budget:
-            # The coordinator knows who is chosen, so choosing hides nobody: each turn is paid for.
+            # The coordinator knows the cohort, so sampling clients amplifies no privacy.
             turns = math.ceil(rounds * self.cohort / self._clients)
             rate = 1.0
             if self._by_record:
@@ -187,9 +192,9 @@ class RoundRunner:
         )
 
     def upgrade_checkpoint(self, state: State, rounds: int) -> None:
-        """A checkpoint of version 1 has no mean class weight, and its noise left no room for one.
+        """Release the mean class weight that a checkpoint of version 1 lacks.
 
-        The rounds that it could still pay for get the little more noise that makes the room.
+        Its calibration left no budget for that, so the remaining rounds get slightly more noise.
         """
         coordinator, budget, release = self.coordinator, self._budget, state.release
         if state.class_weight or not (budget and release and self.weighs_classes):
@@ -213,16 +218,16 @@ class RoundRunner:
                 state.release = noisier
 
     def run_one(self, state: State) -> bool:
-        """Return False, having done nothing, if the budget does not cover another round."""
+        """Run a round. Return False, having done nothing, if the budget does not cover one."""
         coordinator, weights = self.coordinator, self.trainer.weights
         record = Record(len(state.history) + 1)
         started, sent = time.monotonic(), coordinator.bytes_crossed
         release = state.release and state.release.times(self._steps(state.release.rate))
-        cohort = self._choose(coordinator.able(release), record.round)
+        cohort = self._sample_cohort(coordinator.able(release), record.round)
         if len(cohort) < coordinator.join.threshold:
             return False
         if self.steps_jointly:
-            change = self._step_together(state, cohort, record)
+            change = self._joint_dp_sgd(state, cohort, record)
         else:
             change = self._average_updates(state, cohort, release, record)
 
@@ -258,8 +263,8 @@ class RoundRunner:
         """The releases in a round."""
         return self.config.private_steps(rate) if self._by_record else 1
 
-    def _choose(self, able: list[int], round: int) -> list[int]:
-        """At random. Under a budget, those who have spent least of it go first."""
+    def _sample_cohort(self, able: list[int], round: int) -> list[int]:
+        """Sample at random. Under a budget, the clients that have spent the least go first."""
         generator = np.random.default_rng(None if self.seed is None else [self.seed, round])
         ledgers = self.coordinator.ledgers
         order = sorted(
@@ -267,7 +272,7 @@ class RoundRunner:
         )
         return sorted(order[: self.cohort])
 
-    def _step_together(self, state: State, cohort: list[int], record: Record) -> Matrix:
+    def _joint_dp_sgd(self, state: State, cohort: list[int], record: Record) -> Matrix:
         trainer, release, budget = self.trainer, state.release, self._budget
         assert release and budget
 

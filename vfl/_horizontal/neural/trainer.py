@@ -1,4 +1,4 @@
-"""A copy of the user's module with its loss and device, and the steps of training it."""
+"""The trainer: a copy of the user's module with its loss and device, and local training."""
 
 import contextlib
 import copy
@@ -26,7 +26,7 @@ from vfl._horizontal.neural.provenance import module_facts
 from vfl._horizontal.neural.weights import BatchNorm, Shape, Weights, batch_norm_layers, shaped_like
 
 Adjust = Callable[[Any, Any], Any]
-"""New outputs, from the outputs and the targets."""
+"""Maps the outputs and targets to new outputs before the loss, as FedRS does."""
 Data = Dataset[Any] | Sequence[Any] | Mapping[str, Any]
 Device = str | torch.device
 _CHECKED = 32
@@ -35,7 +35,7 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 def as_examples(owner: str, data: Any) -> Any:
-    """Examples by number, whatever each is. A dict of columns gives a dict for each row."""
+    """Any accepted form of data as an indexable sequence. A dict of columns gives dicts."""
     if isinstance(data, tuple) and all(isinstance(p, torch.Tensor | np.ndarray) for p in data):
         if len(data) < 2 or len({len(part) for part in data}) > 1:
             raise InputError(f"{owner}: give inputs and then targets, all of one length.")
@@ -95,7 +95,7 @@ def on_input(layer: torch.nn.Module, see: Callable[[torch.Tensor], None]) -> Rem
 
 
 class ModuleCopy:
-    """Enough to run a module, which need have nothing to train or to share."""
+    """A copy of a module that can be run, even if it has no parameter to train."""
 
     def __init__(self, module: Any, loss: Loss | None, device: Device) -> None:
         if not isinstance(module, torch.nn.Module):
@@ -109,7 +109,7 @@ class ModuleCopy:
         return as_dataset(owner, data)
 
     def in_order(self, dataset: Any, batch_size: int) -> Iterator[tuple[Any, Any]]:
-        """`outputs` for all of the examples."""
+        """The outputs and targets of all examples, batch by batch."""
         return self.outputs(dataset, cut(np.arange(len(dataset)), batch_size))
 
     def require_batch_norm(self) -> None:
@@ -150,7 +150,7 @@ class ModuleCopy:
                 # Two rows, or a module's `squeeze` would drop the batch's dimension.
                 pair = default_collate([dataset[0]] * 2)
                 outputs, _ = self._call(copy.deepcopy(self.module).train(), pair)
-            except Exception:  # It may take one example at a time. Training meets any other fault.
+            except Exception:  # It may take one example at a time. Training reports other faults.
                 return
             for at in range(0, len(dataset), math.ceil(len(dataset) / _CHECKED)):
                 losses.check_cross_entropy(outputs, default_collate([dataset[at][-1]]))
@@ -159,9 +159,9 @@ class ModuleCopy:
 class Trainer(ModuleCopy):
     weighed_by = "examples"
     takes_any_module = True
-    """Otherwise it knows its modules, pads their examples itself, and has no use for `vmap`."""
+    """False in a subclass for known modules, which pads examples itself and avoids `vmap`."""
     needs_pairs = False
-    """Whether an example that is alone in its batch must be in it twice."""
+    """Whether the module fails on a batch of one, so that a lone example must be duplicated."""
 
     def __init__(
         self,
@@ -182,14 +182,14 @@ class Trainer(ModuleCopy):
         self.module_facts = module_facts(self.module, set(self.weights.names))
 
     def require_stateless(self) -> None:
-        """Refuse layers that could carry something from one `loss_alone` to the next."""
+        """Refuse layers that could carry state from one example's loss to the next."""
 
     def as_stored(self, dataset: Any, at: int) -> Any:
-        """An example, before anything that this class draws at random."""
+        """An example before any random masking, for the checkpoint's digest."""
         return dataset[at]
 
     def disposable(self, parameters: Sequence[torch.Tensor] | None = None) -> Self:
-        """With new copies of the module and the loss, which take whatever a call stores in them.
+        """A trainer with throwaway copies of the module and loss, which absorb any stored state.
 
         The module's tensors are shared, but for any `parameters` that stand for the trained ones.
         Unlike `functional_call`, this replaces a parameter wherever the module refers to it.
@@ -224,7 +224,7 @@ class Trainer(ModuleCopy):
         return measure(trainer.loss, *trainer.call_alone(default_collate([example])))
 
     def divisors(self, dataset: Any) -> Iterator[float]:
-        """Each example's `Share.divisor`, from its targets alone."""
+        """Each example's `ExampleLoss.divisor`, from its targets alone."""
         blanks: dict[torch.Size, torch.Tensor] = {}
         by_class: dict[float | None, float] = {}
         for at in range(len(dataset)):
@@ -236,7 +236,7 @@ class Trainer(ModuleCopy):
             if label is None or label not in by_class:
                 targets = default_collate([example[-1]]).to(self.device)
                 loss = measure(fresh(self.loss), blanks[targets.shape], targets)
-                by_class[label] = float(loss.share().divisor)
+                by_class[label] = float(loss.per_example().divisor)
             yield by_class[label]
 
     def weight(self, dataset: Any) -> int:
@@ -248,7 +248,7 @@ class Trainer(ModuleCopy):
 
     @contextlib.contextmanager
     def training(self, weights: Matrix, seed: int, own: Changes | None = None) -> Iterator[None]:
-        """One client's turn with the module. With no `own`, its state is as at the start."""
+        """One client's turn with the module. `own` is its local state, by default the initial."""
         with self.seeded(seed):
             self.weights.write(weights)
             self.local_state.write(own or {})
@@ -258,7 +258,7 @@ class Trainer(ModuleCopy):
     def backward(
         self, dataset: Any, batches: Iterable[list[int]], adjust: Adjust | None = None
     ) -> Iterator[tuple[float, float]]:
-        """Add each batch's gradient to `grad`, and give its loss and its weight in a mean."""
+        """Add each batch's gradient to `grad`, and yield its loss and its weight in a mean."""
         for outputs, targets in self.outputs(dataset, batches):
             loss = measure(self.loss, adjust(outputs, targets) if adjust else outputs, targets)
             loss.value.backward()  # type: ignore[no-untyped-call]
@@ -268,16 +268,16 @@ class Trainer(ModuleCopy):
         self,
         config: TrainingConfig,
         gradients: Iterable[object],
-        drift: Matrix | None = None,
-        beside: Sequence[torch.Tensor] = (),
+        correction: Matrix | None = None,
+        extra: Sequence[torch.Tensor] = (),
     ) -> int:
         """Take a step each time `gradients` has filled the parameters' `grad`. Return how many.
 
-        `beside` are parameters outside the module, which take the same steps.
+        `correction` is SCAFFOLD's, and `extra` are parameters outside the module to train too.
         """
         parameters, steps = self.weights.parameters, 0
-        # Nothing pulls a local parameter towards the others' copies: it is meant to differ.
-        trained = [*parameters, *self.local_state.parameters, *beside]
+        # FedProx and SCAFFOLD do not correct local parameters, which are meant to differ.
+        trained = [*parameters, *self.local_state.parameters, *extra]
         common: dict[str, Any] = {"lr": config.learning_rate, "weight_decay": config.weight_decay}
         optimizer = (
             torch.optim.SGD(trained, momentum=config.momentum, **common)
@@ -285,7 +285,7 @@ class Trainer(ModuleCopy):
             else torch.optim.AdamW(trained, **common)
         )
         anchors = [p.detach().clone() for p in parameters] if config.strategy == "fedprox" else None
-        corrections = None if drift is None else shaped_like(drift, parameters)
+        corrections = None if correction is None else shaped_like(correction, parameters)
         optimizer.zero_grad()
         for _ in gradients:
             if config.gradient_clip:
@@ -293,8 +293,8 @@ class Trainer(ModuleCopy):
             if anchors:
                 pairs = zip(parameters, anchors, strict=True)
                 corrections = [config.proximal_mu * (p.detach() - anchor) for p, anchor in pairs]
-            for parameter, correction in zip(parameters, corrections or [], strict=False):
-                parameter.grad = correction + (0 if parameter.grad is None else parameter.grad)
+            for parameter, term in zip(parameters, corrections or [], strict=False):
+                parameter.grad = term + (0 if parameter.grad is None else parameter.grad)
             optimizer.step()
             optimizer.zero_grad()
             steps += 1
@@ -324,7 +324,7 @@ class Trainer(ModuleCopy):
 
 
 def trainer_for(module: Any, loss: Loss | None, device: Device, **options: Any) -> Trainer:
-    """A module whose examples or loss need their own treatment names the class that gives it."""
+    """A module can name its own subclass of `Trainer`, as `Transformer` does."""
     kind: type[Trainer] = getattr(type(module), "_vfl_trainer", Trainer)
     return kind(module, loss, device, **options)
 

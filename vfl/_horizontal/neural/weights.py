@@ -17,7 +17,7 @@ BatchNorm = Literal["averaged", "pooled", "local"]
 
 
 class Shape(Payload, omit_defaults=True):
-    """All that a party tells in the clear. Every party's module must give the same."""
+    """What a party sends in the clear about its module. It must be equal at every party."""
 
     size: int
     layout: str
@@ -79,7 +79,7 @@ class Weights:
 
     @torch.no_grad()
     def write(self, values: Matrix) -> None:
-        """In place, which keeps ties."""
+        """Write in place, which keeps tied parameters tied."""
         tensors = self._tensors()
         for tensor, part in zip(tensors, shaped_like(values, tensors), strict=True):
             tensor.copy_(part)

@@ -1,1 +1,1 @@
-"""Training with no server, and with two levels of them."""
+"""Decentralised (gossip) and hierarchical training."""

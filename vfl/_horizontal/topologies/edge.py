@@ -46,7 +46,7 @@ class Terms:
     client_fraction: float
 
     def digest(self) -> str:
-        # A threshold depends on an edge's number of clients, so it is that edge's own affair.
+        # A threshold depends on an edge's number of clients, so edges may differ in it.
         common = msgspec.structs.replace(self.protection, threshold=None)
         return fingerprint(self.config, common, self.rounds, self.edge_rounds, self.client_fraction)
 
@@ -57,7 +57,7 @@ class EdgeDescription(Payload):
 
 
 class Edge:
-    """The cloud's `Learner`. Make it with `opened_edge`."""
+    """A `Learner` that trains by running rounds with its own clients. `opened_edge` makes one."""
 
     queries: Any = Examples | Update | LayerOrder | Moments
 
@@ -97,7 +97,7 @@ class Edge:
 
     @property
     def _weight(self) -> int:
-        """Its examples: noisy under a record-level budget, and its clients under a client-level."""
+        """Its number of examples: noisy at record-level privacy, and of clients at client level."""
         return round(self.state.examples)
 
     def _update(self, query: Update) -> Integers:

@@ -1,4 +1,4 @@
-"""`Gossip`, as its user calls it."""
+"""`Gossip`: decentralised training, with its nodes run and measured in this process."""
 
 import math
 import secrets
@@ -36,30 +36,38 @@ _SCORES = "validation_loss", "validation_accuracy"
 
 @dataclass(eq=False, repr=False)
 class Gossip(ModuleEstimator):
-    """Trains a torch module with no server: each node averages its model with its neighbours'.
+    """Decentralised training: each node trains, then averages its model with its neighbours'.
 
-    A neighbour sees a node's whole model in every round. So give a record-level budget in
-    `privacy`, or accept that with `unsafe_share_models=True`. All nodes run in this process.
+    There is no server, and a neighbour sees a node's whole model in every round. So either
+    `privacy` or `unsafe_share_models=True` is required. All nodes run in this process.
 
     Parameters
     ----------
     module
-        The model at the starting weights of every node. It is copied, and never changed.
+        The model, with every node's initial weights. It is copied, and never changed.
     graph
-        "ring", "line", "star", "grid" or "complete"; pairs of nodes, by their keys in a dict or
-        their places in a list; or an adjacency matrix. It must be connected.
-    privacy, unsafe_share_models
-        A record-level `vfl.DP`, for which each node adds all of the noise. Or True, for none.
+        A connected graph: "ring", "line", "star", "grid" or "complete"; pairs of nodes, by dict key
+        or list position; or a symmetric adjacency matrix.
+    privacy
+        A record-level `vfl.DP` budget. Each node runs DP-SGD and adds all of the noise itself.
+    unsafe_share_models
+        True accepts that, without `privacy`, a node can reconstruct its neighbours' examples.
     aggregation
-        Only "plain". The others are refused with the reason.
+        Only "plain", since secure aggregation would not hide a model from a neighbour.
     weighting
-        "examples" weighs each node by its data, and "equal" gives plain Metropolis weights.
+        "examples" weights each node by its number of examples. "equal" uses Metropolis weights.
     rounds, mixing_steps
-        How many rounds, and how many exchanges follow the training in each.
+        The number of rounds, and of averaging steps after each round's local training.
     link_failure_rate
-        Emulates a poor network: the chance that a link is down for a round.
-    loss, strategy, batch_norm, and the rest
-        As for `Federation`, but for what needs a server: "scaffold", "fednova" and "pooled".
+        The probability that a link is down for a round, to emulate an unreliable network.
+    strategy, batch_norm
+        As for `Federation`, except for "scaffold", "fednova" and "pooled", which need a server.
+    optimizer, learning_rate, momentum, weight_decay, gradient_clip
+        The nodes' optimiser, as for `Federation`, except that the rate must be a number.
+    loss, proximal_mu, restriction, local_epochs, local_steps, batch_size, clip_range
+        As for `Federation`.
+    device, random_state, verbose
+        As for `Federation`. The seed also fixes which links fail.
 
     Attributes
     ----------
@@ -68,9 +76,11 @@ class Gossip(ModuleEstimator):
     history_, node_history_
         DataFrames with a row for each round, and for each round and node.
     mixing_matrix_
-        A DataFrame. A row has the share of each node's model in that node's mean.
-    epsilon_, disclosures_
-        The most that a node spent of the budget, or infinity with none; and what each one saw.
+        A DataFrame whose row i has the weight of each node's model in node i's average.
+    epsilon_
+        The most that any node has spent of the privacy budget, or infinity without one.
+    disclosures_
+        What each node learned, as sentences by node.
     """
 
     graph: Graph = "ring"
@@ -85,9 +95,14 @@ class Gossip(ModuleEstimator):
     link_failure_rate: float = 0.0
 
     def fit(self, nodes: Nodes, validation: Data | None = None) -> Self:
-        """Train on a list, or a dict by name, of datasets.
+        """Train the nodes' models, and return this estimator.
 
-        Every node's model is scored on `validation` after each round. No node sees that data.
+        Parameters
+        ----------
+        nodes
+            A list, or a dict by name, of local datasets, as for `Federation.fit`.
+        validation
+            Data on which every node's model is scored after each round. No node sees it.
         """
         budget, trainer = self._budget(), self._new_trainer()
         schedule = self._schedule(trainer, budget, scored=validation is not None)
@@ -164,7 +179,7 @@ class Gossip(ModuleEstimator):
         if not (budget or accepted):
             raise InputError(
                 "In gossip, neighbours see each other's models, from which examples can be "
-                "rebuilt. Pass privacy=vfl.DP(...), or unsafe_share_models=True to accept that."
+                "recovered. Pass privacy=vfl.DP(...), or unsafe_share_models=True to accept that."
             )
         return budget
 

@@ -35,7 +35,7 @@ _SHAPES: dict[str, Callable[[int], _Edges]] = {
 
 
 def adjacency(graph: Any, keys: list[Any]) -> Adjacency:
-    """Of a connected, undirected graph. `keys` are what its edges call the nodes, in order."""
+    """The matrix of a connected, undirected graph. `keys` name the nodes in its edges, in order."""
     if isinstance(graph, str):
         linked = _from_edges(_SHAPES[choice("graph", graph, *_SHAPES)](len(keys)), len(keys))
     else:
@@ -85,7 +85,7 @@ def _placed(rows: list[list[Any]], keys: list[Any]) -> _Edges:
             yield places[row[0]], places[row[1]]
         except (KeyError, TypeError):
             raise InputError(
-                f"The edge {tuple(row)!r} names no two nodes. They are {listing(keys)}."
+                f"The edge {tuple(row)!r} names an unknown node. The nodes are {listing(keys)}."
             ) from None
 
 

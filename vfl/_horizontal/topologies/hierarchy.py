@@ -1,4 +1,4 @@
-"""`Hierarchy`, as its user calls it."""
+"""`Hierarchy`: the cloud's side of hierarchical federated averaging."""
 
 import contextlib
 import warnings
@@ -37,36 +37,43 @@ _Group = dict[str, Member]
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Hierarchy(CoordinatedEstimator):
-    """Trains a torch module on two levels: edges average their clients, and a cloud the edges.
+    """Hierarchical federated averaging: edge servers average their clients, and a cloud the edges.
 
-    Both levels use protected sums. An edge sees sums over its own clients, and the cloud sees sums
-    over the edges.
+    An edge sees sums over its own clients, and the cloud sees sums over the edges.
 
     Parameters
     ----------
     module
-        The model at its starting weights. It is copied, and never changed.
+        The model, with its initial weights. It is copied, and never changed.
     rounds, edge_rounds
-        The cloud's rounds, and each edge's rounds within one of those. With 1, this is FedAvg.
+        The cloud's rounds, and each edge's rounds within one of them. With 1, this is FedAvg.
+    strategy
+        "fedavg", "fedprox" or "fedrs". SCAFFOLD and FedNova need a single server.
     client_fraction, threshold
-        The share of an edge's clients in each of its rounds, and the fewest in each of its sums.
+        The fraction of an edge's clients sampled in a round, and the fewest in any of its sums.
     aggregation, key_bits
-        The kind of sum, at both levels.
+        How updates are summed at both levels, as for `Federation`.
     privacy
-        A budget. It is spent within each edge, so that it holds against the edge too.
+        A `vfl.DP` budget. It is spent within each edge, so it holds against the edge too.
     server_optimizer, server_learning_rate, server_momentum
-        How the cloud applies the edges' averaged update. An edge takes the plain average.
-    loss, strategy, batch_norm, and the rest
-        As for `Federation`, but for "scaffold" and "fednova", which need one level.
+        How the cloud applies the edges' averaged update. An edge always takes the plain average.
+    loss, proximal_mu, restriction, batch_norm, local_epochs, local_steps, batch_size, clip_range
+        As for `Federation`.
+    optimizer, learning_rate, momentum, weight_decay, gradient_clip
+        The clients' optimiser, as for `Federation`, except that the rate must be a number.
+    device, random_state, n_jobs, verbose
+        As for `Federation`.
 
     Attributes
     ----------
     module_
         The trained copy, in evaluation mode.
     history_, edge_history_
-        DataFrames with a row for each cloud round, and for each round of each edge in this process.
-    epsilon_, disclosures_
-        The most that a client spent of the budget, or infinity with none; and what each side saw.
+        DataFrames with a row for each cloud round, and for each round of each local edge.
+    epsilon_
+        The most that any client has spent of the privacy budget, or infinity without one.
+    disclosures_
+        What the cloud, each edge and each local edge's clients learned, as sentences by party.
     """
 
     strategy: Literal["fedavg", "fedprox", "fedrs"] = "fedavg"
@@ -74,10 +81,16 @@ class Hierarchy(CoordinatedEstimator):
     edge_rounds: int = 2
 
     def fit(self, edges: Edges, validation: Data | None = None) -> Self:
-        """Be the cloud of a list, or a dict by name, of edges.
+        """Train the module as the cloud, and return this estimator.
 
-        An edge is its clients, as `Federation.fit` takes them, or the `vfl.connect(...)` of a
-        machine that runs `serve_edge`. `validation` is scored after each cloud round.
+        Parameters
+        ----------
+        edges
+            A list, or a dict by name. Each edge is its clients, as `Federation.fit` takes them, or
+            `vfl.connect(...)` to a party that runs `serve_edge`. Clients in lists are numbered
+            consecutively through all edges.
+        validation
+            The cloud's own data, scored after each cloud round.
         """
         terms, server, trainer = self._terms(), self._server_optimizer(), self._new_trainer()
         groups, budget = self._groups(edges), terms.protection.budget
@@ -103,7 +116,7 @@ class Hierarchy(CoordinatedEstimator):
             warn_if_delta_is_large(budget, state.examples)
             while len(state.history) < terms.rounds and runner.run_one(state):
                 if budget:
-                    # An edge elsewhere keeps its own ledgers, and stays within the budget.
+                    # A remote edge keeps its own ledgers, and stays within the budget.
                     state.history[-1].epsilon = max(
                         (local[n].coordinator if n in local else budget).epsilon for n in groups
                     )
@@ -120,7 +133,7 @@ class Hierarchy(CoordinatedEstimator):
 
     @contextlib.contextmanager
     def _as_edge(self, name: str, clients: Clients) -> Iterator[Edge]:
-        """Be one edge, and then take the fitted attributes from it."""
+        """Act as one edge, and afterwards take the fitted attributes from it."""
         terms, trainer = self._terms(), self._new_trainer()
         group = self._members(clients, self._new_trainer())
         check_names([name, *group])

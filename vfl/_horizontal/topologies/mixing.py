@@ -1,12 +1,12 @@
-"""One node's side of gossip: it swaps models with its neighbours, and takes a weighted mean.
+"""One node's side of gossip: it exchanges models with its neighbours, and takes a weighted mean.
 
 Node learns: each neighbour's weight, the total weight around that neighbour, and its whole model
              in every exchange. Nothing but the neighbour's own noise, if any, protects the model.
 
-Node i gives neighbour j the share n_j / max(S_i, S_j), where n is a node's weight and S is the
-total over it and its neighbours. With equal weights that is Metropolis's 1 / (1 + the greater
-degree). Since n_i M_ij = n_j M_ji, mixing keeps the weighted mean of the models. On a complete
-graph every S is the grand total, and one exchange is FedAvg.
+Node i gives neighbour j the mixing weight M_ij = n_j / max(S_i, S_j), where n is a node's weight
+and S is the total over it and its neighbours. With equal weights that is the Metropolis weight,
+1 / (1 + the greater degree). Since n_i M_ij = n_j M_ji, mixing keeps the weighted mean of the
+models. On a complete graph every S is the grand total, and one exchange is FedAvg.
 """
 
 from collections.abc import Container
@@ -54,7 +54,7 @@ class Neighbours:
         return sum(channel.bytes_sent for channel in self.channels.values())
 
     def shares(self, weight: int) -> dict[int, float]:
-        """Each neighbour's share in this node's mean. The rest is its own."""
+        """Each neighbour's mixing weight in this node's average. The rest is the node's own."""
         weights, shares = {}, {}
         for other, channel in sorted(self.channels.items()):
             greet(channel)
@@ -71,7 +71,7 @@ class Neighbours:
     def mix(
         self, model: NDArray[Any], shares: dict[int, float], exchange: int, down: Container[int]
     ) -> Matrix:
-        """The share of a neighbour whose link is `down` stays at home, at both ends."""
+        """Average once. If a link is `down`, both ends put its weight on their own model."""
         own = model.astype(np.float64)
         mixed, dtype = own.copy(), model.dtype.newbyteorder("<").str
         data = pack_array(model, dtype)

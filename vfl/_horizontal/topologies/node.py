@@ -26,7 +26,7 @@ from vfl._horizontal.privacy import Budget, Ledger, Release, calibrated, charged
 from vfl._horizontal.topologies.mixing import Neighbours
 
 _ACCOUNTING = threading.Lock()
-"""Nodes of about one size then find each other's results in the accountant's cache."""
+"""With this lock and rounded sampling rates, similar nodes share the accountant's cache."""
 _RATES_IN_AN_OCTAVE = 4
 
 
@@ -107,16 +107,16 @@ class Node:
         if budget is None:
             return int(self._learner.respond(Examples(), None)[0])
         release = share_of(budget, COUNT_SHARE)
-        noisy = self._learner.respond(Examples(), self._paid(release))[0] / UNIT
+        noisy = self._learner.respond(Examples(), self._charged_mechanism(release))[0] / UNIT
         # A count below its noise says little, and too low a one would inflate every step.
         examples = math.ceil(max(noisy, release.multiplier))
         if self._schedule.weighs_classes:
-            [total] = self._learner.respond(ClassWeights(), self._paid(release))
+            [total] = self._learner.respond(ClassWeights(), self._charged_mechanism(release))
             self._class_weight = mean_class_weight(int(total), release, examples)
         return examples
 
     def _release(self, examples: int) -> Release | None:
-        """A round's steps of DP-SGD."""
+        """The privacy cost of one round's DP-SGD steps."""
         config, budget = self._schedule.config, self._schedule.budget
         if budget is None:
             return None
@@ -127,7 +127,7 @@ class Node:
             step = calibrated(self._ledger, budget, self._schedule.rounds * steps, rate)
         return step.times(steps)
 
-    def _paid(self, release: Release | None) -> Mechanism | None:
+    def _charged_mechanism(self, release: Release | None) -> Mechanism | None:
         budget = self._schedule.budget
         if not (budget and release):
             return None
@@ -141,9 +141,9 @@ class Node:
         config, seed, start = self._schedule.config, self._schedule.seed, model.astype(np.float64)
         bits, batch = fraction_bits(examples, config), examples * (release.rate if release else 1)
         query = Update(start, None, round, config, bits, seed, batch * self._class_weight)
-        answer = self._learner.respond(query, self._paid(release))
-        summary = UpdateSummary.of(answer)
-        change = np.ldexp(answer[: -UpdateSummary.SIZE], -bits) / summary.weight
+        response = self._learner.respond(query, self._charged_mechanism(release))
+        summary = UpdateSummary.of(response)
+        change = np.ldexp(response[: -UpdateSummary.SIZE], -bits) / summary.weight
         with np.errstate(over="ignore"):
             trained = (start + change).astype(model.dtype)
         if not np.isfinite(trained).all():

@@ -1,7 +1,7 @@
-"""Whether unlearning has cost the module what its clients keep.
+"""Warns if unlearning has ruined a class that the clients keep.
 
-It is judged by each class's mean input to the last layer. That needs no example at hand and next to
-no time, and it finds a ruined class but not the loss of a few points.
+It is judged by each class's mean input to the last layer. That is fast and keeps no example, but
+it misses the loss of a few points of accuracy.
 """
 
 import warnings
@@ -20,7 +20,7 @@ from vfl._horizontal.neural.unlearning.head import linear_layers, tensors_of
 from vfl._horizontal.neural.unlearning.protocol import MeanHeads
 from vfl._horizontal.neural.weights import shaped_like
 
-_FROM_A_CLIENT = 128
+_EXAMPLES_PER_CLIENT = 128
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +48,7 @@ def kept_classes(
     sums = torch.zeros(layer.out_features, layer.in_features, dtype=torch.float64)
     counts = torch.zeros(layer.out_features, dtype=torch.long)
     for member in members:
-        for features, targets in member.kept_features(weights, place, _FROM_A_CLIENT):
+        for features, targets in member.kept_features(weights, place, _EXAMPLES_PER_CLIENT):
             if targets.ndim == 1 and not targets.is_floating_point():
                 known = (targets >= 0) & (targets < len(sums))
                 classes = targets[known].cpu().long()

@@ -1,4 +1,4 @@
-"""A requester's second copy of the last layer, trained beside it towards other labels."""
+"""The auxiliary head: a requester's second last layer, trained on altered labels."""
 
 import contextlib
 from collections.abc import Iterator
@@ -17,9 +17,9 @@ from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat, shaped_like
 
 _BLEND = 0.5
-"""With no examples to keep, only a pull towards the shared head preserves what it knows."""
+"""With no examples to keep, the head forgets all unless it is blended with the shared layer."""
 LARGEST_SHARE = 0.9
-"""Of the heads in a mix with the shared layer. This is the paper's, with its alpha of 0.1."""
+"""The heads' largest weight in a mix with the shared layer: the paper's alpha of 0.1."""
 _LEFT_OVER = 0.01
 _PROBE, _BATCH = 8, 32
 
@@ -27,12 +27,12 @@ _PROBE, _BATCH = 8, 32
 @dataclass(frozen=True, repr=False)
 class Head:
     layer: int
-    """Its place in `linear_layers`."""
+    """Its index in `linear_layers`."""
     label: int | None
     """The class that it always gives, or None if it gives wrong labels to some examples."""
     values: Matrix
     share: float
-    """What it asks for in a mix, unless it is a class's."""
+    """The weight that it asks for in the mix, unless it forgets a class."""
 
 
 def linear_layers(module: torch.nn.Module) -> list[torch.nn.Linear]:
@@ -76,7 +76,7 @@ class HeadTrainer:
 
     @contextlib.contextmanager
     def training(self, earlier: Matrix | None) -> Iterator[list[torch.Tensor]]:
-        """Go on from that head, beside the shared weights that the module now has."""
+        """Continue training the `earlier` head, alongside the module's current weights."""
         tensors = tensors_of(self._layer)
         shared = flat(tensors)
         if earlier is None:
@@ -124,7 +124,7 @@ class HeadTrainer:
 
 
 def _last_layer(name: str, trainer: Trainer, dataset: Any) -> torch.nn.Linear:
-    """The linear layer that runs last, if the module's answer is that layer's."""
+    """The linear layer that runs last, provided that the module's output is that layer's."""
     calls: list[tuple[torch.nn.Linear, torch.Tensor]] = []
     with (
         trainer.training(trainer.weights.read(), 0),

@@ -1,4 +1,4 @@
-"""Whether a module's losses tell the examples that it trained on from others."""
+"""A loss-based membership inference test, to check what unlearning hid."""
 
 import numpy as np
 import torch
@@ -20,10 +20,20 @@ def membership_auc(
     batch_size: int = 256,
     device: Device = "cpu",
 ) -> float:
-    """The chance that a member has a lower cross-entropy than an unseen example of its class.
+    """Return the AUC of a membership inference attack that compares losses within each class.
 
-    At 0.5 this test cannot tell them apart, though a stronger one may. Far below 0.5 it tells them
-    apart just as well as far above. `module` gives logits, and `others` has the members' classes.
+    It is the probability that a member has a lower cross-entropy than an unseen example of its
+    class. At 0.5 this attack fails, though a stronger one may not. A value far below 0.5 exposes
+    members as much as one far above.
+
+    Parameters
+    ----------
+    module
+        A classifier that returns logits.
+    members, others
+        Examples that it was trained on, and unseen examples that include the members' classes.
+    batch_size, device
+        The examples in a batch, and the torch device.
     """
     trainer = runnable_copy(module, None, device)
     size = whole("batch_size", batch_size, 1, MAX_COUNT)

@@ -1,6 +1,6 @@
 """Gather the heads of the clients that ask to be forgotten, and mix them into the last layer.
 
-Every client answers both queries, with zeros unless it asks.
+Every client responds to both queries, with zeros unless it asks.
 
 Coordinator learns: how many ask, which classes they name, and the mean head for each class and for
                     samples. With one requester, that is its head. The sum does not tell who asks.
@@ -36,11 +36,11 @@ _Index = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Requests(Payload):
-    """If this client asks: a 1 for its last layer, and a 1 for its class or for samples."""
+    """A requester responds with one-hot codes of its last layer, and of its class or samples."""
 
 
 class Heads(Payload):
-    """For each of those classes, or None for samples: 1, its share and its head, if it has one."""
+    """A requester responds with 1, its share and its head, in the row of its class or of None."""
 
     weights: Array
     layer: _Index
@@ -53,7 +53,7 @@ class MeanHeads:
     by_label: dict[int | None, Matrix]
     requesters: int
     shares: float
-    """The sum of those that the heads for samples ask for."""
+    """The total weight in the mix that the heads for samples ask for."""
 
     @classmethod
     def of(cls, heads: list[Head]) -> "MeanHeads":
@@ -89,7 +89,7 @@ def gather_heads(coordinator: Coordinator, weights: Weights) -> MeanHeads:
     sums = coordinator.total(query, size).values.reshape(len(labels), -1) / _SCALE
     if coordinator.clients.lost:
         # Going on without it would bring back whatever it had asked to forget.
-        raise SharedError("A client was lost, and it may be a requester. Call unlearn again.")
+        raise SharedError("A client dropped out, and it may be a requester. Call unlearn again.")
     require(sums[:, 0].all() and sums[:, 0].sum() == counts[layer], "heads that fit no request")
     means = {label: row[2:] / row[0] for label, row in zip(labels, sums, strict=True)}
     return MeanHeads(layer, means, int(counts[layer]), sums[0, 1] if None in means else 0)

@@ -18,17 +18,23 @@ from vfl._horizontal.privacy import Budget
 
 
 class Forgettable:
-    """Goes wherever a client's data does, and makes that client train an auxiliary head.
+    """A client's data, with the part that the client may later ask to have forgotten.
 
-    `Federation.unlearn` uses the head to hide outputs. It erases nothing. Give one of:
+    Pass it in place of the data, from the first round on. The client then trains an auxiliary head,
+    with which `Federation.unlearn` hides predictions. Nothing is erased. Give exactly one of
+    `samples`, `label` and `everything`.
 
+    Parameters
+    ----------
+    data
+        All of the client's examples.
     samples
-        The positions of examples in `data`. They must stand out from the rest to be hidden.
+        The positions of the examples to forget. They must stand out from the rest to be hidden.
     label
-        A class, which the module should stop predicting.
+        A class that the module should stop predicting.
     everything
-        True, for all of this client's data. If that data is like the other clients', the module
-        becomes wrong on theirs too: retrain instead.
+        True forgets all of this client's data. If that resembles the other clients' data, the
+        module becomes wrong on theirs too: retrain instead.
     """
 
     def __init__(
@@ -51,7 +57,7 @@ class Forgettable:
         return f"<Forgettable of {len(self._dataset):,} examples>"
 
     def split(self) -> tuple[Subset[Any], Subset[Any]]:
-        """The examples to forget, and those to keep: for measuring, and for retraining."""
+        """Return the examples to forget and those to keep, for evaluation or retraining."""
         chosen, data = self._chosen, self._dataset
         if self._label is not None:
             chosen = np.array([_class_of(data[at]) == self._label for at in range(len(data))])
