@@ -20,10 +20,7 @@ from vfl._base.progress import Progress
 from vfl._horizontal.jobs import COORDINATOR, Plan, Protection, coordinating
 from vfl._horizontal.leakage import disclosures
 from vfl._horizontal.neural.agreement import announcement, check_shapes
-from vfl._horizontal.neural.config import (
-    MAX_COUNT,
-    check_strategy,
-)
+from vfl._horizontal.neural.config import MAX_COUNT, check_strategy
 from vfl._horizontal.neural.estimator import (
     Clients,
     CoordinatedEstimator,
@@ -34,12 +31,7 @@ from vfl._horizontal.neural.estimator import (
 from vfl._horizontal.neural.leakage import after_unlearning, module_figures
 from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.loss_probes import loss_facts
-from vfl._horizontal.neural.rounds import (
-    RoundRunner,
-    State,
-    as_table,
-    cohort_size,
-)
+from vfl._horizontal.neural.rounds import RoundRunner, State, as_table, cohort_size
 from vfl._horizontal.neural.trainer import Data
 from vfl._horizontal.neural.unlearning.harm import kept_classes, warn_if_harmed
 from vfl._horizontal.neural.unlearning.head import no_head

@@ -271,10 +271,8 @@ class ModuleLearner:
         own_control = self._control(query, before)
         correction = None if query.control is None else query.control - own_control
         heads = self._head_trainer
-        with (
-            trainer.training(start, seed, before.own),
-            heads.training(before.head) if heads else contextlib.nullcontext([]) as head,
-        ):
+        with trainer.training(start, seed, before.own), contextlib.ExitStack() as stack:
+            head = stack.enter_context(heads.training(before.head)) if heads else []
             if mechanism and by_record:
                 gradients = self._private_gradients(mechanism, query.expected_batch)
             else:

@@ -1,13 +1,16 @@
 """`Gossip`: decentralised training, with its nodes run and measured in this process."""
 
+import contextlib
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from vfl._base.arguments import choice, flag, real, seed, whole
 from vfl._base.arrays import Matrix
@@ -17,19 +20,22 @@ from vfl._horizontal.codec import unpack
 from vfl._horizontal.neural.config import MAX_COUNT
 from vfl._horizontal.neural.estimator import ModuleEstimator, local_learners
 from vfl._horizontal.neural.learner import ModuleLearner
-from vfl._horizontal.neural.local_state import (
-    Changes,
-    Saved,
-)
+from vfl._horizontal.neural.local_state import Changes, Saved
 from vfl._horizontal.neural.loss_probes import has_class_weights
 from vfl._horizontal.neural.rounds import validate
 from vfl._horizontal.neural.trainer import Data, Trainer
 from vfl._horizontal.privacy import Budget, warn_if_delta_is_large
-from vfl._horizontal.topologies.graphs import Graph, adjacency
-from vfl._horizontal.topologies.leakage import OBSERVER, gossip_disclosures
+from vfl._horizontal.topologies.graphs import Adjacency, Graph, adjacency
+from vfl._horizontal.topologies.leakage import GOSSIP, OBSERVER, gossip_disclosures
+from vfl._horizontal.topologies.mixing import Neighbours
 from vfl._horizontal.topologies.node import Introduction, Node, Schedule, Snapshot
-from vfl._horizontal.topologies.peers import running_peers
+from vfl._net.memory import Mailbox, linked_pair
+from vfl._session.recording import current_starters
+from vfl_crypto.alarm import Alarm
+from vfl_crypto.channel import Channel
 
+_Role = Callable[[Neighbours], Iterator[bytes]]
+"""A node's rounds. It yields snapshots to be measured, and nothing goes back to it."""
 Nodes = Sequence[Data] | Mapping[Any, Data]
 _SCORES = "validation_loss", "validation_accuracy"
 
@@ -120,7 +126,7 @@ class Gossip(ModuleEstimator):
             return dict(zip(_SCORES, found, strict=True))
 
         rows, node_rows = [], []
-        with running_peers(roles, linked) as outboxes, Progress(shown=self.verbose) as progress:
+        with _running_nodes(roles, linked) as outboxes, Progress(shown=self.verbose) as progress:
             introductions: list[Introduction] = [unpack(o.get(), Introduction) for o in outboxes]
             warn_if_delta_is_large(budget, max(each.examples for each in introductions))
             weights, tick = [each.weight for each in introductions], progress.stage("Training")
@@ -236,3 +242,38 @@ def _mixing_matrix(introductions: list[Introduction]) -> Matrix:
     for place, node in enumerate(introductions):
         matrix[place, list(node.shares)] = list(node.shares.values())
     return np.asarray(matrix + np.diag(1 - matrix.sum(1)))
+
+
+@contextlib.contextmanager
+def _running_nodes(roles: Mapping[str, _Role], linked: Adjacency) -> Iterator[list[Mailbox]]:
+    """Run each node in a thread, and give what each yields. The first failure stops them all."""
+    alarm, names = Alarm(), list(roles)
+    recorders = [[start(name) for start in current_starters()] for name in names]
+    nodes = [Neighbours(place, {}) for place in range(len(names))]
+    for one, other in np.argwhere(np.triu(linked)).tolist():
+        near, far = linked_pair(alarm)
+        nodes[one].channels[other] = Channel(near, names[other], recorders[one])
+        nodes[other].channels[one] = Channel(far, names[one], recorders[other])
+    for node in nodes:
+        for channel in node.channels.values():
+            channel.declare(GOSSIP.both_ways)
+    # With room for one, no node runs far ahead of the measurements and fills the memory.
+    outboxes = [Mailbox(alarm, 1) for _ in names]
+
+    def run(place: int) -> None:
+        try:
+            for measured in roles[names[place]](nodes[place]):
+                outboxes[place].put(measured)
+        except BaseException as error:
+            alarm.trip(error)
+
+    with threadpool_limits(1, user_api="blas"), contextlib.ExitStack() as threads:
+        try:
+            for place, name in enumerate(names):
+                thread = threading.Thread(target=run, args=[place], name=f"vfl-{name}", daemon=True)
+                thread.start()
+                threads.callback(thread.join)
+            yield outboxes
+        except BaseException as error:
+            alarm.trip(error)
+    alarm.check()
