@@ -125,7 +125,7 @@ RECORD, CLIENT = vfl.DP(2, 1e-4), vfl.DP(2, 1e-4, level="client")
         (Centred(), {"privacy": RECORD}, "depends on the rest of its batch"),
         (nn.Embedding(6, 6, max_norm=1), {"privacy": RECORD}, "max_norm rescales"),
         (nn.Tanh(), {"strategy": "scaffold", "momentum": 0.9}, "assume plain SGD"),
-        (nn.Tanh(), {"strategy": "fednova", "optimizer": "adamw"}, "hold for SGD alone"),
+        (nn.Tanh(), {"strategy": "fednova", "optimizer": "adamw"}, "holds only for SGD"),
         (nn.Tanh(), {"strategy": "scaffold", "privacy": CLIENT}, "released without noise"),
         (nn.Tanh(), {"strategy": "fednova", "privacy": CLIENT}, "released without noise"),
         (nn.Tanh(), {"strategy": "fedrs", "privacy": RECORD}, "every other record's gradient"),

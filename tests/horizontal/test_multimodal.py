@@ -208,7 +208,7 @@ def test_wrong_labels_are_drawn_for_each_example(classes):
 @pytest.mark.parametrize("classes", [2, 3, 10])
 def test_each_class_can_be_mistaken_evenly_for_some_others(classes):
     generator, cells = np.random.default_rng(0), classes * (classes - 1)
-    tables = np.array([noise._mistakes(classes, generator) for _ in range(200)])
+    tables = np.array([noise._transition_matrix(classes, generator) for _ in range(200)])
     np.testing.assert_allclose(tables.sum(2), 1)
     assert not tables.diagonal(axis1=1, axis2=2).any()
     assert ((tables == 0) | (tables == tables.max(2, keepdims=True))).all()

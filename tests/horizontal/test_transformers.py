@@ -494,7 +494,7 @@ def test_half_precision_is_widened_and_a_decoder_classifies_with_the_tokenizers_
         (lambda: gpt2(hf.GPT2Model), {"tuning": "lora"}, "no task head"),
         (lambda: "bert-base-uncased", {}, "must be a transformers model"),
         (lambda: Transformer(bert(), tuning="lora").model, {}, "has adapters already"),
-        (bert, {"tokenizer": "bert"}, "tokenizer must be"),
+        (bert, {"tokenizer": "bert"}, "tokenizer must come from"),
         (bert, {"tuning": "qlora"}, "tuning must be"),
         (bert, {"rank": 4}, "need tuning='lora'"),
         (bert, {"tuning": "lora", "rank": 0}, "rank must be"),

@@ -252,7 +252,7 @@ def test_mistakes_in_unlearning_are_explained(tmp_path):
         (federation, {"requesters": 0}, "not a client in this process"),
         (federation, {"requesters": []}, "No client asks"),
         (federation, {"alpha": 2}, "alpha must be"),
-        (federation, {"clients": [A, B, C]}, "if there is a checkpoint"),
+        (federation, {"clients": [A, B, C]}, "only if, there is a checkpoint"),
         (Federation(network()), {}, "Call fit"),
         (Federation(network(), checkpoint=tmp_path), {"clients": [A, B]}, "has no checkpoint"),
     ]:
