@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import vfl
 from vfl._cli.app import main
-from vfl._session.session import running
+from vfl._session.session import open_session
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "tests" / "samples"
@@ -34,7 +34,7 @@ def run_roles(guest, *hosts, n_jobs=1):
     def keeping(index):
         return lambda channel: results.__setitem__(index, hosts[index](channel, job.workers))
 
-    with running("guest", n_jobs) as job:
+    with open_session("guest", n_jobs) as job:
         channels = [job.start_local(f"host{i}", keeping(i)) for i in range(len(hosts))]
         guest_result = guest(channels, job.workers)
     return guest_result, *results

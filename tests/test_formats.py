@@ -55,7 +55,7 @@ def test_every_version_of_every_format_has_a_sample():
 def test_every_sample_opens_with_all_its_fields():
     kinds = formats()
     for path, fields in stored_documents():
-        document = decode_document(json.dumps(fields).encode(), kinds[fields["format"]], "", "")
+        document = decode_document(json.dumps(fields).encode(), [kinds[fields["format"]]], "", "")
         assert set(lost(fields, json.loads(document.to_json()))) <= {".version"}, path
 
 

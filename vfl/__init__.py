@@ -23,7 +23,7 @@ from vfl._vertical.linear.estimators import (
     HeteroLogisticRegression,
     HeteroPoissonRegression,
 )
-from vfl._vertical.scorecard.scorecard import HeteroScorecard
+from vfl._vertical.scorecard.estimators import HeteroScorecard
 from vfl._vertical.scorecard.screening import HeteroScreening
 from vfl._vertical.svd.estimators import HeteroSVD
 from vfl._vertical.validation.cross_validation import cross_validate

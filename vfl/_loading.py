@@ -9,28 +9,8 @@ from vfl._base.output_folders import GUEST_FILE, MODEL_FILE, is_model_file
 from vfl._base.storage import read_document
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._horizontal.tabular.stored import HomoModel
-from vfl._vertical.boost.estimators import HeteroBoostClassifier, HeteroBoostRegressor
-from vfl._vertical.boost.parts import BoostGuestPart
-from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor
-from vfl._vertical.fm.parts import FmGuestPart
-from vfl._vertical.job.model_folder import AnyGuestPart, AnyHostPart, read_parts
-from vfl._vertical.linear.estimators import (
-    HeteroLinearRegression,
-    HeteroLogisticRegression,
-    HeteroPoissonRegression,
-)
-from vfl._vertical.scorecard.scorecard import HeteroScorecard
-from vfl._vertical.scorecard.screening import HeteroScreening
-from vfl._vertical.svd.estimators import HeteroSVD
-from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
-
-_BY_ALGORITHM: dict[str, Any] = {
-    "lr": HeteroLogisticRegression,
-    "linear": HeteroLinearRegression,
-    "poisson": HeteroPoissonRegression,
-    "scorecard": HeteroScorecard,
-    "screen": HeteroScreening,
-}
+from vfl._vertical.families import estimator_for, guest_parts, host_parts, read_host_part
+from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, host_file
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -41,23 +21,31 @@ def load(path: str | os.PathLike[str]) -> Any:
     path = Path(path)
     if (path / MODEL_FILE).is_file() and not is_model_file(path / GUEST_FILE):
         path /= MODEL_FILE
-    if path.is_file():
-        single = read_document(path, AnyGuestPart | AnyHostPart | HomoModel, "vfl model")
-        if isinstance(single, HomoModel):
-            return HomoEstimator._of(single)
-        if not isinstance(single, SvdHostPart):
-            raise InputError(f"{path} is one part of a model. Give the folder that `save` wrote.")
-        return HeteroSVD._of_host(single)
-    part, host_parts = read_parts(path)
-    kind: Any
-    if isinstance(part, SvdGuestPart):
-        kind = HeteroSVD
-    elif isinstance(part, FmGuestPart):
-        kind = HeteroFMClassifier if part.classes else HeteroFMRegressor
-    elif isinstance(part, BoostGuestPart):
-        kind = HeteroBoostClassifier if part.classes else HeteroBoostRegressor
-    else:
-        kind = _BY_ALGORITHM[part.algorithm]
-    model = kind._unfitted(part)
-    model._adopt(part, host_parts)
-    return model
+    if not path.is_file():
+        guest = read_document(path / GUEST_FILE, guest_parts(), "vfl/guest-part")
+        model = estimator_for(guest)._unfitted(guest)
+        model._adopt(guest, _local_parts(path, guest))
+        return model
+    single = read_document(path, [*guest_parts(), *host_parts(), HomoModel], "vfl model")
+    if isinstance(single, HomoModel):
+        return HomoEstimator._of(single)
+    if (alone := estimator_for(single)._of_one_part(single)) is None:
+        raise InputError(f"{path} is one part of a model. Give the folder that `save` wrote.")
+    return alone
+
+
+def _local_parts(folder: Path, guest: BaseGuestPart) -> dict[str, BaseHostPart]:
+    hosts = {}
+    for number, host in enumerate(guest.hosts, 1):
+        if host.remote:
+            continue
+        path = folder / host_file(number)
+        hosts[host.name] = part = read_host_part(path)
+        if (part.run, part.party) != (guest.run, host.name):
+            raise InputError(
+                f"{path} is {part.party}'s part of run {part.run}, but {GUEST_FILE} needs "
+                f"{host.name}'s part of run {guest.run}. Parts of different runs do not fit."
+            )
+        if not guest.fits(part):
+            raise InputError(f"{path} is damaged: its weights do not fit the guest's.")
+    return hosts

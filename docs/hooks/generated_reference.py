@@ -8,14 +8,15 @@ import pkgutil
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import typer
 
 import vfl
 from vfl._cli.app import app
-from vfl._serving.policy import Policy
+from vfl._serving.policy import Limits, Policy
+from vfl._vertical.families import families
 
 MARKER = re.compile(r"<!-- generated: (\S+) -->")
 SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.M)
@@ -139,14 +140,23 @@ def _options(options: dict[str, str]) -> str:
 
 def policy_keys() -> dict[str, msgspec.inspect.Field]:
     """By dotted name. The keys of `[floors]` are listed, and serve `[unsafe_floors]` too."""
-    floors = msgspec.inspect.type_info(type(Policy().privacy_floors()))
+    own_limits = [
+        (limit.rule, Annotated[int, msgspec.Meta(ge=0)] | None, None)
+        for family in families().values()
+        if (limit := family.per_id_limit)
+    ]
+    limits = msgspec.defstruct("Limits", own_limits, bases=(Limits,))
+    tables = {"floors": type(Policy().privacy_floors()), "limits": limits}
     keys = {}
     for field in msgspec.inspect.type_info(Policy).fields:
-        inner = floors if field.name == "floors" else _struct_in(field.type)
+        inner = _struct_in(
+            msgspec.inspect.type_info(tables[field.name]) if field.name in tables else field.type
+        )
         if inner:
             keys |= {f"{field.name}.{key.name}": key for key in inner.fields}
         else:
             keys[field.name] = field
+    del keys["limits.per_id"]
     return keys
 
 

@@ -11,7 +11,7 @@ import vfl.horizontal
 from docs.hooks import generated_reference as generated
 from tests.docs.reader import FENCE
 from tests.support import ROOT
-from vfl._serving.policy import Policy
+from vfl._serving.policy import Policy, algorithms
 
 
 def written(name):
@@ -77,8 +77,7 @@ def test_every_command_and_option_is_listed():
 def test_the_policy_page_explains_every_key_and_algorithm():
     page = written("policy.md")
     assert set(rows_under("Key", page)) == set(Policy.__struct_fields__)
-    algorithms = policy_keys_in("allow")["algorithms"].type.item_type.values
-    assert set(rows_under("Algorithm", page)) == set(algorithms)
+    assert set(rows_under("Algorithm", page)) == set(algorithms())
     assert "| `floors.min_rows` | an integer from 1 up to" in built("policy.md")
 
 

@@ -109,7 +109,8 @@ def test_a_folds_model_is_counted_even_under_the_id_of_a_stored_one(bank, bureau
 
 
 def test_a_fold_trains_only_the_kind_of_model_in_the_plan(bank, bureau, monkeypatch):
-    monkeypatch.setattr(cross_validation, "rehearse", lambda fit: "poisson")
+    model = cross_validation.RefitModel
+    monkeypatch.setattr(cross_validation, "RefitModel", lambda _, n: model("poisson", n))
     with bureau.server(customers=BUREAU) as server:
         parties = [guest(), bank.connect(bureau, server.port)]
         with pytest.raises(vfl.Error, match="a job outside the plan"):

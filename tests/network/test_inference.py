@@ -8,7 +8,7 @@ from tests.network.test_models import last_entry
 from tests.network.test_resuming import interrupted_fit, served
 from tests.support import cli, fit, in_one_process, made_table, split, write_files
 from vfl._serving.part_store import PartStore
-from vfl._vertical.linear.final_weights import Finished
+from vfl._vertical.job.resuming import Finished
 
 TABLE = made_table(200)
 RULE = '[[allow]]\npeer = "bank"\ntables = ["customers"]\nalgorithms = {}\nlimits = {{{}}}'

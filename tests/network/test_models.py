@@ -18,8 +18,8 @@ from vfl._serving.scored_ids import ScoredIds
 from vfl._serving.server import Server
 from vfl._session.recording import recorded_views
 from vfl._vertical.job import epochs
+from vfl._vertical.job.resuming import Finished
 from vfl._vertical.linear import gradient
-from vfl._vertical.linear.final_weights import Finished
 
 TABLE = made_table(200)
 RATINGS = made_ratings(210, 48)

@@ -153,7 +153,7 @@ def test_a_failure_reaches_the_guest_without_private_data(
     with pytest.raises(vfl.Error, match="bureau stopped the job: Its data") as bad_cell:
         train(bank.remote("bureau", "dirty"))
     with monkeypatch.context() as patch:
-        patch.setattr(training, "host_train_linear", lambda *arguments: {}["h_" + "secret"])
+        patch.setattr(training, "host_regress", lambda *arguments: {}["h_" + "secret"])
         with pytest.raises(vfl.Error, match=r"internal error \(KeyError\)") as crash:
             train(remote)
     assert align(remote) == 300
@@ -190,7 +190,7 @@ def test_a_guest_can_neither_name_a_file_nor_replace_a_model(bureau, remote, mon
     model = train(remote)
     [stored] = bureau.home.path.glob("parts/bank/*")
     before = stored.read_bytes()
-    monkeypatch.setattr("vfl._vertical.linear.planning.secrets.token_hex", lambda size: stored.stem)
+    monkeypatch.setattr("secrets.token_hex", lambda size: stored.stem)
     with pytest.raises(vfl.Error, match="never replaced"):
         train(remote)
     assert stored.read_bytes() == before

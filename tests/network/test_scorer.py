@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import vfl
 from tests.network.sites import Site
@@ -207,9 +208,9 @@ def test_threads_share_one_connection_and_each_gets_its_own_score(linear):
 
 
 def test_a_connection_carries_scorings_of_its_own_model_alone(linear):
-    scorer, guest = linear.scorer(), vfl.Party("bank", linear.table, "id")
-    with scorer._connection.job.carrying(), pytest.raises(vfl.Error, match="not a scoring"):
-        vfl.align([guest, *linear.remotes])
+    scorer, guest = linear.scorer(), vfl.Party("bank", linear.table.assign(y=1.0), "id", "y")
+    with pytest.raises(vfl.Error, match="not a scoring"):
+        clone(scorer._model)._fit([guest, *linear.remotes], scorer._connection.session)
 
 
 def test_mistakes_get_clear_errors_and_leave_the_connection_open(linear, monkeypatch):

@@ -15,24 +15,23 @@ from tests.support import SAMPLES, made_table, pooled
 from vfl._base.floors import Floors
 from vfl._data.columns import read_features
 from vfl._data.encoding import Numbers
-from vfl._report.baselines.choice import guest_alone
-from vfl._report.baselines.linear import linear_alone
-from vfl._report.baselines.machine import machine_alone
-from vfl._report.baselines.rows import Rows
+from vfl._vertical.fm.family import FM
 from vfl._vertical.fm.features import Features
+from vfl._vertical.job.baseline import GuestRows
+from vfl._vertical.linear.family import LINEAR
 
 TABLE = made_table(300).assign(g1=lambda t: 1e4 * t.g1, years=lambda t: t.index % 3 + 1)
 COLUMNS = ["g0", "g1", "h0", "k0"]
 
 
 def rows_of(table):
-    return Rows(vfl.Party("bank", table, "id", "y"), np.arange(len(table)))
+    return GuestRows(vfl.Party("bank", table, "id", "y"), np.arange(len(table)))
 
 
 def linear(estimator, table):
     encoders = [Numbers(name, 0.0, False) for name in COLUMNS]
     part = SimpleNamespace(settings=estimator._settings(), encoders=encoders)
-    return linear_alone(part, rows_of(table[:200]), rows_of(table[200:]))
+    return LINEAR.baseline.predict(part, rows_of(table[:200]), rows_of(table[200:]))
 
 
 def plain(model, labels, **arguments):
@@ -102,7 +101,7 @@ def test_a_machine_learns_how_the_guests_columns_interact(classes):
         classes=classes,
         epochs=150,
     )
-    found = machine_alone(part, rows, rows)
+    found = FM.baseline.predict(part, rows, rows)
     assert np.abs((found[:, 1] if classes else found) - truth).mean() < 0.02
 
 
@@ -114,5 +113,5 @@ def test_a_scorecard_is_refitted_on_the_guests_weights_of_evidence():
         evidence[column] = bins.woe.to_numpy()[np.searchsorted(ends, TABLE[column])]
     evidence = pd.DataFrame(evidence)
     expected = pooled(evidence[:200], TABLE.y[:200]).predict_proba(evidence[200:])
-    found = guest_alone(card._part, rows_of(TABLE[:200]), rows_of(TABLE[200:]))
-    np.testing.assert_allclose(found.predicted, expected, atol=1e-6)
+    found = card._FAMILY.baseline.predict(card._part, rows_of(TABLE[:200]), rows_of(TABLE[200:]))
+    np.testing.assert_allclose(found, expected, atol=1e-6)

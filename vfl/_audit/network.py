@@ -21,7 +21,7 @@ from vfl._audit.tables import GUEST, LEAD, ROWS
 from vfl._net import certificates
 from vfl._net.home import Home, Identity, Peer
 from vfl._session.remote import RemoteParty
-from vfl._vertical.job import host_job
+from vfl._vertical.job import parties
 
 TEMPORARY = "temporary"
 _LOOPBACK = "127.0.0.1"
@@ -87,7 +87,7 @@ def _run_jobs(folder: Path, traces: Traces) -> None:
         fail("unusable")
         fail("absent")
         # A fault in a library, whose text quotes the data.
-        with mock.patch.object(host_job, "read_features", side_effect=ValueError(host.table)):
+        with mock.patch.object(parties, "read_features", side_effect=ValueError(host.table)):
             fail("columns")
 
 

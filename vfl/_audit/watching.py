@@ -16,7 +16,7 @@ from vfl._horizontal.mechanism import Mechanism
 from vfl._vertical.fm import gradients
 from vfl._vertical.fm import training as fm_jobs
 from vfl._vertical.fm.machine import Machine
-from vfl._vertical.job import alignment
+from vfl._vertical.job import guest
 from vfl._vertical.linear import cross_products, residuals
 from vfl._vertical.linear.whitening import Block
 from vfl_crypto import bfv
@@ -34,7 +34,7 @@ WATCHED: list[Function] = [
     *((PrivateKey, "__init__"), (PublicKey, "ciphertexts_from_bytes")),
     *((batches, "mask_results"), (batches, "decrypt_slots")),
     *((bfv.SecretKey, "decrypt"), (bfv, "masked_sum"), (schemes.Ckks, "load")),
-    *((BlindingKey, "blind"), (BlindingKey, "tag"), (alignment, "guest_intersect")),
+    *((BlindingKey, "blind"), (BlindingKey, "tag"), (guest, "guest_intersect")),
     *((Encoder, "__init__"), (Encoder, "encode"), (Selector, "__init__"), (Selector, "select")),
     *((cuckoo, "hash_ids"), (cuckoo, "place"), (shuffle, "guest_shuffle")),
     *((oprf, "evaluate"), (oprf, "host_tags")),

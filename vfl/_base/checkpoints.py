@@ -55,19 +55,6 @@ class Slot(Generic[D]):
                 self.path.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
-class Resumption(Generic[D]):
-    slot: Slot[D]
-    fingerprint: str
-    """Of this party's rows and the settings that shape its coordinates."""
-    saved: D | None
-    """An earlier checkpoint, only if it has the same fingerprint."""
-
-    @classmethod
-    def of(cls, slot: Slot[D], fingerprint: str, found: D | None) -> "Resumption[D]":
-        return cls(slot, fingerprint, found if found and found.fingerprint == fingerprint else None)
-
-
 def announce_checkpoint(progress: str, *, resumed: bool) -> None:
     text = (
         f"Resuming an interrupted run of this job after its {progress}."

@@ -3,9 +3,9 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -38,22 +38,21 @@ class Document(msgspec.Struct, forbid_unknown_fields=True, tag_field="format"):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        document: Self = read_document(path, cls, str(cls.__struct_config__.tag))
+        document: Self = read_document(path, [cls], str(cls.__struct_config__.tag))
         return document
 
 
-def read_document(path: Path, kinds: Any, name: str) -> Any:
-    """`kinds` is a kind of `Document`, or a union of them."""
+def read_document(path: Path, kinds: Sequence[type[Document]], name: str) -> Any:
     with explained("read", path):
         data = path.read_bytes()
     return decode_document(data, kinds, str(path), name)
 
 
-def decode_document(data: bytes, kinds: Any, source: str, name: str) -> Any:
+def decode_document(data: bytes, kinds: Sequence[type[Document]], source: str, name: str) -> Any:
     try:
         fields = msgspec.json.decode(data, type=dict[str, Any])
         version = msgspec.convert(fields.pop("version", None), int)
-        formats = {kind.__struct_config__.tag: kind for kind in get_args(kinds) or [kinds]}
+        formats = {kind.__struct_config__.tag: kind for kind in kinds}
         kind = formats.get(msgspec.convert(fields.get("format"), str))
         if kind is None or version < 1:
             raise msgspec.ValidationError

@@ -13,7 +13,7 @@ from vfl._base.errors import InputError
 from vfl._base.output_folders import MODEL_FILE, REPORT_FILE, check_model_files
 from vfl._base.storage import check_writable, write_files
 from vfl._cli.credit import ID, LABEL
-from vfl._vertical.job.model_folder import part_names
+from vfl._vertical.job.parts import part_names
 
 CREDIT = "Data: Default of Credit Card Clients (Yeh and Lien 2009, UCI, CC BY 4.0)."
 KEEP = "To keep the files, the model and a report on it, run this again with --out DIR."

@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated
 
 import pandas as pd
 import typer
@@ -35,7 +35,7 @@ from vfl._cli.job_parties import to_score, with_guest_on
 from vfl._cli.reports import amounts_file, points_file, scores_file
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._session.remote import AnyParty, RemoteParty
-from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator
+from vfl._vertical.job.estimators import TabularEstimator
 from vfl._vertical.scorecard.reasons import MAX_REASONS
 
 
@@ -144,15 +144,13 @@ def predict(
     protect_inputs([out], [guest, *sources, *folder.glob("*.json")])
     check_writable(out)
     if isinstance(model, vfl.HeteroScorecard):
-        scored = model._points(parties, reasons)
+        scored = model._points(parties, reasons=reasons)
         scored.values.insert(0, "score", expit(model._log_odds(scored.values["points"])))
         contents = points_file(scored.values, scored.status)
-    elif isinstance(model, Classifier):
-        scored = model._scored(parties)
-        contents = scores_file(model._probabilities(scored.values), scored.status)
     else:
-        scored = cast(Regressor[Any, Any], model)._predicted(parties)
-        contents = amounts_file(scored.values, scored.status)
+        scored = model._predict(parties)
+        as_file = scores_file if hasattr(model, "classes_") else amounts_file
+        contents = as_file(scored.values, scored.status)
     _write_scores(out, contents, scored.status)
 
 

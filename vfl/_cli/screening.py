@@ -25,7 +25,7 @@ from vfl._cli.file_options import FileOptions
 from vfl._cli.held_out import HeldOut
 from vfl._cli.job_parties import to_score, vertical
 from vfl._cli.reports import table_file, weights_table
-from vfl._vertical.job.model_folder import part_names
+from vfl._vertical.job.parts import part_names
 
 _DEFAULTS = vfl.HeteroScreening()
 _TABLES = {f"{name}.csv": f"{name}_" for name in ("columns", "bins", "correlations")}

@@ -38,7 +38,7 @@ from vfl._cli.reports import points_table, table_file, variables_table
 from vfl._cli.summaries import check_summary, try_summary
 from vfl._data.labels import MAX_CLASSES
 from vfl._session.remote import AnyParty
-from vfl._vertical.job.model_folder import part_names
+from vfl._vertical.job.parts import part_names
 
 _POINTS_FILE = "points.csv"
 

@@ -198,6 +198,12 @@ class Party:
         refuse_repeats(self.name, pairs, self._id_columns + self._item_columns)
         return users, items
 
+    def _people(self) -> list[bytes]:
+        """Each id once, even in a table with a row for each id and item."""
+        if self.item is None:
+            return self._keys()
+        return self._once("people", lambda: sorted(set(self._pairs()[0])))
+
     def _require_one_row_an_id(self) -> None:
         if self.item is not None:
             fault = "holds ratings. Only HeteroSVD takes those, and it matches users by itself."

@@ -24,7 +24,7 @@ from vfl._net.cluster.address import Cluster
 from vfl._net.handshake import greet
 from vfl._net.home import Identity
 from vfl._session.remote import RemoteParty
-from vfl._session.session import Job, running
+from vfl._session.session import Session, open_session
 from vfl_crypto.channel import Channel
 from vfl_crypto.paillier.keys import check_key_bits
 from vfl_crypto.sums.rounds import MAX_CLIENTS
@@ -175,7 +175,7 @@ def coordinating(
             keep=bool(plan.folder),
             announced=plan.announced,
         )
-        job = stack.enter_context(running(plan.name, n_jobs, verbose=verbose))
+        job = stack.enter_context(open_session(plan.name, n_jobs, verbose=verbose))
         identity, channels = home.identity() if home else None, []
         for position, (name, member) in enumerate(_placed(members, plan, job).items()):
             if isinstance(member, RemoteParty):
@@ -193,7 +193,7 @@ def coordinating(
         yield Coordinator(channels, join, slot, saved, job.workers), job.progress
 
 
-def _placed(members: Mapping[str, Member], plan: Plan, job: Job) -> dict[str, Member]:
+def _placed(members: Mapping[str, Member], plan: Plan, job: Session) -> dict[str, Member]:
     """Each cluster gets the members that named it, and no others."""
     placed = dict(members)
     for cluster in set(plan.clusters.values()) - {None}:

@@ -18,15 +18,19 @@ from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._report import metrics
 from vfl._report.bands import FEWEST_ROWS
-from vfl._report.baselines.choice import Baseline, guest_alone
-from vfl._report.baselines.rows import Rows
 from vfl._session.remote import AnyParty
-from vfl._vertical.job.alignment import checked_parties
+from vfl._vertical.job.baseline import GuestRows
 from vfl._vertical.job.estimators import TabularEstimator
-from vfl._vertical.job.scoring import guest_of
+from vfl._vertical.job.parties import checked_parties, guest_of
 from vfl._vertical.linear.estimators import HeteroPoissonRegression
 
 FEWEST_TEST_ROWS = 2 * FEWEST_ROWS
+
+
+@dataclass(frozen=True, repr=False)
+class GuestAlone:
+    predicted: Matrix
+    method: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +47,7 @@ class Evaluation:
     unknown: int
     """Rows with a class that the model lacks."""
     seconds: float
-    alone: Baseline | None = None
+    alone: GuestAlone | None = None
     trained_on: int = 0
     screened_on: int = 0
     """These two count the test rows whose ids were in that job."""
@@ -56,15 +60,18 @@ def evaluate(model: Any, test: Sequence[AnyParty], screening: Any = None) -> Eva
     if not isinstance(guest, Party):
         raise InputError(f"test needs the model's guest, a local vfl.Party named {name!r}.")
     found = _evaluated(model, test, [guest])
-    tested = Rows(guest, found.rows, model._part.profile.gap_words)
-    training = Rows.fitted_by(model)
-    if screened := Rows.fitted_by(screening):
+    tested = GuestRows(guest, found.rows, model._part.profile.gap_words)
+    training = GuestRows.fitted_by(model)
+    if screened := GuestRows.fitted_by(screening):
         found = replace(found, screened_on=len(screened.ids() & tested.ids()))
     if training is None:
         return found
     found = replace(found, trained_on=len(training.ids() & tested.ids()))
+    if (baseline := model._FAMILY.baseline) is None:
+        return found
     try:
-        return replace(found, alone=guest_alone(model._part, training, tested))
+        predicted = baseline.predict(model._part, training, tested)
+        return replace(found, alone=GuestAlone(predicted, baseline.method))
     except InputError as error:  # It may need a column that the model does without.
         text = f"The report lacks the gain over {name} alone. {error}"
         warnings.warn(text, DataWarning, stacklevel=3)

@@ -7,7 +7,7 @@ import pandas as pd
 from vfl._base.errors import listing
 from vfl._report.page import Bar, Block, Caution, Facts, Table, Text, figure
 from vfl._report.variables import ALIASES, by_party, kept_by_hosts
-from vfl._vertical.scorecard.scorecard import HeteroScorecard
+from vfl._vertical.scorecard.estimators import HeteroScorecard
 from vfl._vertical.scorecard.screening import HeteroScreening
 
 

@@ -11,8 +11,8 @@ from vfl._report.comparison import Comparison, Measure, compare, of_class
 from vfl._report.curves import DECILES, MOST_LINES, Scored
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Charts, Table, Text, figure
+from vfl._vertical.scorecard.estimators import HeteroScorecard
 from vfl._vertical.scorecard.parts import points_per_logit
-from vfl._vertical.scorecard.scorecard import HeteroScorecard
 
 _MODEL = "This model"
 _MOST_CONFUSED = 12

@@ -3,9 +3,9 @@
 from typing import Any
 
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._report.baselines.rows import Rows
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Bullets, Facts, Text, figure
+from vfl._vertical.job.baseline import GuestRows
 from vfl._vertical.job.estimators import TabularEstimator
 
 _NO_EFFECT = {"n_jobs", "verbose"}
@@ -27,7 +27,7 @@ def model_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[B
     if hasattr(part, "hosts"):
         hosts = (host.name + " (on its own machine)" * host.remote for host in part.hosts)
         facts += [("Guest", part.party), ("Hosts", ", ".join(hosts))]
-    if rows := Rows.fitted_by(model):
+    if rows := GuestRows.fitted_by(model):
         own = len(rows.party.table)
         facts.append(("Training rows", f"{len(rows):,} matched, of the guest's {own:,}"))
     if found:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from vfl._base.errors import listing
-from vfl._report.baselines.rows import Rows
 from vfl._report.comparison import Comparison
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Caution, Text, Tiles
 from vfl._report.record import stored
+from vfl._vertical.job.baseline import GuestRows
 from vfl._vertical.job.estimators import TabularEstimator
 
 _FEW_OF_A_CLASS = 30
@@ -77,7 +77,7 @@ def _about_test_rows(model: Any, found: Evaluation, screening: Any) -> list[str]
             f"{seen:,} of the {len(found.rows):,} test rows have ids that {job}. Unless their "
             "values are newer, the metrics are optimistic."
         )
-    elif screening is not None and Rows.fitted_by(screening) is None:
+    elif screening is not None and GuestRows.fitted_by(screening) is None:
         cautions.append(
             "The screening was saved earlier. If it saw the test rows, they helped to choose the "
             "columns, and the metrics may be optimistic."
@@ -99,7 +99,7 @@ def _about_test_rows(model: Any, found: Evaluation, screening: Any) -> list[str]
 def _about_gain(model: Any, found: Evaluation, screening: Any) -> list[str]:
     if not isinstance(model, TabularEstimator):
         return []
-    if (training := Rows.fitted_by(model)) is None:
+    if (training := GuestRows.fitted_by(model)) is None:
         return [
             "A saved model does not keep its training rows. So this report has no gain over the "
             "guest alone, and could not check that the test rows are new."

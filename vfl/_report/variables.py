@@ -9,8 +9,8 @@ import pandas as pd
 from vfl._data.encoding import Numbers, read_columns
 from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._report.baselines.rows import Rows
 from vfl._report.page import Bar, Block, Table, Text, figure
+from vfl._vertical.job.baseline import GuestRows
 
 ALIASES = "A host's columns are x1, x2 and so on, unless it publishes their names."
 _MOST_FEATURES = 1000
@@ -84,7 +84,7 @@ def _scales(model: Any) -> Any:
     """What each feature was divided by in training, if that is still known."""
     if isinstance(model, HomoEstimator):
         return model._model.schema.scale
-    if (training := Rows.fitted_by(model)) is None:
+    if (training := GuestRows.fitted_by(model)) is None:
         return None
     parties, shared = {party.name: party for party in model._training.parties}, training.ids()
     scales = []

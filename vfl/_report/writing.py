@@ -22,7 +22,7 @@ from vfl._report.variables import variable_blocks
 from vfl._session.remote import AnyParty
 from vfl._version import __version__
 from vfl._vertical.job.estimators import Estimator
-from vfl._vertical.scorecard.scorecard import HeteroScorecard
+from vfl._vertical.scorecard.estimators import HeteroScorecard
 from vfl._vertical.scorecard.screening import HeteroScreening
 
 _NO_TEST = "No test rows were given. To measure the model, pass test=[...] to vfl.write_report."

@@ -11,9 +11,9 @@ from vfl._base.storage import explained, read_document
 from vfl._horizontal.tabular.stored import HomoModel
 from vfl._net.home import Home
 from vfl._serving.scored_ids import ScoredIds
-from vfl._vertical.job.model_folder import AnyHostPart, read_host_part
+from vfl._vertical.families import host_parts, read_host_part
+from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.parts import BaseHostPart
-from vfl._vertical.linear.inference.estimates import Estimates
 
 _FINISHED, _UNFINISHED, _SCORED = ".json", ".checkpoint", ".scored"
 _SUMMARY = ".summary"
@@ -40,7 +40,9 @@ class Stored:
         return datetime.datetime.fromtimestamp(self.path.stat().st_mtime, datetime.UTC)
 
     def weights(self) -> pd.DataFrame:
-        part: AnyHostPart | HomoModel = read_document(self.path, AnyHostPart | HomoModel, "model")
+        part: BaseHostPart | HomoModel = read_document(
+            self.path, [*host_parts(), HomoModel], "model"
+        )
         return part.table()
 
     def summary(self) -> pd.DataFrame | None:
@@ -67,7 +69,7 @@ class PartStore:
     def scored_ids(self, guest: str, run: str) -> ScoredIds:
         return ScoredIds(self._folder / guest / f"{run}{_SCORED}")
 
-    def read(self, guest: str, run: str) -> AnyHostPart:
+    def read(self, guest: str, run: str) -> BaseHostPart:
         path = self._part_path(guest, run)
         if not path.is_file():
             raise SharedError(

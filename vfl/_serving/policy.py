@@ -12,9 +12,10 @@ from vfl._base.storage import read_limited
 from vfl._data.party import Published
 from vfl._horizontal import membership
 from vfl._net.frames import public_reason
-from vfl._vertical.job import handshake
+from vfl._vertical.families import families
 
-Algorithm = Literal[handshake.Algorithm, handshake.Extra, membership.Algorithm]
+_EXTRAS = "prepared", "refits", "selection", "summary"
+"""What a job of any family may open besides its algorithm's own."""
 _Limit = Annotated[int, msgspec.Meta(ge=0)]
 POLICY_FILE = "policy.toml"
 _MAX_FILE_BYTES = 1 << 20
@@ -43,12 +44,11 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_rows_scored: _Limit = 20_000_000
     max_trainings: _Limit = 200
     max_models_scored: _Limit = 20
-    max_fm_scores_per_id: _Limit | None = None
-    """By default the model's number of factors, up to 4."""
-    max_boost_scores_per_id: _Limit = 4
     max_stability_checks_per_id: _Limit = 4
     idle_seconds: Annotated[int, msgspec.Meta(ge=1)] = 600
     """How long an open connection may wait for its next call."""
+    per_id: dict[str, _Limit] = {}
+    """Those of the families' own limits that the policy sets."""
 
 
 class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -63,7 +63,7 @@ class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Allow(msgspec.Struct, forbid_unknown_fields=True):
     peer: str
     tables: list[str]
-    algorithms: list[Algorithm]
+    algorithms: list[str]
     limits: dict[str, int] = {}
 
 
@@ -72,7 +72,7 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
     allow: list[Allow] | None = None
     """With no rule written, every trusted peer may use every table."""
     publish: list[Published] = []
-    limits: Limits = Limits()
+    limits: dict[str, int] = {}
     horizontal: HorizontalRules = HorizontalRules()
     floors: dict[str, int | float] = {}
     unsafe_floors: dict[str, int | float] = {}
@@ -88,8 +88,12 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
         if twice := self.floors.keys() & self.unsafe_floors.keys():
             raise ValueError(f"{listing(twice)} is in both [floors] and [unsafe_floors]")
         self.privacy_floors()
+        self._limits_with({})
         for rule in self.allow or []:
-            self._limits_under(rule)
+            self._limits_with(rule.limits)
+            if unknown := [name for name in rule.algorithms if name not in algorithms()]:
+                known = ", ".join(algorithms())
+                raise ValueError(f"algorithms has {listing(unknown)}, but can only have {known}")
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -110,7 +114,7 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
 
     def grant(self, peer: str, table: str, algorithm: str, served: list[str]) -> Limits:
         """The limits of the first rule that allows this use, or else a refusal."""
-        everything = [Allow(peer, served, list(get_args(Algorithm)))]
+        everything = [Allow(peer, served, algorithms())]
         rules = [r for r in (everything if self.allow is None else self.allow) if r.peer == peer]
         usable = [name for name in served if any(name in rule.tables for rule in rules)]
         # The same words whether the table is closed to this peer or does not exist.
@@ -119,8 +123,17 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
             raise Refusal("allow.tables", f"{peer} may not use a table named {table!r}. {others}")
         for rule in rules:
             if table in rule.tables and algorithm in rule.algorithms:
-                return self._limits_under(rule)
+                return self._limits_with(rule.limits)
         raise Refusal("allow.algorithms", f"{peer} may not run {algorithm!r} on table {table!r}.")
 
-    def _limits_under(self, rule: Allow) -> Limits:
-        return msgspec.convert(msgspec.structs.asdict(self.limits) | rule.limits, Limits)
+    def _limits_with(self, overrides: dict[str, int]) -> Limits:
+        given = self.limits | overrides
+        rules = {limit.rule for each in families().values() if (limit := each.per_id_limit)}
+        per_id = {rule: given.pop(rule) for rule in rules if rule in given}
+        return msgspec.convert({"per_id": per_id} | given, Limits)
+
+
+def algorithms() -> list[str]:
+    """Every name that a rule can allow."""
+    extras = {*_EXTRAS, *(extra for family in families().values() for extra in family.extras)}
+    return ["align", *families(), *sorted(extras), *get_args(membership.Algorithm)]

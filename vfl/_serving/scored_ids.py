@@ -1,8 +1,7 @@
 """When each id was scored under one model, in an SQLite file beside its part.
 
-Each score with other guest columns is one more equation in what the host has for that id: a
-machine's factor sum, or the directions at the splits of boosted trees. For a scorecard or a
-screening it counts checks of stability, each of which is an equation in the id's bins.
+For a model with a limit for each id, it counts scores. For one with bins it counts checks of
+stability, each of which is an equation in the id's bins.
 """
 
 import contextlib

@@ -20,24 +20,18 @@ from vfl._net.home import Home
 from vfl._serving.job_log import SCORING, TRAINING, Entry, Event, JobLog
 from vfl._serving.part_store import PartStore
 from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal, outcome_of
-from vfl._vertical.fm.parts import FmHostPart
-from vfl._vertical.job.alignment import NO_OVERLAP_CAUSES
-from vfl._vertical.job.handshake import Extra, Request
+from vfl._vertical.families import families
+from vfl._vertical.job.estimates import Estimates
+from vfl._vertical.job.handshake import NO_OVERLAP_CAUSES, Request
+from vfl._vertical.job.hosting import NestedHosting, Workload
 from vfl._vertical.job.parts import BaseHostPart
 from vfl._vertical.job.prepared_files import HostFile
-from vfl._vertical.job.refits import FitHosting, Refits
-from vfl._vertical.linear.inference.estimates import Estimates
-from vfl._vertical.svd.parts import SvdHostPart
+from vfl_crypto.errors import ProtocolError
 from vfl_psi.prepared import HostHalf, Keeper
 
 Served = Party | Callable[[Join], Learner]
 """A table, or what makes a learner of a torch module and its examples."""
 Tables = Mapping[str, Served]
-_MOST_FM_SCORES = 4
-_SCORED_PER_ID = {
-    "fm": ("max_fm_scores_per_id", "factorization machine"),
-    "boost": ("max_boost_scores_per_id", "boosted model"),
-}
 
 
 class ServedJob:
@@ -49,7 +43,8 @@ class ServedJob:
         self._peer, self._tables, self._home = peer, tables, home
         self._certificate = certificate
         self._log, self._store = log, PartStore(home)
-        self._limits, self._factors = Limits(), 0
+        self._limits = Limits()
+        self._part: BaseHostPart | None = None
         self._idle_since: float | None = None
         self.entry = Entry(_now(), uuid.uuid4().hex[:12], peer, "started")
 
@@ -99,7 +94,7 @@ class ServedJob:
         if request.action == "connect":
             self._idle_since = time.monotonic()
 
-    def approve_extra(self, request: Request, extra: Extra) -> None:
+    def approve_extra(self, request: Request, extra: str) -> None:
         policy = Policy.read(self._home.path / POLICY_FILE)
         policy.grant(self._peer, request.table, extra, [*self._tables])
 
@@ -114,11 +109,10 @@ class ServedJob:
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
         self._check_overlap(request, len(rows))
         self._note(rows=len(rows))
-        if request.action == "score" and request.algorithm in _SCORED_PER_ID:
-            rule, model = _SCORED_PER_ID[request.algorithm]
-            most = getattr(self._limits, rule)
-            most = min(_MOST_FM_SCORES, self._factors) if most is None else most
-            excess = f"score an id more than {most} time(s) under one {model}"
+        if request.purpose == "score" and (limit := families()[request.algorithm].per_id_limit):
+            rule = limit.rule
+            most = self._limits.per_id.get(rule, limit.default(self._part))
+            excess = f"score an id more than {most} time(s) under one {limit.model}"
             self._count_uses(request, [keys[row] for row in rows], rule, most, excess, "scores")
 
     def approve_columns(self, count: int) -> None:
@@ -140,27 +134,33 @@ class ServedJob:
         excess = f"put an id in more than {most} check(s) of one model's stability"
         self._count_uses(request, [keys[row] for row in rows], rule, most, excess, "indices")
 
-    def approve_refits(self, request: Request, refits: Refits) -> None:
+    def approve_refits(self, request: Request, workload: Workload) -> None:
         """Refuse now what would be refused after some folds. Each job is counted as it runs."""
         policy = Policy.read(self._home.path / POLICY_FILE)
-        for algorithm in {"refits", *(model.algorithm for model in refits.models)}:
+        for algorithm in {"refits", *workload.algorithms}:
             self._limits = policy.grant(self._peer, request.table, algorithm, [*self._tables])
-            self._check_overlap(request, int(refits.folds.train.sum(axis=1).min()))
+            self._check_overlap(request, workload.fewest_rows)
             used = self._log.usage(self._peer, self._limits.window_days)
-            named, scored = refits.rows_trained + refits.rows_scored, used.models_scored.values()
+            named, scored = (
+                workload.rows_trained + workload.rows_scored,
+                used.models_scored.values(),
+            )
             for rule, spent, needed, what in [
-                ("max_trainings", used.trainings, refits.fits, "training jobs"),
-                ("max_models_scored", sum(scored), refits.models_scored, "different models scored"),
-                ("max_rows_scored", used.rows_scored, refits.rows_scored, "rows scored"),
+                ("max_trainings", used.trainings, workload.fits, "training jobs"),
+                (
+                    "max_models_scored",
+                    sum(scored),
+                    workload.models_scored,
+                    "different models scored",
+                ),
+                ("max_rows_scored", used.rows_scored, workload.rows_scored, "rows scored"),
                 ("max_ids_probed", used.ids_probed, named, "ids probed"),
             ]:
                 advice = f" Its folds need {needed:,}. Use fewer folds or models."
                 self._check(rule, spent + needed, what, advice)
 
-    def refit(self, fold: int, train: Rows, test: Rows) -> "FitHosting[ServedJob]":
-        from vfl._serving.served_refit import ServedRefit  # Its jobs are of this class.
-
-        return ServedRefit(self, fold, train, test)
+    def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting:
+        raise ProtocolError("A peer asked for a cross-validation inside another job.")
 
     @contextlib.contextmanager
     def call(self) -> Iterator["ServedJob"]:
@@ -181,12 +181,9 @@ class ServedJob:
         return Slot(kind, self._store.checkpoint_path(self._peer, run))
 
     def find_part(self, run: str) -> BaseHostPart:
-        part = self._store.read(self._peer, run)
-        if not isinstance(part, SvdHostPart):
-            self._note(scores_per_row=part.scores_per_row)
-        if isinstance(part, FmHostPart):
-            self._factors = part.factors.weights.shape[2] - 1
-        return part
+        self._part = self._store.read(self._peer, run)
+        self._note(scores_per_row=self._part.scores_per_row)
+        return self._part
 
     def find_screening(self, run: str) -> BaseHostPart:
         return PartStore(self._home).read(self._peer, run)  # A fold's own store is in memory.

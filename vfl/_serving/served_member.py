@@ -13,14 +13,14 @@ from vfl._horizontal.tabular.learner import TableLearner
 from vfl._horizontal.tabular.stored import HomoModel
 from vfl._net.home import Identity
 from vfl._serving.policy import HorizontalRules, Policy, Refusal
-from vfl._serving.served_job import ServedJob
+from vfl._serving.served_refit import ServedConnection
 from vfl_crypto.channel import require
 
 _MOST_FOR_PLAIN_SUMS = 10.0
 """Unless the policy has its own. With no limit, a token budget would lift the refusal."""
 
 
-class ServedMember(ServedJob):
+class ServedMember(ServedConnection):
     """Adds the `Site` of a horizontal job to the `Hosting` of a vertical one."""
 
     _rules, _coordinators_own = HorizontalRules(), 0
@@ -92,7 +92,7 @@ class ServedMember(ServedJob):
             )
 
     def _keep_model(self, data: bytes, run: str) -> None:
-        model = decode_document(data, HomoModel, "The finished model", "vfl/homo-model")
+        model = decode_document(data, [HomoModel], "The finished model", "vfl/homo-model")
         require(model.run == run, "the model of another run")
         self._note(model=run)
         self._store.add_whole(self._peer, model)

@@ -6,7 +6,6 @@ import uuid
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -19,9 +18,16 @@ from vfl._serving.part_store import PartStore
 from vfl._serving.scored_ids import ScoredIds
 from vfl._serving.served_job import ServedJob
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.model_folder import AnyHostPart
+from vfl._vertical.job.hosting import NestedHosting
 from vfl._vertical.job.parts import BaseHostPart
 from vfl_crypto.channel import require
+
+
+class ServedConnection(ServedJob):
+    """A connection's first job, which alone may be a cross-validation."""
+
+    def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting:
+        return ServedRefit(self, fold, train, test)
 
 
 class ServedRefit:
@@ -87,10 +93,10 @@ class _MemoryStore(PartStore):
     def scored_ids(self, guest: str, run: str) -> ScoredIds:
         return self._scored
 
-    def read(self, guest: str, run: str) -> AnyHostPart:
+    def read(self, guest: str, run: str) -> BaseHostPart:
         if run not in self._parts:
             raise SharedError(f"Model {run} was not trained on this fold.")
-        return cast(AnyHostPart, self._parts[run])
+        return self._parts[run]
 
     def add(self, part: BaseHostPart) -> None:
         self._parts[part.run] = part

@@ -25,8 +25,9 @@ from vfl._serving.served_job import ServedJob, Tables
 from vfl._serving.served_member import ServedMember
 from vfl._session.recording import current_starters
 from vfl._session.session import process_count
+from vfl._vertical.families import service_for
+from vfl._vertical.job.admission import answer
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.host_job import host_job
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
@@ -136,7 +137,7 @@ def _answer(peer: Channel, job: ServedMember, workers: Workers) -> None:
         run_member(peer, opening, job, workers)
     else:
         assert isinstance(opening, Request)
-        host_job(peer, opening, job, workers)
+        answer(peer, opening, job, service_for=service_for, workers=workers)
 
 
 def _report(job: ServedJob, text: str) -> None:

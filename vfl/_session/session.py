@@ -1,10 +1,9 @@
-"""What one run of a protocol needs in the driving process: channels, workers and progress."""
+"""The connections, workers and first failure of what one call runs in the driving process."""
 
 import contextlib
 import numbers
 import threading
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 
 import loky
 from threadpoolctl import threadpool_limits
@@ -20,17 +19,23 @@ from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel, Link
 from vfl_crypto.workers import Workers
 
-_carrier: ContextVar["Job | None"] = ContextVar("carrier", default=None)
 
+class Session:
+    """The driver's role runs in the calling thread, and each other local party's in its own."""
 
-class Job:
-    """Made by `running`. The driver's role runs in the calling thread."""
-
-    def __init__(self, driver: str, alarm: Alarm, crews: Crews, progress: Progress) -> None:
+    def __init__(
+        self,
+        driver: str,
+        alarm: Alarm,
+        crews: Crews,
+        progress: Progress,
+        outer: "Session | None" = None,
+    ) -> None:
         self.crews = crews
         self.workers = crews.at(None)
         """The driver's."""
         self.progress = progress
+        self.outer = outer
         self._driver = driver
         self._alarm = alarm
         self._endings = contextlib.ExitStack()
@@ -39,9 +44,6 @@ class Job:
 
     def workers_of(self, party: Party) -> Workers:
         return self.crews.at(party._cluster)
-
-    def drive_as(self, party: Party) -> None:
-        self.workers = self.workers_of(party)
 
     def start_local(self, name: str, role: Callable[[Channel], object]) -> Channel:
         """Run another party's role in a thread, and return the driver's channel to it."""
@@ -60,49 +62,43 @@ class Job:
         return Channel(near, name, self._recorders)
 
     def dial(self, party: RemoteParty, *, dispensable: bool = False) -> Channel:
-        """Losing a `dispensable` party fails the calls on its channel, and not the job."""
+        """Losing a `dispensable` party fails the calls on its channel, and not the session."""
         from vfl._net.grpc_link import dial  # Local jobs need not load gRPC.
 
-        if carrier := _carrier.get():
-            return Channel(carrier._links[party.name], party.name, self._recorders)
+        if self.outer:
+            return Channel(self.outer._links[party.name], party.name, self._recorders)
         alarm = Alarm(self._alarm) if dispensable else self._alarm
         link = self._endings.enter_context(dial(*party._credentials(), alarm))
         self._links[party.name] = link
         return Channel(link, party.name, self._recorders)
 
     @contextlib.contextmanager
-    def carrying(self) -> Iterator[None]:
-        """Jobs in this block use this one's connections and workers, and fail together with it."""
-        token = _carrier.set(self)
-        try:
-            yield
-        finally:
-            _carrier.reset(token)
-
-
-def is_carried() -> bool:
-    return _carrier.get() is not None
+    def running(self) -> Iterator["Session"]:
+        """Stop every party at the first failure, and raise that failure."""
+        with self._endings:
+            try:
+                yield self
+            except BaseException as error:
+                self._alarm.trip(error)
+        self._alarm.check()
 
 
 @contextlib.contextmanager
-def running(driver: str, n_jobs: int | None = None, *, verbose: bool = False) -> Iterator[Job]:
-    """Stop every party at the first failure, and raise that failure."""
+def open_session(
+    driver: str, n_jobs: int | None = None, *, verbose: bool = False, outer: Session | None = None
+) -> Iterator[Session]:
+    """Within an `outer` session, it uses that one's connections and workers, and fails with it."""
     with contextlib.ExitStack() as stack:
-        if carrier := _carrier.get():
-            alarm, crews = carrier._alarm, carrier.crews
+        if outer:
+            alarm, crews = outer._alarm, outer.crews
         else:
             alarm = Alarm()
             # The matrices are small, and idle BLAS threads would spin on the workers' cores.
             stack.enter_context(threadpool_limits(1, user_api="blas"))
             crews = stack.enter_context(Crews(process_count(n_jobs), alarm))
-        progress = stack.enter_context(Progress(shown=verbose and not carrier))
-        job = Job(driver, alarm, crews, progress)
-        with job._endings:
-            try:
-                yield job
-            except BaseException as error:
-                alarm.trip(error)
-        alarm.check()
+        progress = stack.enter_context(Progress(shown=verbose and not outer))
+        with Session(driver, alarm, crews, progress, outer).running() as session:
+            yield session
 
 
 def process_count(n_jobs: int | None) -> int:

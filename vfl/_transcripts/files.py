@@ -79,7 +79,9 @@ def opened(path: Path) -> Iterator[tuple[Header, Iterator[Crossing]]]:
     with explained("read", path):
         file = path.open("rb")
     with file:
-        header = decode_document(file.readline(_LONGEST_LINE), Header, str(path), "vfl/transcript")
+        header = decode_document(
+            file.readline(_LONGEST_LINE), [Header], str(path), "vfl/transcript"
+        )
         yield header, _crossings(path, file)
 
 

@@ -12,7 +12,7 @@ from benchmarks.measuring import TEST, TRAINING, parties
 from benchmarks.peers.runners.harness import in_turns, main, once, spot_checked
 from vfl._cli.credit import ID
 from vfl._session.recording import recording
-from vfl._session.session import running
+from vfl._session.session import open_session
 from vfl_crypto.paillier.keys import generate_key
 from vfl_crypto.paillier.multiexp import Bases
 from vfl_crypto.sums import masked
@@ -74,7 +74,7 @@ def secure_mean(updates, keys, threshold):
         signer = Signer(me, keys[me], public)
         masked.Client(coordinator, signer).contribute(round, np.append(scaled, _WEIGHT))
 
-    with running("coordinator", 1) as job:
+    with open_session("coordinator", 1) as job:
         channels = [job.start_local(str(c), functools.partial(client, c)) for c in round.clients]
         total, _ = masked.Coordinator(Clients(channels)).collect(round)
     return total[:-1] / total[-1] / 2**_FRACTION_BITS, round

@@ -5,9 +5,9 @@ import pytest
 import vfl
 from tests.support import made_table, parties_of
 from tests.vertical.models import MODELS
-from vfl._vertical.job.scoring import scoring_job
+from vfl._vertical.job.handshake import OutOfRange
 from vfl._vertical.linear import scoring
-from vfl._vertical.scorecard.points import Reason
+from vfl._vertical.scorecard.scoring import Reason
 from vfl_crypto import shares
 from vfl_crypto.channel import Channel
 
@@ -51,7 +51,6 @@ def test_it_gets_no_reasons(received):
 def test_a_screening_does_not_tell_which_rows_those_are(received):
     parties = parties_of(TABLE[:200])
     screening = vfl.HeteroScreening(correlations=False, n_jobs=1).fit(parties)
-    job = parties, screening._part, screening._host_parts, 1
-    with pytest.raises(vfl.Error, match="points of a screening"):
-        scoring_job(*job, verbose=False).__enter__()
-    assert not any(isinstance(each, scoring.OutOfRange) for each in received)
+    with pytest.raises(vfl.Error, match="'score', which that kind of model does not offer"):
+        screening._job("score", parties).__enter__()
+    assert not any(isinstance(each, OutOfRange) for each in received)

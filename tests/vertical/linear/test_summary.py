@@ -13,8 +13,8 @@ from tests.support import SAMPLES, fit, in_one_process, made_table, parties_of
 from vfl._audit.watching import watching
 from vfl._base.floors import Floors
 from vfl._cli import credit
+from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.linear.inference import exposed_rows
-from vfl._vertical.linear.inference.estimates import Estimates
 from vfl._vertical.linear.inference.exposed_rows import rows_to_leave_out
 from vfl._vertical.linear.inference.hessian import SharedColumns
 from vfl._vertical.mpc.sigmoid import SlopeSeries, coarse_bound

@@ -21,7 +21,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.leakage import Form
 from vfl._vertical.fm import training
 from vfl._vertical.fm.machine import Machine
-from vfl._vertical.job import alignment
+from vfl._vertical.job import guest as guest_side
 from vfl._vertical.linear import residuals
 from vfl_crypto import shares
 
@@ -35,7 +35,7 @@ _MOST_VECTORS = 4
 )
 def scores_do_not_give_a_binary_column(evidence: Evidence) -> Scores:
     run = evidence.run
-    aligned = run.calls[alignment, "guest_intersect"][0]
+    aligned = run.calls[guest_side, "guest_intersect"][0]
     truth = tables.in_order(tables.people()[BINARY], aligned.arguments[2], aligned.result)
     calls = run.calls[residuals.Scores, "__init__"]
     return _scores(run, truth, [call.arguments[1] for call in calls if call.party == OTHER])

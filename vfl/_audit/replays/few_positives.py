@@ -13,7 +13,7 @@ from vfl._audit.replays.scoring import by_chance, share_found
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import LABEL, LEAD, ROWS
 from vfl._base.arrays import Matrix
-from vfl._vertical.job import alignment
+from vfl._vertical.job import guest as guest_side
 from vfl._vertical.linear import dithering
 from vfl._vertical.linear.final_weights import FinalWeights
 from vfl._vertical.linear.scales import Scales
@@ -53,7 +53,7 @@ def a_search_does_not_find_few_positives(evidence: Evidence) -> Scores:
 
 def _trials(run: Run) -> list[tuple[Matrix, Matrix]]:
     """For each rare class: its rows, and the host's guess at them."""
-    [aligned] = run.calls[alignment, "guest_intersect"]
+    [aligned] = run.calls[guest_side, "guest_intersect"]
     classes = tables.in_order(_table()[LABEL], aligned.arguments[2], aligned.result)
     [block] = (call.arguments[0] for call in run.calls[Block, "__init__"] if call.party == LEAD)
     form = Scales(ROWS, 2048, "taylor").feature

@@ -22,7 +22,7 @@ from vfl._audit.watching import Call, watching
 from vfl._base.arrays import Matrix
 from vfl._base.errors import PrivacyFloorError
 from vfl._base.floors import Floors
-from vfl._vertical.job import alignment
+from vfl._vertical.job import guest as guest_side
 from vfl._vertical.linear import cross_products, iterative_training
 from vfl._vertical.linear.whitening import Block
 
@@ -62,7 +62,7 @@ def cross_products_do_not_give_a_sparse_column(evidence: Evidence) -> Scores:
 
 def _best_trial(run: Run) -> tuple[Matrix, Matrix]:
     [aligned], [opened] = (
-        run.calls[alignment, "guest_intersect"],
+        run.calls[guest_side, "guest_intersect"],
         run.calls[cross_products, "guest_cross"],
     )
     own, [sums] = opened.arguments[2], opened.result
@@ -124,7 +124,7 @@ def gradients_do_not_give_a_sparse_column(evidence: Evidence) -> Scores:
 
 
 def _from_passes(run: Run, ones: int) -> tuple[Matrix, Matrix]:
-    [aligned] = run.calls[alignment, "guest_intersect"]
+    [aligned] = run.calls[guest_side, "guest_intersect"]
     truth = tables.in_order(
         _indicator_table(ones)[_INDICATOR], aligned.arguments[2], aligned.result
     )

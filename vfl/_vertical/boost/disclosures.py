@@ -3,7 +3,7 @@
 from vfl._data.party import Party
 from vfl._vertical.boost.planning import BoostPlan
 from vfl._vertical.boost.trees import Tree
-from vfl._vertical.job.alignment import Aligned
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.linear.disclosures import OUT_OF_RANGE
 
 _STOPPING = (
@@ -13,7 +13,7 @@ _STOPPING = (
 
 
 def boost_disclosures(
-    guest: Party, aligned: Aligned, plan: BoostPlan, trees: list[Tree]
+    guest: Party, aligned: GuestJob, plan: BoostPlan, trees: list[Tree]
 ) -> dict[str, list[str]]:
     """`trees` includes any that early stopping dropped."""
     terms, channels, several = plan.terms, aligned.channels, len(aligned.channels) > 1

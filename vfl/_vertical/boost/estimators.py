@@ -1,22 +1,23 @@
 """The boosted trees, as their user calls them."""
 
-from collections.abc import Sequence
-from typing import Self
+import functools
 
-import msgspec
 import pandas as pd
 
 from vfl._base.arguments import flag, real, seed, whole
-from vfl._data.labels import Amounts, Labels
+from vfl._base.arrays import Matrix
 from vfl._data.party import MAX_ROWS
 from vfl._session.remote import AnyParty
 from vfl._vertical.boost.bins import MAX_BINS
+from vfl._vertical.boost.family import BOOST
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings
-from vfl._vertical.boost.training import fit_boost
+from vfl._vertical.boost.scoring import guest_score
+from vfl._vertical.boost.training import guest_train
 from vfl._vertical.boost.trees import MAX_DEPTH
-from vfl._vertical.job.alignment import checked_parties
-from vfl._vertical.job.epochs import MAX_EPOCHS
 from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
+from vfl._vertical.job.guest import GuestJob, Task
+from vfl._vertical.job.parties import labelled, read_table
+from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl_crypto.paillier.keys import check_key_bits
 
 _REFERENCE = """
@@ -76,6 +77,8 @@ _REFERENCE = """
 
 
 class _BoostedTrees(TabularEstimator[BoostGuestPart, BoostHostPart]):
+    _FAMILY, _ALGORITHM = BOOST, "boost"
+
     def __init__(
         self,
         *,
@@ -113,12 +116,13 @@ class _BoostedTrees(TabularEstimator[BoostGuestPart, BoostHostPart]):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, parties: Sequence[AnyParty]) -> Self:
-        """Align the parties and train on their shared rows. The party with a label drives."""
-        settings, checked = self._settings(), checked_parties(parties)
-        read_label = Labels.read if isinstance(self, Classifier) else Amounts.read
-        self._adopt_fit(fit_boost(checked, settings, read_label, self.n_jobs, verbose=self.verbose))
-        return self
+    def _task(self, settings: BoostSettings, parties: list[AnyParty]) -> Task[BoostGuestPart]:
+        labels = self._read_label(guest := labelled(parties))
+        train = functools.partial(guest_train, settings=settings, labels=labels)
+        return Task(read_table(guest), train, ("boost", type(labels).__name__))
+
+    def _score(self, job: GuestJob) -> Matrix:
+        return guest_score(job, self._part)
 
     def _settings(self) -> BoostSettings:
         check_key_bits(self.key_bits)
@@ -139,10 +143,6 @@ class _BoostedTrees(TabularEstimator[BoostGuestPart, BoostHostPart]):
             int(self.key_bits),
             seed(self.random_state),
         )
-
-    @classmethod
-    def _unfitted(cls, part: BoostGuestPart) -> Self:
-        return cls(**msgspec.structs.asdict(part.settings))
 
     def _expose(self) -> None:
         guest = self._part

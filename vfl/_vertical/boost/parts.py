@@ -9,13 +9,11 @@ from vfl._base.arrays import Rows
 from vfl._base.storage import Array
 from vfl._data.columns import Cells
 from vfl._data.encoding import Categories, Encoder, Unused
-from vfl._data.labels import Label
 from vfl._vertical.boost.bins import comparable
 from vfl._vertical.boost.paths import OwnRows
 from vfl._vertical.boost.trees import GUEST, GroupedCategories, Split, Tree
-from vfl._vertical.job.epochs import MAX_EPOCHS
-from vfl._vertical.job.handshake import Algorithm
-from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart
+from vfl._vertical.job.parts import BaseHostPart, LabelledPart
+from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl_crypto.fixed_point import FixedPoint
 
 LARGEST_LEAF = 1e4
@@ -90,7 +88,7 @@ class Forest(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class BoostHostPart(BaseHostPart, tag="vfl/boost-host-part"):
-    algorithm: ClassVar[Algorithm] = "boost"
+    algorithm: ClassVar[str] = "boost"
     forest: Forest
 
     @property
@@ -112,11 +110,8 @@ class BoostHostPart(BaseHostPart, tag="vfl/boost-host-part"):
         return pd.DataFrame(rows, columns=["goes left", "tree", "node"]).set_index("goes left")
 
 
-class BoostGuestPart(BaseGuestPart, tag="vfl/boost-guest-part"):
-    algorithm: ClassVar[Algorithm] = "boost"
-    label: str
-    classes: list[Label]
-    """Empty for a regressor."""
+class BoostGuestPart(LabelledPart, tag="vfl/boost-guest-part"):
+    algorithm: ClassVar[str] = "boost"
     settings: BoostSettings
     forest: Forest
     host_columns: list[list[str]]
@@ -130,7 +125,7 @@ class BoostGuestPart(BaseGuestPart, tag="vfl/boost-guest-part"):
     losses: list[float]
 
     def __post_init__(self) -> None:
-        problems, forest = len(self.classes) if len(self.classes) > 2 else 1, self.forest
+        problems, forest = self.outputs, self.forest
         shapes = {self.base.shape, (forest.problems,)}
         if len(self.classes) == 1 or shapes != {(problems,)} or forest.party != GUEST:
             raise ValueError("the trees do not fit the classes")

@@ -15,16 +15,17 @@ from vfl._base.errors import InputError, PrivacyFloorError
 from vfl._base.floors import Floors
 from vfl._data.columns import Cells
 from vfl._data.labels import MAX_CLASSES
-from vfl._data.party import MAX_ROWS, Party
+from vfl._data.party import MAX_ROWS
 from vfl._ml.problems import Problems
 from vfl._vertical.boost.bins import MAX_BINS, Binned, Sizes
 from vfl._vertical.boost.booster import row_counts
 from vfl._vertical.boost.parts import BoostSettings
 from vfl._vertical.boost.trees import GUEST, MAX_DEPTH
 from vfl._vertical.job.column_labels import guest_labels, host_labels
-from vfl._vertical.job.epochs import MAX_EPOCHS
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.leverage import check_label
 from vfl._vertical.job.preparation import MAX_FEATURES
+from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.paillier.keys import check_key_bits
 
@@ -122,12 +123,11 @@ def guest_boost_plan(
     return BoostPlan(settings, terms, binned, host_columns)
 
 
-def host_boost_plan(
-    guest: Channel, party: Party, columns: dict[str, Cells], rows: Rows
-) -> tuple[BoostTerms, Binned]:
+def host_boost_plan(job: HostJob, rows: Rows) -> tuple[BoostTerms, Binned]:
+    guest, party, columns = job.guest, job.party, job.columns
     terms = guest.receive(BoostTerms)
     check_key_bits(terms.key_bits)
-    require(party._floors.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
+    job.check_floors(terms.floors)
     require(terms.held_out + terms.sampled <= len(rows), "terms for more rows than are shared")
     binned = _binned(party.name, columns, rows, terms, terms.host_sizes)
     if not binned.width:

@@ -14,17 +14,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from vfl._base.arrays import Matrix
-from vfl._vertical.boost.parts import SCORE, Forest
+from vfl._vertical.boost.parts import SCORE, BoostGuestPart, Forest
 from vfl._vertical.boost.paths import OwnRows, guest_factors, host_factors, term_count, terms_with
 from vfl._vertical.boost.trees import Tree
-from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.guest import GuestJob
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.mpc.host_streams import guest_arithmetic, host_arithmetic
 from vfl_crypto import shares
 from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, require
 from vfl_crypto.randomness import ByteSource
 from vfl_crypto.shares import Integers, Share
-from vfl_crypto.workers import Tick, Workers, even_slices
+from vfl_crypto.workers import even_slices
 
 _FACTORS_IN_MEMORY = 1 << 20
 
@@ -37,9 +38,9 @@ class SumShare(Share, tag="boost/score-share/1"):
     """Lead to guest: its share of the scores of a block of rows."""
 
 
-def guest_tree_scores(
-    hosts: list[Channel], forest: Forest, own: OwnRows, workers: Workers, tick: Tick
-) -> Matrix:
+def guest_score(job: GuestJob, part: BoostGuestPart) -> Matrix:
+    hosts, workers, forest = job.channels, job.workers, part.forest
+    own, tick = forest.own_rows(job.columns, job.rows), job.progress.stage("Scoring")
     arithmetic, scores = guest_arithmetic(hosts, workers), np.zeros((own.count, forest.problems))
     for problem, trees, rows in blocks(forest, own):
         score = guest_share(hosts, arithmetic, trees, own.block(rows))
@@ -48,12 +49,13 @@ def guest_tree_scores(
             score = shares.add(score, leads)
         scores[rows, problem] = SCORE.decode(score)
         tick((problem + rows.stop / own.count) / forest.problems)
-    return scores
+    return np.asarray(part.unit * (scores + part.base) + part.shift)
 
 
-def host_tree_scores(
-    guest: Channel, request: Request, forest: Forest, own: OwnRows, workers: Workers
-) -> None:
+def host_score(job: HostJob) -> None:
+    guest, request, workers, forest = job.guest, job.request, job.workers, job.part.forest
+    own = forest.own_rows(job.columns, job.rows)
+    job.report_out_of_range()
     require(forest.party == 1 + request.position, "another position than in training")
     arithmetic, streams = host_arithmetic(guest, request.position, request.hosts, workers)
     for _, trees, rows in blocks(forest, own):

@@ -1,85 +1,51 @@
 """Each side of a whole job that trains boosted trees."""
 
-from collections.abc import Callable
-
-from vfl._base.arrays import Rows
-from vfl._base.checkpoints import Slot, fingerprint
-from vfl._data.columns import Cells, read_features
+from vfl._base.checkpoints import fingerprint
 from vfl._data.encoding import Categories, CodedNumbers
 from vfl._data.labels import Amounts, Labels
-from vfl._data.party import Party
 from vfl._ml.problems import Problems
-from vfl._session.remote import AnyParty
-from vfl._session.session import running
 from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.disclosures import boost_disclosures
 from vfl._vertical.boost.held_out_loss import GuestLoss, HeldOut, HostLoss
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings, Forest
-from vfl._vertical.boost.planning import guest_boost_plan, host_boost_plan
+from vfl._vertical.boost.planning import BoostPlan, guest_boost_plan, host_boost_plan
 from vfl._vertical.boost.secure_boost import guest_train_boost, host_train_boost
 from vfl._vertical.boost.trees import GUEST
 from vfl._vertical.job import forecast
-from vfl._vertical.job.alignment import as_host, host_entries, local_parts, open_job
-from vfl._vertical.job.checkpoints import EpochCheckpoint
-from vfl._vertical.job.epochs import guest_resume, host_resume
-from vfl._vertical.job.guest_checkpoints import checkpoint_stem
-from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.hosting import Hosting, keep_part, slots_at
+from vfl._vertical.job.epochs import EpochCheckpoint, Journal
+from vfl._vertical.job.forecast import Cost
+from vfl._vertical.job.guest import Fitted, GuestJob
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.shared_rows import SharedRows, batch_order
-from vfl._vertical.linear.planning import guest_floors, host_floors
-from vfl._vertical.linear.training import Fitted, Training, labelled
-from vfl_crypto.channel import Channel
-from vfl_crypto.workers import Workers
 
 
-def fit_boost(
-    parties: list[AnyParty],
-    settings: BoostSettings,
-    read_label: Callable[[Party], Labels | Amounts],
-    n_jobs: int | None,
-    *,
-    verbose: bool,
+def guest_train(
+    job: GuestJob, settings: BoostSettings, labels: Labels | Amounts
 ) -> Fitted[BoostGuestPart]:
-    guest = labelled(parties)
-    labels, columns = read_label(guest), read_features(guest)
-    hosts = [as_host(party) for party in parties if party is not guest]
-    with (
-        checkpoint_stem(guest, hosts, ("boost", type(labels).__name__)) as stem,
-        running(guest.name, n_jobs, verbose=verbose) as job,
-    ):
-        aligned = open_job(job, guest, hosts, "train", "boost")
-        aligned.require_rows(guest)
-        channels, rows = aligned.channels, batch_order(aligned.keys, aligned.rows)
-        floors = guest_floors(channels, guest._floors)
-        floors.check_rows(len(rows))
-        problems = Problems.of_label(labels.subset(rows))
-        plan = guest_boost_plan(channels, settings, floors, guest.name, columns, rows, problems)
-        size = len(rows), max(len(columns), *map(len, plan.host_columns))
-        forecast.announce("Training", forecast.boosting(plan), *size, job.workers, job.progress)
+    hosts, columns, floors = job.channels, job.columns, job.agree_floors()
+    rows = batch_order(job.inputs.keys, job.rows)
+    problems = Problems.of_label(labels.subset(rows))
+    plan = guest_boost_plan(hosts, settings, floors, job.party.name, columns, rows, problems)
+    job.announce("Training", _cost(plan), len(rows), max(map(len, [columns, *plan.host_columns])))
 
-        shared = SharedRows(aligned.keys, rows)
-        data = shared.fingerprint([labels.values, *columns.values()])
-        # A saved rule on categories or codes has a meaning only under the same encoder.
-        coded = [e for e in plan.binned.encoders if isinstance(e, Categories | CodedNumbers)]
-        state = fingerprint(data, settings, plan.terms, plan.host_columns, *coded)
-        journal = guest_resume(channels, Slot.at(EpochCheckpoint, stem), state)
-        seed = shared.seed([labels.values, *columns.values()])
-        booster = Booster(settings, problems, plan.terms.leaf_rows, seed)
-        tick = job.progress.stage("Growing trees")
-        loss = None
-        if count := plan.terms.held_out:
-            held_out = HeldOut(GUEST, plan.binned.encoders, problems.count, columns, rows[-count:])
-            loss = GuestLoss(channels, held_out, problems, job.workers)
-        guest_train_boost(channels, plan, booster, loss, journal, job.workers, tick)
-        journal.guest_finish(channels)
+    shared, sources = SharedRows(job.inputs.keys, rows), [labels.values, *columns.values()]
+    # A saved rule on categories or codes has a meaning only under the same encoder.
+    coded = [e for e in plan.binned.encoders if isinstance(e, Categories | CodedNumbers)]
+    state = fingerprint(
+        shared.fingerprint(sources), settings, plan.terms, plan.host_columns, *coded
+    )
+    journal = Journal(job.resume(EpochCheckpoint, state))
+    booster = Booster(settings, problems, plan.terms.leaf_rows, shared.seed(sources))
+    tick, loss = job.progress.stage("Growing trees"), None
+    if count := plan.terms.held_out:
+        held_out = HeldOut(GUEST, plan.binned.encoders, problems.count, columns, rows[-count:])
+        loss = GuestLoss(hosts, held_out, problems, job.workers)
+    guest_train_boost(hosts, plan, booster, loss, journal, job.workers, tick)
 
     kept = booster.trees[: booster.best_rounds * problems.count]
     part = BoostGuestPart(
-        run=journal.run,
-        party=guest.name,
-        id_columns=guest._id_columns,
-        disclosures=boost_disclosures(guest, aligned, plan, booster.trees),
-        hosts=host_entries(hosts),
+        **job.header(journal.run),
+        disclosures=boost_disclosures(job.party, job, plan, booster.trees),
         label=labels.name,
         classes=problems.classes.tolist(),
         settings=settings,
@@ -91,33 +57,31 @@ def fit_boost(
         rounds=booster.rounds,
         losses=[loss * problems.unit**2 for loss in booster.losses],
     )
-    return Fitted(part, local_parts(hosts), None, Training.of(parties, aligned))
+    return job.finish(part)
 
 
-def host_fit_boost(
-    guest: Channel,
-    hosting: Hosting,
-    request: Request,
-    party: Party,
-    keys: list[bytes],
-    columns: dict[str, Cells],
-    agreed: Rows,
-    workers: Workers,
-) -> None:
-    host_floors(guest, party._floors)
-    rows = batch_order(keys, agreed)
-    terms, binned = host_boost_plan(guest, party, columns, rows)
+def host_train(job: HostJob) -> None:
+    guest, request, columns = job.guest, job.request, job.columns
+    job.offer_floors()
+    rows = batch_order(job.inputs.keys, job.rows)
+    terms, binned = host_boost_plan(job, rows)
 
-    data = SharedRows(keys, rows).fingerprint(columns.values())
-    state = fingerprint(data, terms, binned.encoders)
-    journal = host_resume(guest, slots_at(hosting, EpochCheckpoint), state)
+    data = SharedRows(job.inputs.keys, rows).fingerprint(columns.values())
+    journal = Journal(job.resume(EpochCheckpoint, fingerprint(data, terms, binned.encoders)))
     number, loss = 1 + request.position, None
     if count := terms.held_out:
         held_out = HeldOut(number, binned.encoders, terms.problems, columns, rows[-count:])
-        loss = HostLoss(guest, request, held_out, workers)
-    trees = host_train_boost(guest, request, terms, binned, loss, journal, workers)
+        loss = HostLoss(guest, request, held_out, job.workers)
+    trees = host_train_boost(guest, request, terms, binned, loss, journal, job.workers)
 
     forest = Forest.of(number, binned.encoders, terms.problems, trees)
-    part = BoostHostPart(journal.run, party.name, party._id_columns, guest.peer, forest)
-    keep_part(hosting, party, rows, part, journal.slot.clear)
-    journal.host_finish(guest)
+    job.finish(BoostHostPart(**job.header(journal.run), forest=forest))
+
+
+def _cost(plan: BoostPlan) -> Cost:
+    terms, columns = plan.terms, sum(map(len, plan.host_columns))
+    additions = terms.sampled * columns * (terms.max_depth + 1)
+    results = 2**terms.max_depth * columns * terms.max_bins / 12
+    a_tree = forecast.paillier(terms.key_bits, terms.sampled, additions, results)
+    rounds = sum(plan.parties(number) != [0] for number in range(terms.rounds))
+    return rounds * terms.problems * a_tree

@@ -2,12 +2,12 @@
 
 from vfl._data.party import Party
 from vfl._vertical.fm.planning import FmAgreement
-from vfl._vertical.job.alignment import Aligned
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.linear.disclosures import OUT_OF_RANGE, among_hosts, opaque
 
 
 def fm_disclosures(
-    guest: Party, aligned: Aligned, plan: FmAgreement, epochs: int
+    guest: Party, aligned: GuestJob, plan: FmAgreement, epochs: int
 ) -> dict[str, list[str]]:
     terms, channels = plan.terms, aligned.channels
     hosts = " and ".join(channel.peer for channel in channels)

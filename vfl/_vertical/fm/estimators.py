@@ -1,24 +1,24 @@
 """The vertical factorization machines, as their user calls them."""
 
-import warnings
-from collections.abc import Sequence
-from typing import Literal, Self
+import functools
+from typing import Literal
 
-import msgspec
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 
 from vfl._base.arguments import choice, flag, real, seed, whole
-from vfl._data.labels import Amounts, Labels
+from vfl._base.arrays import Matrix
 from vfl._data.party import MAX_ROWS
 from vfl._session.remote import AnyParty
+from vfl._vertical.fm.family import FM
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart, FmSettings
 from vfl._vertical.fm.planning import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE
-from vfl._vertical.fm.training import fit_fm
-from vfl._vertical.job.alignment import checked_parties
-from vfl._vertical.job.epochs import MAX_EPOCHS
+from vfl._vertical.fm.scoring import guest_score
+from vfl._vertical.fm.training import guest_train
 from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
+from vfl._vertical.job.guest import GuestJob, Task
+from vfl._vertical.job.parties import labelled, read_table
+from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl_crypto.paillier.keys import check_key_bits
 
 _REFERENCE = """
@@ -71,6 +71,8 @@ _REFERENCE = """
 
 
 class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
+    _FAMILY, _ALGORITHM = FM, "fm"
+
     def __init__(
         self,
         *,
@@ -106,15 +108,13 @@ class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, parties: Sequence[AnyParty]) -> Self:
-        """Align the parties and train on their shared rows. The party with a label drives."""
-        settings, checked = self._settings(), checked_parties(parties)
-        read_label = Labels.read if isinstance(self, Classifier) else Amounts.read
-        fitted = fit_fm(checked, settings, read_label, self.n_jobs, verbose=self.verbose)
-        self._adopt_fit(fitted)
-        if cause := fitted.why_unconverged:
-            warnings.warn(f"Training ended early: {cause}", ConvergenceWarning, stacklevel=2)
-        return self
+    def _task(self, settings: FmSettings, parties: list[AnyParty]) -> Task[FmGuestPart]:
+        labels = self._read_label(guest := labelled(parties))
+        train = functools.partial(guest_train, settings=settings, labels=labels)
+        return Task(read_table(guest), train, ("fm", type(labels).__name__))
+
+    def _score(self, job: GuestJob) -> Matrix:
+        return guest_score(job, self._part)
 
     def _settings(self) -> FmSettings:
         check_key_bits(self.key_bits)
@@ -134,10 +134,6 @@ class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
             seed(self.random_state),
             choice("gradients", self.gradients, "paillier", "bfv"),
         )
-
-    @classmethod
-    def _unfitted(cls, part: FmGuestPart) -> Self:
-        return cls(**msgspec.structs.asdict(part.settings))
 
     def _expose(self) -> None:
         guest = self._part

@@ -3,12 +3,8 @@
 from vfl._base.leakage import Content, Form, Leakage, both_ways, clear
 from vfl._vertical.fm import descent, gradients, score_shares
 from vfl._vertical.fm import planning as fm_planning
-from vfl._vertical.job import epochs
+from vfl._vertical.job import epochs, handshake
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.leakage import EPOCHS
-from vfl._vertical.linear import (
-    planning,
-)
 from vfl._vertical.linear.leakage import LINEAR, LINEAR_HOSTS, PASSES
 from vfl._vertical.mpc.leakage import BFV_GRADIENTS, HOST_KEYS, LOGISTIC, ROW_PRODUCTS, SERIES
 from vfl_crypto import padded_sums
@@ -27,7 +23,7 @@ FM = (
             score_shares.ScoreRange: clear("a bound on the scores in each step"),
         },
         to_guest={
-            planning.HostFloors: clear("each host's floors"),
+            handshake.HostFloors: clear("each host's floors"),
             fm_planning.Shape: clear(
                 "each host's numbers of features and sums, and with BFV of those for one batch"
             ),
@@ -44,7 +40,6 @@ FM = (
             gradients.PaddedShare: Content(Form.SHARE, "its own gradient in each step"),
         }
     )
-    + EPOCHS
     + ROW_PRODUCTS
 )
 FM_HOSTS = (

@@ -11,12 +11,10 @@ from vfl._base.errors import InputError
 from vfl._base.storage import Array
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder
-from vfl._data.labels import Label
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.machine import Optimizer, OwnTerms
 from vfl._vertical.fm.scales import PREDICTION
-from vfl._vertical.job.handshake import Algorithm
-from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart
+from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.linear.scales import Gradients
 
 
@@ -73,7 +71,7 @@ class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class FmHostPart(BaseHostPart, tag="vfl/fm-host-part"):
-    algorithm: ClassVar[Algorithm] = "fm"
+    algorithm: ClassVar[str] = "fm"
     factors: FactorPart
 
     @property
@@ -88,11 +86,8 @@ class FmHostPart(BaseHostPart, tag="vfl/fm-host-part"):
         return self.factors.table()
 
 
-class FmGuestPart(BaseGuestPart, tag="vfl/fm-guest-part"):
-    algorithm: ClassVar[Algorithm] = "fm"
-    label: str
-    classes: list[Label]
-    """Empty for a regressor."""
+class FmGuestPart(LabelledPart, tag="vfl/fm-guest-part"):
+    algorithm: ClassVar[str] = "fm"
     settings: FmSettings
     factors: FactorPart
     unit: float
@@ -102,7 +97,7 @@ class FmGuestPart(BaseGuestPart, tag="vfl/fm-guest-part"):
     losses: list[float]
 
     def __post_init__(self) -> None:
-        problems = len(self.classes) if len(self.classes) > 2 else 1
+        problems = self.outputs
         shape = problems, 1 + self.settings.n_factors
         if not self.hosts or len(self.classes) == 1 or self.factors.weights.shape[1:] != shape:
             raise ValueError("weights do not fit the classes")

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from vfl._base.arrays import Rows
 from vfl._base.errors import InputError, PrivacyFloorError, PrivacyWarning
 from vfl._base.floors import Floors, warn_if_close
 from vfl._data.columns import Cells
@@ -29,10 +30,10 @@ from vfl._vertical.fm.batches import batch_counts, check_batches, cut
 from vfl._vertical.fm.features import MAX_FEATURES, Features
 from vfl._vertical.fm.machine import Optimizer
 from vfl._vertical.fm.sums import Sums
-from vfl._vertical.job.epochs import MAX_EPOCHS
-from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.leverage import check_label
 from vfl._vertical.job.preparation import encoder_notices, widest_columns
+from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl._vertical.linear.scales import Gradients
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 from vfl_crypto.padded_sums import Places
@@ -260,17 +261,11 @@ def guest_fm_plan(
     return plan
 
 
-def host_fm_plan(
-    guest: Channel,
-    request: Request,
-    name: str,
-    columns: dict[str, Cells],
-    rows: NDArray[np.intp],
-    own_floors: Floors,
-) -> FmAgreement:
+def host_fm_plan(job: HostJob, rows: Rows) -> FmAgreement:
+    guest, request, name, columns = job.guest, job.request, job.party.name, job.columns
     terms = guest.receive(FmTerms)
     check_key_bits(terms.key_bits)
-    require(own_floors.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
+    job.check_floors(terms.floors)
     training = _check_rows(len(rows), terms)
     message: Proposal | FmPlan = guest.receive(Proposal)
     for _ in range(_MOST_PROPOSALS):

@@ -5,14 +5,11 @@ Host learns:  what each job opens, and when it comes.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import TypeVar
 
 from vfl._net.handshake import Hello, own_hello
 from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.hosting import Hosting, NestedHosting
 from vfl_crypto.channel import Channel, Message, require
-
-H = TypeVar("H")
 
 
 class CallsOver(Message, tag="calls/over/1"):
@@ -27,8 +24,8 @@ def guest_hang_up(hosts: list[Channel]) -> None:
 def host_calls(
     guest: Channel,
     opening: Request,
-    hosting_of: Callable[[], AbstractContextManager[H]],
-    run_job: Callable[[Request, H], None],
+    hosting_of: NestedHosting,
+    run_job: Callable[[Request, Hosting], None],
 ) -> None:
     while isinstance(guest.receive(Hello, CallsOver), Hello):
         guest.send(own_hello())

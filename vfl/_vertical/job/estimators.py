@@ -1,39 +1,48 @@
 """What the vertical estimators have in common."""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, cast
 
+import msgspec
 import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
 
+from vfl._base.arrays import Matrix
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._base.output_folders import replace_model
+from vfl._data.labels import Amounts, Labels
 from vfl._data.party import Party
+from vfl._data.profiles import Scorable
 from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities
 from vfl._session.remote import AnyParty
-from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart
-from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
-from vfl._vertical.job.alignment import checked_parties
-from vfl._vertical.job.model_folder import part_files
-from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, GuestPart, HostPart
-from vfl._vertical.job.prepared_tables import declare_reuse
+from vfl._session.session import Session, open_session
+from vfl._vertical.job.family import Family
+from vfl._vertical.job.guest import GuestJob, Order, Task, open_job
+from vfl._vertical.job.parties import Inputs, checked_parties, in_model_order
+from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, LabelledPart, Part
 from vfl._vertical.job.scorer import Scorer
-from vfl._vertical.job.scoring import Scored, joint_scores
-from vfl._vertical.linear.training import Fitted
-from vfl._vertical.scorecard.parts import CardGuestPart, CardHostPart
+from vfl._vertical.job.scoring import Scored, by_id, model_hosts
 
 G = TypeVar("G", bound=BaseGuestPart)
 H = TypeVar("H", bound=BaseHostPart)
-TabularGuest = TypeVar("TabularGuest", GuestPart, FmGuestPart, BoostGuestPart, CardGuestPart)
-TabularHost = TypeVar("TabularHost", HostPart, FmHostPart, BoostHostPart, CardHostPart)
+L = TypeVar("L", bound=LabelledPart)
 
 
 class Estimator(TableEstimator, Generic[G, H]):
     _SAVED: ClassVar[tuple[str, ...]] = "_part", "_host_parts"
+    _FAMILY: ClassVar[Family]
+    _ALGORITHM: ClassVar[str]
     n_jobs: int | None
     verbose: bool
+
+    def fit(self, parties: Sequence[AnyParty]) -> Self:
+        """Align the parties by private set intersection, and train on their shared rows."""
+        return self._fit(parties, None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder with one JSON part for each party in this process.
@@ -42,28 +51,84 @@ class Estimator(TableEstimator, Generic[G, H]):
         """
         replace_model(Path(path), self._files())
 
-    def _files(self) -> dict[str, bytes]:
-        self._require_fitted()
-        if not hasattr(self, "_part"):
-            raise InputError("This model is a host's part alone. To keep it, copy its file.")
-        return part_files(self._part, self._host_parts)
+    def _settings(self) -> Any:
+        """The checked arguments, as the guest's part stores them."""
+        raise NotImplementedError
 
-    @classmethod
-    def _unfitted(cls, part: G) -> Self:
-        """An estimator with the arguments that the part was trained under."""
+    def _task(self, settings: Any, parties: list[AnyParty]) -> Task[G]:
+        """Find the guest, and read its table."""
         raise NotImplementedError
 
     def _expose(self) -> None:
         """Set the fitted attributes from the parts."""
         raise NotImplementedError
 
-    def _adopt_fit(self, fitted: Fitted[G]) -> None:
-        part, training = fitted.guest, fitted.training
-        guest = next(party for party in training.parties if party.name == part.party)
-        part.remember(cast(Party, guest), training.rows)
-        declare_reuse(part.disclosures, part.party, training.parties)
-        self._adopt(part, fitted.hosts)
-        self._training = training
+    @classmethod
+    def _opens(cls, part: Part) -> bool:
+        return part.algorithm == cls._ALGORITHM
+
+    @classmethod
+    def _unfitted(cls, part: G) -> Self:
+        """An estimator with the arguments that the part was trained under."""
+        return cls(**msgspec.structs.asdict(part.settings))
+
+    @classmethod
+    def _of_one_part(cls, part: Part) -> Self | None:
+        """A model from one party's file, if that is of use without the others."""
+        return None
+
+    def _check(self, parties: Sequence[AnyParty]) -> Task[G]:
+        """Find whatever is wrong with the arguments or the guest's table, before any message."""
+        return self._task(self._settings(), checked_parties(parties))
+
+    def _fit(self, parties: Sequence[AnyParty], outer: Session | None) -> Self:
+        task, order = self._check(parties), Order(self._FAMILY, "train", self._ALGORITHM)
+        with self._session(task.inputs.party, outer) as session:
+            fitted = task.run(session, order, parties)
+        self._adopt(fitted.guest, fitted.hosts)
+        self._training = fitted.training
+        if fitted.warning:
+            warnings.warn(fitted.warning, ConvergenceWarning, stacklevel=3)
+        return self
+
+    @contextlib.contextmanager
+    def _job(
+        self,
+        purpose: Literal["score", "stability", "summary"],
+        parties: Sequence[AnyParty],
+        outer: Session | None = None,
+    ) -> Iterator[GuestJob]:
+        """A job under the fitted model."""
+        self._require_fitted()
+        part, profile = self._part, self._part.profile
+        guest, *others = in_model_order(parties, part)
+        if not isinstance(guest, Party):
+            raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
+        if purpose == "score":
+            own = profile.read_to_score(guest, part.encoders)
+        else:  # Such a job is about the table as it is.
+            own = Scorable(guest, profile.read(guest, part.encoders), {})
+        hosts = model_hosts(others, self._host_parts)
+        action = "score" if purpose == "stability" else purpose
+        order = Order(self._FAMILY, action, part.algorithm, part.run, purpose == "stability")
+        with self._session(guest, outer) as session:
+            job = open_job(session, order, Inputs(guest, guest._keys(), own.columns), hosts)
+            if purpose == "score":
+                job.gather_out_of_range(own.out_of_range(job.rows))
+            else:
+                job.require_rows()
+            yield job
+
+    def _session(
+        self, guest: Party, outer: Session | None
+    ) -> contextlib.AbstractContextManager[Session]:
+        return open_session(guest.name, self.n_jobs, verbose=self.verbose, outer=outer)
+
+    def _files(self) -> dict[str, bytes]:
+        self._require_fitted()
+        if not hasattr(self, "_part"):
+            raise InputError("This model is a host's part alone. To keep it, copy its file.")
+        return self._part.files(self._host_parts)
 
     def _adopt(self, part: G, host_parts: Mapping[str, BaseHostPart]) -> None:
         self._part, self._host_parts = part, cast(dict[str, H], host_parts)
@@ -75,8 +140,10 @@ class Estimator(TableEstimator, Generic[G, H]):
             raise UnfittedError("This model is not fitted yet. Call fit([guest, host]) first.")
 
 
-class TabularEstimator(Estimator[TabularGuest, TabularHost]):
+class TabularEstimator(Estimator[L, H]):
     """A model of one row for each id, whose score takes every party."""
+
+    _SCORER: ClassVar[type[Scorer]] = Scorer
 
     def scorer(self, hosts: Sequence[AnyParty]) -> Scorer:
         """Open a connection to the hosts, on which each call scores some of the guest's rows.
@@ -84,15 +151,33 @@ class TabularEstimator(Estimator[TabularGuest, TabularHost]):
         Use it in a `with` block, or close it. A remote host's table needs `vfl.prepare` first.
         """
         self._require_fitted()
-        if not hasattr(self, "_part"):
-            raise InputError("This model is a host's part alone. Only its guest can score.")
-        return Scorer(self, hosts)
+        return self._SCORER(self, hosts)
 
-    def _scored(self, parties: Sequence[AnyParty]) -> Scored:
-        self._require_fitted()
-        assert not isinstance(self._part, CardGuestPart)
-        parts = self._part, self._host_parts
-        return joint_scores(checked_parties(parties), *parts, self.n_jobs, verbose=self.verbose)
+    def _score(self, job: GuestJob) -> Matrix:
+        """The guest's role in scoring: a column for each output, on the shared rows."""
+        raise NotImplementedError
+
+    def _predict(self, parties: Sequence[AnyParty], outer: Session | None = None) -> Scored:
+        """Each class's probability, or one column with a regressor's prediction."""
+        raise NotImplementedError
+
+    def _decide(self, predicted: pd.DataFrame) -> pd.Series:
+        """What `predict` makes of those."""
+        raise NotImplementedError
+
+    @classmethod
+    def _opens(cls, part: Part) -> bool:
+        classifies = cls._TYPE == "classifier"
+        other_kind = isinstance(part, LabelledPart) and bool(part.classes) != classifies
+        return super()._opens(part) and not other_kind
+
+    def _read_label(self, guest: Party) -> Labels | Amounts:
+        return Labels.read(guest) if self._TYPE == "classifier" else Amounts.read(guest)
+
+    def _scores(self, parties: Sequence[AnyParty], outer: Session | None = None) -> Scored:
+        with self._job("score", parties, outer) as job:
+            found = self._score(job)
+        return by_id(job, pd.DataFrame(found), stacklevel=5)
 
     def _expose_weights(self, index: pd.MultiIndex, weights: Any, intercept: Any) -> None:
         """`weights` and `intercept` have a column for each problem."""
@@ -108,34 +193,40 @@ class TabularEstimator(Estimator[TabularGuest, TabularHost]):
             self.intercept_ = pd.Series(intercept, self.classes_, name="intercept")
 
 
-class Classifier(TabularEstimator[TabularGuest, TabularHost]):
+class Classifier(TabularEstimator[L, H]):
     _TYPE = "classifier"
 
     def predict_proba(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
         """A row for each of the guest's ids and a column for each class; NaN if it has no score."""
-        return self._probabilities(self._scored(parties).values)
+        return self._predict(parties).values
 
     def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
         """The likeliest class for each of the guest's ids; NaN if it has no score."""
-        chances = self._probabilities(self._scored(parties).values)
-        best = self.classes_[chances.fillna(0).to_numpy().argmax(axis=1)]
-        labels = pd.Series(best, chances.index, name=self._part.label)
-        return labels.where(chances.notna().all(axis=1).to_numpy())
+        return self._decide(self._predict(parties).values)
 
-    def _probabilities(self, table: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame(probabilities(table.to_numpy()), table.index, self.classes_)
+    def _predict(self, parties: Sequence[AnyParty], outer: Session | None = None) -> Scored:
+        scores = self._scores(parties, outer)
+        table = probabilities(scores.values.to_numpy())
+        return Scored(pd.DataFrame(table, scores.values.index, self.classes_), scores.status)
+
+    def _decide(self, predicted: pd.DataFrame) -> pd.Series:
+        best = self.classes_[predicted.fillna(0).to_numpy().argmax(axis=1)]
+        labels = pd.Series(best, predicted.index, name=self._part.label)
+        return labels.where(predicted.notna().all(axis=1).to_numpy())
 
 
-class Regressor(TabularEstimator[TabularGuest, TabularHost]):
+class Regressor(TabularEstimator[L, H]):
     _TYPE = "regressor"
 
     def predict(self, parties: Sequence[AnyParty]) -> pd.Series:
         """The prediction for each of the guest's ids; NaN if it has no score."""
-        return self._predicted(parties).values[0].rename(self._part.label)
+        return self._decide(self._predict(parties).values)
 
-    def _predicted(self, parties: Sequence[AnyParty]) -> Scored:
-        """In the label's own unit."""
-        return self._scored(parties)
+    def _predict(self, parties: Sequence[AnyParty], outer: Session | None = None) -> Scored:
+        return self._scores(parties, outer)
+
+    def _decide(self, predicted: pd.DataFrame) -> pd.Series:
+        return predicted[0].rename(self._part.label)
 
 
 def feature_index(names: Mapping[str, list[str]]) -> pd.MultiIndex:

@@ -1,30 +1,82 @@
-"""Tells the guest what a long job will take, before it does the work.
+"""Tells the guest what a long job will take, from its public shape, before it does the work.
 
-The number of passes and the length of the sigmoid are not known yet, so typical ones stand in.
+Each model adds up these costs. The number of passes and the length of the sigmoid are not known
+yet, so typical ones stand in. Seconds are those of a computer on which one r**n modulo n**2, at
+2048 bits, takes `REFERENCE`.
 """
 
-import itertools
 import math
+import time
+from dataclasses import dataclass
+
+from gmpy2 import mpz
 
 from vfl._base.progress import Progress
-from vfl._vertical.boost.planning import BoostPlan
-from vfl._vertical.fm.gradients import pads_layout
-from vfl._vertical.fm.planning import FmAgreement
-from vfl._vertical.job import costs
-from vfl._vertical.job.costs import Cost
-from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement
-from vfl_crypto import lattice_pads
+from vfl_crypto import column_products, lattice_columns, row_products
 from vfl_crypto.workers import Workers
 
+REFERENCE = 0.015
+SERIES_TERMS = 36
 _LONG_IF_VERBOSE, _LONG = 20, 300
 """Seconds of CPU."""
-_PASSES, _PASSES_AFTER_A_SAMPLE = 10, 5
-_ONE_HOST_TERMS, _SERIES_TERMS, _POISSON_TERMS = 10, 36, 3
-_SHARE_BITS = 44
-_SECONDS_A_CELL, _BYTES_A_CELL, _BYTES_AN_ID = 2e-6, 80, 350
+_BYTES_A_CELL, _BYTES_AN_ID = 80, 350
 _BYTES_AT_REST, _BYTES_A_WORKER = 450e6, 150e6
-_MOST_VALUES_A_ROW = 40
-"""A machine's table with more sums than this in a batch is taken to be sparse."""
+Layout = column_products.Layout | lattice_columns.Layout
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float = 0
+    """Of CPU, for all parties."""
+    traffic: float = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.seconds + other.seconds, self.traffic + other.traffic)
+
+    def __rmul__(self, times: float) -> "Cost":
+        return Cost(times * self.seconds, times * self.traffic)
+
+
+_LATTICE_CIPHERTEXT = Cost(0.030, 557e3)
+_LATTICE_PRODUCT = Cost(0.008)
+_LATTICE_REPLY = Cost(0.033, 384e3)
+_LATTICE_PREPARING, _LATTICE_RELOADING = Cost(0.016), Cost(0.005)
+_WINDOW_BITS = 10
+
+
+def slowness() -> float:
+    """This machine's, against the reference. It takes a twentieth of a second to find."""
+    modulus, began = (mpz(3) ** 1292) ** 2, time.thread_time()
+    for base in range(5, 8):
+        pow(modulus // base, mpz(3) ** 1292, modulus + 2)
+    return (time.thread_time() - began) / 3 / REFERENCE
+
+
+def paillier(key_bits: int, ciphertexts: float, products: float, results: float) -> Cost:
+    """Rows that are encrypted, multiplications modulo n**2, and sums that go back masked."""
+    size = key_bits / 2048
+    seconds = (6e-4 * ciphertexts + 0.019 * results) * size**2.7 + 6e-6 * products * size**1.7
+    return Cost(seconds, (ciphertexts + results) * key_bits / 4)
+
+
+def encrypting(layout: Layout) -> Cost:
+    if isinstance(layout, lattice_columns.Layout):
+        return layout.tiles * (_LATTICE_CIPHERTEXT + layout.is_prepared * _LATTICE_PREPARING)
+    return paillier(layout.key_bits, layout.strips * layout.rows / layout.folds, 0, 0)
+
+
+def multiplying(layout: Layout, multipliers: int, bits: int) -> Cost:
+    if isinstance(layout, lattice_columns.Layout):
+        products = layout.tiles * math.ceil(multipliers / layout.lanes)
+        replies = len(layout.replies(multipliers)) * _LATTICE_REPLY
+        return products * _LATTICE_PRODUCT + layout.tiles * _LATTICE_RELOADING + replies
+    sums, windows = multipliers * layout.strips, math.ceil(bits / _WINDOW_BITS)
+    return paillier(layout.key_bits, 0, sums * layout.rows * windows, sums * layout.folds)
+
+
+def row_product(rows: int, terms: int) -> Cost:
+    ciphertexts, replies = row_products.counts(rows, terms)
+    return ciphertexts * (_LATTICE_CIPHERTEXT + _LATTICE_PRODUCT) + replies * _LATTICE_REPLY
 
 
 def announce(
@@ -33,7 +85,7 @@ def announce(
     """`columns` are those of the widest party."""
     if cost.seconds < (_LONG_IF_VERBOSE if progress.shown else _LONG):
         return
-    wall = cost.seconds * costs.slowness() / workers.count
+    wall = cost.seconds * slowness() / workers.count
     memory = _BYTES_AT_REST + rows * (_BYTES_AN_ID + columns * _BYTES_A_CELL)
     memory += _BYTES_A_WORKER * workers.count * (workers.count > 1)
     progress.say(
@@ -45,63 +97,6 @@ def announce(
 def alignment(guest_ids: int, host_ids: list[int]) -> Cost:
     a_host_id = Cost(1e-5, 80) if len(host_ids) == 1 else Cost(2e-5, 900)
     return sum(host_ids) * a_host_id + guest_ids * len(host_ids) * Cost(5e-6, 40)
-
-
-def linear(plan: Agreement) -> Cost:
-    terms, scales = plan.terms, plan.scales()
-    hosts = list(map(scales.layout, plan.host_widths))
-    vectors, bits = terms.vectors(plan.guest_width), scales.feature.bits + 5
-    cost = Cost(_SECONDS_A_CELL * plan.rows * (plan.guest_width + sum(plan.host_widths)))
-    for layout, earlier in zip(hosts, [0, *itertools.accumulate(plan.host_widths)], strict=False):
-        cost += costs.encrypting(layout) + costs.multiplying(layout, vectors + earlier, bits)
-    if terms.weighted:
-        layout, pairs = scales.weights_layout(terms.problems), math.comb(hosts[0].columns + 1, 2)
-        cost += costs.encrypting(layout) + costs.multiplying(layout, pairs, 2 * bits)
-    if not terms.iterative:
-        return cost
-
-    guest = scales.layout(plan.guest_width + 1)
-    length = _SERIES_TERMS if hosts[1:] else _ONE_HOST_TERMS
-    a_pass = costs.row_product(plan.rows, _POISSON_TERMS if terms.loss == "poisson" else length)
-    for layout in [guest, *hosts, *hosts[1:]]:
-        a_pass += costs.multiplying(layout, 1, _SHARE_BITS)
-    passes = min(plan.max_passes, _PASSES_AFTER_A_SAMPLE if plan.sample_rows else _PASSES)
-    on_the_sample = SAMPLE_PASSES * plan.sample_rows / plan.rows
-    return cost + costs.encrypting(guest) + terms.problems * (passes + on_the_sample) * a_pass
-
-
-def machine(plan: FmAgreement) -> Cost:
-    """Without its linear start, which has a forecast of its own."""
-    terms, batches = plan.terms, len(plan.batches)
-    scores = terms.problems * math.ceil(plan.rows / batches)
-    a_step = costs.row_product(scores, terms.n_factors) + costs.row_product(scores, 1)
-    a_step += costs.row_product(scores * terms.n_factors, 2)
-    a_step += (terms.loss == "logistic") * costs.row_product(scores, _SERIES_TERMS)
-    padded = Cost(traffic=8 * plan.rows * terms.vectors * len(plan.shapes))
-
-    layout, owners = pads_layout(plan), [*plan.shapes, *plan.shapes[2:]]
-    if isinstance(layout, lattice_pads.Layout):
-        pads, a_stock = layout.pads, Cost()
-        places = [owner.places(batches) for owner in owners]
-        for product in layout.products:
-            a_stock += 2 * costs.encrypting(product.layout)
-            for each in places:
-                a_stock += costs.multiplying(product.layout, len(product.sums(each)), 0)
-    else:
-        values = plan.rows * sum(min(owner.sums / batches, _MOST_VALUES_A_ROW) for owner in owners)
-        pads, sums = layout.packing.slots, sum(owner.sums for owner in owners)
-        a_stock = costs.paillier(terms.key_bits, 2 * plan.rows, 4 * values, sums)
-    stocks = math.ceil(plan.epochs * terms.vectors / pads)
-    return plan.epochs * (batches * a_step + padded) + stocks * a_stock
-
-
-def boosting(plan: BoostPlan) -> Cost:
-    terms, columns = plan.terms, sum(map(len, plan.host_columns))
-    additions = terms.sampled * columns * (terms.max_depth + 1)
-    results = 2**terms.max_depth * columns * terms.max_bins / 12
-    a_tree = costs.paillier(terms.key_bits, terms.sampled, additions, results)
-    rounds = sum(plan.parties(number) != [0] for number in range(terms.rounds))
-    return rounds * terms.problems * a_tree
 
 
 def _duration(seconds: float) -> str:

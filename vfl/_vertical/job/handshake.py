@@ -6,30 +6,32 @@ Host learns:  the guest's release and number of ids, the action, how many hosts 
               preparation of its table the guest holds, if any.
 """
 
-from collections.abc import Callable
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import msgspec
 
+from vfl._base.floors import Floors
 from vfl._data.party import MAX_ROWS
 from vfl._net.handshake import RunId, Word, greet
 from vfl_crypto.channel import Channel, Message, require
 
 MAX_HOSTS = 16
 
-Algorithm = Literal["align", "lr", "linear", "poisson", "fm", "svd", "boost", "screen", "scorecard"]
-Extra = Literal["correlations", "l1", "prepared", "refits", "selection", "summary"]
-"""What a job may open besides its algorithm's own. A policy lists these with the algorithms."""
+NO_OVERLAP_CAUSES = (
+    "The id columns may hold different keys, be listed in another order, or be written "
+    "differently: leading zeros, letter case, prefixes, date formats and a trailing .0 count."
+)
+
 Action = Literal["align", "train", "score", "validate", "summary", "prepare", "connect"]
+Purpose = Literal["align", "train", "score", "validate", "summary", "stability"]
 _Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)]
-T = TypeVar("T")
 
 
 class Request(Message, tag="job/request/1"):
     """Guest to host."""
 
     action: Action
-    algorithm: Algorithm
+    algorithm: Word
     table: Word
     model: RunId
     id_columns: _Size
@@ -50,11 +52,43 @@ class Request(Message, tag="job/request/1"):
     stability: bool = False
     """Whether a job under `score` compares the rows with training's, and gives no scores."""
 
+    @property
+    def purpose(self) -> Purpose:
+        """Which of a host's roles it asks for, now or in its later calls."""
+        if self.action == "connect":
+            return "score"
+        if self.action == "prepare":
+            return "align"
+        return "stability" if self.stability else self.action
+
+    def check(self) -> None:
+        require(self.position < self.hosts, "a position beyond the number of hosts")
+        require(
+            (self.purpose == "align") == (self.algorithm == "align")
+            and bool(self.columns) == bool(self.screening)
+            and not (self.known and self.prepared)
+            and (self.action != "prepare" or self.prepared)
+            and (self.action == "score" or not self.stability),
+            "an unclear request",
+        )
+
 
 class Accepted(Message, tag="job/accepted/1"):
     """Host to guest."""
 
     ids: _Size
+
+
+class HostFloors(Message, tag="job/floors/1"):
+    """Host to guest, before a job that opens sums over the rows."""
+
+    floors: Floors
+
+
+class OutOfRange(Message, tag="score/out-of-range/1"):
+    """Host to guest, before any model's scores: a bit for each row."""
+
+    rows: bytes
 
 
 def guest_open(hosts: list[Channel], requests: list[Request]) -> list[int]:
@@ -63,19 +97,3 @@ def guest_open(hosts: list[Channel], requests: list[Request]) -> list[int]:
         greet(host)
         host.send(request)
     return [host.receive(Accepted).ids for host in hosts]
-
-
-def host_open(guest: Channel, request: Request, admit: Callable[[Request], tuple[int, T]]) -> T:
-    """`admit` returns the host's number of ids and whatever else the job needs, or raises."""
-    require(request.position < request.hosts, "a position beyond the number of hosts")
-    has_no_model = request.action in ("align", "prepare")
-    require(
-        has_no_model == (request.algorithm == "align")
-        and bool(request.columns) == bool(request.screening)
-        and not (request.known and request.prepared)
-        and (request.action != "prepare" or request.prepared),
-        "an unclear request",
-    )
-    ids, admitted = admit(request)
-    guest.send(Accepted(ids))
-    return admitted

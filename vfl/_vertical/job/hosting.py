@@ -11,25 +11,40 @@ from vfl._base.arrays import Rows
 from vfl._base.checkpoints import D, Slot
 from vfl._base.errors import SharedError
 from vfl._data.party import Party
-from vfl._vertical.job.handshake import Extra, Request
+from vfl._vertical.job.estimates import Estimates
+from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.parts import BaseHostPart
-from vfl._vertical.job.refits import FitHosting, Refits
-from vfl._vertical.linear.inference.estimates import Estimates
 from vfl_psi.prepared import HostHalf, InMemory, Keeper
+
+NestedHosting = Callable[[], AbstractContextManager["Hosting"]]
+"""Gives its surroundings to each job that runs on another job's connection."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What the fits of one cross-validation add up to."""
+
+    algorithms: set[str]
+    fits: int
+    fewest_rows: int
+    """In any one fit."""
+    rows_trained: int
+    rows_scored: int
+    models_scored: int
 
 
 class Hosting(Protocol):
-    """A host's tables, rules and storage, as one guest meets them. Any method may refuse."""
+    """A host's tables, policy and storage, as one guest meets them. Any method may refuse."""
 
     def admit(self, request: Request) -> Party: ...
     def approve_start(self, request: Request) -> None: ...
-    def approve_extra(self, request: Request, extra: Extra) -> None: ...
+    def approve_extra(self, request: Request, extra: str) -> None: ...
     def approve_matches(self, request: Request, count: int) -> None: ...
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None: ...
     def approve_columns(self, count: int) -> None: ...
     def approve_stability(self, request: Request, keys: list[bytes], rows: Rows) -> None: ...
-    def approve_refits(self, request: Request, refits: Refits) -> None: ...
-    def refit(self, fold: int, train: Rows, test: Rows) -> "FitHosting[Hosting]": ...
+    def approve_refits(self, request: Request, workload: Workload) -> None: ...
+    def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting: ...
     def call(self) -> "AbstractContextManager[Hosting]": ...
     def preparation(
         self, request: Request, party: Party, keys: list[bytes]
@@ -58,28 +73,16 @@ class LocalHosting:
     def admit(self, request: Request) -> Party:
         return self.party
 
-    def approve_start(self, request: Request) -> None:
+    def _allow(self, *asked: object) -> None:
         """A local host has no policy."""
 
-    def approve_extra(self, request: Request, extra: Extra) -> None:
-        """A local host has no policy."""
-
-    def approve_matches(self, request: Request, count: int) -> None:
-        """A local host has no policy."""
+    approve_start = approve_extra = approve_matches = approve_columns = _allow
+    approve_stability = approve_refits = _allow
 
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
         self.rows = rows
 
-    def approve_columns(self, count: int) -> None:
-        """A local host has no policy."""
-
-    def approve_stability(self, request: Request, keys: list[bytes], rows: Rows) -> None:
-        """A local host has no policy."""
-
-    def approve_refits(self, request: Request, refits: Refits) -> None:
-        """A local host has no policy."""
-
-    def refit(self, fold: int, train: Rows, test: Rows) -> FitHosting[Hosting]:
+    def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting:
         return self.call
 
     def call(self) -> AbstractContextManager[Hosting]:
@@ -106,22 +109,3 @@ class LocalHosting:
 
     def keep_estimates(self, run: str, estimates: Estimates) -> None:
         self.estimates = estimates
-
-
-def slots_at(hosting: Hosting, kind: type[D]) -> Callable[[str], Slot[D]]:
-    return lambda run: hosting.checkpoint(kind, run)
-
-
-def keep_part(
-    hosting: Hosting,
-    party: Party,
-    rows: Rows,
-    part: BaseHostPart,
-    clear_checkpoint: Callable[[], None] = lambda: None,
-) -> None:
-    part.remember(party, rows)
-    try:
-        hosting.keep_part(part)
-    except SharedError:
-        clear_checkpoint()  # The run's id is taken, so resuming it could never succeed.
-        raise

@@ -2,12 +2,8 @@
 
 from vfl._base.leakage import Content, Form, Leakage, both_ways, clear
 from vfl._net.handshake import Hello
-from vfl._vertical.job import calls, epochs, handshake
+from vfl._vertical.job import calls, handshake, resuming
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.linear import (
-    final_weights,
-    scoring,
-)
 from vfl_crypto.ot import base, iknp
 from vfl_psi import diffie_hellman as psi
 from vfl_psi import known_ids, prepared
@@ -71,15 +67,15 @@ CALLS = Leakage(
     "An open connection, besides each call's prediction",
     to_host={calls.CallsOver: clear("when each call comes")},
 )
-EPOCHS = Leakage(
-    "",
-    {epochs.Run: clear(), final_weights.Finished: clear()},
-    {epochs.CanResume: clear(), epochs.Saved: clear()},
+TRAINING = Leakage(
+    "Any training",
+    {resuming.Run: clear("which run is resumed, if any"), resuming.Finished: clear()},
+    {resuming.CanResume: clear("whether each host can resume a run"), resuming.Saved: clear()},
 )
 OUT_OF_RANGE = Leakage(
     "Any prediction",
     to_guest={
-        scoring.OutOfRange: Content(
+        handshake.OutOfRange: Content(
             Form.ROWS, "the rows in which a host has a value far outside its range in training"
         )
     },
@@ -91,6 +87,7 @@ def leakage(request: Request) -> list[Leakage]:
         *(ALIGN, TRANSFERS),
         *[KNOWN_IDS] * request.known,
         *[PREPARED] * request.prepared,
+        *[TRAINING] * (request.action == "train"),
         *[CALLS] * (request.action == "connect"),
         *[OUT_OF_RANGE] * (request.action == "score" and not request.stability),
     ]

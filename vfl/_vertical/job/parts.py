@@ -1,29 +1,27 @@
 """The stored form of a model: one part for each party."""
 
-from typing import ClassVar, Self
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Rows
+from vfl._base.output_folders import GUEST_FILE
 from vfl._base.storage import Array, Document
-from vfl._data.columns import Cells
-from vfl._data.encoding import Encoder, encode, feature_names
+from vfl._data.encoding import Encoder
 from vfl._data.labels import Label
 from vfl._data.party import Party
 from vfl._data.profiles import TableProfile
-from vfl._vertical.job.handshake import Algorithm
-from vfl._vertical.linear.settings import LinearSettings
-from vfl._vertical.linear.whitening import Block
+from vfl._session.remote import RemoteParty
 
 
 class HostEntry(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     remote: bool
     intercept_share: Array | None
-    """A linear model's alone."""
+    """Where the host's columns add to the intercept."""
 
     def __repr__(self) -> str:
         return f"<host {self.name!r}>"
@@ -35,13 +33,18 @@ class Part(Document, kw_only=True):
     VERSION: ClassVar[int] = 2
     profile: TableProfile = msgspec.field(default_factory=TableProfile)
 
+    if TYPE_CHECKING:  # A stored field in some parts, and a constant in others.
+
+        @property
+        def algorithm(self) -> str: ...
+
     @property
     def encoders(self) -> list[Encoder]:
-        """A rating model has none."""
+        """How it reads each of its party's columns."""
         return []
 
-    def remember(self, party: Party, rows: NDArray[np.intp]) -> None:
-        self.profile = TableProfile.of(party, self.encoders, rows)
+    def remember(self, party: Party, rows: Rows) -> None:
+        self.profile = TableProfile.of(party, self.encoders, np.sort(rows))
 
 
 class BaseHostPart(Part):
@@ -50,9 +53,18 @@ class BaseHostPart(Part):
     id_columns: list[str]
     guest: str
 
+    @property
+    def scores_per_row(self) -> int:
+        """Each is one more equation in a row's values, and counts against a policy's limit."""
+        raise NotImplementedError
+
     def table(self) -> pd.DataFrame:
         """The weights, for the host to look at."""
         raise NotImplementedError
+
+    def selection(self, party: Party, aliases: Collection[str]) -> Party | None:
+        """The party with just the columns of those aliases, if this part can select them."""
+        return None
 
 
 class BaseGuestPart(Part):
@@ -62,111 +74,41 @@ class BaseGuestPart(Part):
     disclosures: dict[str, list[str]]
     hosts: list[HostEntry]
 
+    if TYPE_CHECKING:
+
+        @property
+        def settings(self) -> Any:
+            """The estimator's arguments in training, as a struct."""
+
     def fits(self, host: BaseHostPart) -> bool:
         """Whether a host's part is of the same kind and shape."""
         raise NotImplementedError
 
-
-class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
-    """One party's term of the score: its encoded columns, less `center`, times `coefficients`."""
-
-    encoders: list[Encoder]
-    center: Array
-    coefficients: Array
-
-    def __post_init__(self) -> None:
-        count = len(self.features())
-        if not count:  # An empty list has lost its second dimension.
-            self.coefficients = self.coefficients.reshape(0, 1)
-        if self.center.shape != (count,) or self.coefficients.shape[:-1] != (count,):
-            raise ValueError("weights do not fit the columns")
-
-    def __repr__(self) -> str:
-        return "<LinearPart>"
-
-    @classmethod
-    def of(cls, block: Block, weights: Matrix) -> Self:
-        return cls(block.features.encoders, block.features.center, block.coefficients(weights))
-
-    def features(self) -> list[str]:
-        return feature_names(self.encoders)
-
-    def columns_used(self) -> list[int]:
-        """For each problem, how many of the table's columns have a weight that is not zero."""
-        owners = np.repeat(range(len(self.encoders)), [len(e.features()) for e in self.encoders])
-        return [len(set(owners[weights != 0])) for weights in self.coefficients.T]
-
-    def intercept_share(self) -> Matrix:
-        return np.asarray(-self.center @ self.coefficients)
-
-    def scores(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
-        chosen = {name: cells[rows] for name, cells in columns.items()}
-        centred = encode(self.encoders, chosen, len(rows)) - self.center
-        # BLAS rounds a row differently by its position, and rows come in a random order.
-        return np.asarray(np.einsum("rf,fp->rp", centred, self.coefficients))
+    def files(self, hosts: Mapping[str, BaseHostPart]) -> dict[str, bytes]:
+        """A saved model has a file for each party that was in the guest's process."""
+        local = ((n, host.name) for n, host in enumerate(self.hosts, 1) if not host.remote)
+        files = {host_file(number): hosts[name].to_json() for number, name in local}
+        return files | {GUEST_FILE: self.to_json()}
 
 
-class HostPart(BaseHostPart, tag="vfl/host-part"):
-    linear: LinearPart
-    algorithm: Algorithm = "lr"
-    unit: float = 1.0
-    """The size of a score. Terms are sent as multiples of it."""
+class LabelledPart(BaseGuestPart):
+    """The guest's part of a model that was trained on its label."""
 
-    @property
-    def encoders(self) -> list[Encoder]:
-        return self.linear.encoders
-
-    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
-        """The columns that `linear` weighs."""
-        return columns
-
-    @property
-    def scores_per_row(self) -> int:
-        return int(self.linear.coefficients.shape[1])
-
-    def terms(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
-        return self.linear.scores(columns, rows) / self.unit
-
-    def table(self) -> pd.DataFrame:
-        names = ["coef"] if self.scores_per_row == 1 else None
-        return pd.DataFrame(self.linear.coefficients, self.linear.features(), names)
-
-
-class GuestPart(BaseGuestPart, tag="vfl/guest-part"):
     label: str
     classes: list[Label]
-    """Empty for a regression."""
-    settings: LinearSettings
-    linear: LinearPart
-    intercept: Array
-    """The score where every party's features are at their centres."""
-    passes: list[int]
-    unit: float = 1.0
-    converged: bool = True
-
-    def __post_init__(self) -> None:
-        problems = len(self.classes) if len(self.classes) > 2 else 1
-        shapes = {self.intercept.shape, *(np.asarray(h.intercept_share).shape for h in self.hosts)}
-        if self.linear.features():
-            shapes.add(self.linear.coefficients.shape[1:])
-        classifies = self.algorithm == "lr"
-        if not self.hosts or (len(self.classes) > 1) != classifies or shapes != {(problems,)}:
-            raise ValueError("weights do not fit the classes")
+    """Empty for a regressor."""
 
     @property
-    def algorithm(self) -> Algorithm:
-        return self.settings.algorithm
+    def outputs(self) -> int:
+        """Three or more classes have a one-vs-rest score each."""
+        return len(self.classes) if len(self.classes) > 2 else 1
 
-    @property
-    def encoders(self) -> list[Encoder]:
-        return self.linear.encoders
 
-    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
-        """The columns that `linear` weighs."""
-        return columns
+def part_names(hosts: Iterable[object]) -> list[str]:
+    """The files of a model that is yet to be trained with those hosts."""
+    local = (n for n, host in enumerate(hosts, 1) if not isinstance(host, RemoteParty))
+    return [GUEST_FILE, *map(host_file, local)]
 
-    def fits(self, host: BaseHostPart) -> bool:
-        own = self.algorithm, self.unit, len(self.intercept)
-        return (
-            isinstance(host, HostPart) and (host.algorithm, host.unit, host.scores_per_row) == own
-        )
+
+def host_file(number: int) -> str:
+    return f"host-{number}.json"

@@ -150,7 +150,7 @@ def _decode(path: Path, kind: type[_Header]) -> tuple[Any, bytes]:
     # A flipped bit in a key or a tag would otherwise pass for ids that the host lacks.
     if hashlib.sha256(data[:-_CHECK_BYTES]).digest() != data[-_CHECK_BYTES:]:
         raise _DamagedError(f"{path} is damaged.")
-    return decode_document(line, kind, str(path), str(kind.__struct_config__.tag)), body
+    return decode_document(line, [kind], str(path), str(kind.__struct_config__.tag)), body
 
 
 def _now() -> datetime.datetime:

@@ -9,7 +9,7 @@ from vfl._base.storage import check_writable, explained
 from vfl._data.party import Party
 from vfl._net.cluster.address import cluster_at
 from vfl._session.remote import AnyParty, RemoteParty
-from vfl._session.session import running
+from vfl._session.session import open_session
 from vfl._vertical.job.handshake import Request, guest_open
 from vfl._vertical.job.prepared_files import MAX_DAYS, GuestFile, RenewedGuestFile
 from vfl_psi.intersection import is_worth_looking_up
@@ -50,11 +50,11 @@ def prepare(
         return Disclosures()
     check_writable(path)
     guest = host._home.identity().name
-    with running(guest, n_jobs, verbose=verbose) as job:
-        workers, channel = job.crews.at(cluster_at(cluster)), job.dial(host)
+    with open_session(guest, n_jobs, verbose=verbose) as session:
+        workers, channel = session.crews.at(cluster_at(cluster)), session.dial(host)
         request = Request("prepare", "align", host._table_name, "", 0, 0, 1, 0, prepared=True)
         [size] = guest_open([channel], [request])
-        tick = job.progress.stage("Preparing the table")
+        tick = session.progress.stage("Preparing the table")
         guest_prepare(channel, size, GuestFile(path, days), workers, tick)
     seen = {guest: [f"That {host.name}'s table has {size:,} rows."], host.name: []}
     declare_reuse(seen, guest, [host])

@@ -5,7 +5,7 @@ import copy
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import pandas as pd
@@ -16,16 +16,20 @@ from vfl._base.progress import Progress
 from vfl._data.party import Party
 from vfl._net.cluster.crews import Crews
 from vfl._session.remote import AnyParty, RemoteParty
-from vfl._session.session import Job, process_count
-from vfl._vertical.job.alignment import checked_parties, request_job
+from vfl._session.session import Session, process_count
 from vfl._vertical.job.calls import guest_hang_up
+from vfl._vertical.job.guest import Order, request_job
+from vfl._vertical.job.parties import in_model_order
 from vfl._vertical.job.prepared_tables import declare_reuse, keeper_for
-from vfl._vertical.job.scoring import by_name, model_hosts
-from vfl._vertical.scorecard.reasons import MAX_REASONS
+from vfl._vertical.job.scoring import Scored, model_hosts
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 
-Rows = pd.DataFrame | Party
+Applicants = pd.DataFrame | Party
+
+
+class _NoSuchMethodError(InputError, AttributeError):
+    """A scorer has only its model's methods."""
 
 
 class Scorer:
@@ -49,31 +53,22 @@ class Scorer:
         self._nobody = Party(part.party, pd.DataFrame(columns=[*names]), part.id_columns)
         if any(getattr(host, "name", None) == part.party for host in hosts):
             raise InputError(f"Pass the hosts alone. Each call takes {part.party}'s rows.")
-        by_name(checked_parties([self._nobody, *hosts]), part)
-        self._hosts = [host._fixed() if isinstance(host, Party) else host for host in hosts]
+        _, *ordered = in_model_order([self._nobody, *hosts], part)
+        self._hosts = [host._fixed() if isinstance(host, Party) else host for host in ordered]
         self._lock, self._process, self._closed = threading.Lock(), os.getpid(), False
         self._connection = self._connect()
         self.disclosures_ = _disclosures(part.party, self._hosts)
 
-    def predict(self, rows: Rows) -> pd.Series:
-        """A class or an amount for each row; NaN if a host lacks its id."""
-        result: pd.Series = self._call("predict", rows)
+    def predict(self, rows: Applicants) -> pd.Series:
+        """A class or a regressor's prediction for each row; NaN if it has no score."""
+        result: pd.Series = self._model._decide(self._call(rows, self._model._predict))
         return result
 
-    def predict_proba(self, rows: Rows) -> pd.DataFrame:
-        """A classifier's probabilities for each row; NaN if a host lacks its id."""
-        result: pd.DataFrame = self._call("predict_proba", rows)
-        return result
-
-    def predict_points(self, rows: Rows) -> pd.Series:
-        """A scorecard's points for each row; NaN if a host lacks its id."""
-        result: pd.Series = self._call("predict_points", rows)
-        return result
-
-    def reason_codes(self, rows: Rows, count: int = MAX_REASONS) -> pd.DataFrame:
-        """A scorecard's points for each row, and where it lost the most."""
-        result: pd.DataFrame = self._call("reason_codes", rows, count)
-        return result
+    def predict_proba(self, rows: Applicants) -> pd.DataFrame:
+        """A classifier's probabilities for each row; NaN if it has no score."""
+        if not hasattr(self._model, "predict_proba"):
+            self.__getattr__("predict_proba")
+        return self._call(rows, self._model._predict)
 
     def close(self) -> None:
         """Wait for any call that is running, and hang up."""
@@ -91,9 +86,12 @@ class Scorer:
     def __repr__(self) -> str:
         return f"<{'closed' if self._closed else 'open'} scorer of a {type(self._model).__name__}>"
 
-    def _call(self, method: str, rows: Rows, *arguments: object) -> Any:
-        if not hasattr(self._model, method):
-            raise InputError(f"A {type(self._model).__name__} has no {method}.")
+    def __getattr__(self, name: str) -> Any:
+        raise _NoSuchMethodError(f"A {type(vars(self).get('_model')).__name__} has no {name}.")
+
+    def _call(
+        self, rows: Applicants, score: Callable[[list[AnyParty], Session], Scored]
+    ) -> pd.DataFrame:
         if isinstance(rows, pd.DataFrame):
             rows = Party(self._nobody.name, rows, self._nobody.id)
         elif not isinstance(rows, Party):
@@ -109,13 +107,12 @@ class Scorer:
             if not self._connection.is_good_for(self._terms()):
                 self._connection.close()
                 self._connection = self._connect()
-            with self._connection.job.carrying():
-                return getattr(self._model, method)([rows, *self._hosts], *arguments)
+            return score([rows, *self._hosts], self._connection.session).values
 
     def _connect(self) -> "_Connection":
         terms = self._terms()
         # A job on no rows meets most refusals now, and has the hosts read their tables.
-        self._model._scored([self._nobody, *self._hosts])
+        self._model._scores([self._nobody, *self._hosts])
         return _Connection(self._model, self._nobody, self._hosts, terms)
 
     def _terms(self) -> object:
@@ -132,20 +129,19 @@ class Scorer:
 
 
 class _Connection:
-    """A job that does nothing but carry the calls."""
+    """A session whose own job does nothing but carry the calls."""
 
     def __init__(self, model: Any, guest: Party, parties: list[AnyParty], terms: object) -> None:
         self._terms, self._alarm, part = terms, Alarm(), model._part
-        hosts = model_hosts({party.name: party for party in parties}, part, model._host_parts)
+        hosts = model_hosts(parties, model._host_parts)
+        order = Order(model._FAMILY, "connect", part.algorithm, part.run)
         with contextlib.ExitStack() as stack:
-            # Not `running`, which would limit the whole program's BLAS threads between the calls.
+            # `open_session` would limit the whole program's BLAS threads between the calls.
             crews = stack.enter_context(Crews(process_count(model.n_jobs), self._alarm))
-            self.job = Job(guest.name, self._alarm, crews, Progress(shown=False))
-            stack.enter_context(self.job._endings)
+            self.session = Session(guest.name, self._alarm, crews, Progress(shown=False))
+            stack.enter_context(self.session._endings)
             try:
-                channels, _ = request_job(
-                    self.job, guest, hosts, "connect", part.algorithm, part.run, 0
-                )
+                channels, _ = request_job(self.session, order, guest, hosts, 0)
             except BaseException as error:
                 self._alarm.trip(error)
                 raise

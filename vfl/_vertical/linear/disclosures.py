@@ -1,7 +1,7 @@
 """What each party saw in a job, in words and counts."""
 
 from vfl._data.party import Party
-from vfl._vertical.job.alignment import Aligned
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.linear.planning import Agreement
 
 OUT_OF_RANGE = (
@@ -23,7 +23,7 @@ _SETTINGS = {
 
 def linear_disclosures(
     guest: Party,
-    aligned: Aligned,
+    aligned: GuestJob,
     plan: Agreement,
     passes: int,
     rounds: int = 0,

@@ -3,57 +3,66 @@
 import functools
 import math
 import numbers
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, Self
 
-import msgspec
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from vfl._base.arguments import choice, real, whole
+from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
+from vfl._data.columns import read_features
 from vfl._data.labels import ClassWeight, Label, read_exposure
 from vfl._data.party import Party
 from vfl._session.remote import AnyParty
-from vfl._vertical.job.alignment import checked_parties
+from vfl._session.session import Session
 from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
-from vfl._vertical.job.parts import GuestPart, HostPart
-from vfl._vertical.job.scoring import Scored, guest_of
+from vfl._vertical.job.guest import GuestJob, Task
+from vfl._vertical.job.parties import Inputs, checked_parties, guest_of, labelled
+from vfl._vertical.job.scoring import Scored
+from vfl._vertical.linear.family import LINEAR
 from vfl._vertical.linear.inference.estimator import WithSummary
 from vfl._vertical.linear.inference.jobs import Regression
+from vfl._vertical.linear.parts import GuestPart, HostPart
 from vfl._vertical.linear.planning import MAX_PASSES
 from vfl._vertical.linear.scales import Gradients
+from vfl._vertical.linear.scoring import guest_score
 from vfl._vertical.linear.settings import (
     LinearSettings,
     LogisticSettings,
     PoissonSettings,
     RidgeSettings,
 )
-from vfl._vertical.linear.training import fit_linear
+from vfl._vertical.linear.training import guest_train
 from vfl_crypto.paillier.keys import check_key_bits
 
 _MAX_ALPHA = 1e50
 
 
 class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
+    _FAMILY = LINEAR
     gradients: Gradients
     key_bits: int
     random_state: int | None
 
-    def fit(self, parties: Sequence[AnyParty]) -> Self:
-        """Align the parties and train on their shared rows. The party with a label drives."""
-        check_key_bits(self.key_bits)
-        settings = self._settings()
-        fitted = fit_linear(checked_parties(parties), settings, self.n_jobs, verbose=self.verbose)
-        self._adopt_fit(fitted)
-        if cause := fitted.why_unconverged:
-            warnings.warn(f"The model has not converged: {cause}", ConvergenceWarning, stacklevel=2)
-        return self
-
     def _settings(self) -> LinearSettings:
         raise NotImplementedError
+
+    def _task(self, settings: LinearSettings, parties: list[AnyParty]) -> Task[GuestPart]:
+        guest = labelled(parties)
+        weighted = isinstance(settings, LogisticSettings) and settings.class_weight
+        if weighted and settings.loss == "taylor" and len(parties) > 2:
+            raise InputError(
+                'sigmoid="taylor" takes class weights with one host only. Use sigmoid="exact".'
+            )
+        train = functools.partial(guest_train, settings=settings, labels=settings.read_label(guest))
+        exposure = settings.exposure if isinstance(settings, PoissonSettings) else None
+        columns = read_features(guest, but=exposure)
+        return Task(Inputs(guest, guest._keys(), columns), train, settings.job_name())
+
+    def _score(self, job: GuestJob) -> Matrix:
+        return guest_score(job, self._part)
 
     def _why_no_summary(self) -> str | None:
         settings = self._part.settings if hasattr(self, "_part") else self._settings()
@@ -75,7 +84,12 @@ class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
     def _regression(self, guest: Party) -> Regression:
         part = self._part
         objective = functools.partial(part.settings.objective, part.settings.read_label(guest))
-        return Regression(part, part.intercept, sum(part.passes), objective)
+        return Regression(part.party, part, part.intercept, sum(part.passes), objective)
+
+    @property
+    def _key_bits(self) -> int:
+        check_key_bits(self.key_bits)
+        return int(self.key_bits)
 
     @property
     def _gradients(self) -> Gradients:
@@ -86,10 +100,6 @@ class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
         """It has no effect, so anything is accepted."""
         seed = self.random_state
         return int(seed) if isinstance(seed, numbers.Integral) else None
-
-    @classmethod
-    def _unfitted(cls, part: GuestPart) -> Self:
-        return cls(**msgspec.structs.asdict(part.settings))
 
     def _expose(self) -> None:
         guest = self._part
@@ -147,6 +157,8 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
         The encrypted passes that were made, for each fitted class.
     """
 
+    _ALGORITHM = "lr"
+
     def __init__(
         self,
         *,
@@ -179,7 +191,7 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
             None if math.isinf(self.C) else float(self.C),
             _stored_weights(self.class_weight),
             choice("sigmoid", self.sigmoid, "exact", "taylor"),
-            int(self.key_bits),
+            self._key_bits,
             whole("max_iter", self.max_iter, 1, MAX_PASSES),
             self._seed,
             real("l1_ratio", self.l1_ratio, 0, 1),
@@ -211,6 +223,8 @@ class HeteroLinearRegression(_LinearModel, Regressor[GuestPart, HostPart]):
         penalise the mean loss, so the same `alpha` is far stronger there.
     """
 
+    _ALGORITHM = "linear"
+
     def __init__(
         self,
         *,
@@ -233,7 +247,7 @@ class HeteroLinearRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     def _settings(self) -> RidgeSettings:
         alpha = real("alpha", self.alpha, 0, _MAX_ALPHA)
         ratio = None if self.l1_ratio is None else real("l1_ratio", self.l1_ratio, 0, 1)
-        return RidgeSettings(alpha, int(self.key_bits), self._seed, ratio, self._gradients)
+        return RidgeSettings(alpha, self._key_bits, self._seed, ratio, self._gradients)
 
 
 class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
@@ -252,6 +266,8 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
         The guest's column of each row's time or size at risk, which is then not a feature. The
         model is of the count for each unit of exposure.
     """
+
+    _ALGORITHM = "poisson"
 
     def __init__(
         self,
@@ -281,13 +297,13 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
         tags.target_tags.positive_only = True
         return tags
 
-    def _predicted(self, parties: Sequence[AnyParty]) -> Scored:
+    def _predict(self, parties: Sequence[AnyParty], outer: Session | None = None) -> Scored:
         """The expected count at each row's exposure."""
         self._require_fitted()
         settings, guest = self._part.settings, guest_of(checked_parties(parties), self._part)
         assert isinstance(settings, PoissonSettings)
         exposures = read_exposure(guest, settings.exposure) if isinstance(guest, Party) else 1
-        scored = self._scored(parties)
+        scored = self._scores(parties, outer)
         return Scored(scored.values.apply(np.exp).mul(exposures, axis=0), scored.status)
 
     def _settings(self) -> PoissonSettings:
@@ -296,7 +312,7 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
         return PoissonSettings(
             real("alpha", self.alpha, 0, _MAX_ALPHA),
             None if self.exposure is None else str(self.exposure),
-            int(self.key_bits),
+            self._key_bits,
             whole("max_iter", self.max_iter, 1, MAX_PASSES),
             self._seed,
             real("l1_ratio", self.l1_ratio, 0, 1),

@@ -1,4 +1,4 @@
-"""End a training job: each host gets its weights, and stores its part of the model.
+"""End a regression: each host gets its weights, and gives its share of the intercept.
 
 Guest learns: each host's one-number share of the intercept.
 Host learns:  its own weights.
@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vfl._base.arrays import Matrix
-from vfl._vertical.job.parts import LinearPart
 from vfl._vertical.linear.lasso import Pull
+from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.whitening import Block
 from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
 
@@ -21,13 +21,9 @@ class FinalWeights(Message, tag="train/final-weights/1"):
 
 
 class InterceptShare(Message, tag="train/intercept-share/1"):
-    """Host to guest, once its part is stored: its term of the score when its columns are zero."""
+    """Host to guest: its term of the score when its columns are zero."""
 
     share: bytes
-
-
-class Finished(Message, tag="train/finished/1"):
-    """Guest to host: every share has arrived, so the host's checkpoint can go."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,15 +53,11 @@ def guest_finish(hosts: list[Channel], solution: Solution) -> list[Matrix]:
     for host, weights in zip(hosts, solution.weights[1:], strict=True):
         host.send(FinalWeights(pack_array(weights, "<f8")))
     problems = len(solution.passes)
-    shares = [unpack_array(host.receive(InterceptShare).share, "<f8", problems) for host in hosts]
-    for host in hosts:
-        host.send(Finished())
-    return shares
+    return [unpack_array(host.receive(InterceptShare).share, "<f8", problems) for host in hosts]
 
 
 def host_finish(guest: Channel, part: LinearPart) -> None:
     guest.send(InterceptShare(pack_array(part.intercept_share(), "<f8")))
-    guest.receive(Finished)
 
 
 def host_part(block: Block, problems: int, final: FinalWeights) -> LinearPart:

@@ -12,22 +12,22 @@ from dataclasses import replace
 import numpy as np
 
 from vfl._base.arrays import Matrix
-from vfl._base.checkpoints import Resumption
 from vfl._base.progress import Progress
 from vfl._ml.bfgs import Search
 from vfl._ml.problems import Problems
-from vfl._vertical.job.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.parts import LinearPart
+from vfl._vertical.job.resuming import Resumption
 from vfl._vertical.job.shared_rows import SharedRows
 from vfl._vertical.linear import cross_products as cross
 from vfl._vertical.linear import quadratic
+from vfl._vertical.linear.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.linear.collinearity import Collinearity
 from vfl._vertical.linear.column_exchange import Side, guest_exchange, host_exchange
 from vfl._vertical.linear.dithering import blurred
 from vfl._vertical.linear.final_weights import FinalWeights, Solution, host_part
 from vfl._vertical.linear.gradient import Step, guest_gradient, host_gradient
 from vfl._vertical.linear.lasso import Pull
+from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement
 from vfl._vertical.linear.proximal_rounds import GuestRounds, HostRounds, LastStiffness
 from vfl._vertical.linear.sample_steps import guest_scout, host_scout
@@ -49,7 +49,7 @@ def guest_iterate(
     workers: Workers,
     progress: Progress,
 ) -> Solution:
-    terms, saved = plan.terms, resumption.saved if plan.resumed else None
+    terms, saved = plan.terms, resumption.saved
     scales = plan.scales()
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=True)
@@ -59,7 +59,7 @@ def guest_iterate(
 
     if saved is None:
         start = _guest_start(hosts, side, plan, problems, progress.stage("Cross-products"))
-        saved = GuestCheckpoint(plan.run, resumption.fingerprint, transform, *start)
+        saved = GuestCheckpoint(resumption.run, resumption.fingerprint, transform, *start)
         resumption.slot.write(saved)
 
     arithmetic = guest_arithmetic(hosts, workers)
@@ -67,7 +67,7 @@ def guest_iterate(
     names = [name, *(host.peer for host in hosts)]
     collinearity = Collinearity(plan, block, names, saved.correlations)
     scouts = []
-    if plan.sample_rows and not plan.resumed:
+    if plan.sample_rows and not resumption.saved:
         saved.sample_passes = SAMPLE_PASSES * problems.count
         resumption.slot.write(saved)
         so_far = problems, saved.searches, shortcuts, collinearity, rows.sample(plan.sample_rows)
@@ -146,19 +146,19 @@ def host_iterate(
     resumption: Resumption[HostCheckpoint],
     workers: Workers,
 ) -> LinearPart:
-    terms, saved = plan.terms, resumption.saved if plan.resumed else None
+    terms, saved = plan.terms, resumption.saved
     scales = plan.scales()
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=False)
     side = host_exchange(guest, request.position, block, plan, scales, workers)
 
     if saved is None:
-        resumption.slot.write(HostCheckpoint(plan.run, resumption.fingerprint, transform))
+        resumption.slot.write(HostCheckpoint(resumption.run, resumption.fingerprint, transform))
         cross.host_cross(guest, side, plan.guest_width + terms.problems)
         cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
 
     arithmetic, streams = host_arithmetic(guest, request.position, request.hosts, workers)
-    if plan.sample_rows and not plan.resumed:
+    if plan.sample_rows and not resumption.saved:
         sample = rows.sample(plan.sample_rows)
         host_scout(guest, request.position, side, plan, arithmetic, streams, sample)
     passes_left = plan.max_passes * terms.problems

@@ -1,6 +1,7 @@
 """What the regressions send, and what that reveals."""
 
 from vfl._base.leakage import Content, Form, Leakage, clear
+from vfl._vertical.job import handshake
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.linear import (
     cross_products,
@@ -37,10 +38,9 @@ LINEAR = Leakage(
         ),
         **PRODUCTS,
         final_weights.FinalWeights: clear("its own weights"),
-        final_weights.Finished: clear(),
     },
     to_guest={
-        planning.HostFloors: clear("each host's floors"),
+        handshake.HostFloors: clear("each host's floors"),
         planning.Offer: clear("each host's number of columns, with and without flags for gaps"),
         **COLUMNS,
         cross_products.CrossShare: clear(

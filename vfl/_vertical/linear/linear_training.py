@@ -3,32 +3,39 @@
 This module sends nothing of its own. A factorization machine runs it too, for its start.
 """
 
-from collections.abc import Callable
+import itertools
+import math
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
 from vfl._base.arrays import Matrix
-from vfl._base.checkpoints import Resumption, Slot, announce_checkpoint, fingerprint
+from vfl._base.checkpoints import Slot, fingerprint
 from vfl._base.floors import Floors
-from vfl._base.progress import Progress
 from vfl._data.columns import Cells
 from vfl._ml.problems import Problems
 from vfl._vertical.job import forecast
-from vfl._vertical.job.checkpoints import GuestCheckpoint, HostCheckpoint
-from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.forecast import Cost
+from vfl._vertical.job.guest import GuestJob
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.leverage import check_exposure, check_label
-from vfl._vertical.job.parts import LinearPart
 from vfl._vertical.job.preparation import Choices
+from vfl._vertical.job.resuming import Resumption
 from vfl._vertical.job.shared_rows import SharedRows
+from vfl._vertical.linear.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.linear.collinearity import CollinearityError
-from vfl._vertical.linear.final_weights import Solution
+from vfl._vertical.linear.final_weights import Solution, guest_finish, host_finish
 from vfl._vertical.linear.iterative_training import guest_iterate, host_iterate
-from vfl._vertical.linear.planning import Agreement, Terms, guest_plan, host_plan
+from vfl._vertical.linear.parts import LinearPart
+from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement, Terms, guest_plan, host_plan
+from vfl._vertical.linear.proximal_rounds import MAX_ROUNDS
 from vfl._vertical.linear.quadratic_training import guest_solve, host_solve
-from vfl_crypto.channel import Channel
-from vfl_crypto.workers import Workers
+from vfl._vertical.mpc.sigmoid import MAX_BOUND
+
+_PASSES, _PASSES_AFTER_A_SAMPLE = 10, 5
+_ONE_HOST_TERMS, _POISSON_TERMS = 10, 3
+_SHARE_BITS, _SECONDS_A_CELL = 44, 2e-6
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,6 +52,27 @@ class Table:
         return Choices(self.party, self.columns, self.rows, groups, floors, derived=self.derived)
 
 
+@dataclass(frozen=True, repr=False)
+class Regressed:
+    run: str
+    plan: Agreement
+    solution: Solution
+    intercept_shares: list[Matrix]
+    checkpoint: Slot[GuestCheckpoint]
+
+    @property
+    def intercept(self) -> Matrix:
+        """The score where every party's features are zero."""
+        own = self.solution.weights[0][0] + self.solution.linear.intercept_share()
+        return np.asarray(own + sum(self.intercept_shares))
+
+    @property
+    def warning(self) -> str | None:
+        if self.solution.converged:
+            return None
+        return f"The model has not converged: {_why_unconverged(self.solution, self.plan)}"
+
+
 def linear_terms(
     problems: Problems,
     penalty: float,
@@ -57,19 +85,12 @@ def linear_terms(
     shape = problems.count, weighted, problems.unit
     # Weights are fitted in multiples of `unit`, and the squared loss shrinks by its square.
     l2, l1 = penalty * (1 - l1_ratio), penalty * l1_ratio / problems.unit
-    return Terms(problems.loss, key_bits, l2, *shape, max_passes, floors, resume="", lasso=l1)
+    return Terms(problems.loss, key_bits, l2, *shape, max_passes, floors, lasso=l1)
 
 
-def guest_train_linear(
-    hosts: list[Channel],
-    table: Table,
-    labels: list[Cells],
-    problems: Problems,
-    terms: Terms,
-    slot: Slot[GuestCheckpoint],
-    workers: Workers,
-    progress: Progress,
-) -> tuple[Agreement, Solution]:
+def guest_regress(
+    job: GuestJob, table: Table, labels: list[Cells], problems: Problems, terms: Terms
+) -> Regressed:
     """`labels` has the columns that `problems` came from, for the checkpoint's fingerprint."""
     if not len(problems.classes):
         check_label(table.party, problems.label, [problems.groups[:, -1]], terms.floors)
@@ -77,52 +98,91 @@ def guest_train_linear(
         check_exposure(table.party, problems.weights[:, 0], terms.floors)
     choices = table.choices(problems.groups, terms.floors)
     data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
-    found = slot.read()
-    resumption = Resumption.of(slot, fingerprint(data, terms.floors.without_batches()), found)
     terms = msgspec.structs.replace(terms, guest_columns=choices.flagged.features.width)
-    if resumption.saved:
-        terms = msgspec.structs.replace(terms, resume=resumption.saved.run)
-    plan = guest_plan(hosts, terms, table.party, choices, problems)
-    if found:
-        passes = sum(search.passes for search in found.searches)
-        announce_checkpoint(f"{passes} finished pass(es)", resumed=plan.resumed)
-    widest = max(plan.guest_width, *plan.host_widths)
-    forecast.announce("Training", forecast.linear(plan), plan.rows, widest, workers, progress)
-    job = table.party, hosts, plan, problems
-    if not terms.iterative:
-        return plan, guest_solve(*job, workers, progress)
+    plan = guest_plan(job.channels, terms, table.party, choices, problems)
+    resumption = job.resume(GuestCheckpoint, fingerprint(data, terms.floors.without_batches()))
+    job.announce("Training", _cost(plan), plan.rows, max(plan.guest_width, *plan.host_widths))
+    common, tools = (table.party, job.channels, plan, problems), (job.workers, job.progress)
     try:
-        return plan, guest_iterate(*job, table.rows, resumption, workers, progress)
+        if terms.iterative:
+            solution = guest_iterate(*common, table.rows, resumption, *tools)
+        else:
+            solution = guest_solve(*common, *tools)
     except CollinearityError:
-        slot.clear()  # Resuming would end in the same way.
+        resumption.slot.clear()  # Resuming would end in the same way.
         raise
+    intercept_shares = guest_finish(job.channels, solution)
+    return Regressed(resumption.run, plan, solution, intercept_shares, resumption.slot)
 
 
-def host_train_linear(
-    guest: Channel,
-    request: Request,
-    table: Table,
-    terms: Terms,
-    slot_of: Callable[[str], Slot[HostCheckpoint]],
-    workers: Workers,
-) -> tuple[str, LinearPart]:
-    """Return the run's id and the host's weights. The caller clears that run's checkpoint."""
-    rows, floors = len(table.rows.sorted), terms.floors
+def host_regress(
+    job: HostJob, table: Table, terms: Terms
+) -> tuple[Resumption[HostCheckpoint], LinearPart]:
+    guest, request, rows, floors = job.guest, job.request, len(table.rows.sorted), terms.floors
     floors.check_rows(rows)
     own_floors = floors.against(terms.vectors(terms.guest_columns))
     choices = table.choices(np.ones((rows, 1)), own_floors)
+    plan = host_plan(guest, request, terms, table.party, choices)
     data = table.rows.fingerprint(table.columns.values()), choices.fingerprint()
     lasso = [terms.lasso] if terms.lasso else []
     state = fingerprint(data, floors.without_batches(), terms.penalty, terms.problems, *lasso)
-    earlier = slot_of(terms.resume)
-    saved = Resumption.of(earlier, state, earlier.read() if terms.resume else None).saved
-    can_resume = saved is not None and saved.run == terms.resume
-    plan = host_plan(guest, request, terms, table.party, choices, can_resume=can_resume)
-    if terms.resume and not plan.resumed:
-        earlier.clear()
+    resumption = job.resume(HostCheckpoint, state)
     if terms.iterative:
         shape = plan.guest_width, plan.max_passes, terms.problems
         floors.check_sparse_host(table.party, plan.features.unusual_cells(), *shape)
-        resumption = Resumption(slot_of(plan.run), state, saved)
-        return plan.run, host_iterate(guest, request, plan, table.rows, resumption, workers)
-    return plan.run, host_solve(guest, request, plan, workers)
+        linear = host_iterate(guest, request, plan, table.rows, resumption, job.workers)
+    else:
+        linear = host_solve(guest, request, plan, job.workers)
+    # A score that uses none of its columns shows nothing.
+    if terms.lasso and (used := [n for n in linear.columns_used() if 0 < n < len(table.columns)]):
+        job.approve_columns(min(used))
+    host_finish(guest, linear)
+    return resumption, linear
+
+
+def _why_unconverged(solution: Solution, plan: Agreement) -> str:
+    if any(pull.exhausted for pull in solution.pulls):
+        return f"{MAX_ROUNDS:,} rounds did not settle the L1 penalty. Lower l1_ratio."
+    counts = plan.terms.loss == "poisson"
+    remedy = "Raise alpha" if counts else "Lower C"
+    if solution.out_of_range and counts:
+        return (
+            "a party's exp(score) would overflow the sums, or let one row dominate them. A column "
+            f"may have extreme values. {remedy}, or clip or remove such columns."
+        )
+    if solution.out_of_range:
+        return (
+            f"scores would pass {MAX_BOUND:g}. The classes may be separable, or a column may have "
+            "extreme values: lower C, or clip such columns."
+        )
+    if max(solution.passes) < plan.max_passes:
+        return f"the loss is so flat that rounding hides its minimum. {remedy}."
+    if plan.max_passes < plan.terms.max_passes:
+        return (
+            f"the privacy floor cells_per_sum allows only {plan.max_passes} passes on so few rows. "
+            f"{remedy} or use more rows."
+        )
+    return f"{plan.max_passes} passes were not enough. {remedy} or raise max_iter."
+
+
+def _cost(plan: Agreement) -> Cost:
+    terms, scales = plan.terms, plan.scales()
+    hosts = list(map(scales.layout, plan.host_widths))
+    vectors, bits = terms.vectors(plan.guest_width), scales.feature.bits + 5
+    cost = Cost(_SECONDS_A_CELL * plan.rows * (plan.guest_width + sum(plan.host_widths)))
+    for layout, earlier in zip(hosts, [0, *itertools.accumulate(plan.host_widths)], strict=False):
+        cost += forecast.encrypting(layout) + forecast.multiplying(layout, vectors + earlier, bits)
+    if terms.weighted:
+        layout, pairs = scales.weights_layout(terms.problems), math.comb(hosts[0].columns + 1, 2)
+        cost += forecast.encrypting(layout) + forecast.multiplying(layout, pairs, 2 * bits)
+    if not terms.iterative:
+        return cost
+
+    guest = scales.layout(plan.guest_width + 1)
+    length = forecast.SERIES_TERMS if hosts[1:] else _ONE_HOST_TERMS
+    a_pass = forecast.row_product(plan.rows, _POISSON_TERMS if terms.loss == "poisson" else length)
+    for layout in [guest, *hosts, *hosts[1:]]:
+        a_pass += forecast.multiplying(layout, 1, _SHARE_BITS)
+    passes = min(plan.max_passes, _PASSES_AFTER_A_SAMPLE if plan.sample_rows else _PASSES)
+    on_the_sample = SAMPLE_PASSES * plan.sample_rows / plan.rows
+    return cost + forecast.encrypting(guest) + terms.problems * (passes + on_the_sample) * a_pass

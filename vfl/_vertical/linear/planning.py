@@ -8,7 +8,7 @@ Host learns:  the settings, the joint floors, every party's number of columns, a
               own flags and the guest's fit, which puts a bound on the size of the rarest class.
 """
 
-import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -20,8 +20,8 @@ from vfl._base.errors import InputError
 from vfl._base.floors import COMFORTABLE_ROWS_PER_COLUMN, Floors, warn_if_close
 from vfl._data.labels import MAX_CLASSES
 from vfl._ml.problems import QUADRATIC_LOSSES, Loss, Problems, typical_curvature
-from vfl._net.handshake import RunId
 from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES, Choices, Standardised
 from vfl._vertical.linear.scales import Gradients, Scales
 from vfl_crypto import lattice_columns
@@ -31,21 +31,7 @@ from vfl_crypto.paillier.keys import check_key_bits
 MAX_PASSES = 1000
 SAMPLE_PASSES = 8
 _SAMPLE_ONE_IN, _FEWEST_SAMPLE_ROWS = 16, 4000
-_LOSSES = {
-    "lr": ("logistic", "taylor"),
-    "linear": ("squared",),
-    "poisson": ("poisson",),
-    "fm": ("logistic", "squared"),
-    "scorecard": ("logistic",),
-}
-_WITH_L1 = ("lr", "linear", "poisson")
 _Width = Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
-
-
-class HostFloors(Message, tag="train/floors/2"):
-    """Host to guest."""
-
-    floors: Floors
 
 
 class Terms(Message, tag="train/terms/3"):
@@ -60,8 +46,6 @@ class Terms(Message, tag="train/terms/3"):
     """The size of a score: for a linear regression, a power of two near the label's spread."""
     max_passes: Annotated[int, msgspec.Meta(ge=1, le=MAX_PASSES)]
     floors: Floors
-    resume: RunId
-    """The run that the guest would like to continue, or empty."""
     guest_columns: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)] = 0
     """With its flags for gaps."""
     lasso: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 0.0
@@ -89,13 +73,11 @@ class Offer(Message, tag="train/offer/1"):
 
     plain_width: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)]
     flagged_width: _Width
-    can_resume: bool
 
 
 class Plan(Message, tag="train/plan/1"):
-    """Guest to host. The run continues if its id is the one in the terms."""
+    """Guest to host."""
 
-    run: RunId
     flags: bool
     widths: bytes
     """The guest's, without its intercept, and then each host's."""
@@ -104,7 +86,6 @@ class Plan(Message, tag="train/plan/1"):
 @dataclass(frozen=True, repr=False)
 class Agreement:
     terms: Terms
-    run: str
     features: Standardised
     guest_width: int
     host_widths: list[int]
@@ -122,10 +103,6 @@ class Agreement:
     @property
     def rows(self) -> int:
         return len(self.features.matrix)
-
-    @property
-    def resumed(self) -> bool:
-        return self.run == self.terms.resume
 
     @property
     def max_passes(self) -> int:
@@ -160,21 +137,14 @@ class Agreement:
         return np.split(weights, np.cumsum([self.guest_width + 1, *self.host_widths[:-1]]))
 
 
-def guest_floors(hosts: list[Channel], own: Floors) -> Floors:
-    return own.strictest(*(host.receive(HostFloors).floors for host in hosts))
-
-
-def host_floors(guest: Channel, own: Floors) -> None:
-    guest.send(HostFloors(own))
-
-
-def host_terms(guest: Channel, request: Request, own: Floors) -> Terms:
-    terms = guest.receive(Terms)
+def host_terms(job: HostJob, own: Floors, losses: Collection[Loss], *, l1: bool = False) -> Terms:
+    """`losses` and `l1` say what the job's algorithm can use."""
+    terms, hosts = job.guest.receive(Terms), job.request.hosts
     check_key_bits(terms.key_bits)
     require(own.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
-    require(terms.loss in _LOSSES[request.algorithm], "terms for another model than it asked for")
-    require(not terms.weighted or (terms.loss, request.hosts) == ("taylor", 1), "unusable terms")
-    require(not terms.lasso or request.algorithm in _WITH_L1, "unusable terms")
+    require(terms.loss in losses, "terms for another model than it asked for")
+    require(not terms.weighted or (terms.loss, hosts) == ("taylor", 1), "unusable terms")
+    require(l1 or not terms.lasso, "unusable terms")
     return terms
 
 
@@ -202,35 +172,31 @@ def guest_plan(
     label = f"{name}: label {problems.label!r}"
     floors.check_rarer(label, problems.rarer, problems.rare_rows, widest)
 
-    resumed = terms.resume and all(offer.can_resume for offer in offers)
-    run = terms.resume if resumed else secrets.token_hex(16)
-    agreement = Agreement(terms, run, choices.take(flags=flags[0]), widths[0], widths[1:])
+    agreement = Agreement(terms, choices.take(flags=flags[0]), widths[0], widths[1:])
     warn_if_close(rows, problems.rarer, problems.rare_rows, widest)
     for host, flag in zip(hosts, flags[1:], strict=True):
-        host.send(Plan(run, flag, pack_array(np.array(widths), "<u2")))
+        host.send(Plan(flag, pack_array(np.array(widths), "<u2")))
     return agreement
 
 
 def host_plan(
-    guest: Channel, request: Request, terms: Terms, name: str, choices: Choices, *, can_resume: bool
+    guest: Channel, request: Request, terms: Terms, name: str, choices: Choices
 ) -> Agreement:
     plain, flagged = choices.plain.features, choices.flagged.features
     if not flagged.width:
         choices.flagged.warn()
         message = f"{name} has no column that varies enough over the shared rows to train on."
         raise InputError(message, for_peers=message)
-    guest.send(Offer(plain.width, flagged.width, can_resume))
+    guest.send(Offer(plain.width, flagged.width))
     plan = guest.receive(Plan)
     features = choices.take(flags=plan.flags)
     guest_width, *widths = unpack_array(plan.widths, "<u2", 1 + request.hosts).tolist()
     require(
-        plan.run
-        and (can_resume or plan.run != terms.resume)
-        and widths[request.position] == features.width
+        widths[request.position] == features.width
         and min(widths) > 0
         and guest_width <= terms.guest_columns
         and max(guest_width, *widths) <= MAX_FEATURES,
         "a plan that does not fit the offer",
     )
     terms.floors.check_columns("A party", len(features.matrix), max(guest_width, *widths))
-    return Agreement(terms, plan.run, features, guest_width, widths)
+    return Agreement(terms, features, guest_width, widths)

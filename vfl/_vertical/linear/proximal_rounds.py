@@ -22,9 +22,9 @@ import numpy as np
 
 from vfl._base.arrays import Matrix
 from vfl._ml.bfgs import Search
-from vfl._vertical.job.parts import LinearPart
 from vfl._vertical.linear.final_weights import FinalWeights
 from vfl._vertical.linear.lasso import GuestModel, HostCurvature, OwnPenalty, Pull
+from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import Agreement
 from vfl_crypto import randomness
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array

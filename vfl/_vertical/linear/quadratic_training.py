@@ -11,7 +11,6 @@ from vfl._base.progress import Progress
 from vfl._ml.problems import Problems, typical_curvature
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.leverage import check_weighted_sums
-from vfl._vertical.job.parts import LinearPart
 from vfl._vertical.linear import cross_products as cross
 from vfl._vertical.linear import quadratic
 from vfl._vertical.linear.collinearity import Collinearity
@@ -19,6 +18,7 @@ from vfl._vertical.linear.column_exchange import guest_exchange, host_exchange
 from vfl._vertical.linear.dithering import blurred
 from vfl._vertical.linear.final_weights import FinalWeights, Solution, host_part
 from vfl._vertical.linear.lasso import Pull
+from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import Agreement
 from vfl._vertical.linear.proximal_rounds import GuestRounds, HostRounds, LastStiffness
 from vfl._vertical.linear.whitening import Block, secret_transform

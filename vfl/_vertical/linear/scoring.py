@@ -9,16 +9,19 @@ Not covered:  scoring the same ids under many models reveals the host's columns.
 
 import numpy as np
 
-from vfl._base.arrays import Mask, Matrix
-from vfl._vertical.job.handshake import MAX_HOSTS, Request
+from vfl._base.arrays import Matrix
+from vfl._vertical.job.guest import GuestJob
+from vfl._vertical.job.handshake import MAX_HOSTS
+from vfl._vertical.job.host import HostJob
+from vfl._vertical.linear.parts import GuestPart
 from vfl._vertical.mpc.host_streams import cancelling_mask, guest_relay_keys, host_streams
 from vfl_crypto import shares
-from vfl_crypto.channel import Channel, Message, pack_bits, unpack_bits
 from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Share
 
-MAX_TERM = 1e9
-_TERM = FixedPoint(bits=24, limit=MAX_TERM)
+_LARGEST_LOG_COUNT = 100.0
+_MAX_TERM = 1e9
+_TERM = FixedPoint(bits=24, limit=_MAX_TERM)
 _TOTAL = FixedPoint(_TERM.bits, MAX_HOSTS * _TERM.limit)
 
 
@@ -26,23 +29,24 @@ class ScoreTerms(Share, tag="score/terms/1"):
     """Host to guest: one problem's terms, under masks that cancel over all hosts."""
 
 
-class OutOfRange(Message, tag="score/out-of-range/1"):
-    """Host to guest, before any model's scores: a bit for each row."""
-
-    rows: bytes
-
-
-def guest_out_of_range(hosts: list[Channel], rows: int) -> Mask:
-    each = [unpack_bits(host.receive(OutOfRange).rows, rows) for host in hosts]
-    return np.asarray(np.any(each, axis=0))
+def guest_score(job: GuestJob, part: GuestPart) -> Matrix:
+    terms = np.column_stack(guest_sum_terms(job, part.outputs))
+    scores = part.intercept + part.linear.scores(job.columns, job.rows) + part.unit * terms
+    if part.algorithm == "poisson":
+        job.out_of_range |= (scores > _LARGEST_LOG_COUNT).any(axis=1)
+    return np.asarray(scores)
 
 
-def host_out_of_range(guest: Channel, out_of_range: Mask) -> None:
-    guest.send(OutOfRange(pack_bits(out_of_range)))
+def host_score(job: HostJob) -> None:
+    terms = job.part.terms(job.columns, job.rows)
+    job.out_of_range |= ~np.all(np.abs(terms) <= _MAX_TERM, axis=1)
+    job.report_out_of_range()
+    host_add_terms(job, terms)
 
 
-def guest_score(hosts: list[Channel], out_of_range: Mask, problems: int) -> list[Matrix]:
-    """Zero for the rows that are out of range."""
+def guest_sum_terms(job: GuestJob, problems: int) -> list[Matrix]:
+    """The hosts' joint terms, or zero in the rows that are out of range."""
+    hosts, out_of_range = job.channels, job.out_of_range
     guest_relay_keys(hosts)
     rows, totals = len(out_of_range), []
     for _ in range(problems):
@@ -51,7 +55,8 @@ def guest_score(hosts: list[Channel], out_of_range: Mask, problems: int) -> list
     return totals
 
 
-def host_score(guest: Channel, request: Request, scores: Matrix, out_of_range: Mask) -> None:
+def host_add_terms(job: HostJob, scores: Matrix) -> None:
+    guest, request, out_of_range = job.guest, job.request, job.out_of_range
     # Any stand-in that the guest could guess would open the other hosts' part of the joint term.
     terms = shares.uniform(*scores.shape)
     terms[~out_of_range] = _TERM.encode(scores[~out_of_range])

@@ -8,14 +8,13 @@ from vfl._base.arrays import Rows
 from vfl._data.labels import Amounts, ClassWeight, Label, Labels
 from vfl._data.party import Party
 from vfl._ml.problems import Loss, Problems
-from vfl._vertical.job.handshake import Algorithm
 from vfl._vertical.linear.scales import Gradients
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"):
-    algorithm: ClassVar[Algorithm]
+    algorithm: ClassVar[str]
 
 
 class LogisticSettings(Settings, tag="logistic"):
@@ -40,8 +39,10 @@ class LogisticSettings(Settings, tag="logistic"):
         stored = self.class_weight
         return dict(stored) if isinstance(stored, list) else stored
 
-    def job_name(self) -> tuple[object, ...]:
+    def job_name(self) -> tuple[object, ...] | None:
         """What an interrupted job must have in common with the one that resumes it."""
+        if self.sigmoid == "taylor":
+            return None
         return self.C, self.class_weight, *_if_any(self.l1_ratio)
 
     def read_label(self, guest: Party) -> Labels:
@@ -67,8 +68,8 @@ class RidgeSettings(Settings, tag="ridge"):
     l1_ratio: _Ratio | None = None
     gradients: Gradients = "paillier"
 
-    def job_name(self) -> tuple[object, ...]:
-        return self.loss, self.alpha, *_if_any(self.l1_ratio)
+    def job_name(self) -> None:
+        """It takes one pass, so there is nothing to resume."""
 
     def read_label(self, guest: Party) -> Amounts:
         return Amounts.read(guest)

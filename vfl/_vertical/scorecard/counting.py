@@ -6,17 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vfl._base.arrays import Rows
 from vfl._base.errors import DataWarning, InputError, PrivacyFloorError, SharedError
-from vfl._data.columns import Cells
 from vfl._data.labels import Labels
 from vfl._data.party import Party
-from vfl._session.session import Job
-from vfl._vertical.job.alignment import Aligned
 from vfl._vertical.job.column_labels import guest_labels, host_labels
-from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.hosting import Hosting
-from vfl._vertical.linear.planning import guest_floors, host_floors
+from vfl._vertical.job.guest import GuestJob
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.scorecard.bin_counts import (
     Binned,
     BinTerms,
@@ -28,8 +23,6 @@ from vfl._vertical.scorecard.bins import Codes
 from vfl._vertical.scorecard.evidence import Tally, merges
 from vfl._vertical.scorecard.isolation import without_near_twins
 from vfl._vertical.scorecard.parts import BinSettings, ScreenSettings
-from vfl_crypto.channel import Channel
-from vfl_crypto.workers import Workers
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,18 +59,9 @@ def two_classes(guest: Party) -> Labels:
     return labels
 
 
-def guest_bins(
-    job: Job,
-    aligned: Aligned,
-    guest: Party,
-    labels: Labels,
-    table: dict[str, Cells],
-    settings: BinSettings,
-) -> Counted:
-    aligned.require_rows(guest)
-    hosts, rows = aligned.channels, aligned.rows
-    floors = guest_floors(hosts, guest._floors)
-    floors.check_rows(len(rows))
+def guest_bins(job: GuestJob, labels: Labels, settings: BinSettings) -> Counted:
+    guest, hosts, table, rows = job.party, job.channels, job.columns, job.rows
+    floors = job.agree_floors()
     events = (labels.values[rows] == labels.subset(rows).classes()[1]).astype(np.int64)
     terms = BinTerms(
         secrets.token_hex(16),
@@ -109,25 +93,18 @@ def guest_bins(
     return Counted(own, [list(table), *names], [tallies, *theirs])
 
 
-def host_bins(
-    guest: Channel,
-    hosting: Hosting,
-    request: Request,
-    party: Party,
-    table: dict[str, Cells],
-    rows: Rows,
-    workers: Workers,
-) -> Binned:
-    host_floors(guest, party._floors)
+def host_bins(job: HostJob) -> Binned:
+    guest, party, table, rows = job.guest, job.party, job.columns, job.rows
+    job.offer_floors()
     terms = host_bin_terms(guest, party._floors, len(rows))
     if terms.correlations:
-        hosting.approve_extra(request, "correlations")
+        job.approve("correlations")
     if not table:
         raise SharedError(f"{party.name} has no column besides its id.")
     terms.floors.check_columns(party.name, len(rows), len(table))
     own = Binned.of(terms, party.name, table, rows)
-    if request.algorithm == "scorecard":
+    if job.request.algorithm == "scorecard":
         own = without_near_twins(own)
     host_labels(guest, party, table)
-    host_count(guest, own, workers)
+    host_count(guest, own, job.workers)
     return own

@@ -1,7 +1,7 @@
 """What each party saw in a screening or in making a scorecard, in words and counts."""
 
 from vfl._data.party import Party
-from vfl._vertical.job.alignment import Aligned
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.linear.disclosures import among_hosts, linear_disclosures, opaque
 from vfl._vertical.linear.planning import Agreement
 from vfl._vertical.scorecard.counting import Counted
@@ -17,7 +17,9 @@ _SELECTION = (
 )
 
 
-def screening_disclosures(guest: Party, aligned: Aligned, counted: Counted) -> dict[str, list[str]]:
+def screening_disclosures(
+    guest: Party, aligned: GuestJob, counted: Counted
+) -> dict[str, list[str]]:
     hosts, correlations = aligned.channels, counted.own.terms.correlations
     shared = f"The {len(aligned.rows):,} ids that all parties share."
     seen = [shared, *["Which of its other ids each host holds."] * (len(hosts) > 1)]
@@ -45,7 +47,7 @@ def screening_disclosures(guest: Party, aligned: Aligned, counted: Counted) -> d
 
 def scorecard_disclosures(
     guest: Party,
-    aligned: Aligned,
+    aligned: GuestJob,
     counted: Counted,
     given: list[list[Tally]],
     plan: Agreement,
@@ -78,7 +80,7 @@ def scorecard_disclosures(
     return disclosures
 
 
-def _counts(aligned: Aligned, counted: Counted) -> list[str]:
+def _counts(aligned: GuestJob, counted: Counted) -> list[str]:
     return [
         f"An exception to the usual contract: the numbers of rows and events in "
         f"{sum(len(tally.rows) for tally in tallies)} bins of {host.peer}'s {len(tallies)} "

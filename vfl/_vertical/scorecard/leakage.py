@@ -1,17 +1,15 @@
 """What screening and scorecards send, and what that reveals."""
 
 from vfl._base.leakage import Content, Contents, Form, Leakage, clear
-from vfl._vertical.job import column_labels, epochs
+from vfl._vertical.job import column_labels, handshake
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.linear import (
     cross_products,
-    final_weights,
-    planning,
 )
 from vfl._vertical.linear.inference import leakage as inference
 from vfl._vertical.linear.leakage import LINEAR, LINEAR_HOSTS, PASSES, SCORE, SCORE_HOSTS
 from vfl._vertical.mpc.leakage import BFV_GRADIENTS, COLUMNS, LOGISTIC, PRODUCTS, SERIES
-from vfl._vertical.scorecard import bin_counts, correlations, evidence_tables, points
+from vfl._vertical.scorecard import bin_counts, correlations, evidence_tables, scoring
 from vfl_crypto import bin_sums
 from vfl_crypto.paillier.batches import PaillierKey
 
@@ -26,15 +24,13 @@ BINS = Leakage(
         bin_counts.BinTerms: clear("the settings"),
         PaillierKey: Content(Form.KEY),
         bin_sums.EncryptedValues: Content(Form.PAILLIER),
-        final_weights.Finished: clear(),
     },
     to_guest={
-        planning.HostFloors: clear("each host's floors"),
+        handshake.HostFloors: clear("each host's floors"),
         **_LABELS,
         bin_counts.BinShapes: clear("each host column's kind, and its bins' numbers of rows"),
         bin_sums.MaskedBinSums: Content(Form.MASKED_PAILLIER),
         bin_counts.EventShare: clear("each bin's number of events"),
-        epochs.Saved: clear(),
     },
 )
 CORRELATIONS = Leakage(
@@ -62,11 +58,11 @@ SCORECARD = Leakage(
 )
 POINTS = Leakage(
     "A scorecard's prediction, besides a linear one",
-    to_host={points.PointsWanted: clear("how many reasons are wanted")},
+    to_host={scoring.PointsWanted: clear("how many reasons are wanted")},
     to_guest={
-        points.ReasonsGiven: clear(),
+        scoring.ReasonsGiven: clear(),
         **_LABELS,
-        points.Reason: Content(
+        scoring.Reason: Content(
             Form.ROWS,
             "if a host publishes reasons, each row's worst columns there and their points",
         ),
@@ -74,8 +70,8 @@ POINTS = Leakage(
 )
 STABILITY = Leakage(
     "Population stability",
-    to_host={points.StabilityWanted: clear()},
-    to_guest={**_LABELS, points.Stability: clear("one index for each host column")},
+    to_host={scoring.StabilityWanted: clear()},
+    to_guest={**_LABELS, scoring.Stability: clear("one index for each host column")},
 )
 
 

@@ -16,8 +16,9 @@ from vfl._data.encoding import Encoder, Numbers, Unused
 from vfl._data.labels import Label
 from vfl._data.party import Party
 from vfl._data.profiles import TableProfile
-from vfl._vertical.job.handshake import Algorithm
-from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, LinearPart
+from vfl._ml.problems import Loss
+from vfl._vertical.job.parts import BaseHostPart, LabelledPart
+from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.scales import Gradients
 from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.evidence import Tally
@@ -128,6 +129,7 @@ class _HoldsCard:
     """What scoring and a summary need of either party's part of a scorecard."""
 
     __slots__ = ()
+    loss: ClassVar[Loss] = "logistic"
     card: Card
 
     @property
@@ -148,7 +150,7 @@ class _HoldsCard:
 
 
 class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
-    algorithm: ClassVar[Algorithm] = "screen"
+    algorithm: ClassVar[str] = "screen"
     scores_per_row: ClassVar[int] = 0
 
     binnings: list[Binning]
@@ -161,8 +163,9 @@ class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
     def encoders(self) -> list[Encoder]:
         return [each.encoder for each in self.binnings]
 
-    def selection(self, party: Party, aliases: Collection[str]) -> Party:
-        """The party with the columns that had those aliases, wherever they are in its table."""
+    def selection(self, party: Party, aliases: Collection[str]) -> Party | None:
+        if not set(aliases) <= set(self.aliases.values()):
+            return None
         return party._with_aliases({n: a for n, a in self.aliases.items() if a in aliases})
 
     def table(self) -> pd.DataFrame:
@@ -170,7 +173,7 @@ class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
 
 
 class CardHostPart(_HoldsCard, BaseHostPart, tag="vfl/scorecard-host-part"):
-    algorithm: ClassVar[Algorithm] = "scorecard"
+    algorithm: ClassVar[str] = "scorecard"
     scores_per_row: ClassVar[int] = 1
 
     card: Card
@@ -183,10 +186,9 @@ class CardHostPart(_HoldsCard, BaseHostPart, tag="vfl/scorecard-host-part"):
         return _with_aliases(self.card.table(), self.aliases)
 
 
-class ScreenGuestPart(BaseGuestPart, tag="vfl/screening-guest-part"):
-    algorithm: ClassVar[Algorithm] = "screen"
+class ScreenGuestPart(LabelledPart, tag="vfl/screening-guest-part"):
+    algorithm: ClassVar[str] = "screen"
 
-    label: str
     classes: _TwoClasses
     settings: ScreenSettings
     binnings: list[Binning]
@@ -211,10 +213,9 @@ class ScreenGuestPart(BaseGuestPart, tag="vfl/screening-guest-part"):
         return isinstance(host, ScreenHostPart) and list(host.aliases.values()) == own
 
 
-class CardGuestPart(_HoldsCard, BaseGuestPart, tag="vfl/scorecard-guest-part"):
-    algorithm: ClassVar[Algorithm] = "scorecard"
+class CardGuestPart(_HoldsCard, LabelledPart, tag="vfl/scorecard-guest-part"):
+    algorithm: ClassVar[str] = "scorecard"
 
-    label: str
     classes: _TwoClasses
     settings: CardSettings
     card: Card

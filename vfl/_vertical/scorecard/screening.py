@@ -1,10 +1,11 @@
 """Screening, as its user calls it."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Collection, Sequence
-from typing import Literal, Self
+from typing import Literal
 
 import msgspec
 import pandas as pd
@@ -12,13 +13,15 @@ import pandas as pd
 from vfl._base.arguments import flag, real
 from vfl._base.errors import InputError, listing
 from vfl._session.remote import AnyParty, RemoteParty
-from vfl._vertical.job.alignment import checked_parties
 from vfl._vertical.job.estimators import Estimator
-from vfl._vertical.job.scoring import guest_of
-from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
+from vfl._vertical.job.guest import Task
+from vfl._vertical.job.parties import checked_parties, guest_of, labelled, read_table
+from vfl._vertical.scorecard.counting import two_classes
+from vfl._vertical.scorecard.family import SCREENING
 from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
-from vfl._vertical.scorecard.screen_job import fit_screening
+from vfl._vertical.scorecard.screen_job import guest_screen
 from vfl._vertical.scorecard.selection import rejections, variance_inflation
+from vfl._vertical.scorecard.with_bins import WithBins, finite_or_none
 
 _LIMITS = ("min_iv", "max_correlation", "max_vif")
 
@@ -57,6 +60,7 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
     """
 
     _TYPE = "transformer"
+    _FAMILY, _ALGORITHM = SCREENING, "screen"
 
     def __init__(
         self,
@@ -86,13 +90,6 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
-
-    def fit(self, parties: Sequence[AnyParty]) -> Self:
-        """Align the parties, and screen their columns on the shared rows."""
-        settings, checked = self._settings(), checked_parties(parties)
-        fitted = fit_screening(checked, settings, self.n_jobs, verbose=self.verbose)
-        self._adopt_fit(fitted)
-        return self
 
     def transform(
         self, parties: Sequence[AnyParty], *, drop: Collection[tuple[str, str]] = ()
@@ -156,6 +153,11 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
             max_vif=finite_or_none(real("max_vif", self.max_vif, 1, math.inf)),
         )
 
+    def _task(self, settings: ScreenSettings, parties: list[AnyParty]) -> Task[ScreenGuestPart]:
+        labels = two_classes(guest := labelled(parties))
+        train = functools.partial(guest_screen, settings=settings, labels=labels)
+        return Task(read_table(guest), train, None)
+
     def _expose(self) -> None:
         part = self._part
         lines = [
@@ -182,8 +184,8 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
             )
         if isinstance(party, RemoteParty):
             return dataclasses.replace(party, _columns=aliases, _screening=self._part.run)
-        if part:
-            return part.selection(party, aliases)
+        if part and (selected := part.selection(party, aliases)):
+            return selected
         return party._with_features([column.label for column in columns])
 
 

@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import fingerprint
 from vfl._data.party import MAX_ROWS
-from vfl._vertical.job.epochs import MAX_EPOCHS, Journal
+from vfl._vertical.job.epochs import Journal
 from vfl._vertical.job.handshake import MAX_HOSTS, Request
+from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl._vertical.job.shared_rows import private_generator
 from vfl._vertical.mpc.host_streams import cancelling_mask, guest_relay_keys, host_streams
 from vfl._vertical.svd.factors import LIMIT, Factors

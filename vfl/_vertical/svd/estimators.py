@@ -1,5 +1,6 @@
 """The rating model, as its user calls it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -11,13 +12,15 @@ from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError, listing
 from vfl._data.party import Party
 from vfl._session.remote import AnyParty
-from vfl._vertical.job.alignment import checked_parties
-from vfl._vertical.job.epochs import MAX_EPOCHS
 from vfl._vertical.job.estimators import Estimator
-from vfl._vertical.job.prepared_tables import declare_reuse
+from vfl._vertical.job.guest import Task
+from vfl._vertical.job.parts import Part
+from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl._vertical.svd.averaging import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE
+from vfl._vertical.svd.family import SVD
 from vfl._vertical.svd.parts import RatingsPart, SvdGuestPart, SvdHostPart, SvdSettings
-from vfl._vertical.svd.training import fit_svd
+from vfl._vertical.svd.ratings import RatingInputs
+from vfl._vertical.svd.training import guest_train
 
 
 class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
@@ -25,7 +28,8 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
 
     Each party is a `Party(..., id=user, item=item, label=rating)`. Items and their factors stay
     home, and shared users' factors are averaged after each epoch. This reveals more than the other
-    models do: with two parties, each can work out the other's user factors.
+    models do: with two parties, each can work out the other's user factors. The first local party
+    is the guest.
 
     Parameters
     ----------
@@ -53,6 +57,7 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
     """
 
     _TYPE = "regressor"
+    _FAMILY, _ALGORITHM = SVD, "svd"
     _SAVED = *Estimator._SAVED, "_ratings"
 
     def __init__(
@@ -76,22 +81,6 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, parties: Sequence[AnyParty]) -> Self:
-        """Find the shared users and train on every party's ratings. The first local one drives."""
-        settings = SvdSettings(
-            whole("n_factors", self.n_factors, 1, MAX_FACTORS),
-            flag("implicit", self.implicit),
-            whole("epochs", self.epochs, 1, MAX_EPOCHS),
-            real("learning_rate", self.learning_rate, 1e-12, MAX_LEARNING_RATE),
-            real("alpha", self.alpha, 0, MAX_ALPHA),
-            seed(self.random_state),
-        )
-        checked = checked_parties(parties)
-        part, host_parts = fit_svd(checked, settings, self.n_jobs, verbose=self.verbose)
-        declare_reuse(part.disclosures, part.party, checked)
-        self._adopt(part, host_parts)
-        return self
-
     def predict(self, parties: Party | Sequence[AnyParty]) -> pd.Series:
         """A rating for each row of each local party, in the order given, indexed by user and item.
 
@@ -109,14 +98,27 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
         predictions = [self._ratings[party.name].predict(party) for party in local]
         return pd.Series(pd.concat(predictions), name="rating")
 
-    @classmethod
-    def _unfitted(cls, part: SvdGuestPart | SvdHostPart) -> Self:
-        return cls(**msgspec.structs.asdict(part.settings))
+    def _settings(self) -> SvdSettings:
+        return SvdSettings(
+            whole("n_factors", self.n_factors, 1, MAX_FACTORS),
+            flag("implicit", self.implicit),
+            whole("epochs", self.epochs, 1, MAX_EPOCHS),
+            real("learning_rate", self.learning_rate, 1e-12, MAX_LEARNING_RATE),
+            real("alpha", self.alpha, 0, MAX_ALPHA),
+            seed(self.random_state),
+        )
+
+    def _task(self, settings: SvdSettings, parties: list[AnyParty]) -> Task[SvdGuestPart]:
+        guest = next(party for party in parties if isinstance(party, Party))
+        train = functools.partial(guest_train, settings=settings)
+        return Task(RatingInputs.read(guest), train, ("svd",))
 
     @classmethod
-    def _of_host(cls, part: SvdHostPart) -> Self:
+    def _of_one_part(cls, part: Part) -> Self | None:
         """A host's own model, from the part that its server stored."""
-        model = cls._unfitted(part)
+        if not isinstance(part, SvdHostPart):
+            return None
+        model = cls(**msgspec.structs.asdict(part.settings))
         model._adopt_ratings({part.party: part.ratings})
         model.disclosures_ = Disclosures({part.party: part.disclosures})
         return model

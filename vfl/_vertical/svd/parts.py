@@ -11,7 +11,6 @@ from vfl._base.errors import DataWarning, InputError
 from vfl._base.storage import Array
 from vfl._data.ids import id_index
 from vfl._data.party import Party
-from vfl._vertical.job.handshake import Algorithm
 from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart
 
 
@@ -83,7 +82,8 @@ def _table(factors: Array, keys: list[bytes]) -> pd.DataFrame:
 
 
 class SvdHostPart(BaseHostPart, tag="vfl/svd-host-part"):
-    algorithm: ClassVar[Algorithm] = "svd"
+    algorithm: ClassVar[str] = "svd"
+    scores_per_row: ClassVar[int] = 0
     settings: SvdSettings
     ratings: RatingsPart
     disclosures: list[str]
@@ -93,6 +93,7 @@ class SvdHostPart(BaseHostPart, tag="vfl/svd-host-part"):
 
 
 class SvdGuestPart(BaseGuestPart, tag="vfl/svd-guest-part"):
+    algorithm: ClassVar[str] = "svd"
     settings: SvdSettings
     ratings: RatingsPart
 

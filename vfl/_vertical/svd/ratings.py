@@ -12,6 +12,7 @@ from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError
 from vfl._data.labels import Amounts
 from vfl._data.party import Party
+from vfl._vertical.job.parties import Inputs
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,3 +56,15 @@ class Ratings:
     def fingerprint(self) -> str:
         numbers = (column.tobytes() for column in (self.user_of, self.item_of, self.values))
         return fingerprint(self.users, self.items, *numbers)
+
+
+@dataclass(frozen=True, repr=False)
+class RatingInputs(Inputs):
+    """Its keys are the users, each once."""
+
+    ratings: Ratings
+
+    @classmethod
+    def read(cls, party: Party) -> Self:
+        ratings = party._once("ratings", lambda: Ratings.read(party))
+        return cls(party, ratings.users, {}, ratings)

@@ -2,79 +2,51 @@
 
 import msgspec
 
-from vfl._base.arrays import Rows
-from vfl._base.checkpoints import Slot
-from vfl._data.party import Party
-from vfl._session.remote import AnyParty
-from vfl._session.session import running
-from vfl._vertical.job.alignment import as_host, host_entries, local_parts, open_job
-from vfl._vertical.job.checkpoints import EpochCheckpoint
-from vfl._vertical.job.epochs import guest_resume, host_resume
-from vfl._vertical.job.guest_checkpoints import checkpoint_stem
-from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.hosting import Hosting, keep_part, slots_at
-from vfl._vertical.job.parts import BaseHostPart
+from vfl._vertical.job.epochs import EpochCheckpoint, Journal
+from vfl._vertical.job.guest import Fitted, GuestJob
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.svd.averaging import Rater, SvdTerms, guest_train_svd, host_train_svd
 from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart, SvdSettings
-from vfl._vertical.svd.ratings import Ratings
-from vfl_crypto.channel import Channel
+from vfl._vertical.svd.ratings import RatingInputs
 
 
-def fit_svd(
-    parties: list[AnyParty], settings: SvdSettings, n_jobs: int | None, *, verbose: bool
-) -> tuple[SvdGuestPart, dict[str, BaseHostPart]]:
-    """The first local party drives, as the guest."""
-    guest = next(party for party in parties if isinstance(party, Party))
-    ratings = Ratings.read(guest)
-    hosts = [as_host(party) for party in parties if party is not guest]
-    terms = SvdTerms(**msgspec.structs.asdict(settings))
-    with (
-        checkpoint_stem(guest, hosts, ("svd",)) as stem,
-        running(guest.name, n_jobs, verbose=verbose) as job,
-    ):
-        aligned = open_job(job, guest, hosts, "train", "svd", keys=ratings.users)
-        aligned.require_rows(guest)
-        channels, rater = (
-            aligned.channels,
-            Rater(ratings, aligned.rows, terms, guest._floors.rows_per_value),
-        )
-        for host in channels:
-            host.send(terms)
-        journal = guest_resume(channels, Slot.at(EpochCheckpoint, stem), rater.fingerprint)
-        guest_train_svd(channels, rater, journal, job.progress.stage("Training"))
-        journal.guest_finish(channels)
+def guest_train(job: GuestJob, settings: SvdSettings) -> Fitted[SvdGuestPart]:
+    rater = _rater(job, SvdTerms(**msgspec.structs.asdict(settings)))
+    for host in job.channels:
+        host.send(rater.terms)
+    journal = Journal(job.resume(EpochCheckpoint, rater.fingerprint))
+    guest_train_svd(job.channels, rater, journal, job.progress.stage("Training"))
 
-    names = [guest.name, *(host.name for host in hosts)]
-    sizes = [
-        f"{n} has {size:,} users" for n, size in zip(names[1:], aligned.host_sizes, strict=True)
-    ]
-    disclosures = {
-        name: _host_saw(guest.name, len(ratings.users), len(hosts), rater) for name in names[1:]
-    }
+    guest, *hosts = (party.name for party in job.parties)
+    sizes = [f"{n} has {size:,} users" for n, size in zip(hosts, job.host_sizes, strict=True)]
     seen = [f"That {' and '.join(sizes)}, and which of its own users each has."]
-    seen += _everyone_saw(names[1] if len(hosts) == 1 else None, rater)
-    disclosures = {guest.name: seen, **disclosures}
-    part = SvdGuestPart(
-        *(journal.run, guest.name, guest._id_columns, disclosures),
-        *(host_entries(hosts), settings, rater.part()),
+    seen += _everyone_saw(hosts[0] if len(hosts) == 1 else None, rater)
+    disclosures = {guest: seen} | {
+        name: _host_saw(guest, len(job.inputs.keys), len(hosts), rater) for name in hosts
+    }
+    header = job.header(journal.run)
+    return job.finish(
+        SvdGuestPart(**header, disclosures=disclosures, settings=settings, ratings=rater.part())
     )
-    return part, local_parts(hosts)
 
 
-def host_fit_svd(
-    guest: Channel, hosting: Hosting, request: Request, party: Party, ratings: Ratings, shared: Rows
-) -> None:
-    rater = Rater(ratings, shared, guest.receive(SvdTerms), party._floors.rows_per_value)
-    journal = host_resume(guest, slots_at(hosting, EpochCheckpoint), rater.fingerprint)
+def host_train(job: HostJob) -> None:
+    guest, request = job.guest, job.request
+    rater = _rater(job, guest.receive(SvdTerms))
+    journal = Journal(job.resume(EpochCheckpoint, rater.fingerprint))
     host_train_svd(guest, request, rater, journal)
     part = SvdHostPart(
-        *(journal.run, party.name, party._id_columns, guest.peer),
-        SvdSettings(**msgspec.structs.asdict(rater.terms)),
-        rater.part(),
-        _host_saw(guest.peer, request.ids, request.hosts, rater),
+        **job.header(journal.run),
+        settings=SvdSettings(**msgspec.structs.asdict(rater.terms)),
+        ratings=rater.part(),
+        disclosures=_host_saw(guest.peer, request.ids, request.hosts, rater),
     )
-    keep_part(hosting, party, shared, part, journal.slot.clear)
-    journal.host_finish(guest)
+    job.finish(part)
+
+
+def _rater(job: GuestJob | HostJob, terms: SvdTerms) -> Rater:
+    assert isinstance(job.inputs, RatingInputs)
+    return Rater(job.inputs.ratings, job.rows, terms, job.party._floors.rows_per_value)
 
 
 def _host_saw(guest: str, guests_users: int, hosts: int, rater: Rater) -> list[str]:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,22 +17,22 @@ from vfl._base.arguments import flag, seed
 from vfl._base.arrays import Mask, Rows
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
-from vfl._data.columns import read_features
 from vfl._data.labels import Amounts, Labels
 from vfl._data.party import Party
 from vfl._session.remote import AnyParty
-from vfl._session.session import running
-from vfl._vertical.job import refits as protocol
-from vfl._vertical.job.alignment import as_host, checked_parties, knowing, open_job
-from vfl._vertical.job.estimators import Estimator
-from vfl._vertical.job.refits import MAX_MODELS, RefitModel, Refits
-from vfl._vertical.job.rehearsal import rehearse
-from vfl._vertical.linear.training import labelled
+from vfl._session.session import Session, open_session
+from vfl._vertical.job.alignment import knowing
+from vfl._vertical.job.estimators import TabularEstimator
+from vfl._vertical.job.guest import Order, hosts_of, open_job
+from vfl._vertical.job.parties import checked_parties, labelled, read_table
+from vfl._vertical.validation import refits as protocol
 from vfl._vertical.validation.choosing import Chooser, splitter_of
 from vfl._vertical.validation.dealing import is_name, read_codes
 from vfl._vertical.validation.folds import width
 from vfl._vertical.validation.metrics import Metrics
+from vfl._vertical.validation.refits import MAX_MODELS, RefitModel, Refits
 from vfl._vertical.validation.results import CrossValidation, refit_disclosures
+from vfl._vertical.validation.service import VALIDATION
 
 
 def cross_validate(
@@ -82,28 +81,31 @@ def cross_validate(
     if groups is not None and is_name(groups):
         guest = guest._without_feature(str(groups))
         parties = [guest if party.name == guest.name else party for party in parties]
-    algorithms = [rehearse(functools.partial(clone(m).fit, parties)) for m in models.values()]
+    with warnings.catch_warnings(action="ignore"):  # Each fold's fit gives them.
+        for model in models.values():
+            model._check(parties)
+    algorithms = [model._ALGORITHM for model in models.values()]
     labels, classes = _read_label(guest, first)
     metrics = Metrics(scoring, labels, classes)
     splitter = splitter_of(cv, len(labels), classes=classes is not None, grouped=codes is not None)
     chooser = Chooser(guest, labels, codes, seed(random_state), splitter)
-    hosts = [as_host(party) for party in parties if party is not guest]
 
     n_jobs = first.n_jobs if n_jobs is None else n_jobs
-    with _each_warning_once(), running(guest.name, n_jobs, verbose=verbose) as job:
-        aligned = open_job(job, guest, hosts, "validate", algorithms[0])
-        aligned.require_rows(guest)
-        channels, shared = aligned.channels, aligned.rows
-        own_width = width(read_features(guest).values(), shared, guest._floors)
+    with _each_warning_once(), open_session(guest.name, n_jobs, verbose=verbose) as session:
+        order = Order(VALIDATION, "validate", algorithms[0])
+        job = open_job(session, order, read_table(guest), hosts_of(guest, parties))
+        job.require_rows()
+        channels, shared = job.channels, job.rows
+        own_width = width(job.columns.values(), shared, guest._floors)
         floors, widest = protocol.guest_floors(channels, guest._floors, own_width)
-        folds = chooser.folds(aligned.keys, shared)
+        folds = chooser.folds(job.inputs.keys, shared)
         folds.check_floors(floors, widest)
         folds.check_rarer(floors, widest, kinds := _kinds(labels[shared], classes))
         per_row = len(kinds) if len(kinds) > 2 else 1
         refits = Refits(folds, [RefitModel(a, per_row) for a in algorithms], "train" in sides)
         protocol.guest_propose(channels, refits)
 
-        known = knowing(parties, aligned)
+        known = knowing(parties, job)
         pairs = [
             (np.sort(shared[train]), np.sort(shared[test]))
             for train, test in zip(folds.train, folds.test, strict=True)
@@ -115,9 +117,8 @@ def cross_validate(
         for name, model in models.items():
             for fold, (train, test) in enumerate(pairs):
                 protocol.guest_next(channels, fold)
-                with job.carrying():
-                    fit = _Fit(clone(model), known, train)
-                    row = fit.scores({"test": test, "train": train}, sides, metrics, labels)
+                fit = _Fit(clone(model), known, train, session)
+                row = fit.scores({"test": test, "train": train}, sides, metrics, labels)
                 scores[name, fold + 1], predictions[name, fold + 1] = row, fit.predicted["test"]
                 first_fits.setdefault(name, fit.model.disclosures_)
                 tick(len(scores) / refits.fits)
@@ -128,7 +129,7 @@ def cross_validate(
         pd.DataFrame(scores.values(), pd.MultiIndex.from_tuples(scores, names=levels)),
         pd.concat(predictions, names=levels),
         pairs,
-        refit_disclosures(guest, aligned, refits, chooser.follows, first_fits),
+        refit_disclosures(guest, job, refits, chooser.follows, first_fits),
         models,
         [f"{side}_{name}" for side in sides for name in metrics.names],
     )
@@ -137,10 +138,11 @@ def cross_validate(
 class _Fit:
     """One model, fitted on one fold."""
 
-    def __init__(self, model: Any, parties: list[AnyParty], train: Rows) -> None:
+    def __init__(self, model: Any, parties: list[AnyParty], train: Rows, session: Session) -> None:
         self.model, self._parties, started = model, parties, time.perf_counter()
         self.predicted: dict[str, pd.DataFrame] = {}
-        model.fit(self._on(train))
+        self._session = session
+        model._fit(self._on(train), session)
         self._seconds = time.perf_counter() - started
         # A fold of other groups or months is still the same table, and must not be refused.
         model._part.remember(labelled(parties), train)
@@ -148,18 +150,22 @@ class _Fit:
     def scores(
         self, rows: Mapping[str, Rows], sides: list[str], metrics: Metrics, labels: NDArray[Any]
     ) -> dict[str, float]:
-        predict = getattr(self.model, "predict_proba", self.model.predict)
         scores: dict[str, float] = {}
         counts = {f"{side}_rows": len(rows[side]) for side in ("train", "test")}
         started = time.perf_counter()
         for side in sides:
-            self.predicted[side] = pd.DataFrame(predict(self._on(rows[side])))
+            self.predicted[side] = self._predict(rows[side])
             scored = self.predicted[side].notna().all(axis=1).to_numpy()
             counts[f"{side}_rows"] = int(scored.sum())
             found = metrics.of(self.predicted[side][scored], labels[rows[side]][scored])
             scores |= {f"{side}_{name}": score for name, score in found.items()}
         times = {"fit_time": self._seconds, "score_time": time.perf_counter() - started}
         return scores | times | counts
+
+    def _predict(self, rows: Rows) -> pd.DataFrame:
+        predicted: pd.DataFrame = self.model._predict(self._on(rows), self._session).values
+        classifies = hasattr(self.model, "classes_")
+        return predicted if classifies else pd.DataFrame(self.model._decide(predicted))
 
     def _on(self, rows: Rows) -> list[AnyParty]:
         guest = labelled(self._parties)
@@ -172,7 +178,7 @@ def _candidates(estimator: Any, param_grid: Any) -> dict[str, Any]:
     else:
         listed = estimator if isinstance(estimator, list | tuple) else [estimator]
         given = [("", model) for model in listed]
-    if not given or not all(isinstance(m, Estimator) and hasattr(m, "predict") for _, m in given):
+    if not given or not all(isinstance(m, TabularEstimator) for _, m in given):
         raise InputError(
             "cross_validate takes a vertical model such as vfl.HeteroLogisticRegression(), or a "
             "list or dict of them, and then the parties."

@@ -1,8 +1,8 @@
 """What cross-validation sends around its fits, and what that reveals."""
 
 from vfl._base.leakage import Content, Form, Leakage, clear
-from vfl._vertical.job import refits
 from vfl._vertical.job.handshake import Request
+from vfl._vertical.validation import refits
 
 REFITS = Leakage(
     "Cross-validation, which is **weaker** as its fits overlap, besides each fit and prediction",

@@ -12,8 +12,8 @@ from vfl._base.arrays import Rows
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._data.party import Party
-from vfl._vertical.job.alignment import Aligned
-from vfl._vertical.job.refits import Refits
+from vfl._vertical.job.guest import GuestJob
+from vfl._vertical.validation.refits import Refits
 
 _BY_ROW = ("predictions", "folds")
 
@@ -84,13 +84,14 @@ def _std(scores: pd.Series) -> float:
 
 def refit_disclosures(
     guest: Party,
-    aligned: Aligned,
+    aligned: GuestJob,
     refits: Refits,
     follows: str | None,
     first_fits: Mapping[str, Disclosures],
 ) -> Disclosures:
     """`first_fits` has each model's own, from its first fold."""
     folds, several = refits.folds, len(aligned.channels) > 1
+    scored = refits.workload.rows_scored
     shared = f"The {len(aligned.rows):,} ids that all parties share."
     overlap = (
         f"What {refits.fits} fits open: {len(refits.models)} model(s) on each of {len(folds)} "
@@ -105,7 +106,7 @@ def refit_disclosures(
             *["Which of its other ids each host holds."] * several,
             "Each host's numbers of rows and columns, and its privacy floors.",
             overlap,
-            f"{refits.rows_scored:,} predictions, and so what the hosts added to each. A row was "
+            f"{scored:,} predictions, and so what the hosts added to each. A row was "
             f"scored under up to {times.max()} model(s), each of which tells more of its values.",
         ]
     }

@@ -12,8 +12,8 @@ from vfl._base.arrays import Rows
 from vfl._base.errors import InputError
 from vfl._data.party import Party
 from vfl._session.remote import AnyParty
-from vfl._session.session import running
-from vfl._vertical.job.alignment import as_host, checked_parties, knowing, open_job
+from vfl._vertical.job.alignment import knowing, run_alignment
+from vfl._vertical.job.parties import checked_parties
 from vfl._vertical.validation.dealing import (
     Codes,
     check_independence,
@@ -62,17 +62,14 @@ def train_test_split(
         raise InputError("A stratified split needs shuffle=True.")
     _cut(np.arange(len(guest.table)), *sizes, None)  # Sizes that can never do cost no alignment.
 
-    hosts = [as_host(party) for party in parties if party is not guest]
-    with running(guest.name, n_jobs, verbose=verbose) as job:
-        aligned = open_job(job, guest, hosts, "align", "align")
-        aligned.require_rows(guest)
-    keys, shared = aligned.keys, aligned.rows
+    job = run_alignment(guest, parties, n_jobs, verbose=verbose)
+    keys, shared = job.inputs.keys, job.rows
     order = dealing_order(keys, shared, chosen_seed, strata) if shuffle else np.sort(shared)
     train, test = _cut(order, *sizes, strata)
     if not shuffle:
         check_independence(guest, np.r_[train, test], np.repeat([0, 1], [len(train), len(test)]))
     train_ids, test_ids = ({keys[row] for row in rows} for rows in (train, test))
-    known = knowing(parties, aligned)
+    known = knowing(parties, job)
     return [_keeping(p, train_ids) for p in known], [_keeping(p, test_ids) for p in known]
 
 

@@ -6,8 +6,8 @@ from vfl._base.arrays import Matrix, Rows
 from vfl._base.errors import InputError
 from vfl._data.columns import Cells
 from vfl._data.encoding import Categories
-from vfl._vertical.job.parts import LinearPart
 from vfl._vertical.job.preparation import Standardised
+from vfl._vertical.linear.parts import LinearPart
 
 OTHER_ROWS = (
     "the shared rows are not the ones that the model was trained on. A summary needs the "

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from vfl._base.arrays import Matrix
+from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.linear.inference.contrasts import Contrasts
-from vfl._vertical.linear.inference.estimates import Estimates
 
 _NOISE_MARGIN = 50
 _WIDEST_RANGE = 1e6

@@ -1,10 +1,10 @@
 """What each party saw in a summary, in words."""
 
-from vfl._vertical.job.alignment import Aligned
-from vfl._vertical.linear.inference.summary_terms import Loss
+from vfl._ml.problems import Loss
+from vfl._vertical.job.guest import GuestJob
 
 
-def summary_disclosures(guest: str, aligned: Aligned, loss: Loss) -> dict[str, list[str]]:
+def summary_disclosures(guest: str, aligned: GuestJob, loss: Loss) -> dict[str, list[str]]:
     hosts = " and ".join(channel.peer for channel in aligned.channels)
     opened = (
         f"For a summary: the Hessian, a sum over all {len(aligned.rows):,} rows, and where the "

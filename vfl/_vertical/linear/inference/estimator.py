@@ -10,15 +10,12 @@ from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._data.party import Party
 from vfl._session.remote import AnyParty
-from vfl._vertical.job.alignment import checked_parties
 from vfl._vertical.job.estimators import Estimator
-from vfl._vertical.job.scoring import by_name
-from vfl._vertical.linear.inference.jobs import Regression, Summary, summarise
-from vfl._vertical.linear.training import Training
+from vfl._vertical.job.parties import in_model_order
+from vfl._vertical.linear.inference.jobs import Regression, Summary, guest_summarise
 
 
 class WithSummary(Estimator[Any, Any]):
-    _training: Training
     _summary: tuple[str, Summary] | None = None
     """The latest, with its model's id."""
 
@@ -81,11 +78,12 @@ class WithSummary(Estimator[Any, Any]):
                 "one. Call summary([guest, host])."
             )
         part, given = self._part, self._training.parties if parties is None else parties
-        guest = by_name(checked_parties(given), part)[part.party]
+        guest = in_model_order(given, part)[0]
         if not isinstance(guest, Party) or guest.label is None:
             raise InputError(f"A summary needs {part.party} as a local vfl.Party with its label.")
-        arguments = list(given), self._regression(guest), self._host_parts, self.n_jobs
-        found = summarise(*arguments, verbose=self.verbose)
+        regression = self._regression(guest)
+        with self._job("summary", given) as job:
+            found = guest_summarise(job, regression)
         for name, sentences in found.disclosures.items():
             seen = part.disclosures[name]
             seen += [sentence for sentence in sentences if sentence not in seen]

@@ -2,36 +2,30 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from vfl._base.arrays import Matrix, Rows
 from vfl._base.errors import InputError
-from vfl._data.columns import Cells
-from vfl._data.party import Party
 from vfl._ml.problems import Problems, typical_curvature
-from vfl._session.remote import AnyParty
-from vfl._vertical.job.epochs import Saved
-from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.hosting import Hosting, LocalHosting
-from vfl._vertical.job.parts import BaseHostPart, GuestPart, HostPart
-from vfl._vertical.job.scoring import Scoring, scoring_job
+from vfl._vertical.job.estimates import Estimates
+from vfl._vertical.job.guest import GuestJob
+from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.hosting import LocalHosting
+from vfl._vertical.job.resuming import Saved
 from vfl._vertical.linear.inference import covariance, curvatures, hessian, summary_terms
 from vfl._vertical.linear.inference.contrasts import OTHER_ROWS, Contrasts
 from vfl._vertical.linear.inference.disclosures import summary_disclosures
-from vfl._vertical.linear.inference.estimates import Estimates
 from vfl._vertical.linear.inference.exposed_rows import Flags, are_widened, rows_to_leave_out
 from vfl._vertical.linear.inference.scales import HessianScales
-from vfl._vertical.linear.inference.summary_terms import LOSSES, Place
+from vfl._vertical.linear.inference.summary_terms import Place
 from vfl._vertical.linear.inference.variances import guest_variances, host_variances
+from vfl._vertical.linear.parts import Weighing
 from vfl._vertical.linear.whitening import Block, secret_transform
 from vfl._vertical.mpc.group import Group
-from vfl._vertical.scorecard.parts import CardGuestPart, CardHostPart
-from vfl_crypto.channel import Channel
 from vfl_crypto.errors import EncodingError
-from vfl_crypto.workers import Workers
 
 _SAME_TOTAL = 0.01
 """A converged fit's predictions add up to the label's total, far closer than this."""
@@ -43,7 +37,8 @@ _LEAST_RESIDUAL = 30
 class Regression:
     """A fitted model as the guest has it. Its part's `design` gives the columns that it weighs."""
 
-    part: GuestPart | CardGuestPart
+    guest: str
+    part: Weighing
     intercept: Matrix
     """The score where every party's features are at their centres."""
     passes: int
@@ -59,49 +54,37 @@ class Summary:
     disclosures: dict[str, list[str]]
 
 
-def summarise(
-    parties: list[AnyParty],
-    model: Regression,
-    host_parts: Mapping[str, BaseHostPart],
-    n_jobs: int | None,
-    *,
-    verbose: bool,
-) -> Summary:
-    part = model.part
-    with scoring_job(parties, part, host_parts, n_jobs, verbose=verbose, action="summary") as job:
-        job.aligned.require_rows(job.guest)
-        intercept, own = _guest_summarise(job, model)
+def guest_summarise(job: GuestJob, model: Regression) -> Summary:
+    intercept, own = _guest_estimates(job, model)
     local = {h.name: h.estimates for h in job.hosts if isinstance(h, LocalHosting) and h.estimates}
-    seen = summary_disclosures(part.party, job.aligned, LOSSES[part.algorithm])
-    return Summary(intercept, {part.party: own} | local, seen)
+    seen = summary_disclosures(model.guest, job, model.part.loss)
+    return Summary(intercept, {model.guest: own} | local, seen)
 
 
-def _guest_summarise(scoring: Scoring, model: Regression) -> tuple[Estimates, Estimates]:
-    part, hosts, rows = model.part, scoring.aligned.channels, scoring.aligned.rows
-    loss, columns = LOSSES[part.algorithm], part.design(scoring.columns)
-    workers = scoring.job.workers
-    own = Contrasts(part.party, part.linear, columns, rows)
+def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estimates]:
+    part, hosts, rows, workers = model.part, job.channels, job.rows, job.workers
+    loss, columns, floors = part.loss, part.design(job.columns), job.agree_floors()
+    own = Contrasts(model.guest, part.linear, columns, rows)
     problems, penalty = model.objective(rows)
     if problems.count != len(model.intercept):
-        raise InputError(f"{part.party}: {OTHER_ROWS}")
+        raise InputError(f"{model.guest}: {OTHER_ROWS}")
     ridge = penalty / typical_curvature(loss)
-    floors = scoring.guest._floors
-    floors, widths = summary_terms.guest_agree(hosts, loss, own, floors, ridge, model.passes)
+    widths = summary_terms.guest_agree(hosts, loss, own, floors, ridge, model.passes)
     transform = secret_transform(own.features, ridge=0)
     origins = summary_terms.guest_origins(hosts, widths, problems.count)
     left_out = np.zeros(len(rows), bool)
     if loss != "squared":
         counts = loss == "poisson"
-        left_out = rows_to_leave_out(part.party, own.features.matrix, floors, counts=counts)
+        left_out = rows_to_leave_out(model.guest, own.features.matrix, floors, counts=counts)
 
     pool = Group.at_guest(hosts, workers)
     block = Block(own.features, transform, penalty=0, intercept=True)
     shared = hessian.SharedColumns(pool, block, widths)
     scores = model.intercept - problems.shift + part.linear.scores(columns, rows)
-    inverses, rank = _guest_inverses(scoring, pool, shared, problems, scores, ~left_out)
+    inverses, rank = _guest_inverses(job, pool, shared, problems, scores, ~left_out)
     spread = covariance.Spread(1 / (typical_curvature(loss) * problems.weight_scale), None)
     if loss == "squared":
-        spread = _residual_spread(part.party, pool, problems, scores[:, 0], rank)
+        spread = _residual_spread(model.guest, pool, problems, scores[:, 0], rank)
 
     ends = np.cumsum(widths)
     for host, start, stop in zip(hosts, ends, ends[1:], strict=False):
@@ -117,20 +100,12 @@ def _guest_summarise(scoring: Scoring, model: Regression) -> tuple[Estimates, Es
     return intercept, estimates
 
 
-def host_summarise(
-    guest: Channel,
-    hosting: Hosting,
-    request: Request,
-    party: Party,
-    part: HostPart | CardHostPart,
-    table: dict[str, Cells],
-    rows: Rows,
-    workers: Workers,
-) -> None:
-    party._floors.check_rows(len(rows))
-    loss, columns = LOSSES[part.algorithm], part.design(table)
-    own = Contrasts(party.name, part.linear, columns, rows)
-    ridge, widths = summary_terms.host_agree(guest, request, own, party._floors)
+def host_summarise(job: HostJob) -> None:
+    guest, request, part, rows, workers = job.guest, job.request, job.part, job.rows, job.workers
+    job.party._floors.check_rows(len(rows))
+    loss, columns = part.loss, part.design(job.columns)
+    own = Contrasts(job.party.name, part.linear, columns, rows)
+    ridge, widths = summary_terms.host_agree(job, loss, own)
     transform = secret_transform(own.features, ridge=0)
     summary_terms.host_origin(guest, Place.of(own, transform))
 
@@ -138,7 +113,7 @@ def host_summarise(
     block = Block(own.features, transform, penalty=0, intercept=False)
     shared = hessian.SharedColumns(pool, block, widths)
     scores = part.linear.scores(columns, rows)
-    if isinstance(part, HostPart) and loss == "squared":
+    if loss == "squared":
         shared.host_hessian(curvatures.constant(pool, HessianScales(len(rows))))
         hessian.host_squared_residuals(pool, scores[:, 0] / part.unit)
     else:
@@ -148,12 +123,12 @@ def host_summarise(
 
     directions = own.directions[own.estimable] @ transform
     forms, spread = host_variances(guest, directions, scores.shape[1], workers)
-    hosting.keep_estimates(part.run, covariance.own_estimates(own, forms, ridge, spread))
+    job.hosting.keep_estimates(part.run, covariance.own_estimates(own, forms, ridge, spread))
     guest.send(Saved())
 
 
 def _guest_inverses(
-    scoring: Scoring,
+    job: GuestJob,
     pool: Group,
     shared: hessian.SharedColumns,
     problems: Problems,
@@ -161,10 +136,10 @@ def _guest_inverses(
     kept: Flags,
 ) -> tuple[Matrix, int]:
     """Each problem's `inverse_parts`, and the rank of the last."""
-    hosts, scales = scoring.aligned.channels, HessianScales(len(scores))
+    hosts, scales = job.channels, HessianScales(len(scores))
     inverses = []
     for problem, own in enumerate(scores.T):
-        tick = scoring.job.progress.stage(f"Hessian {problem + 1}" if problem else "Hessian")
+        tick = job.progress.stage(f"Hessian {problem + 1}" if problem else "Hessian")
         if problems.loss == "squared":
             weights = curvatures.constant(pool, scales)
         elif problems.loss == "poisson":
@@ -174,7 +149,7 @@ def _guest_inverses(
         matrix = shared.guest_hessian(weights, tick)
         total = problems.targets.sum()
         if problems.loss == "poisson" and abs(matrix[0, 0] - total) > _SAME_TOTAL * total:
-            raise InputError(f"{scoring.guest.name}: {OTHER_ROWS}")
+            raise InputError(f"{job.party.name}: {OTHER_ROWS}")
         noise = weights.scale * (scales.noise(len(matrix)) + scales.rows * weights.error)
         inverse, rank = covariance.inverse_parts(matrix, noise)
         inverses.append(inverse)

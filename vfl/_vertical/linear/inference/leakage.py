@@ -1,11 +1,8 @@
 """What a summary sends, and what that reveals."""
 
 from vfl._base.leakage import Content, Form, Leakage, clear
-from vfl._vertical.job import epochs
+from vfl._vertical.job import handshake, resuming
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.linear import (
-    planning,
-)
 from vfl._vertical.linear.inference import hessian, summary_terms, variances
 from vfl._vertical.mpc import group
 from vfl._vertical.mpc.leakage import HOST_KEYS, POISSON, ROW_PRODUCTS, SERIES
@@ -22,7 +19,7 @@ SUMMARY = (
             variances.VarianceShare: Content(Form.SHARE, "its own weights' variances"),
         },
         to_guest={
-            planning.HostFloors: clear(),
+            handshake.HostFloors: clear(),
             summary_terms.Width: clear(),
             summary_terms.Origin: clear(
                 "each host's all-zero row in its secret coordinates, and that row's score"
@@ -34,7 +31,7 @@ SUMMARY = (
                 "of a row that dominates a product of two of the guest's columns, so the guest "
                 "leaves such rows out or stops",
             ),
-            epochs.Saved: clear(),
+            resuming.Saved: clear(),
         },
     )
     + ROW_PRODUCTS

@@ -7,7 +7,7 @@ Host learns:  the penalty, the floors, the passes of training and every party's 
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -16,21 +16,15 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import PrivacyFloorError, SharedError
 from vfl._base.floors import Floors
 from vfl._data.labels import MAX_CLASSES
-from vfl._vertical.job.handshake import Request
+from vfl._ml.problems import Loss
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES
 from vfl._vertical.linear.inference.contrasts import Contrasts
-from vfl._vertical.linear.planning import MAX_PASSES, guest_floors, host_floors
+from vfl._vertical.linear.planning import MAX_PASSES
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 
 MAX_COLUMNS = 250
 """Of all parties. The cost grows with the square."""
-Loss = Literal["logistic", "squared", "poisson"]
-LOSSES: dict[str, Loss] = {
-    "lr": "logistic",
-    "scorecard": "logistic",
-    "linear": "squared",
-    "poisson": "poisson",
-}
 
 
 class Width(Message, tag="summary/width/1"):
@@ -72,29 +66,27 @@ class Place:
 
 def guest_agree(
     hosts: list[Channel], loss: Loss, own: Contrasts, floors: Floors, ridge: float, passes: int
-) -> tuple[Floors, list[int]]:
-    """Return the strictest floors and the widths."""
-    floors = guest_floors(hosts, floors)
+) -> list[int]:
+    """Return the widths."""
     widths = [1 + own.features.width, *(host.receive(Width).columns for host in hosts)]
     terms = SummaryTerms(ridge, passes, floors, pack_array(np.array(widths), "<u2"))
     _check(terms, loss, own, widths)
     for host in hosts:
         host.send(terms)
-    return floors, widths
+    return widths
 
 
-def host_agree(
-    guest: Channel, request: Request, own: Contrasts, floors: Floors
-) -> tuple[float, list[int]]:
+def host_agree(job: HostJob, loss: Loss, own: Contrasts) -> tuple[float, list[int]]:
     """Return the ridge and the widths."""
-    host_floors(guest, floors)
+    guest, request = job.guest, job.request
+    job.offer_floors()
     guest.send(Width(own.features.width))
     terms = guest.receive(SummaryTerms)
     widths = unpack_array(terms.widths, "<u2", 1 + request.hosts).tolist()
-    require(floors.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
+    job.check_floors(terms.floors)
     fits = min(widths) > 0 and widths[1 + request.position] == own.features.width
     require(fits, "widths that do not fit the offer")
-    loss, problems = LOSSES[request.algorithm], own.coefficients.shape[1]
+    problems = own.coefficients.shape[1]
     _check(terms, loss, own, widths)
     if loss != "squared":
         shape = widths[0] - 1, math.ceil(terms.passes / problems), problems

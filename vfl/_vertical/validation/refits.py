@@ -6,26 +6,23 @@ Not covered:  the fits' rows overlap, so the difference of two fits tells of the
               The floors hold for those rows, but not for each rare value among them.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
-from vfl._base.arrays import Rows
 from vfl._base.floors import Floors
 from vfl._data.labels import MAX_CLASSES
-from vfl._net.handshake import Hello, own_hello
-from vfl._vertical.job.handshake import Algorithm, Request
-from vfl._vertical.validation.folds import MAX_FOLDS, Folds
+from vfl._net.handshake import Hello, Word, own_hello
+from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.hosting import Workload
+from vfl._vertical.validation.folds import MAX_FOLDS, Folds, width
 from vfl_crypto.channel import Channel, Message, pack_bits, require, unpack_bits
 
 MAX_MODELS = 100
-H = TypeVar("H")
-FitHosting = Callable[[], AbstractContextManager[H]]
-"""Gives each job of one throw-away model its surroundings."""
 
 
 class RefitFloors(Message, tag="refits/floors/1"):
@@ -46,7 +43,7 @@ class RefitPlan(Message, tag="refits/plan/1"):
 class RefitModel(Message, tag="refits/model/1"):
     """Guest to host, for each model."""
 
-    algorithm: Algorithm
+    algorithm: Word
     scores_per_row: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
 
 
@@ -82,17 +79,18 @@ class Refits:
         return len(self.folds) * len(self.models)
 
     @property
-    def rows_trained(self) -> int:
-        return len(self.models) * int(self.folds.train.sum())
-
-    @property
-    def rows_scored(self) -> int:
-        tested = len(self.models) * int(self.folds.test.sum())
-        return tested + self.rows_trained * self.scores_training_rows
-
-    @property
-    def models_scored(self) -> int:
-        return len(self.folds) * sum(model.scores_per_row for model in self.models)
+    def workload(self) -> Workload:
+        models, trained = len(self.models), self.folds.train.sum(axis=1)
+        rows_trained = models * int(trained.sum())
+        tested = models * int(self.folds.test.sum())
+        return Workload(
+            algorithms={model.algorithm for model in self.models},
+            fits=self.fits,
+            fewest_rows=int(trained.min()),
+            rows_trained=rows_trained,
+            rows_scored=tested + rows_trained * self.scores_training_rows,
+            models_scored=len(self.folds) * sum(model.scores_per_row for model in self.models),
+        )
 
 
 def guest_floors(hosts: list[Channel], own: Floors, columns: int) -> tuple[Floors, int]:
@@ -118,9 +116,9 @@ def guest_next(hosts: list[Channel], fold: int | None) -> None:
         host.send(RefitsOver() if fold is None else NextFit(fold))
 
 
-def host_agree(
-    guest: Channel, rows: int, floors: Floors, columns: int, approve: Callable[[Refits], None]
-) -> Refits:
+def _host_agree(job: HostJob) -> Refits:
+    guest, rows, floors = job.guest, len(job.rows), job.party._floors
+    columns = width(job.columns.values(), job.rows, floors)
     guest.send(RefitFloors(floors, columns))
     plan = guest.receive(RefitPlan)
     models = [guest.receive(RefitModel) for _ in range(plan.models)]
@@ -132,19 +130,13 @@ def host_agree(
     require(rows and not (folds.train & folds.test).any(), "a fold that tests its training rows")
     folds.check_floors(floors, columns)
     refits = Refits(folds, models, plan.scores_training_rows)
-    approve(refits)
+    job.hosting.approve_refits(job.request, refits.workload)
     guest.send(RefitsAllowed())
     return refits
 
 
-def host_refit(
-    guest: Channel,
-    refits: Refits,
-    rows: Rows,
-    hosting_of: Callable[[int, Rows, Rows], FitHosting[H]],
-    run_job: Callable[[Request, H], None],
-) -> None:
-    """`hosting_of` takes a fold's number, and its training and test rows in the host's table."""
+def host_validate(job: HostJob) -> None:
+    guest, rows, refits = job.guest, job.rows, _host_agree(job)
     fit, left, trained = None, refits.fits, False
     algorithms = {model.algorithm for model in refits.models}
     while not isinstance(message := guest.receive(NextFit, Hello, RefitsOver), RefitsOver):
@@ -152,7 +144,7 @@ def host_refit(
             fold, left = message.fold, left - 1
             require(fold < len(refits.folds) and left >= 0, "a fit that is not in the plan")
             train, test = rows[refits.folds.train[fold]], rows[refits.folds.test[fold]]
-            fit, trained = hosting_of(fold + 1, train, test), False
+            fit, trained = job.hosting.refit(fold + 1, train, test), False
             continue
         guest.send(own_hello())
         request = guest.receive(Request)
@@ -162,4 +154,4 @@ def host_refit(
         trained = True
         assert fit is not None
         with fit() as hosting:
-            run_job(request, hosting)
+            job.run_nested(request, hosting)

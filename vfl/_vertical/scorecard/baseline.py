@@ -2,12 +2,12 @@
 
 from vfl._base.arrays import Matrix
 from vfl._data.encoding import Encoder, Numbers
-from vfl._report.baselines.linear import linear_scores, standardised
-from vfl._report.baselines.rows import Rows, predictions
+from vfl._vertical.job.baseline import GuestRows, predictions
+from vfl._vertical.linear.baseline import linear_scores, standardised
 from vfl._vertical.scorecard.parts import CardGuestPart, evidence_columns
 
 
-def scorecard_alone(part: CardGuestPart, training: Rows, test: Rows) -> Matrix:
+def guest_alone(part: CardGuestPart, training: GuestRows, test: GuestRows) -> Matrix:
     own, new = (
         evidence_columns(part.binnings, part.card.woe, rows.columns(part.encoders))
         for rows in (training, test)

@@ -9,9 +9,9 @@ from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, Unused, encode
 from vfl._data.labels import read_exposure
 from vfl._ml.problems import Loss, Problems
-from vfl._report.baselines.rows import Rows, predictions
-from vfl._vertical.job.parts import GuestPart
+from vfl._vertical.job.baseline import GuestRows, predictions
 from vfl._vertical.job.preparation import Standardised
+from vfl._vertical.linear.parts import GuestPart
 from vfl._vertical.linear.settings import PoissonSettings
 
 _LARGEST_LOG = 200.0
@@ -19,7 +19,7 @@ _LARGEST_LOG = 200.0
 _PRECISE = {"ftol": 1e-15, "gtol": 1e-9, "maxiter": 3000, "maxcor": 30}
 
 
-def linear_alone(part: GuestPart, training: Rows, test: Rows) -> Matrix:
+def guest_alone(part: GuestPart, training: GuestRows, test: GuestRows) -> Matrix:
     settings, encoders = part.settings, part.encoders
     problems, penalty = settings.objective(settings.read_label(training.party), training.positions)
     seen, new = standardised(

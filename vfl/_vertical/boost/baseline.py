@@ -6,12 +6,12 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from vfl._base.arrays import Matrix
 from vfl._data.columns import read_features
 from vfl._data.encoding import Categories, Encoder, Unused
-from vfl._report.baselines.rows import Rows, predictions
 from vfl._vertical.boost.bins import Binned, Sizes, comparable
 from vfl._vertical.boost.parts import BoostGuestPart
+from vfl._vertical.job.baseline import GuestRows, predictions
 
 
-def trees_alone(part: BoostGuestPart, training: Rows, test: Rows) -> Matrix:
+def guest_alone(part: BoostGuestPart, training: GuestRows, test: GuestRows) -> Matrix:
     settings, fewest = part.settings, training.party._floors.rows_per_value
     leaf_rows = max(settings.min_samples_leaf, fewest)
     # The model keeps only the columns that it split on. Alone, the guest may need the others.
@@ -39,7 +39,7 @@ def trees_alone(part: BoostGuestPart, training: Rows, test: Rows) -> Matrix:
     return predictions(problems, np.column_stack(scores))
 
 
-def _features(rows: Rows, encoders: list[Encoder]) -> Matrix:
+def _features(rows: GuestRows, encoders: list[Encoder]) -> Matrix:
     """Gaps stay, and a category is split from the rest, as in the joint model."""
     columns = rows.columns(encoders)
     blocks = [

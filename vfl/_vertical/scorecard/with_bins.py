@@ -9,34 +9,28 @@ import pandas as pd
 
 from vfl._base.arguments import choice, real, whole
 from vfl._session.remote import AnyParty
-from vfl._vertical.job.alignment import checked_parties
+from vfl._vertical.job.estimators import Estimator
 from vfl._vertical.linear.scales import Gradients
 from vfl._vertical.scorecard.bin_counts import MAX_BINS
-from vfl._vertical.scorecard.scoring import joint_stability
+from vfl._vertical.scorecard.scoring import guest_stability
 from vfl_crypto.paillier.keys import check_key_bits
 
 
-class WithBins:
+class WithBins(Estimator[Any, Any]):
     bins: int
     binning: Literal["quantile", "monotone"]
     min_bin_fraction: float
     min_iv: float
     gradients: Gradients
     key_bits: int
-    n_jobs: int | None
-    verbose: bool
-    _part: Any
-    _host_parts: Any
-    _require_fitted: Any
 
     def stability(self, parties: Sequence[AnyParty]) -> pd.Series:
         """Each column's population stability index: these rows against the training rows.
 
         Below 0.1 is usually read as stable, and above 0.25 as a large shift. No label is needed.
         """
-        self._require_fitted()
-        parts = self._part, self._host_parts
-        return joint_stability(checked_parties(parties), *parts, self.n_jobs, verbose=self.verbose)
+        with self._job("stability", parties) as job:
+            return guest_stability(job, self._part)
 
     @classmethod
     def _unfitted(cls, part: Any) -> Self:

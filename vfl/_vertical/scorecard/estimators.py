@@ -1,29 +1,32 @@
 """The scorecard, as its user calls it."""
 
+import functools
 import math
-import warnings
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from vfl._base.arguments import real, whole
+from vfl._base.arrays import Matrix
 from vfl._data.party import Party
 from vfl._ml.problems import Problems
 from vfl._session.remote import AnyParty
-from vfl._vertical.job.alignment import checked_parties
+from vfl._session.session import Session
 from vfl._vertical.job.estimators import Classifier, feature_index
-from vfl._vertical.job.scoring import Scored
+from vfl._vertical.job.guest import GuestJob, Task
+from vfl._vertical.job.parties import labelled, read_table
+from vfl._vertical.job.scorer import Applicants, Scorer
+from vfl._vertical.job.scoring import Scored, by_id
 from vfl._vertical.linear.inference.estimator import WithSummary
 from vfl._vertical.linear.inference.jobs import Regression
 from vfl._vertical.linear.planning import MAX_PASSES
 from vfl._vertical.scorecard.counting import two_classes
-from vfl._vertical.scorecard.estimator import WithBins, finite_or_none
 from vfl._vertical.scorecard.evidence_tables import MAX_PDO
+from vfl._vertical.scorecard.family import SCORECARD
 from vfl._vertical.scorecard.parts import (
     CardGuestPart,
     CardHostPart,
@@ -31,8 +34,22 @@ from vfl._vertical.scorecard.parts import (
     points_per_logit,
 )
 from vfl._vertical.scorecard.reasons import MAX_REASONS
-from vfl._vertical.scorecard.scoring import joint_points
-from vfl._vertical.scorecard.training import fit_scorecard
+from vfl._vertical.scorecard.scoring import guest_points
+from vfl._vertical.scorecard.training import guest_train
+from vfl._vertical.scorecard.with_bins import WithBins, finite_or_none
+
+
+class CardScorer(Scorer):
+    """A scorecard's `Scorer`."""
+
+    def predict_points(self, rows: Applicants) -> pd.Series:
+        """Each row's points; NaN if it has no score."""
+        return self._call(rows, self._model._points)["points"]
+
+    def reason_codes(self, rows: Applicants, count: int = MAX_REASONS) -> pd.DataFrame:
+        """Each row's points, and where it lost the most."""
+        reasons = whole("count", count, 1, MAX_REASONS)
+        return self._call(rows, functools.partial(self._model._points, reasons=reasons))
 
 
 class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostPart]):
@@ -63,6 +80,8 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
     classes_, disclosures_, n_iter_
         As for `HeteroLogisticRegression`.
     """
+
+    _FAMILY, _ALGORITHM, _SCORER = SCORECARD, "scorecard", CardScorer
 
     def __init__(
         self,
@@ -97,9 +116,24 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, parties: Sequence[AnyParty]) -> Self:
-        """Align the parties, bin their columns, and train on the shared rows."""
-        settings = CardSettings(
+    def predict_points(self, parties: Sequence[AnyParty]) -> pd.Series:
+        """The score of each of the guest's ids, in whole points; NaN if a host lacks it."""
+        return self._points(parties).values["points"]
+
+    def reason_codes(self, parties: Sequence[AnyParty], count: int = MAX_REASONS) -> pd.DataFrame:
+        """Each id's `points`, then `reason_1`, `points_1` and so on: where it lost the most.
+
+        A host's columns count as one reason, unless it publishes reasons.
+        """
+        return self._points(parties, reasons=whole("count", count, 1, MAX_REASONS)).values
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _settings(self) -> CardSettings:
+        return CardSettings(
             **self._bin_settings(),
             base_score=real("base_score", self.base_score, -1e6, 1e6),
             odds=real("odds", self.odds, 1e-6, 1e6),
@@ -107,34 +141,17 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
             C=finite_or_none(real("C", self.C, 1e-50, math.inf)),
             max_iter=whole("max_iter", self.max_iter, 1, MAX_PASSES),
         )
-        fitted = fit_scorecard(
-            checked_parties(parties), settings, self.n_jobs, verbose=self.verbose
-        )
-        self._adopt_fit(fitted)
-        if cause := fitted.why_unconverged:
-            warnings.warn(f"The model has not converged: {cause}", ConvergenceWarning, stacklevel=2)
-        return self
 
-    def predict_points(self, parties: Sequence[AnyParty]) -> pd.Series:
-        """The score of each of the guest's ids, in whole points; NaN if a host lacks it."""
-        return self._points(parties, 0).values["points"]
-
-    def reason_codes(self, parties: Sequence[AnyParty], count: int = MAX_REASONS) -> pd.DataFrame:
-        """Each id's `points`, then `reason_1`, `points_1` and so on: where it lost the most.
-
-        A host's columns count as one reason, unless it publishes reasons.
-        """
-        return self._points(parties, whole("count", count, 1, MAX_REASONS)).values
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+    def _task(self, settings: CardSettings, parties: list[AnyParty]) -> Task[CardGuestPart]:
+        labels = two_classes(guest := labelled(parties))
+        train = functools.partial(guest_train, settings=settings, labels=labels)
+        return Task(read_table(guest), train, ("scorecard", settings))
 
     def _regression(self, guest: Party) -> Regression:
         part, labels = self._part, two_classes(guest)
         shares = sum(np.asarray(host.intercept_share) for host in part.hosts)
         return Regression(
+            part.party,
             part,
             part.intercept - part.linear.intercept_share() - shares,
             part.passes,
@@ -144,14 +161,15 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
             ),
         )
 
-    def _points(self, parties: Sequence[AnyParty], reasons: int) -> Scored:
-        self._require_fitted()
-        arguments = checked_parties(parties), self._part, self._host_parts, reasons, self.n_jobs
-        return joint_points(*arguments, verbose=self.verbose)
+    def _points(
+        self, parties: Sequence[AnyParty], outer: Session | None = None, reasons: int = 0
+    ) -> Scored:
+        with self._job("score", parties, outer) as job:
+            table = guest_points(job, self._part, reasons)
+        return by_id(job, table, stacklevel=4)
 
-    def _scored(self, parties: Sequence[AnyParty]) -> Scored:
-        points = self._points(parties, 0)
-        return Scored(self._log_odds(points.values["points"]).to_frame(0), points.status)
+    def _score(self, job: GuestJob) -> Matrix:
+        return self._log_odds(guest_points(job, self._part, 0)["points"]).to_numpy(np.float64)
 
     def _log_odds(self, points: pd.Series) -> pd.Series:
         settings = self._part.settings

@@ -1,11 +1,13 @@
-"""The guest's rows, as a baseline takes them."""
+"""What the guest would have had without hosts: a model of the same kind, fitted in plaintext."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from vfl._base.arrays import Matrix
 from vfl._data.columns import Cells
@@ -17,7 +19,7 @@ from vfl._ml.problems import Problems
 
 
 @dataclass(frozen=True, repr=False)
-class Rows:
+class GuestRows:
     """The table is kept whole, since all of a column's cells decide how it is read."""
 
     party: Party
@@ -30,9 +32,8 @@ class Rows:
         if not hasattr(estimator, "_training"):
             return None
         job = estimator._training
-        guest = next(party for party in job.parties if party.name == estimator._part.party)
         # Rows were matched in a random order, and a report should come out the same each time.
-        return cls(guest, np.sort(job.rows))
+        return cls(job.parties[0], np.sort(job.rows))
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -50,6 +51,20 @@ class Rows:
             return Problems.of_classes(Labels.read(self.party).subset(self.positions), "logistic")
         amounts = Amounts.read(self.party).subset(self.positions)
         return Problems.of_amounts(amounts, round_unit=False)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    fit: Callable[[Any, GuestRows, GuestRows], Matrix]
+    """From the guest's part and the training rows, predictions for the test rows."""
+    method: str
+    """Completes "The guest alone is ..."."""
+
+    def predict(self, part: Any, training: GuestRows, test: GuestRows) -> Matrix:
+        # Training and scoring have already warned about these columns. The fits are too small for
+        # threads, which spin when the cores are busy.
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+            return self.fit(part, training, test)
 
 
 def predictions(problems: Problems, scores: Matrix) -> Matrix:

@@ -10,16 +10,16 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from vfl._base.arrays import Matrix
 from vfl._base.floors import Floors
 from vfl._ml.problems import Problems
-from vfl._report.baselines.rows import Rows, predictions
 from vfl._vertical.fm.batches import batch_counts, cut
 from vfl._vertical.fm.machine import Machine
 from vfl._vertical.fm.parts import FmGuestPart, FmSettings
+from vfl._vertical.job.baseline import GuestRows, predictions
 
 _ROWS_FOR_FACTORS = 100
 """As in joint training, a rarer feature has a weight alone."""
 
 
-def machine_alone(part: FmGuestPart, training: Rows, test: Rows) -> Matrix:
+def guest_alone(part: FmGuestPart, training: GuestRows, test: GuestRows) -> Matrix:
     seen, new = (
         part.factors.features.matrix(rows.columns(part.encoders), np.arange(len(rows)))
         for rows in (training, test)

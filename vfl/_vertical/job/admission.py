@@ -1,0 +1,130 @@
+"""A host's side of any job, up to its role. The same code serves a local party and a server."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from vfl._base.errors import InputError, SharedError
+from vfl._data.party import Party
+from vfl._data.profiles import Scorable
+from vfl._vertical.job.calls import host_calls
+from vfl._vertical.job.family import Family, Service
+from vfl._vertical.job.handshake import Accepted, Request
+from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.hosting import Hosting
+from vfl._vertical.job.parties import Inputs
+from vfl._vertical.job.parts import BaseHostPart
+from vfl_crypto.channel import Channel, require
+from vfl_crypto.workers import Workers
+from vfl_psi.intersection import host_intersect
+from vfl_psi.known_ids import host_recall
+from vfl_psi.prepared import HostHalf, Keeper, host_prepare
+
+
+@dataclass(repr=False)
+class _Admitted:
+    inputs: Inputs
+    part: BaseHostPart | None = None
+    scorable: Scorable | None = None
+    keeper: Keeper[HostHalf] | None = None
+
+
+def answer(
+    guest: Channel,
+    request: Request,
+    hosting: Hosting,
+    *,
+    service_for: Callable[[Request], Service],
+    workers: Workers,
+) -> None:
+    request.check()
+    service = service_for(request)
+    admitted = _admit(hosting, request, service)
+    inputs, keeper = admitted.inputs, admitted.keeper
+    guest.send(Accepted(len(inputs.keys)))
+    run_nested = functools.partial(answer, guest, service_for=service_for, workers=workers)
+    if request.action == "connect":
+        host_calls(guest, request, hosting.call, run_nested)
+        return
+    if request.action == "prepare":
+        assert keeper
+        host_prepare(guest, inputs.keys, keeper, workers)
+        return
+    intersect = functools.partial(host_intersect, workers=workers, keeper=keeper)
+    rows = (host_recall if request.known else intersect)(
+        guest,
+        request.ids,
+        inputs.keys,
+        approve_matches=functools.partial(hosting.approve_matches, request),
+        approve_rows=functools.partial(hosting.approve_rows, request, inputs.keys),
+    )
+    scorable = admitted.scorable
+    out_of_range = scorable.out_of_range(rows) if scorable else np.zeros(len(rows), bool)
+    service.host_roles[request.purpose](
+        HostJob(
+            guest, request, hosting, inputs, rows, workers, admitted.part, out_of_range, run_nested
+        )
+    )
+
+
+def _admit(hosting: Hosting, request: Request, service: Service) -> _Admitted:
+    """Find whatever is wrong with the request or the host's table before any id is sent."""
+    party, action = hosting.admit(request), request.action
+    if action != "prepare" and request.id_columns != len(party._id_columns):
+        message = (
+            f"The guest's id has {request.id_columns} column(s) and {party.name}'s has "
+            f"{len(party._id_columns)}. Both need the same id columns, in the same order."
+        )
+        raise InputError(message, for_peers=message)
+    require(
+        request.purpose in service.host_roles,
+        f"a request for {request.purpose!r}, which that kind of model does not offer",
+    )
+    if request.columns and action in ("train", "validate"):
+        party = _selected(hosting, request, party)
+    if request.prepared:
+        hosting.approve_extra(request, "prepared")
+    if action == "summary":
+        hosting.approve_extra(request, "summary")
+    if action in ("score", "summary", "connect"):
+        admitted = _under_a_model(hosting.find_part(request.model), request, service, party)
+    elif action == "prepare":
+        admitted = _Admitted(Inputs(party, party._people(), {}))
+    else:
+        admitted = _Admitted(service.read(party))
+    if action == "validate":
+        hosting.approve_extra(request, "refits")
+    if request.prepared:
+        admitted.keeper = hosting.preparation(request, party, admitted.inputs.keys)
+    hosting.approve_start(request)
+    return admitted
+
+
+def _under_a_model(
+    part: BaseHostPart, request: Request, family: Service, party: Party
+) -> _Admitted:
+    assert isinstance(family, Family)
+    # The policy was asked about the request's algorithm, so the model must be of that one.
+    if not isinstance(part, family.host_part) or part.algorithm != request.algorithm:
+        raise SharedError(f"Model {request.model} cannot be scored as {request.algorithm!r}.")
+    keys, profile, encoders = party._keys(), part.profile, part.encoders
+    if request.purpose != "score":  # Such a job is about the table as it is.
+        return _Admitted(Inputs(party, keys, profile.read(party, encoders)), part)
+    reading = msgspec.json.encode([profile, encoders])
+    scorable = party._once(reading, lambda: profile.read_to_score(party, encoders))
+    return _Admitted(Inputs(party, keys, scorable.columns), part, scorable)
+
+
+def _selected(hosting: Hosting, request: Request, party: Party) -> Party:
+    """An alias is a place in the table as it was screened, which may have changed since."""
+    aliases = set(request.columns.split())
+    chosen = hosting.find_screening(request.screening).selection(party, aliases)
+    if chosen is None:
+        raise SharedError(f"Model {request.screening} is not a screening of those columns.")
+    if len(aliases) < len(party._feature_names()):
+        hosting.approve_extra(request, "selection")
+        hosting.approve_columns(len(aliases))
+    return chosen

@@ -1,0 +1,51 @@
+"""All that shared code knows of a kind of job, and of a kind of model.
+
+No field has a default, so that a new model cannot forget a limit or a declaration.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from vfl._base.leakage import Leakage
+from vfl._data.party import Party
+from vfl._vertical.job.baseline import Baseline
+from vfl._vertical.job.handshake import Purpose, Request
+from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.parties import Inputs
+from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Service:
+    """Jobs that a host can be asked to run."""
+
+    read: Callable[[Party], Inputs]
+    """How a host reads its table for a job that names no stored part."""
+    host_roles: Mapping[Purpose, Callable[[HostJob], None]]
+    leakage: Callable[[Request], list[Leakage]]
+    """What its jobs may send, besides what every job does."""
+
+
+@dataclass(frozen=True)
+class PerIdLimit:
+    """How often one id may be scored under one model, if each score gives more of it away."""
+
+    rule: str
+    """Its key among a policy's limits."""
+    default: Callable[[Any], int]
+    """From the host's part."""
+    model: str
+    """What a refusal calls the model."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Family(Service):
+    """Models that share their protocols and their stored form."""
+
+    extras: tuple[str, ...]
+    """What its roles may ask the policy about, whose rules list these with the algorithms."""
+    guest_part: type[BaseGuestPart]
+    host_part: type[BaseHostPart]
+    per_id_limit: PerIdLimit | None
+    baseline: Baseline | None

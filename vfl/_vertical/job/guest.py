@@ -1,0 +1,281 @@
+"""The guest's side of any job: its request, the alignment, and its surroundings afterwards."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from vfl._base.arrays import Mask, Matrix, Rows
+from vfl._base.checkpoints import Slot, fingerprint, locked_stem
+from vfl._base.errors import InputError, listing
+from vfl._base.floors import Floors
+from vfl._base.progress import Progress
+from vfl._data.columns import Cells
+from vfl._data.party import Party
+from vfl._net.handshake import greet
+from vfl._session.remote import AnyParty, RemoteParty
+from vfl._session.session import Session
+from vfl._vertical.job import forecast
+from vfl._vertical.job.admission import answer
+from vfl._vertical.job.family import Service
+from vfl._vertical.job.handshake import (
+    NO_OVERLAP_CAUSES,
+    Action,
+    HostFloors,
+    OutOfRange,
+    Request,
+    guest_open,
+)
+from vfl._vertical.job.hosting import LocalHosting
+from vfl._vertical.job.parties import Inputs
+from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, HostEntry
+from vfl._vertical.job.prepared_tables import declare_reuse, keeper_for
+from vfl._vertical.job.resuming import Finished, R, Resumption, Saved, guest_resume
+from vfl_crypto.channel import Channel, unpack_bits
+from vfl_crypto.workers import Workers
+from vfl_psi.intersection import guest_intersect
+from vfl_psi.known_ids import guest_recall
+from vfl_psi.prepared import GuestHalf, Keeper
+
+G = TypeVar("G", bound=BaseGuestPart)
+Host = LocalHosting | RemoteParty
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the guest asks of its hosts."""
+
+    service: Service
+    action: Action
+    algorithm: str
+    model: str = ""
+    stability: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Training:
+    """What a model was fitted on, and at what cost. It stays in memory, and is never saved."""
+
+    parties: list[AnyParty]
+    """The guest first."""
+    rows: Rows
+    seconds: float
+    bytes_crossed: int
+
+
+@dataclass(frozen=True, repr=False)
+class Fitted(Generic[G]):
+    guest: G
+    hosts: dict[str, BaseHostPart]
+    """The parts of the hosts in this process."""
+    training: Training
+    warning: str | None
+    """Why training did not converge."""
+
+
+@dataclass(repr=False)
+class GuestJob:
+    inputs: Inputs
+    hosts: list[Host]
+    channels: list[Channel]
+    host_sizes: list[int]
+    rows: Rows
+    """The shared ones, in the agreed order."""
+    workers: Workers
+    progress: Progress
+    started: float
+    checkpoint_stem: Path | None = None
+    out_of_range: Mask = field(default_factory=lambda: np.zeros(0, bool))
+    """When scoring, the shared rows that some party cannot score."""
+    _checkpoints: list[Slot[Any]] = field(default_factory=list)
+
+    @property
+    def party(self) -> Party:
+        return self.inputs.party
+
+    @property
+    def columns(self) -> dict[str, Cells]:
+        return self.inputs.columns
+
+    @property
+    def parties(self) -> list[AnyParty]:
+        return [self.party, *map(_party_of, self.hosts)]
+
+    def require_rows(self) -> None:
+        if not len(self.rows):
+            guest, hosts = self.party, " and ".join(host.name for host in self.hosts)
+            public = f"{guest.name} shares no id with {hosts}. {NO_OVERLAP_CAUSES}"
+            private = f"{public} {guest.name}'s id is {listing(guest._id_columns)}."
+            raise InputError(private, for_peers=public)
+
+    def agree_floors(self) -> Floors:
+        """The strictest apply to all, since one party's sparse column exposes another's rows."""
+        offers = [host.receive(HostFloors).floors for host in self.channels]
+        floors = self.party._floors.strictest(*offers)
+        floors.check_rows(len(self.rows))
+        return floors
+
+    def gather_out_of_range(self, own: Mask) -> None:
+        theirs = [unpack_bits(h.receive(OutOfRange).rows, len(self.rows)) for h in self.channels]
+        self.out_of_range = np.any([own, *theirs], axis=0)
+
+    def announce(self, step: str, cost: forecast.Cost, rows: int, columns: int) -> None:
+        forecast.announce(step, cost, rows, columns, self.workers, self.progress)
+
+    def resume(self, kind: type[R], fingerprint: str) -> Resumption[R]:
+        self._checkpoints.append(slot := Slot.at(kind, self.checkpoint_stem))
+        return guest_resume(self.channels, slot, fingerprint)
+
+    def header(self, run: str, intercept_shares: Sequence[Matrix] = ()) -> dict[str, Any]:
+        """The fields that every guest's part has."""
+        shares: Sequence[Matrix | None] = intercept_shares or [None] * len(self.hosts)
+        hosts = [
+            HostEntry(host.name, isinstance(host, RemoteParty), share)
+            for host, share in zip(self.hosts, shares, strict=True)
+        ]
+        own = {"party": self.party.name, "id_columns": self.party._id_columns}
+        return {"run": run, **own, "hosts": hosts}
+
+    def finish(self, part: G, warning: str | None = None) -> Fitted[G]:
+        """Wait until every host has stored its part, and end the run."""
+        for host in self.channels:
+            host.receive(Saved)
+        for host in self.channels:
+            host.send(Finished())
+        for slot in self._checkpoints:
+            slot.clear()
+        part.remember(self.party, self.rows)
+        declare_reuse(part.disclosures, part.party, self.parties)
+        # The user may go on to change a party's table, and the rows must still index it.
+        kept = [p._as_it_is() if isinstance(p, Party) else p for p in self.parties]
+        crossed = sum(host.bytes_sent + host.bytes_received for host in self.channels)
+        training = Training(kept, self.rows, time.perf_counter() - self.started, crossed)
+        local = {h.name: h.part for h in self.hosts if isinstance(h, LocalHosting) and h.part}
+        return Fitted(part, local, training, warning)
+
+
+@dataclass(frozen=True, repr=False)
+class Task(Generic[G]):
+    """A training job whose arguments and guest's table have been checked."""
+
+    inputs: Inputs
+    train: Callable[[GuestJob], Fitted[G]]
+    name: tuple[object, ...] | None
+    """What an interrupted job has in common with the one that resumes it. None if none can."""
+
+    def run(self, session: Session, order: Order, parties: Sequence[AnyParty]) -> Fitted[G]:
+        hosts = hosts_of(self.inputs.party, parties)
+        # A fold's fit must not take the place of a real job's checkpoint.
+        name = None if session.outer else self.name
+        with _checkpoint_stem(self.inputs.party, hosts, name) as stem:
+            job = open_job(session, order, self.inputs, hosts)
+            job.require_rows()
+            job.checkpoint_stem = stem
+            return self.train(job)
+
+
+def hosts_of(guest: Party, parties: Sequence[AnyParty]) -> list[Host]:
+    return [LocalHosting(p) if isinstance(p, Party) else p for p in parties if p is not guest]
+
+
+def open_job(session: Session, order: Order, inputs: Inputs, hosts: list[Host]) -> GuestJob:
+    """Send the request, and find the shared rows."""
+    guest, keys, started = inputs.party, inputs.keys, time.perf_counter()
+    workers, progress = session.workers_of(guest), session.progress
+    keepers = [keeper_for(_party_of(host), len(keys)) for host in hosts]
+    # Naming known ids costs a host one hash for each of its own, and a prepared table none.
+    known = not all(keepers) and _are_known(guest, hosts, keys)
+    routes = [{"known": True} if known else _route(keeper) for keeper in keepers]
+    channels, sizes = request_job(session, order, guest, hosts, len(keys), routes)
+    if known:
+        rows = guest_recall(channels, keys)
+    else:
+        tick = progress.stage("Matching ids")
+        if not any(keepers):
+            cost = forecast.alignment(len(keys), sizes)
+            forecast.announce("Matching ids", cost, max(len(keys), *sizes), 0, workers, progress)
+        rows = guest_intersect(channels, sizes, keys, workers, tick, keepers)
+    return GuestJob(inputs, hosts, channels, sizes, rows, workers, progress, started)
+
+
+def request_job(
+    session: Session,
+    order: Order,
+    guest: Party,
+    hosts: list[Host],
+    ids: int,
+    routes: Sequence[Mapping[str, Any]] = (),
+) -> tuple[list[Channel], list[int]]:
+    """Return each host's channel and number of ids. A route is how a request matches the ids."""
+    channels, requests = [], []
+    for position, host in enumerate(hosts):
+        table, columns, screening = "", "", ""
+        if isinstance(host, RemoteParty):
+            channel, table = session.dial(host), host._table_name
+            if order.action in ("train", "validate"):
+                columns, screening = "".join(f"{x} " for x in host._columns), host._screening
+        else:
+            workers = session.workers_of(host.party)
+            role = functools.partial(_answer_locally, host, order.service, workers)
+            channel = session.start_local(host.name, role)
+        channels.append(channel)
+        shape = len(guest._id_columns), ids, len(hosts), position, columns, screening
+        more: dict[str, Any] = {
+            "stability": order.stability,
+            **(routes[position] if routes else {}),
+        }
+        requests.append(Request(order.action, order.algorithm, table, order.model, *shape, **more))
+    return channels, guest_open(channels, requests)
+
+
+def identity(party: AnyParty) -> tuple[str, ...]:
+    """A remote party's name can be given to another certificate at any time."""
+    if isinstance(party, Party):
+        return (party.name,)
+    return party.name, party._table_name, party._credentials()[1].certificate
+
+
+def _answer_locally(host: LocalHosting, service: Service, workers: Workers, guest: Channel) -> None:
+    greet(guest)
+    answer(guest, guest.receive(Request), host, service_for=lambda _: service, workers=workers)
+
+
+def _route(keeper: Keeper[GuestHalf] | None) -> dict[str, Any]:
+    name = keeper.half.name if keeper and keeper.half else ""
+    return {"prepared": keeper is not None, "preparation": name}
+
+
+def _party_of(host: Host) -> AnyParty:
+    return host.party if isinstance(host, LocalHosting) else host
+
+
+def _are_known(guest: Party, hosts: list[Host], keys: list[bytes]) -> bool:
+    """Naming any other id, or naming these to any other host, would give it away."""
+    known, others = guest._known, map(_party_of, hosts)
+    if not known or not known.keys.issuperset(keys):
+        return False
+    return all(party._known is known and identity(party) in known.told for party in others)
+
+
+@contextlib.contextmanager
+def _checkpoint_stem(
+    guest: Party, hosts: list[Host], name: tuple[object, ...] | None
+) -> Iterator[Path | None]:
+    """Only a job with a remote host has a home folder to keep one in, and a network to fail."""
+    homes = [host._home for host in hosts if isinstance(host, RemoteParty)]
+    if not homes or name is None:
+        yield None
+        return
+    tables = [(h.name, h._table_name if isinstance(h, RemoteParty) else "") for h in hosts]
+    columns = guest._feature_names(), str(guest.label)
+    job = fingerprint(guest.name, columns, tables, *name)[:32]
+    with locked_stem(homes[0].path / "checkpoints", job) as stem:
+        for number, host in enumerate(hosts, 1):
+            if stem and isinstance(host, LocalHosting):
+                host.checkpoint_stem = stem.with_name(f"{job}-host-{number}")
+        yield stem

@@ -1,0 +1,75 @@
+"""The parties that a user passes to a job, and what each has read of its own table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vfl._base.errors import InputError, listing
+from vfl._data.columns import Cells, read_features
+from vfl._data.party import Party
+from vfl._session.remote import AnyParty, own_name
+from vfl._vertical.job.handshake import MAX_HOSTS
+from vfl._vertical.job.parts import BaseGuestPart
+
+
+@dataclass(frozen=True, repr=False)
+class Inputs:
+    """A party's table as a job needs it. It is read before any id is sent."""
+
+    party: Party
+    keys: list[bytes]
+    """The ids to intersect. A job's rows are positions in this list."""
+    columns: dict[str, Cells]
+
+
+def read_ids(party: Party) -> Inputs:
+    return Inputs(party, party._keys(), {})
+
+
+def read_table(party: Party) -> Inputs:
+    return Inputs(party, party._keys(), read_features(party))
+
+
+def checked_parties(parties: Sequence[AnyParty]) -> list[AnyParty]:
+    if not isinstance(parties, list | tuple) or not all(isinstance(p, AnyParty) for p in parties):
+        raise InputError("Pass a list of vfl.Party objects, such as [bank, bureau].")
+    if not 2 <= len(parties) <= MAX_HOSTS + 1:
+        raise InputError(f"A job needs 2 to {MAX_HOSTS + 1} parties, not {len(parties)}.")
+    if not any(isinstance(party, Party) for party in parties):
+        raise InputError("The guest must be a local vfl.Party, but every party is remote.")
+    names = [party.name for party in parties]
+    if len(set(names)) < len(names):
+        raise InputError(f"Each party needs its own name, but they are {listing(names)}.")
+    return list(parties)
+
+
+def labelled(parties: list[AnyParty]) -> Party:
+    """The guest of a training job."""
+    found = [p for p in parties if isinstance(p, Party) and p.label is not None]
+    for party in found:
+        party._require_one_row_an_id()
+    if len(found) != 1:
+        names = listing(party.name for party in found) or "none"
+        raise InputError(
+            f"Exactly one party, the guest, needs label=... to train. Parties with one: {names}."
+        )
+    return found[0]
+
+
+def guest_of(parties: list[AnyParty], model: BaseGuestPart) -> AnyParty | None:
+    """The name by which remote hosts know the guest serves too, whatever name the model stores."""
+    hosts = {host.name for host in model.hosts}
+    named = {party.name: party for party in parties if party.name not in hosts}
+    return named.get(model.party) or named.get(own_name(parties) or "")
+
+
+def in_model_order(parties: Sequence[AnyParty], model: BaseGuestPart) -> list[AnyParty]:
+    """The model's guest, and then its hosts as they were in training."""
+    guest = guest_of(parties := checked_parties(parties), model)
+    named = {model.party if party is guest else party.name: party for party in parties}
+    names = [model.party, *(host.name for host in model.hosts)]
+    if set(named) != set(names):
+        raise InputError(
+            f"The model was trained by {listing(names)}, and needs parties of those names, not "
+            f"{listing(named)}."
+        )
+    return [named[name] for name in names]

@@ -1,0 +1,142 @@
+"""The stored form of a linear model."""
+
+from typing import Literal, Protocol, Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from vfl._base.arrays import Matrix
+from vfl._base.storage import Array
+from vfl._data.columns import Cells
+from vfl._data.encoding import Encoder, encode, feature_names
+from vfl._ml.problems import Loss
+from vfl._vertical.job.parts import BaseHostPart, LabelledPart
+from vfl._vertical.linear.settings import LinearSettings
+from vfl._vertical.linear.whitening import Block
+
+LOSSES: dict[str, list[Loss]] = {
+    "lr": ["logistic", "taylor"],
+    "linear": ["squared"],
+    "poisson": ["poisson"],
+}
+"""By algorithm, the exact one first."""
+
+
+class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
+    """One party's term of the score: its encoded columns, less `center`, times `coefficients`."""
+
+    encoders: list[Encoder]
+    center: Array
+    coefficients: Array
+
+    def __post_init__(self) -> None:
+        count = len(self.features())
+        if not count:  # An empty list has lost its second dimension.
+            self.coefficients = self.coefficients.reshape(0, 1)
+        if self.center.shape != (count,) or self.coefficients.shape[:-1] != (count,):
+            raise ValueError("weights do not fit the columns")
+
+    def __repr__(self) -> str:
+        return "<LinearPart>"
+
+    @classmethod
+    def of(cls, block: Block, weights: Matrix) -> Self:
+        return cls(block.features.encoders, block.features.center, block.coefficients(weights))
+
+    def features(self) -> list[str]:
+        return feature_names(self.encoders)
+
+    def columns_used(self) -> list[int]:
+        """For each problem, how many of the table's columns have a weight that is not zero."""
+        owners = np.repeat(range(len(self.encoders)), [len(e.features()) for e in self.encoders])
+        return [len(set(owners[weights != 0])) for weights in self.coefficients.T]
+
+    def intercept_share(self) -> Matrix:
+        return np.asarray(-self.center @ self.coefficients)
+
+    def scores(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
+        chosen = {name: cells[rows] for name, cells in columns.items()}
+        centred = encode(self.encoders, chosen, len(rows)) - self.center
+        # BLAS rounds a row differently by its position, and rows come in a random order.
+        return np.asarray(np.einsum("rf,fp->rp", centred, self.coefficients))
+
+
+class Weighing(Protocol):
+    """A part whose term of the score is a regression on its party's columns."""
+
+    @property
+    def linear(self) -> LinearPart: ...
+    @property
+    def loss(self) -> Loss: ...
+    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
+        """The columns that `linear` weighs."""
+
+
+class HostPart(BaseHostPart, tag="vfl/host-part"):
+    linear: LinearPart
+    algorithm: Literal["lr", "linear", "poisson"] = "lr"
+    unit: float = 1.0
+    """The size of a score. Terms are sent as multiples of it."""
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return self.linear.encoders
+
+    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
+        return columns
+
+    @property
+    def loss(self) -> Loss:
+        return LOSSES[self.algorithm][0]
+
+    @property
+    def scores_per_row(self) -> int:
+        return int(self.linear.coefficients.shape[1])
+
+    def terms(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
+        return self.linear.scores(columns, rows) / self.unit
+
+    def table(self) -> pd.DataFrame:
+        names = ["coef"] if self.scores_per_row == 1 else None
+        return pd.DataFrame(self.linear.coefficients, self.linear.features(), names)
+
+
+class GuestPart(LabelledPart, tag="vfl/guest-part"):
+    settings: LinearSettings
+    linear: LinearPart
+    intercept: Array
+    """The score where every party's features are at their centres."""
+    passes: list[int]
+    unit: float = 1.0
+    converged: bool = True
+
+    def __post_init__(self) -> None:
+        shapes = {self.intercept.shape, *(np.asarray(h.intercept_share).shape for h in self.hosts)}
+        if self.linear.features():
+            shapes.add(self.linear.coefficients.shape[1:])
+        classifies = self.algorithm == "lr"
+        if not self.hosts or (len(self.classes) > 1) != classifies or shapes != {(self.outputs,)}:
+            raise ValueError("weights do not fit the classes")
+
+    @property
+    def algorithm(self) -> str:
+        return self.settings.algorithm
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return self.linear.encoders
+
+    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
+        return columns
+
+    @property
+    def loss(self) -> Loss:
+        return LOSSES[self.algorithm][0]
+
+    def fits(self, host: BaseHostPart) -> bool:
+        own = self.algorithm, self.unit, len(self.intercept)
+        return (
+            isinstance(host, HostPart) and (host.algorithm, host.unit, host.scores_per_row) == own
+        )

@@ -1,0 +1,18 @@
+"""Rating models, as shared code knows them."""
+
+from vfl._vertical.job.family import Family
+from vfl._vertical.svd.leakage import leakage
+from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart
+from vfl._vertical.svd.ratings import RatingInputs
+from vfl._vertical.svd.training import host_train
+
+SVD = Family(
+    read=RatingInputs.read,
+    host_roles={"train": host_train},
+    leakage=leakage,
+    extras=(),
+    guest_part=SvdGuestPart,
+    host_part=SvdHostPart,
+    per_id_limit=None,  # Each party predicts by itself.
+    baseline=None,
+)
