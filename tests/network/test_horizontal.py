@@ -90,7 +90,9 @@ def test_below_the_threshold_the_job_stops_and_then_resumes(sites, monkeypatch):
 
     monkeypatch.setattr(Channel, "send", send)
     with served(sites) as parties:
-        with pytest.raises(vfl.Error, match=r"Only 2 part.* 3 are needed.*stopped the job"):
+        with pytest.raises(
+            vfl.Error, match=r"Only 2 of the parties.* 3 are needed.*stopped the job"
+        ):
             fit(parties)
         with pytest.warns(vfl.DataWarning, match="Resuming"):
             assert gap(fit(parties), rows_of(3)) < 1e-6
