@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.special import expit, softmax
 from sklearn import metrics as reference
 
-from vfl._report import metrics
+from vfl._ml import metrics
 from vfl._report.bands import Bands
 from vfl._report.charts import Axis
 

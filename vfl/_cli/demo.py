@@ -17,7 +17,7 @@ from vfl._cli import credit
 from vfl._cli import demo_tools as tools
 from vfl._cli.credit import ID, LABEL
 from vfl._cli.horizontal_demo import horizontal_demo
-from vfl._report import metrics
+from vfl._ml import metrics
 from vfl._report.comparison import comparisons
 from vfl._report.evaluation import Evaluation, evaluate
 from vfl._report.writing import write_page

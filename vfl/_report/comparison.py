@@ -8,9 +8,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Matrix
-from vfl._report import metrics
+from vfl._ml import metrics
+from vfl._ml.metrics import Estimate
 from vfl._report.evaluation import Evaluation
-from vfl._report.metrics import Estimate
 from vfl._report.page import figure
 from vfl._vertical.linear.estimators import HeteroPoissonRegression
 

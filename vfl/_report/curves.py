@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from vfl._base.arrays import Matrix
+from vfl._ml.metrics import wilson
 from vfl._report.bands import MOST_BANDS, Bands
 from vfl._report.charts import Axis, Chart, Line
-from vfl._report.metrics import wilson
 
 MOST_LINES = 6
 """The style sheet has this many kinds."""

@@ -16,7 +16,7 @@ from vfl._data.columns import as_text
 from vfl._data.labels import Amounts, Labels
 from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._report import metrics
+from vfl._ml import metrics
 from vfl._report.bands import FEWEST_ROWS
 from vfl._session.remote import AnyParty
 from vfl._vertical.job.baseline import GuestRows

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from vfl._report import curves, metrics
+from vfl._ml import metrics
+from vfl._report import curves
 from vfl._report.bands import FEWEST_ROWS, Bands
 from vfl._report.comparison import Comparison, Measure, compare, of_class
 from vfl._report.curves import DECILES, MOST_LINES, Scored

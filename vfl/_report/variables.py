@@ -16,6 +16,7 @@ ALIASES = "A host's columns are x1, x2 and so on, unless it publishes their name
 _MOST_FEATURES = 1000
 _CLASSES_ACROSS = 6
 _STANDARDISED = "per standard deviation, or for being in a category or having a missing value"
+_ERROR_HEADER = ["Party", "Feature", "Weight", "Standard error", "p-value", "95% interval", "Note"]
 
 
 def variable_blocks(model: Any) -> list[Block]:
@@ -138,3 +139,28 @@ def _plain_tables(table: pd.DataFrame, suffix: str) -> Iterator[Table]:
         rows = [[str(name), *map(figure, values)] for name, values in pairs]
         note = f"The first {len(shown):,} of {len(own):,}." if len(shown) < len(own) else ""
         yield Table(party + suffix, ["Feature", *map(str, table.columns)], rows, note=note)
+
+
+def error_blocks(model: Any) -> list[Block]:
+    """The table of `summary()`, if the user has asked for it. A report never runs that job."""
+    kept = getattr(model, "_summary", None)
+    if kept is None or kept[0] != model._part.run:
+        return []
+    summary = model.summary()
+    if "class" not in summary.index.names:
+        return [_error_table("Standard errors", summary)]
+    groups = summary.groupby(level="class", sort=False)
+    return [_error_table(f"Standard errors: class {c}", own.droplevel(0)) for c, own in by_class]
+
+
+def _error_table(title: str, summary: pd.DataFrame) -> Table:
+    rows, notes = [], list(dict.fromkeys(filter(None, summary["note"])))
+    columns = ["coef", "std_error", "p_value", "ci_low", "ci_high", "note"]
+    for (party, feature), weight, error, p, low, high, note in summary[columns].itertuples():
+        interval = "n/a" if pd.isna(low) else f"{figure(low)} to {figure(high)}"
+        mark = str(notes.index(note) + 1) if note else ""
+        p_value = "< 0.0001" if p < 1e-4 else figure(p, ".4f")
+        rows.append([party, feature, figure(weight), figure(error), p_value, interval, mark])
+    numbered = "".join(f" Note {number}: {note}." for number, note in enumerate(notes, 1))
+    footnote = f"A categorical column's reference level is its most frequent value.{numbered}"
+    return Table(title, _ERROR_HEADER, rows, names=2, note=footnote)

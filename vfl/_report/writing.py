@@ -16,9 +16,8 @@ from vfl._report.evaluation import Evaluation, evaluate
 from vfl._report.evidence import scorecard_blocks, screening_blocks
 from vfl._report.page import Section, render
 from vfl._report.quality import quality_blocks
-from vfl._report.standard_errors import error_blocks
 from vfl._report.summary import summary_blocks
-from vfl._report.variables import variable_blocks
+from vfl._report.variables import error_blocks, variable_blocks
 from vfl._session.remote import AnyParty
 from vfl._version import __version__
 from vfl._vertical.job.estimators import Estimator

@@ -11,19 +11,21 @@ from numpy.typing import NDArray
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, InputError, listing
+from vfl._ml.metrics import Events, gini, ks
 
 Scorer = Callable[[Any, Any, Any], float]
 
 
-class _Amounts(RegressorMixin, BaseEstimator):
+class _Regressor(RegressorMixin, BaseEstimator):
     """Stands in for a fitted model. Its rows are the predictions themselves."""
 
     def predict(self, rows: pd.DataFrame) -> NDArray[Any]:
         return rows.to_numpy()[:, 0]
 
 
-class _Classes(ClassifierMixin, BaseEstimator):
+class _Classifier(ClassifierMixin, BaseEstimator):
     classes_: NDArray[Any]
 
     def predict_proba(self, rows: pd.DataFrame) -> NDArray[Any]:
@@ -33,27 +35,27 @@ class _Classes(ClassifierMixin, BaseEstimator):
         return np.asarray(self.classes_[rows.to_numpy().argmax(axis=1)])
 
 
-def _gini(labels: NDArray[Any], chances: NDArray[Any]) -> float:
-    _require_two_classes(chances)
-    return 2 * float(metrics.roc_auc_score(labels, chances)) - 1
+def _gini(labels: NDArray[Any], probabilities: Matrix) -> float:
+    return gini(_events(labels, probabilities), probabilities).value
 
 
-def _ks(labels: NDArray[Any], chances: NDArray[Any]) -> float:
-    _require_two_classes(chances)
-    false, true, _ = metrics.roc_curve(labels, chances, pos_label=np.unique(labels)[-1])
-    return float(np.abs(true - false).max())
+def _ks(labels: NDArray[Any], probabilities: Matrix) -> float:
+    """Two-sided."""
+    events = _events(labels, probabilities)
+    return max(ks(events, probabilities).value, ks(~events, probabilities).value)
 
 
-def _require_two_classes(chances: NDArray[Any]) -> None:
-    if chances.ndim > 1:
+def _events(labels: NDArray[Any], probabilities: Matrix) -> Events:
+    if probabilities.ndim > 1 or len(classes := np.unique(labels)) != 2:
         raise ValueError("it is for two classes.")
+    return np.asarray(labels == classes[1])
 
 
 _OWN = {"gini": _gini, "ks": _ks}
 
 
 class Metrics:
-    """`classes` is None for amounts."""
+    """`classes` is None for a regression target."""
 
     def __init__(self, scoring: object, labels: NDArray[Any], classes: NDArray[Any] | None) -> None:
         self._classes = classes
@@ -78,8 +80,8 @@ class Metrics:
 
     def _model(self, predicted: pd.DataFrame) -> BaseEstimator:
         if self._classes is None:
-            return _Amounts()
-        model = _Classes()
+            return _Regressor()
+        model = _Classifier()
         model.classes_ = predicted.columns.to_numpy()
         return model
 
@@ -93,7 +95,7 @@ class Metrics:
             with warnings.catch_warnings(action="ignore"):
                 scorer(self._model(guess), guess, labels)
         except (ValueError, AttributeError) as error:
-            reason = "it is for classes." if isinstance(error, AttributeError) else error
+            reason = "it is for classifiers." if isinstance(error, AttributeError) else error
             raise InputError(f"Scoring {name!r} does not suit this label: {reason}") from None
 
 
