@@ -150,7 +150,7 @@ def error_blocks(model: Any) -> list[Block]:
     if "class" not in summary.index.names:
         return [_error_table("Standard errors", summary)]
     groups = summary.groupby(level="class", sort=False)
-    return [_error_table(f"Standard errors: class {c}", own.droplevel(0)) for c, own in by_class]
+    return [_error_table(f"Standard errors: class {c}", own.droplevel(0)) for c, own in groups]
 
 
 def _error_table(title: str, summary: pd.DataFrame) -> Table:
