@@ -6,7 +6,8 @@ import pytest
 
 import vfl
 from vfl._cli.file_parties import for_a_model
-from vfl._data.columns import as_numbers, without_gap_words
+from vfl._data.columns import as_numbers
+from vfl._data.contents import without_gap_words
 from vfl._data.files.options import ReadOptions
 from vfl._data.files.sheets import read_sheet
 

@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.errors import DataWarning, InputError
-from vfl._data.columns import as_levels, likeness, parse_numbers
+from vfl._data.columns import as_levels
+from vfl._data.contents import likeness, parse_numbers
 from vfl._data.encoding import Categories, Encoder
 from vfl._data.files.number_cells import number_cells
 from vfl._data.files.sheets import Sheet

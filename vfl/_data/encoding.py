@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Matrix
-from vfl._data.columns import Cells, as_levels, as_numbers, gaps_in, without_gap_words
+from vfl._data.columns import Cells, as_levels, as_numbers, gaps_in
+from vfl._data.contents import without_gap_words
 from vfl._data.party import Party
 from vfl._data.special_values import special_values
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from vfl._base.arrays import Mask
 from vfl._base.errors import InputError
-from vfl._data.columns import Cells, gaps_in, parse_numbers, unit_of, warn_of_column
+from vfl._data.columns import Cells, gaps_in, warn_of_column
+from vfl._data.contents import parse_numbers, unit_of
 from vfl._data.encoding import Categories, CodedNumbers, Encoder, Numbers, Unused, read_columns
 from vfl._data.files.number_styles import is_currency
 from vfl._data.party import Party

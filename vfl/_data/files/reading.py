@@ -10,7 +10,7 @@ from typing import Literal
 import pandas as pd
 
 from vfl._base.errors import DataWarning, InputError
-from vfl._data.columns import (
+from vfl._data.contents import (
     Contents,
     ambiguous_mark,
     contents_of,

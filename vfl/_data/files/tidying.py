@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vfl._base.errors import DataWarning, InputError, listing
-from vfl._data.columns import ambiguous_mark, gap_word_rows, without_gap_words
+from vfl._data.contents import ambiguous_mark, gap_word_rows, without_gap_words
 from vfl._data.files.grids import StoredNumber
 from vfl._data.files.number_cells import number_cells
 from vfl._data.files.number_styles import Styles, styles_of

@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 
 from vfl._base.arrays import Matrix
-from vfl._data.columns import Cells, parse_numbers
+from vfl._data.columns import Cells
+from vfl._data.contents import parse_numbers
 from vfl._data.encoding import is_among
 from vfl._data.special_values import special_values
 from vfl._horizontal.codec import Payload

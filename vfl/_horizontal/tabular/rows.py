@@ -9,7 +9,8 @@ import pandas as pd
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError, listing
 from vfl._base.floors import Floors
-from vfl._data.columns import Cells, as_text, gaps_in, read_features, rows_with_a_unit, unit_of
+from vfl._data.columns import Cells, as_text, gaps_in, read_features
+from vfl._data.contents import rows_with_a_unit, unit_of
 from vfl._data.encoding import is_among
 from vfl._data.files.number_styles import rows_with_decimal_commas
 from vfl._data.labels import MAX_CLASSES, Label, Labels
