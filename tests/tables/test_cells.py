@@ -21,7 +21,7 @@ def read(cells):
 
 
 @pytest.mark.parametrize("gap", ["?", " ", "-", "."])
-def test_a_sign_for_a_gap_leaves_a_few_counts_as_numbers(gap):
+def test_a_missing_marker_leaves_a_few_counts_as_numbers(gap):
     cells = pd.read_csv(io.StringIO(f"id,x\n1,0\n2,3\n3,{gap}\n")).x
     with pytest.warns(vfl.DataWarning, match="'x'.*read as numbers"):
         np.testing.assert_array_equal(read(cells), [0, 3, np.nan])
@@ -36,7 +36,7 @@ def test_a_number_typed_as_text_leaves_a_few_counts_as_numbers():
     "form",
     ["R$ {}", "₹{}", "{} ₽", "US${}", "EUR{}", "Rs. {}", "kr {}", "{} dollars", "{} km/h", "{} °C"],
 )
-def test_amounts_in_one_currency_or_unit_are_numbers(form):
+def test_quantities_in_one_currency_or_unit_are_numbers(form):
     assert read([form.format(amount) for amount in AMOUNTS]).tolist() == [*map(float, AMOUNTS)]
 
 
@@ -55,7 +55,7 @@ def test_months_and_long_forms_are_dates(form):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", ["Decile {}", "Market-{}", "ABC{}", "{}-99"])
-def test_codes_are_taken_for_neither_dates_nor_amounts(form):
+def test_codes_are_taken_for_neither_dates_nor_quantities(form):
     codes = [form.format(number) for number in range(10, 50)]
     assert read(codes).tolist() == codes
 

@@ -17,7 +17,7 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", ["hmeq.csv.gz", "Telco-Customer-Churn.csv.gz"])
-def test_gaps_leave_numbers_as_numbers(name):
+def test_missing_values_leave_numbers_as_numbers(name):
     path = outside_data(f"tables/{name}")
     expected = pd.read_csv(path, na_values=" ")
     pd.testing.assert_frame_equal(vfl.read_table(path), expected, rtol=1e-12)

@@ -181,7 +181,7 @@ def test_a_workbooks_cells_are_read_as_it_shows_them(read, write, name):
         read(long, name)
 
 
-def test_a_workbooks_errors_are_not_gaps(read):
+def test_a_workbooks_errors_are_not_missing_values(read):
     content = xlsx(data=[["id", "x"], [1, 1.5], [2, "#DIV/0!"], [3, 2.5]])
     with pytest.warns(vfl.DataWarning, match="'x' holds numbers, but 1 cell.*row 3.*gap="):
         assert read(content, "t.xlsx").x[1] == "#DIV/0!"
@@ -201,7 +201,7 @@ def test_parquets_types_keep_their_digits(read, as_parquet):
         read(content, "t.parquet", id="single", drop="list")
 
 
-def test_columns_can_be_dropped_or_kept_as_text_and_words_made_gaps(read):
+def test_columns_can_be_dropped_or_kept_as_text_and_words_made_missing(read):
     content = "id;Code;x;day\nTBC;1.50;tbc;a\n2;2.500;-999,0;b\n3;;1,5;c\n"
     table = read(content, id="id", drop="DAY", text="code", gap=["TBC", -999])
     expected = {"id": ["TBC", "2", "3"], "Code": pd.Categorical(["1.50", "2.500", None])}

@@ -150,7 +150,7 @@ def test_a_horizontal_model_reads_written_numbers():
 
 
 @pytest.mark.filterwarnings("ignore::vfl.DataWarning")
-def test_a_released_model_that_took_amounts_as_categories_scores_as_it_did(tmp_path):
+def test_a_released_model_that_took_money_as_categories_scores_as_it_did(tmp_path):
     sample, out = SAMPLES / "amounts-as-categories-v1", tmp_path / "scores.csv"
     expected = pd.read_csv(sample / "scores.csv").iloc[:, 1]
     files = ["--guest", sample / "bank.csv", "--host", sample / "bureau.csv"]
