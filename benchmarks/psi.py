@@ -75,7 +75,7 @@ def in_one_process():
         )
 
     for route, (threshold, cases) in ROUTES.items():
-        with mock.patch.object(intersection, "TRANSFERS_FROM", threshold):
+        with mock.patch.object(intersection, "KKRT_FROM", threshold):
             for sizes in cases:
                 report(sizes, route)
 

@@ -26,19 +26,19 @@ from vfl_psi.kkrt import matching
 from vfl_psi.prepared import GuestHalf, HostHalf, Keeper
 from vfl_psi.routes import split_tick
 
-TRANSFERS_FROM = 2048
+KKRT_FROM = 2048
 """Ids of both parties together. Below this, KKRT's base OTs leave little to gain."""
 _KKRT_IDS_PER_LOOK_UP = 50
 """About how many of a host's ids KKRT gets through in the time of one prepared look-up."""
 
 
-def uses_transfers(guest_size: int, host_size: int) -> bool:
-    return guest_size + host_size >= TRANSFERS_FROM
+def uses_kkrt(guest_size: int, host_size: int) -> bool:
+    return guest_size + host_size >= KKRT_FROM
 
 
 def is_worth_looking_up(guest_size: int, host_size: int) -> bool:
     """Whether to use a prepared table. For many ids, KKRT under fresh keys is faster."""
-    return guest_size < TRANSFERS_FROM or guest_size * _KKRT_IDS_PER_LOOK_UP <= host_size
+    return guest_size < KKRT_FROM or guest_size * _KKRT_IDS_PER_LOOK_UP <= host_size
 
 
 def guest_intersect(
@@ -57,7 +57,7 @@ def guest_intersect(
     ticks, matches = split_tick(tick, [len(ids) + size for size in host_sizes]), []
     keepers = keepers or [None] * len(hosts)
     for host, size, part, keeper in zip(hosts, host_sizes, ticks, keepers, strict=True):
-        match = by_kkrt if uses_transfers(len(ids), size) else diffie_hellman.guest_match
+        match = by_kkrt if uses_kkrt(len(ids), size) else diffie_hellman.guest_match
         if keeper:
             match = functools.partial(prepared.guest_match, keeper=keeper)
         matches.append(match(host, size, ids, workers, part))
@@ -86,7 +86,7 @@ def host_intersect(
     Either approval may raise. The number of matches comes while the guest knows none of them,
     and the shared rows before they are confirmed. `keeper` is for a prepared table.
     """
-    by_kkrt = uses_transfers(guest_size, len(ids))
+    by_kkrt = uses_kkrt(guest_size, len(ids))
     match = matching.host_match if by_kkrt else diffie_hellman.host_match
     if keeper:
         match = functools.partial(prepared.host_match, keeper=keeper)

@@ -32,14 +32,14 @@ def xor(one, other):
 def extension_ends(width, seed=0):
     seeds, choices = made_bytes(2, width, 16, seed=seed), made_bytes(width, seed=seed + 1) < 128
     chosen = seeds[choices * 1, range(width)]
-    return extension.Encoder(*seeds), extension.Selector(choices, chosen), seeds
+    return extension.ExtensionReceiver(*seeds), extension.ExtensionSender(choices, chosen), seeds
 
 
 @settings(max_examples=12)
 @given(st.sampled_from([32, 128, 480]), st.integers(1, 100))
 def test_a_rows_bits_come_from_each_seeds_aes_stream(width, count):
-    encoder, _, seeds = extension_ends(width)
-    own, _ = encoder.encode(made_bytes(count, width // 8))
+    receiver, _, seeds = extension_ends(width)
+    own, _ = receiver.encode(made_bytes(count, width // 8))
     streams = [list(aes(seed, bytes(16), modes.CTR(bytes(16)))) for seed in seeds[0]]
     columns = np.unpackbits(np.array(streams, np.uint8), axis=1, bitorder="little")
     assert (np.unpackbits(own, axis=1, bitorder="little") == columns.T[:count]).all()
@@ -48,12 +48,12 @@ def test_a_rows_bits_come_from_each_seeds_aes_stream(width, count):
 @settings(max_examples=8)
 @given(st.lists(st.integers(0, 70) | st.just(extension.ROWS_IN_CACHE + 1), max_size=4))
 def test_extended_rows_differ_by_the_selected_bits_and_never_recur(counts):
-    encoder, selector, _ = extension_ends(128)
+    receiver, sender, _ = extension_ends(128)
     seen = []
     for count in counts:
         words = made_bytes(count, 16)
-        own, masked = encoder.encode(words)
-        assert (selector.select(masked) ^ own == words & selector.secret).all()
+        own, masked = receiver.encode(words)
+        assert (sender.select(masked) ^ own == words & sender.secret).all()
         seen += [*cut(own.tobytes(), 16), *cut((masked ^ words).tobytes(), 16)]
     assert len(set(seen)) == len(seen)
 
@@ -62,8 +62,8 @@ def test_the_receiver_gets_the_pad_that_it_chose_and_all_pads_differ(monkeypatch
     monkeypatch.setattr(iknp, "BATCH", 64)
     choices = made_bytes(200) < 128
     chosen, (zeros, ones) = run_roles(
-        lambda hosts, _: iknp.Chooser(*hosts).choose(choices),
-        lambda guest, _: iknp.Offerer(guest).offer(len(choices)),
+        lambda hosts, _: iknp.Receiver(*hosts).choose(choices),
+        lambda guest, _: iknp.Sender(guest).offer(len(choices)),
     )
     assert (chosen == np.where(choices[:, None], ones, zeros)).all()
     assert len(np.unique([zeros, ones, zeros ^ ones])) == 3 * zeros.size
@@ -90,7 +90,7 @@ def has_prime_order(point):
 
 def test_neither_point_of_a_pair_stands_out_by_its_order():
     with recorded_views() as views:
-        run_roles(lambda hosts, _: base.guest_offer(*hosts), lambda g, _: base.host_choose(g))
+        run_roles(lambda hosts, _: base.send_seeds(*hosts), lambda g, _: base.receive_seeds(g))
     points = cut(decode(views["guest"][0].data, base.PointPairs).points, 32)
     assert all(map(has_prime_order, points[:24]))
     assert not has_prime_order((4).to_bytes(32, "little"))
@@ -107,4 +107,4 @@ def test_a_bad_point_is_refused(monkeypatch, kind, u, complaint):
 
     monkeypatch.setattr(Channel, "send", send)
     with pytest.raises(ProtocolError, match=complaint):
-        run_roles(lambda hosts, _: base.guest_offer(*hosts), lambda g, _: base.host_choose(g))
+        run_roles(lambda hosts, _: base.send_seeds(*hosts), lambda g, _: base.receive_seeds(g))

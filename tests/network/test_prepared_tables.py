@@ -20,7 +20,7 @@ from vfl._serving.server import Server
 from vfl._session.recording import recorded_views
 from vfl._transcripts.reading import read_view
 from vfl._vertical.job import prepared_files
-from vfl_psi.intersection import TRANSFERS_FROM
+from vfl_psi.intersection import KKRT_FROM
 
 TABLE = made_table(400)[["id", "y", "g0", "h0"]]
 GUEST, HOST = parties_of(TABLE)
@@ -155,7 +155,7 @@ def test_the_policy_can_refuse_to_prepare_and_still_counts_before_the_guest_lear
 
 def test_a_guest_with_many_ids_for_the_table_takes_fresh_keys(remote):
     prepare(remote)
-    ids = [f"c{row}" for row in range(10, 10 + TRANSFERS_FROM)]
+    ids = [f"c{row}" for row in range(10, 10 + KKRT_FROM)]
     assert align(remote, ids) == (ids[:10], set(), False)
 
 

@@ -24,7 +24,7 @@ id_lists = st.lists(st.binary(max_size=1) | st.binary(max_size=40), unique=True,
 @pytest.fixture(scope="class")
 def by_kkrt():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(intersection, "TRANSFERS_FROM", 0)
+        patch.setattr(intersection, "KKRT_FROM", 0)
         yield
 
 
@@ -92,7 +92,7 @@ def test_unequal_sizes_and_chunk_boundaries(monkeypatch, guest, host):
 def test_worker_processes_find_the_same_intersection_on_both_routes(monkeypatch):
     monkeypatch.setattr(psi, "CHUNK", 4)
     monkeypatch.setattr(oprf, "CHUNK", 24)
-    monkeypatch.setattr(intersection, "TRANSFERS_FROM", 80)
+    monkeypatch.setattr(intersection, "KKRT_FROM", 80)
     assert_plain_intersection(numbered(0, 30), numbered(10, 50), numbered(5, 60), n_jobs=2)
 
 
@@ -172,7 +172,7 @@ def test_positions_are_read_only_if_whole_distinct_and_in_range(positions, tail,
 
 
 def test_each_host_gets_the_route_for_its_size_and_progress_only_grows():
-    fractions, enough = [], intersection.TRANSFERS_FROM - 100
+    fractions, enough = [], intersection.KKRT_FROM - 100
     with recorded_views() as views:
         lists = numbered(0, 100), numbered(50, 50 + enough), numbered(0, 70)
         assert_plain_intersection(*lists, tick=fractions.append)

@@ -48,8 +48,8 @@ def test_shuffled_shares_add_up_and_neither_shows_a_value(monkeypatch):
     monkeypatch.setattr(iknp, "BATCH", 16)
     values, order = made_bytes(77, 16).view("<u8"), np.random.default_rng(0).permutation(77)
     guest, host = run_roles(
-        lambda hosts, _: shuffle.guest_shuffle(*hosts, iknp.Chooser(*hosts), order, no_tick),
-        lambda guest, _: shuffle.host_shuffle(guest, iknp.Offerer(guest), values),
+        lambda hosts, _: shuffle.guest_shuffle(*hosts, iknp.Receiver(*hosts), order, no_tick),
+        lambda guest, _: shuffle.host_shuffle(guest, iknp.Sender(guest), values),
     )
     assert (guest ^ host == values[order]).all()
     assert not np.isin([guest, host], values).any()
@@ -62,8 +62,8 @@ def test_wrong_switches_bring_out_no_value_that_the_guest_knows(monkeypatch):
     monkeypatch.setattr(shuffle, "_settings", at_random)
     values, order = made_bytes(33, 16).view("<u8"), np.arange(33)
     guest, host = run_roles(
-        lambda hosts, _: shuffle.guest_shuffle(*hosts, iknp.Chooser(*hosts), order, no_tick),
-        lambda guest, _: shuffle.host_shuffle(guest, iknp.Offerer(guest), values),
+        lambda hosts, _: shuffle.guest_shuffle(*hosts, iknp.Receiver(*hosts), order, no_tick),
+        lambda guest, _: shuffle.host_shuffle(guest, iknp.Sender(guest), values),
     )
     spare = (guest ^ host)[~np.isin(guest ^ host, values)]
     assert len(np.unique(spare)) == len(spare) > 2

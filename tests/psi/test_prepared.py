@@ -61,7 +61,7 @@ def test_each_job_finds_the_plain_intersection_with_any_mix_of_hosts(tables, fir
 def test_lists_of_several_chunks_and_a_host_that_takes_kkrt(monkeypatch):
     for module in (psi, prepared):
         monkeypatch.setattr(module, "CHUNK", 7)
-    large = Host([b"%d" % n for n in range(5, 5 + intersection.TRANSFERS_FROM)], is_prepared=False)
+    large = Host([b"%d" % n for n in range(5, 5 + intersection.KKRT_FROM)], is_prepared=False)
     assert shared(IDS[:30], Host(IDS[2:25]), large) == sorted(IDS[5:25])
 
 

@@ -14,7 +14,7 @@ from vfl._audit.runs import Sample
 from vfl._audit.tables import GUEST, LEAD, OTHER, ROWS
 from vfl._base.leakage import Form
 from vfl._vertical.linear import planning, sample_steps, shortcuts
-from vfl_psi.intersection import TRANSFERS_FROM
+from vfl_psi.intersection import KKRT_FROM
 
 _PSI = frozenset({Form.BLINDED})
 _PAILLIER = _PSI | {Form.PAILLIER, Form.MASKED_PAILLIER}
@@ -22,7 +22,7 @@ _BFV = _PSI | {Form.BFV, Form.MASKED_BFV}
 _BOTH = _PAILLIER | _BFV
 _SHARES = {Form.SHARE}
 _MASKED_SUMS = frozenset({Form.MASKED_VECTOR})
-TRANSFER_ROWS = TRANSFERS_FROM // 2
+TRANSFER_ROWS = KKRT_FROM // 2
 """The fewest with which two equal parties match by oblivious transfer."""
 
 

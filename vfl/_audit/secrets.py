@@ -8,7 +8,7 @@ from vfl._audit.decrypting import paillier_keys
 from vfl._audit.runs import Run
 from vfl_crypto import bfv
 from vfl_crypto.blinding import BlindingKey
-from vfl_crypto.ot.extension import Selector
+from vfl_crypto.ot.extension import ExtensionSender
 from vfl_crypto.paillier import batches
 
 Traces = dict[bytes, str]
@@ -24,7 +24,7 @@ def key_traces(run: Run) -> Traces:
         traces |= _of_bytes(call.arguments[0].seed, "a BFV key")
     for call in run.calls[BlindingKey, "blind"]:
         traces |= _of_bytes(call.arguments[0].scalar, "a blinding key")
-    for call in run.calls[Selector, "__init__"]:
+    for call in run.calls[ExtensionSender, "__init__"]:
         traces |= _of_bytes(call.arguments[0].secret.tobytes(), "the choice bits of an OT")
     for call in run.calls[batches, "mask_results"] + run.calls[bfv, "masked_sum"]:
         traces[str(call.result[1].flat[0]).encode()] = "a mask"

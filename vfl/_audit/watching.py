@@ -21,7 +21,7 @@ from vfl._vertical.linear import cross_products, residuals
 from vfl._vertical.linear.whitening import Block
 from vfl_crypto import bfv
 from vfl_crypto.blinding import BlindingKey
-from vfl_crypto.ot.extension import Encoder, Selector
+from vfl_crypto.ot.extension import ExtensionReceiver, ExtensionSender
 from vfl_crypto.paillier import batches
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey
 from vfl_crypto.sums import masked, schemes
@@ -35,7 +35,12 @@ WATCHED: list[Function] = [
     *((batches, "mask_results"), (batches, "decrypt_slots")),
     *((bfv.SecretKey, "decrypt"), (bfv, "masked_sum"), (schemes.Ckks, "load")),
     *((BlindingKey, "blind"), (BlindingKey, "tag"), (guest, "guest_intersect")),
-    *((Encoder, "__init__"), (Encoder, "encode"), (Selector, "__init__"), (Selector, "select")),
+    *(
+        (ExtensionReceiver, "__init__"),
+        (ExtensionReceiver, "encode"),
+        (ExtensionSender, "__init__"),
+        (ExtensionSender, "select"),
+    ),
     *((cuckoo, "hash_ids"), (cuckoo, "place"), (shuffle, "guest_shuffle")),
     *((oprf, "evaluate"), (oprf, "host_tags")),
     *((Block, "__init__"), (cross_products, "guest_cross"), (residuals.Scores, "__init__")),

@@ -1,8 +1,9 @@
-"""Stretch transferred seeds into any number of correlated rows, with a bit for each seed.
+"""The core of IKNP and KKRT: extend base OTs into any number of correlated rows.
 
-The encoder has both seeds of every transfer, and a word w for each row. The selector has one seed
-of each, picked by its secret bits s. For each row the encoder gets a pseudorandom t and the
-selector gets t ^ (w & s). What crosses is w under the streams of both seeds, so it hides w.
+The roles are those of the base OTs reversed. The receiver has both seeds of each base OT, and a
+word w for each row. The sender has one seed of each, picked by its secret bits s. For each row the
+receiver gets a pseudorandom t and the sender gets t ^ (w & s). What crosses is w under the streams
+of both seeds, so it hides w.
 """
 
 import os
@@ -23,7 +24,7 @@ ROWS_IN_CACHE = 8192
 _HALVES = {16: 0x0000FFFF, 8: 0x00FF00FF, 4: 0x0F0F0F0F, 2: 0x33333333, 1: 0x55555555}
 
 
-class Encoder:
+class ExtensionReceiver:
     def __init__(self, zero_seeds: Bytes, one_seeds: Bytes) -> None:
         self._zeros, self._ones = _Streams(zero_seeds), _Streams(one_seeds)
 
@@ -33,7 +34,7 @@ class Encoder:
         return own, own ^ self._ones.rows(len(words)) ^ words
 
 
-class Selector:
+class ExtensionSender:
     def __init__(self, choices: Bits, seeds: Bytes) -> None:
         self.secret = np.packbits(choices, bitorder="little")
         self._chosen = _Streams(seeds)

@@ -1,7 +1,9 @@
-"""Any number of oblivious transfers of random 128-bit pads (Ishai, Kilian, Nissim and Petrank).
+"""IKNP extension (Ishai, Kilian, Nissim and Petrank): random oblivious transfers of 128-bit pads.
 
-Guest learns: the pad that it chose in each transfer, and nothing of the other.
-Host learns:  both pads of each, and nothing of the choices.
+Receiver learns: the pad that it chose in each OT, and nothing of the other.
+Sender learns:   both pads of each, and nothing of the choices.
+
+Both are assumed semi-honest. In an intersection the guest is the receiver.
 """
 
 import numpy as np
@@ -13,50 +15,46 @@ from vfl_crypto.ot.extension import Bits, Blocks, Bytes, encrypt
 from vfl_crypto.workers import even_slices
 
 BATCH = 1 << 14
-"""Transfers to a message, and to a key of the hash: a guess can be tried against no more."""
-_ROW_BYTES = base.TRANSFERS // 8
+"""OTs to a message, and to a key of the hash: a guess can be tried against no more."""
+_ROW_BYTES = base.COUNT // 8
 _HASH_KEYS = b"vfl/1/transfer-hash"
 
 
 class Choices(Message, tag="ot/choices/1"):
-    """Guest to host: a batch of its choices, each repeated 128 times and masked."""
+    """Receiver to sender: a batch of its choices, each repeated 128 times and masked."""
 
     rows: bytes
 
 
-class Chooser:
-    """The guest's end."""
-
-    def __init__(self, host: Channel) -> None:
-        self._host = host
-        self._encoder, run = base.guest_offer(host)
+class Receiver:
+    def __init__(self, sender: Channel) -> None:
+        self._sender = sender
+        self._extension, run = base.send_seeds(sender)
         self._hash_keys = randomness.key_stream(run, _HASH_KEYS)
 
     def choose(self, choices: Bits) -> Blocks:
         pads = np.empty((len(choices), 2), "<u8")
         for run in even_slices(len(choices), BATCH):
             words = np.repeat(choices[run] * np.uint8(255), _ROW_BYTES).reshape(-1, _ROW_BYTES)
-            own, masked = self._encoder.encode(words)
-            self._host.send(Choices(masked.tobytes()))
+            own, masked = self._extension.encode(words)
+            self._sender.send(Choices(masked.tobytes()))
             pads[run] = _hashed(self._hash_keys(16), own)
         return pads
 
 
-class Offerer:
-    """The host's end."""
-
-    def __init__(self, guest: Channel) -> None:
-        self._guest = guest
-        self._selector, run = base.host_choose(guest)
+class Sender:
+    def __init__(self, receiver: Channel) -> None:
+        self._receiver = receiver
+        self._extension, run = base.receive_seeds(receiver)
         self._hash_keys = randomness.key_stream(run, _HASH_KEYS)
 
     def offer(self, count: int) -> tuple[Blocks, Blocks]:
         zeros, ones = np.empty((2, count, 2), "<u8")
         for run in even_slices(count, BATCH):
-            data = self._guest.receive(Choices).rows
-            rows = self._selector.select(unpack_array(data, "u1", run.stop - run.start, _ROW_BYTES))
+            data, size = self._receiver.receive(Choices).rows, run.stop - run.start
+            rows = self._extension.select(unpack_array(data, "u1", size, _ROW_BYTES))
             key = self._hash_keys(16)
-            zeros[run], ones[run] = _hashed(key, rows), _hashed(key, rows ^ self._selector.secret)
+            zeros[run], ones[run] = _hashed(key, rows), _hashed(key, rows ^ self._extension.secret)
         return zeros, ones
 
 

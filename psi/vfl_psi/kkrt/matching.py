@@ -19,7 +19,7 @@ import numpy as np
 from vfl_crypto import randomness
 from vfl_crypto.channel import Channel, Message, pack_bits, require, unpack_bits
 from vfl_crypto.ot import iknp
-from vfl_crypto.ot.extension import Blocks, Encoder, Selector, secret_bits
+from vfl_crypto.ot.extension import Blocks, ExtensionReceiver, ExtensionSender, secret_bits
 from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
 from vfl_psi.diffie_hellman import Rows
 from vfl_psi.kkrt import cuckoo, oprf, shuffle
@@ -72,22 +72,22 @@ def guest_match(
     hashing, shuffling, receiving, tagging = split_tick(
         tick, [len(ids), 12 * size * shuffled, size, 3 * len(ids)]
     )
-    chooser = iknp.Chooser(host)
+    ot = iknp.Receiver(host)
     host.send(Start(shuffled))
     # The first choice is known, so its pad is a key that the two share and no transcript shows.
     secret = secret_bits(oprf.CODE_BITS)
-    pads = chooser.choose(np.append(False, secret)).view(np.uint8)
-    key, selector = pads[0].tobytes(), Selector(secret, pads[1:])
+    pads = ot.choose(np.append(False, secret)).view(np.uint8)
+    key, extension = pads[0].tobytes(), ExtensionSender(secret, pads[1:])
 
     fingerprints, positions = _hashed(key, size, ids, workers, hashing)
     shares = None
     if shuffled:
         bin_order = randomness.permutation(size)
-        shares = shuffle.guest_shuffle(host, chooser, bin_order, shuffling)
+        shares = shuffle.guest_shuffle(host, ot, bin_order, shuffling)
         positions = np.argsort(bin_order).astype(np.int32)[positions]
     needed = np.zeros(size, bool)
     needed[positions] = True
-    functions = oprf.guest_functions(host, selector, key, needed, receiving)
+    functions = oprf.guest_functions(host, extension, key, needed, receiving)
 
     order, runs = randomness.permutation(len(ids)), even_slices(len(ids), oprf.CHUNK)
 
@@ -122,14 +122,14 @@ def host_match(
     workers: Workers,
     approve_matches: Callable[[int], None],
 ) -> Selected:
-    offerer = iknp.Offerer(guest)
+    ot = iknp.Sender(guest)
     shuffled = guest.receive(Start).shuffled
-    zeros, ones = (pads.view(np.uint8) for pads in offerer.offer(1 + oprf.CODE_BITS))
-    key, encoder = zeros[0].tobytes(), Encoder(zeros[1:], ones[1:])
+    zeros, ones = (pads.view(np.uint8) for pads in ot.offer(1 + oprf.CODE_BITS))
+    key, extension = zeros[0].tobytes(), ExtensionReceiver(zeros[1:], ones[1:])
 
     table, homes = _table(key, ids, workers)
-    inputs = shuffle.host_shuffle(guest, offerer, table) if shuffled else table
-    own = _Lookup(oprf.host_tags(guest, encoder, key, inputs, workers))
+    inputs = shuffle.host_shuffle(guest, ot, table) if shuffled else table
+    own = _Lookup(oprf.host_tags(guest, extension, key, inputs, workers))
 
     position_of = np.empty(guest_size, np.intp)
     for run in even_slices(guest_size, oprf.CHUNK):

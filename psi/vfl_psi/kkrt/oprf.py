@@ -20,7 +20,15 @@ from numpy.typing import NDArray
 
 from vfl_crypto import randomness
 from vfl_crypto.channel import Channel, Message, unpack_array
-from vfl_crypto.ot.extension import ROWS_IN_CACHE, Bits, Blocks, Bytes, Encoder, Selector, encrypt
+from vfl_crypto.ot.extension import (
+    ROWS_IN_CACHE,
+    Bits,
+    Blocks,
+    Bytes,
+    ExtensionReceiver,
+    ExtensionSender,
+    encrypt,
+)
 from vfl_crypto.workers import Tick, Workers, even_slices
 
 CODE_BITS = 480
@@ -54,25 +62,25 @@ class Functions:
 
 
 def guest_functions(
-    host: Channel, selector: Selector, code_key: bytes, needed: Bits, tick: Tick
+    host: Channel, extension: ExtensionSender, code_key: bytes, needed: Bits, tick: Tick
 ) -> Functions:
     kept, filled = np.empty((np.count_nonzero(needed), _CODE_BYTES), np.uint8), 0
     for run in even_slices(len(needed), CHUNK):
         data = host.receive(MaskedWords).rows
-        rows = selector.select(unpack_array(data, "u1", run.stop - run.start, _CODE_BYTES))
+        rows = extension.select(unpack_array(data, "u1", run.stop - run.start, _CODE_BYTES))
         rows = rows.compress(needed[run], axis=0)
         kept[filled : filled + len(rows)] = rows
         filled += len(rows)
         tick(run.stop / len(needed))
-    return Functions(code_key, selector.secret, kept, np.cumsum(needed, dtype=np.int32) - 1)
+    return Functions(code_key, extension.secret, kept, np.cumsum(needed, dtype=np.int32) - 1)
 
 
 def host_tags(
-    guest: Channel, encoder: Encoder, code_key: bytes, inputs: Blocks, workers: Workers
+    guest: Channel, extension: ExtensionReceiver, code_key: bytes, inputs: Blocks, workers: Workers
 ) -> Tags:
     def own_rows() -> Iterator[tuple[Bytes, Positions, Blocks]]:
         for run in even_slices(len(inputs), CHUNK):
-            own, masked = encoder.encode(code_words(code_key, inputs[run]))
+            own, masked = extension.encode(code_words(code_key, inputs[run]))
             guest.send(MaskedWords(masked.tobytes()))
             yield own, np.arange(run.start, run.stop), inputs[run]
 

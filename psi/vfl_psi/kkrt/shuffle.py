@@ -26,13 +26,13 @@ class Switches(Message, tag="ot/switches/1"):
     rows: bytes
 
 
-def guest_shuffle(host: Channel, chooser: iknp.Chooser, order: Rows, tick: Tick) -> Blocks:
+def guest_shuffle(host: Channel, ot: iknp.Receiver, order: Rows, tick: Tick) -> Blocks:
     """Return its shares of `values[order]`."""
     layers, count = enumerate(_settings(order), 1), 2 * (len(order) - 1).bit_length()
 
     def switch(differences: Blocks) -> Blocks:
         done, crossed = next(layers)
-        shares = chooser.choose(crossed)
+        shares = ot.choose(crossed)
         for run in even_slices(len(shares), iknp.BATCH):
             masked = unpack_array(host.receive(Switches).rows, "<u8", run.stop - run.start, 2)
             shares[run] ^= (differences[run] ^ masked) * crossed[run, None]
@@ -42,9 +42,9 @@ def guest_shuffle(host: Channel, chooser: iknp.Chooser, order: Rows, tick: Tick)
     return _through_network(np.zeros((len(order), 2), "<u8"), switch)
 
 
-def host_shuffle(guest: Channel, offerer: iknp.Offerer, values: Blocks) -> Blocks:
+def host_shuffle(guest: Channel, ot: iknp.Sender, values: Blocks) -> Blocks:
     def switch(differences: Blocks) -> Blocks:
-        zeros, ones = offerer.offer(len(differences))
+        zeros, ones = ot.offer(len(differences))
         for run in even_slices(len(zeros), iknp.BATCH):
             guest.send(Switches((zeros[run] ^ ones[run] ^ differences[run]).tobytes()))
         return zeros

@@ -19,7 +19,7 @@ from vfl._transcripts.reading import KINDS
 from vfl_crypto.blinding import POINT_BYTES, TAG_BYTES, BlindingKey, cut
 from vfl_crypto.channel import Message
 from vfl_crypto.ot import base, iknp
-from vfl_crypto.ot.extension import Encoder, Selector
+from vfl_crypto.ot.extension import ExtensionReceiver, ExtensionSender
 from vfl_psi import diffie_hellman as psi
 from vfl_psi.kkrt import cuckoo, matching, oprf, shuffle
 
@@ -67,9 +67,9 @@ def oblivious_transfers_are_uniform_and_fresh(evidence: Evidence) -> str:
         for read in run.made(Form.TRANSFER, Form.BLINDED, Form.KEY):
             [data] = read.fields.values()
             rows[read.tag] += cut(data, _ROW_BYTES[KINDS[read.tag]])
-        for call in run.calls[Encoder, "__init__"]:
+        for call in run.calls[ExtensionReceiver, "__init__"]:
             rows["the seeds"] += map(bytes, np.vstack(call.arguments[1:]))
-        for call in run.calls[Selector, "__init__"]:
+        for call in run.calls[ExtensionSender, "__init__"]:
             choices = call.arguments[1]
             chance = stats.binomtest(int(choices.sum()), len(choices)).pvalue
             expect(chance > FALSE_ALARM, "a party's secret choices are not uniform")

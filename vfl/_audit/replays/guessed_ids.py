@@ -20,7 +20,7 @@ from vfl._base.leakage import Form
 from vfl_crypto.blinding import DOMAIN, BlindingKey, cut
 from vfl_crypto.hash_to_curve import hash_to_curve
 from vfl_crypto.ot import base
-from vfl_crypto.ot.extension import Blocks, Bytes, Encoder, Selector
+from vfl_crypto.ot.extension import Blocks, Bytes, ExtensionReceiver, ExtensionSender
 from vfl_psi.kkrt import cuckoo, matching, oprf
 
 
@@ -95,7 +95,7 @@ def _hits(run: Run, guesses: list[bytes]) -> Matrix:
 def _tag_hits(run: Run, guesses: list[bytes]) -> Matrix:
     received = b"".join(read.fields["tags"] for read in run.view(LEAD).received(Form.BLINDED))
     seen = set(cut(received, oprf.TAG.itemsize))
-    [encoded] = (call for call in run.calls[Encoder, "encode"] if call.party == LEAD)
+    [encoded] = (call for call in run.calls[ExtensionReceiver, "encode"] if call.party == LEAD)
     prints, bins, words = _hashed(run, guesses)
     at, (own, _) = bins.ravel(), encoded.result
     words, inputs = words.repeat(cuckoo.CHOICES, axis=0), prints.repeat(cuckoo.CHOICES, axis=0)
@@ -107,7 +107,7 @@ def _tag_hits(run: Run, guesses: list[bytes]) -> Matrix:
 
 
 def _word_hits(run: Run, guesses: list[bytes]) -> Matrix:
-    [selected] = (call for call in run.calls[Selector, "select"] if call.party is None)
+    [selected] = (call for call in run.calls[ExtensionSender, "select"] if call.party is None)
     selector, masked = selected.arguments
     streams = selected.result ^ (masked & selector.secret)
     seen = {row.tobytes() for row in np.vstack([masked, masked ^ streams])}
