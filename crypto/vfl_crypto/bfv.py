@@ -19,7 +19,7 @@ import numpy as np
 from tenseal import sealapi as seal
 
 from vfl_crypto import shares
-from vfl_crypto.channel import require
+from vfl_crypto.channel import Message, require
 from vfl_crypto.errors import ProtocolError, SharedError
 from vfl_crypto.shares import Integers
 from vfl_crypto.spool import temporary_folder_errors
@@ -41,6 +41,12 @@ _MAX_OBJECT_BYTES = 2 * 6 * SLOTS * 8 + 1024
 """Two polynomials over all six primes, uncompressed: a public key, the largest object."""
 
 
+class BfvKey(Message, tag="bfv/key/1"):
+    """Key holder to multiplier: a fresh public key."""
+
+    key: bytes
+
+
 def privacy_margin_bits(products: int) -> float:
     """The statistical circuit privacy of a job's replies, after that many ciphertext products.
 
@@ -54,7 +60,7 @@ def privacy_margin_bits(products: int) -> float:
     return math.log2(dropped) - math.log2(2 * worst_noise * SLOTS)
 
 
-class Allowance:
+class ProductBudget:
     """Counts a party's products for one purpose, and stops before circuit privacy is lost."""
 
     _PURPOSE_BITS = 2

@@ -1,10 +1,10 @@
 """Shares of sums of one party's values over sets of rows that only another party knows.
 
-The holder encrypts each row's few values side by side in one ciphertext. The other party adds up
+The holder encrypts each row's few values side by side in one ciphertext. The evaluator adds up
 the rows of each of its bins, packs many bins into one ciphertext, masks and re-randomises.
 
-Holder learns: the number of bins, and masked sums within 2**-40 of independent of the bins.
-Summer learns: the public key and ciphertexts.
+Holder learns:    the number of bins, and masked sums within 2**-40 of independent of the bins.
+Evaluator learns: the public key and ciphertexts.
 """
 
 import math
@@ -31,13 +31,13 @@ _RESULTS_PER_TASK = 32
 
 
 class EncryptedValues(Message, tag="paillier/values/1"):
-    """Holder to summer: one ciphertext a row, for a run of rows."""
+    """Holder to evaluator: one ciphertext a row, for a run of rows."""
 
     ciphertexts: bytes
 
 
 class MaskedBinSums(Message, tag="paillier/masked-bin-sums/1"):
-    """Summer to holder: re-randomised sums with a fresh mask in every slot."""
+    """Evaluator to holder: re-randomised sums with a fresh mask in every slot."""
 
     ciphertexts: bytes
 
@@ -67,7 +67,7 @@ class Layout:
 
 
 class Holder:
-    """One key serves any number of tables of values, and of summers."""
+    """One key serves any number of tables of values, and of evaluators."""
 
     def __init__(self, layout: Layout, workers: Workers) -> None:
         self._layout, self._workers = layout, workers
@@ -92,7 +92,7 @@ class Holder:
 
 @dataclass(frozen=True, repr=False)
 class EncryptedSums:
-    """One for each bin. They are not re-randomised, so only `Summer.reply` may send them."""
+    """One for each bin. They are not re-randomised, so only `Evaluator.reply` may send them."""
 
     key: PublicKey
     sums: list[mpz]
@@ -115,7 +115,7 @@ class EncryptedSums:
         return EncryptedSums(self.key, totals)
 
 
-class Summer:
+class Evaluator:
     def __init__(self, layout: Layout, offer: batches.PaillierKey, workers: Workers) -> None:
         self._layout, self._workers = layout, workers
         self._key = batches.offered_key(offer, layout.key_bits)

@@ -94,7 +94,7 @@ class Layout:
         return [peer.receive(MaskedPadSums)]
 
 
-class Stock:
+class Precomputed:
     """Precomputed pads, or shares of their sums. Each column is handed out once."""
 
     def __init__(self) -> None:
@@ -117,8 +117,8 @@ class Holder:
         self._layout, self._sums, self._workers = layout, owners_sums, workers
         self._key = generate_key(layout.key_bits)
         self.offer = batches.PaillierKey(self._key.public.to_bytes())
-        self.pads = Stock()
-        self.shares = [Stock() for _ in owners_sums]
+        self.pads = Precomputed()
+        self.shares = [Precomputed() for _ in owners_sums]
         """Of each owner's sums of those pads."""
 
     def draw_pads(self) -> Iterable[Message]:
@@ -146,7 +146,7 @@ class Owner:
             raise EncodingError("A sum's weights exceed their agreed size, so it could overflow.")
         self._layout, self._weights, self._workers = layout, csc_array(weights), workers
         self._key = batches.offered_key(offer, layout.key_bits)
-        self.shares = Stock()
+        self.shares = Precomputed()
 
     def sum_pads(self, pads: Iterable[Message]) -> Iterable[Message]:
         tasks = (

@@ -21,12 +21,6 @@ Factors = Callable[[slice], Integers]
 """Gives some rows of a party's matrix, so that the whole need never be in memory."""
 
 
-class LatticeKey(Message, tag="bfv/key/1"):
-    """Key holder to multiplier: a fresh public key."""
-
-    key: bytes
-
-
 class EncryptedFactors(Message, tag="bfv/factors/1"):
     """Key holder to multiplier: one ciphertext of its matrix."""
 
@@ -43,7 +37,7 @@ class KeyHolder:
     def __init__(self, multiplier: Channel, workers: Workers) -> None:
         self._multiplier, self._workers = multiplier, workers
         self._key = bfv.SecretKey()
-        multiplier.send(LatticeKey(self._key.public_key()))
+        multiplier.send(bfv.BfvKey(self._key.public_key()))
 
     def share(self, factors: Factors, rows: int, terms: int) -> Integers:
         tiles = _tiles(rows, terms)
@@ -61,13 +55,13 @@ class KeyHolder:
 class Multiplier:
     def __init__(self, key_holder: Channel, workers: Workers) -> None:
         self._key_holder, self._workers = key_holder, workers
-        self._key = key_holder.receive(LatticeKey).key
-        self._allowance = bfv.Allowance()
+        self._key = key_holder.receive(bfv.BfvKey).key
+        self._budget = bfv.ProductBudget()
 
     def share(self, factors: Factors, rows: int, terms: int) -> Integers:
         tiles = _tiles(rows, terms)
         # The mask's own noise is far below one product's, and is counted as one.
-        self._allowance.spend(sum(counts(rows, terms)))
+        self._budget.spend(sum(counts(rows, terms)))
         tasks = (
             (
                 self._key,

@@ -27,9 +27,9 @@ from vfl._vertical.linear import residuals, whitening
 from vfl._vertical.mpc import host_streams
 from vfl_crypto import (
     bfv,
+    bfv_columns,
     channel,
     discrete_gaussian,
-    lattice_columns,
     padded_sums,
     randomness,
     row_products,
@@ -122,7 +122,7 @@ def no_modulus_switch(patch):
 
 
 def bfv_gradients_with_no_mask(patch, uniform=shares.uniform):
-    def none_for_sums(*arguments, replies=lattice_columns._replies):
+    def none_for_sums(*arguments, replies=bfv_columns._replies):
         summing.now = True
         try:
             return replies(*arguments)
@@ -130,7 +130,7 @@ def bfv_gradients_with_no_mask(patch, uniform=shares.uniform):
             summing.now = False
 
     summing = threading.local()
-    patch(lattice_columns, "_replies", none_for_sums)
+    patch(bfv_columns, "_replies", none_for_sums)
     patch(shares, "uniform", lambda *n, **s: uniform(*n, **s) * (not vars(summing).get("now")))
     return "logistic regression with BFV, on a sample", "every_masked_slot_is_uniform"
 
@@ -142,7 +142,9 @@ def a_reused_mask(patch, draw=Packing.draw_masks):
 
 
 def a_reused_pad(patch):
-    patch(padded_sums.Stock, "take", lambda self, count: np.column_stack(self._columns[:count]))
+    patch(
+        padded_sums.Precomputed, "take", lambda self, count: np.column_stack(self._columns[:count])
+    )
     return "factorization machine", "masks_are_never_reused"
 
 

@@ -23,8 +23,8 @@ def test_shares_add_up_to_the_plain_sums_of_the_chosen_rows(monkeypatch, width, 
             channels[0].send(message)
         return own.share(channels[0].receive(bin_sums.MaskedBinSums), bins)
 
-    def summer(channel, workers):
-        own = bin_sums.Summer(layout, channel.receive(PaillierKey), workers)
+    def evaluator(channel, workers):
+        own = bin_sums.Evaluator(layout, channel.receive(PaillierKey), workers)
         own.receive(channel, len(values))
         masked, share = own.sum(rows, codes, bins)
         channel.send(masked)
@@ -32,7 +32,7 @@ def test_shares_add_up_to_the_plain_sums_of_the_chosen_rows(monkeypatch, width, 
 
     expected = np.zeros((bins, width), np.int64)
     np.add.at(expected, codes, values[rows, None])
-    assert (shares.signed(shares.add(*run_roles(holder, summer))) == expected).all()
+    assert (shares.signed(shares.add(*run_roles(holder, evaluator))) == expected).all()
 
 
 def test_sums_that_could_overflow_are_refused():

@@ -38,7 +38,7 @@ def test_an_all_zero_multiplier_still_gives_masked_shares():
 
 def test_the_noise_margin_covers_the_largest_job_and_is_enforced(monkeypatch):
     products_in_16_million_rows = 2**24 // bfv.SLOTS * 30 * 90  # 30 terms in each of 90 passes.
-    bfv.Allowance().spend(products_in_16_million_rows)
+    bfv.ProductBudget().spend(products_in_16_million_rows)
     monkeypatch.setattr(bfv, "privacy_margin_bits", lambda products: 41.9)
     with pytest.raises(Error, match="keep private"):
         row_product_shares(np.ones((5, 1), int), np.ones((5, 1), int))

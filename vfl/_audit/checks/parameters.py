@@ -13,7 +13,7 @@ from vfl._audit.decrypting import paillier_keys
 from vfl._audit.runs import Evidence, Sample
 from vfl._base.leakage import Form
 from vfl_crypto import bfv
-from vfl_crypto.row_products import LatticeKey
+from vfl_crypto.bfv import BfvKey
 from vfl_crypto.sums.encrypted import SumKey
 
 _PAILLIER_BITS = 2048
@@ -35,7 +35,7 @@ def keys_are_large_enough(evidence: Evidence) -> str:
         expect(key.n.bit_length() >= _PAILLIER_BITS, "a Paillier key is too short")
         expect(min(sizes) > _PAILLIER_BITS // 2 - 100, "a key's primes are small or close")
     for read in run.made(Form.KEY):
-        if read.tag == LatticeKey.tag():
+        if read.tag == BfvKey.tag():
             public_key = bfv._load_public_key(read.fields["key"])
             levels.append(bfv._context().get_context_data(public_key.parms_id()))
         elif read.tag == SumKey.tag() and Form.CKKS in evidence.sample.forms:

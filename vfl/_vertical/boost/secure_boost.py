@@ -31,7 +31,7 @@ from vfl._vertical.job.epochs import Journal
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.preparation import MAX_FEATURES
 from vfl_crypto import randomness, shares
-from vfl_crypto.bin_sums import EncryptedSums, Holder, Layout, MaskedBinSums, Summer
+from vfl_crypto.bin_sums import EncryptedSums, Evaluator, Holder, Layout, MaskedBinSums
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 from vfl_crypto.paillier.batches import PaillierKey
 from vfl_crypto.shares import Integers, Share
@@ -152,7 +152,7 @@ def host_train_boost(
     trees = from_arrays(journal.latest.arrays) if journal.latest else []
     if not journal.latest:
         journal.host_save(guest, to_arrays(trees))
-    summer = Summer(_layout(terms), guest.receive(PaillierKey), workers)
+    evaluator = Evaluator(_layout(terms), guest.receive(PaillierKey), workers)
 
     joined = 0
     while isinstance(step := guest.receive(Round, Kept), Round):
@@ -163,8 +163,8 @@ def host_train_boost(
             require(len(sampled) == terms.sampled, "a sample of another size than was agreed")
         for _ in range(terms.problems):
             if step.joins:
-                summer.receive(guest, len(sampled))
-                chosen, outline = _host_tree(guest, terms, binned, summer, sampled)
+                evaluator.receive(guest, len(sampled))
+                chosen, outline = _host_tree(guest, terms, binned, evaluator, sampled)
             else:
                 chosen, outline = {}, guest.receive(Outline)
             trees.append(_outlined(outline, chosen, request, terms))
@@ -212,10 +212,10 @@ class _HostSplitter:
 
 
 def _host_tree(
-    guest: Channel, terms: BoostTerms, binned: Binned, summer: Summer, sampled: Rows
+    guest: Channel, terms: BoostTerms, binned: Binned, evaluator: Evaluator, sampled: Rows
 ) -> tuple[dict[int, Candidate], Outline]:
     """A level's rows are places among the sampled ones, as the ciphertexts are."""
-    histograms = Histograms(lambda at: summer.add_up(at, binned.codes[sampled[at]], binned.bins))
+    histograms = Histograms(lambda at: evaluator.add_up(at, binned.codes[sampled[at]], binned.bins))
     nodes, depth, chosen = np.full(len(sampled), -1), 0, {}
     offered: dict[int, tuple[list[Candidate], Rows]] = {}
     while not isinstance(step := guest.receive(Nodes, Choice, Outline), Outline):
@@ -228,7 +228,7 @@ def _host_tree(
             depth, offered = depth + 1, {}
             for node, sums in histograms.descend(level).items():
                 candidates = binned.candidates(sampled[level[node]])
-                offered[node] = candidates, _offer(guest, summer, sums, candidates)
+                offered[node] = candidates, _offer(guest, evaluator, sums, candidates)
         else:
             assert isinstance(step, Choice)
             require(step.node in offered, "a choice for a node that is not open")
@@ -241,12 +241,14 @@ def _host_tree(
     return chosen, step
 
 
-def _offer(guest: Channel, summer: Summer, sums: EncryptedSums, splits: list[Candidate]) -> Rows:
+def _offer(
+    guest: Channel, evaluator: Evaluator, sums: EncryptedSums, splits: list[Candidate]
+) -> Rows:
     """Return the secret order. In their own, the sums would give each bin of each column."""
     order = randomness.permutation(len(splits))
     guest.send(Offers(len(order)))
     if len(order):
-        masked, share = summer.reply(sums.merged(splits[at].bins for at in order))
+        masked, share = evaluator.reply(sums.merged(splits[at].bins for at in order))
         guest.send(masked)
         guest.send(OfferShare(shares.to_bytes(share)))
     return order

@@ -1,7 +1,7 @@
 """Open to each party its own sums of the vectors that the guest and the lead host share.
 
 Those two each hold pads, and every party is an owner of sums, in the sense of
-`vfl_crypto.padded_sums`, or with BFV of `lattice_pads`. The guest passes on what the lead and the
+`vfl_crypto.padded_sums`, or with BFV of `bfv_pads`. The guest passes on what the lead and the
 other hosts exchange.
 
 Each party learns: its own sums, and nothing of another's but their number. Everything else that
@@ -16,7 +16,7 @@ import numpy as np
 from vfl._vertical.fm.learner import Learner
 from vfl._vertical.fm.planning import FmAgreement, Shape
 from vfl._vertical.fm.scales import Scales
-from vfl_crypto import lattice_pads, padded_sums, shares
+from vfl_crypto import bfv_pads, padded_sums, shares
 from vfl_crypto.channel import Channel, Message
 from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Workers
@@ -41,7 +41,7 @@ class _Role:
         self._padded = np.zeros((self._plan.rows, terms.vectors), np.int64)
         self._pads = self._pad_sums = np.empty(0, np.int64)
 
-    def _owner(self, offer: Message) -> padded_sums.Owner | lattice_pads.Owner:
+    def _owner(self, offer: Message) -> padded_sums.Owner | bfv_pads.Owner:
         places = self._plan.own.shape.places(len(self._plan.batches))
         return self._layout.owner(self._learner.weights, places, offer, self._workers)
 
@@ -162,7 +162,7 @@ class OtherGradients(_Role):
         self._learn(batch, self._receive_padded(self._guest, batch))
 
 
-def pads_layout(plan: FmAgreement) -> padded_sums.Layout | lattice_pads.Layout:
+def pads_layout(plan: FmAgreement) -> padded_sums.Layout | bfv_pads.Layout:
     batches = plan.batches
     if plan.terms.gradients == "paillier":
         limit = Scales(plan.terms.loss, plan.rows, len(batches)).weight_limit
@@ -171,7 +171,7 @@ def pads_layout(plan: FmAgreement) -> padded_sums.Layout | lattice_pads.Layout:
     widest = [max(sums.shape[1] for sums in kind) for kind in zip(*owners, strict=True)]
     residuals = plan.terms.problems
     vectors = [residuals, plan.terms.vectors - residuals]
-    return lattice_pads.Layout(batches, plan.epochs, vectors, widest)
+    return bfv_pads.Layout(batches, plan.epochs, vectors, widest)
 
 
 def _send_pad_sums(peer: Channel, plan: FmAgreement, owner: Shape, share: Integers) -> None:

@@ -26,7 +26,7 @@ from vfl._vertical.job.parties import Inputs
 from vfl._vertical.job.shared_rows import SharedRows, batch_order
 from vfl._vertical.linear import linear_training as linear
 from vfl._vertical.linear.planning import host_terms
-from vfl_crypto import lattice_pads
+from vfl_crypto import bfv_pads
 
 _START_PASSES = 30
 """Enough to converge, but for classes that are nearly separable, where a start need not."""
@@ -153,7 +153,7 @@ def _cost(plan: FmAgreement) -> Cost:
     padded = Cost(traffic=8 * plan.rows * terms.vectors * len(plan.shapes))
 
     layout, owners = pads_layout(plan), [*plan.shapes, *plan.shapes[2:]]
-    if isinstance(layout, lattice_pads.Layout):
+    if isinstance(layout, bfv_pads.Layout):
         pads, a_stock = layout.pads, Cost()
         places = [owner.places(batches) for owner in owners]
         for product in layout.products:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from gmpy2 import mpz
 
 from vfl._base.progress import Progress
-from vfl_crypto import column_products, lattice_columns, row_products
+from vfl_crypto import bfv_columns, column_products, row_products
 from vfl_crypto.workers import Workers
 
 REFERENCE = 0.015
@@ -21,7 +21,7 @@ _LONG_IF_VERBOSE, _LONG = 20, 300
 """Seconds of CPU."""
 _BYTES_A_CELL, _BYTES_AN_ID = 80, 350
 _BYTES_AT_REST, _BYTES_A_WORKER = 450e6, 150e6
-Layout = column_products.Layout | lattice_columns.Layout
+Layout = column_products.Layout | bfv_columns.Layout
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ def paillier(key_bits: int, ciphertexts: float, products: float, results: float)
 
 
 def encrypting(layout: Layout) -> Cost:
-    if isinstance(layout, lattice_columns.Layout):
+    if isinstance(layout, bfv_columns.Layout):
         return layout.tiles * (_LATTICE_CIPHERTEXT + layout.is_prepared * _LATTICE_PREPARING)
     return paillier(layout.key_bits, layout.strips * layout.rows / layout.folds, 0, 0)
 
 
 def multiplying(layout: Layout, multipliers: int, bits: int) -> Cost:
-    if isinstance(layout, lattice_columns.Layout):
+    if isinstance(layout, bfv_columns.Layout):
         products = layout.tiles * math.ceil(multipliers / layout.lanes)
         replies = len(layout.replies(multipliers)) * _LATTICE_REPLY
         return products * _LATTICE_PRODUCT + layout.tiles * _LATTICE_RELOADING + replies

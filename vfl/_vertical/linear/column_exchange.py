@@ -12,13 +12,13 @@ from typing import Protocol
 
 from vfl._vertical.linear.scales import Scales
 from vfl._vertical.linear.whitening import Block
-from vfl_crypto import column_products, lattice_columns
+from vfl_crypto import bfv_columns, column_products
 from vfl_crypto.channel import Channel, Message
 from vfl_crypto.shares import Integers
 from vfl_crypto.workers import Tick, Workers
 
-Owner = column_products.Owner | lattice_columns.Owner
-Multiplier = column_products.Multiplier | lattice_columns.Multiplier
+Owner = column_products.Owner | bfv_columns.Owner
+Multiplier = column_products.Multiplier | bfv_columns.Multiplier
 
 
 class Widths(Protocol):

@@ -24,7 +24,7 @@ from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES, Choices, Standardised
 from vfl._vertical.linear.scales import Gradients, Scales
-from vfl_crypto import lattice_columns
+from vfl_crypto import bfv_columns
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 from vfl_crypto.paillier.keys import check_key_bits
 
@@ -97,8 +97,8 @@ class Agreement:
             self.terms.floors.check_rounds(self._allowed_passes)
         trial = self.scales()  # Cross-products that cannot be kept private are refused at once.
         for layout in map(trial.layout, self.host_widths):
-            if isinstance(layout, lattice_columns.Layout):
-                layout.allowance.spend(layout.products(self.terms.vectors(self.guest_width)))
+            if isinstance(layout, bfv_columns.Layout):
+                layout.budget.spend(layout.products(self.terms.vectors(self.guest_width)))
 
     @property
     def rows(self) -> int:

@@ -8,14 +8,14 @@ from vfl._base.arrays import Matrix
 from vfl._ml.problems import QUADRATIC_LOSSES, Loss
 from vfl._vertical.linear.rounding import balanced
 from vfl._vertical.mpc import sigmoid
-from vfl_crypto import bfv, column_products, lattice_columns, shares
+from vfl_crypto import bfv, bfv_columns, column_products, shares
 from vfl_crypto.arithmetic import TRUNCATABLE
 from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Integers
 
 Gradients = Literal["paillier", "bfv"]
 """The encryption under which a party's columns meet another's vectors."""
-Layout = column_products.Layout | lattice_columns.Layout
+Layout = column_products.Layout | bfv_columns.Layout
 
 _SUM_BITS = 58
 """What a sum over all rows may take, which leaves a factor of 2 for the penalty and rounding."""
@@ -34,7 +34,7 @@ class Scales:
     key_bits: int
     loss: Loss
     gradients: Gradients = "paillier"
-    _allowance: bfv.Allowance = field(default_factory=bfv.Allowance, compare=False)
+    _allowance: bfv.ProductBudget = field(default_factory=bfv.ProductBudget, compare=False)
 
     @property
     def iterative(self) -> bool:
@@ -123,7 +123,7 @@ class Scales:
         """For a party's columns, which meet shares in the passes, and else only columns."""
         if self.gradients == "bfv":
             usual_multipliers = 1 if self.iterative else 1 + columns
-            return lattice_columns.Layout(self.rows, columns, usual_multipliers, self._allowance)
+            return bfv_columns.Layout(self.rows, columns, usual_multipliers, self._allowance)
         multiplier = (
             (shares.MODULUS >> self.dropped_share_bits) + 1 if self.iterative else self._unit
         )
@@ -132,7 +132,7 @@ class Scales:
     def weights_layout(self, problems: int) -> Layout:
         """For class weights, with one more row for the penalty, which meet products of columns."""
         if self.gradients == "bfv":
-            return lattice_columns.Layout(self.rows + 1, problems, 1, self._allowance)
+            return bfv_columns.Layout(self.rows + 1, problems, 1, self._allowance)
         sizes = self._unit, self._unit * self.rows
         return column_products.Layout(self.key_bits, self.rows + 1, problems, *sizes)
 

@@ -5,7 +5,7 @@ from vfl._vertical.linear import (
     residuals,
 )
 from vfl._vertical.mpc import host_streams
-from vfl_crypto import column_products, lattice_columns, row_products
+from vfl_crypto import bfv, bfv_columns, column_products, row_products
 from vfl_crypto.paillier.batches import PaillierKey
 
 COLUMNS: Contents = {
@@ -16,14 +16,14 @@ PRODUCTS: Contents = {column_products.MaskedProducts: Content(Form.MASKED_PAILLI
 HOST_KEYS = both_ways({host_streams.HostKey: Content(Form.KEY)})
 ROW_PRODUCTS = Leakage(
     "",
-    {row_products.LatticeKey: Content(Form.KEY), row_products.EncryptedFactors: Content(Form.BFV)},
+    {bfv.BfvKey: Content(Form.KEY), row_products.EncryptedFactors: Content(Form.BFV)},
     {row_products.MaskedRowProducts: Content(Form.MASKED_BFV)},
 )
 BFV_GRADIENTS = Leakage("BFV gradients, in place of Paillier's messages") + both_ways(
     {
-        row_products.LatticeKey: Content(Form.KEY),
-        lattice_columns.EncryptedTile: Content(Form.BFV),
-        lattice_columns.MaskedSums: Content(Form.MASKED_BFV),
+        bfv.BfvKey: Content(Form.KEY),
+        bfv_columns.EncryptedTile: Content(Form.BFV),
+        bfv_columns.MaskedSums: Content(Form.MASKED_BFV),
     }
 )
 _SUM_BOUND = clear("if the parties' scores mostly cancel, a coarse bound on their sum")

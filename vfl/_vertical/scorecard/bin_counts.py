@@ -169,9 +169,9 @@ def host_count(guest: Channel, own: Binned, workers: Workers) -> None:
 
     firsts = np.cumsum(shapes[:, 0]) - shapes[:, 0]
     codes = np.column_stack(own.codes()) + firsts
-    summer = bin_sums.Summer(terms.layout(len(codes)), guest.receive(PaillierKey), workers)
-    summer.receive(guest, len(codes))
-    masked, share = summer.sum(np.arange(len(codes)), codes, len(sizes))
+    evaluator = bin_sums.Evaluator(terms.layout(len(codes)), guest.receive(PaillierKey), workers)
+    evaluator.receive(guest, len(codes))
+    masked, share = evaluator.sum(np.arange(len(codes)), codes, len(sizes))
     guest.send(masked)
     guest.send(EventShare(shares.to_bytes(share)))
 

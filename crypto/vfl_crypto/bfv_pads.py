@@ -1,4 +1,4 @@
-"""`padded_sums` under BFV: each batch's pads are columns, in the sense of `lattice_columns`.
+"""`padded_sums` under BFV: each batch's pads are columns, in the sense of `bfv_columns`.
 
 Its cost follows rows times sums, zeros included, so it suits dense weights.
 
@@ -16,11 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from vfl_crypto import bfv, lattice_columns, shares
+from vfl_crypto import bfv, bfv_columns, shares
+from vfl_crypto.bfv_columns import EncryptedTile, MaskedSums
 from vfl_crypto.channel import Channel, Message
-from vfl_crypto.lattice_columns import EncryptedTile, MaskedSums
-from vfl_crypto.padded_sums import Places, Stock
-from vfl_crypto.row_products import LatticeKey
+from vfl_crypto.padded_sums import Places, Precomputed
 from vfl_crypto.spool import Spool
 from vfl_crypto.workers import Workers
 
@@ -37,7 +36,7 @@ class _Product:
     rows: slice
     pads: NDArray[np.intp]
     """Their places among the precomputed pads."""
-    layout: lattice_columns.Layout
+    layout: bfv_columns.Layout
 
     def sums(self, places: Places) -> NDArray[np.intp]:
         return np.asarray(places.by_kind[self.kind][self.batch])
@@ -60,11 +59,11 @@ class Layout:
     @cached_property
     def products(self) -> list[_Product]:
         kinds = np.resize(np.repeat(np.arange(len(self.vectors)), self.vectors), self.pads)
-        products, allowance = [], bfv.Allowance()
+        products, budget = [], bfv.ProductBudget()
         for kind, usual in enumerate(self.usual_sums):
             pads = np.flatnonzero(kinds == kind)
             for batch, rows in enumerate(self.batches if usual else []):
-                layout = lattice_columns.Layout(rows.stop - rows.start, len(pads), usual, allowance)
+                layout = bfv_columns.Layout(rows.stop - rows.start, len(pads), usual, budget)
                 products.append(_Product(kind, batch, rows, pads, layout))
         return products
 
@@ -77,7 +76,7 @@ class Layout:
         return Owner(self, weights, places, offer, workers)
 
     def receive_key(self, peer: Channel) -> Message:
-        return peer.receive(LatticeKey)
+        return peer.receive(bfv.BfvKey)
 
     def receive_pads(self, peer: Channel) -> Iterable[Message]:
         tiles = sum(product.layout.tiles for product in self.products)
@@ -92,9 +91,9 @@ class Holder:
     def __init__(self, layout: Layout, owners: list[Places], workers: Workers) -> None:
         self._layout, self._owners, self._workers = layout, owners, workers
         self._key = bfv.SecretKey()
-        self.offer = LatticeKey(self._key.public_key())
-        self.pads = Stock()
-        self.shares = [Stock() for _ in owners]
+        self.offer = bfv.BfvKey(self._key.public_key())
+        self.pads = Precomputed()
+        self.shares = [Precomputed() for _ in owners]
 
     def draw_pads(self) -> Iterable[Message]:
         pads = shares.uniform(self._layout.batches[-1].stop, self._layout.pads)
@@ -116,8 +115,8 @@ class Holder:
             total[at] = shares.add(total[at], share)
         self.shares[owner].add(total)
 
-    def _keyed(self, product: _Product) -> lattice_columns.Owner:
-        return lattice_columns.Owner(product.layout, self._key)
+    def _keyed(self, product: _Product) -> bfv_columns.Owner:
+        return bfv_columns.Owner(product.layout, self._key)
 
 
 class Owner:
@@ -126,7 +125,7 @@ class Owner:
     ) -> None:
         self._layout, self._weights, self._places = layout, weights, places
         self._offer, self._workers = offer, workers
-        self.shares = Stock()
+        self.shares = Precomputed()
 
     def sum_pads(self, pads: Iterable[Message]) -> Iterable[Message]:
         tiles, masked = iter(pads), Spool(MaskedSums)

@@ -16,7 +16,6 @@ import numpy as np
 
 from vfl_crypto import bfv, shares
 from vfl_crypto.channel import Channel, Message
-from vfl_crypto.row_products import LatticeKey
 from vfl_crypto.shares import Integers
 from vfl_crypto.spool import Keyed, Spool
 from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
@@ -45,7 +44,7 @@ class Layout:
     rows: int
     columns: int
     usual_multipliers: int
-    allowance: bfv.Allowance = field(default_factory=bfv.Allowance, compare=False)
+    budget: bfv.ProductBudget = field(default_factory=bfv.ProductBudget, compare=False)
 
     @property
     def lanes(self) -> int:
@@ -107,10 +106,10 @@ class Layout:
         """Make a key, and the messages that give the other party `columns` under it."""
         owner = Owner(self, bfv.SecretKey())
         tiles = Spool(EncryptedTile, owner.encrypted(columns, workers, tick))
-        return owner, Keyed(LatticeKey(owner.key.public_key()), tiles)
+        return owner, Keyed(bfv.BfvKey(owner.key.public_key()), tiles)
 
     def receive_columns(self, owner: Channel) -> Keyed:
-        key = owner.receive(LatticeKey)
+        key = owner.receive(bfv.BfvKey)
         tiles = (owner.receive(EncryptedTile) for _ in range(self.tiles))
         return Keyed(key, Spool(EncryptedTile, tiles))
 
@@ -145,7 +144,7 @@ class Multiplier:
     def __init__(self, layout: Layout, messages: Iterable[Message], workers: Workers) -> None:
         rest = iter(messages)
         offered = next(rest)
-        assert isinstance(offered, LatticeKey)
+        assert isinstance(offered, bfv.BfvKey)
         self.layout, self._key = layout, offered.key
         tiles: Iterable[bytes] = (m.ciphertext for m in rest if isinstance(m, EncryptedTile))
         if layout.is_prepared:
@@ -158,7 +157,7 @@ class Multiplier:
         """Return the messages for the owner, and this party's share: a row for each multiplier."""
         layout, count = self.layout, multipliers.shape[1]
         replies, masked = layout.replies(count), Spool(MaskedSums)
-        layout.allowance.spend(layout.products(count))
+        layout.budget.spend(layout.products(count))
 
         def masks() -> Iterator[Integers]:
             for results in workers.map(_replies, self._tasks(multipliers)):

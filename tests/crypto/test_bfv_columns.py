@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from tests.support import run_roles
-from vfl_crypto import lattice_columns, lattice_pads, shares, spool
+from vfl_crypto import bfv_columns, bfv_pads, shares, spool
 from vfl_crypto.errors import Error
 from vfl_crypto.padded_sums import Places
 from vfl_crypto.shares import MODULUS
@@ -18,12 +18,12 @@ from vfl_crypto.workers import Workers
     ("rows", "columns", "usual", "lanes", "tiles"),
     [(1, 1, 1, 16384, 1), (50, 1000, 1, 1, 4), (900, 20, 7, 3, 4)],
 )
-def test_lattice_products_equal_plain_arithmetic(monkeypatch, rows, columns, usual, lanes, tiles):
+def test_bfv_products_equal_plain_arithmetic(monkeypatch, rows, columns, usual, lanes, tiles):
     # Few rows then make several replies and tasks.
-    monkeypatch.setattr(lattice_columns, "_CIPHERTEXTS_PER_REPLY", 2)
-    monkeypatch.setattr(lattice_columns, "_PRODUCTS_PER_TASK", 4)
+    monkeypatch.setattr(bfv_columns, "_CIPHERTEXTS_PER_REPLY", 2)
+    monkeypatch.setattr(bfv_columns, "_PRODUCTS_PER_TASK", 4)
     owned, multipliers = shares.uniform(rows, columns), shares.signed(shares.uniform(rows, 4))
-    layout = lattice_columns.Layout(rows, columns, usual)
+    layout = bfv_columns.Layout(rows, columns, usual)
     assert (layout.lanes, layout.tiles) == (lanes, tiles)
 
     def owner(hosts, workers):
@@ -41,22 +41,22 @@ def test_lattice_products_equal_plain_arithmetic(monkeypatch, rows, columns, usu
     assert shares.add(*run_roles(owner, multiplier)).tolist() == expected.tolist()
 
 
-def test_every_layout_of_a_job_spends_one_allowance(monkeypatch):
+def test_every_layout_of_a_job_spends_one_budget(monkeypatch):
     monkeypatch.setattr("vfl_crypto.bfv.privacy_margin_bits", lambda products: 45 - products)
     workers, ones = Workers(), np.ones((3, 1), int)
-    first = lattice_columns.Layout(3, 1, 1)
+    first = bfv_columns.Layout(3, 1, 1)
     _, messages = first.encrypt(ones, workers)
     first.multiplier(messages, workers).multiply(ones, workers)
-    second = lattice_columns.Layout(3, 1, 1, first.allowance)
+    second = bfv_columns.Layout(3, 1, 1, first.budget)
     with pytest.raises(Error, match="keep private"):
         second.multiplier(messages, workers).multiply(ones, workers)
 
 
-def test_lattice_pads_give_shares_of_sums_within_and_across_batches():
+def test_bfv_pads_give_shares_of_sums_within_and_across_batches():
     weights = np.random.default_rng(0).integers(-1000, 1000, (3, 30))
     weights[0, 12:] = weights[1, :12] = 0
     places = Places(3, [np.array([[0, 2], [1, 2]]), np.array([[0], [1]])])
-    layout = lattice_pads.Layout([slice(0, 12), slice(12, 30)], 8, [1, 4], usual_sums=[2, 1])
+    layout = bfv_pads.Layout([slice(0, 12), slice(12, 30)], 8, [1, 4], usual_sums=[2, 1])
 
     def holder(hosts, workers):
         own = layout.holder([places], workers)
