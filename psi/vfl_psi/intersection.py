@@ -23,7 +23,7 @@ from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
 from vfl_psi import diffie_hellman, prepared
 from vfl_psi.diffie_hellman import CHUNK, Confirmed, Rows
 from vfl_psi.kkrt import matching
-from vfl_psi.prepared import GuestHalf, HostHalf, Keeper
+from vfl_psi.prepared import GuestHalf, HostHalf, Store
 from vfl_psi.routes import split_tick
 
 KKRT_FROM = 2048
@@ -47,19 +47,19 @@ def guest_intersect(
     ids: Sequence[bytes],
     workers: Workers,
     tick: Tick = no_tick,
-    keepers: Sequence[Keeper[GuestHalf] | None] = (),
+    stores: Sequence[Store[GuestHalf] | None] = (),
 ) -> Rows:
     """Return the positions in `ids` of the shared ids, in the agreed order.
 
-    `keepers` has the guest's half for each host whose table is prepared, and None for the others.
+    `stores` has the guest's half for each host whose table is prepared, and None for the others.
     """
     by_kkrt = functools.partial(matching.guest_match, shuffled=len(hosts) > 1)
     ticks, matches = split_tick(tick, [len(ids) + size for size in host_sizes]), []
-    keepers = keepers or [None] * len(hosts)
-    for host, size, part, keeper in zip(hosts, host_sizes, ticks, keepers, strict=True):
+    stores = stores or [None] * len(hosts)
+    for host, size, part, store in zip(hosts, host_sizes, ticks, stores, strict=True):
         match = by_kkrt if uses_kkrt(len(ids), size) else diffie_hellman.guest_match
-        if keeper:
-            match = functools.partial(prepared.guest_match, keeper=keeper)
+        if store:
+            match = functools.partial(prepared.guest_match, store=store)
         matches.append(match(host, size, ids, workers, part))
 
     shared = np.flatnonzero(np.all([matched.held for matched in matches], axis=0))
@@ -79,17 +79,17 @@ def host_intersect(
     workers: Workers,
     approve_matches: Callable[[int], None] = lambda count: None,
     approve_rows: Callable[[Rows], None] = lambda rows: None,
-    keeper: Keeper[HostHalf] | None = None,
+    store: Store[HostHalf] | None = None,
 ) -> Rows:
     """Return the positions in `ids` of the shared ids, in the agreed order.
 
     Either approval may raise. The number of matches comes while the guest knows none of them,
-    and the shared rows before they are confirmed. `keeper` is for a prepared table.
+    and the shared rows before they are confirmed. `store` is for a prepared table.
     """
     by_kkrt = uses_kkrt(guest_size, len(ids))
     match = matching.host_match if by_kkrt else diffie_hellman.host_match
-    if keeper:
-        match = functools.partial(prepared.host_match, keeper=keeper)
+    if store:
+        match = functools.partial(prepared.host_match, store=store)
     selected = match(guest, guest_size, ids, workers, approve_matches)
     digest = _order_digest(ids, selected.rows)
     require(selected.digest == digest, "a list of shared ids that does not match")

@@ -46,7 +46,7 @@ class Agreed(Message, tag="known/agreed/1"):
     """Host to guest: it allows the job on those rows."""
 
 
-def guest_recall(hosts: Sequence[Channel], ids: Sequence[bytes]) -> Rows:
+def guest_match_known(hosts: Sequence[Channel], ids: Sequence[bytes]) -> Rows:
     """Return the positions in `ids` of those that every host holds, in the agreed order."""
     order, held = randomness.permutation(len(ids)), np.ones(len(ids), bool)
     for host in hosts:
@@ -61,7 +61,7 @@ def guest_recall(hosts: Sequence[Channel], ids: Sequence[bytes]) -> Rows:
     return order[held]
 
 
-def host_recall(
+def host_match_known(
     guest: Channel,
     guest_size: int,
     ids: Sequence[bytes],

@@ -1,4 +1,4 @@
-"""The Diffie-Hellman intersection in two steps, of which the one on the host's ids is kept.
+"""The Diffie-Hellman intersection in two steps, of which the one on the host's ids is stored.
 
 To prepare, both parties blind the host's ids, and the host keeps the tags. A later job sends
 only the guest's ids, under the same keys, and the host looks them up.
@@ -42,7 +42,7 @@ from vfl_psi.routes import Matched, Selected, split_tick
 H = TypeVar("H")
 
 
-class Kept(Message, tag="prepared/kept/1"):
+class Stored(Message, tag="prepared/kept/1"):
     """Host to guest: whether it has the preparation that the guest named, for its present ids."""
 
     found: bool
@@ -66,28 +66,28 @@ class HostHalf:
     """Sorted."""
 
 
-class Keeper(Protocol[H]):
+class Store(Protocol[H]):
     """Where a party's half stays between jobs."""
 
     half: H | None
 
-    def keep(self, half: H) -> None: ...
+    def save(self, half: H) -> None: ...
 
 
 @dataclass(repr=False)
-class InMemory(Generic[H]):
+class MemoryStore(Generic[H]):
     half: H | None = None
 
-    def keep(self, half: H) -> None:
+    def save(self, half: H) -> None:
         self.half = half
 
 
 def guest_prepare(
-    host: Channel, host_size: int, keeper: Keeper[GuestHalf], workers: Workers, tick: Tick = no_tick
+    host: Channel, host_size: int, store: Store[GuestHalf], workers: Workers, tick: Tick = no_tick
 ) -> GuestHalf:
     """Return the half that the guest named, if the host has the other, and else make a new one."""
-    if host.receive(Kept).found:
-        half = keeper.half
+    if host.receive(Stored).found:
+        half = store.half
         require(
             half and len(half.points) == host_size,
             "a claim to a prepared table that the guest does not have",
@@ -103,16 +103,16 @@ def guest_prepare(
         host.send(Tags(tags[run].tobytes()))
     # Only once the host has its half may this one replace a half that still works.
     host.receive(Confirmed)
-    keeper.keep(half := GuestHalf(_name(tags), key, order.astype(np.uint32)))
+    store.save(half := GuestHalf(_name(tags), key, order.astype(np.uint32)))
     return half
 
 
 def host_prepare(
-    guest: Channel, ids: Sequence[bytes], keeper: Keeper[HostHalf], workers: Workers
+    guest: Channel, ids: Sequence[bytes], store: Store[HostHalf], workers: Workers
 ) -> HostHalf:
-    guest.send(Kept(keeper.half is not None))
-    if keeper.half is not None:
-        return keeper.half
+    guest.send(Stored(store.half is not None))
+    if store.half is not None:
+        return store.half
     key, order = BlindingKey(), randomness.permutation(len(ids))
     for chunk in blind_chunks(key, ids, order, workers):
         guest.send(BlindedIds(chunk))
@@ -122,7 +122,7 @@ def host_prepare(
         require(len(chunk) == (run.stop - run.start) * TAG_BYTES, "the wrong number of tags")
         tags[run] = np.frombuffer(chunk, TAG)
     require((tags[:-1] < tags[1:]).all(), "tags that repeat or are not sorted")
-    keeper.keep(half := HostHalf(_name(tags), key, order.astype(np.uint32), tags))
+    store.save(half := HostHalf(_name(tags), key, order.astype(np.uint32), tags))
     guest.send(Confirmed())
     return half
 
@@ -133,10 +133,10 @@ def guest_match(
     ids: Sequence[bytes],
     workers: Workers,
     tick: Tick,
-    keeper: Keeper[GuestHalf],
+    store: Store[GuestHalf],
 ) -> Matched:
-    preparing, sending = split_tick(tick, [host_size * (keeper.half is None), len(ids)])
-    half = guest_prepare(host, host_size, keeper, workers, preparing)
+    preparing, sending = split_tick(tick, [host_size * (store.half is None), len(ids)])
+    half = guest_prepare(host, host_size, store, workers, preparing)
     order = randomness.permutation(len(ids))
     for chunk in blind_chunks(half.key, ids, order, workers, sending):
         host.send(BlindedIds(chunk))
@@ -149,9 +149,9 @@ def host_match(
     ids: Sequence[bytes],
     workers: Workers,
     approve_matches: Callable[[int], None],
-    keeper: Keeper[HostHalf],
+    store: Store[HostHalf],
 ) -> Selected:
-    half = host_prepare(guest, ids, keeper, workers)
+    half = host_prepare(guest, ids, store, workers)
     tags = tag_points(half.key, receive_points(guest, guest_size), guest_size, workers)
     places = np.searchsorted(half.tags, tags)
     inside = np.flatnonzero(places < len(half.tags))

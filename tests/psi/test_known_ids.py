@@ -6,7 +6,7 @@ from tests.support import run_roles
 from vfl_crypto.channel import Channel, pack_bits
 from vfl_crypto.errors import ProtocolError
 from vfl_psi import known_ids
-from vfl_psi.known_ids import guest_recall, host_recall
+from vfl_psi.known_ids import guest_match_known, host_match_known
 
 IDS = [b"%d" % number for number in range(50)]
 
@@ -14,9 +14,9 @@ IDS = [b"%d" % number for number in range(50)]
 def recall(named, *tables, counts=None):
     def host(ids):
         count = (counts if counts is not None else []).append
-        return lambda guest, _: host_recall(guest, len(named), ids, count, lambda rows: None)
+        return lambda guest, _: host_match_known(guest, len(named), ids, count, lambda rows: None)
 
-    return run_roles(lambda hosts, _: guest_recall(hosts, named), *map(host, tables))
+    return run_roles(lambda hosts, _: guest_match_known(hosts, named), *map(host, tables))
 
 
 @pytest.mark.parametrize("size", [0, 1, 8, 9, 40])

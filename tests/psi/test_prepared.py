@@ -9,7 +9,7 @@ from vfl_crypto.channel import Channel
 from vfl_crypto.errors import ProtocolError, SharedError
 from vfl_psi import diffie_hellman as psi
 from vfl_psi import intersection, prepared
-from vfl_psi.prepared import InMemory
+from vfl_psi.prepared import MemoryStore
 
 IDS = [b"%d" % number for number in range(40)]
 
@@ -19,24 +19,24 @@ class Host:
 
     def __init__(self, ids, *, is_prepared=True):
         self.ids, self.counts = ids, []
-        self.own, self.guests = InMemory(), InMemory() if is_prepared else None
+        self.own, self.guests = MemoryStore(), MemoryStore() if is_prepared else None
 
     def approve(self, count):
         self.counts.append(count)
 
     def role(self, size):
-        keeper = self.guests and self.own
+        store = self.guests and self.own
         return lambda guest, workers: intersection.host_intersect(
-            guest, size, self.ids, workers, self.approve, keeper=keeper
+            guest, size, self.ids, workers, self.approve, store=store
         )
 
 
 def shared(ids, *hosts):
     """The ids that the parties agree on, after checking that all have them in one order."""
-    sizes, keepers = [len(host.ids) for host in hosts], [host.guests for host in hosts]
+    sizes, stores = [len(host.ids) for host in hosts], [host.guests for host in hosts]
     rows, *theirs = run_roles(
         lambda channels, workers: intersection.guest_intersect(
-            channels, sizes, ids, workers, keepers=keepers
+            channels, sizes, ids, workers, stores=stores
         ),
         *(host.role(len(ids)) for host in hosts),
     )
@@ -93,7 +93,7 @@ def test_tags_that_end_in_zero_bytes_keep_their_places(monkeypatch):
 def test_a_host_that_lost_its_half_gets_a_new_key_from_the_guest():
     host = Host(IDS)
     shared(IDS[:2], host)
-    before, host.own = host.guests.half, InMemory()
+    before, host.own = host.guests.half, MemoryStore()
     assert shared(IDS[:2], host) == IDS[:2]
     assert host.guests.half.key != before.key
     assert host.guests.half.name == host.own.half.name != before.name
@@ -124,7 +124,7 @@ def test_halves_that_do_not_fit_the_table_give_an_error_and_no_wrong_row():
     host.ids = IDS[::-1]
     with pytest.raises(ProtocolError, match="does not match"):
         shared(IDS[:5], host)
-    host.guests = InMemory()
+    host.guests = MemoryStore()
     with pytest.raises(ProtocolError, match="a prepared table that the guest does not have"):
         shared(IDS[:5], host)
 

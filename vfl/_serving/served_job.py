@@ -27,7 +27,7 @@ from vfl._vertical.job.hosting import NestedHosting, Workload
 from vfl._vertical.job.parts import BaseHostPart
 from vfl._vertical.job.prepared_files import HostFile
 from vfl_crypto.errors import ProtocolError
-from vfl_psi.prepared import HostHalf, Keeper
+from vfl_psi.prepared import HostHalf, Store
 
 Served = Party | Callable[[Join], Learner]
 """A table, or what makes a learner of a torch module and its examples."""
@@ -173,7 +173,7 @@ class ServedJob:
             yield job
         self._limits, self._idle_since = job._limits, time.monotonic()
 
-    def preparation(self, request: Request, party: Party, keys: list[bytes]) -> Keeper[HostHalf]:
+    def preparation(self, request: Request, party: Party, keys: list[bytes]) -> Store[HostHalf]:
         digest = party._once("digest of the ids", lambda: _digest(keys))
         return HostFile(self._home, self._peer, request.table, digest, request.preparation)
 

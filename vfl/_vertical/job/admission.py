@@ -20,8 +20,8 @@ from vfl._vertical.job.parts import BaseHostPart
 from vfl_crypto.channel import Channel, require
 from vfl_crypto.workers import Workers
 from vfl_psi.intersection import host_intersect
-from vfl_psi.known_ids import host_recall
-from vfl_psi.prepared import HostHalf, Keeper, host_prepare
+from vfl_psi.known_ids import host_match_known
+from vfl_psi.prepared import HostHalf, Store, host_prepare
 
 
 @dataclass(repr=False)
@@ -29,7 +29,7 @@ class _Admitted:
     inputs: Inputs
     part: BaseHostPart | None = None
     scorable: Scorable | None = None
-    keeper: Keeper[HostHalf] | None = None
+    store: Store[HostHalf] | None = None
 
 
 def answer(
@@ -43,18 +43,18 @@ def answer(
     request.check()
     service = service_for(request)
     admitted = _admit(hosting, request, service)
-    inputs, keeper = admitted.inputs, admitted.keeper
+    inputs, store = admitted.inputs, admitted.store
     guest.send(Accepted(len(inputs.keys)))
     run_nested = functools.partial(answer, guest, service_for=service_for, workers=workers)
     if request.action == "connect":
         host_calls(guest, request, hosting.call, run_nested)
         return
     if request.action == "prepare":
-        assert keeper
-        host_prepare(guest, inputs.keys, keeper, workers)
+        assert store
+        host_prepare(guest, inputs.keys, store, workers)
         return
-    intersect = functools.partial(host_intersect, workers=workers, keeper=keeper)
-    rows = (host_recall if request.known else intersect)(
+    intersect = functools.partial(host_intersect, workers=workers, store=store)
+    rows = (host_match_known if request.known else intersect)(
         guest,
         request.ids,
         inputs.keys,
@@ -98,7 +98,7 @@ def _admit(hosting: Hosting, request: Request, service: Service) -> _Admitted:
     if action == "validate":
         hosting.approve_extra(request, "refits")
     if request.prepared:
-        admitted.keeper = hosting.preparation(request, party, admitted.inputs.keys)
+        admitted.store = hosting.preparation(request, party, admitted.inputs.keys)
     hosting.approve_start(request)
     return admitted
 

@@ -34,13 +34,13 @@ from vfl._vertical.job.handshake import (
 from vfl._vertical.job.hosting import LocalHosting
 from vfl._vertical.job.parties import Inputs
 from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, HostEntry
-from vfl._vertical.job.prepared_tables import declare_reuse, keeper_for
+from vfl._vertical.job.prepared_tables import declare_reuse, store_for
 from vfl._vertical.job.resuming import Finished, R, Resumption, Saved, guest_resume
 from vfl_crypto.channel import Channel, unpack_bits
 from vfl_crypto.workers import Workers
 from vfl_psi.intersection import guest_intersect
-from vfl_psi.known_ids import guest_recall
-from vfl_psi.prepared import GuestHalf, Keeper
+from vfl_psi.known_ids import guest_match_known
+from vfl_psi.prepared import GuestHalf, Store
 
 G = TypeVar("G", bound=BaseGuestPart)
 Host = LocalHosting | RemoteParty
@@ -187,19 +187,19 @@ def open_job(session: Session, order: Order, inputs: Inputs, hosts: list[Host]) 
     """Send the request, and find the shared rows."""
     guest, keys, started = inputs.party, inputs.keys, time.perf_counter()
     workers, progress = session.workers_of(guest), session.progress
-    keepers = [keeper_for(_party_of(host), len(keys)) for host in hosts]
+    stores = [store_for(_party_of(host), len(keys)) for host in hosts]
     # Naming known ids costs a host one hash for each of its own, and a prepared table none.
-    known = not all(keepers) and _are_known(guest, hosts, keys)
-    routes = [{"known": True} if known else _route(keeper) for keeper in keepers]
+    known = not all(stores) and _are_known(guest, hosts, keys)
+    routes = [{"known": True} if known else _route(store) for store in stores]
     channels, sizes = request_job(session, order, guest, hosts, len(keys), routes)
     if known:
-        rows = guest_recall(channels, keys)
+        rows = guest_match_known(channels, keys)
     else:
         tick = progress.stage("Matching ids")
-        if not any(keepers):
+        if not any(stores):
             cost = forecast.alignment(len(keys), sizes)
             forecast.announce("Matching ids", cost, max(len(keys), *sizes), 0, workers, progress)
-        rows = guest_intersect(channels, sizes, keys, workers, tick, keepers)
+        rows = guest_intersect(channels, sizes, keys, workers, tick, stores)
     return GuestJob(inputs, hosts, channels, sizes, rows, workers, progress, started)
 
 
@@ -245,9 +245,9 @@ def _answer_locally(host: LocalHosting, service: Service, workers: Workers, gues
     answer(guest, guest.receive(Request), host, service_for=lambda _: service, workers=workers)
 
 
-def _route(keeper: Keeper[GuestHalf] | None) -> dict[str, Any]:
-    name = keeper.half.name if keeper and keeper.half else ""
-    return {"prepared": keeper is not None, "preparation": name}
+def _route(store: Store[GuestHalf] | None) -> dict[str, Any]:
+    name = store.half.name if store and store.half else ""
+    return {"prepared": store is not None, "preparation": name}
 
 
 def _party_of(host: Host) -> AnyParty:

@@ -14,7 +14,7 @@ from vfl._data.party import Party
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.parts import BaseHostPart
-from vfl_psi.prepared import HostHalf, InMemory, Keeper
+from vfl_psi.prepared import HostHalf, MemoryStore, Store
 
 NestedHosting = Callable[[], AbstractContextManager["Hosting"]]
 """Gives its surroundings to each job that runs on another job's connection."""
@@ -46,9 +46,7 @@ class Hosting(Protocol):
     def approve_refits(self, request: Request, workload: Workload) -> None: ...
     def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting: ...
     def call(self) -> "AbstractContextManager[Hosting]": ...
-    def preparation(
-        self, request: Request, party: Party, keys: list[bytes]
-    ) -> Keeper[HostHalf]: ...
+    def preparation(self, request: Request, party: Party, keys: list[bytes]) -> Store[HostHalf]: ...
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]: ...
     def find_part(self, run: str) -> BaseHostPart: ...
     def find_screening(self, run: str) -> BaseHostPart: ...
@@ -88,11 +86,11 @@ class LocalHosting:
     def call(self) -> AbstractContextManager[Hosting]:
         return contextlib.nullcontext(self)
 
-    def preparation(self, request: Request, party: Party, keys: list[bytes]) -> Keeper[HostHalf]:
-        keeper = party._once("host half", InMemory[HostHalf])
-        if keeper.half and keeper.half.name != request.preparation:
-            keeper.half = None  # The job that made it failed before the guest kept its own.
-        return keeper
+    def preparation(self, request: Request, party: Party, keys: list[bytes]) -> Store[HostHalf]:
+        store = party._once("host half", MemoryStore[HostHalf])
+        if store.half and store.half.name != request.preparation:
+            store.half = None  # The job that made it failed before the guest kept its own.
+        return store
 
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]:
         return Slot.at(kind, self.checkpoint_stem)

@@ -61,7 +61,7 @@ PREPARED = Leakage(
             "so any id that all parties shared in one of them",
         )
     },
-    to_guest={prepared.Kept: clear("whether a host's list of ids is still the prepared one")},
+    to_guest={prepared.Stored: clear("whether a host's list of ids is still the prepared one")},
 )
 CALLS = Leakage(
     "An open connection, besides each call's prediction",

@@ -15,7 +15,8 @@ from vfl._base.errors import DataWarning, InputError
 from vfl._base.storage import Document, decode_document, explained, write_files
 from vfl._net.home import Home
 from vfl_crypto.blinding import BlindingKey
-from vfl_psi.prepared import TAG, GuestHalf, HostHalf
+from vfl_psi.diffie_hellman import TAG
+from vfl_psi.prepared import GuestHalf, HostHalf
 
 MAX_DAYS = 3650
 _KEPT_FOR_A_GUEST = 4
@@ -45,7 +46,7 @@ class _DamagedError(InputError):
 
 @dataclass(repr=False)
 class GuestFile:
-    """The `Keeper` of a guest's half. That the file exists is the guest's consent to reuse."""
+    """The `Store` of a guest's half. That the file exists is the guest's consent to reuse."""
 
     path: Path
     days: int
@@ -74,7 +75,7 @@ class GuestFile:
         half = GuestHalf(header.name, BlindingKey(header.scalar), points)
         return cls(path, header.days, header.ids, half)
 
-    def keep(self, half: GuestHalf) -> None:
+    def save(self, half: GuestHalf) -> None:
         header = _GuestHeader(half.name, half.key.scalar, len(half.points), _now(), self.days)
         _write(self.path, header, half.points.astype("<u4").tobytes())
 
@@ -82,13 +83,13 @@ class GuestFile:
 class RenewedGuestFile(GuestFile):
     """A job's, which must not bring back a consent that was withdrawn while it ran."""
 
-    def keep(self, half: GuestHalf) -> None:
+    def save(self, half: GuestHalf) -> None:
         if self.path.exists():
-            super().keep(half)
+            super().save(half)
 
 
 class HostFile:
-    """The `Keeper` of a host's half.
+    """The `Store` of a host's half.
 
     A guest's name comes from its certificate, a table's from the host, and a preparation's is 32
     hex digits, so none can lead out of the folder. `digest` is of the table's ids, in order.
@@ -108,7 +109,7 @@ class HostFile:
             tags = np.frombuffer(body, TAG, header.ids, rows.nbytes)
             self.half = HostHalf(header.name, BlindingKey(header.scalar), rows, tags)
 
-    def keep(self, half: HostHalf) -> None:
+    def save(self, half: HostHalf) -> None:
         header = _HostHeader(half.name, half.key.scalar, len(half.rows))
         _write(
             self._path(half.name), header, half.rows.astype("<u4").tobytes(), half.tags.tobytes()

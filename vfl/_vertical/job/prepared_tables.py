@@ -13,7 +13,7 @@ from vfl._session.session import open_session
 from vfl._vertical.job.handshake import Request, guest_open
 from vfl._vertical.job.prepared_files import MAX_DAYS, GuestFile, RenewedGuestFile
 from vfl_psi.intersection import is_worth_looking_up
-from vfl_psi.prepared import GuestHalf, InMemory, Keeper, guest_prepare
+from vfl_psi.prepared import GuestHalf, MemoryStore, Store, guest_prepare
 
 
 def prepare(
@@ -61,10 +61,10 @@ def prepare(
     return Disclosures(seen)
 
 
-def keeper_for(host: AnyParty, ids: int) -> Keeper[GuestHalf] | None:
+def store_for(host: AnyParty, ids: int) -> Store[GuestHalf] | None:
     """Of the guest's half, if a job with that many of its ids is to use a prepared table."""
     if isinstance(host, Party):
-        return host._once("guest half", InMemory[GuestHalf]) if host._is_fixed else None
+        return host._once("guest half", MemoryStore[GuestHalf]) if host._is_fixed else None
     file = _file_for(host)
     return file if file and is_worth_looking_up(ids, file.ids) else None
 

@@ -20,7 +20,7 @@ from vfl._session.session import Session, process_count
 from vfl._vertical.job.calls import guest_hang_up
 from vfl._vertical.job.guest import Order, request_job
 from vfl._vertical.job.parties import in_model_order
-from vfl._vertical.job.prepared_tables import declare_reuse, keeper_for
+from vfl._vertical.job.prepared_tables import declare_reuse, store_for
 from vfl._vertical.job.scoring import Scored, model_hosts
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
@@ -119,7 +119,7 @@ class Scorer:
         """Read for each call, so that a change of trust or of consent takes effect at once."""
         remote = [host for host in self._hosts if isinstance(host, RemoteParty)]
         for host in remote:
-            if keeper_for(host, 1) is None:
+            if store_for(host, 1) is None:
                 raise InputError(
                     f"{host.name}'s table {host._table_name!r} is not prepared, so each call would "
                     "match all of its ids. Run vfl.prepare(host, unsafe_linkable_days=...) once, "
