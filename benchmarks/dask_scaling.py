@@ -10,7 +10,7 @@ from distributed import LocalCluster
 
 from benchmarks.measuring import machine
 from vfl._net.cluster.address import cluster_at
-from vfl._net.cluster.crews import check_cluster, workers_at
+from vfl._net.cluster.pools import check_cluster, workers_at
 from vfl_crypto.paillier.batches import encrypt_rows
 from vfl_crypto.paillier.keys import generate_key
 from vfl_crypto.paillier.packing import Packing

@@ -183,7 +183,7 @@ def coordinating(
             else:
                 own_stem = stem and stem.with_name(f"{stem.name}-member-{position + 1}")
                 role: Callable[[Channel], None]
-                workers = job.crews.at(plan.clusters.get(name))
+                workers = job.pools.at(plan.clusters.get(name))
                 role = functools.partial(_LocalSite(member, identity, own_stem).run, workers)
                 channel, table = job.start_local(name, role), ""
             channel.declare(declared(leakage(join), "host"))
@@ -204,7 +204,7 @@ def _placed(members: Mapping[str, Member], plan: Plan, job: Session) -> dict[str
             for name, member in members.items()
             if plan.clusters.get(name) == cluster and not isinstance(member, RemoteParty)
         }
-        placed |= simulated(job.crews.at(cluster), learners, torch=plan.algorithm == "federation")
+        placed |= simulated(job.pools.at(cluster), learners, torch=plan.algorithm == "federation")
     return placed
 
 

@@ -14,7 +14,7 @@ from vfl._data.party import Party
 from vfl._horizontal.jobs import run_member
 from vfl._horizontal.membership import Join
 from vfl._net.cluster.address import Cluster
-from vfl._net.cluster.crews import check_cluster, workers_at
+from vfl._net.cluster.pools import check_cluster, workers_at
 from vfl._net.frames import FrameLink
 from vfl._net.grpc_link import Listener
 from vfl._net.handshake import greet

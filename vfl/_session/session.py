@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from vfl._base.errors import InputError
 from vfl._base.progress import Progress
 from vfl._data.party import Party
-from vfl._net.cluster.crews import Crews
+from vfl._net.cluster.pools import WorkerPools
 from vfl._net.memory import linked_pair
 from vfl._session.recording import current_starters
 from vfl._session.remote import RemoteParty
@@ -27,12 +27,12 @@ class Session:
         self,
         driver: str,
         alarm: Alarm,
-        crews: Crews,
+        pools: WorkerPools,
         progress: Progress,
         outer: "Session | None" = None,
     ) -> None:
-        self.crews = crews
-        self.workers = crews.at(None)
+        self.pools = pools
+        self.workers = pools.at(None)
         """The driver's."""
         self.progress = progress
         self.outer = outer
@@ -43,7 +43,7 @@ class Session:
         self._recorders = [start(driver) for start in current_starters()]
 
     def workers_of(self, party: Party) -> Workers:
-        return self.crews.at(party._cluster)
+        return self.pools.at(party._cluster)
 
     def start_local(self, name: str, role: Callable[[Channel], object]) -> Channel:
         """Run another party's role in a thread, and return the driver's channel to it."""
@@ -90,14 +90,14 @@ def open_session(
     """Within an `outer` session, it uses that one's connections and workers, and fails with it."""
     with contextlib.ExitStack() as stack:
         if outer:
-            alarm, crews = outer._alarm, outer.crews
+            alarm, pools = outer._alarm, outer.pools
         else:
             alarm = Alarm()
             # The matrices are small, and idle BLAS threads would spin on the workers' cores.
             stack.enter_context(threadpool_limits(1, user_api="blas"))
-            crews = stack.enter_context(Crews(process_count(n_jobs), alarm))
+            pools = stack.enter_context(WorkerPools(process_count(n_jobs), alarm))
         progress = stack.enter_context(Progress(shown=verbose and not outer))
-        with Session(driver, alarm, crews, progress, outer).running() as session:
+        with Session(driver, alarm, pools, progress, outer).running() as session:
             yield session
 
 

@@ -1,1 +1,1 @@
-"""Runs a party's tasks on its own Dask cluster. `address` and `crews` load without Dask."""
+"""Runs a party's tasks on its own Dask cluster. `address` and `pools` load without Dask."""

@@ -51,7 +51,7 @@ def prepare(
     check_writable(path)
     guest = host._home.identity().name
     with open_session(guest, n_jobs, verbose=verbose) as session:
-        workers, channel = session.crews.at(cluster_at(cluster)), session.dial(host)
+        workers, channel = session.pools.at(cluster_at(cluster)), session.dial(host)
         request = Request("prepare", "align", host._table_name, "", 0, 0, 1, 0, prepared=True)
         [size] = guest_open([channel], [request])
         tick = session.progress.stage("Preparing the table")

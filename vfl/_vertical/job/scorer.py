@@ -14,7 +14,7 @@ from vfl._base.disclosures import Disclosures
 from vfl._base.errors import Error, InputError
 from vfl._base.progress import Progress
 from vfl._data.party import Party
-from vfl._net.cluster.crews import Crews
+from vfl._net.cluster.pools import WorkerPools
 from vfl._session.remote import AnyParty, RemoteParty
 from vfl._session.session import Session, process_count
 from vfl._vertical.job.calls import guest_hang_up
@@ -137,8 +137,8 @@ class _Connection:
         order = Order(model._FAMILY, "connect", part.algorithm, part.run)
         with contextlib.ExitStack() as stack:
             # `open_session` would limit the whole program's BLAS threads between the calls.
-            crews = stack.enter_context(Crews(process_count(model.n_jobs), self._alarm))
-            self.session = Session(guest.name, self._alarm, crews, Progress(shown=False))
+            pools = stack.enter_context(WorkerPools(process_count(model.n_jobs), self._alarm))
+            self.session = Session(guest.name, self._alarm, pools, Progress(shown=False))
             stack.enter_context(self.session._endings)
             try:
                 channels, _ = request_job(self.session, order, guest, hosts, 0)

@@ -1,4 +1,4 @@
-"""The workers of one job: this machine's processes, and each cluster that a party names."""
+"""A job's worker pools: this machine's processes, and each cluster that a party names."""
 
 import contextlib
 
@@ -21,8 +21,8 @@ def check_cluster(cluster: Cluster | None) -> None:
         list(workers.map(int, [()]))
 
 
-class Crews(contextlib.ExitStack):
-    """For the driver's thread, which hands each party its own."""
+class WorkerPools(contextlib.ExitStack):
+    """One for each cluster, started on first use. Only the driver's thread may ask for one."""
 
     def __init__(self, processes: int, alarm: Alarm) -> None:
         super().__init__()
