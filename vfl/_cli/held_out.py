@@ -14,7 +14,7 @@ from vfl._base.errors import InputError
 from vfl._cli.arguments import Source, party_names, source
 from vfl._cli.file_options import File, FileOptions, read_test_files
 from vfl._cli.file_parties import for_a_model
-from vfl._data.labels import Amounts, Labels
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._report.evaluation import FEWEST_TEST_ROWS
@@ -162,7 +162,7 @@ def _split(party: Party, share: float, random_state: int, estimator: Any) -> tup
 def _strata(party: Party, estimator: Any) -> Codes:
     """Reading them also checks the label."""
     if not hasattr(estimator, "predict_proba"):
-        return np.zeros(len(Amounts.read(party).values), np.intp)
+        return np.zeros(len(RegressionTarget.read(party).values), np.intp)
     labels = Labels.read(party)
     labels.classes()
     return renumbered(labels.values)

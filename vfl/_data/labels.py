@@ -96,19 +96,19 @@ def _typed(text: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 
 @dataclass(frozen=True, repr=False)
-class Amounts:
+class RegressionTarget:
     party: str
     name: str
     values: Matrix
     exposure: Matrix
 
     @classmethod
-    def read(cls, party: Party) -> "Amounts":
+    def read(cls, party: Party) -> "RegressionTarget":
         values = _complete_numbers(party, str(party.label), "label")
         return cls(party.name, str(party.label), values, np.ones(len(values)))
 
     @classmethod
-    def read_counts(cls, party: Party, exposure: str | None) -> "Amounts":
+    def read_counts(cls, party: Party, exposure: str | None) -> "RegressionTarget":
         counts = cls.read(party)
         _refuse(party, "label", counts.name, counts.values < 0, "is negative")
         if exposure is not None and _is_label(party, exposure):
@@ -117,8 +117,8 @@ class Amounts:
         _refuse(party, "exposure", str(exposure), exposures < 1e-100, "is zero")
         return cls(party.name, counts.name, counts.values, exposures)
 
-    def subset(self, rows: NDArray[np.intp]) -> "Amounts":
-        return Amounts(self.party, self.name, self.values[rows], self.exposure[rows])
+    def subset(self, rows: NDArray[np.intp]) -> "RegressionTarget":
+        return RegressionTarget(self.party, self.name, self.values[rows], self.exposure[rows])
 
 
 def _is_label(party: Party, name: str) -> bool:

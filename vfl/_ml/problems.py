@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
-from vfl._data.labels import Amounts, ClassWeight, Labels
+from vfl._data.labels import ClassWeight, Labels, RegressionTarget
 
 Loss = Literal["logistic", "taylor", "squared", "poisson"]
 QUADRATIC_LOSSES = ("taylor", "squared")
@@ -62,7 +62,7 @@ class Problems:
         return cls(loss, labels.name, targets, weights / scale, groups, members, classes, scale)
 
     @classmethod
-    def of_amounts(cls, amounts: Amounts, *, round_unit: bool = True) -> Self:
+    def of_amounts(cls, amounts: RegressionTarget, *, round_unit: bool = True) -> Self:
         rare, mean = _unusual(amounts), float(amounts.values.mean())
         spread = float(amounts.values.std())
         unit = _power_of_two(spread) if round_unit else spread
@@ -72,14 +72,14 @@ class Problems:
         return cls("squared", amounts.name, targets, ones, groups, rare, unit=unit, shift=mean)
 
     @classmethod
-    def of_label(cls, label: Labels | Amounts) -> Self:
+    def of_label(cls, label: Labels | RegressionTarget) -> Self:
         """For a model that takes classes or amounts, and keeps the label's unit from hosts."""
         if isinstance(label, Labels):
             return cls.of_classes(label, "logistic")
         return cls.of_amounts(label, round_unit=False)
 
     @classmethod
-    def of_counts(cls, counts: Amounts) -> Self:
+    def of_counts(cls, counts: RegressionTarget) -> Self:
         """`weights` holds the exposures. Both they and the counts get a mean of about 1."""
         rare, typical = _unusual(counts), float(counts.exposure.mean())
         scale = _power_of_two(counts.values.mean())
@@ -133,7 +133,7 @@ def _power_of_two(size: float) -> float:
     return 2.0 ** math.ceil(math.log2(size))
 
 
-def _unusual(amounts: Amounts) -> NDArray[np.bool_]:
+def _unusual(amounts: RegressionTarget) -> NDArray[np.bool_]:
     """A label that is mostly one value is exposed as a rare class is."""
     values, counts = np.unique(amounts.values, return_counts=True)
     if len(values) < 2 or amounts.values.std() < 1e-100:

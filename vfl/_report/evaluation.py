@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, InputError, listing
 from vfl._data.columns import as_text
-from vfl._data.labels import Amounts, Labels
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._ml import metrics
@@ -109,9 +109,9 @@ def _actual(model: Any, party: Party) -> NDArray[Any]:
     if party.label is None:
         raise InputError(f"{party.name}: test rows need their true values. Give Party(label=...).")
     if isinstance(model, HeteroPoissonRegression):
-        return Amounts.read_counts(party, None).values
+        return RegressionTarget.read_counts(party, None).values
     if not hasattr(model, "classes_"):
-        return Amounts.read(party).values
+        return RegressionTarget.read(party).values
     # As text, since a file's labels are typed by what else that file holds.
     labels, classes = (
         as_text(party, str(party.label), pd.Series(values, dtype=object))

@@ -6,7 +6,7 @@ import numpy as np
 
 import vfl
 from vfl._data.columns import read_features
-from vfl._data.labels import Amounts, Labels
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._ml.problems import Problems
 from vfl._vertical.boost.bins import Binned, comparable
 from vfl._vertical.boost.booster import Booster
@@ -67,7 +67,7 @@ def plain_boost(model, parties):
         labels = Labels.read(guest)
         problems = Problems.of_classes(labels.subset(rows), "logistic")
     else:
-        labels = Amounts.read(guest)
+        labels = RegressionTarget.read(guest)
         problems = Problems.of_amounts(labels.subset(rows), round_unit=False)
     terms = BoostTerms.of(settings, guest._floors, len(rows), problems.count, len(parties) - 1)
     binned = [

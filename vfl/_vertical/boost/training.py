@@ -2,7 +2,7 @@
 
 from vfl._base.checkpoints import fingerprint
 from vfl._data.encoding import Categories, CodedNumbers
-from vfl._data.labels import Amounts, Labels
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._ml.problems import Problems
 from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.disclosures import boost_disclosures
@@ -20,7 +20,7 @@ from vfl._vertical.job.shared_rows import SharedRows, batch_order
 
 
 def guest_train(
-    job: GuestJob, settings: BoostSettings, labels: Labels | Amounts
+    job: GuestJob, settings: BoostSettings, labels: Labels | RegressionTarget
 ) -> Fitted[BoostGuestPart]:
     hosts, columns, floors = job.channels, job.columns, job.agree_floors()
     rows = batch_order(job.inputs.keys, job.rows)

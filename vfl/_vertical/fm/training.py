@@ -8,7 +8,7 @@ import numpy as np
 
 from vfl._base.arrays import Matrix, Rows
 from vfl._base.checkpoints import fingerprint
-from vfl._data.labels import Amounts, Labels
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._ml.problems import Problems
 from vfl._vertical.fm.descent import guest_train_fm, host_train_fm
 from vfl._vertical.fm.disclosures import fm_disclosures
@@ -35,7 +35,7 @@ _MOST_VALUES_A_ROW = 40
 
 
 def guest_train(
-    job: GuestJob, settings: FmSettings, labels: Labels | Amounts
+    job: GuestJob, settings: FmSettings, labels: Labels | RegressionTarget
 ) -> Fitted[FmGuestPart]:
     hosts, columns, floors = job.channels, job.columns, job.agree_floors()
     rows = batch_order(job.inputs.keys, job.rows)

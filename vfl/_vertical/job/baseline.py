@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from vfl._base.arrays import Matrix
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, read_columns
-from vfl._data.labels import Amounts, Labels
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._ml.estimators import probabilities
 from vfl._ml.problems import Problems
@@ -49,7 +49,7 @@ class GuestRows:
     def problems(self, *, classes: bool) -> Problems:
         if classes:
             return Problems.of_classes(Labels.read(self.party).subset(self.positions), "logistic")
-        amounts = Amounts.read(self.party).subset(self.positions)
+        amounts = RegressionTarget.read(self.party).subset(self.positions)
         return Problems.of_amounts(amounts, round_unit=False)
 
 

@@ -15,7 +15,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._base.output_folders import replace_model
-from vfl._data.labels import Amounts, Labels
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._data.profiles import Scorable
 from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities
@@ -171,8 +171,8 @@ class TabularEstimator(Estimator[L, H]):
         other_kind = isinstance(part, LabelledPart) and bool(part.classes) != classifies
         return super()._opens(part) and not other_kind
 
-    def _read_label(self, guest: Party) -> Labels | Amounts:
-        return Labels.read(guest) if self._TYPE == "classifier" else Amounts.read(guest)
+    def _read_label(self, guest: Party) -> Labels | RegressionTarget:
+        return Labels.read(guest) if self._TYPE == "classifier" else RegressionTarget.read(guest)
 
     def _scores(self, parties: Sequence[AnyParty], outer: Session | None = None) -> Scored:
         with self._job("score", parties, outer) as job:

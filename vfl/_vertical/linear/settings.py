@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 import msgspec
 
 from vfl._base.arrays import Rows
-from vfl._data.labels import Amounts, ClassWeight, Label, Labels
+from vfl._data.labels import ClassWeight, Label, Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._ml.problems import Loss, Problems
 from vfl._vertical.linear.scales import Gradients
@@ -50,7 +50,7 @@ class LogisticSettings(Settings, tag="logistic"):
         labels.check_weights(self.given_class_weight())
         return labels
 
-    def objective(self, labels: Labels | Amounts, rows: Rows) -> tuple[Problems, float]:
+    def objective(self, labels: Labels | RegressionTarget, rows: Rows) -> tuple[Problems, float]:
         """The problems on those rows, and the strength of their penalty."""
         assert isinstance(labels, Labels)
         problems = Problems.of_classes(labels.subset(rows), self.loss, self.given_class_weight())
@@ -71,11 +71,11 @@ class RidgeSettings(Settings, tag="ridge"):
     def job_name(self) -> None:
         """It takes one pass, so there is nothing to resume."""
 
-    def read_label(self, guest: Party) -> Amounts:
-        return Amounts.read(guest)
+    def read_label(self, guest: Party) -> RegressionTarget:
+        return RegressionTarget.read(guest)
 
-    def objective(self, amounts: Labels | Amounts, rows: Rows) -> tuple[Problems, float]:
-        assert isinstance(amounts, Amounts)
+    def objective(self, amounts: Labels | RegressionTarget, rows: Rows) -> tuple[Problems, float]:
+        assert isinstance(amounts, RegressionTarget)
         # `Ridge` penalises the summed loss, and `ElasticNet` the mean.
         strength = self.alpha * (1 if self.l1_ratio is None else len(rows))
         return Problems.of_amounts(amounts.subset(rows)), strength
@@ -96,11 +96,11 @@ class PoissonSettings(Settings, tag="poisson"):
     def job_name(self) -> tuple[object, ...]:
         return self.loss, self.alpha, self.exposure, *_if_any(self.l1_ratio)
 
-    def read_label(self, guest: Party) -> Amounts:
-        return Amounts.read_counts(guest, self.exposure)
+    def read_label(self, guest: Party) -> RegressionTarget:
+        return RegressionTarget.read_counts(guest, self.exposure)
 
-    def objective(self, counts: Labels | Amounts, rows: Rows) -> tuple[Problems, float]:
-        assert isinstance(counts, Amounts)
+    def objective(self, counts: Labels | RegressionTarget, rows: Rows) -> tuple[Problems, float]:
+        assert isinstance(counts, RegressionTarget)
         counts = counts.subset(rows)
         problems = Problems.of_counts(counts)
         # scikit-learn penalises the mean loss of the rates, weighted by exposure.

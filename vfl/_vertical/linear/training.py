@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from vfl._data.columns import Cells
-from vfl._data.labels import Amounts, Labels
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.shared_rows import SharedRows
@@ -18,14 +18,14 @@ from vfl._vertical.linear.settings import LinearSettings
 
 
 def guest_train(
-    job: GuestJob, settings: LinearSettings, labels: Labels | Amounts
+    job: GuestJob, settings: LinearSettings, labels: Labels | RegressionTarget
 ) -> Fitted[GuestPart]:
     limits = job.agree_floors(), settings.key_bits, settings.max_iter
     problems, penalty = settings.objective(labels, job.rows)
     terms = linear_terms(problems, penalty, *limits, settings.l1_ratio or 0.0)
     terms = msgspec.structs.replace(terms, gradients=settings.gradients, may_sample=True)
     sources: list[Cells] = [labels.values]
-    if isinstance(labels, Amounts):
+    if isinstance(labels, RegressionTarget):
         sources.append(labels.exposure)
     fit = guest_regress(job, _table(job), sources, problems, terms)
 

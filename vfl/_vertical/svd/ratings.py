@@ -10,7 +10,7 @@ from scipy import sparse
 from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError
-from vfl._data.labels import Amounts
+from vfl._data.labels import RegressionTarget
 from vfl._data.party import Party
 from vfl._vertical.job.parties import Inputs
 
@@ -35,7 +35,7 @@ class Ratings:
             )
         if str(party.label) in party._item_columns:
             raise InputError(f"{party.name}: {party.label!r} cannot be both item and label.")
-        values = Amounts.read(party).values
+        values = RegressionTarget.read(party).values
         if not len(values):
             raise InputError(f"{party.name}: the table has no ratings.")
         (users, user_of), (items, item_of) = (

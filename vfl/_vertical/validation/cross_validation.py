@@ -17,7 +17,7 @@ from vfl._base.arguments import flag, seed
 from vfl._base.arrays import Mask, Rows
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
-from vfl._data.labels import Amounts, Labels
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._session.remote import AnyParty
 from vfl._session.session import Session, open_session
@@ -211,7 +211,7 @@ def _described(model: Any) -> str:
 def _read_label(guest: Party, model: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """Its values, and any classes."""
     if not hasattr(model, "predict_proba"):
-        return Amounts.read(guest).values, None
+        return RegressionTarget.read(guest).values, None
     labels = Labels.read(guest)
     return labels.values, labels.classes()
 
