@@ -26,7 +26,7 @@ from vfl._data.contents import (
     value_counts,
 )
 from vfl._data.dtypes import canonical, in_numpy, scalars
-from vfl._data.files.grids import GAP_WORDS
+from vfl._data.files.grids import MISSING_MARKERS
 from vfl._data.files.number_cells import NumberCells, number_cells
 from vfl._data.files.number_styles import Styles, usual_mark
 from vfl._data.names import respelled
@@ -40,7 +40,7 @@ _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boole
 _TEXT_KINDS = {"string", "bytes", "mixed", "mixed-integer"}
 
 
-def gaps_in(cells: Cells) -> NDArray[np.bool_]:
+def is_missing(cells: Cells) -> NDArray[np.bool_]:
     return np.asarray(cells == "" if cells.dtype == object else np.isnan(cells))
 
 
@@ -109,7 +109,7 @@ def read_column(party: Party, name: str, column: pd.Series) -> Cells:
 def _is_text_by_accident(column: pd.Series) -> bool:
     """One "?", or one number typed as text, makes pandas hold a column of numbers as text."""
     return any(
-        not isinstance(cell, str) or cell.strip().lower() in GAP_WORDS
+        not isinstance(cell, str) or cell.strip().lower() in MISSING_MARKERS
         for cell in column.dropna().unique()
     )
 
@@ -175,7 +175,7 @@ def _parsed(party: Party, name: str, column: pd.Series, styles: Styles | None = 
     codes, values = pd.factorize(as_text(party, name, column))
     words = pd.Index(values, dtype=object)
     parsed = parse_numbers(words)
-    stray = (np.isnan(parsed) & ~words.str.lower().isin(GAP_WORDS))[codes]
+    stray = (np.isnan(parsed) & ~words.str.lower().isin(MISSING_MARKERS))[codes]
     if stray.any() and styles is None and (styles := formatted_styles(column)):
         return _parsed(party, name, column, styles)
     remedy = f"Write numbers like -1234.5. {_remedies(party)}"

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._data.dtypes import canonical, in_numpy, scalars
-from vfl._data.files.grids import GAP_WORDS
+from vfl._data.files.grids import MISSING_MARKERS
 from vfl._data.files.number_cells import NumberCells, number_cells
 from vfl._data.files.number_styles import CURRENCY_SIGNS, Styles, noted, styles_of, usual_mark
 from vfl._data.files.options import option
@@ -105,7 +105,7 @@ def is_quantity(text: str) -> bool:
 def value_counts(text: NDArray[Any] | pd.Series) -> pd.Series:
     """Without the missing values."""
     counts = pd.Series(text, dtype=object).value_counts()
-    return counts[[value.lower() not in GAP_WORDS for value in counts.index]]
+    return counts[[value.lower() not in MISSING_MARKERS for value in counts.index]]
 
 
 def styled_numbers(column: pd.Series, contents: Contents) -> Styles | None:
@@ -177,9 +177,9 @@ def cell_text(value: object) -> str:
     return text.removesuffix(".0") if _WHOLE_FLOAT.fullmatch(text) else text
 
 
-def without_gap_words(column: pd.Series, words: Sequence[str]) -> pd.Series:
-    """Make the cells that `gap=` names missing. Numbers match by value, and words in any case."""
-    if not words or not (matches := gap_word_rows(column, words)).any():
+def without_markers(column: pd.Series, words: Sequence[str]) -> pd.Series:
+    """Empty the cells that hold a marker from `gap=`. Numbers match by value, words in any case."""
+    if not words or not (matches := marker_rows(column, words)).any():
         return column
     if isinstance(column.array, NumberCells):
         emptied = column.array.emptied(np.flatnonzero(matches))
@@ -187,7 +187,7 @@ def without_gap_words(column: pd.Series, words: Sequence[str]) -> pd.Series:
     return in_numpy(column).mask(matches)
 
 
-def gap_word_rows(column: pd.Series, words: Sequence[str]) -> NDArray[np.bool_]:
+def marker_rows(column: pd.Series, words: Sequence[str]) -> NDArray[np.bool_]:
     spelled = {cell_text(word).lower() for word in words}
     values = [float(word) for word in spelled if is_quantity(word)]
     if isinstance(column.array, NumberCells):

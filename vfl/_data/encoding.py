@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Matrix
-from vfl._data.columns import Cells, as_levels, as_numbers, gaps_in
-from vfl._data.contents import without_gap_words
+from vfl._data.columns import Cells, as_levels, as_numbers, is_missing
+from vfl._data.contents import without_markers
 from vfl._data.party import Party
 from vfl._data.special_values import special_values
 
@@ -32,11 +32,11 @@ class Unused(_Encoder, tag="unused"):
 
 class Numbers(_Encoder, tag="numbers"):
     fill: float
-    flagged: bool
+    has_indicator: bool = msgspec.field(name="flagged")
     clip: tuple[float, float] | None = None
 
     def features(self) -> list[str]:
-        return [self.name, f"{self.name} is missing"] if self.flagged else [self.name]
+        return [self.name, f"{self.name} is missing"] if self.has_indicator else [self.name]
 
     def ordinary(self, cells: Cells) -> Cells:
         """With NaN for whatever is not a quantity."""
@@ -51,10 +51,10 @@ class Numbers(_Encoder, tag="numbers"):
 
     def without_indicator(self, place: int) -> Self:
         """`place` is among the features."""
-        return msgspec.structs.replace(self, flagged=False)
+        return msgspec.structs.replace(self, has_indicator=False)
 
     def _indicators(self, cells: Cells) -> list[NDArray[np.bool_]]:
-        return [np.isnan(cells)] if self.flagged else []
+        return [np.isnan(cells)] if self.has_indicator else []
 
 
 class CodedNumbers(Numbers, tag="coded-numbers", kw_only=True):
@@ -72,7 +72,7 @@ class CodedNumbers(Numbers, tag="coded-numbers", kw_only=True):
         return np.where(is_among(cells, self.special + self.as_missing), np.nan, cells)
 
     def without_indicator(self, place: int) -> Self:
-        if (at := place - 1 - self.flagged) < 0:
+        if (at := place - 1 - self.has_indicator) < 0:
             return super().without_indicator(place)
         special = [*self.special[:at], *self.special[at + 1 :]]
         as_missing = [*self.as_missing, self.special[at]]
@@ -128,23 +128,23 @@ def feature_names(encoders: Iterable[Encoder]) -> list[str]:
 
 
 def fit_encoder(
-    name: str, cells: Cells, fewest: int, *, flags: bool, derived: bool = False
+    name: str, cells: Cells, fewest: int, *, indicators: bool, derived: bool = False
 ) -> Encoder:
     """Every feature is non-zero, or differs from its mode, in `fewest` rows or more.
 
     A column that is `derived` from a user's holds no codes.
     """
     if cells.dtype == object:
-        return _fit_categories(name, cells, fewest, flags=flags)
+        return _fit_categories(name, cells, fewest, indicators=indicators)
     if np.isnan(cells).all():
         return Unused(name)
     encoder = Numbers(name, 0.0, False)
     if not derived:
-        encoder = fit_codes(name, cells, fewest if flags else len(cells) + 1)
+        encoder = fit_codes(name, cells, fewest if indicators else len(cells) + 1)
     ordinary = encoder.ordinary(cells)
-    encoder.fill, encoder.flagged = float(np.nanmedian(ordinary)), True
+    encoder.fill, encoder.has_indicator = float(np.nanmedian(ordinary)), True
     missing = int(encoder.encode(cells)[:, 1].sum())
-    encoder.flagged = flags and fewest <= min(missing, len(cells) - missing)
+    encoder.has_indicator = indicators and fewest <= min(missing, len(cells) - missing)
     if is_constant(ordinary[~np.isnan(ordinary)]):
         encoder.clip = encoder.fill, encoder.fill
     return encoder if is_spread(encoder, cells, fewest) else Unused(name)
@@ -182,7 +182,7 @@ def code_notices(encoders: Iterable[Encoder]) -> list[str]:
 
 def may_have_indicators(cells: Cells) -> bool:
     """Whether the column has missing values or codes."""
-    return bool(gaps_in(cells).any() or (cells.dtype != object and special_values(cells)))
+    return bool(is_missing(cells).any() or (cells.dtype != object and special_values(cells)))
 
 
 def is_constant(values: Cells) -> bool:
@@ -206,9 +206,11 @@ def is_spread(encoder: Numbers, cells: Cells, fewest: int) -> bool:
     return unusual >= fewest or (unusual == 0 and encoded.shape[1] > 1)
 
 
-def _fit_categories(name: str, cells: Cells, fewest: int, *, flags: bool) -> Encoder:
+def _fit_categories(name: str, cells: Cells, fewest: int, *, indicators: bool) -> Encoder:
     counts = pd.Series(cells).value_counts()
-    common = [(-n, str(level)) for level, n in counts.items() if n >= fewest and (flags or level)]
+    common = [
+        (-n, str(level)) for level, n in counts.items() if n >= fewest and (indicators or level)
+    ]
     levels = [level for _, level in sorted(common)]
     other = bool(counts[counts < fewest].sum() >= fewest)
     return Categories(name, levels, other) if len(levels) + other > 1 else Unused(name)
@@ -223,7 +225,7 @@ def encode(encoders: list[Encoder], columns: dict[str, Cells], rows: int) -> Mat
 
 
 def read_columns(
-    party: Party, encoders: list[Encoder], gap_words: Sequence[str] = ()
+    party: Party, encoders: list[Encoder], missing_markers: Sequence[str] = ()
 ) -> dict[str, Cells]:
     """The columns that a fitted model needs, each as the kind that it was in training."""
     used = [encoder for encoder in encoders if not isinstance(encoder, Unused)]
@@ -231,12 +233,12 @@ def read_columns(
 
     def read(name: str, levels: tuple[str, ...] | None) -> Cells:
         def cells() -> Cells:
-            column = without_gap_words(frame[name], gap_words)
+            column = without_markers(frame[name], missing_markers)
             if levels is None:
                 return as_numbers(party, name, column)
             return as_levels(party, name, column, levels)
 
-        return party._once((name, levels, *gap_words), cells)
+        return party._once((name, levels, *missing_markers), cells)
 
     levels = {e.name: tuple(e.levels) for e in used if isinstance(e, Categories)}
     return {e.name: read(e.name, levels.get(e.name)) for e in used}

@@ -12,7 +12,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, listing
 from vfl._data.columns import as_numbers, as_text, check_spellings, check_stray_classes
 from vfl._data.dtypes import canonical, in_numpy, scalars
-from vfl._data.files.grids import GAP_WORDS
+from vfl._data.files.grids import MISSING_MARKERS
 from vfl._data.names import folded
 from vfl._data.party import Party
 
@@ -87,7 +87,7 @@ class Labels:
 
 def _typed(text: pd.Series) -> tuple[pd.Series, pd.Series]:
     """Labels as a file means them, and which are missing. As numbers, 10 is greater than 9."""
-    missing = text.str.lower().isin(GAP_WORDS)
+    missing = text.str.lower().isin(MISSING_MARKERS)
     numbers = pd.to_numeric(text[~missing], errors="coerce")
     if len(numbers) and numbers.notna().all():
         return numbers, missing

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from vfl._base.arrays import Mask
 from vfl._base.errors import InputError
-from vfl._data.columns import Cells, gaps_in, warn_of_column
+from vfl._data.columns import Cells, is_missing, warn_of_column
 from vfl._data.contents import parse_numbers, unit_of
 from vfl._data.encoding import Categories, CodedNumbers, Encoder, Numbers, Unused, read_columns
 from vfl._data.files.number_styles import is_currency
@@ -104,7 +104,7 @@ class ColumnProfile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
 
     @classmethod
     def of(cls, encoder: Numbers | Categories, cells: Cells, rows: NDArray[np.intp]) -> Self:
-        missing = round(float(gaps_in(cells).mean()), 2)
+        missing = round(float(is_missing(cells).mean()), 2)
         if isinstance(encoder, Categories):
             return cls(missing, round(float(_unknown(encoder.levels, cells).mean()), 2))
         values, trained = (v[~np.isnan(v)] for v in map(encoder.ordinary, (cells, cells[rows])))
@@ -130,7 +130,7 @@ class ColumnProfile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
         """Why a whole column cannot be the one that was trained on."""
         if len(cells) < _ENOUGH_TO_JUDGE:
             return None
-        if (missing := gaps_in(cells).mean()) > 0.9 and self.missing < 0.1:
+        if (missing := is_missing(cells).mean()) > 0.9 and self.missing < 0.1:
             rates = f"{missing:.0%} of rows, against {self.missing:.0%} in training"
             return f"is missing in {rates}. Fill it"
         if isinstance(encoder, Numbers):
@@ -153,7 +153,7 @@ class ColumnProfile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
 class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
     """Empty in a part of format 1, whose tables cannot be checked."""
 
-    gap_words: list[str] = []
+    missing_markers: list[str] = msgspec.field(default_factory=list, name="gap_words")
     decimal: str | None = None
     columns: dict[str, ColumnProfile] = {}
 
@@ -168,20 +168,20 @@ class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
         profiles = {e.name: ColumnProfile.of(e, columns[e.name], rows) for e in used}
         for name, unit in _units(party, encoders).items():
             profiles[name].unit = unit
-        return cls(reading.gaps, reading.decimal, profiles)
+        return cls(reading.markers, reading.decimal, profiles)
 
-    def expects_gap(self, word: str) -> bool:
-        return word in self.gap_words
+    def expects_marker(self, word: str) -> bool:
+        return word in self.missing_markers
 
     def read(self, party: Party, encoders: list[Encoder]) -> dict[str, Cells]:
         """The columns that the model needs, read as in training, whatever they now hold."""
-        columns, reading = read_columns(party, encoders, self.gap_words), _Reading.of(party)
-        added = [word for word in reading.gaps if not self.expects_gap(word)]
+        columns, reading = read_columns(party, encoders, self.missing_markers), _Reading.of(party)
+        added = [word for word in reading.markers if not self.expects_marker(word)]
         units = _units(party, encoders)
         for encoder in encoders:
             if isinstance(encoder, Unused) or not (profile := self.columns.get(encoder.name)):
                 continue
-            if gaps_in(columns[encoder.name]).any() and _were_values(added, encoder, profile):
+            if is_missing(columns[encoder.name]).any() and _were_values(added, encoder, profile):
                 fault = "had a value in training that is now read as missing. Give the same --gap"
                 raise _misfit(party, encoder, f"{fault} words (gap=) as then")
             if not profile.takes(units.get(encoder.name, "")):
@@ -217,10 +217,10 @@ class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
 class PooledProfile(TableProfile):
     """Of the tables of a horizontal job, which their parties may have read in different ways."""
 
-    disputed_gap_words: list[str] = msgspec.field(default_factory=list)
+    disputed_markers: list[str] = msgspec.field(default_factory=list, name="disputed_gap_words")
     """Missing at some parties, yet values that the model knows. A table may be read either way."""
 
-    def with_gap_words(self, by_party: list[list[str]], encoders: list[Encoder]) -> Self:
+    def with_markers(self, by_party: list[list[str]], encoders: list[Encoder]) -> Self:
         used = [e for e in encoders if not isinstance(e, Unused) and e.name in self.columns]
         words = {word for own in by_party for word in own}
         disputed = {
@@ -229,11 +229,11 @@ class PooledProfile(TableProfile):
             if any(_were_values([word], e, self.columns[e.name]) for e in used)
         }
         return msgspec.structs.replace(
-            self, gap_words=sorted(words - disputed), disputed_gap_words=sorted(disputed)
+            self, missing_markers=sorted(words - disputed), disputed_markers=sorted(disputed)
         )
 
-    def expects_gap(self, word: str) -> bool:
-        return word in self.gap_words or word in self.disputed_gap_words
+    def expects_marker(self, word: str) -> bool:
+        return word in self.missing_markers or word in self.disputed_markers
 
 
 @dataclass(frozen=True, repr=False)
@@ -258,7 +258,7 @@ class Scorable:
 class _Reading(msgspec.Struct):
     """What the file reader noted on a table."""
 
-    gaps: list[str] = []
+    markers: list[str] = msgspec.field(default_factory=list, name="gaps")
     decimal: str | None = None
     assumed: list[str] = []
 
@@ -288,12 +288,12 @@ def _were_values(words: list[str], encoder: Numbers | Categories, profile: Colum
 
 
 def _unknown(levels: Sequence[object], cells: Cells) -> Mask:
-    return np.asarray(~gaps_in(cells) & ~pd.Index(cells, dtype=cells.dtype).isin(levels))
+    return np.asarray(~is_missing(cells) & ~pd.Index(cells, dtype=cells.dtype).isin(levels))
 
 
 def _mild_drift(encoder: Numbers | Categories, cells: Cells) -> str | None:
     """What an ordinary batch may show too, and so is no reason to refuse it."""
-    present = int((~gaps_in(cells)).sum())
+    present = int((~is_missing(cells)).sum())
     if len(cells) >= _ENOUGH_TO_JUDGE and not present:
         return "has no values, so every row is scored as if it were missing. Check the table."
     if isinstance(encoder, Categories) and present:

@@ -60,7 +60,7 @@ def evaluate(model: Any, test: Sequence[AnyParty], screening: Any = None) -> Eva
     if not isinstance(guest, Party):
         raise InputError(f"test needs the model's guest, a local vfl.Party named {name!r}.")
     found = _evaluated(model, test, [guest])
-    tested = GuestRows(guest, found.rows, model._part.profile.gap_words)
+    tested = GuestRows(guest, found.rows, model._part.profile.missing_markers)
     training = GuestRows.fitted_by(model)
     if screened := GuestRows.fitted_by(screening):
         found = replace(found, screened_on=len(screened.ids() & tested.ids()))

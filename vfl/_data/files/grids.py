@@ -12,7 +12,7 @@ MAX_COLUMNS = 2**15
 MAX_STORED_CELLS = 50_000_000
 """For workbooks and Parquet, where a file's size says little about its cells."""
 
-GAP_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."})
+MISSING_MARKERS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."})
 """What marks a missing value among numbers, in lower case. In text, only an empty cell does."""
 
 UNCALCULATED = "#UNCALCULATED!"

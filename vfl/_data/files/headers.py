@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vfl._base.errors import InputError, listing
-from vfl._data.files.grids import GAP_WORDS, MAX_COLUMNS, Grid, Row, check_count
+from vfl._data.files.grids import MAX_COLUMNS, MISSING_MARKERS, Grid, Row, check_count
 from vfl._data.files.number_styles import is_number
 from vfl._data.files.options import option
 from vfl._data.names import folded
@@ -133,7 +133,7 @@ def _filled(row: Row) -> set[int]:
 
 
 def _is_missing(cell: str) -> bool:
-    return cell.strip().lower() in GAP_WORDS
+    return cell.strip().lower() in MISSING_MARKERS
 
 
 def _is_numeric(cell: str) -> bool:

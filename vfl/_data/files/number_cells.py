@@ -16,13 +16,16 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
-from vfl._data.files.grids import GAP_WORDS, StoredNumber, stored_number
+from vfl._data.files.grids import MISSING_MARKERS, StoredNumber, stored_number
 
 _EXACT_BELOW = 2**53
 _LONGEST = 32
 # -0 is left out, since it is an integer that is not written as its value is.
 _PLAIN = re.compile(r"(?!-0$)-?(?:0|[1-9]\d*)(?:\.\d+E\d+|(?:\.\d+)?(?:e[-+]\d+|E-\d+)?)", re.ASCII)
-_MISSING = {"NaN", *(cased for word in GAP_WORDS for cased in (word, word.upper(), word.title()))}
+_MISSING = {
+    "NaN",
+    *(cased for word in MISSING_MARKERS for cased in (word, word.upper(), word.title())),
+}
 _JSON_NUMBERS = msgspec.json.Decoder(list[float | None])
 BATCH = 2048
 """How many of a column's cells are strings at one time."""

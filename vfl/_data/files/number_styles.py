@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._data.files.grids import GAP_WORDS, StoredNumber
+from vfl._data.files.grids import MISSING_MARKERS, StoredNumber
 from vfl._data.files.number_cells import number_cells
 from vfl._data.names import folded
 
@@ -227,7 +227,7 @@ def styles_of(column: pd.Series) -> Styles | None:
             numbers[cell] = number
         else:
             # A missing value takes no side, and a word counts against the numbers.
-            words += count if cell.strip().lower() in GAP_WORDS else 2 * count
+            words += count if cell.strip().lower() in MISSING_MARKERS else 2 * count
     return Styles(column, numbers, are_most=len(present) > words) if numbers else None
 
 

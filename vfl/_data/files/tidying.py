@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vfl._base.errors import DataWarning, InputError, listing
-from vfl._data.contents import ambiguous_mark, gap_word_rows, without_gap_words
+from vfl._data.contents import ambiguous_mark, marker_rows, without_markers
 from vfl._data.files.grids import StoredNumber
 from vfl._data.files.number_cells import number_cells
 from vfl._data.files.number_styles import Styles, styles_of
@@ -68,7 +68,7 @@ def _in_plain_digits(styles: Styles, mark: str, markers: Sequence[str]) -> pd.Se
     plain = styles.rewritten(mark)
     # Cells with a unit stay as written, since a model may know them as categories.
     column = styles.column if styles.units else plain
-    return column.mask(gap_word_rows(plain, markers), "") if markers else column
+    return column.mask(marker_rows(plain, markers), "") if markers else column
 
 
 def _named_columns(sheet: Sheet) -> pd.DataFrame:
@@ -96,7 +96,7 @@ def _named_columns(sheet: Sheet) -> pd.DataFrame:
 
 def _stripped(column: pd.Series, markers: Sequence[str]) -> pd.Series:
     if number_cells(column) is not None:
-        return without_gap_words(column, markers)
+        return without_markers(column, markers)
     cells = [cell if type(cell) is StoredNumber else cell.strip() for cell in column.tolist()]
     stripped = pd.Series(cells, column.index, dtype=object)
-    return stripped.mask(gap_word_rows(stripped, markers), "") if markers else stripped
+    return stripped.mask(marker_rows(stripped, markers), "") if markers else stripped

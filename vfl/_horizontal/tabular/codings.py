@@ -16,7 +16,7 @@ import pandas as pd
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, listing
 from vfl._data.contents import likeness, parse_numbers
-from vfl._data.files.grids import GAP_WORDS
+from vfl._data.files.grids import MISSING_MARKERS
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.rows import MAX_FEATURES, Column, Rows
 from vfl._horizontal.tabular.statistics import Statistics
@@ -131,7 +131,7 @@ def _respellings(column: Column, words: list[str]) -> Iterator[Suspects]:
 
 
 def _numbers_and_words(values: list[str]) -> tuple[list[str], list[str]]:
-    present = sorted(value for value in values if value.lower() not in GAP_WORDS)
+    present = sorted(value for value in values if value.lower() not in MISSING_MARKERS)
     is_word = np.isnan(parse_numbers(present))
     return [*itertools.compress(present, ~is_word)], [*itertools.compress(present, is_word)]
 

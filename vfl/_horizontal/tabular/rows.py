@@ -9,7 +9,7 @@ import pandas as pd
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError, listing
 from vfl._base.floors import Floors
-from vfl._data.columns import Cells, as_text, gaps_in, read_features
+from vfl._data.columns import Cells, as_text, is_missing, read_features
 from vfl._data.contents import rows_with_a_unit, unit_of
 from vfl._data.encoding import is_among
 from vfl._data.files.number_styles import rows_with_decimal_commas
@@ -37,7 +37,7 @@ class Description(Payload):
     id_columns: list[str]
     label: str
     floors: Floors
-    gap_words: list[str]
+    missing_markers: list[str]
     """The words for a missing value that the party's owner named. No cell decides them."""
     decimal_commas: bool
     units: dict[str, str]
@@ -77,7 +77,7 @@ class Rows:
     def describe(self) -> Description:
         kinds: dict[str, Kind] = {
             name: "empty"
-            if gaps_in(cells).all()
+            if is_missing(cells).all()
             else "text"
             if cells.dtype == object
             else "numbers"
@@ -87,7 +87,7 @@ class Rows:
         names = party._id_columns, str(party.label)
         units = {name: self._usual_unit(name) for name, kind in kinds.items() if kind == "numbers"}
         commas = rows_with_decimal_commas(party.table) >= party._floors.rows_per_value
-        return Description(kinds, *names, party._floors, reading.gap_words, commas, units)
+        return Description(kinds, *names, party._floors, reading.missing_markers, commas, units)
 
     def _usual_unit(self, name: str) -> str:
         column, cells = self.party._frame()[name], self._columns[name]
@@ -108,7 +108,7 @@ class Rows:
         name = spelling_in(self._columns, name)
         require(name in self._columns, "a question on a column that this party lacks")
         cells = self._columns[name]
-        require(cells.dtype != object or gaps_in(cells).all(), "a question on text as numbers")
+        require(cells.dtype != object or is_missing(cells).all(), "a question on text as numbers")
         return cells if cells.dtype != object else np.full(self.count, np.nan)
 
     def codes(self, name: str) -> list[float]:

@@ -175,7 +175,7 @@ def agree_schema(
             for name, column in scaled.items()
             if column.profile
         },
-    ).with_gap_words([description.gap_words for description in descriptions], encoders)
+    ).with_markers([description.missing_markers for description in descriptions], encoders)
     return Schema(encoders, center, scale, classes), profile, units
 
 

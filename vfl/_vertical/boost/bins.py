@@ -9,7 +9,7 @@ import pandas as pd
 
 from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._base.errors import DataWarning, PrivacyWarning, listing
-from vfl._data.columns import Cells, gaps_in
+from vfl._data.columns import Cells, is_missing
 from vfl._data.edges import Distinct, middle, ranges_of
 from vfl._data.encoding import (
     Categories,
@@ -124,7 +124,7 @@ class Binned:
                 encoder = numbers
         self.encoders.append(encoder)
         if isinstance(encoder, Unused):
-            self._left_out[name] = len(set(cells[~gaps_in(cells)]))
+            self._left_out[name] = len(set(cells[~is_missing(cells)]))
             return np.empty((len(cells), 0), np.int32)
         self._values[place] = values = comparable(encoder, cells)
         if isinstance(encoder, Categories):

@@ -38,7 +38,7 @@ class Features(msgspec.Struct, forbid_unknown_fields=True):
     @classmethod
     def fit(cls, party: str, columns: dict[str, Cells], floors: Floors, *, flags: bool) -> Self:
         encoders = [
-            fit_encoder(name, cells, floors.rows_per_value, flags=flags)
+            fit_encoder(name, cells, floors.rows_per_value, indicators=flags)
             for name, cells in columns.items()
         ]
         count = sum(len(encoder.features()) for encoder in encoders)

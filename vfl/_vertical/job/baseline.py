@@ -24,7 +24,7 @@ class GuestRows:
 
     party: Party
     positions: NDArray[np.intp]
-    gap_words: Sequence[str] = ()
+    missing_markers: Sequence[str] = ()
 
     @classmethod
     def fitted_by(cls, estimator: Any) -> Self | None:
@@ -43,7 +43,7 @@ class GuestRows:
         return {keys[position] for position in self.positions}
 
     def columns(self, encoders: list[Encoder]) -> dict[str, Cells]:
-        whole = read_columns(self.party, encoders, self.gap_words)
+        whole = read_columns(self.party, encoders, self.missing_markers)
         return {name: cells[self.positions] for name, cells in whole.items()}
 
     def problems(self, *, classes: bool) -> Problems:

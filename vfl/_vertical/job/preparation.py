@@ -12,7 +12,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import DataWarning, InputError, PrivacyWarning, listing
 from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
-from vfl._data.columns import Cells, gaps_in
+from vfl._data.columns import Cells, is_missing
 from vfl._data.encoding import (
     Encoder,
     Numbers,
@@ -83,7 +83,7 @@ class Preparation:
         rows = len(groups)
         self._party, self._columns, self._floors = party, columns, floors
         encoders = [
-            fit_encoder(name, cells, floors.rows_per_value, flags=flags, derived=derived)
+            fit_encoder(name, cells, floors.rows_per_value, indicators=flags, derived=derived)
             for name, cells in columns.items()
         ]
         count = sum(len(encoder.features()) for encoder in encoders)
@@ -197,7 +197,7 @@ def encoder_notices(
     encoders: list[Encoder], table: dict[str, Cells], floors: Floors
 ) -> list[tuple[str, type[Warning]]]:
     columns = {e.name: table[e.name] for e in encoders if isinstance(e, Unused)}
-    present = {name: cells[~gaps_in(cells)] for name, cells in columns.items()}
+    present = {name: cells[~is_missing(cells)] for name, cells in columns.items()}
     notices: list[tuple[str, type[Warning]]] = [(t, DataWarning) for t in code_notices(encoders)]
     if empty := [name for name, cells in present.items() if not len(cells)]:
         notices.append((f"left out {listing(empty)}: no values.", DataWarning))

@@ -12,7 +12,7 @@ def guest_alone(part: CardGuestPart, training: GuestRows, test: GuestRows) -> Ma
         evidence_columns(part.binnings, part.card.woe, rows.columns(part.encoders))
         for rows in (training, test)
     )
-    encoders: list[Encoder] = [Numbers(name, fill=0.0, flagged=False) for name in own]
+    encoders: list[Encoder] = [Numbers(name, fill=0.0, has_indicator=False) for name in own]
     features = standardised(encoders, own, len(training), new, len(test))
     problems, strength = training.problems(classes=True), part.settings.C
     return predictions(

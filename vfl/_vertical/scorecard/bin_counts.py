@@ -16,7 +16,7 @@ import numpy as np
 from vfl._base.arrays import Rows
 from vfl._base.errors import DataWarning, InputError, listing
 from vfl._base.floors import Floors
-from vfl._data.columns import Cells, gaps_in
+from vfl._data.columns import Cells, is_missing
 from vfl._data.encoding import code_notices
 from vfl._net.handshake import RunId
 from vfl._vertical.job.preparation import MAX_FEATURES
@@ -177,7 +177,7 @@ def host_count(guest: Channel, own: Binned, workers: Workers) -> None:
 
 
 def _varies(cells: Cells) -> bool:
-    present = cells[~gaps_in(cells)]
+    present = cells[~is_missing(cells)]
     return bool((present != present[:1]).any())
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Mask
-from vfl._data.columns import Cells, gaps_in
+from vfl._data.columns import Cells, is_missing
 from vfl._data.edges import Distinct, ranges_of, reach, roundest
 from vfl._data.encoding import (
     Categories,
@@ -235,7 +235,7 @@ def _index(then: Codes, now: Codes) -> float:
 def fit_binning(name: str, cells: Cells, bins: int, least: int, fewest: int) -> Binning:
     """A range has `least` rows, and any other bin `fewest`. The guest groups rare categories."""
     binning = None
-    if (~gaps_in(cells)).sum() >= fewest:
+    if (~is_missing(cells)).sum() >= fewest:
         binning = (_by_category if cells.dtype == object else _by_range)(
             name, cells, bins, least, fewest
         )
@@ -277,7 +277,7 @@ def _edges(values: Cells, bins: int, least: int) -> list[float]:
 
 def _by_category(name: str, cells: Cells, bins: int, least: int, fewest: int) -> Binning:
     """The commonest come first. If any is rare or there are over `bins`, the last is the rest."""
-    values = pd.Series(cells[~gaps_in(cells)])
+    values = pd.Series(cells[~is_missing(cells)])
     counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     kept = counts[counts >= fewest][:MAX_LEVELS]
     if len(values) - kept.sum() < fewest and (len(kept) > bins or kept.min() < least):

@@ -7,7 +7,7 @@ import pytest
 import vfl
 from vfl._cli.file_parties import for_a_model
 from vfl._data.columns import as_numbers
-from vfl._data.contents import without_gap_words
+from vfl._data.contents import without_markers
 from vfl._data.files.options import ReadOptions
 from vfl._data.files.sheets import read_sheet
 
@@ -41,8 +41,8 @@ def test_a_table_records_how_it_was_read(tmp_path, content, options, decimal, as
     ids=lambda column: str(column.dtype),
 )
 def test_words_match_in_any_case_and_numbers_by_value(column):
-    assert without_gap_words(column, ["-999", "-9.90", "tbc"]).isna().tolist() == [0, 1, 1]
-    assert without_gap_words(column, ["true", "01"]) is column
+    assert without_markers(column, ["-999", "-9.90", "tbc"]).isna().tolist() == [0, 1, 1]
+    assert without_markers(column, ["true", "01"]) is column
 
 
 def test_words_applied_later_give_what_the_option_gives(tmp_path):
@@ -54,5 +54,5 @@ def test_words_applied_later_give_what_the_option_gives(tmp_path):
     )
     for name, expected in {"x": [np.nan, 0.5, np.nan], "y": [np.nan, np.nan, 7]}.items():
         np.testing.assert_array_equal(as_numbers(early, name, early.table[name]), expected)
-        column = without_gap_words(late.table[name], gaps)
+        column = without_markers(late.table[name], gaps)
         np.testing.assert_array_equal(as_numbers(late, name, column), expected)
