@@ -24,7 +24,7 @@ def real(name: str, value: object, least: float, most: float) -> float:
     return float(value)
 
 
-def flag(name: str, value: object) -> bool:
+def boolean(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, not {value!r}.")
     return bool(value)

@@ -6,7 +6,7 @@ import warnings
 
 import torch
 
-from vfl._base.arguments import flag
+from vfl._base.arguments import boolean
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, PrivacyWarning
 from vfl._horizontal.membership import Join
@@ -49,7 +49,7 @@ def serve(
     check_name(table, "table")
     check_address(listen)
     data, request = unwrapped(data)
-    if flag("unlearn", unlearn) and not request:
+    if boolean("unlearn", unlearn) and not request:
         raise InputError("unlearn=True needs the Forgettable data that this client trained on.")
     new_trainer = functools.partial(trainer_for, module, loss, device, batch_norm=batch_norm)
     home, first = Home.locate(), new_trainer(private=False)

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from vfl._base.arguments import choice, flag, real, whole
+from vfl._base.arguments import boolean, choice, real, whole
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError
 from vfl._horizontal.language.adapters import with_adapters
@@ -105,7 +105,7 @@ class Transformer(torch.nn.Module):
         adapter_only
             True writes only the adapters and the head, for `peft.PeftModel.from_pretrained`.
         """
-        if flag("adapter_only", adapter_only) and self.tuning == "full":
+        if boolean("adapter_only", adapter_only) and self.tuning == "full":
             raise InputError("adapter_only needs tuning='lora' or 'ffa-lora'.")
         if adapter_only and batch_norm_layers(self):
             raise InputError("adapter_only would lose the statistics of batch normalisation.")

@@ -8,7 +8,7 @@ import scipy.signal
 import torch
 from torch import Tensor
 
-from vfl._base.arguments import flag, real, whole
+from vfl._base.arguments import boolean, real, whole
 from vfl._base.errors import InputError
 from vfl._horizontal.multimodal.dataset import as_floats, each_of
 
@@ -28,7 +28,7 @@ def sensor_features(windows: Iterable[Any], *, standardize: bool = True) -> list
     standardize
         Gives each axis of a window mean 0 and variance 1, which discards orientation and amplitude.
     """
-    standardize, features = flag("standardize", standardize), list[Tensor | None]()
+    standardize, features = boolean("standardize", standardize), list[Tensor | None]()
     for at, window in enumerate(each_of("windows", windows)):
         if window is None:
             features.append(None)
@@ -65,7 +65,7 @@ def audio_features(
         Gives each band of a clip mean 0 and variance 1.
     """
     rate = whole("sample_rate", sample_rate, 1000, 10**6)
-    standardize = flag("standardize", standardize)
+    standardize = boolean("standardize", standardize)
     window = round(real("window_ms", window_ms, 1, 1000) * _RATE / 1000)
     hop = round(real("hop_ms", hop_ms, 1, 1000) * _RATE / 1000)
     size = 2 ** math.ceil(math.log2(window))

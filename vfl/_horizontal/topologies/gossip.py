@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from vfl._base.arguments import choice, flag, real, seed, whole
+from vfl._base.arguments import boolean, choice, real, seed, whole
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._base.progress import Progress
@@ -175,7 +175,7 @@ class Gossip(ModuleEstimator):
                 "overlapping sums for the others. Use privacy=vfl.DP(...), or a Federation."
             )
         budget = Budget.of(self.privacy)
-        accepted = flag("unsafe_share_models", self.unsafe_share_models)
+        accepted = boolean("unsafe_share_models", self.unsafe_share_models)
         if budget and budget.level == "client":
             raise InputError(
                 "Client-level privacy is refused: a neighbour sees a node's model by itself, and "

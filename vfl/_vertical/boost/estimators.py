@@ -4,7 +4,7 @@ import functools
 
 import pandas as pd
 
-from vfl._base.arguments import flag, real, seed, whole
+from vfl._base.arguments import boolean, real, seed, whole
 from vfl._base.arrays import Matrix
 from vfl._data.party import MAX_ROWS
 from vfl._session.remote import AnyParty
@@ -136,8 +136,8 @@ class _BoostedTrees(TabularEstimator[BoostGuestPart, BoostHostPart]):
             real("l2_regularization", self.l2_regularization, 0, 1e12),
             real("subsample", self.subsample, 1e-6, 1),
             whole("guest_trees", self.guest_trees, 0, rounds - 1),
-            flag("mixed_trees", self.mixed_trees),
-            flag("early_stopping", self.early_stopping),
+            boolean("mixed_trees", self.mixed_trees),
+            boolean("early_stopping", self.early_stopping),
             real("validation_fraction", self.validation_fraction, 1e-6, 0.9),
             whole("n_iter_no_change", self.n_iter_no_change, 1, MAX_EPOCHS),
             int(self.key_bits),

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from vfl._base.arguments import choice, flag, real, seed, whole
+from vfl._base.arguments import boolean, choice, real, seed, whole
 from vfl._base.arrays import Matrix
 from vfl._data.party import MAX_ROWS
 from vfl._session.remote import AnyParty
@@ -127,7 +127,7 @@ class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
             choice("optimizer", self.optimizer, "adam", "sgd"),
             real("alpha", self.alpha, 0, MAX_ALPHA),
             choice("start", self.start, "linear", "zero"),
-            flag("early_stopping", self.early_stopping),
+            boolean("early_stopping", self.early_stopping),
             real("validation_fraction", self.validation_fraction, 1e-6, 0.9),
             whole("n_iter_no_change", self.n_iter_no_change, 1, MAX_EPOCHS),
             int(self.key_bits),

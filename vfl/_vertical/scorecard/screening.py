@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 import pandas as pd
 
-from vfl._base.arguments import flag, real
+from vfl._base.arguments import boolean, real
 from vfl._base.errors import InputError, listing
 from vfl._session.remote import AnyParty, RemoteParty
 from vfl._vertical.job.estimators import Estimator
@@ -148,7 +148,7 @@ class HeteroScreening(WithBins, Estimator[ScreenGuestPart, ScreenHostPart]):
     def _settings(self) -> ScreenSettings:
         return ScreenSettings(
             **self._bin_settings(),
-            correlations=flag("correlations", self.correlations),
+            correlations=boolean("correlations", self.correlations),
             max_correlation=real("max_correlation", self.max_correlation, 0, 1),
             max_vif=finite_or_none(real("max_vif", self.max_vif, 1, math.inf)),
         )

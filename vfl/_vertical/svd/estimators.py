@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 import pandas as pd
 
-from vfl._base.arguments import flag, real, seed, whole
+from vfl._base.arguments import boolean, real, seed, whole
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError, listing
 from vfl._data.party import Party
@@ -101,7 +101,7 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
     def _settings(self) -> SvdSettings:
         return SvdSettings(
             whole("n_factors", self.n_factors, 1, MAX_FACTORS),
-            flag("implicit", self.implicit),
+            boolean("implicit", self.implicit),
             whole("epochs", self.epochs, 1, MAX_EPOCHS),
             real("learning_rate", self.learning_rate, 1e-12, MAX_LEARNING_RATE),
             real("alpha", self.alpha, 0, MAX_ALPHA),

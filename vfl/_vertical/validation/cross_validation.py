@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from vfl._base.arguments import flag, seed
+from vfl._base.arguments import boolean, seed
 from vfl._base.arrays import Mask, Rows
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
@@ -76,7 +76,7 @@ def cross_validate(
     """
     models, parties = _candidates(estimator, param_grid), checked_parties(parties)
     guest, first = labelled(parties), next(iter(models.values()))
-    sides = ["test", *["train"] * flag("return_train_score", return_train_score)]
+    sides = ["test", *["train"] * boolean("return_train_score", return_train_score)]
     codes = None if groups is None else read_codes(guest, "groups", groups)
     if groups is not None and is_name(groups):
         guest = guest._without_feature(str(groups))

@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 import numpy as np
 from sklearn import model_selection
 
-from vfl._base.arguments import flag, seed
+from vfl._base.arguments import boolean, seed
 from vfl._base.arrays import Rows
 from vfl._base.errors import InputError
 from vfl._data.party import Party
@@ -58,7 +58,7 @@ def train_test_split(
     guest = next((party for party in local if party.label is not None), local[0])
     sizes = _size("test_size", test_size), _size("train_size", train_size)
     chosen_seed, strata = seed(random_state), _strata(guest, stratify)
-    if not flag("shuffle", shuffle) and strata is not None:
+    if not boolean("shuffle", shuffle) and strata is not None:
         raise InputError("A stratified split needs shuffle=True.")
     _cut(np.arange(len(guest.table)), *sizes, None)  # Sizes that can never do cost no alignment.
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import Subset
 
-from vfl._base.arguments import flag, whole
+from vfl._base.arguments import boolean, whole
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError
 from vfl._horizontal.neural.config import MAX_COUNT
@@ -45,7 +45,10 @@ class Forgettable:
         label: int | None = None,
         everything: bool = False,
     ) -> None:
-        self._dataset, everything = as_examples("Forgettable", data), flag("everything", everything)
+        self._dataset, everything = (
+            as_examples("Forgettable", data),
+            boolean("everything", everything),
+        )
         if (samples is not None) + (label is not None) + everything != 1:
             raise InputError("Forgettable needs exactly one of samples, label and everything=True.")
         self._label = None if label is None else whole("label", label, 0, MAX_COUNT)
