@@ -1,4 +1,4 @@
-"""Bin edges that separate a column's numbers alike in single and in double precision."""
+"""Quantile bin edges, which separate a column's numbers alike in single and double precision."""
 
 import decimal
 import itertools
@@ -41,6 +41,47 @@ class Distinct(NamedTuple):
     def around(self, place: int) -> tuple[float, float]:
         """What an edge after that value must separate."""
         return float(self.greatest[place]), float(self.least[place + 1])
+
+
+def halfway_quantile_edges(values: Cells, bins: int, least: int) -> list[float]:
+    """Edges halfway between values. A bin of under `least` rows joins the next."""
+    distinct = Distinct.of(values)
+    below, ends = np.cumsum(distinct.counts), np.arange(len(distinct.counts))
+    if len(ends) > bins:
+        quantiles = np.searchsorted(below, below[-1] * np.arange(bins) / bins)
+        # The last value is set apart if it is common, as a cap often is.
+        ends = np.unique([*np.minimum(quantiles[1:], len(ends) - 2), len(ends) - 1])
+    cuts = ends[spaced_cuts(np.diff(below[ends], prepend=0).tolist(), least)]
+    return [middle(*distinct.around(cut)) for cut in cuts]
+
+
+def round_quantile_edges(values: Cells, bins: int, least: int) -> list[float]:
+    """Edges that are easy to read. A bin of under `least` rows joins its smaller neighbour."""
+    distinct = Distinct.of(values)
+    places = np.arange(len(distinct.counts))
+    if len(places) > bins:
+        quantiles = np.quantile(values, np.arange(1, bins + 1) / bins, method="lower")
+        found = np.searchsorted(distinct.greatest, quantiles)
+        places, repeats = np.unique(found, return_counts=True)
+        # A value that spans several quantiles gets a bin of its own.
+        places = np.union1d(places, np.maximum(places[repeats > 1] - 1, 0))
+    ends, below = places.tolist(), np.cumsum(distinct.counts)
+    while len(ends) > 1 and (sizes := np.diff(below[ends], prepend=0)).min() < least:
+        at = int(sizes.argmin())
+        leftwards = at == len(ends) - 1 or (at > 0 and sizes[at - 1] <= sizes[at + 1])
+        del ends[at - leftwards]
+    return [roundest(*distinct.around(end)) for end in ends[:-1]]
+
+
+def spaced_cuts(counts: list[int], fewest: int) -> list[int]:
+    """The bins after which to cut, so that every run of bins has `fewest` rows."""
+    cuts, run, rest = [], 0, sum(counts)
+    for at, count in enumerate(counts):
+        run, rest = run + count, rest - count
+        if min(run, rest) >= fewest:
+            cuts.append(at)
+            run = 0
+    return cuts
 
 
 def reach(edge: float) -> float:

@@ -10,7 +10,7 @@ import pandas as pd
 from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._base.errors import DataWarning, PrivacyWarning, listing
 from vfl._data.columns import Cells, is_missing
-from vfl._data.edges import Distinct, middle, ranges_of
+from vfl._data.edges import halfway_quantile_edges, middle, ranges_of, spaced_cuts
 from vfl._data.encoding import (
     Categories,
     CodedNumbers,
@@ -180,14 +180,7 @@ def _merged_categories(encoder: Categories, cells: Cells) -> str | None:
 
 
 def _thresholds(encoder: Numbers, values: Cells, sizes: Sizes) -> list[float]:
-    distinct = Distinct.of(encoder.ordinary(values))
-    below, ends = np.cumsum(distinct.counts), np.arange(len(distinct.counts))
-    if len(ends) > sizes.max_bins:
-        quantiles = np.searchsorted(below, below[-1] * np.arange(sizes.max_bins) / sizes.max_bins)
-        # The last value is set apart if it is common, as a cap often is.
-        ends = np.unique([*np.minimum(quantiles[1:], len(ends) - 2), len(ends) - 1])
-    cuts = ends[_spaced(np.diff(below[ends], prepend=0).tolist(), sizes.bin_rows)]
-    thresholds = [middle(*distinct.around(cut)) for cut in cuts]
+    thresholds = halfway_quantile_edges(encoder.ordinary(values), sizes.max_bins, sizes.bin_rows)
     if not isinstance(encoder, CodedNumbers):
         return thresholds
     present, centre = values[~np.isnan(values)], np.nanmedian(encoder.ordinary(values))
@@ -200,18 +193,7 @@ def _thresholds(encoder: Numbers, values: Cells, sizes: Sizes) -> list[float]:
             thresholds.append(middle(present[present < code].max(initial=code - step), code))
     thresholds.sort()
     counts = np.bincount(ranges_of(thresholds, present)).tolist()
-    return [thresholds[cut] for cut in _spaced(counts, sizes.bin_rows)]
-
-
-def _spaced(counts: list[int], fewest: int) -> list[int]:
-    """The bins after which to cut, so that every run of bins has `fewest` rows."""
-    cuts, run, rest = [], 0, sum(counts)
-    for at, count in enumerate(counts):
-        run, rest = run + count, rest - count
-        if min(run, rest) >= fewest:
-            cuts.append(at)
-            run = 0
-    return cuts
+    return [thresholds[cut] for cut in spaced_cuts(counts, sizes.bin_rows)]
 
 
 _Offers = Iterator[tuple[Rule, list[int]]]
@@ -222,7 +204,7 @@ def _of_numbers(column: _Column, counts: list[int], sizes: Sizes) -> _Offers:
     *present, gaps = counts
     total, below = sum(present), np.cumsum(present).tolist()
     learned = column.many_gaps and min(gaps, total) >= sizes.rows_apart
-    for cut in _spaced(present, sizes.rows_apart):
+    for cut in spaced_cuts(present, sizes.rows_apart):
         # Two offers that differed only in a few gaps would show those. They join the larger side.
         for gaps_left in (False, True) if learned else (2 * below[cut] > total,):
             left = below[cut] + gaps * gaps_left

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from vfl._base.arrays import Mask
 from vfl._data.columns import Cells, is_missing
-from vfl._data.edges import Distinct, ranges_of, reach, roundest
+from vfl._data.edges import ranges_of, reach, round_quantile_edges
 from vfl._data.encoding import (
     Categories,
     CodedNumbers,
@@ -250,29 +250,12 @@ def _by_range(name: str, cells: Cells, bins: int, least: int, fewest: int) -> Bi
     codes = encoder.special if isinstance(encoder, CodedNumbers) else []
     ordinary = encoder.ordinary(cells)
     values = ordinary[~np.isnan(ordinary)]
-    edges = _edges(values, bins, least)
+    edges = round_quantile_edges(values, bins, least)
     # Too few ordinary values go with the first code or the gaps.
     bin_of = [max(0, at - (len(values) < fewest)) for at in range(len(edges) + len(codes) + 2)]
     if (np.isnan(ordinary) & ~is_among(cells, codes)).sum() < fewest:
         bin_of[-1] = int(np.bincount(ranges_of(edges, values)).argmax())
     return Binning(encoder, edges, bin_of, [1] * len(bin_of), version=2)
-
-
-def _edges(values: Cells, bins: int, least: int) -> list[float]:
-    distinct = Distinct.of(values)
-    places = np.arange(len(distinct.counts))
-    if len(places) > bins:
-        quantiles = np.quantile(values, np.arange(1, bins + 1) / bins, method="lower")
-        found = np.searchsorted(distinct.greatest, quantiles)
-        places, repeats = np.unique(found, return_counts=True)
-        # A value that spans several quantiles gets a bin of its own.
-        places = np.union1d(places, np.maximum(places[repeats > 1] - 1, 0))
-    ends, below = places.tolist(), np.cumsum(distinct.counts)
-    while len(ends) > 1 and (sizes := np.diff(below[ends], prepend=0)).min() < least:
-        at = int(sizes.argmin())
-        leftwards = at == len(ends) - 1 or (at > 0 and sizes[at - 1] <= sizes[at + 1])
-        del ends[at - leftwards]
-    return [roundest(*distinct.around(end)) for end in ends[:-1]]
 
 
 def _by_category(name: str, cells: Cells, bins: int, least: int, fewest: int) -> Binning:
