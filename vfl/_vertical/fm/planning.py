@@ -254,7 +254,13 @@ def guest_fm_plan(
         check_label(name, problems.label, [problems.targets[b, 0] for b in groups], floors)
     own.warn()
     columns_a_batch = math.ceil(max(max(s.full, s.features) for s in shapes) / proposal.batches)
-    warn_if_close(training // proposal.batches, rarer, problems.rare_rows, columns_a_batch)
+    warn_if_close(
+        training // proposal.batches,
+        rarer,
+        problems.rare_rows,
+        columns_a_batch,
+        batched=proposal.batches > 1,
+    )
     table = np.array(list(map(msgspec.structs.astuple, shapes)))
     for host in hosts:
         host.send(FmPlan(pack_array(table, "<u4")))
