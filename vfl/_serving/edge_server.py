@@ -15,11 +15,18 @@ from vfl_crypto.alarm import POLL_SECONDS
 
 
 def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: str) -> Hierarchy:
-    """Be the edge of those clients for a cloud on another machine, and return `hierarchy` fitted.
+    """Be an edge server for one job of a remote cloud, and return `hierarchy` fitted.
 
-    It serves under the name `table` on `listen` (HOST:PORT), within the policy, for one job. The
-    cloud names it with `vfl.connect(peer, table=...)`, sets the starting weights, and must have
-    the same loss and settings for training and protection. Its only history is `edge_history_`.
+    The cloud sets the initial weights. The result has `edge_history_`, and no `history_`.
+
+    Parameters
+    ----------
+    hierarchy
+        A `Hierarchy` with the same module, loss and settings as the cloud's.
+    clients
+        This edge's clients, as `Federation.fit` takes them.
+    table, listen
+        The name that the cloud passes to `vfl.connect`, and the HOST:PORT to listen on.
     """
     from vfl._serving.server import Server  # Local jobs need not load gRPC.
 

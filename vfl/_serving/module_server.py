@@ -33,16 +33,25 @@ def serve(
     batch_norm: BatchNorm = "averaged",
     unlearn: bool = False,
 ) -> torch.nn.Module:
-    """Be a client of a `Federation` on another machine, and return the trained copy of `module`.
+    """Be a remote client of a `Federation` for one job, and return the trained copy of `module`.
 
-    It serves `data` under the name `table` on `listen` (HOST:PORT), within the policy, until one
-    job has finished. The coordinator names it with `vfl.connect(peer, table=...)`, and sets the
-    weights and every setting but three: the device, and the loss and `batch_norm`, which must
-    match its own. It stops with an error if a coordinator has another loss.
+    The coordinator chooses the weights and the training settings, within this party's policy.
 
-    With `unlearn`, this client asks to be forgotten: it gives the head that its `Forgettable` data
-    trained to the coordinator's `Federation.unlearn`. It then trains no more, and gives the head to
-    every later unlearning. Until it has asked once, the head stays here.
+    Parameters
+    ----------
+    module
+        A module with the same layers and frozen parameters as the coordinator's.
+    data
+        This client's examples, which may be `Forgettable`.
+    table, listen
+        The name that the coordinator passes to `vfl.connect`, and the HOST:PORT to listen on.
+    loss, batch_norm
+        They must match the coordinator's. A different loss stops the server with an error.
+    device
+        The torch device.
+    unlearn
+        True asks to be forgotten: the client gives its auxiliary head to this and every later
+        `Federation.unlearn`, and trains no more. Until then, the head stays here.
     """
     from vfl._serving.server import Server  # Local jobs need not load gRPC.
 
