@@ -22,7 +22,7 @@ from vfl._transcripts.reading import read_view
 from vfl._vertical.validation.choosing import Chooser, splitter_of
 from vfl._vertical.validation.folds import Folds
 
-pytestmark = pytest.mark.filterwarnings("ignore:For each of the widest:vfl.PrivacyWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.* are few for .* features:vfl.PrivacyWarning")
 TABLE = made_table(400)
 LOW = {"unsafe_floors": {"min_rows": 50}}
 RIDGE = vfl.HeteroLinearRegression(n_jobs=1)
