@@ -221,9 +221,9 @@ def psi_that_shuffles_within_chunks(patch, permutation=randomness.permutation):
 
 
 def psi_in_the_order_of_a_hash(patch, blind=psi.blind_chunks):
-    def by_hash(key, ids, order, workers):
+    def by_hash(key, ids, order, *others):
         order[:] = np.argsort([hashlib.sha256(id).hexdigest() for id in ids])
-        return blind(key, ids, order, workers)
+        return blind(key, ids, order, *others)
 
     patch(psi, "blind_chunks", by_hash)
     return "alignment", "psi_shuffles_every_list"
