@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -51,13 +51,8 @@ def read_features(party: Party, but: str | None = None) -> dict[str, Cells]:
         names = [
             n for n, spelled in zip(names, respelled(names, [but]), strict=True) if spelled != but
         ]
-    return {name: read_once(read_column, party, name, frame[name]) for name in names}
-
-
-def read_once(
-    read: Callable[[Party, str, pd.Series], Cells], party: Party, name: str, column: pd.Series
-) -> Cells:
-    return party._once((read, name), functools.partial(read, party, name, column))
+    read = functools.partial(read_column, party)
+    return {n: party._once(("column", n), functools.partial(read, n, frame[n])) for n in names}
 
 
 def read_column(party: Party, name: str, column: pd.Series) -> Cells:
