@@ -14,13 +14,13 @@ TRUNCATABLE = MODULUS // 4
 
 
 class Arithmetic:
-    def __init__(self, lattice: row_products.KeyHolder | row_products.Multiplier) -> None:
-        self.lattice = lattice
-        self._first = isinstance(lattice, row_products.KeyHolder)
+    def __init__(self, products: row_products.KeyHolder | row_products.Multiplier) -> None:
+        self.products = products
+        self._first = isinstance(products, row_products.KeyHolder)
 
     def inner(self, own: Integers) -> Integers:
         """Shares of each row's inner product of one party's matrix with the other's."""
-        return self.lattice.share(lambda rows: own[rows], *own.shape)
+        return self.products.share(lambda rows: own[rows], *own.shape)
 
     def multiply(self, left: Integers, right: Integers) -> Integers:
         """Element by element, with numpy's broadcasting."""

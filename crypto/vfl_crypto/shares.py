@@ -51,10 +51,10 @@ def signed(values: Integers) -> Integers:
     return np.where(values > MODULUS // 2, values - MODULUS, values)
 
 
-def total(values: Integers) -> Integers:
-    """Sum along the first axis."""
+def total(values: Integers, axis: int = 0) -> Integers:
+    """Sum along an axis, in halves that cannot overflow."""
     high, low = np.divmod(values, 1 << 30)
-    return add(shifted_left(np.asarray(high.sum(axis=0)), 30), low.sum(axis=0) % MODULUS)
+    return add(shifted_left(np.asarray(high.sum(axis)), 30), low.sum(axis) % MODULUS)
 
 
 def multiply(first: Integers, second: Integers | int) -> Integers:

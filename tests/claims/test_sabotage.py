@@ -312,16 +312,14 @@ def a_partial_score_in_the_clear(patch):
     class PartialScores(Message, tag="train/partial-scores/1"):
         scores: bytes
 
-    def host(guest, own, *rest, role=residuals.host_logistic):
-        guest.send(PartialScores(own.values.tobytes()))
-        return role(guest, own, *rest)
+    def logistic(group, own, *rest, role=residuals.logistic):
+        if group.is_guest:
+            group.peers[0].receive(PartialScores)
+        else:
+            group.peers[0].send(PartialScores(own.values.tobytes()))
+        return role(group, own, *rest)
 
-    def guest(hosts, *rest, role=residuals.guest_logistic):
-        hosts[0].receive(PartialScores)
-        return role(hosts, *rest)
-
-    patch(residuals, "host_logistic", host)
-    patch(residuals, "guest_logistic", guest)
+    patch(residuals, "logistic", logistic)
     return LOGISTIC, "only_declared_messages_cross", "no_value_of_a_row_crosses_in_the_clear"
 
 
@@ -353,14 +351,15 @@ def scores_beside_a_ciphertext(patch):
     return LOGISTIC, "no_value_of_a_row_crosses_in_the_clear"
 
 
-def a_bit_for_each_row_in_a_clear_message(patch, logistic=residuals.guest_logistic):
+def a_bit_for_each_row_in_a_clear_message(patch, logistic=residuals.logistic):
     labels = []
 
-    def guest(hosts, own, arithmetic, targets, *rest):
-        labels.append(np.packbits(targets > 0.5).tobytes())
-        return logistic(hosts, own, arithmetic, targets, *rest)
+    def noting_labels(group, own, *rest):
+        if group.is_guest:
+            labels.append(np.packbits(rest[0] > 0.5).tobytes())
+        return logistic(group, own, *rest)
 
-    patch(residuals, "guest_logistic", guest)
+    patch(residuals, "logistic", noting_labels)
     _with_a_field(patch, residuals.AgreedBound, lambda: labels[-1])
     return HOSTS, "clear_messages_do_not_grow_with_the_rows"
 

@@ -44,7 +44,7 @@ WATCHED: list[Function] = [
     *((cuckoo, "hash_ids"), (cuckoo, "place"), (shuffle, "guest_shuffle")),
     *((oprf, "evaluate"), (oprf, "host_tags")),
     *((Block, "__init__"), (cross_products, "guest_cross"), (residuals.Scores, "__init__")),
-    *((fm_jobs, "batch_order"), (Machine, "terms"), (gradients._Role, "_learn")),
+    *((fm_jobs, "batch_order"), (Machine, "terms"), (gradients.PaddedGradients, "_learn")),
     *((masked.Coordinator, "collect"), (Mechanism, "noised")),
 ]
 

@@ -6,7 +6,6 @@ import vfl
 from tests.support import made_table, parties_of
 from tests.vertical.models import MODELS
 from vfl._vertical.job.handshake import OutOfRange
-from vfl._vertical.linear import scoring
 from vfl._vertical.scorecard.scoring import Reason
 from vfl_crypto import shares
 from vfl_crypto.channel import Channel
@@ -33,7 +32,8 @@ def test_it_does_not_open_the_other_hosts_term(received):
     for _ in range(2):
         received.clear()
         assert model.predict(parties).isna().all()
-        terms = [each.share for each in received if isinstance(each, scoring.ScoreTerms)]
+        terms = [each.share for each in received if isinstance(each, shares.Share)]
+        assert len(terms) == 2
         totals.add(shares.add(*(shares.from_bytes(each, 1) for each in terms)).item())
     assert len(totals) == 2
 

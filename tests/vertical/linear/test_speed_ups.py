@@ -68,7 +68,7 @@ def test_a_sparse_column_or_an_outlier_rules_the_sample_out(as_if_long, column, 
     table = TABLE.assign(**{column: (TABLE.index < rows) * size + (size > 1) * TABLE[column]})
     with recorded_views() as views:
         fit(parties_of(table, **SMALL_BATCHES), gradients="bfv", max_iter=1)
-    assert [message["fits"] for message in sent(views, "sample/fits/1")] == [column < "h", False]
+    assert [message["yes"] for message in sent(views, "sample/fits/1")] == [column < "h", False]
     assert len(sent(views, "train/step/1")) == 1
 
 

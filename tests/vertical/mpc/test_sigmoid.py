@@ -7,7 +7,7 @@ from scipy.special import expit
 from vfl._data.party import MAX_ROWS
 from vfl._vertical.linear.scales import Scales
 from vfl._vertical.mpc.interpolation import Interpolation, coarse_span, telling_span
-from vfl._vertical.mpc.sigmoid import MAX_BOUND, SineSeries, agreed_bound, coarse_bound
+from vfl._vertical.mpc.sigmoid import MAX_BOUND, SineSeries, coarse_bound
 from vfl_crypto import shares
 
 
@@ -57,7 +57,7 @@ def test_interpolation_covers_any_guest_if_the_host_is_within_the_limit():
 @pytest.mark.parametrize("sizes", [(0, 0, 0), (16, 8, 4), (2, 500, 4), (90, 90, 90)])
 def test_the_sine_series_is_the_sigmoid_on_shares(sizes):
     scores = scores_within(*sizes)
-    series = SineSeries(agreed_bound(list(map(coarse_bound, scores))))
+    series = SineSeries(SineSeries.bound_for(list(map(coarse_bound, scores))))
     mask = shares.uniform(len(scores[0]))
     rest = shares.add(*map(series.phases, scores), -mask)
     found = 0.5 + (series.guest_factors(mask) * series.host_factors(rest)).sum(axis=1)

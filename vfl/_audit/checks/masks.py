@@ -16,7 +16,7 @@ from vfl._audit.secrets import key_traces
 from vfl._audit.tables import GUEST, LEAD
 from vfl._audit.uniformity import Slots
 from vfl._base.leakage import Form
-from vfl._vertical.fm.gradients import PaddedShare, _Role
+from vfl._vertical.fm.gradients import PaddedGradients, PaddedShare
 from vfl._vertical.linear.final_weights import FinalWeights
 from vfl._vertical.linear.whitening import Block
 from vfl_crypto import shares
@@ -60,7 +60,7 @@ def masks_are_never_reused(evidence: Evidence) -> str:
 )
 def pads_hide_each_vector_from_every_party(evidence: Evidence) -> str:
     groups: dict[tuple[str, int], list[shares.Integers]] = defaultdict(list)
-    for call in evidence.run.calls[_Role, "_learn"]:
+    for call in evidence.run.calls[PaddedGradients, "_learn"]:
         vectors = shares.add(*call.arguments[2:])
         groups[call.party or GUEST, len(vectors)].extend(vectors.T)
     found = [

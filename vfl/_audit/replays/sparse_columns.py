@@ -133,7 +133,7 @@ def _from_passes(run: Run, ones: int) -> tuple[Matrix, Matrix]:
     values = host.matrix[[truth.argmin(), truth.argmax()], 0]
     effects, rest = [], []
     for call in run.result:
-        _, side, _, _, problems, _, (own, [weight]), *_ = call.arguments
+        _, side, _, problems, _, (own, [weight]), *_ = call.arguments
         (gradient, noise), block, form = call.result, side.block, side.scales.feature
         zero, one = (expit(block.matrix @ own + weight * value) for value in values)
         columns, error = form.decode(form.encode(block.matrix)).T, noise * np.sqrt(_ROWS)

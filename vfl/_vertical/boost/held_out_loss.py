@@ -18,23 +18,22 @@ from vfl._data.encoding import Encoder
 from vfl._data.party import MAX_ROWS
 from vfl._ml.problems import Problems
 from vfl._vertical.boost.parts import SCORE, Forest
-from vfl._vertical.boost.paths import OwnRows, term_count
-from vfl._vertical.boost.scoring import blocks, guest_share, host_share
+from vfl._vertical.boost.paths import term_count
+from vfl._vertical.boost.scoring import blocks, shared_scores
 from vfl._vertical.boost.trees import Tree
 from vfl._vertical.job.epochs import Journal
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.mpc import summed_losses
-from vfl._vertical.mpc.host_streams import guest_arithmetic, host_arithmetic
+from vfl._vertical.mpc.group import Group, Shared
 from vfl._vertical.mpc.sigmoid import MAX_BOUND, coarse_bound
 from vfl_crypto import shares
-from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, Message
 from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Workers
 
 _RESIDUAL_BITS = 15
 _LARGEST_SQUARE = (MAX_BOUND + MAX_ROWS**0.5) ** 2
-"""No standardised amount exceeds the root of the number of rows."""
+"""No standardised regression target exceeds the root of the number of rows."""
 
 
 class LossTerms(Message, tag="boost/loss-terms/1"):
@@ -61,80 +60,63 @@ class HeldOut:
     ) -> None:
         self._empty, self._counted = Forest(party, encoders, problems, []), 0
         self._own = self._empty.own_rows(columns, rows)
-        self.share: Integers = np.zeros((len(rows), problems), np.int64)
+        self._share: Integers = np.zeros((len(rows), problems), np.int64)
 
-    def unscored(self, trees: list[Tree]) -> list[tuple[tuple[slice, int], list[Tree], OwnRows]]:
-        """The blocks for trees that `share` lacks. No share is saved, so a resumed job has all."""
+    def scores(self, group: Group, trees: list[Tree]) -> Shared:
+        """Only new trees are scored. No share is saved, so to a resumed job all are new."""
         forest = msgspec.structs.replace(self._empty, trees=trees[self._counted :])
         self._counted = len(trees)
-        return [
-            ((rows, problem), own, self._own.block(rows))
-            for problem, own, rows in blocks(forest, self._own)
-        ]
+        for problem, new, rows in blocks(forest, self._own):
+            more = shared_scores(group, new, self._own.block(rows)).share
+            self._share[rows, problem] = shares.add(self._share[rows, problem], more)
+        return Shared(self._share, SCORE.bits)
 
 
 class GuestLoss:
     def __init__(
         self, hosts: list[Channel], held_out: HeldOut, problems: Problems, workers: Workers
     ) -> None:
-        self._hosts, self._held_out = hosts, held_out
-        self._targets = problems.targets[-len(held_out.share) :]
-        self._logistic = problems.loss == "logistic"
-        self._arithmetic = guest_arithmetic(hosts, workers)
+        self._group, self._held_out = Group.at_guest(hosts, workers), held_out
+        self._targets, self._logistic = problems.targets, problems.loss == "logistic"
 
     def after(self, trees: list[Tree], base: Matrix, journal: Journal) -> float:
         """The mean held-out loss of those trees."""
-        hosts, arithmetic, targets = self._hosts, self._arithmetic, self._targets
-        share = self._held_out.share
-        for place, new, rows in self._held_out.unscored(trees):
-            share[place] = shares.add(share[place], guest_share(hosts, arithmetic, new, rows))
+        group, scores = self._group, self._held_out.scores(self._group, trees)
+        targets = self._targets[-len(scores.share) :]
         if not term_count(trees):  # With no host's split, its share is the whole score.
-            return _plain_loss(base + SCORE.decode(share), targets, logistic=self._logistic)
+            return _plain_loss(base + SCORE.decode(scores.share), targets, logistic=self._logistic)
 
         reach = _reach(trees, base)
         bound = coarse_bound(reach) if self._logistic else MAX_BOUND
         fits = max(bound, np.abs(reach).max()) <= MAX_BOUND
-        for host in hosts:
+        for host in group.peers:
             host.send(LossTerms(self._logistic, bound if fits else None))
         if not fits:
-            journal.guest_diverged(hosts)
+            journal.guest_diverged(group.peers)
         if self._logistic:
-            scores, largest = shares.add(share, SCORE.encode(base)), summed_losses.LARGEST_LOG_LOSS
-            own = summed_losses.log_loss(arithmetic, scores, SCORE.bits, bound, targets)
-        else:
-            residuals, largest = shares.add(share, SCORE.encode(base - targets)), _LARGEST_SQUARE
-            own = _squared_error(arithmetic, residuals)
-        theirs = shares.from_bytes(hosts[0].receive(LossShare).share, 1)
-        return summed_losses.mean_loss(targets.size, largest, own, theirs)
+            scores += group.from_guest(base, SCORE)
+            return summed_losses.log_loss(group, scores, bound, targets, LossShare)
+        return _squared_error(group, scores + group.from_guest(base - targets, SCORE))
 
 
 class HostLoss:
     def __init__(
         self, guest: Channel, request: Request, held_out: HeldOut, workers: Workers
     ) -> None:
-        self._guest, self._held_out = guest, held_out
-        self._arithmetic, self._streams = host_arithmetic(
-            guest, request.position, request.hosts, workers
-        )
+        self._group = Group.at_host(guest, request.position, request.hosts, workers)
+        self._held_out = held_out
 
     def after(self, trees: list[Tree], journal: Journal) -> None:
-        guest, arithmetic, share = self._guest, self._arithmetic, self._held_out.share
-        for place, new, rows in self._held_out.unscored(trees):
-            if (more := host_share(guest, arithmetic, self._streams, new, rows)) is not None:
-                share[place] = shares.add(share[place], more)
+        group, scores = self._group, self._held_out.scores(self._group, trees)
         if not term_count(trees):
             return
-
-        terms = guest.receive(LossTerms)
+        terms = group.peers[0].receive(LossTerms)
         if terms.bound is None:
-            journal.host_diverged(guest)
-        if arithmetic is None:
-            return
+            journal.host_diverged(group.peers[0])
         if terms.logistic:
-            own = summed_losses.log_loss(arithmetic, share, SCORE.bits, terms.bound, None)
+            summed_losses.log_loss(group, scores, terms.bound, 0.0, LossShare)
         else:
-            own = _squared_error(arithmetic, share)
-        guest.send(LossShare(shares.to_bytes(own)))
+            _squared_error(group, scores)
 
 
 def _reach(trees: list[Tree], base: Matrix) -> Matrix:
@@ -144,9 +126,9 @@ def _reach(trees: list[Tree], base: Matrix) -> Matrix:
     return np.asarray(base[:, None] + ends.reshape(-1, len(base), 2).sum(axis=0))
 
 
-def _squared_error(arithmetic: Arithmetic, residuals: Integers) -> Integers:
-    shorter = arithmetic.truncate(residuals, SCORE.bits - _RESIDUAL_BITS)
-    return summed_losses.squared_error(arithmetic, shorter, _RESIDUAL_BITS)
+def _squared_error(group: Group, residuals: Shared) -> float:
+    shorter = group.truncate(residuals, _RESIDUAL_BITS)
+    return summed_losses.squared_error(group, shorter, _LARGEST_SQUARE, LossShare)
 
 
 def _plain_loss(scores: Matrix, targets: Matrix, *, logistic: bool) -> float:

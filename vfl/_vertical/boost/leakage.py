@@ -6,7 +6,7 @@ from vfl._vertical.boost import planning as boost_planning
 from vfl._vertical.boost import scoring as boost_scores
 from vfl._vertical.job import column_labels, handshake
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.mpc.leakage import HOST_KEYS, ROW_PRODUCTS
+from vfl._vertical.mpc.leakage import OTHER_HOSTS, ROW_PRODUCTS
 from vfl_crypto import bin_sums
 from vfl_crypto.paillier.batches import PaillierKey
 
@@ -51,12 +51,11 @@ BOOST_LOSS = (
             )
         },
         to_guest={
-            boost_scores.FactorShare: Content(Form.SHARE),
             held_out_loss.LossShare: Content(Form.SHARE, "one summed loss a round"),
         },
     )
     + ROW_PRODUCTS
-    + HOST_KEYS
+    + OTHER_HOSTS
 )
 SCORE_BOOST = (
     Leakage(
@@ -66,11 +65,7 @@ SCORE_BOOST = (
     + ROW_PRODUCTS
 )
 SCORE_BOOST_HOSTS = (
-    Leakage(
-        "Prediction with boosted trees and several hosts, besides",
-        to_guest={boost_scores.FactorShare: Content(Form.SHARE)},
-    )
-    + HOST_KEYS
+    Leakage("Prediction with boosted trees and several hosts, besides") + OTHER_HOSTS
 )
 
 

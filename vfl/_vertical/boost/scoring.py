@@ -19,19 +19,12 @@ from vfl._vertical.boost.paths import OwnRows, guest_factors, host_factors, term
 from vfl._vertical.boost.trees import Tree
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
-from vfl._vertical.mpc.host_streams import guest_arithmetic, host_arithmetic
-from vfl_crypto import shares
-from vfl_crypto.arithmetic import Arithmetic
-from vfl_crypto.channel import Channel, require
-from vfl_crypto.randomness import ByteSource
-from vfl_crypto.shares import Integers, Share
-from vfl_crypto.workers import even_slices
+from vfl._vertical.mpc.group import LEAD, Group, Shared
+from vfl_crypto.channel import require
+from vfl_crypto.shares import Share
+from vfl_crypto.workers import Tick, even_slices, no_tick
 
 _FACTORS_IN_MEMORY = 1 << 20
-
-
-class FactorShare(Share, tag="boost/factor-share/1"):
-    """Other host to guest: its factors for a block of rows, less a stream that the lead has."""
 
 
 class SumShare(Share, tag="boost/score-share/1"):
@@ -39,16 +32,8 @@ class SumShare(Share, tag="boost/score-share/1"):
 
 
 def guest_score(job: GuestJob, part: BoostGuestPart) -> Matrix:
-    hosts, workers, forest = job.channels, job.workers, part.forest
-    own, tick = forest.own_rows(job.columns, job.rows), job.progress.stage("Scoring")
-    arithmetic, scores = guest_arithmetic(hosts, workers), np.zeros((own.count, forest.problems))
-    for problem, trees, rows in blocks(forest, own):
-        score = guest_share(hosts, arithmetic, trees, own.block(rows))
-        if term_count(trees):
-            leads = shares.from_bytes(hosts[0].receive(SumShare).share, len(score))
-            score = shares.add(score, leads)
-        scores[rows, problem] = SCORE.decode(score)
-        tick((problem + rows.stop / own.count) / forest.problems)
+    own, tick = part.forest.own_rows(job.columns, job.rows), job.progress.stage("Scoring")
+    scores = revealed_scores(Group.at_guest(job.channels, job.workers), part.forest, own, tick)
     return np.asarray(part.unit * (scores + part.base) + part.shift)
 
 
@@ -57,46 +42,39 @@ def host_score(job: HostJob) -> None:
     own = forest.own_rows(job.columns, job.rows)
     job.report_out_of_range()
     require(forest.party == 1 + request.position, "another position than in training")
-    arithmetic, streams = host_arithmetic(guest, request.position, request.hosts, workers)
-    for _, trees, rows in blocks(forest, own):
-        if (share := host_share(guest, arithmetic, streams, trees, own.block(rows))) is not None:
-            guest.send(SumShare(shares.to_bytes(share)))
+    revealed_scores(Group.at_host(guest, request.position, request.hosts, workers), forest, own)
 
 
-def guest_share(
-    hosts: list[Channel], arithmetic: Arithmetic, trees: list[Tree], rows: OwnRows
-) -> Integers:
-    """Of each row's score under those trees."""
-    score, products = guest_factors(trees, rows, SCORE.bits)
-    for party, host in enumerate(hosts[1:], 2):
-        if terms := terms_with(trees, party):
-            theirs = shares.from_bytes(host.receive(FactorShare).share, len(score), len(terms))
-            products[:, terms] = arithmetic.multiply(products[:, terms], theirs)
-    return shares.add(score, arithmetic.inner(products)) if products.shape[1] else score
+def revealed_scores(group: Group, forest: Forest, own: OwnRows, tick: Tick = no_tick) -> Matrix:
+    scores = np.zeros((own.count, forest.problems))
+    for problem, trees, rows in blocks(forest, own):
+        score = shared_scores(group, trees, own.block(rows))
+        if term_count(trees):
+            scores[rows, problem] = group.reveal(score, SCORE.limit, SumShare)
+        else:
+            scores[rows, problem] = SCORE.decode(score.share)
+        tick((problem + rows.stop / own.count) / forest.problems)
+    return scores
 
 
-def host_share(
-    guest: Channel,
-    arithmetic: Arithmetic | None,
-    streams: list[ByteSource],
-    trees: list[Tree],
-    rows: OwnRows,
-) -> Integers | None:
-    """Only the lead gets one, and only if some host has a split."""
-    factors = host_factors(trees, rows)
-    if arithmetic is None:
-        if terms := terms_with(trees, rows.party):
-            pad = shares.uniform(len(factors), len(terms), source=streams[0])
-            guest.send(FactorShare(shares.to_bytes(shares.add(factors[:, terms], -pad))))
-        return None
-    products = np.zeros_like(factors)
-    for party, stream in enumerate(streams, 2):
-        if terms := terms_with(trees, party):
-            pad = shares.uniform(len(factors), len(terms), source=stream)
-            products[:, terms] = arithmetic.multiply(products[:, terms], pad)
-    if not factors.shape[1]:
-        return None
-    return shares.add(arithmetic.inner(factors), *(products * factors).T)
+def shared_scores(group: Group, trees: list[Tree], rows: OwnRows) -> Shared:
+    """If no host has a split, the guest's share is the whole score."""
+    if group.is_guest:
+        score, own = guest_factors(trees, rows, SCORE.bits)
+    else:
+        score, own = np.zeros(rows.count, np.int64), host_factors(trees, rows)
+    products = own if group.is_guest else np.zeros_like(own)
+    for host in group.other_hosts:
+        if terms := terms_with(trees, host):
+            # As one column, since a message for each term would dwarf a single row's factors.
+            theirs = group.from_other_host(host, own[:, terms].ravel(), 0).reshape(-1, len(terms))
+            products[:, terms] = group.multiply(
+                Shared(products[:, terms], SCORE.bits), theirs
+            ).share
+    result = Shared(score, SCORE.bits)
+    if group.party == LEAD:  # Its factors are 0 or 1, so they weigh its own share as they are.
+        result += Shared(products * own, SCORE.bits).sum(axis=1)
+    return result + group.inner(own, SCORE.bits) if own.shape[1] else result
 
 
 def blocks(forest: Forest, own: OwnRows) -> Iterator[tuple[int, list[Tree], slice]]:

@@ -1,24 +1,30 @@
-"""Train a factorization machine, batch by batch. Each party runs its own optimiser.
+"""Train an FM, batch by batch. Each party runs its own optimiser.
 
-A step is `fm_scores`, `fm_residuals` and `fm_gradients`, which say what they open.
+In a step, `score_shares` gives shares of the scores, these become shares of the residuals, and
+`gradients` opens each party's own sums of them. Those two modules say what they open.
 
 Guest learns: with early stopping, one loss an epoch, summed over the held-out rows.
 """
 
+from collections.abc import Callable
+from typing import NoReturn
+
 import numpy as np
-from scipy import sparse
 
 from vfl._base.arrays import Matrix
-from vfl._vertical.fm import residuals, score_shares
-from vfl._vertical.fm.gradients import GuestGradients, LeadGradients, OtherGradients
+from vfl._vertical.fm.gradients import PaddedGradients
 from vfl._vertical.fm.learner import Learner
+from vfl._vertical.fm.machine import OwnTerms
+from vfl._vertical.fm.score_shares import agreed_bound, shared_scores
 from vfl._vertical.job.epochs import Journal, Next
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.mpc.host_streams import guest_arithmetic, host_arithmetic
-from vfl_crypto import shares
+from vfl._vertical.mpc import summed_losses
+from vfl._vertical.mpc.group import Group, Shared
+from vfl._vertical.mpc.sigmoid import WAVE, SineSeries
 from vfl_crypto.channel import Channel, require
+from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Share
-from vfl_crypto.workers import Tick, Workers
+from vfl_crypto.workers import Tick, Workers, no_tick
 
 
 class LossShare(Share, tag="fm/loss-share/1"):
@@ -35,18 +41,8 @@ def guest_train_fm(
     tick: Tick,
 ) -> None:
     """Leave the result in `learner.machine`."""
-    plan, machine, scales = learner.plan, learner.machine, learner.scales
-    matrix, held_out = plan.own.matrix, slice(plan.rows, None)
-    arithmetic = guest_arithmetic(hosts, workers)
-    gradients = GuestGradients(hosts, learner, workers)
-
-    def shared_scores(rows: slice) -> tuple[score_shares.Shared, float]:
-        own = machine.terms(matrix[rows])
-        bound = score_shares.guest_bound(hosts, own, scales, targets[rows])
-        if bound is None:
-            journal.guest_diverged(hosts)
-        return score_shares.guest_shares(hosts, arithmetic, own, scales.terms), bound
-
+    plan, machine, group = learner.plan, learner.machine, Group.at_guest(hosts, workers)
+    steps = _Steps(group, learner, lambda: journal.guest_diverged(hosts), targets)
     while True:
         since_best = len(machine.losses) - 1 - machine.losses.argmin() if machine.losses.size else 0
         verdict = Next(
@@ -56,61 +52,82 @@ def guest_train_fm(
             host.send(verdict)
         if not _follow(learner, verdict):
             break
-        gradients.begin_epoch()
-        for batch, rows in enumerate(plan.batches):
-            shared, bound = shared_scores(rows)
-            vectors = residuals.gradient_vectors(arithmetic, shared, scales, bound, targets[rows])
-            gradients.step(batch, vectors)
-            tick((journal.epoch + (batch + 1) / len(plan.batches)) / plan.epochs)
+        steps.epoch(lambda done: tick((journal.epoch + done) / plan.epochs))
         if plan.terms.held_out:
-            shared, bound = shared_scores(held_out)
-            labels = targets[held_out]
-            own = residuals.summed_loss(arithmetic, shared.scores, scales, bound, labels)
-            theirs = shares.from_bytes(hosts[0].receive(LossShare).share, 1)
-            loss = residuals.decode_loss(scales, labels.size, own, theirs)
-            machine.losses = np.append(machine.losses, loss)
+            machine.losses = np.append(machine.losses, steps.held_out_loss())
         journal.guest_save(hosts, machine.arrays())
-
-    # No step has yet used the last weights.
-    if score_shares.guest_bound(hosts, machine.terms(matrix), scales, targets) is None:
-        journal.guest_diverged(hosts)
+    steps.check_weights()
 
 
 def host_train_fm(
     guest: Channel, request: Request, learner: Learner, journal: Journal, workers: Workers
 ) -> None:
-    plan, machine, scales = learner.plan, learner.machine, learner.scales
-    matrix = plan.own.matrix
-    arithmetic, streams = host_arithmetic(guest, request.position, request.hosts, workers)
-    gradients = (OtherGradients if request.position else LeadGradients)(guest, learner, workers)
-
-    def shared_scores(rows: sparse.csr_array) -> tuple[score_shares.Shared | None, float]:
-        own = machine.terms(rows)
-        bound = score_shares.host_bound(guest, own)
-        if bound is None:
-            journal.host_diverged(guest)
-        return score_shares.host_shares(guest, arithmetic, streams, own, scales.terms), bound
-
+    plan, group = learner.plan, Group.at_host(guest, request.position, request.hosts, workers)
+    steps = _Steps(group, learner, lambda: journal.host_diverged(guest))
     while _follow(learner, guest.receive(Next)):
         require(journal.epoch < plan.epochs, "more epochs than were agreed")
-        gradients.begin_epoch()
-        for batch, rows in enumerate(plan.batches):
-            shared, bound = shared_scores(matrix[rows])
-            if isinstance(gradients, OtherGradients):
-                gradients.step(batch)
-                continue
-            assert arithmetic and shared
-            vectors = residuals.gradient_vectors(arithmetic, shared, scales, bound, None)
-            gradients.step(batch, vectors)
+        steps.epoch(no_tick)
         if plan.terms.held_out:
-            shared, bound = shared_scores(matrix[plan.rows :])
-            if arithmetic and shared:
-                share = residuals.summed_loss(arithmetic, shared.scores, scales, bound, None)
-                guest.send(LossShare(shares.to_bytes(share)))
-        journal.host_save(guest, machine.arrays())
+            steps.held_out_loss()
+        journal.host_save(guest, learner.machine.arrays())
+    steps.check_weights()
 
-    if score_shares.host_bound(guest, machine.terms(matrix)) is None:
-        journal.host_diverged(guest)
+
+class _Steps:
+    """What every party does alike. Only the guest has `targets`."""
+
+    def __init__(
+        self,
+        group: Group,
+        learner: Learner,
+        diverged: Callable[[], NoReturn],
+        targets: Matrix | None = None,
+    ) -> None:
+        self._group, self._learner, self._diverged = group, learner, diverged
+        self._plan, self._scales = learner.plan, learner.scales
+        self._targets = (
+            np.zeros((self._plan.own.matrix.shape[0], 1)) if targets is None else targets
+        )
+        self._gradients = PaddedGradients(group, learner)
+
+    def epoch(self, tick: Tick) -> None:
+        self._gradients.begin_epoch()
+        for batch, rows in enumerate(self._plan.batches):
+            own, bound = self._bounded_terms(rows)
+            scores, factor_sums = shared_scores(self._group, own, self._scales.terms)
+            residuals = self._residuals(scores, bound, rows)
+            products = self._group.multiply(residuals[..., None], factor_sums).share
+            vectors = np.hstack([residuals.share, products.reshape(len(products), -1)])
+            self._gradients.step(batch, vectors)
+            tick((batch + 1) / len(self._plan.batches))
+
+    def held_out_loss(self) -> float:
+        group, scales, rows = self._group, self._scales, slice(self._plan.rows, None)
+        own, bound = self._bounded_terms(rows)
+        scores, _ = shared_scores(group, own, scales.terms)
+        if scales.loss == "logistic":
+            return summed_losses.log_loss(group, scores, bound, self._targets[rows], LossShare)
+        residuals, largest = self._residuals(scores, bound, rows), 1.02 * scales.product_limit**2
+        return summed_losses.squared_error(group, residuals, largest, LossShare)
+
+    def check_weights(self) -> None:
+        """No step has used the last ones, so they may yet have diverged."""
+        self._bounded_terms(slice(None))
+
+    def _bounded_terms(self, rows: slice) -> tuple[OwnTerms, float]:
+        own = self._learner.machine.terms(self._plan.own.matrix[rows])
+        bound = agreed_bound(self._group, own, self._scales, self._targets[rows])
+        if bound is None:
+            self._diverged()
+        return own, bound
+
+    def _residuals(self, scores: Shared, bound: float, rows: slice) -> Shared:
+        group, predictions, scale = self._group, scores, self._scales.terms.score
+        if self._scales.loss == "logistic":
+            predictions = group.series(scores, SineSeries(bound), WAVE, WAVE)
+            scale = FixedPoint(predictions.bits, 1)
+        residuals = predictions - group.from_guest(self._targets[rows], scale)
+        return group.truncate(residuals, self._scales.residual_bits)
 
 
 def _follow(learner: Learner, verdict: Next) -> bool:

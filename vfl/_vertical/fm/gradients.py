@@ -16,10 +16,10 @@ import numpy as np
 from vfl._vertical.fm.learner import Learner
 from vfl._vertical.fm.planning import FmAgreement, Shape
 from vfl._vertical.fm.scales import Scales
+from vfl._vertical.mpc.group import LEAD, Group
 from vfl_crypto import bfv_pads, padded_sums, shares
-from vfl_crypto.channel import Channel, Message
+from vfl_crypto.channel import Channel
 from vfl_crypto.shares import Integers, Share
-from vfl_crypto.workers import Workers
 
 
 class PadSumShare(Share, tag="fm/pad-sum-share/1"):
@@ -30,136 +30,93 @@ class PaddedShare(Share, tag="fm/padded-share/1"):
     """Holder to owners, in each step: its share of one vector, less that vector's pad."""
 
 
-class _Role:
-    def __init__(self, learner: Learner, workers: Workers) -> None:
-        self._learner, self._plan, self._workers = learner, learner.plan, workers
-        terms = self._plan.terms
-        self._vectors = terms.vectors
-        self._layout = pads_layout(self._plan)
-        self._places = [shape.places(len(self._plan.batches)) for shape in self._plan.shapes]
-        """For each party, the guest first."""
-        self._padded = np.zeros((self._plan.rows, terms.vectors), np.int64)
+class PaddedGradients:
+    """A host that is not the lead holds no pads, and sums those of both holders."""
+
+    def __init__(self, group: Group, learner: Learner) -> None:
+        self._group, self._learner, self._plan = group, learner, learner.plan
+        plan, peer = self._plan, group.peers[0]
+        self._layout = layout = pads_layout(plan)
+        self._owners = [shape for party, shape in enumerate(plan.shapes) if party != group.party]
+        self._places = [shape.places(len(plan.batches)) for shape in self._owners]
+        self._padded = np.zeros((plan.rows, plan.terms.vectors), np.int64)
         self._pads = self._pad_sums = np.empty(0, np.int64)
 
-    def _owner(self, offer: Message) -> padded_sums.Owner | bfv_pads.Owner:
-        places = self._plan.own.shape.places(len(self._plan.batches))
-        return self._layout.owner(self._learner.weights, places, offer, self._workers)
+        if group.holds_shares:
+            self._holder = layout.holder(self._places, group.workers)
+        if group.party == LEAD:
+            peer.send(self._holder.offer)
+        keys = [layout.receive_key(peer) for _ in range(1 if group.holds_shares else 2)]
+        places = plan.own.shape.places(len(plan.batches))
+        self._sums = [layout.owner(learner.weights, places, key, group.workers) for key in keys]
+        if group.is_guest:
+            for host in group.peers:
+                host.send_all([self._holder.offer, *keys][: 1 if host is peer else 2])
 
-    def _receive_padded(self, peer: Channel, batch: int) -> Integers:
-        rows = self._plan.batches[batch]
-        return shares.receive_columns(peer, PaddedShare, rows.stop - rows.start, self._vectors)
+    def begin_epoch(self) -> None:
+        group, plan, count = self._group, self._plan, self._plan.terms.vectors
+        peer = group.peers[0]
+        while len(self._sums[0].shares) < count:
+            self._guest_precompute() if group.is_guest else self._host_precompute()
+        if group.holds_shares:
+            self._pads = self._holder.pads.take(count)
+            for_owners = [stock.take(count) for stock in self._holder.shares]
+        if group.party == LEAD:
+            for owner, share in zip(self._owners, for_owners, strict=True):
+                _send_pad_sums(peer, plan, owner, share)
+        theirs = [_receive_pad_sums(peer, plan, plan.own.shape) for _ in self._sums]
+        self._pad_sums = shares.add(*theirs, *(sums.shares.take(count) for sums in self._sums))
+        if group.is_guest:
+            leads = [_receive_pad_sums(peer, plan, owner) for owner in self._owners[1:]]
+            for position, (host, owner) in enumerate(zip(group.peers, self._owners, strict=True)):
+                _send_pad_sums(host, plan, owner, for_owners[position])
+                if position:
+                    _send_pad_sums(host, plan, owner, leads[position - 1])
 
-    def _less_pads(self, vectors: Integers, batch: int) -> Integers:
-        return shares.add(vectors, -self._pads[self._plan.batches[batch]])
+    def step(self, batch: int, vectors: Integers) -> None:
+        """`vectors` is this party's share of each row's residuals and their products."""
+        group, (peer, *other_hosts) = self._group, self._group.peers
+        if group.holds_shares:
+            own = shares.add(vectors, -self._pads[self._plan.batches[batch]])
+        if group.party == LEAD:
+            shares.send_columns(peer, PaddedShare, own)
+        theirs = shares.receive_columns(peer, PaddedShare, *vectors.shape)
+        if group.is_guest:
+            shares.send_columns(peer, PaddedShare, own)
+            for host in other_hosts:
+                shares.send_columns(host, PaddedShare, shares.add(own, theirs))
+        self._learn(batch, vectors, theirs)
 
     def _learn(self, batch: int, *parts: Integers) -> None:
         self._padded[self._plan.batches[batch]] = shares.add(*parts)
         self._learner.learn(batch, self._padded, self._pad_sums)
 
-
-class GuestGradients(_Role):
-    def __init__(self, hosts: list[Channel], learner: Learner, workers: Workers) -> None:
-        super().__init__(learner, workers)
-        self._hosts = hosts
-        self._own_pads = self._layout.holder(self._places[1:], workers)
-        leads_key = self._layout.receive_key(hosts[0])
-        self._sums = self._owner(leads_key)
-        for position, host in enumerate(hosts):
-            for key in [self._own_pads.offer, leads_key][: 2 if position else 1]:
-                host.send(key)
-
-    def begin_epoch(self) -> None:
-        plan, holder, count = self._plan, self._own_pads, self._vectors
-        while len(holder.pads) < count:
-            self._restock()
-        self._pads = holder.pads.take(count)
-        owners = [plan.shapes[0], *plan.shapes[2:]]
-        own, *others = [_receive_pad_sums(self._hosts[0], plan, shape) for shape in owners]
-        self._pad_sums = shares.add(self._sums.shares.take(count), own)
-        for position, host in enumerate(self._hosts):
-            _send_pad_sums(
-                host, plan, plan.shapes[1 + position], holder.shares[position].take(count)
-            )
-            if position:
-                _send_pad_sums(host, plan, plan.shapes[1 + position], others[position - 1])
-
-    def step(self, batch: int, vectors: Integers) -> None:
-        lead, *others = self._hosts
-        leads, own = self._receive_padded(lead, batch), self._less_pads(vectors, batch)
-        shares.send_columns(lead, PaddedShare, own)
-        for host in others:
-            shares.send_columns(host, PaddedShare, shares.add(own, leads))
-        self._learn(batch, vectors, leads)
-
-    def _restock(self) -> None:
-        lead, *others = self._hosts
-        layout, own = self._layout, self._own_pads.draw_pads()
+    def _guest_precompute(self) -> None:
+        lead, *others = hosts = self._group.peers
+        layout, own = self._layout, self._holder.draw_pads()
         leads = layout.receive_pads(lead)
-        for host in self._hosts:
+        for host in hosts:
             host.send_all(own)
         for host in others:
             host.send_all(leads)
-        for_lead = [self._sums.sum_pads(leads)]
-        for_guest = list(map(layout.receive_sums, self._hosts, self._places[1:]))
-        for_lead += map(layout.receive_sums, others, self._places[2:])
-        for masked in for_lead:
-            lead.send_all(masked)
-        for position, masked in enumerate(for_guest):
-            self._own_pads.decrypt(position, masked)
+        for_lead = [self._sums[0].sum_pads(leads)]
+        for_guest = list(map(layout.receive_sums, hosts, self._places))
+        for_lead += map(layout.receive_sums, others, self._places[1:])
+        lead.send_all(itertools.chain(*for_lead))
+        for owner, masked in enumerate(for_guest):
+            self._holder.decrypt(owner, masked)
 
-
-class LeadGradients(_Role):
-    def __init__(self, guest: Channel, learner: Learner, workers: Workers) -> None:
-        super().__init__(learner, workers)
-        self._guest = guest
-        self._owners = [self._plan.shapes[0], *self._plan.shapes[2:]]
-        self._owners_places = [self._places[0], *self._places[2:]]
-        self._own_pads = self._layout.holder(self._owners_places, workers)
-        guest.send(self._own_pads.offer)
-        self._sums = self._owner(self._layout.receive_key(guest))
-
-    def begin_epoch(self) -> None:
-        plan, holder, count = self._plan, self._own_pads, self._vectors
-        while len(holder.pads) < count:
-            self._restock()
-        self._pads = holder.pads.take(count)
-        for shape, stock in zip(self._owners, holder.shares, strict=True):
-            _send_pad_sums(self._guest, plan, shape, stock.take(count))
-        guests = _receive_pad_sums(self._guest, plan, plan.own.shape)
-        self._pad_sums = shares.add(self._sums.shares.take(count), guests)
-
-    def step(self, batch: int, vectors: Integers) -> None:
-        shares.send_columns(self._guest, PaddedShare, self._less_pads(vectors, batch))
-        self._learn(batch, vectors, self._receive_padded(self._guest, batch))
-
-    def _restock(self) -> None:
-        guest, layout = self._guest, self._layout
-        guest.send_all(self._own_pads.draw_pads())
-        guest.send_all(self._sums.sum_pads(layout.receive_pads(guest)))
-        received = [layout.receive_sums(guest, places) for places in self._owners_places]
-        for owner, masked in enumerate(received):
-            self._own_pads.decrypt(owner, masked)
-
-
-class OtherGradients(_Role):
-    """A host that is not the lead holds no share, and sums the pads of both holders."""
-
-    def __init__(self, guest: Channel, learner: Learner, workers: Workers) -> None:
-        super().__init__(learner, workers)
-        self._guest = guest
-        self._sums = [self._owner(self._layout.receive_key(guest)) for _ in ("guest", "lead")]
-
-    def begin_epoch(self) -> None:
-        plan, count = self._plan, self._vectors
-        while len(self._sums[0].shares) < count:
-            pads = [self._layout.receive_pads(self._guest) for _ in self._sums]
-            masked = [owner.sum_pads(each) for owner, each in zip(self._sums, pads, strict=True)]
-            self._guest.send_all(itertools.chain(*masked))
-        theirs = [_receive_pad_sums(self._guest, plan, plan.own.shape) for _ in self._sums]
-        self._pad_sums = shares.add(*theirs, *(owner.shares.take(count) for owner in self._sums))
-
-    def step(self, batch: int) -> None:
-        self._learn(batch, self._receive_padded(self._guest, batch))
+    def _host_precompute(self) -> None:
+        [guest], layout, is_lead = self._group.peers, self._layout, self._group.party == LEAD
+        if is_lead:
+            guest.send_all(self._holder.draw_pads())
+        pads = [layout.receive_pads(guest) for _ in self._sums]
+        masked = [sums.sum_pads(each) for sums, each in zip(self._sums, pads, strict=True)]
+        guest.send_all(itertools.chain(*masked))
+        if is_lead:
+            received = [layout.receive_sums(guest, places) for places in self._places]
+            for owner, sums in enumerate(received):
+                self._holder.decrypt(owner, sums)
 
 
 def pads_layout(plan: FmAgreement) -> padded_sums.Layout | bfv_pads.Layout:

@@ -6,7 +6,7 @@ from vfl._vertical.fm import planning as fm_planning
 from vfl._vertical.job import epochs, handshake
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.linear.leakage import LINEAR, LINEAR_HOSTS, PASSES
-from vfl._vertical.mpc.leakage import BFV_GRADIENTS, HOST_KEYS, LOGISTIC, ROW_PRODUCTS, SERIES
+from vfl._vertical.mpc.leakage import BFV_GRADIENTS, LOGISTIC, OTHER_HOSTS, ROW_PRODUCTS, SERIES
 from vfl_crypto import padded_sums
 from vfl_crypto.paillier.batches import PaillierKey
 
@@ -42,13 +42,7 @@ FM = (
     )
     + ROW_PRODUCTS
 )
-FM_HOSTS = (
-    Leakage(
-        "A machine with several hosts, besides",
-        to_guest={score_shares.TermShare: Content(Form.SHARE)},
-    )
-    + HOST_KEYS
-)
+FM_HOSTS = Leakage("A machine with several hosts, besides") + OTHER_HOSTS
 SCORE_FM = (
     Leakage(
         "A machine's prediction",

@@ -11,8 +11,6 @@ Not covered:  the guest and the lead host together can read the other hosts' ter
 """
 
 import itertools
-import math
-from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
@@ -22,13 +20,10 @@ from vfl._base.arrays import Matrix
 from vfl._vertical.fm.machine import OwnTerms
 from vfl._vertical.fm.scales import PREDICTION, Scales, TermScales
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.mpc.host_streams import guest_arithmetic, host_arithmetic
+from vfl._vertical.mpc.group import Group, Shared
 from vfl._vertical.mpc.sigmoid import MAX_BOUND, coarse_bound
-from vfl_crypto import shares
-from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, Message
-from vfl_crypto.randomness import ByteSource
-from vfl_crypto.shares import Integers, Share
+from vfl_crypto.shares import Share
 from vfl_crypto.workers import Workers
 
 _LEAST_BOUND = 0.25
@@ -48,92 +43,46 @@ class ScoreRange(Message, tag="fm/score-range/1"):
     bound: Annotated[float, msgspec.Meta(ge=_LEAST_BOUND, le=MAX_BOUND)] | None
 
 
-class TermShare(Share, tag="fm/term-share/1"):
-    """Other host to guest: one of its terms for each row, less a stream that the lead adds."""
-
-
 class FinalShare(Share, tag="fm/score-share/1"):
     """Lead to guest, at prediction: its share of each row's score."""
 
 
-@dataclass(frozen=True, repr=False)
-class Shared:
-    scores: Integers
-    factor_sums: Integers
-
-
-def guest_bound(
-    hosts: list[Channel], own: OwnTerms, scales: Scales, targets: Matrix
+def agreed_bound(
+    group: Group, own: OwnTerms, scales: Scales, targets: Matrix | float
 ) -> float | None:
-    """Return a bound on the scores, if every value of the step is then sure not to wrap."""
-    offers = [_bounds(own), *(host.receive(TermBounds) for host in hosts)]
-    norms = [offer.norm for offer in offers]
-    bound = sum(offer.score for offer in offers)
-    bound += sum(first * second for first, second in itertools.combinations(norms, 2))
-    residual = 1.0 if scales.loss == "logistic" else bound + float(np.abs(targets).max())
-    fits = (
-        bound <= MAX_BOUND
-        and max(norms) <= scales.terms.norm_limit - 1
-        and residual * max(1, sum(norms)) <= scales.product_limit
-    )
-    for host in hosts:
-        host.send(ScoreRange(bound if fits else None))
-    return bound if fits else None
+    """A bound on the scores, if every value of the step is then sure not to wrap."""
+
+    def decide(offers: list[TermBounds]) -> ScoreRange:
+        norms = [offer.norm for offer in offers]
+        bound = sum(offer.score for offer in offers)
+        bound += sum(first * second for first, second in itertools.combinations(norms, 2))
+        residual = 1.0 if scales.loss == "logistic" else bound + float(np.abs(targets).max())
+        fits = (
+            bound <= MAX_BOUND
+            and max(norms) <= scales.terms.norm_limit - 1
+            and residual * max(1, sum(norms)) <= scales.product_limit
+        )
+        return ScoreRange(bound if fits else None)
+
+    bounds = coarse_bound(own.scores, _LEAST_BOUND), coarse_bound(own.norms, _LEAST_BOUND)
+    return group.agree(TermBounds(*bounds), decide, ScoreRange).bound
 
 
-def host_bound(guest: Channel, own: OwnTerms) -> float | None:
-    guest.send(_bounds(own))
-    return guest.receive(ScoreRange).bound
+def shared_scores(group: Group, own: OwnTerms, scales: TermScales) -> tuple[Shared, Shared]:
+    """The scores, and the sums of all parties' factor sums."""
+    linear = group.sum(own.linear, scales.linear)
+    factor_sums = group.sum(own.factor_sums, scales.factor_sum)
+    return linear + group.squared_norms(factor_sums).halved(), factor_sums
 
 
-def guest_shares(
-    hosts: list[Channel], arithmetic: Arithmetic, own: OwnTerms, scales: TermScales
-) -> Shared:
-    terms = _encoded(own, scales)
-    theirs = [shares.receive_columns(host, TermShare, *terms.shape) for host in hosts[1:]]
-    return _combined(arithmetic, own, shares.add(terms, *theirs))
-
-
-def host_shares(
-    guest: Channel,
-    arithmetic: Arithmetic | None,
-    streams: list[ByteSource],
-    own: OwnTerms,
-    scales: TermScales,
-) -> Shared | None:
-    """Only the lead has `arithmetic`, and only it gets shares."""
-    terms = _encoded(own, scales)
-    pads = [shares.uniform(*terms.shape, source=stream) for stream in streams]
-    if arithmetic is None:
-        shares.send_columns(guest, TermShare, shares.add(terms, -pads[0]))
-        return None
-    return _combined(arithmetic, own, shares.add(terms, *pads))
+def revealed_scores(group: Group, own: OwnTerms) -> Matrix:
+    scores, _ = shared_scores(group, own, PREDICTION)
+    return group.reveal(scores, PREDICTION.score.limit, FinalShare)
 
 
 def guest_predict(hosts: list[Channel], own: OwnTerms, workers: Workers) -> Matrix:
-    shared = guest_shares(hosts, guest_arithmetic(hosts, workers), own, PREDICTION)
-    theirs = shares.receive_columns(hosts[0], FinalShare, *shared.scores.shape)
-    return PREDICTION.score.decode(shared.scores, theirs)
+    return revealed_scores(Group.at_guest(hosts, workers), own)
 
 
 def host_predict(guest: Channel, request: Request, own: OwnTerms, workers: Workers) -> None:
-    if shared := host_shares(
-        guest, *host_arithmetic(guest, request.position, request.hosts, workers), own, PREDICTION
-    ):
-        shares.send_columns(guest, FinalShare, shared.scores)
-
-
-def _bounds(own: OwnTerms) -> TermBounds:
-    return TermBounds(coarse_bound(own.scores, _LEAST_BOUND), coarse_bound(own.norms, _LEAST_BOUND))
-
-
-def _encoded(own: OwnTerms, scales: TermScales) -> Integers:
-    rows, *shape = own.factor_sums.shape
-    factor_sums = scales.factor_sum.encode(own.factor_sums).reshape(rows, math.prod(shape))
-    return np.hstack([scales.linear.encode(own.linear), factor_sums])
-
-
-def _combined(arithmetic: Arithmetic, own: OwnTerms, terms: Integers) -> Shared:
-    linear, factor_sums = np.hsplit(terms, [own.linear.shape[1]])
-    factor_sums = factor_sums.reshape(own.factor_sums.shape)
-    return Shared(shares.add(linear, arithmetic.squared_norms(factor_sums)), factor_sums)
+    revealed_scores(Group.at_host(guest, request.position, request.hosts, workers), own)

@@ -16,11 +16,10 @@ from vfl._ml.problems import Problems
 from vfl._vertical.linear import residuals as per_row
 from vfl._vertical.linear.column_exchange import Multiplier, Side
 from vfl._vertical.linear.planning import Terms
+from vfl._vertical.mpc.group import Group, Shared
 from vfl._vertical.mpc.sigmoid import EXACT_ERROR
 from vfl_crypto import shares
-from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
-from vfl_crypto.randomness import ByteSource
 from vfl_crypto.shares import Integers, Share
 
 
@@ -35,10 +34,9 @@ class GradientShare(Share, tag="train/gradient-share/1"):
 
 
 def guest_gradient(
-    hosts: list[Channel],
+    group: Group,
     side: Side,
     terms: Terms,
-    arithmetic: Arithmetic,
     problems: Problems,
     problem: int,
     weights: list[Matrix],
@@ -49,7 +47,7 @@ def guest_gradient(
 
     `weights` has a block for each party, the guest's first. No row's score exceeds `score_bound`.
     """
-    lead, *others = hosts
+    lead, *others = hosts = group.peers
     for host, block in zip(hosts, weights[1:], strict=True):
         host.send(Step(pack_array(block, "<f8")))
     scores = _scores(side, terms, weights[0])
@@ -57,22 +55,21 @@ def guest_gradient(
     if terms.loss == "poisson":
         # In whitened coordinates, a penalty's gradient is at most the weights' norm a row.
         for_penalty = 2 * float(np.linalg.norm(np.concatenate(weights)))
-        residuals = per_row.guest_poisson(hosts, scores, arithmetic, *labels, for_penalty)
+        residuals = per_row.guest_poisson(group, scores, *labels, for_penalty)
     else:
-        accuracy = sigmoid_error, score_bound
-        residuals = per_row.guest_logistic(hosts, scores, arithmetic, *labels, *accuracy)
+        residuals = per_row.logistic(group, scores, *labels, sigmoid_error, score_bound)
     if residuals is None:
         return None
-    assert residuals.share is not None
+    shortened = _shortened(side, residuals.values)
 
     # Each block of the gradient is the sum of one share from the guest, one from the lead host,
     # and one from the block's owner if it is neither.
     host_blocks = []
     for host, columns in zip(hosts, side.host_columns, strict=True):
-        masked, share = _multiply(side, columns, residuals.share)
+        masked, share = _multiply(side, columns, shortened)
         host.send_all(masked)
         host_blocks.append([share])
-    own = [_decrypt(side, lead), *_local_terms(side, weights[0], residuals)]
+    own = [_decrypt(side, lead), _own_sums(side, shortened), _penalty(side, weights[0], residuals)]
     own.append(_receive_share(lead, side.block.width))
     for host, columns, block_shares in zip(
         others, side.host_columns[1:], host_blocks[1:], strict=True
@@ -85,28 +82,22 @@ def guest_gradient(
     return sums * residuals.scale, side.scales.residual_noise * residuals.scale
 
 
-def host_gradient(
-    guest: Channel,
-    side: Side,
-    terms: Terms,
-    arithmetic: Arithmetic | None,
-    streams: list[ByteSource],
-    step: Step,
-) -> None:
-    """Answer `step`, which the caller has received. Only the lead has `arithmetic`."""
-    weights = unpack_array(step.weights, "<f8", side.block.width)
-    find = per_row.host_poisson if terms.loss == "poisson" else per_row.host_logistic
-    residuals = find(guest, _scores(side, terms, weights), arithmetic, streams)
+def host_gradient(group: Group, side: Side, terms: Terms, step: Step) -> None:
+    """Answer `step`, which the caller has received."""
+    [guest], weights = group.peers, unpack_array(step.weights, "<f8", side.block.width)
+    find = per_row.host_poisson if terms.loss == "poisson" else per_row.logistic
+    residuals = find(group, _scores(side, terms, weights))
     if residuals is None:
         return
-    if residuals.share is None:
+    penalty = _penalty(side, weights, residuals)
+    if not group.holds_shares:
         from_guest, from_lead = _decrypt(side, guest), _decrypt(side, guest)
-        _send_share(guest, from_guest, from_lead, *_local_terms(side, weights, residuals))
+        _send_share(guest, from_guest, from_lead, penalty)
         return
     assert side.guest_columns is not None
-    theirs = [side.guest_columns, *side.host_columns]
-    products = [_multiply(side, columns, residuals.share) for columns in theirs]
-    own = [_decrypt(side, guest), *_local_terms(side, weights, residuals)]
+    shortened, theirs = _shortened(side, residuals.values), [side.guest_columns, *side.host_columns]
+    products = [_multiply(side, columns, shortened) for columns in theirs]
+    own = [_decrypt(side, guest), _own_sums(side, shortened), penalty]
     for masked, share in products:
         guest.send_all(masked)
         _send_share(guest, share)
@@ -119,31 +110,32 @@ def _scores(side: Side, terms: Terms, weights: Matrix) -> per_row.Scores:
 
 
 def _multiply(
-    side: Side, peer_columns: Multiplier, residuals: Integers
+    side: Side, peer_columns: Multiplier, shortened: Integers
 ) -> tuple[Iterable[Message], Integers]:
     """Start on the peer's block. `_decrypt` finishes it there."""
-    masked, share = peer_columns.multiply(_shortened(side, residuals)[:, None], side.workers)
+    masked, share = peer_columns.multiply(shortened[:, None], side.workers)
     return masked, shares.shifted_left(share[0], side.scales.dropped_share_bits)
 
 
-def _shortened(side: Side, residuals: Integers) -> Integers:
+def _shortened(side: Side, residuals: Shared) -> Integers:
     """Every block takes the same rounded share, so its error cancels between similar columns."""
     dropped = side.scales.dropped_share_bits
-    return (residuals + (1 << dropped) // 2) >> dropped
+    return (residuals.share + (1 << dropped) // 2) >> dropped
 
 
 def _decrypt(side: Side, peer: Channel) -> Integers:
     return shares.shifted_left(side.decrypt(peer, 1)[0], side.scales.dropped_share_bits)
 
 
-def _local_terms(side: Side, weights: Matrix, residuals: per_row.Residuals) -> list[Integers]:
-    """The penalty goes inside a share, and so is never opened alone."""
+def _own_sums(side: Side, shortened: Integers) -> Integers:
+    sums = shares.weighted_sums(side.columns.T, shortened)
+    return shares.shifted_left(sums, side.scales.dropped_share_bits)
+
+
+def _penalty(side: Side, weights: Matrix, residuals: per_row.Residuals) -> Integers:
+    """It goes inside a share, and so is never opened alone."""
     penalty = side.block.penalty_hessian @ weights / residuals.scale
-    terms = [side.scales.penalty_gradient.encode(penalty)]
-    if residuals.share is not None:
-        sums = shares.weighted_sums(side.columns.T, _shortened(side, residuals.share))
-        terms.append(shares.shifted_left(sums, side.scales.dropped_share_bits))
-    return terms
+    return side.scales.penalty_gradient.encode(penalty)
 
 
 def _send_share(guest: Channel, *terms: Integers) -> None:

@@ -33,7 +33,7 @@ from vfl._vertical.linear.proximal_rounds import GuestRounds, HostRounds, LastSt
 from vfl._vertical.linear.sample_steps import guest_scout, host_scout
 from vfl._vertical.linear.shortcuts import Shortcuts
 from vfl._vertical.linear.whitening import Block, secret_transform
-from vfl._vertical.mpc.host_streams import guest_arithmetic, host_arithmetic
+from vfl._vertical.mpc.group import Group
 from vfl._vertical.mpc.sigmoid import EXACT_ERROR
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.workers import Tick, Workers
@@ -62,7 +62,7 @@ def guest_iterate(
         saved = GuestCheckpoint(resumption.run, resumption.fingerprint, transform, *start)
         resumption.slot.write(saved)
 
-    arithmetic = guest_arithmetic(hosts, workers)
+    group = Group.at_guest(hosts, workers)
     shortcuts = [Shortcuts(plan, block, each, saved.correlations) for each in problems.weights.T]
     names = [name, *(host.peer for host in hosts)]
     collinearity = Collinearity(plan, block, names, saved.correlations)
@@ -71,14 +71,14 @@ def guest_iterate(
         saved.sample_passes = SAMPLE_PASSES * problems.count
         resumption.slot.write(saved)
         so_far = problems, saved.searches, shortcuts, collinearity, rows.sample(plan.sample_rows)
-        scouts = guest_scout(hosts, side, plan, arithmetic, *so_far, progress.stage("On a sample"))
+        scouts = guest_scout(group, side, plan, *so_far, progress.stage("On a sample"))
         saved.sample_passes = sum(scout.passes for scout in scouts)
     tick = progress.stage("Training")
     rounds = GuestRounds(hosts, plan, transform) if terms.lasso else None
 
     def gradient_at(problem: int, weights: Matrix, error: float) -> tuple[Matrix, float] | None:
         at = plan.by_party(weights), collinearity.score_bound(weights, certain=error == EXACT_ERROR)
-        return guest_gradient(hosts, side, terms, arithmetic, problems, problem, *at, error)
+        return guest_gradient(group, side, terms, problems, problem, *at, error)
 
     final, converged = [], True
     for problem, search in enumerate(saved.searches):
@@ -157,10 +157,9 @@ def host_iterate(
         cross.host_cross(guest, side, plan.guest_width + terms.problems)
         cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
 
-    arithmetic, streams = host_arithmetic(guest, request.position, request.hosts, workers)
+    group = Group.at_host(guest, request.position, request.hosts, workers)
     if plan.sample_rows and not resumption.saved:
-        sample = rows.sample(plan.sample_rows)
-        host_scout(guest, request.position, side, plan, arithmetic, streams, sample)
+        host_scout(group, side, plan, rows.sample(plan.sample_rows))
     passes_left = plan.max_passes * terms.problems
     rounds = HostRounds(guest, plan, transform) if terms.lasso else None
 
@@ -172,7 +171,7 @@ def host_iterate(
     while isinstance(message := receive(), Step):
         passes_left -= 1
         require(passes_left >= 0, "more steps than were agreed")
-        host_gradient(guest, side, terms, arithmetic, streams, message)
+        host_gradient(group, side, terms, message)
     if rounds:
         return rounds.finish(message)
     assert isinstance(message, FinalWeights)

@@ -9,7 +9,6 @@ from vfl._vertical.linear import (
     gradient,
     planning,
     proximal_rounds,
-    residuals,
     sample_steps,
     scoring,
 )
@@ -17,8 +16,8 @@ from vfl._vertical.linear.inference import leakage as inference
 from vfl._vertical.mpc.leakage import (
     BFV_GRADIENTS,
     COLUMNS,
-    HOST_KEYS,
     LOGISTIC,
+    OTHER_HOSTS,
     POISSON,
     PRODUCTS,
     ROW_PRODUCTS,
@@ -97,9 +96,9 @@ LINEAR_HOSTS = (
     Leakage(
         "A linear model with several hosts, besides",
         COLUMNS,
-        {**PRODUCTS, residuals.ScoreShare: Content(Form.SHARE)},
+        PRODUCTS,
     )
-    + HOST_KEYS
+    + OTHER_HOSTS
 )
 SCORE = Leakage(
     "Linear prediction with one host",
@@ -112,7 +111,7 @@ SCORE_HOSTS = (
             scoring.ScoreTerms: Content(Form.SHARE, "the hosts' joint term of each row's score")
         },
     )
-    + HOST_KEYS
+    + OTHER_HOSTS
 )
 
 

@@ -26,9 +26,8 @@ from vfl._vertical.linear.gradient import Step, guest_gradient, host_gradient
 from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement
 from vfl._vertical.linear.shortcuts import Shortcuts
 from vfl._vertical.linear.whitening import Block
-from vfl_crypto.arithmetic import Arithmetic
-from vfl_crypto.channel import Channel, Message, require
-from vfl_crypto.randomness import ByteSource
+from vfl._vertical.mpc.group import Group, Vote
+from vfl_crypto.channel import Message, require
 from vfl_crypto.workers import Tick, no_tick
 
 _SHRINK = 2.0
@@ -39,10 +38,8 @@ _DAMPING = 0.03
 Sample = NDArray[np.intp]
 
 
-class SampleFits(Message, tag="sample/fits/1"):
+class SampleFits(Vote, tag="sample/fits/1"):
     """Host to guest, for its own columns, and then guest to host, for everyone's."""
-
-    fits: bool
 
 
 class SampleOver(Message, tag="sample/over/1"):
@@ -50,10 +47,9 @@ class SampleOver(Message, tag="sample/over/1"):
 
 
 def guest_scout(
-    hosts: list[Channel],
+    group: Group,
     whole: Side,
     plan: Agreement,
-    arithmetic: Arithmetic,
     problems: Problems,
     searches: list[Search],
     shortcuts: list[Shortcuts],
@@ -62,11 +58,8 @@ def guest_scout(
     tick: Tick,
 ) -> list[Search]:
     """Return each search as it stands after its steps on the sample, or none of them."""
-    answers = [host.receive(SampleFits).fits for host in hosts]
-    fits = all(answers) and _guest_fits(plan, whole.block, problems, sample)
-    for host in hosts:
-        host.send(SampleFits(fits))
-    if not fits:
+    hosts = group.peers
+    if not group.unanimous(SampleFits(_guest_fits(plan, whole.block, problems, sample))):
         return []
     block, scales = whole.block.sample(sample, _SHRINK), plan.scales(len(sample))
     side = guest_exchange(hosts, block, plan, scales, whole.workers, no_tick)
@@ -77,7 +70,7 @@ def guest_scout(
         while scout.passes < SAMPLE_PASSES and scout.decrement > scout.tolerance:
             weights, gradient = scout.proposal(), None
             at = plan.by_party(_SHRINK * weights), collinearity.score_bound(weights, certain=False)
-            if sums := guest_gradient(hosts, side, plan.terms, arithmetic, part, problem, *at):
+            if sums := guest_gradient(group, side, plan.terms, part, problem, *at):
                 change = sums[0] * _SHRINK * plan.rows / len(sample)
                 steady = hessian @ (weights - start.weights)
                 gradient = start.gradient + (1 - _DAMPING) * change + _DAMPING * steady
@@ -89,26 +82,17 @@ def guest_scout(
     return scouts
 
 
-def host_scout(
-    guest: Channel,
-    position: int,
-    whole: Side,
-    plan: Agreement,
-    arithmetic: Arithmetic | None,
-    streams: list[ByteSource],
-    sample: Sample,
-) -> None:
-    guest.send(SampleFits(fits := _host_fits(plan, whole.block, sample)))
-    if not guest.receive(SampleFits).fits:
+def host_scout(group: Group, whole: Side, plan: Agreement, sample: Sample) -> None:
+    [guest] = group.peers
+    if not group.unanimous(SampleFits(_host_fits(plan, whole.block, sample))):
         return
-    require(fits, "a sample that does not clear the floors")
     block, scales = whole.block.sample(sample, _SHRINK), plan.scales(len(sample))
-    side = host_exchange(guest, position, block, plan, scales, whole.workers)
+    side = host_exchange(guest, group.party - 1, block, plan, scales, whole.workers)
     passes_left = SAMPLE_PASSES * plan.terms.problems
     while isinstance(step := guest.receive(Step, SampleOver), Step):
         passes_left -= 1
         require(passes_left >= 0, "more steps than were agreed")
-        host_gradient(guest, side, plan.terms, arithmetic, streams, step)
+        host_gradient(group, side, plan.terms, step)
 
 
 def _guest_fits(plan: Agreement, block: Block, problems: Problems, sample: Sample) -> bool:

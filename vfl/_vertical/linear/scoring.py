@@ -14,7 +14,7 @@ from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.handshake import MAX_HOSTS
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.linear.parts import GuestPart
-from vfl._vertical.mpc.host_streams import cancelling_mask, guest_relay_keys, host_streams
+from vfl._vertical.mpc.group import Group
 from vfl_crypto import shares
 from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Share
@@ -26,7 +26,7 @@ _TOTAL = FixedPoint(_TERM.bits, MAX_HOSTS * _TERM.limit)
 
 
 class ScoreTerms(Share, tag="score/terms/1"):
-    """Host to guest: one problem's terms, under masks that cancel over all hosts."""
+    """Lead host to guest: its share of the hosts' joint term, for one output."""
 
 
 def guest_score(job: GuestJob, part: GuestPart) -> Matrix:
@@ -46,13 +46,9 @@ def host_score(job: HostJob) -> None:
 
 def guest_sum_terms(job: GuestJob, problems: int) -> list[Matrix]:
     """The hosts' joint terms, or zero in the rows that are out of range."""
-    hosts, out_of_range = job.channels, job.out_of_range
-    guest_relay_keys(hosts)
-    rows, totals = len(out_of_range), []
-    for _ in range(problems):
-        each = [shares.from_bytes(host.receive(ScoreTerms).share, rows) for host in hosts]
-        totals.append(_TOTAL.decode(np.where(out_of_range, 0, shares.add(*each))))
-    return totals
+    group, nothing = Group.at_guest(job.channels, job.workers), np.zeros((len(job.rows), problems))
+    totals = group.reveal_encoded(group.sum(nothing, _TERM), ScoreTerms)
+    return list(_TOTAL.decode(np.where(job.out_of_range, 0, totals.T)))
 
 
 def host_add_terms(job: HostJob, scores: Matrix) -> None:
@@ -60,6 +56,5 @@ def host_add_terms(job: HostJob, scores: Matrix) -> None:
     # Any stand-in that the guest could guess would open the other hosts' part of the joint term.
     terms = shares.uniform(*scores.shape)
     terms[~out_of_range] = _TERM.encode(scores[~out_of_range])
-    streams = host_streams(guest, request.position, request.hosts)
-    masks = cancelling_mask(request.position, streams, *terms.shape)
-    shares.send_columns(guest, ScoreTerms, shares.add(terms, masks))
+    group = Group.at_host(guest, request.position, request.hosts, job.workers)
+    group.reveal_encoded(group.sum_encoded(terms, _TERM.bits), ScoreTerms)

@@ -1,66 +1,265 @@
-"""Turn the other hosts' values into shares that the guest and the lead host hold.
+"""Compute on secret shares. Every party makes the same calls, in the same order.
 
-Each such host sends the guest its values less a stream, which the lead host also has.
+Only the guest and the lead host hold shares. Any other host sends the guest its inputs less a
+stream that the lead also has, and its other calls do nothing.
 
-Guest learns: uniform shares.
-Not covered:  the guest and the lead host together can read those values.
+Each party learns: what is revealed or agreed. All else is a uniform share or a ciphertext.
+Not covered:       the guest and the lead host together can read the other hosts' inputs.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, TypeVar
 
-from vfl._vertical.mpc.host_streams import guest_arithmetic, host_arithmetic
-from vfl_crypto import shares
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vfl._base.arrays import Matrix
+from vfl._vertical.mpc.host_streams import guest_relay_keys, host_streams
+from vfl._vertical.mpc.interpolation import Interpolation
+from vfl._vertical.mpc.sigmoid import SineSeries
+from vfl_crypto import row_products, shares
 from vfl_crypto.arithmetic import Arithmetic
-from vfl_crypto.channel import Channel
+from vfl_crypto.channel import Channel, Message, require
+from vfl_crypto.errors import EncodingError
+from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.randomness import ByteSource
 from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Workers
 
+GUEST, LEAD = 0, 1
+Series = SineSeries | Interpolation
+Offer = TypeVar("Offer", bound=Message)
+Decision = TypeVar("Decision", bound=Message)
 
-class PooledShare(Share, tag="summary/pooled-share/1"):
+
+class InputShare(Share, tag="mpc/input/1"):
     """Other host to guest: one column of its values, less a stream that the lead host adds."""
 
 
-@dataclass(frozen=True, repr=False)
-class Group:
-    """Every party makes the same calls in the same order."""
+class Vote(Message):
+    """Base of the messages that give a host's answer to the guest, and then everyone's to it."""
 
-    place: int
-    """0 for the guest, 1 for the lead host, and so on."""
-    other_hosts: int
+    yes: bool
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Shared:
+    """One party's share of an array with `bits` binary places. These operations send nothing.
+
+    At a host that holds no shares, it is zeros of the same shape.
+    """
+
+    share: Integers
+    bits: int
+
+    def __repr__(self) -> str:
+        return f"<Shared {self.share.shape}, {self.bits} binary places>"
+
+    def __add__(self, other: "Shared") -> "Shared":
+        if other.bits != self.bits:
+            raise EncodingError(
+                f"Values with {self.bits} and {other.bits} binary places cannot be added. "
+                "Truncate the longer one first."
+            )
+        return Shared(shares.add(self.share, other.share), self.bits)
+
+    def __sub__(self, other: "Shared") -> "Shared":
+        return self + Shared(-other.share, other.bits)
+
+    def __getitem__(self, index: Any) -> "Shared":
+        return Shared(self.share[index], self.bits)
+
+    def reshape(self, *shape: int) -> "Shared":
+        return Shared(self.share.reshape(shape), self.bits)
+
+    def sum(self, axis: int) -> "Shared":
+        return Shared(shares.total(self.share, axis), self.bits)
+
+    def halved(self) -> "Shared":
+        return Shared(self.share, self.bits + 1)
+
+
+@dataclass(repr=False, eq=False)
+class Group:
+    party: int
+    """`GUEST`, `LEAD`, and so on through the hosts."""
+    other_hosts: range
+    """The parties that hold no shares."""
     peers: list[Channel]
-    arithmetic: Arithmetic | None
-    """None at a host that is not the lead."""
-    streams: list[ByteSource]
+    """The hosts at the guest, and the guest at a host."""
+    workers: Workers
+    _streams: list[ByteSource]
+    _arithmetic: Arithmetic | None = None
+    """Made on first use, since sums alone need no BFV key."""
 
     @classmethod
     def at_guest(cls, hosts: list[Channel], workers: Workers) -> Self:
-        return cls(0, len(hosts) - 1, hosts, guest_arithmetic(hosts, workers), [])
+        guest_relay_keys(hosts)
+        return cls(GUEST, range(2, 1 + len(hosts)), hosts, workers, [])
 
     @classmethod
     def at_host(cls, guest: Channel, position: int, hosts: int, workers: Workers) -> Self:
-        arithmetic, streams = host_arithmetic(guest, position, hosts, workers)
-        return cls(1 + position, hosts - 1, [guest], arithmetic, streams)
+        streams = host_streams(guest, position, hosts)
+        return cls(1 + position, range(2, 1 + hosts), [guest], workers, streams)
 
     @property
     def is_guest(self) -> bool:
-        return self.place == 0
+        return self.party == GUEST
 
-    def of_other_hosts(self, own: Integers, widths: list[int]) -> list[Integers]:
-        """A share of each other host's matrix, all as tall as `own`. Such a host gets nothing."""
-        rows = len(own)
+    @property
+    def holds_shares(self) -> bool:
+        return self.party <= LEAD
+
+    def from_guest(self, values: ArrayLike, scale: FixedPoint) -> Shared:
+        """The guest's values. A host passes anything whose shape broadcasts to theirs."""
+        own = scale.encode(values) if self.is_guest else np.zeros(np.shape(values), np.int64)
+        return Shared(own, scale.bits)
+
+    def from_other_host(self, host: int, own: Integers, bits: int) -> Shared:
+        """That host's encoded values. Any other party passes an array of the same shape."""
         if self.is_guest:
-            senders = zip(self.peers[1:], widths, strict=True)
-            return [shares.receive_columns(host, PooledShare, rows, w) for host, w in senders]
-        if self.arithmetic is not None:
-            pads = zip(self.streams, widths, strict=True)
-            return [shares.uniform(rows, width, source=stream) for stream, width in pads]
-        pad = shares.uniform(*own.shape, source=self.streams[0])
-        shares.send_columns(self.peers[0], PooledShare, shares.add(own, -pad))
-        return []
+            return Shared(_receive(self.peers[host - 1], InputShare, own.shape), bits)
+        if self.party == LEAD:
+            return Shared(shares.uniform(*own.shape, source=self._streams[host - 2]), bits)
+        if self.party == host:
+            pad = shares.uniform(*own.shape, source=self._streams[0])
+            _send(self.peers[0], InputShare, own - pad)
+        return Shared(np.zeros_like(own), bits)
 
-    def total(self, own: Integers) -> Integers:
-        """A share of the sum of every party's vector."""
-        others = self.of_other_hosts(own[:, None], [1] * self.other_hosts)
-        return shares.add(own, *(other[:, 0] for other in others))
+    def sum(self, own: Matrix, scale: FixedPoint) -> Shared:
+        """The sum of every party's array."""
+        return self.sum_encoded(scale.encode(own), scale.bits)
+
+    def sum_encoded(self, own: Integers, bits: int) -> Shared:
+        if not self.holds_shares:
+            return self.from_other_host(self.party, own, bits)
+        others = (self.from_other_host(host, own, bits).share for host in self.other_hosts)
+        return Shared(shares.add(own, *others), bits)
+
+    def product(self, own: Matrix, scale: FixedPoint) -> Shared:
+        """The product of every party's vector, with twice the binary places of `scale`."""
+        factor = scale.encode(own)
+        others = [self.from_other_host(host, factor, scale.bits) for host in self.other_hosts]
+        product = self.inner(factor[:, None], 2 * scale.bits)
+        for other in others:
+            product = self.multiply(self.truncate(product, scale.bits), other)
+        return product
+
+    def inner(self, own: Integers, bits: int) -> Shared:
+        """Each row of the guest's matrix times that of the lead's. The result has `bits` places."""
+        return self._computed(own.shape[:1], bits, lambda arithmetic: arithmetic.inner(own))
+
+    def multiply(self, left: Shared, right: Shared) -> Shared:
+        """Element by element, with numpy's broadcasting."""
+        return self._computed(
+            np.broadcast_shapes(left.share.shape, right.share.shape),
+            left.bits + right.bits,
+            lambda arithmetic: arithmetic.multiply(left.share, right.share),
+        )
+
+    def squared_norms(self, value: Shared) -> Shared:
+        """The sum of squares along the last axis, for half the cost of `multiply`."""
+        return self._computed(
+            value.share.shape[:-1],
+            2 * value.bits,
+            lambda arithmetic: arithmetic.squared_norms(value.share),
+        )
+
+    def truncate(self, value: Shared, bits: int) -> Shared:
+        """Round to `bits` binary places, with an error below 2 in the last."""
+        return self._computed(
+            value.share.shape,
+            bits,
+            lambda arithmetic: arithmetic.truncate(value.share, value.bits - bits),
+        )
+
+    def series(
+        self,
+        scores: Shared | Matrix,
+        series: Series,
+        guest_scale: FixedPoint,
+        host_scale: FixedPoint,
+        weights: ArrayLike = 1.0,
+    ) -> Shared:
+        """That function of each score, times the guest's `weights`.
+
+        `scores` is either shared, or this party's own term of each score. An `Interpolation` takes
+        only the latter, from the guest and one host. The scales are those of the two's factors.
+        """
+        inputs: Any = scores
+        if isinstance(series, SineSeries):
+            if isinstance(scores, Shared):
+                inputs = series.phases_of_shares(scores.share, scores.bits)
+            else:
+                inputs = self.sum_encoded(series.phases(scores), 0).share
+        flat, by_row = inputs.ravel(), np.broadcast_to(weights, inputs.shape).reshape(-1, 1)
+
+        def factors(rows: slice) -> Integers:
+            if self.is_guest:
+                return guest_scale.encode(series.guest_factors(flat[rows]) * by_row[rows])
+            return host_scale.encode(series.host_factors(flat[rows]))
+
+        result = self._computed(
+            flat.shape,
+            guest_scale.bits + host_scale.bits,
+            lambda arithmetic: arithmetic.products.share(factors, len(flat), series.terms),
+        ).reshape(*inputs.shape)
+        if not series.constant:
+            return result
+        scale = FixedPoint(result.bits, series.constant * guest_scale.limit)
+        return result + self.from_guest(np.multiply(series.constant, weights), scale)
+
+    def reveal(self, value: Shared, limit: float, tag: type[Share]) -> Matrix:
+        """Open a value of at most `limit` in size to the guest. A host gets NaN in its place."""
+        opened = self.reveal_encoded(value, tag)
+        if not self.is_guest:
+            return np.full(opened.shape, np.nan)
+        return FixedPoint(value.bits, limit).decode(opened)
+
+    def reveal_encoded(self, value: Shared, tag: type[Share]) -> Integers:
+        """The same, modulo the prime. A host gets zeros."""
+        if self.is_guest:
+            return shares.add(value.share, _receive(self.peers[0], tag, value.share.shape))
+        if self.party == LEAD:
+            _send(self.peers[0], tag, value.share)
+        return np.zeros_like(value.share)
+
+    def agree(
+        self, offer: Offer, decide: Callable[[list[Offer]], Decision], *kinds: type[Decision]
+    ) -> Decision:
+        """In the clear: the guest decides from all offers, its own first, and tells the hosts."""
+        if not self.is_guest:
+            self.peers[0].send(offer)
+            return self.peers[0].receive(*kinds)
+        decision = decide([offer, *(host.receive(type(offer)) for host in self.peers)])
+        for host in self.peers:
+            host.send(decision)
+        return decision
+
+    def unanimous(self, own: Vote) -> bool:
+        """Whether every party votes yes. The guest sees each vote."""
+        kind = type(own)
+        agreed = self.agree(own, lambda votes: kind(all(vote.yes for vote in votes)), kind)
+        require(own.yes or not agreed.yes, "a decision to go on after this party had refused")
+        return agreed.yes
+
+    def _computed(
+        self, shape: tuple[int, ...], bits: int, compute: Callable[[Arithmetic], Integers]
+    ) -> Shared:
+        if not self.holds_shares:
+            return Shared(np.zeros(shape, np.int64), bits)
+        if self._arithmetic is None:
+            role = row_products.KeyHolder if self.is_guest else row_products.Multiplier
+            self._arithmetic = Arithmetic(role(self.peers[0], self.workers))
+        return Shared(compute(self._arithmetic), bits)
+
+
+def _send(peer: Channel, tag: type[Share], values: Integers) -> None:
+    columns = values.reshape(len(values), math.prod(values.shape[1:]))
+    shares.send_columns(peer, tag, shares.add(columns))
+
+
+def _receive(peer: Channel, tag: type[Share], shape: tuple[int, ...]) -> Integers:
+    return shares.receive_columns(peer, tag, shape[0], math.prod(shape[1:])).reshape(shape)

@@ -6,16 +6,11 @@ Guest learns: public keys only.
 Not covered:  a guest that swaps the keys for its own, or that colludes with the lead host.
 """
 
-import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
-from vfl_crypto import row_products, shares
-from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.channel import Channel, Message
 from vfl_crypto.errors import ProtocolError
 from vfl_crypto.randomness import ByteSource, key_stream
-from vfl_crypto.shares import Integers
-from vfl_crypto.workers import Workers
 
 
 class HostKey(Message, tag="hosts/key/1"):
@@ -50,25 +45,3 @@ def host_streams(guest: Channel, position: int, hosts: int) -> list[ByteSource]:
             raise ProtocolError("A peer sent an invalid X25519 key.") from None
         streams.append(key_stream(secret, b"vfl/1/host-stream" + b"".join(sorted([own, theirs]))))
     return streams
-
-
-def cancelling_mask(position: int, streams: list[ByteSource], *shape: int) -> Integers:
-    """Uniform at each of several hosts, and zero when added up over all of them."""
-    sign = -1 if position else 1
-    masks = (sign * shares.uniform(*shape, source=stream) for stream in streams)
-    return shares.add(np.zeros(shape, np.int64), *masks)
-
-
-def guest_arithmetic(hosts: list[Channel], workers: Workers) -> Arithmetic:
-    """Prepare to compute on shares with the lead, to which the other hosts can contribute."""
-    guest_relay_keys(hosts)
-    return Arithmetic(row_products.KeyHolder(hosts[0], workers))
-
-
-def host_arithmetic(
-    guest: Channel, position: int, hosts: int, workers: Workers
-) -> tuple[Arithmetic | None, list[ByteSource]]:
-    streams = host_streams(guest, position, hosts)
-    if position:
-        return None, streams
-    return Arithmetic(row_products.Multiplier(guest, workers)), streams

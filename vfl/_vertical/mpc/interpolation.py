@@ -3,7 +3,7 @@
 The guest evaluates the sigmoid at fixed values of b, and the host weighs those values. In exp(a)
 and exp(-b) the sigmoid is a Cauchy kernel on two intervals, so Zolotarev's points give the rank of
 its SVD (Beckermann and Townsend, SIAM Review 2019). Unlike singular vectors, they come out the
-same on both machines.
+same at both parties.
 """
 
 import math
@@ -41,8 +41,7 @@ def enough_terms(error: float, guest: Span, host: Span) -> int:
 
 
 class Interpolation:
-    CONSTANT = 0.0
-    """What the sum of products lacks."""
+    constant = 0.0
 
     def __init__(self, guest: Span, host: Span, terms: int) -> None:
         self._guest, self._host, self.terms = guest, telling_span(host, guest), terms

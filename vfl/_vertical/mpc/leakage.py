@@ -4,7 +4,7 @@ from vfl._base.leakage import Content, Contents, Form, Leakage, both_ways, clear
 from vfl._vertical.linear import (
     residuals,
 )
-from vfl._vertical.mpc import host_streams
+from vfl._vertical.mpc import group, host_streams
 from vfl_crypto import bfv, bfv_columns, column_products, row_products
 from vfl_crypto.paillier.batches import PaillierKey
 
@@ -13,7 +13,9 @@ COLUMNS: Contents = {
     column_products.EncryptedRows: Content(Form.PAILLIER),
 }
 PRODUCTS: Contents = {column_products.MaskedProducts: Content(Form.MASKED_PAILLIER)}
-HOST_KEYS = both_ways({host_streams.HostKey: Content(Form.KEY)})
+OTHER_HOSTS = Leakage("", to_guest={group.InputShare: Content(Form.SHARE)}) + both_ways(
+    {host_streams.HostKey: Content(Form.KEY)}
+)
 ROW_PRODUCTS = Leakage(
     "",
     {bfv.BfvKey: Content(Form.KEY), row_products.EncryptedFactors: Content(Form.BFV)},

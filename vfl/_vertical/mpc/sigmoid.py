@@ -12,29 +12,21 @@ import numpy as np
 
 from vfl._base.arrays import Matrix
 from vfl_crypto import shares
+from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Integers
 
 MAX_BOUND = 1024.0
 EXACT_ERROR = 5e-5
 """The most that the exact sigmoid is off by, in any row."""
 TYPICAL_ERROR = 5e-6
-SATURATION = 11.0
-"""The sigmoid is within 2e-5 of 0 or 1 beyond this score."""
+WAVE = FixedPoint(bits=22, limit=16)
+"""For a factor of a series on shared scores."""
 
 
 def coarse_bound(scores: Matrix, least: float = 2) -> float:
     """All that a party says of its scores: their size, rounded up to a power of sqrt(2)."""
     size = float(np.clip(np.nan_to_num(np.abs(scores).max(), nan=np.inf), least, 2 * MAX_BOUND))
     return float(2 ** (math.ceil(2 * math.log2(size)) / 2))
-
-
-def agreed_bound(bounds: Sequence[float]) -> float:
-    """The bound of the expansion, from each party's coarse bound.
-
-    A score that exceeds all the others by `SATURATION` settles the sigmoid whatever they are.
-    It is clipped there, so one party's outliers do not lengthen the expansion.
-    """
-    return min(sum(bounds), 2 * (sum(bounds) - max(bounds)) + SATURATION)
 
 
 class SineSeries:
@@ -44,14 +36,16 @@ class SineSeries:
     it a periodic series, and sin(x + y) = sin x cos y + cos x sin y splits each term.
     """
 
-    CONSTANT = 0.5
-    """What the sum of products lacks."""
+    constant = 0.5
+    """What is added to the sum of products."""
     _HIGHEST_FREQUENCY = 3.5
     """The terms above it add up to 1e-5."""
-    _MARGIN = SATURATION
+    _MARGIN = 11.0
+    """The sigmoid is within 2e-5 of 0 or 1 beyond this score."""
 
-    def __init__(self, bound: float) -> None:
-        self._clip = (bound + self._MARGIN) / 2
+    def __init__(self, bound: float, *, of_sum: bool = False) -> None:
+        """`of_sum` says that only the sum is bounded, and a party's term may be of any size."""
+        self._clip = math.inf if of_sum else (bound + self._MARGIN) / 2
         self._period = 2 * (bound + self._MARGIN)
         step = 4 * math.pi / self._period
         self._harmonics = 2 * np.arange(math.ceil(self._HIGHEST_FREQUENCY / step)) + 1
@@ -60,27 +54,23 @@ class SineSeries:
         self._frequencies = self._harmonics * step / 2
         self.terms = 2 * len(self._harmonics)
 
-    def phases(self, scores: Matrix, *, of_sum: bool = False) -> Integers:
-        """Scores scaled so that the modulus is one period: shares of them may wrap freely.
+    @classmethod
+    def bound_for(cls, bounds: Sequence[float]) -> float:
+        """The bound of the series, from each party's coarse bound.
 
-        `of_sum` says that the bound is on the parties' sum alone, and these may be of any size.
+        A score that exceeds all the others by the margin settles the sigmoid whatever they are.
+        It is clipped there, so one party's outliers do not lengthen the series.
         """
-        clip = math.inf if of_sum else self._clip
-        turns = np.fmod(np.clip(scores, -clip, clip) / self._period, 1)
+        return min(sum(bounds), 2 * (sum(bounds) - max(bounds)) + cls._MARGIN)
+
+    def phases(self, scores: Matrix) -> Integers:
+        """Scores scaled so that the modulus is one period: shares of them may wrap freely."""
+        turns = np.fmod(np.clip(scores, -self._clip, self._clip) / self._period, 1)
         return shares.add(np.rint(turns * shares.MODULUS).astype(np.int64))
 
     def phases_of_shares(self, scores: Integers, bits: int) -> Integers:
         """The same for shares of scores with that many binary places, which cannot be clipped."""
         return shares.multiply(scores, round(shares.MODULUS / self._period / 2**bits))
-
-    @property
-    def integral_constant(self) -> float:
-        return math.log(2) + float((self._amplitudes**2 / self._frequencies).sum())
-
-    def integral_factors(self, phases: Integers, *, first: bool) -> Matrix:
-        """Their products and that constant add up to log(2 cosh(z / 2)), the series' integral."""
-        sines, cosines = (wave / np.sqrt(self._frequencies) for wave in self._waves(phases))
-        return np.hstack([sines, -cosines if first else cosines])
 
     def guest_factors(self, phases: Integers) -> Matrix:
         return np.hstack(self._waves(phases))
@@ -97,6 +87,7 @@ class SlopeSeries(SineSeries):
     """4 sigmoid'(z), by differentiating the series. It is longer, for a Hessian's sake."""
 
     ERROR = 5e-7
+    constant = 0.0
     _HIGHEST_FREQUENCY = 6.5
     _MARGIN = 16.0
 
@@ -104,14 +95,25 @@ class SlopeSeries(SineSeries):
         super().__init__(bound)
         self._amplitudes *= np.sqrt(4 * self._frequencies)
 
-    @classmethod
-    def bound_for(cls, bounds: Sequence[float]) -> float:
-        """As `agreed_bound`, with this series' margin."""
-        return min(sum(bounds), 2 * (sum(bounds) - max(bounds)) + cls._MARGIN)
-
     def guest_factors(self, phases: Integers) -> Matrix:
         sines, cosines = self._waves(phases)
         return np.hstack([-sines, cosines])
+
+    def host_factors(self, phases: Integers) -> Matrix:
+        return np.hstack(self._waves(phases))
+
+
+class LogCoshSeries(SineSeries):
+    """log(2 cosh(z / 2)), the even part of the log-loss, by integrating the series."""
+
+    def __init__(self, bound: float) -> None:
+        super().__init__(bound)
+        self._amplitudes /= np.sqrt(self._frequencies)
+        self.constant = math.log(2) + float(np.square(self._amplitudes).sum())
+
+    def guest_factors(self, phases: Integers) -> Matrix:
+        sines, cosines = self._waves(phases)
+        return np.hstack([sines, -cosines])
 
     def host_factors(self, phases: Integers) -> Matrix:
         return np.hstack(self._waves(phases))

@@ -1,52 +1,42 @@
-"""From shares of many rows' scores to shares of one summed loss.
+"""Open to the guest the mean loss of many rows, whose scores are shared.
 
-The guest and the lead host run the same functions, and only the guest passes `targets`. Each step
-is a row product on uniform shares, so neither learns anything.
+Guest learns: that mean.
 """
 
-from vfl._base.arrays import Matrix
-from vfl._vertical.mpc.sigmoid import MAX_BOUND, SineSeries
-from vfl_crypto import shares
-from vfl_crypto.arithmetic import Arithmetic
-from vfl_crypto.fixed_point import FixedPoint
-from vfl_crypto.shares import Integers
+import numpy as np
 
-WAVE = FixedPoint(bits=22, limit=16)
-SERIES = FixedPoint(2 * WAVE.bits, 2 * MAX_BOUND)
-LARGEST_LOG_LOSS = 2 * MAX_BOUND
+from vfl._base.arrays import Matrix
+from vfl._vertical.mpc.group import Group, Shared
+from vfl._vertical.mpc.sigmoid import MAX_BOUND, WAVE, LogCoshSeries
+from vfl_crypto import shares
+from vfl_crypto.fixed_point import FixedPoint
+from vfl_crypto.shares import Share
+
 _LOSS_BITS = 10
 """Of one row's loss. Rounding errors cancel in the sum, which has room for 2**24 rows."""
 
 
 def log_loss(
-    arithmetic: Arithmetic, scores: Integers, bits: int, bound: float, targets: Matrix | None
-) -> Integers:
-    """`scores` have that many binary places, and lie within `bound`."""
+    group: Group, scores: Shared, bound: float, targets: Matrix | float, tag: type[Share]
+) -> float:
+    """No score exceeds `bound` in size. Only the guest's `targets` count."""
     # The log-loss is (1/2 - y) z, plus an even function of z.
-    series, flat = SineSeries(bound), scores.ravel()
-    phases, first = series.phases_of_shares(flat, bits), targets is not None
-    even = arithmetic.lattice.share(
-        lambda run: WAVE.encode(series.integral_factors(phases[run], first=first)),
-        len(flat),
-        series.terms,
-    )
-    if targets is None:
-        losses = shares.add(even, arithmetic.inner(flat[:, None]))
-    else:
-        slopes = FixedPoint(SERIES.bits - bits, 1).encode(0.5 - targets.ravel())
-        odd = arithmetic.inner(slopes[:, None]), shares.multiply(slopes, flat)
-        losses = shares.add(even, *odd, SERIES.encode(series.integral_constant))
-    return _total(arithmetic, losses, SERIES.bits)
+    flat = scores.reshape(-1)
+    even = group.series(flat, LogCoshSeries(bound), WAVE, WAVE)
+    halves = np.broadcast_to(0.5 - targets, scores.share.shape).ravel()
+    slopes = group.from_guest(halves, FixedPoint(even.bits - flat.bits, 1)).share
+    # The guest holds the slopes whole, so only the lead's share takes a row product.
+    crossed = group.inner((slopes if group.is_guest else flat.share)[:, None], even.bits)
+    odd = crossed + Shared(shares.multiply(slopes, flat.share), even.bits)
+    return _total(group, even + odd, 2 * MAX_BOUND * flat.share.size, tag) / flat.share.size
 
 
-def squared_error(arithmetic: Arithmetic, residuals: Integers, bits: int) -> Integers:
-    return _total(arithmetic, arithmetic.squared_norms(residuals), 2 * bits)
+def squared_error(group: Group, residuals: Shared, largest: float, tag: type[Share]) -> float:
+    """No squared residual exceeds `largest`."""
+    count = residuals.share.size
+    return _total(group, group.squared_norms(residuals), largest * count, tag) / count
 
 
-def mean_loss(count: int, largest: float, *parts: Integers) -> float:
-    """Open the sum of `count` losses, none of which is above `largest`."""
-    return float(FixedPoint(_LOSS_BITS, count * largest).decode(*parts)[0]) / count
-
-
-def _total(arithmetic: Arithmetic, losses: Integers, bits: int) -> Integers:
-    return shares.total(arithmetic.truncate(losses, bits - _LOSS_BITS).reshape(-1, 1))
+def _total(group: Group, losses: Shared, limit: float, tag: type[Share]) -> float:
+    total = group.truncate(losses, _LOSS_BITS).reshape(-1, 1).sum(axis=0)
+    return float(group.reveal(total, limit, tag)[0])

@@ -23,16 +23,15 @@ from vfl._vertical.job.epochs import Journal
 from vfl._vertical.job.handshake import MAX_HOSTS, Request
 from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl._vertical.job.shared_rows import private_generator
-from vfl._vertical.mpc.host_streams import cancelling_mask, guest_relay_keys, host_streams
+from vfl._vertical.mpc.group import Group, Vote
 from vfl._vertical.svd.factors import LIMIT, Factors
 from vfl._vertical.svd.parts import RatingsPart
 from vfl._vertical.svd.ratings import Ratings
 from vfl_crypto import shares
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.fixed_point import FixedPoint
-from vfl_crypto.randomness import ByteSource
 from vfl_crypto.shares import Share
-from vfl_crypto.workers import Tick
+from vfl_crypto.workers import Tick, Workers
 
 MAX_FACTORS = 500
 MAX_LEARNING_RATE = MAX_ALPHA = 1e6
@@ -51,14 +50,12 @@ class SvdTerms(Message, tag="svd/terms/1"):
     random_state: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] | None
 
 
-class Bounded(Message, tag="svd/bounded/1"):
+class Bounded(Vote, tag="svd/bounded/1"):
     """Host to guest: whether its factors are in bounds. Then back: whether everyone's are."""
-
-    answer: bool
 
 
 class UserShare(Share, tag="svd/user-share/1"):
-    """Host to guest: a count or a weighted factor for each user, under masks that cancel."""
+    """Lead host to guest: its share of the hosts' total count or weighted factor for each user."""
 
 
 class UserTotal(Share, tag="svd/user-total/1"):
@@ -118,50 +115,39 @@ class Rater:
 
 
 def guest_train_svd(hosts: list[Channel], rater: Rater, journal: Journal, tick: Tick) -> None:
-    guest_relay_keys(hosts)
-    rater.weigh_users(_guest_sum(hosts, rater.counts, _COUNT))
+    group = Group.at_guest(hosts, Workers())
+    rater.weigh_users(_total(group, rater.counts, _COUNT))
     if journal.latest:
         rater.factors = Factors(**journal.latest.arrays)
     else:
         journal.guest_save(hosts, rater.factors.arrays())
     while journal.epoch < rater.terms.epochs:
-        answers = [rater.descend(journal.epoch + 1), *(h.receive(Bounded).answer for h in hosts)]
-        for host in hosts:
-            host.send(Bounded(all(answers)))
-        if not all(answers):
+        if not group.unanimous(Bounded(rater.descend(journal.epoch + 1))):
             journal.guest_diverged(hosts)
-        rater.factors.users[rater.shared] = _guest_sum(hosts, rater.weighted_users(), _FACTOR)
+        rater.factors.users[rater.shared] = _total(group, rater.weighted_users(), _FACTOR)
         journal.guest_save(hosts, rater.factors.arrays())
         tick(journal.epoch / rater.terms.epochs)
 
 
 def host_train_svd(guest: Channel, request: Request, rater: Rater, journal: Journal) -> None:
-    streams = host_streams(guest, request.position, request.hosts)
-    rater.weigh_users(_host_sum(guest, request, streams, rater.counts, _COUNT))
+    group = Group.at_host(guest, request.position, request.hosts, Workers())
+    rater.weigh_users(_total(group, rater.counts, _COUNT))
     if journal.latest:
         rater.factors = Factors(**journal.latest.arrays)
     else:
         journal.host_save(guest, rater.factors.arrays())
     while journal.epoch < rater.terms.epochs:
-        guest.send(Bounded(rater.descend(journal.epoch + 1)))
-        if not guest.receive(Bounded).answer:
+        if not group.unanimous(Bounded(rater.descend(journal.epoch + 1))):
             journal.host_diverged(guest)
-        averages = _host_sum(guest, request, streams, rater.weighted_users(), _FACTOR)
-        rater.factors.users[rater.shared] = averages
+        rater.factors.users[rater.shared] = _total(group, rater.weighted_users(), _FACTOR)
         journal.host_save(guest, rater.factors.arrays())
 
 
-def _guest_sum(hosts: list[Channel], own: Matrix, form: FixedPoint) -> Matrix:
-    theirs = [shares.receive_columns(host, UserShare, *own.shape) for host in hosts]
-    total = shares.add(form.encode(own), *theirs)
-    for host in hosts:
+def _total(group: Group, own: Matrix, scale: FixedPoint) -> Matrix:
+    """Open the sum of all parties' values to every party."""
+    total = group.reveal_encoded(group.sum(own, scale), UserShare)
+    if not group.is_guest:
+        return scale.decode(shares.receive_columns(group.peers[0], UserTotal, *own.shape))
+    for host in group.peers:
         shares.send_columns(host, UserTotal, total)
-    return form.decode(total)
-
-
-def _host_sum(
-    guest: Channel, request: Request, streams: list[ByteSource], own: Matrix, form: FixedPoint
-) -> Matrix:
-    masked = shares.add(form.encode(own), cancelling_mask(request.position, streams, *own.shape))
-    shares.send_columns(guest, UserShare, masked)
-    return form.decode(shares.receive_columns(guest, UserTotal, *own.shape))
+    return scale.decode(total)

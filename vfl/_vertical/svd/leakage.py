@@ -2,7 +2,7 @@
 
 from vfl._base.leakage import Content, Form, Leakage, both_ways, clear
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.mpc.leakage import HOST_KEYS
+from vfl._vertical.mpc.leakage import OTHER_HOSTS
 from vfl._vertical.svd import averaging
 
 _USER_VALUES = "number of ratings, and bias and factors after each epoch, for each shared user"
@@ -19,7 +19,7 @@ SVD_HOSTS = (
         "A rating model with several hosts, instead",
         to_guest={averaging.UserShare: Content(Form.SHARE, f"the hosts' joint {_USER_VALUES}")},
     )
-    + HOST_KEYS
+    + OTHER_HOSTS
 )
 
 

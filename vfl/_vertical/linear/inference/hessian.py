@@ -18,9 +18,9 @@ from vfl._base.arrays import Matrix
 from vfl._vertical.linear.inference.curvatures import Curvatures
 from vfl._vertical.linear.inference.scales import HessianScales
 from vfl._vertical.linear.whitening import Block
-from vfl._vertical.mpc.group import Group
+from vfl._vertical.mpc.group import GUEST, LEAD, Group, Shared
 from vfl_crypto import shares
-from vfl_crypto.shares import Integers, Share
+from vfl_crypto.shares import Share
 from vfl_crypto.workers import Tick, even_slices, no_tick
 
 _PRODUCTS_AT_ONCE = 1 << 21
@@ -36,89 +36,69 @@ class SharedColumns:
     `widths` has the guest's first, with its intercept.
     """
 
-    def __init__(self, pool: Group, block: Block, widths: list[int]) -> None:
-        self._pool = pool
+    def __init__(self, group: Group, block: Block, widths: list[int]) -> None:
+        self._group = group
         self._scales = scales = HessianScales(len(block.matrix))
         self._owners = np.repeat(np.arange(len(widths)), widths)
-        own = scales.column.encode(block.matrix)
-        self._share = np.zeros((scales.rows, sum(widths)), np.int64)
-        self._share[:, self._owners == pool.place] = shares.add(own)
-        for place, share in enumerate(pool.of_other_hosts(own, widths[2:]), 2):
-            self._share[:, self._owners == place] = share
+        share = np.zeros((scales.rows, sum(widths)), np.int64)
+        share[:, self._owners == group.party] = shares.add(scales.column.encode(block.matrix))
+        for host in group.other_hosts:
+            its = self._owners == host
+            share[:, its] = group.from_other_host(host, share[:, its], scales.column.bits).share
+        self._columns = Shared(share.T, scales.column.bits)
 
     def guest_hessian(self, curvatures: Curvatures, tick: Tick) -> Matrix:
-        upper = np.triu_indices(len(self._owners))
-        hessian = np.zeros([len(self._owners)] * 2)
-        own = self._hessian_share(curvatures, tick)
-        hessian[upper] = hessian[upper[::-1]] = _guest_open(self._pool, own, self._scales)
-        return hessian * curvatures.scale
+        return self.hessian(curvatures, tick)
 
     def host_hessian(self, curvatures: Curvatures) -> None:
-        _host_open(self._pool, self._hessian_share(curvatures, no_tick))
+        self.hessian(curvatures)
 
-    def _hessian_share(self, curvatures: Curvatures, tick: Tick) -> Integers:
-        pool, scales, count = self._pool, self._scales, len(self._owners)
+    def hessian(self, curvatures: Curvatures, tick: Tick = no_tick) -> Matrix:
+        group, scales, count = self._group, self._scales, len(self._owners)
         first, second = np.triu_indices(count)
-        sums = np.zeros(len(first), np.int64)
-        if pool.arithmetic is None or curvatures.share is None:
-            return sums
-        for run in even_slices(scales.rows, max(1, _PRODUCTS_AT_ONCE // len(first))):
-            columns = self._share[run].T
-            weights = np.broadcast_to(curvatures.share[run], columns.shape)
-            weighted = self._inner(weights[..., None], columns[..., None], np.arange(count))
-            weighted = pool.arithmetic.truncate(weighted, scales.curvature.bits)
-            sums = shares.add(sums, self._inner(weighted[first], columns[second], second))
+        sums = Shared(np.zeros(len(first), np.int64), scales.entry.bits)
+        runs = even_slices(scales.rows, max(1, _PRODUCTS_AT_ONCE // len(first)))
+        for run in runs if group.holds_shares else []:
+            columns, weights = self._columns[:, run], curvatures.values[None, run, None]
+            weighted = self._inner(weights, columns[..., None], np.arange(count))
+            weighted = group.truncate(weighted, columns.bits)
+            sums += self._inner(weighted[first], columns[second], second)
             tick(run.stop / scales.rows)
-        return sums
+        hessian = np.zeros((count, count))
+        upper = group.reveal(sums, scales.entry.limit, HessianShare)
+        hessian[first, second] = hessian[second, first] = upper
+        return hessian * curvatures.scale
 
-    def _inner(self, left: Integers, right: Integers, columns: NDArray[np.intp]) -> Integers:
-        """Shares of the inner products along the last axis. `right[i]` is of column `columns[i]`.
+    def _inner(self, left: Shared, right: Shared, columns: NDArray[np.intp]) -> Shared:
+        """The inner products along the last axis. `right[i]` is of column `columns[i]`.
 
         A party's share of a column that the other holds whole is zero, and costs no product.
         """
-        pool = self._pool
-        assert pool.arithmetic is not None
-        at_guest, at_lead = self._owners[columns] != 1, self._owners[columns] != 0
-        for_guest, for_lead = (right, left) if pool.is_guest else (left, right)
+        group, bits = self._group, left.bits + right.bits
+        weights, cells = np.broadcast_arrays(left.share, right.share)
+        at_guest, at_lead = self._owners[columns] != LEAD, self._owners[columns] != GUEST
+        for_guest, for_lead = (cells, weights) if group.is_guest else (weights, cells)
         operands = np.concatenate([for_guest[at_guest], for_lead[at_lead]])
-        crossed = pool.arithmetic.inner(operands.reshape(-1, operands.shape[-1]))
+        crossed = group.inner(operands.reshape(-1, operands.shape[-1]), bits).share
         halves = np.split(crossed.reshape(operands.shape[:-1]), [at_guest.sum()])
-        result = np.zeros(left.shape[:-1], np.int64)
-        held = at_guest if pool.is_guest else at_lead
-        result[held] = _sums(shares.multiply(left[held], right[held]))
+        result = np.zeros(cells.shape[:-1], np.int64)
+        held = at_guest if group.is_guest else at_lead
+        result[held] = shares.total(shares.multiply(weights[held], cells[held]), axis=-1)
         for chosen, half in zip((at_guest, at_lead), halves, strict=True):
             result[chosen] = shares.add(result[chosen], half)
-        return result
+        return Shared(result, bits)
 
 
-def guest_squared_residuals(pool: Group, terms: Matrix) -> float:
-    """`terms` is the guest's part of each residual: its score less the label."""
-    own = _squared_residuals(pool, terms)
-    return float(_guest_open(pool, own, HessianScales(len(terms)))[0])
+def guest_squared_residuals(group: Group, terms: Matrix) -> float:
+    return squared_residuals(group, terms)
 
 
-def host_squared_residuals(pool: Group, scores: Matrix) -> None:
-    _host_open(pool, _squared_residuals(pool, scores))
+def host_squared_residuals(group: Group, terms: Matrix) -> None:
+    squared_residuals(group, terms)
 
 
-def _squared_residuals(pool: Group, terms: Matrix) -> Integers:
-    residuals = pool.total(HessianScales(len(terms)).residual.encode(terms))
-    if pool.arithmetic is None:
-        return residuals[:0]
-    return _sums(pool.arithmetic.squared_norms(residuals[:, None])[None])
-
-
-def _guest_open(pool: Group, own: Integers, scales: HessianScales) -> Matrix:
-    theirs = shares.from_bytes(pool.peers[0].receive(HessianShare).share, len(own))
-    return scales.entry.decode(own, theirs)
-
-
-def _host_open(pool: Group, own: Integers) -> None:
-    if pool.arithmetic is not None:
-        pool.peers[0].send(HessianShare(shares.to_bytes(own)))
-
-
-def _sums(values: Integers) -> Integers:
-    """Along the last axis, in halves that cannot overflow."""
-    high, low = (half.sum(axis=-1) for half in np.divmod(values, 1 << 30))
-    return shares.add(shares.shifted_left(high, 30), low)
+def squared_residuals(group: Group, terms: Matrix) -> float:
+    """`terms` is a party's part of each residual: its score, less the label at the guest."""
+    scales = HessianScales(len(terms))
+    squares = group.squared_norms(group.sum(terms[:, None], scales.residual))
+    return float(group.reveal(squares[None].sum(axis=1), scales.entry.limit, HessianShare)[0])

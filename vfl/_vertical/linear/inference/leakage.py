@@ -4,8 +4,7 @@ from vfl._base.leakage import Content, Form, Leakage, clear
 from vfl._vertical.job import handshake, resuming
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.linear.inference import hessian, summary_terms, variances
-from vfl._vertical.mpc import group
-from vfl._vertical.mpc.leakage import HOST_KEYS, POISSON, ROW_PRODUCTS, SERIES
+from vfl._vertical.mpc.leakage import OTHER_HOSTS, POISSON, ROW_PRODUCTS, SERIES
 
 SUMMARY = (
     Leakage(
@@ -36,12 +35,7 @@ SUMMARY = (
     )
     + ROW_PRODUCTS
 )
-SUMMARY_HOSTS = (
-    Leakage(
-        "A summary with several hosts, besides", to_guest={group.PooledShare: Content(Form.SHARE)}
-    )
-    + HOST_KEYS
-)
+SUMMARY_HOSTS = Leakage("A summary with several hosts, besides") + OTHER_HOSTS
 
 
 def leakage(request: Request) -> list[Leakage]:
