@@ -23,7 +23,7 @@ from vfl._vertical.boost import gradients
 from vfl._vertical.boost.bins import MAX_BINS, Binned, Candidate
 from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.growing import Histograms, Level, Outcome, OwnSplitter, Splitter
-from vfl._vertical.boost.held_out_loss import GuestLoss, HostLoss
+from vfl._vertical.boost.held_out_loss import HeldOutLoss
 from vfl._vertical.boost.planning import BoostPlan, BoostTerms
 from vfl._vertical.boost.saved_trees import from_arrays, to_arrays
 from vfl._vertical.boost.trees import GUEST, Split, Tree, is_a_tree
@@ -100,7 +100,7 @@ def guest_train_boost(
     hosts: list[Channel],
     plan: BoostPlan,
     booster: Booster,
-    loss: GuestLoss | None,
+    loss: HeldOutLoss | None,
     journal: Journal,
     workers: Workers,
     tick: Tick,
@@ -134,7 +134,7 @@ def guest_train_boost(
                 host.send(Outline(len(outline), pack_array(np.array(outline), "<u2")))
             tick(len(booster.trees) / (terms.rounds * terms.problems))
         if loss:
-            booster.losses.append(loss.after(booster.trees, booster.base, journal))
+            booster.losses.append(loss.guest_loss(booster.trees, booster.base, journal))
         journal.guest_save(hosts, booster.arrays())
     for host in hosts:
         host.send(Kept(booster.best_rounds))
@@ -145,7 +145,7 @@ def host_train_boost(
     request: Request,
     terms: BoostTerms,
     binned: Binned,
-    loss: HostLoss | None,
+    loss: HeldOutLoss | None,
     journal: Journal,
     workers: Workers,
 ) -> list[Tree]:
@@ -169,7 +169,7 @@ def host_train_boost(
                 chosen, outline = {}, guest.receive(Outline)
             trees.append(_outlined(outline, chosen, request, terms))
         if loss:
-            loss.after(trees, journal)
+            loss.host_loss(trees, journal)
         journal.host_save(guest, to_arrays(trees))
     assert isinstance(step, Kept)
     require(0 < step.rounds <= journal.epoch, "a number of rounds that were not run")

@@ -6,7 +6,7 @@ from vfl._data.labels import Labels, RegressionTarget
 from vfl._ml.problems import Problems
 from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.disclosures import boost_disclosures
-from vfl._vertical.boost.held_out_loss import GuestLoss, HeldOut, HostLoss
+from vfl._vertical.boost.held_out_loss import HeldOutLoss
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings, Forest
 from vfl._vertical.boost.planning import BoostPlan, guest_boost_plan, host_boost_plan
 from vfl._vertical.boost.secure_boost import guest_train_boost, host_train_boost
@@ -17,6 +17,7 @@ from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.shared_rows import SharedRows, batch_order
+from vfl._vertical.mpc.group import Group
 
 
 def guest_train(
@@ -38,8 +39,8 @@ def guest_train(
     booster = Booster(settings, problems, plan.terms.leaf_rows, shared.seed(sources))
     tick, loss = job.progress.stage("Growing trees"), None
     if count := plan.terms.held_out:
-        held_out = HeldOut(GUEST, plan.binned.encoders, problems.count, columns, rows[-count:])
-        loss = GuestLoss(hosts, held_out, problems, job.workers)
+        group, encoders = Group.at_guest(hosts, job.workers), plan.binned.encoders
+        loss = HeldOutLoss(group, encoders, problems.count, columns, rows[-count:], problems)
     guest_train_boost(hosts, plan, booster, loss, journal, job.workers, tick)
 
     kept = booster.trees[: booster.best_rounds * problems.count]
@@ -70,8 +71,8 @@ def host_train(job: HostJob) -> None:
     journal = Journal(job.resume(EpochCheckpoint, fingerprint(data, terms, binned.encoders)))
     number, loss = 1 + request.position, None
     if count := terms.held_out:
-        held_out = HeldOut(number, binned.encoders, terms.problems, columns, rows[-count:])
-        loss = HostLoss(guest, request, held_out, job.workers)
+        group = Group.at_host(guest, request.position, request.hosts, job.workers)
+        loss = HeldOutLoss(group, binned.encoders, terms.problems, columns, rows[-count:])
     trees = host_train_boost(guest, request, terms, binned, loss, journal, job.workers)
 
     forest = Forest.of(number, binned.encoders, terms.problems, trees)

@@ -17,14 +17,13 @@ from vfl._vertical.fm.learner import Learner
 from vfl._vertical.fm.machine import OwnTerms
 from vfl._vertical.fm.score_shares import agreed_bound, shared_scores
 from vfl._vertical.job.epochs import Journal, Next
-from vfl._vertical.job.handshake import Request
 from vfl._vertical.mpc import summed_losses
 from vfl._vertical.mpc.group import Group, Shared
 from vfl._vertical.mpc.sigmoid import WAVE, SineSeries
-from vfl_crypto.channel import Channel, require
+from vfl_crypto.channel import require
 from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Share
-from vfl_crypto.workers import Tick, Workers, no_tick
+from vfl_crypto.workers import Tick, no_tick
 
 
 class LossShare(Share, tag="fm/loss-share/1"):
@@ -32,16 +31,10 @@ class LossShare(Share, tag="fm/loss-share/1"):
 
 
 def guest_train_fm(
-    hosts: list[Channel],
-    learner: Learner,
-    targets: Matrix,
-    patience: int,
-    journal: Journal,
-    workers: Workers,
-    tick: Tick,
+    group: Group, learner: Learner, targets: Matrix, patience: int, journal: Journal, tick: Tick
 ) -> None:
     """Leave the result in `learner.machine`."""
-    plan, machine, group = learner.plan, learner.machine, Group.at_guest(hosts, workers)
+    hosts, plan, machine = group.peers, learner.plan, learner.machine
     steps = _Steps(group, learner, lambda: journal.guest_diverged(hosts), targets)
     while True:
         since_best = len(machine.losses) - 1 - machine.losses.argmin() if machine.losses.size else 0
@@ -59,10 +52,8 @@ def guest_train_fm(
     steps.check_weights()
 
 
-def host_train_fm(
-    guest: Channel, request: Request, learner: Learner, journal: Journal, workers: Workers
-) -> None:
-    plan, group = learner.plan, Group.at_host(guest, request.position, request.hosts, workers)
+def host_train_fm(group: Group, learner: Learner, journal: Journal) -> None:
+    [guest], plan = group.peers, learner.plan
     steps = _Steps(group, learner, lambda: journal.host_diverged(guest))
     while _follow(learner, guest.receive(Next)):
         require(journal.epoch < plan.epochs, "more epochs than were agreed")

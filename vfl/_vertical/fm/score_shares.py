@@ -1,4 +1,4 @@
-"""Give the guest and the lead host shares of a factorization machine's scores.
+"""Give the guest and the lead host shares of an FM's scores.
 
 The score is a sum of the parties' linear terms and half the squared norm of the sum of their factor
 sums. That square is one row product. At prediction the lead then hands its share to the guest.
@@ -19,12 +19,10 @@ import numpy as np
 from vfl._base.arrays import Matrix
 from vfl._vertical.fm.machine import OwnTerms
 from vfl._vertical.fm.scales import PREDICTION, Scales, TermScales
-from vfl._vertical.job.handshake import Request
 from vfl._vertical.mpc.group import Group, Shared
 from vfl._vertical.mpc.sigmoid import MAX_BOUND, coarse_bound
-from vfl_crypto.channel import Channel, Message
+from vfl_crypto.channel import Message
 from vfl_crypto.shares import Share
-from vfl_crypto.workers import Workers
 
 _LEAST_BOUND = 0.25
 _Bound = Annotated[float, msgspec.Meta(ge=_LEAST_BOUND, le=2 * MAX_BOUND)]
@@ -78,11 +76,3 @@ def shared_scores(group: Group, own: OwnTerms, scales: TermScales) -> tuple[Shar
 def revealed_scores(group: Group, own: OwnTerms) -> Matrix:
     scores, _ = shared_scores(group, own, PREDICTION)
     return group.reveal(scores, PREDICTION.score.limit, FinalShare)
-
-
-def guest_predict(hosts: list[Channel], own: OwnTerms, workers: Workers) -> Matrix:
-    return revealed_scores(Group.at_guest(hosts, workers), own)
-
-
-def host_predict(guest: Channel, request: Request, own: OwnTerms, workers: Workers) -> None:
-    revealed_scores(Group.at_host(guest, request.position, request.hosts, workers), own)

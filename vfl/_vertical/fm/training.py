@@ -26,6 +26,7 @@ from vfl._vertical.job.parties import Inputs
 from vfl._vertical.job.shared_rows import SharedRows, batch_order
 from vfl._vertical.linear import linear_training as linear
 from vfl._vertical.linear.planning import host_terms
+from vfl._vertical.mpc.group import Group
 from vfl_crypto import bfv_pads
 
 _START_PASSES = 30
@@ -67,7 +68,8 @@ def guest_train(
         journal.guest_save(hosts, machine.arrays())
     learner, tick = Learner(plan, machine), job.progress.stage("Training factors")
     patience = settings.n_iter_no_change
-    guest_train_fm(hosts, learner, problems.targets, patience, journal, job.workers, tick)
+    group = Group.at_guest(hosts, job.workers)
+    guest_train_fm(group, learner, problems.targets, patience, journal, tick)
 
     part = FmGuestPart(
         **job.header(journal.run),
@@ -103,7 +105,8 @@ def host_train(job: HostJob) -> None:
             _host_start(job, rows, plan, weights)
         machine = Machine.starting_at(weights)
         journal.host_save(job.guest, machine.arrays())
-    host_train_fm(job.guest, job.request, Learner(plan, machine), journal, job.workers)
+    group = Group.at_host(job.guest, job.request.position, job.request.hosts, job.workers)
+    host_train_fm(group, Learner(plan, machine), journal)
 
     factors = FactorPart(plan.own.features, machine.weights)
     job.finish(FmHostPart(**job.header(journal.run), factors=factors))

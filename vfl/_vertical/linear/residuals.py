@@ -158,9 +158,10 @@ def _sine_series(group: Group, own: Scores, sum_bound: float) -> SineSeries | No
         return AgreedBound(bound if bound <= MAX_BOUND else None)
 
     offer = ScoreBound(coarse_bound(own.values) if own.penalty_fits else None)
-    agreed: AgreedBound | SumBound = group.agree(offer, decide, AgreedBound, SumBound)
+    agreed = group.agree(offer, decide, AgreedBound, SumBound)
     if isinstance(agreed, SumBound):
         return _on_sum(own, agreed.bound)
+    assert isinstance(agreed, AgreedBound)
     return None if agreed.bound is None else SineSeries(agreed.bound)
 
 

@@ -20,7 +20,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import fingerprint
 from vfl._data.party import MAX_ROWS
 from vfl._vertical.job.epochs import Journal
-from vfl._vertical.job.handshake import MAX_HOSTS, Request
+from vfl._vertical.job.handshake import MAX_HOSTS
 from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl._vertical.job.shared_rows import private_generator
 from vfl._vertical.mpc.group import Group, Vote
@@ -28,10 +28,10 @@ from vfl._vertical.svd.factors import LIMIT, Factors
 from vfl._vertical.svd.parts import RatingsPart
 from vfl._vertical.svd.ratings import Ratings
 from vfl_crypto import shares
-from vfl_crypto.channel import Channel, Message, require
+from vfl_crypto.channel import Message, require
 from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Share
-from vfl_crypto.workers import Tick, Workers
+from vfl_crypto.workers import Tick
 
 MAX_FACTORS = 500
 MAX_LEARNING_RATE = MAX_ALPHA = 1e6
@@ -114,8 +114,8 @@ class Rater:
         return private_generator(self.terms.random_state, f"{self.fingerprint}/{epoch}")
 
 
-def guest_train_svd(hosts: list[Channel], rater: Rater, journal: Journal, tick: Tick) -> None:
-    group = Group.at_guest(hosts, Workers())
+def guest_train_svd(group: Group, rater: Rater, journal: Journal, tick: Tick) -> None:
+    hosts = group.peers
     rater.weigh_users(_total(group, rater.counts, _COUNT))
     if journal.latest:
         rater.factors = Factors(**journal.latest.arrays)
@@ -129,8 +129,8 @@ def guest_train_svd(hosts: list[Channel], rater: Rater, journal: Journal, tick: 
         tick(journal.epoch / rater.terms.epochs)
 
 
-def host_train_svd(guest: Channel, request: Request, rater: Rater, journal: Journal) -> None:
-    group = Group.at_host(guest, request.position, request.hosts, Workers())
+def host_train_svd(group: Group, rater: Rater, journal: Journal) -> None:
+    [guest] = group.peers
     rater.weigh_users(_total(group, rater.counts, _COUNT))
     if journal.latest:
         rater.factors = Factors(**journal.latest.arrays)

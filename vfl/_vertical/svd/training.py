@@ -5,6 +5,7 @@ import msgspec
 from vfl._vertical.job.epochs import EpochCheckpoint, Journal
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.mpc.group import Group
 from vfl._vertical.svd.averaging import Rater, SvdTerms, guest_train_svd, host_train_svd
 from vfl._vertical.svd.parts import SvdGuestPart, SvdHostPart, SvdSettings
 from vfl._vertical.svd.ratings import RatingInputs
@@ -15,7 +16,8 @@ def guest_train(job: GuestJob, settings: SvdSettings) -> Fitted[SvdGuestPart]:
     for host in job.channels:
         host.send(rater.terms)
     journal = Journal(job.resume(EpochCheckpoint, rater.fingerprint))
-    guest_train_svd(job.channels, rater, journal, job.progress.stage("Training"))
+    group = Group.at_guest(job.channels, job.workers)
+    guest_train_svd(group, rater, journal, job.progress.stage("Training"))
 
     guest, *hosts = (party.name for party in job.parties)
     sizes = [f"{n} has {size:,} users" for n, size in zip(hosts, job.host_sizes, strict=True)]
@@ -34,7 +36,8 @@ def host_train(job: HostJob) -> None:
     guest, request = job.guest, job.request
     rater = _rater(job, guest.receive(SvdTerms))
     journal = Journal(job.resume(EpochCheckpoint, rater.fingerprint))
-    host_train_svd(guest, request, rater, journal)
+    group = Group.at_host(guest, request.position, request.hosts, job.workers)
+    host_train_svd(group, rater, journal)
     part = SvdHostPart(
         **job.header(journal.run),
         settings=SvdSettings(**msgspec.structs.asdict(rater.terms)),

@@ -1,9 +1,10 @@
 """Give the guest and the lead host shares of every row's weight in the Hessian.
 
-That is 4 p (1 - p) for classes, and the expected count for counts, scaled to at most 1.
+That is 4 p (1 - p) for a logistic regression, and the expected count for a Poisson one,
+scaled to at most 1.
 
 Guest learns: a coarse bound on each host's scores.
-Host learns:  for classes, the range of the series, which is a coarse bound on the scores.
+Host learns:  for a logistic regression, the series' range, which is a coarse bound on the scores.
 Not covered:  the guest and the lead host together can read the other hosts' scores.
 """
 
@@ -19,12 +20,12 @@ from vfl._vertical.linear.inference.scales import FACTOR, HessianScales
 from vfl._vertical.linear.residuals import MAX_SCALE_BITS, AgreedBound, RateBound, ScoreBound
 from vfl._vertical.mpc.group import Group, Shared
 from vfl._vertical.mpc.sigmoid import MAX_BOUND, SlopeSeries, coarse_bound
-from vfl_crypto.channel import Channel, require
+from vfl_crypto.channel import require
 
 _TOO_LARGE = (
-    "The parties' own terms of the scores are too large for a summary. Either two parties hold "
-    "nearly the same column, with huge weights of opposite signs: leave it out at one. Or columns "
-    "have extreme values: clip them. Or else raise the penalty. Then fit again."
+    "A party's part of the scores is too large for a summary. If two parties hold nearly "
+    "the same column, their weights grow huge with opposite signs: drop it at one party. "
+    "If a column has extreme values, clip them. Otherwise raise the penalty. Then fit again."
 )
 
 
@@ -32,21 +33,13 @@ _TOO_LARGE = (
 class Curvatures:
     values: Shared
     scale: float = 1.0
-    """What they were divided by, which only the guest knows."""
+    """At the guest, what they were divided by."""
     error: float = 0.0
 
 
 def constant(group: Group, scales: HessianScales) -> Curvatures:
     """For least squares."""
     return Curvatures(group.from_guest(np.ones(scales.rows), scales.curvature))
-
-
-def guest_logistic(hosts: list[Channel], group: Group, scores: Matrix, kept: Flags) -> Curvatures:
-    return logistic(group, scores, kept)
-
-
-def host_logistic(guest: Channel, group: Group, scores: Matrix) -> Curvatures:
-    return logistic(group, scores)
 
 
 def logistic(group: Group, scores: Matrix, kept: Flags | bool = True) -> Curvatures:
@@ -63,14 +56,6 @@ def logistic(group: Group, scores: Matrix, kept: Flags | bool = True) -> Curvatu
     assert bound is not None
     slopes = group.series(scores, SlopeSeries(bound), FACTOR, FACTOR, kept)
     return Curvatures(_truncated(group, slopes), error=SlopeSeries.ERROR)
-
-
-def guest_poisson(hosts: list[Channel], group: Group, scores: Matrix) -> Curvatures:
-    return poisson(group, scores)
-
-
-def host_poisson(guest: Channel, group: Group, scores: Matrix) -> Curvatures:
-    return poisson(group, scores)
 
 
 def poisson(group: Group, scores: Matrix) -> Curvatures:

@@ -47,12 +47,6 @@ class SharedColumns:
             share[:, its] = group.from_other_host(host, share[:, its], scales.column.bits).share
         self._columns = Shared(share.T, scales.column.bits)
 
-    def guest_hessian(self, curvatures: Curvatures, tick: Tick) -> Matrix:
-        return self.hessian(curvatures, tick)
-
-    def host_hessian(self, curvatures: Curvatures) -> None:
-        self.hessian(curvatures)
-
     def hessian(self, curvatures: Curvatures, tick: Tick = no_tick) -> Matrix:
         group, scales, count = self._group, self._scales, len(self._owners)
         first, second = np.triu_indices(count)
@@ -87,14 +81,6 @@ class SharedColumns:
         for chosen, half in zip((at_guest, at_lead), halves, strict=True):
             result[chosen] = shares.add(result[chosen], half)
         return Shared(result, bits)
-
-
-def guest_squared_residuals(group: Group, terms: Matrix) -> float:
-    return squared_residuals(group, terms)
-
-
-def host_squared_residuals(group: Group, terms: Matrix) -> None:
-    squared_residuals(group, terms)
 
 
 def squared_residuals(group: Group, terms: Matrix) -> float:

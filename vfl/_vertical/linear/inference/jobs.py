@@ -77,14 +77,14 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
         counts = loss == "poisson"
         left_out = rows_to_leave_out(model.guest, own.features.matrix, floors, counts=counts)
 
-    pool = Group.at_guest(hosts, workers)
+    group = Group.at_guest(hosts, workers)
     block = Block(own.features, transform, penalty=0, intercept=True)
-    shared = hessian.SharedColumns(pool, block, widths)
+    shared = hessian.SharedColumns(group, block, widths)
     scores = model.intercept - problems.shift + part.linear.scores(columns, rows)
-    inverses, rank = _guest_inverses(job, pool, shared, problems, scores, ~left_out)
+    inverses, rank = _guest_inverses(job, group, shared, problems, scores, ~left_out)
     spread = covariance.Spread(1 / (typical_curvature(loss) * problems.weight_scale), None)
     if loss == "squared":
-        spread = _residual_spread(model.guest, pool, problems, scores[:, 0], rank)
+        spread = _residual_spread(model.guest, group, problems, scores[:, 0], rank)
 
     ends = np.cumsum(widths)
     for host, start, stop in zip(hosts, ends, ends[1:], strict=False):
@@ -109,17 +109,17 @@ def host_summarise(job: HostJob) -> None:
     transform = secret_transform(own.features, ridge=0)
     summary_terms.host_origin(guest, Place.of(own, transform))
 
-    pool = Group.at_host(guest, request.position, request.hosts, workers)
+    group = Group.at_host(guest, request.position, request.hosts, workers)
     block = Block(own.features, transform, penalty=0, intercept=False)
-    shared = hessian.SharedColumns(pool, block, widths)
+    shared = hessian.SharedColumns(group, block, widths)
     scores = part.linear.scores(columns, rows)
     if loss == "squared":
-        shared.host_hessian(curvatures.constant(pool, HessianScales(len(rows))))
-        hessian.host_squared_residuals(pool, scores[:, 0] / part.unit)
+        shared.hessian(curvatures.constant(group, HessianScales(len(rows))))
+        hessian.squared_residuals(group, scores[:, 0] / part.unit)
     else:
-        weigh = curvatures.host_poisson if loss == "poisson" else curvatures.host_logistic
+        weigh = curvatures.poisson if loss == "poisson" else curvatures.logistic
         for of_problem in scores.T:
-            shared.host_hessian(weigh(guest, pool, of_problem))
+            shared.hessian(weigh(group, of_problem))
 
     directions = own.directions[own.estimable] @ transform
     forms, spread = host_variances(guest, directions, scores.shape[1], workers)
@@ -129,24 +129,23 @@ def host_summarise(job: HostJob) -> None:
 
 def _guest_inverses(
     job: GuestJob,
-    pool: Group,
+    group: Group,
     shared: hessian.SharedColumns,
     problems: Problems,
     scores: Matrix,
     kept: Flags,
 ) -> tuple[Matrix, int]:
     """Each problem's `inverse_parts`, and the rank of the last."""
-    hosts, scales = job.channels, HessianScales(len(scores))
-    inverses = []
+    scales, inverses = HessianScales(len(scores)), []
     for problem, own in enumerate(scores.T):
         tick = job.progress.stage(f"Hessian {problem + 1}" if problem else "Hessian")
         if problems.loss == "squared":
-            weights = curvatures.constant(pool, scales)
+            weights = curvatures.constant(group, scales)
         elif problems.loss == "poisson":
-            weights = curvatures.guest_poisson(hosts, pool, own + np.log(problems.weights[:, 0]))
+            weights = curvatures.poisson(group, own + np.log(problems.weights[:, 0]))
         else:
-            weights = curvatures.guest_logistic(hosts, pool, own, kept)
-        matrix = shared.guest_hessian(weights, tick)
+            weights = curvatures.logistic(group, own, kept)
+        matrix = shared.hessian(weights, tick)
         total = problems.targets.sum()
         if problems.loss == "poisson" and abs(matrix[0, 0] - total) > _SAME_TOTAL * total:
             raise InputError(f"{job.party.name}: {OTHER_ROWS}")
@@ -157,13 +156,13 @@ def _guest_inverses(
 
 
 def _residual_spread(
-    guest: str, pool: Group, problems: Problems, scores: Matrix, rank: int
+    guest: str, group: Group, problems: Problems, scores: Matrix, rank: int
 ) -> covariance.Spread:
     rows, terms = len(scores), scores / problems.unit - problems.targets[:, 0]
     if abs(terms.mean()) > _SAME_TOTAL:
         raise InputError(f"{guest}: {OTHER_ROWS}")
     try:
-        squares = hessian.guest_squared_residuals(pool, terms)
+        squares = hessian.squared_residuals(group, terms)
     except EncodingError:  # A fit's residuals are never more spread than its label.
         raise InputError(f"{guest}: {OTHER_ROWS}") from None
     resolution = 2.0 ** -HessianScales(rows).residual.bits
