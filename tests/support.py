@@ -1,5 +1,6 @@
 """Made tables, plain references, and a way to run two roles against each other."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,15 +28,25 @@ def outside_data(name):
     return path
 
 
+class AnyMessage:
+    """The declaration of a protocol that is tested outside any job."""
+
+    def __contains__(self, kind):
+        return True
+
+
 def run_roles(guest, *hosts, n_jobs=1):
     """Call guest(channels, workers) and each host(channel, workers), and return their results."""
     results = [None] * len(hosts)
 
-    def keeping(index):
-        return lambda channel: results.__setitem__(index, hosts[index](channel, job.workers))
+    def host(index, channel):
+        channel.declare(AnyMessage())
+        results[index] = hosts[index](channel, job.workers)
 
     with open_session("guest", n_jobs) as job:
-        channels = [job.start_local(f"host{i}", keeping(i)) for i in range(len(hosts))]
+        channels = [job.start_local(f"host{i}", partial(host, i)) for i in range(len(hosts))]
+        for channel in channels:
+            channel.declare(AnyMessage())
         guest_result = guest(channels, job.workers)
     return guest_result, *results
 

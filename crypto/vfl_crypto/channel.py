@@ -69,7 +69,7 @@ class Channel:
         self.received: Counter[type[Message]] = Counter()
         self._link = link
         self._recorders = recorders
-        self._declared: Container[type[Message]] | None = None
+        self._declared: Container[type[Message]] = ()
 
     def declare(self, kinds: Container[type[Message]]) -> None:
         """From now on, send these kinds of message and no others."""
@@ -77,7 +77,7 @@ class Channel:
 
     def send(self, message: Message) -> None:
         kind = type(message)
-        if not (self._declared is None or kind in self._declared or kind.is_greeting):
+        if kind not in self._declared and not kind.is_greeting:
             raise UndeclaredError(
                 f"vfl stopped before sending {kind.tag()} to {self.peer}, because this job does "
                 "not declare that message, so it could reveal more than was agreed. This is a "

@@ -11,7 +11,11 @@ from tests.support import ROOT, cli
 from vfl._audit import samples
 from vfl._audit.auditing import CLAIMS, SAMPLES, check, plan_for
 from vfl._audit.runs import Evidence
+from vfl._session.recording import recording
 from vfl._transcripts.reading import KINDS
+from vfl._vertical.families import families
+from vfl._vertical.job.handshake import Request
+from vfl_crypto.channel import decode
 
 pytestmark = pytest.mark.fresh_keys
 CHECKED_FORMS = frozenset().union(*(sample.forms for sample in samples.JOBS))
@@ -33,6 +37,22 @@ def test_that(claim, sample):
     if claim == "only_declared_messages_cross" and SAMPLES[sample] in samples.JOBS:
         sent = {read.content.form for read in evidence(sample).run.made()}
         assert sent & CHECKED_FORMS == SAMPLES[sample].forms, "the sample misses some checks"
+
+
+def test_every_model_has_a_sample():
+    class Requested(Exception):
+        pass
+
+    def stop_at_the_request(crossing):
+        if Request.tag().encode() in crossing.data:
+            raise Requested(decode(crossing.data, Request).algorithm)
+
+    sampled = set()
+    for sample in samples.VERTICAL:
+        with recording(lambda party: stop_at_the_request), pytest.raises(Requested) as stopped:
+            sample.play()
+        sampled.add(str(stopped.value))
+    assert sampled == {"align", *families()}
 
 
 def test_the_manual_describes_exactly_the_declared_messages():

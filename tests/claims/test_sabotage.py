@@ -18,11 +18,13 @@ import numpy as np
 import pytest
 from gmpy2 import mpz
 
-from tests.support import cli
+from tests.support import AnyMessage, cli
 from vfl._audit import auditing
 from vfl._horizontal import mechanism, privacy
 from vfl._horizontal.tabular import training
+from vfl._session.recording import recorded_views
 from vfl._transcripts import reading
+from vfl._vertical.linear import leakage as linear_leakage
 from vfl._vertical.linear import residuals, whitening
 from vfl._vertical.mpc import host_streams
 from vfl_crypto import (
@@ -37,6 +39,7 @@ from vfl_crypto import (
 )
 from vfl_crypto.blinding import BlindingKey
 from vfl_crypto.channel import Channel, Message
+from vfl_crypto.errors import UndeclaredError
 from vfl_crypto.ot import iknp
 from vfl_crypto.paillier import batches, fixed_base
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey
@@ -308,7 +311,7 @@ def an_accountant_that_halves_the_cost(patch, epsilon_of=privacy.epsilon_of):
     return "differential privacy", "the_noise_pays_for_the_privacy_budget"
 
 
-def a_partial_score_in_the_clear(patch):
+def a_partial_score_in_the_clear(patch, past_the_channel=True):
     class PartialScores(Message, tag="train/partial-scores/1"):
         scores: bytes
 
@@ -319,7 +322,12 @@ def a_partial_score_in_the_clear(patch):
             group.peers[0].send(PartialScores(own.values.tobytes()))
         return role(group, own, *rest)
 
+    def declare_everything(self, kinds, declare=Channel.declare):
+        declare(self, AnyMessage())
+
     patch(residuals, "logistic", logistic)
+    if past_the_channel:
+        patch(Channel, "declare", declare_everything)
     return LOGISTIC, "only_declared_messages_cross", "no_value_of_a_row_crosses_in_the_clear"
 
 
@@ -328,20 +336,34 @@ def a_partial_score_in_the_clear_in_a_declared_message(patch):
     return HOSTS, "every_masked_slot_is_uniform", "scores_do_not_give_a_binary_column"
 
 
+def disclosures_without_a_poisson_hosts_bound_on_the_residuals(patch):
+    def send(self, message, send=Channel.send):
+        send(self, message)
+        del self.sent[residuals.RateBound]
+
+    patch(Channel, "send", send)
+    return "Poisson regression, two hosts", "disclosures_omit_nothing_that_was_opened"
+
+
+def disclosures_that_say_nothing_of_prediction(patch):
+    patch(linear_leakage, "at_prediction", lambda *_: [])
+    return LINEAR, "disclosures_omit_nothing_that_was_opened"
+
+
 def _with_a_field(patch, kind, value):
     """As if the message's class had gained a field, which its receiver ignores."""
 
-    def send(self, message, send=Channel.send):
+    def encode(message, encode=msgspec.msgpack.encode):
         if isinstance(message, kind):
             message = {"type": kind.tag(), **msgspec.structs.asdict(message), "extra": value()}
-        send(self, message)
+        return encode(message)
 
     def decode(data, *kinds, decode=channel.decode, **options):
         fields = msgspec.msgpack.decode(data)
         fields.pop("extra", None)
         return decode(msgspec.msgpack.encode(fields), *kinds, **options)
 
-    patch(Channel, "send", send)
+    patch(msgspec.msgpack, "encode", encode)
     patch(channel, "decode", decode)
     patch(reading, "decode", decode)
 
@@ -407,6 +429,8 @@ SABOTAGES = [
     *(a_prepared_table_without_shuffling, a_prepared_key_that_is_never_replaced),
     *(transfers_of_two_equal_pads, bfv_gradients_with_no_mask),
     a_replay_that_no_longer_works,
+    disclosures_without_a_poisson_hosts_bound_on_the_residuals,
+    disclosures_that_say_nothing_of_prediction,
 ]
 SLOW_SABOTAGES = [
     *(a_fixed_bfv_key, a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
@@ -427,3 +451,11 @@ def test_the_audit_fails_on(sabotage, monkeypatch, tmp_path):
         print(finding["detail"])
         assert finding["result"] == "fail"
         assert "could not finish" not in finding["detail"]
+
+
+def test_a_job_stops_before_it_sends_a_message_that_it_did_not_declare(monkeypatch):
+    sample, *_ = a_partial_score_in_the_clear(monkeypatch.setattr, past_the_channel=False)
+    with recorded_views() as views, pytest.raises(UndeclaredError, match="train/partial-scores/1"):
+        auditing.SAMPLES[sample].play()
+    assert views["bank"]
+    assert not any(b"partial-scores" in one.data for view in views.values() for one in view)

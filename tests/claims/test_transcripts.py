@@ -40,6 +40,7 @@ def test_each_job_and_party_gets_a_file_inside_the_folder_whatever_its_name(tmp_
     assert sorted(tmp_path.glob("*.transcript")) == sorted(paths)
     assert len(paths) == 4 + 2
     assert "masked vector" in set(vfl.summarise_transcript(paths[0]).form)
+    assert any("its columns' names" in text for text in vfl.summarise_transcript(paths[0]).opens)
 
 
 def test_a_server_keeps_its_own_view_also_of_a_job_that_it_refuses(tmp_path):
@@ -54,7 +55,7 @@ def test_a_server_keeps_its_own_view_also_of_a_job_that_it_refuses(tmp_path):
             vfl.align([guest, bank.remote("bureau", "absent")])
     aligned, refused = map(vfl.summarise_transcript, paths)
     assert set(aligned.peer) == {"bank"}
-    assert "which ids all parties share" in set(aligned.opens)
+    assert "The ids that all parties share." in set(aligned.opens)
     assert set(refused.message) == {"job/hello/1", "job/request/1"}
 
 
@@ -65,7 +66,7 @@ def test_the_commands_keep_and_summarise_one(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "from bureau: job/accepted/1 ids=200" in printed
     assert "Opened to bank from bureau" in printed
-    assert "which of its own ids each host holds" in printed
+    assert "With several hosts, also which of its other ids" in printed
 
 
 def test_a_folder_in_place_of_a_transcript_names_its_latest(tmp_path, capsys):

@@ -188,7 +188,7 @@ def test_a_table_of_ratings_is_prepared_by_its_users(bank, bureau):
     guest, host = raters(made_ratings(200))
     with Server(bureau.home, {"customers": host}, "127.0.0.1:0", 4, 1) as server:
         remote = bank.connect(bureau, server.port)
-        assert "200 rows" in prepare(remote)["bank"][0]
+        assert "How many ids bureau has (200)" in prepare(remote)["bank"][0]
         model = vfl.HeteroSVD(n_factors=1, epochs=1, n_jobs=1).fit([guest, remote])
     assert len(files(bureau)) == 1
     assert "recur" in model.disclosures_["bureau"][-1]

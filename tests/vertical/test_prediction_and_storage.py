@@ -97,7 +97,8 @@ def test_parties_are_matched_by_name(model):
 
 def test_disclosures_give_counts_for_each_party(model):
     assert list(model.disclosures_) == ["bank", "bureau"]
-    assert "bureau has 400 rows and 6 independent columns" in model.disclosures_["bank"][1]
+    assert "How many ids bureau has (400)" in model.disclosures_["bank"][1]
+    assert "independent columns bureau has (6)" in " ".join(model.disclosures_["bank"])
     assert "bureau learned:\n  - The 400 ids" in str(model.disclosures_)
 
 

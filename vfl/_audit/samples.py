@@ -53,7 +53,9 @@ def _prepared() -> None:
 def _vertical(model: Any, hosts: int, rows: int = ROWS, **settings: Any) -> Callable[[], Any]:
     def play() -> Any:
         parties = tables.by_columns(tables.people(rows), hosts)
-        return model(n_jobs=1, **settings).fit(parties).predict(parties)
+        fitted = model(n_jobs=1, **settings).fit(parties)
+        fitted.predict(parties)
+        return fitted
 
     return play
 
@@ -76,19 +78,25 @@ def _cross_validation() -> Any:
 
 def _screening() -> Any:
     parties = tables.by_columns(tables.people(), 2)
-    return vfl.HeteroScreening(bins=3, n_jobs=1).fit(parties).stability(parties)
+    screening = vfl.HeteroScreening(bins=3, n_jobs=1).fit(parties)
+    screening.stability(parties)
+    return screening
 
 
 def _scorecard() -> Any:
     parties = tables.by_columns(tables.people())
     card = vfl.HeteroScorecard(bins=3, min_iv=0, C=0.002, n_jobs=1).fit(parties)
     parties[1]._published = frozenset({"reasons"})
-    return card.reason_codes(parties), card.summary()
+    card.reason_codes(parties)
+    card.summary()
+    return card
 
 
-def _summary() -> pd.DataFrame:
+def _summary() -> Any:
     parties = tables.by_columns(tables.people(), 2)
-    return vfl.HeteroLinearRegression(n_jobs=1).fit(parties).summary()
+    model = vfl.HeteroLinearRegression(n_jobs=1).fit(parties)
+    model.summary()
+    return model
 
 
 def _counts() -> Any:
@@ -96,7 +104,8 @@ def _counts() -> Any:
     # A strong penalty converges at once, which a summary needs.
     model = vfl.HeteroPoissonRegression(alpha=30, n_jobs=1).fit(parties)
     model.summary()
-    return model.predict(parties)
+    model.predict(parties)
+    return model
 
 
 def _ratings(parties: int) -> Callable[[], Any]:
@@ -225,6 +234,8 @@ VERTICAL = [
     Sample("scorecard", _scorecard, _BOTH | _SHARES, ROWS),
 ]
 JOBS = [*HORIZONTAL, *VERTICAL]
+FITS = [sample for sample in JOBS if sample not in (ALIGNMENT, *TRANSFERS, PREPARED)]
+"""Each returns something with `disclosures_`."""
 RUN_TWICE = [SECURE, RATINGS_HOSTS, LINEAR, FM]
 """Between them they draw every kind of key and mask."""
 

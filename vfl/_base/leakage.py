@@ -51,6 +51,10 @@ class Form(enum.Enum):
     MASKED_VECTOR = "masked vector"
     RECOVERY = "shares of masks"
 
+    @property
+    def hides(self) -> bool:
+        return not self.value.startswith("clear") and self not in (Form.POSITIONS, Form.KEY)
+
 
 @dataclass(frozen=True)
 class When:
@@ -83,7 +87,7 @@ PROGRESS = Content(Form.CLEAR)
 """Of a message that only keeps the parties in step."""
 
 
-def clear(opens: str = "", *caveats: str | When) -> Content:
+def clear(opens: str, *caveats: str | When) -> Content:
     return Content(Form.CLEAR, opens, *caveats)
 
 
@@ -96,7 +100,6 @@ def also(*caveats: str | When) -> Content:
 class Leakage:
     """What one protocol sends in each direction."""
 
-    title: str = ""
     to_host: Contents = field(default_factory=dict)
     to_guest: Contents = field(default_factory=dict)
     both_ways: Contents = field(default_factory=dict)
@@ -112,15 +115,6 @@ class Leakage:
 
     def to(self, receiver: Role) -> Contents:
         return {**(self.to_host if receiver == "host" else self.to_guest), **self.both_ways}
-
-    def __add__(self, other: "Leakage") -> "Leakage":
-        return Leakage(
-            self.title, {**self.to_host, **other.to_host}, {**self.to_guest, **other.to_guest}
-        )
-
-
-def both_ways(contents: Contents) -> Leakage:
-    return Leakage("", contents, contents)
 
 
 def on(occasion: str, *leakages: Leakage) -> list[Leakage]:

@@ -7,26 +7,37 @@ from typing import Any, get_args
 
 import msgspec
 
+from vfl._base.disclosures import Exchange, learned
 from vfl._base.leakage import PROGRESS, Content, Leakage, Role, declared
 from vfl._horizontal import leakage as horizontal
 from vfl._horizontal.membership import Join
 from vfl._horizontal.topologies.leakage import GOSSIP
 from vfl._horizontal.topologies.mixing import Weight
 from vfl._net.handshake import Hello
-from vfl._vertical import declared as vertical
-from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.leakage import CALLS
+from vfl._vertical.families import families, service_for
+from vfl._vertical.job.handshake import Action, Request
+from vfl._vertical.job.leakage import CALLS, HANDSHAKE
 from vfl._vertical.validation.leakage import REFITS
 from vfl_crypto.channel import Crossing, Message, decode
 from vfl_crypto.errors import ProtocolError
 
-PROTOCOLS = [
-    *vertical.PROTOCOLS,
-    horizontal.ROUNDS,
-    GOSSIP,
-    *itertools.chain(*horizontal.AGGREGATIONS.values()),
-]
-KINDS = {k.tag(): k for role in get_args(Role) for k in declared(PROTOCOLS, role)}
+
+def every_leakage() -> Iterator[Leakage]:
+    yield from itertools.chain([horizontal.ROUNDS, GOSSIP], *horizontal.AGGREGATIONS.values())
+    for algorithm, action, hosts in itertools.product(families(), get_args(Action), (1, 2)):
+        request = Request(action, algorithm, "", "", 1, 1, hosts, 0)
+        for route in ({}, {"known": True}, {"prepared": True}, {"stability": True}):
+            yield from _vertical(msgspec.structs.replace(request, **route))
+
+
+def _vertical(request: Request) -> list[Leakage]:
+    try:
+        return service_for(request).declaration(request)
+    except ProtocolError:  # A host refuses an algorithm that it does not know.
+        return [HANDSHAKE]
+
+
+KINDS = {k.tag(): k for role in get_args(Role) for k in declared(every_leakage(), role)}
 _OPENING_MESSAGES = 3
 """Two greetings, and then the request."""
 
@@ -38,6 +49,14 @@ class Read:
     fields: dict[str, Any]
     content: Content | None
     """None if the job does not declare this message in this direction."""
+    receiver: Role
+    leakages: list[Leakage]
+
+    def opens(self) -> str:
+        """All that its job declares about such a message, with no figure filled in."""
+        now = [leakage for leakage in self.leakages if not leakage.is_later]
+        kinds = [KINDS[self.tag]] if self.content else []
+        return " ".join(learned(self.receiver, Exchange(now, {}, kinds, is_complete=True)))
 
 
 def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
@@ -54,17 +73,17 @@ def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
         if tag == Request.tag() and (carries or not is_host):
             jobs[crossing.peer] = [*outer * carries, *_leakages(crossing)]
         receiver: Role = "host" if crossing.received == is_host else "guest"
-        content = None
+        content, leakages = None, jobs.get(crossing.peer) or outer
         if tag in KINDS and _decoded(crossing.data, KINDS[tag]) is not None:
-            content = declared(jobs.get(crossing.peer) or outer, receiver).get(KINDS[tag])
-        yield Read(crossing, tag, fields, content)
+            content = declared(leakages, receiver).get(KINDS[tag])
+        yield Read(crossing, tag, fields, content, receiver, leakages)
 
 
 def _leakages(crossing: Crossing) -> list[Leakage]:
     """Of the job that this message opens, if it opens one."""
     request = _decoded(crossing.data, Request, Join, Weight)
     if isinstance(request, Request):
-        return vertical.protocols_of(request)
+        return _vertical(request)
     if isinstance(request, Join):
         return horizontal.leakage(request)
     return [GOSSIP] if request else []

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from vfl._base.leakage import filled
 from vfl._transcripts.files import opened
 from vfl._transcripts.reading import read_view
 
@@ -27,7 +26,8 @@ def summarise_transcript(path: str | os.PathLike[str]) -> pd.DataFrame:
             crossing, content = read.crossing, read.content
             kind = (
                 *("received" if crossing.received else "sent", crossing.peer, read.tag),
-                *((content.form.value, filled(content.opens, {})) if content else (UNDECLARED, "")),
+                content.form.value if content and content.form else UNDECLARED,
+                read.opens(),
             )
             counts[kind] += 1
             sizes[kind] += len(crossing.data)

@@ -11,6 +11,7 @@ import vfl
 from benchmarks.measuring import TEST, TRAINING, parties
 from benchmarks.peers.runners.harness import in_turns, main, once, spot_checked
 from vfl._cli.credit import ID
+from vfl._horizontal.leakage import SECURE
 from vfl._session.recording import recording
 from vfl._session.session import open_session
 from vfl_crypto.paillier.keys import generate_key
@@ -70,12 +71,15 @@ def secure_mean(updates, keys, threshold):
     round = Round(os.urandom(32), os.urandom(32), list(range(clients)), threshold, 1, size + 1)
 
     def client(me, coordinator):
+        coordinator.declare(SECURE.to("guest"))
         scaled = np.rint(_WEIGHT * 2.0**_FRACTION_BITS * updates[me].clip(-8, 8))
         signer = Signer(me, keys[me], public)
         masked.Client(coordinator, signer).contribute(round, np.append(scaled, _WEIGHT))
 
     with open_session("coordinator", 1) as job:
         channels = [job.start_local(str(c), functools.partial(client, c)) for c in round.clients]
+        for channel in channels:
+            channel.declare(SECURE.to("host"))
         total, _ = masked.Coordinator(Clients(channels)).collect(round)
     return total[:-1] / total[-1] / 2**_FRACTION_BITS, round
 

@@ -1,6 +1,7 @@
-"""Nothing crosses but what is declared, and what is declared as clear has no room for rows."""
+"""Only declared messages cross, `disclosures_` has all they open, and clear ones hold no rows."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterator
 from unittest import mock
@@ -28,6 +29,26 @@ def only_declared_messages_cross(evidence: Evidence) -> str:
     for party, read in reads:
         expect(read.content, f"{read.tag} crossed between {party} and {read.crossing.peer}")
     return counted(sum(read.crossing.received for _, read in reads), "messages")
+
+
+@claim(
+    "Each message that a party received is read from its bytes, and what it is declared to open "
+    "is looked up in that party's disclosures_",
+    samples.FITS,
+)
+def disclosures_omit_nothing_that_was_opened(evidence: Evidence) -> str:
+    run = evidence.run
+    opened = {
+        (view.party, read.tag, read.content.opens)
+        for view in run.views
+        for read in view.received()
+        if read.content and read.content.opens
+    }
+    for party, tag, template in sorted(opened):
+        words = [re.escape(part) for part in re.split(r"\[.*?\]|{.*?}", template)]
+        stated = (re.search(".*".join(words), s, re.I) for s in run.result.disclosures_[party])
+        expect(any(stated), f"{party}'s disclosures_ omit what {tag} opened")
+    return counted(len(opened), "statements")
 
 
 @claim(

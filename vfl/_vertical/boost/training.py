@@ -5,8 +5,8 @@ from vfl._data.encoding import Categories, CodedNumbers
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._ml.problems import Problems
 from vfl._vertical.boost.booster import Booster
-from vfl._vertical.boost.disclosures import boost_disclosures
 from vfl._vertical.boost.held_out_loss import HeldOutLoss
+from vfl._vertical.boost.leakage import figures
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings, Forest
 from vfl._vertical.boost.planning import BoostPlan, guest_boost_plan, host_boost_plan
 from vfl._vertical.boost.secure_boost import guest_train_boost, host_train_boost
@@ -46,7 +46,6 @@ def guest_train(
     kept = booster.trees[: booster.best_rounds * problems.count]
     part = BoostGuestPart(
         **job.header(journal.run),
-        disclosures=boost_disclosures(job.party, job, plan, booster.trees),
         label=labels.name,
         classes=problems.classes.tolist(),
         settings=settings,
@@ -58,7 +57,7 @@ def guest_train(
         rounds=booster.rounds,
         losses=[loss * problems.unit**2 for loss in booster.losses],
     )
-    return job.finish(part)
+    return job.finish(part, figures(plan, booster.trees))
 
 
 def host_train(job: HostJob) -> None:

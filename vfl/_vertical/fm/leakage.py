@@ -1,60 +1,126 @@
 """What a factorization machine sends, and what that reveals."""
 
-from vfl._base.leakage import Content, Form, Leakage, both_ways, clear
-from vfl._vertical.fm import descent, gradients, score_shares
-from vfl._vertical.fm import planning as fm_planning
-from vfl._vertical.job import epochs, handshake
+import dataclasses
+
+from vfl._base.leakage import Content, Figures, Form, Leakage, When, clear, on
+from vfl._vertical.fm import descent, gradients, planning, score_shares
+from vfl._vertical.job import epochs
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.linear.leakage import LINEAR, LINEAR_HOSTS, PASSES
-from vfl._vertical.mpc.leakage import BFV_GRADIENTS, LOGISTIC, OTHER_HOSTS, ROW_PRODUCTS, SERIES
+from vfl._vertical.job.leakage import FLOORS, RESUMING, at_prediction
+from vfl._vertical.linear.leakage import regression
+from vfl._vertical.mpc.leakage import BFV_COLUMNS, ROW_PRODUCTS, other_hosts
 from vfl_crypto import padded_sums
 from vfl_crypto.paillier.batches import PaillierKey
 
-FM = (
-    Leakage(
-        "A factorization machine",
-        to_host={
-            fm_planning.FmTerms: clear("the settings"),
-            fm_planning.Proposal: clear("the number of batches, which bounds the rarest class"),
-            fm_planning.FmPlan: clear(
-                "each party's numbers of features and sums, and with BFV of those for one batch"
-            ),
-            epochs.Next: clear("whether each epoch lowered the held-out loss"),
-            score_shares.ScoreRange: clear("a bound on the scores in each step"),
-        },
-        to_guest={
-            handshake.HostFloors: clear("each host's floors"),
-            fm_planning.Shape: clear(
-                "each host's numbers of features and sums, and with BFV of those for one batch"
-            ),
-            score_shares.TermBounds: clear("coarse bounds on each host's scores and factor sums"),
-            descent.LossShare: clear("with early stopping, one summed loss an epoch"),
-        },
+_BY_BATCH = When("bfv", "With BFV, also how many of each party's sums cover a single batch.")
+
+
+def _own_gradient(sums: str) -> Content:
+    return Content(
+        Form.SHARE,
+        f"Its own gradient in each step, and so its own weights[: {{{sums}}} sums in each of "
+        "{epochs} epoch(s)].",
+        "Each sum is over [{batch}|one fixed batch of rows]. A rare feature is summed over all its "
+        "rows, which shows the mean residual of as few as [{rows_per_value}|`rows_per_value`].",
     )
-    + both_ways(
-        {
-            PaillierKey: Content(Form.KEY),
-            padded_sums.EncryptedPads: Content(Form.PAILLIER),
-            padded_sums.MaskedPadSums: Content(Form.MASKED_PAILLIER),
-            gradients.PadSumShare: Content(Form.SHARE),
-            gradients.PaddedShare: Content(Form.SHARE, "its own gradient in each step"),
-        }
-    )
-    + ROW_PRODUCTS
+
+
+TRAINING = Leakage(
+    to_host={
+        planning.FmTerms: clear("The settings, the joint floors and the number of classes."),
+        planning.Proposal: clear(
+            "The number of batches, which puts a bound on the size of the rarest class."
+        ),
+        planning.FmPlan: clear(
+            "Each party's number of features and of gradient sums in an epoch[ ({guest} has "
+            "{guest_features} and {guest_sums})], but not the columns' names.",
+            _BY_BATCH,
+        ),
+        gradients.PaddedShare: _own_gradient("host_opened"),
+        score_shares.ScoreRange: clear("In each step, a coarse bound on the scores."),
+        epochs.Next: clear(
+            "When training ends.",
+            When("held_out", "With early stopping, whether each epoch lowered the held-out loss."),
+        ),
+    },
+    to_guest={
+        planning.Shape: clear(
+            "For each number of batches that it proposes, {host}'s number of features and of "
+            "gradient sums in an epoch[ (finally {host_features} and {host_sums})], but not the "
+            "columns' names.",
+            _BY_BATCH,
+        ),
+        gradients.PaddedShare: _own_gradient("guest_opened"),
+        score_shares.TermBounds: clear(
+            "In each step, coarse bounds on the scores and factor sums of {hosts}."
+        ),
+    },
+    both_ways={
+        PaillierKey: Content(Form.KEY),
+        padded_sums.EncryptedPads: Content(Form.PAILLIER),
+        padded_sums.MaskedPadSums: Content(Form.MASKED_PAILLIER),
+        gradients.PadSumShare: Content(Form.SHARE),
+    },
 )
-FM_HOSTS = Leakage("A machine with several hosts, besides") + OTHER_HOSTS
-SCORE_FM = (
-    Leakage(
-        "A machine's prediction",
-        to_guest={score_shares.FinalShare: Content(Form.SHARE, "each row's score")},
-    )
-    + ROW_PRODUCTS
+EARLY_STOPPING = Leakage(
+    to_guest={
+        descent.LossShare: clear(
+            "With early stopping, one loss after each epoch, summed over the[ {held_out}] held-out "
+            "rows."
+        )
+    },
+    when="held_out",
+)
+SCORES = Leakage(
+    to_guest={
+        score_shares.FinalShare: Content(
+            Form.SHARE,
+            "Each scored row's score, but no factor sum and no single party's term.",
+            "Scoring one id [{solving_scores}|`n_factors` + 1] times with different columns of its "
+            "own would give away the factor sum of {hosts} for that id, which a host's default "
+            "policy refuses.",
+        )
+    }
 )
 
 
 def leakage(request: Request) -> list[Leakage]:
-    several = request.hosts > 1
+    exposed = "the other hosts' scores and factor sums"
+    scoring = [SCORES, ROW_PRODUCTS, *other_hosts(request.hosts, exposed)]
     if request.action == "score":
-        return [SCORE_FM, *[FM_HOSTS] * several]
-    start = [LINEAR, *[LINEAR_HOSTS] * several, PASSES, LOGISTIC, SERIES]
-    return [*start, FM, *[FM_HOSTS] * several, BFV_GRADIENTS]
+        return scoring
+    in_training = f"{exposed}, and every row's residual"
+    # The request does not say whether the label is a class or a regression target.
+    start = [
+        dataclasses.replace(one, when=f"linear_start and {condition}")
+        for kind, condition in [("lr", "classes"), ("linear", "not classes")]
+        for one in regression(kind, request.hosts)
+    ]
+    return [
+        *(FLOORS, RESUMING, *on("For the linear start", *start)),
+        *(TRAINING, EARLY_STOPPING, BFV_COLUMNS, ROW_PRODUCTS),
+        *other_hosts(request.hosts, in_training),
+        *at_prediction(*scoring),
+    ]
+
+
+def figures(plan: planning.FmAgreement, epochs_run: int) -> Figures:
+    terms, (guest, *hosts), batches = plan.terms, plan.shapes, len(plan.batches)
+    return {
+        "classes": terms.loss == "logistic",
+        "linear_start": terms.linear_start,
+        "weighted": False,
+        "training_rows": plan.rows,
+        "held_out": terms.held_out,
+        "bfv": terms.gradients == "bfv",
+        "epochs": epochs_run,
+        "batch": f"one of {batches} fixed batches" if batches > 1 else f"all {plan.rows:,} rows",
+        "rows_per_value": terms.floors.rows_per_value,
+        "solving_scores": terms.n_factors + 1,
+        "guest_features": guest.features,
+        "guest_sums": guest.sums,
+        "guest_opened": plan.opened(0),
+        "host_features": [host.features for host in hosts],
+        "host_sums": [host.sums for host in hosts],
+        "host_opened": [plan.opened(party) for party in range(1, len(plan.shapes))],
+    }

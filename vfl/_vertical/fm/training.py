@@ -11,8 +11,8 @@ from vfl._base.checkpoints import fingerprint
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._ml.problems import Problems
 from vfl._vertical.fm.descent import guest_train_fm, host_train_fm
-from vfl._vertical.fm.disclosures import fm_disclosures
 from vfl._vertical.fm.gradients import pads_layout
+from vfl._vertical.fm.leakage import figures
 from vfl._vertical.fm.learner import Learner, random_start, start_columns
 from vfl._vertical.fm.machine import Machine
 from vfl._vertical.fm.parts import FactorPart, FmGuestPart, FmHostPart, FmSettings
@@ -73,7 +73,6 @@ def guest_train(
 
     part = FmGuestPart(
         **job.header(journal.run),
-        disclosures=fm_disclosures(job.party, job, plan, journal.epoch),
         label=labels.name,
         classes=problems.classes.tolist(),
         settings=settings,
@@ -87,7 +86,8 @@ def guest_train(
         f"Training ended early: the privacy floor cells_per_sum allows only {plan.epochs} "
         "epoch(s). Use more rows, larger batches or fewer factors."
     )
-    return job.finish(part, warning if journal.epoch == plan.epochs < plan.wanted_epochs else None)
+    ended_early = journal.epoch == plan.epochs < plan.wanted_epochs
+    return job.finish(part, figures(plan, journal.epoch), warning if ended_early else None)
 
 
 def host_train(job: HostJob) -> None:

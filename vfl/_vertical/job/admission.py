@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from vfl._base.errors import InputError, SharedError
+from vfl._base.leakage import declared
 from vfl._data.party import Party
 from vfl._data.profiles import Scorable
 from vfl._vertical.job.calls import host_calls
@@ -42,7 +43,8 @@ def answer(
 ) -> None:
     request.check()
     service = service_for(request)
-    admitted = _admit(hosting, request, service)
+    admitted, leakages = _admit(hosting, request, service), service.declaration(request)
+    guest.declare(declared(leakages, "guest"))
     inputs, store = admitted.inputs, admitted.store
     guest.send(Accepted(len(inputs.keys)))
     run_nested = functools.partial(answer, guest, service_for=service_for, workers=workers)
@@ -65,7 +67,16 @@ def answer(
     out_of_range = scorable.out_of_range(rows) if scorable else np.zeros(len(rows), bool)
     service.host_roles[request.purpose](
         HostJob(
-            guest, request, hosting, inputs, rows, workers, admitted.part, out_of_range, run_nested
+            guest,
+            request,
+            hosting,
+            inputs,
+            rows,
+            workers,
+            admitted.part,
+            out_of_range,
+            run_nested,
+            leakages,
         )
     )
 

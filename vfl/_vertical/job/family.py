@@ -9,6 +9,7 @@ from typing import Any
 
 from vfl._base.leakage import Leakage
 from vfl._data.party import Party
+from vfl._vertical.job import leakage as common
 from vfl._vertical.job.baseline import Baseline
 from vfl._vertical.job.handshake import Purpose, Request
 from vfl._vertical.job.host import HostJob
@@ -25,6 +26,11 @@ class Service:
     host_roles: Mapping[Purpose, Callable[[HostJob], None]]
     leakage: Callable[[Request], list[Leakage]]
     """What its jobs may send, besides what every job does."""
+
+    def declaration(self, request: Request) -> list[Leakage]:
+        """All that a job may send. A connection only carries calls, which declare their own."""
+        own = [] if request.action == "connect" else self.leakage(request)
+        return [*common.leakage(request), *own]
 
 
 @dataclass(frozen=True)

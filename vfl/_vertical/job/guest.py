@@ -12,15 +12,17 @@ import numpy as np
 
 from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._base.checkpoints import Slot, fingerprint, locked_stem
+from vfl._base.disclosures import Disclosures, disclose
 from vfl._base.errors import InputError, listing
 from vfl._base.floors import Floors
+from vfl._base.leakage import Figures
 from vfl._base.progress import Progress
 from vfl._data.columns import Cells
 from vfl._data.party import Party
 from vfl._net.handshake import greet
 from vfl._session.remote import AnyParty, RemoteParty
 from vfl._session.session import Session
-from vfl._vertical.job import forecast
+from vfl._vertical.job import forecast, leakage
 from vfl._vertical.job.admission import answer
 from vfl._vertical.job.family import Service
 from vfl._vertical.job.handshake import (
@@ -34,7 +36,7 @@ from vfl._vertical.job.handshake import (
 from vfl._vertical.job.hosting import LocalHosting
 from vfl._vertical.job.parties import Inputs
 from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, HostEntry
-from vfl._vertical.job.prepared_tables import declare_reuse, store_for
+from vfl._vertical.job.prepared_tables import days_prepared, store_for
 from vfl._vertical.job.resuming import Finished, R, Resumption, Saved, guest_resume
 from vfl_crypto.channel import Channel, unpack_bits
 from vfl_crypto.workers import Workers
@@ -84,6 +86,8 @@ class GuestJob:
     hosts: list[Host]
     channels: list[Channel]
     host_sizes: list[int]
+    requests: list[Request]
+    service: Service
     rows: Rows
     """The shared ones, in the agreed order."""
     workers: Workers
@@ -93,6 +97,7 @@ class GuestJob:
     out_of_range: Mask = field(default_factory=lambda: np.zeros(0, bool))
     """When scoring, the shared rows that some party cannot score."""
     _checkpoints: list[Slot[Any]] = field(default_factory=list)
+    _resumed: bool = False
 
     @property
     def party(self) -> Party:
@@ -129,7 +134,22 @@ class GuestJob:
 
     def resume(self, kind: type[R], fingerprint: str) -> Resumption[R]:
         self._checkpoints.append(slot := Slot.at(kind, self.checkpoint_stem))
-        return guest_resume(self.channels, slot, fingerprint)
+        resumption = guest_resume(self.channels, slot, fingerprint)
+        self._resumed |= resumption.saved is not None
+        return resumption
+
+    def disclosures(self, figures: Figures) -> Disclosures:
+        """What each party has learned so far. `figures` are the model's own."""
+        days = [days_prepared(_party_of(host)) for host in self.hosts]
+        leakages = [
+            self.service.declaration(request) + leakage.REUSED_KEY * bool(own_days)
+            for request, own_days in zip(self.requests, days, strict=True)
+        ]
+        each = [leakage.figures(request, len(self.rows)) for request in self.requests]
+        known = {name: [own[name] for own in each] for name in each[0]}
+        known |= {"host_ids": [*self.host_sizes], "days": [*days]}
+        guest, figures = self.party.name, {**known, **figures}
+        return disclose(guest, self.channels, leakages, figures, resumed=self._resumed)
 
     def header(self, run: str, intercept_shares: Sequence[Matrix] = ()) -> dict[str, Any]:
         """The fields that every guest's part has."""
@@ -139,9 +159,9 @@ class GuestJob:
             for host, share in zip(self.hosts, shares, strict=True)
         ]
         own = {"party": self.party.name, "id_columns": self.party._id_columns}
-        return {"run": run, **own, "hosts": hosts}
+        return {"run": run, **own, "hosts": hosts, "disclosures": {}}
 
-    def finish(self, part: G, warning: str | None = None) -> Fitted[G]:
+    def finish(self, part: G, figures: Figures, warning: str | None = None) -> Fitted[G]:
         """Wait until every host has stored its part, and end the run."""
         for host in self.channels:
             host.receive(Saved)
@@ -150,7 +170,11 @@ class GuestJob:
         for slot in self._checkpoints:
             slot.clear()
         part.remember(self.party, self.rows)
-        declare_reuse(part.disclosures, part.party, self.parties)
+        part.disclosures.update(self.disclosures(figures))
+        received = {host.peer: host.bytes_sent for host in self.channels}
+        received[part.party] = sum(host.bytes_received for host in self.channels)
+        for name, size in received.items():
+            part.disclosures[name] += leakage.traffic(self.service.leakage(self.requests[0]), size)
         # The user may go on to change a party's table, and the rows must still index it.
         kept = [p._as_it_is() if isinstance(p, Party) else p for p in self.parties]
         crossed = sum(host.bytes_sent + host.bytes_received for host in self.channels)
@@ -191,7 +215,7 @@ def open_job(session: Session, order: Order, inputs: Inputs, hosts: list[Host]) 
     # Naming known ids costs a host one hash for each of its own, and a prepared table none.
     known = not all(stores) and _are_known(guest, hosts, keys)
     routes = [{"known": True} if known else _route(store) for store in stores]
-    channels, sizes = request_job(session, order, guest, hosts, len(keys), routes)
+    channels, sizes, requests = request_job(session, order, guest, hosts, len(keys), routes)
     if known:
         rows = guest_match_known(channels, keys)
     else:
@@ -200,7 +224,9 @@ def open_job(session: Session, order: Order, inputs: Inputs, hosts: list[Host]) 
             cost = forecast.alignment(len(keys), sizes)
             forecast.announce("Matching ids", cost, max(len(keys), *sizes), 0, workers, progress)
         rows = guest_intersect(channels, sizes, keys, workers, tick, stores)
-    return GuestJob(inputs, hosts, channels, sizes, rows, workers, progress, started)
+    return GuestJob(
+        inputs, hosts, channels, sizes, requests, order.service, rows, workers, progress, started
+    )
 
 
 def request_job(
@@ -210,8 +236,8 @@ def request_job(
     hosts: list[Host],
     ids: int,
     routes: Sequence[Mapping[str, Any]] = (),
-) -> tuple[list[Channel], list[int]]:
-    """Return each host's channel and number of ids. A route is how a request matches the ids."""
+) -> tuple[list[Channel], list[int], list[Request]]:
+    """Return each host's channel, number of ids and request. A route is how its ids are matched."""
     channels, requests = [], []
     for position, host in enumerate(hosts):
         table, columns, screening = "", "", ""
@@ -230,7 +256,8 @@ def request_job(
             **(routes[position] if routes else {}),
         }
         requests.append(Request(order.action, order.algorithm, table, order.model, *shape, **more))
-    return channels, guest_open(channels, requests)
+    leakages = [order.service.declaration(request) for request in requests]
+    return channels, guest_open(channels, requests, leakages), requests
 
 
 def identity(party: AnyParty) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from vfl._base.floors import Floors
+from vfl._base.leakage import Leakage, declared
 from vfl._data.party import MAX_ROWS
 from vfl._net.handshake import RunId, Word, greet
 from vfl_crypto.channel import Channel, Message, require
@@ -91,9 +92,12 @@ class OutOfRange(Message, tag="score/out-of-range/1"):
     rows: bytes
 
 
-def guest_open(hosts: list[Channel], requests: list[Request]) -> list[int]:
+def guest_open(
+    hosts: list[Channel], requests: list[Request], leakages: list[list[Leakage]]
+) -> list[int]:
     """Return each host's number of ids."""
-    for host, request in zip(hosts, requests, strict=True):
+    for host, request, own in zip(hosts, requests, leakages, strict=True):
+        host.declare(declared(own, "host"))
         greet(host)
         host.send(request)
     return [host.receive(Accepted).ids for host in hosts]

@@ -8,10 +8,13 @@ from typing import Any
 
 from vfl._base.arrays import Mask, Rows
 from vfl._base.checkpoints import Slot
+from vfl._base.disclosures import Exchange, learned
 from vfl._base.errors import SharedError
 from vfl._base.floors import Floors
+from vfl._base.leakage import Figures, Leakage
 from vfl._data.columns import Cells
 from vfl._data.party import Party
+from vfl._vertical.job import leakage
 from vfl._vertical.job.handshake import HostFloors, OutOfRange, Request
 from vfl._vertical.job.hosting import Hosting
 from vfl._vertical.job.parties import Inputs
@@ -35,6 +38,7 @@ class HostJob:
     out_of_range: Mask
     """When scoring, the shared rows with a value far outside its range in training."""
     run_nested: Callable[[Request, Hosting], None]
+    leakages: list[Leakage]
     _checkpoints: list[Slot[Any]] = field(default_factory=list)
 
     @property
@@ -70,6 +74,12 @@ class HostJob:
         resumption = host_resume(self.guest, slot_of, fingerprint)
         self._checkpoints.append(resumption.slot)
         return resumption
+
+    def learned(self, figures: Figures, *, resumed: bool) -> list[str]:
+        """Its own entry of the guest's disclosures, for a part that is used without the guest's."""
+        known = {**leakage.figures(self.request, len(self.rows)), "guest": self.guest.peer}
+        exchange = Exchange(self.leakages, {**known, **figures}, self.guest.received, not resumed)
+        return learned("host", exchange)
 
     def header(self, run: str) -> dict[str, Any]:
         """The fields that every host's part has."""

@@ -1,93 +1,198 @@
 """What every vertical job sends, whatever its model, and what that reveals."""
 
-from vfl._base.leakage import Content, Form, Leakage, both_ways, clear
+from vfl._base.leakage import (
+    PROGRESS,
+    Content,
+    Figures,
+    Form,
+    Leakage,
+    When,
+    also,
+    clear,
+    declared,
+    later,
+)
 from vfl._net.handshake import Hello
-from vfl._vertical.job import calls, handshake, resuming
-from vfl._vertical.job.handshake import Request
+from vfl._vertical.job import resuming
+from vfl._vertical.job.calls import CallsOver
+from vfl._vertical.job.handshake import Accepted, HostFloors, OutOfRange, Request
 from vfl_crypto.ot import base, iknp
-from vfl_psi import diffie_hellman as psi
-from vfl_psi import known_ids, prepared
+from vfl_psi import diffie_hellman, known_ids, prepared
 from vfl_psi.kkrt import matching, oprf, shuffle
 
-ALIGN = Leakage(
-    "Alignment, which begins every vertical job",
+_SHARED = "The[ {rows}] ids that all parties share."
+_MATCHES = Content(
+    Form.POSITIONS,
+    _SHARED,
+    When("several", "With several hosts, also which of its other ids each one holds."),
+)
+_COUNT = "How many ids it shares with {guest}, before the guest learns which."
+
+DIFFIE_HELLMAN = Leakage(
     to_host={
-        handshake.Request: clear("the job, and the guest's number of ids"),
-        psi.Tags: Content(Form.BLINDED, "how many ids the two share"),
-        psi.Selection: Content(Form.POSITIONS, "which ids all parties share"),
+        diffie_hellman.Selection: Content(Form.POSITIONS, _SHARED),
+        diffie_hellman.Tags: Content(Form.BLINDED, _COUNT),
     },
-    to_guest={
-        handshake.Accepted: clear("each host's number of ids"),
-        psi.Matches: Content(Form.POSITIONS, "which of its own ids each host holds"),
-        psi.Confirmed: clear(),
-    },
-) + both_ways({Hello: clear(), psi.BlindedIds: Content(Form.BLINDED)})
-TRANSFERS = Leakage(
-    "Alignment of 2,048 ids or more, after the same handshake",
+    to_guest={diffie_hellman.Matches: _MATCHES, diffie_hellman.Confirmed: PROGRESS},
+    both_ways={diffie_hellman.BlindedIds: Content(Form.BLINDED)},
+    not_covered=("A party that lists guessed ids finds out which of them the other holds.",),
+)
+KKRT = Leakage(
     to_host={
         base.SenderKey: Content(Form.KEY),
-        matching.Start: clear(),
+        matching.Start: PROGRESS,
         iknp.Choices: Content(Form.TRANSFER),
+        matching.Selection: PROGRESS,
+        matching.SharedIds: Content(Form.BLINDED, _SHARED),
         matching.Candidates: Content(
-            Form.BLINDED, "how many ids the two share, and if it is the only host, which"
+            Form.BLINDED,
+            _COUNT,
+            When(
+                "not several",
+                "When long tables are matched by oblivious transfer, a job's only host sees the "
+                "shared ids as it counts them, even if it then refuses the job.",
+            ),
         ),
-        matching.Selection: clear(),
-        matching.SharedIds: Content(Form.BLINDED, "which ids all parties share"),
     },
     to_guest={
         base.PointPairs: Content(Form.KEY),
         shuffle.Switches: Content(Form.TRANSFER),
         oprf.MaskedWords: Content(Form.TRANSFER),
-        matching.Matches: Content(Form.POSITIONS, "which of its own ids each host holds"),
+        matching.Matches: _MATCHES,
     },
 )
 KNOWN_IDS = Leakage(
-    "A job on a split's or a fold's rows, in place of the intersection",
     to_host={
-        known_ids.NamedIds: Content(Form.BLINDED, "which of the shared ids the job is on"),
-        known_ids.Held: Content(Form.POSITIONS, "which of them all hosts still hold"),
+        known_ids.NamedIds: Content(
+            Form.BLINDED, "Which of the ids that were shared earlier this job names."
+        ),
+        known_ids.Held: Content(
+            Form.POSITIONS, "Which of those ids every host still holds[ ({rows} in all)]."
+        ),
     },
     to_guest={
-        known_ids.Held: Content(Form.POSITIONS, "which of those ids each host still holds"),
-        known_ids.Agreed: clear(),
+        known_ids.Held: Content(
+            Form.POSITIONS,
+            "Which of the ids that were shared earlier each host still holds[: {rows} are in this "
+            "job].",
+        ),
+        known_ids.Agreed: PROGRESS,
     },
-) + both_ways({known_ids.TagKey: Content(Form.KEY)})
+    both_ways={known_ids.TagKey: Content(Form.KEY)},
+    not_covered=(
+        "A host can test any guess against the ids that are named, so the guest names only ids "
+        "that every one of these hosts already knows it to hold.",
+    ),
+)
 PREPARED = Leakage(
-    "Alignment with a prepared table, which is **weaker** as its jobs share a key, besides",
     to_host={
-        psi.BlindedIds: Content(
+        diffie_hellman.BlindedIds: Content(
             Form.BLINDED,
-            "which of the guest's ids recur in those jobs, also among the ids that it lacks, and "
-            "so any id that all parties shared in one of them",
+            "With a prepared table, which is weaker: which of {guest}'s ids recur among the jobs "
+            "under one key[, which serves for up to {days} day(s)], and which preparation the "
+            "guest holds.",
+            "That includes ids that it lacks, though it cannot read those or test guesses at them. "
+            "It recognises an id that all parties once shared, even in a job that is refused or "
+            "where another host lacks it.",
         )
     },
-    to_guest={prepared.Stored: clear("whether a host's list of ids is still the prepared one")},
+    to_guest={
+        prepared.Stored: clear(
+            "Whether {host} still has its prepared table, and so whether its list of ids has "
+            "changed."
+        )
+    },
+    not_covered=(
+        "Whoever has the guest's key for a prepared table can test guessed ids against the blinded "
+        "ids in a transcript of those jobs.",
+    ),
+)
+HANDSHAKE = Leakage(
+    to_host={
+        Request: clear(
+            "The kind of job, the number of hosts, and {guest}'s release of vfl.",
+            When("guest_ids", "How many ids {guest} has[ ({guest_ids})]."),
+        )
+    },
+    to_guest={Accepted: clear("How many ids {host} has[ ({host_ids})], and its release of vfl.")},
+    both_ways={Hello: PROGRESS},
+)
+SELECTION = Leakage(
+    to_host={Request: also("Which of its columns {guest} selected, and in which screening.")},
+    to_guest={
+        Accepted: also(
+            "Scores from the selected host columns alone. Two models whose selections differ by "
+            "one column can give away that column."
+        )
+    },
+)
+REUSED_KEY = later("", PREPARED)
+"""Once a table is prepared, later jobs use its key, even if this one had too many ids to."""
+FLOORS = Leakage(to_guest={HostFloors: clear("The privacy floors of {hosts}.")})
+STORING = Leakage(to_host={resuming.Finished: PROGRESS}, to_guest={resuming.Saved: PROGRESS})
+RESUMING = Leakage(
+    to_host={resuming.Run: clear("Whether {guest} resumes an interrupted run, and from where.")},
+    to_guest={resuming.CanResume: clear("Whether {hosts} can resume a run that was interrupted.")},
+)
+SCORING = Leakage(
+    to_host={Request: also("Which of its ids are scored.")},
+    to_guest={
+        OutOfRange: Content(
+            Form.ROWS,
+            "The rows in which each host has a value far outside its range in training, but not "
+            "the column or the value.",
+        )
+    },
 )
 CALLS = Leakage(
-    "An open connection, besides each call's prediction",
-    to_host={calls.CallsOver: clear("when each call comes")},
-)
-TRAINING = Leakage(
-    "Any training",
-    {resuming.Run: clear("which run is resumed, if any"), resuming.Finished: clear()},
-    {resuming.CanResume: clear("whether each host can resume a run"), resuming.Saved: clear()},
-)
-OUT_OF_RANGE = Leakage(
-    "Any prediction",
+    to_host={
+        Request: also(
+            "When each call comes, how many ids it has, how many of them it holds, and which are "
+            "scored. With one id a call, that is who is scored and when."
+        ),
+        CallsOver: PROGRESS,
+    },
     to_guest={
-        handshake.OutOfRange: Content(
-            Form.ROWS, "the rows in which a host has a value far outside its range in training"
+        Accepted: also(
+            "Which ids of each call each host holds, and their scores, as at prediction."
         )
     },
 )
 
 
 def leakage(request: Request) -> list[Leakage]:
+    """The job's own part, to which its model's is added."""
+    if request.action == "connect":
+        return [HANDSHAKE, CALLS, *REUSED_KEY]
     return [
-        *(ALIGN, TRANSFERS),
-        *[KNOWN_IDS] * request.known,
+        *([KNOWN_IDS] if request.known else [DIFFIE_HELLMAN, KKRT]),
+        HANDSHAKE,
         *[PREPARED] * request.prepared,
-        *[TRAINING] * (request.action == "train"),
-        *[CALLS] * (request.action == "connect"),
-        *[OUT_OF_RANGE] * (request.action == "score" and not request.stability),
+        *[SELECTION] * bool(request.columns),
+        *[SCORING] * (request.purpose == "score"),
+        *[STORING] * (request.action in ("train", "summary")),
+    ]
+
+
+def at_prediction(*scoring: Leakage) -> list[Leakage]:
+    """For a training job's declaration, so that `disclosures_` says what scoring will open."""
+    return later("At prediction", *scoring, SCORING)
+
+
+def figures(request: Request, rows: int) -> Figures:
+    """Those that every job has, and that both of its ends know."""
+    several = request.hosts > 1
+    lead = several and not request.position
+    return {"rows": rows, "guest_ids": request.ids, "several": several, "lead": lead}
+
+
+def traffic(leakages: list[Leakage], size: int) -> list[str]:
+    """What a party received besides, in a job that declares no value of a single row."""
+    contents = [*declared(leakages, "host").values(), *declared(leakages, "guest").values()]
+    if any(content.form is Form.ROWS for content in contents):
+        return []
+    amount = f"{size / 1e6:,.0f} MB" if size >= 1e7 else f"{size / 1e3:,.0f} kB"
+    return [
+        f"In this job, no message with a value of a single row. The rest of the {amount} that it "
+        "received was blinded ids, ciphertexts and masked shares."
     ]

@@ -1,9 +1,7 @@
 """The guest's side of preparing a host's table, and what each party then learns."""
 
-from collections.abc import Sequence
-
 from vfl._base.arguments import whole
-from vfl._base.disclosures import Disclosures
+from vfl._base.disclosures import Disclosures, disclose
 from vfl._base.errors import InputError
 from vfl._base.storage import check_writable, explained
 from vfl._data.party import Party
@@ -11,6 +9,7 @@ from vfl._net.cluster.address import cluster_at
 from vfl._session.remote import AnyParty, RemoteParty
 from vfl._session.session import open_session
 from vfl._vertical.job.handshake import Request, guest_open
+from vfl._vertical.job.leakage import HANDSHAKE, REUSED_KEY, leakage
 from vfl._vertical.job.prepared_files import MAX_DAYS, GuestFile, RenewedGuestFile
 from vfl_psi.intersection import is_worth_looking_up
 from vfl_psi.prepared import GuestHalf, MemoryStore, Store, guest_prepare
@@ -53,12 +52,11 @@ def prepare(
     with open_session(guest, n_jobs, verbose=verbose) as session:
         workers, channel = session.pools.at(cluster_at(cluster)), session.dial(host)
         request = Request("prepare", "align", host._table_name, "", 0, 0, 1, 0, prepared=True)
-        [size] = guest_open([channel], [request])
+        [size] = guest_open([channel], [request], [leakage(request)])
         tick = session.progress.stage("Preparing the table")
         guest_prepare(channel, size, GuestFile(path, days), workers, tick)
-    seen = {guest: [f"That {host.name}'s table has {size:,} rows."], host.name: []}
-    declare_reuse(seen, guest, [host])
-    return Disclosures(seen)
+    figures = {"guest_ids": 0, "host_ids": size, "days": days}
+    return disclose(guest, [channel], [[HANDSHAKE, *REUSED_KEY]], figures)
 
 
 def store_for(host: AnyParty, ids: int) -> Store[GuestHalf] | None:
@@ -69,20 +67,10 @@ def store_for(host: AnyParty, ids: int) -> Store[GuestHalf] | None:
     return file if file and is_worth_looking_up(ids, file.ids) else None
 
 
-def declare_reuse(seen: dict[str, list[str]], guest: str, parties: Sequence[AnyParty]) -> None:
-    """Add what a key that serves several jobs opens, for each prepared table among `parties`."""
-    for host in parties:
-        if isinstance(host, RemoteParty) and (file := _file_for(host)):
-            seen[guest].append(
-                f"Whether {host.name} still has its prepared table, and so whether its list of ids "
-                "has changed."
-            )
-            seen[host.name].append(
-                f"Which of {guest}'s ids recur among the jobs under one key, which serves for up "
-                f"to {file.days} day(s). That holds for ids that it lacks too, but it cannot read "
-                "those or test guesses at them. It knows an id again that all parties once shared, "
-                "also in a job that is refused or where another host lacks it."
-            )
+def days_prepared(host: AnyParty) -> int | None:
+    """How long one key serves, if that host's table is prepared."""
+    file = _file_for(host) if isinstance(host, RemoteParty) else None
+    return file.days if file else None
 
 
 def _file_for(host: RemoteParty) -> GuestFile | None:

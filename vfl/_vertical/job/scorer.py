@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from vfl._base.disclosures import Disclosures
+from vfl._base.disclosures import disclose
 from vfl._base.errors import Error, InputError
 from vfl._base.progress import Progress
 from vfl._data.party import Party
@@ -19,8 +19,9 @@ from vfl._session.remote import AnyParty, RemoteParty
 from vfl._session.session import Session, process_count
 from vfl._vertical.job.calls import guest_hang_up
 from vfl._vertical.job.guest import Order, request_job
+from vfl._vertical.job.leakage import leakage
 from vfl._vertical.job.parties import in_model_order
-from vfl._vertical.job.prepared_tables import declare_reuse, store_for
+from vfl._vertical.job.prepared_tables import days_prepared, store_for
 from vfl._vertical.job.scoring import Scored, model_hosts
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
@@ -57,7 +58,9 @@ class Scorer:
         self._hosts = [host._fixed() if isinstance(host, Party) else host for host in ordered]
         self._lock, self._process, self._closed = threading.Lock(), os.getpid(), False
         self._connection = self._connect()
-        self.disclosures_ = _disclosures(part.party, self._hosts)
+        figures = {"guest_ids": 0, "days": [days_prepared(host) for host in self._hosts]}
+        leakages = [leakage(request) for request in self._connection.requests]
+        self.disclosures_ = disclose(part.party, self._connection.channels, leakages, figures)
 
     def predict(self, rows: Applicants) -> pd.Series:
         """A class or a regressor's prediction for each row; NaN if it has no score."""
@@ -141,11 +144,11 @@ class _Connection:
             self.session = Session(guest.name, self._alarm, pools, Progress(shown=False))
             stack.enter_context(self.session._endings)
             try:
-                channels, _ = request_job(self.session, order, guest, hosts, 0)
+                self.channels, _, self.requests = request_job(self.session, order, guest, hosts, 0)
             except BaseException as error:
                 self._alarm.trip(error)
                 raise
-            stack.callback(_hang_up, channels, self._alarm)
+            stack.callback(_hang_up, self.channels, self._alarm)
             self.close = weakref.finalize(self, _close, stack.pop_all(), os.getpid())
 
     def is_good_for(self, terms: object) -> bool:
@@ -161,14 +164,3 @@ def _hang_up(channels: list[Channel], alarm: Alarm) -> None:
 def _close(stack: contextlib.ExitStack, process: int) -> None:
     if os.getpid() == process:  # A forked child has none of the connection's threads.
         stack.close()
-
-
-def _disclosures(guest: str, hosts: list[AnyParty]) -> Disclosures:
-    seen = {guest: ["Which ids of each call each host holds, and their scores, as at prediction."]}
-    for host in hosts:
-        seen[host.name] = [
-            "When each call comes, how many ids it has, how many of them it holds, and which are "
-            "scored. With one id a call, that is who is scored and when."
-        ]
-    declare_reuse(seen, guest, hosts)
-    return Disclosures(seen)

@@ -1,129 +1,230 @@
 """What the regressions send, and what that reveals."""
 
-from vfl._base.leakage import Content, Form, Leakage, clear
-from vfl._vertical.job import handshake
+from vfl._base.leakage import PROGRESS, Content, Figures, Form, Leakage, When, also, clear
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.linear import (
-    cross_products,
-    final_weights,
-    gradient,
-    planning,
-    proximal_rounds,
-    sample_steps,
-    scoring,
-)
+from vfl._vertical.job.leakage import FLOORS, RESUMING, at_prediction
+from vfl._vertical.linear import final_weights, gradient, proximal_rounds, residuals, sample_steps
+from vfl._vertical.linear.cross_products import CrossShare
+from vfl._vertical.linear.final_weights import Solution
 from vfl._vertical.linear.inference import leakage as inference
+from vfl._vertical.linear.planning import Agreement, Offer, Plan, Terms
+from vfl._vertical.linear.scoring import ScoreTerms
 from vfl._vertical.mpc.leakage import (
-    BFV_GRADIENTS,
+    BFV_COLUMNS,
     COLUMNS,
-    LOGISTIC,
-    OTHER_HOSTS,
-    POISSON,
-    PRODUCTS,
+    HOST_COLUMNS,
     ROW_PRODUCTS,
-    SERIES,
+    other_hosts,
 )
+from vfl_crypto.channel import Channel
 
-LINEAR = Leakage(
-    "Any linear model, and a machine's linear start",
+LEAST_SQUARES = Leakage(
     to_host={
-        planning.Terms: clear(
-            "the settings, which show to within a factor of 2 the size of any class weights, the "
-            "spread of an amount or the mean of a count, and can show the total exposure"
+        Terms: clear("The settings, such as the key size, the joint floors and the penalty."),
+        Plan: clear(
+            "Each party's number of independent columns[ ({guest} has {guest_width})], but not "
+            "their names.",
+            "If it or {guest} has missing values, whether the floors allow missing indicators, "
+            "which puts a bound on the size of the rarest class.",
         ),
-        planning.Plan: clear(
-            "each party's number of columns, and whether its own flags for gaps, and the guest's, "
-            "fit the floors"
-        ),
-        **PRODUCTS,
-        final_weights.FinalWeights: clear("its own weights"),
+        final_weights.FinalWeights: clear("Its own final weights."),
     },
     to_guest={
-        handshake.HostFloors: clear("each host's floors"),
-        planning.Offer: clear("each host's number of columns, with and without flags for gaps"),
-        **COLUMNS,
-        cross_products.CrossShare: clear(
-            "cross-products over all rows, and the weights that follow, with a host's block in "
-            "that host's secret coordinates"
+        Offer: clear(
+            "How many independent columns {host} has[ ({host_width})], and how many of them are "
+            "missing indicators."
         ),
-        final_weights.InterceptShare: clear("each host's share of the intercept"),
+        CrossShare: clear(
+            "Sums over all [{training_rows}|shared] rows: the cross-products of the parties' "
+            "columns and the label.",
+            When(
+                "weighted",
+                "With the Taylor sigmoid and class weights, also the class-weighted products of a "
+                "host's own columns.",
+            ),
+            "It sees the columns of {hosts}, and the weights that follow, only in secretly rotated "
+            "coordinates.",
+            When(
+                "narrow_host",
+                "Where a host has only one column[, as {narrow_host} does], the rotation is at "
+                "most a change of sign.",
+            ),
+        ),
+        final_weights.InterceptShare: clear("One number from {hosts} for each intercept."),
     },
 )
-PASSES = (
-    Leakage(
-        "A logistic or Poisson regression, besides",
-        to_host={**COLUMNS, gradient.Step: clear("its own weights in each pass")},
-        to_guest={
-            **PRODUCTS,
-            gradient.GradientShare: clear("each pass's gradient, in the same coordinates"),
-        },
-    )
-    + ROW_PRODUCTS
-)
-SAMPLE = Leakage(
-    "Such a regression on a long table, besides",
-    to_host={
-        sample_steps.SampleFits: clear(
-            "whether every party clears the floors on one fixed sample of the rows, and then its "
-            "own weights in steps on that sample"
-        ),
-        sample_steps.SampleOver: clear(),
-    },
+PASSES = Leakage(
+    to_host={gradient.Step: clear("Its own weights in each pass[ ({passes} in all)].")},
     to_guest={
-        sample_steps.SampleFits: clear(
-            "whether each host clears the floors on that sample, and then gradients over it"
+        gradient.GradientShare: clear(
+            "The gradient in each pass[ ({passes} gradients in all)], summed over all rows, in "
+            "the same rotated coordinates."
         )
     },
 )
+
+_CANCELLING = (
+    "In each pass, whether the parties' scores mostly cancel, and if so a coarse bound on their "
+    "sum."
+)
+SIGMOID = Leakage(
+    to_host={
+        residuals.Expansion: clear(
+            "With one host, in each pass: coarse bounds on {guest}'s least and greatest score, "
+            "which hint at which class is the rarer, and roughly how near the optimum it is.",
+            _CANCELLING,
+        ),
+        residuals.SumBound: clear(_CANCELLING),
+    },
+    to_guest={
+        residuals.ScoreSpan: clear(
+            "With one host, in each pass: coarse bounds on {host}'s least and greatest score."
+        )
+    },
+)
+SIGMOID_HOSTS = Leakage(
+    to_host={
+        residuals.AgreedBound: clear(
+            "With several hosts, in each pass: a coarse bound on the scores.", _CANCELLING
+        ),
+        residuals.SumBound: clear(_CANCELLING),
+    },
+    to_guest={
+        residuals.ScoreBound: clear(
+            "With several hosts, in each pass: a coarse bound on each one's scores."
+        )
+    },
+)
+EXPONENTIAL = Leakage(
+    to_host={
+        residuals.RateBound: clear(
+            "In each pass, a coarse bound on the size of the residuals, as a power of two."
+        )
+    },
+    to_guest={
+        residuals.RateBound: clear(
+            "In each pass, a coarse bound on each host's scores: a power of two above exp(score)."
+        )
+    },
+)
+_SAMPLE = "one fixed sample of [{sample_rows}|the] rows"
+WARM_START = Leakage(
+    to_host={
+        sample_steps.SampleFits: clear(
+            f"On a long table, whether every party clears the floors on {_SAMPLE}.",
+            When("sample_passes", "If so, its own weights in [{sample_passes}|a few] steps on it."),
+        ),
+        sample_steps.SampleOver: PROGRESS,
+    },
+    to_guest={
+        sample_steps.SampleFits: clear(
+            f"On a long table, whether the columns of {{hosts}} clear the floors on {_SAMPLE}.",
+            When(
+                "sample_passes",
+                "If so, [{sample_passes}|a few] more gradients, each summed over that sample.",
+            ),
+        )
+    },
+    when="sample_rows",
+)
+_STEP_SIZE = "The step sizes show the loss's typical or least curvature to within a factor of 2."
 LASSO = Leakage(
-    "An L1 penalty, besides",
     to_host={
         proximal_rounds.Target: clear(
-            "targets for its own weights, which can show how well the others' columns explain its "
-            "own, and the loss's curvature as a power of two"
+            "With an L1 penalty,[ {l1_rounds}] targets for its own weights. They can show how well "
+            "the other parties' columns, taken together, explain its own.",
+            _STEP_SIZE,
         ),
-        proximal_rounds.LastStiffness: clear(),
+        proximal_rounds.LastStiffness: clear(_STEP_SIZE),
     },
     to_guest={
         proximal_rounds.Shrunk: clear(
-            "each host's blurred proximal steps in its secret coordinates, which show roughly how "
-            "many of its weights are zero and the span of the others, but not which they are. If "
-            "only one is zero, or only one is not, that is a direction in its columns, with no name"
+            "With an L1 penalty,[ {l1_rounds}] dithered proximal steps of the weights of {hosts}, "
+            "in the same rotated coordinates.",
+            "They show roughly how many weights are zero and the span of the others, but not which "
+            "columns those are. If only one is zero, or only one is not, that gives a direction in "
+            "those columns, with no name, and its correlations with the label and {guest}'s "
+            "columns. If one remains, a prediction gives away that column, up to its scale and "
+            "origin.",
         )
     },
+    when="lasso",
 )
-LINEAR_HOSTS = (
-    Leakage(
-        "A linear model with several hosts, besides",
-        COLUMNS,
-        PRODUCTS,
+_SETTINGS = {
+    "lr": When(
+        "classes",
+        "For classes, the settings include the sigmoid and the number of classes. The penalty "
+        "shows the size of any class weights to within a factor of 2.",
+    ),
+    "linear": When(
+        "not classes",
+        "For a regression target, the settings show its spread to within a factor of 2.",
+    ),
+    "poisson": When(
+        "not classes",
+        "For counts, the penalty shows their mean to within a factor of 2, and can show the total "
+        "exposure.",
+    ),
+}
+
+
+def regression(kind: str, hosts: int) -> list[Leakage]:
+    """Training alone, as other models also run it. `kind` is "lr", "linear" or "poisson"."""
+    settings = Leakage(to_host={Terms: also(_SETTINGS[kind])})
+    if kind == "linear":
+        return [LEAST_SQUARES, settings, COLUMNS if hosts > 1 else HOST_COLUMNS, BFV_COLUMNS]
+    bounds = EXPONENTIAL if kind == "poisson" else SIGMOID_HOSTS if hosts > 1 else SIGMOID
+    return [LEAST_SQUARES, settings, PASSES, bounds, COLUMNS, BFV_COLUMNS, ROW_PRODUCTS]
+
+
+def scoring(hosts: int) -> list[Leakage]:
+    terms = Content(
+        Form.SHARE if hosts > 1 else Form.ROWS,
+        "Each scored row's score, and so what {hosts} added to it.",
+        When("several", "Of several hosts it gets only the sum of their terms."),
+        When(
+            "few_columns",
+            "With at least as many scores for a row as host columns[ (here {outputs} and "
+            "{hosts_width})], a prediction gives away the scored rows' values at {hosts}, up to "
+            "one linear change of coordinates.",
+        ),
     )
-    + OTHER_HOSTS
-)
-SCORE = Leakage(
-    "Linear prediction with one host",
-    to_guest={scoring.ScoreTerms: Content(Form.ROWS, "the host's term of each row's score")},
-)
-SCORE_HOSTS = (
-    Leakage(
-        "Linear prediction with several hosts",
-        to_guest={
-            scoring.ScoreTerms: Content(Form.SHARE, "the hosts' joint term of each row's score")
-        },
-    )
-    + OTHER_HOSTS
-)
+    repeated = "Scoring the same ids under many linear models reveals the hosts' columns."
+    return [
+        Leakage(to_guest={ScoreTerms: terms}, not_covered=(repeated,)),
+        *other_hosts(hosts, "the other hosts' scores"),
+    ]
 
 
 def leakage(request: Request) -> list[Leakage]:
-    several = request.hosts > 1
+    kind, hosts = request.algorithm, request.hosts
     if request.action == "summary":
         return inference.leakage(request)
     if request.action == "score":
-        return [SCORE_HOSTS if several else SCORE]
-    passes = {
-        "linear": [],
-        "lr": [PASSES, SAMPLE, LOGISTIC, SERIES],
-        "poisson": [PASSES, SAMPLE, POISSON],
-    }[request.algorithm]
-    return [LINEAR, *[LINEAR_HOSTS] * several, *passes, LASSO, BFV_GRADIENTS]
+        return scoring(hosts)
+    iterative = [WARM_START, *other_hosts(hosts, "the other hosts' scores")]
+    return [
+        *(FLOORS, RESUMING, *regression(kind, hosts), LASSO),
+        Leakage(to_guest={Offer: also("No name of a host's column.")}),
+        *iterative * (kind != "linear"),
+        *at_prediction(*scoring(hosts)),
+    ]
+
+
+def figures(hosts: list[Channel], plan: Agreement, solution: Solution) -> Figures:
+    terms, widths = plan.terms, list(plan.host_widths)
+    return {
+        "training_rows": plan.rows,
+        "guest_width": plan.guest_width,
+        "host_width": widths,
+        "hosts_width": sum(widths),
+        "narrow_host": [h.peer if w == 1 else None for h, w in zip(hosts, widths, strict=True)],
+        "outputs": terms.problems,
+        "few_columns": terms.problems >= sum(widths),
+        "weighted": terms.weighted and not terms.iterative,
+        "passes": sum(solution.passes),
+        "sample_rows": plan.sample_rows,
+        "sample_passes": solution.sample_passes,
+        "lasso": terms.lasso,
+        "l1_rounds": solution.rounds,
+    }

@@ -10,7 +10,7 @@ from vfl._data.labels import Labels, RegressionTarget
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.shared_rows import SharedRows
-from vfl._vertical.linear.disclosures import linear_disclosures
+from vfl._vertical.linear.leakage import figures
 from vfl._vertical.linear.linear_training import Table, guest_regress, host_regress, linear_terms
 from vfl._vertical.linear.parts import LOSSES, GuestPart, HostPart
 from vfl._vertical.linear.planning import host_terms
@@ -30,10 +30,8 @@ def guest_train(
     fit = guest_regress(job, _table(job), sources, problems, terms)
 
     solution = fit.solution
-    counts = sum(solution.passes), solution.rounds, solution.sample_passes
     part = GuestPart(
         **job.header(fit.run, fit.intercept_shares),
-        disclosures=linear_disclosures(job.party, job, fit.plan, *counts),
         label=labels.name,
         classes=problems.classes.tolist(),
         settings=settings,
@@ -43,7 +41,7 @@ def guest_train(
         unit=terms.unit,
         converged=solution.converged,
     )
-    return job.finish(part, fit.warning)
+    return job.finish(part, figures(job.channels, fit.plan, solution), fit.warning)
 
 
 def host_train(job: HostJob) -> None:

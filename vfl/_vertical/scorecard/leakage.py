@@ -1,89 +1,144 @@
 """What screening and scorecards send, and what that reveals."""
 
-from vfl._base.leakage import Content, Contents, Form, Leakage, clear
-from vfl._vertical.job import column_labels, handshake
+from vfl._base.leakage import Content, Figures, Form, Leakage, also, clear, later
+from vfl._vertical.job.column_labels import ColumnLabels
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.linear import (
-    cross_products,
-)
+from vfl._vertical.job.leakage import FLOORS, RESUMING, SELECTION, at_prediction
+from vfl._vertical.linear import leakage as linear
+from vfl._vertical.linear.cross_products import CrossShare
 from vfl._vertical.linear.inference import leakage as inference
-from vfl._vertical.linear.leakage import LINEAR, LINEAR_HOSTS, PASSES, SCORE, SCORE_HOSTS
-from vfl._vertical.mpc.leakage import BFV_GRADIENTS, COLUMNS, LOGISTIC, PRODUCTS, SERIES
+from vfl._vertical.linear.scoring import ScoreTerms
+from vfl._vertical.mpc.leakage import BFV_COLUMNS, COLUMNS, other_hosts
 from vfl._vertical.scorecard import bin_counts, correlations, evidence_tables, scoring
+from vfl._vertical.scorecard.counting import Counted
+from vfl._vertical.scorecard.evidence import Tally
 from vfl_crypto import bin_sums
 from vfl_crypto.paillier.batches import PaillierKey
 
-_LABELS: Contents = {
-    column_labels.ColumnLabels: clear(
-        "aliases of each host's columns, or names if it publishes them"
-    )
-}
+_LABELS = clear("An alias for each host column, or its name if the host publishes that.")
+
 BINS = Leakage(
-    "Screening or a scorecard, which open **counts for bins**",
     to_host={
-        bin_counts.BinTerms: clear("the settings"),
+        bin_counts.BinTerms: clear("The settings for bins, and the joint floors."),
         PaillierKey: Content(Form.KEY),
         bin_sums.EncryptedValues: Content(Form.PAILLIER),
     },
     to_guest={
-        handshake.HostFloors: clear("each host's floors"),
-        **_LABELS,
-        bin_counts.BinShapes: clear("each host column's kind, and its bins' numbers of rows"),
+        ColumnLabels: _LABELS,
+        bin_counts.BinShapes: clear(
+            "The number of rows in each bin of {host}'s columns[ ({bins} bins of {host_columns} "
+            "columns, the smallest with {smallest_bin} rows)].",
+            "Which columns are numbers, and which bins hold missing values or codes. It gets no "
+            "bin's edges, no code and no row's bin.",
+        ),
         bin_sums.MaskedBinSums: Content(Form.MASKED_PAILLIER),
-        bin_counts.EventShare: clear("each bin's number of events"),
+        bin_counts.EventShare: clear(
+            "The number of events in each of those bins. Other models open no such counts."
+        ),
     },
 )
 CORRELATIONS = Leakage(
-    "Screening with **correlations**, besides",
     to_host={
-        correlations.GuestWidth: clear("the guest's number of columns of numbers"),
-        correlations.HostWidths: clear("each host's"),
-        **COLUMNS,
-        **PRODUCTS,
+        correlations.GuestWidth: clear("With correlations, how many numeric columns {guest} has."),
+        correlations.HostWidths: clear(
+            "With correlations, how many numeric columns each host has."
+        ),
     },
     to_guest={
-        correlations.OwnCorrelations: clear("the correlations among each host's columns"),
-        **COLUMNS,
-        **PRODUCTS,
-        cross_products.CrossShare: clear("those between parties, with no secret rotation"),
+        correlations.OwnCorrelations: clear(
+            "With correlations, that of every two numeric columns within each host."
+        ),
+        CrossShare: clear(
+            "With correlations, that of every two numeric columns of different parties. Unlike in "
+            "other models, no secret rotation hides the hosts' columns."
+        ),
     },
+    when="correlations",
 )
-SCORECARD = Leakage(
-    "A scorecard, besides bins and a logistic regression",
+EVIDENCE = Leakage(
     to_host={
-        evidence_tables.Merges: clear("which of its bins are merged and columns left out"),
-        evidence_tables.Evidence: clear("its bins' weights of evidence, and so their event counts"),
+        evidence_tables.Merges: clear(
+            "Which[ {used_columns}] of its columns tell about the label, and which of their bins "
+            "are merged.",
+            "The merges hint at the finer bins' event rates, which for a rare category is nearly "
+            "its number of events.",
+        ),
+        evidence_tables.Evidence: clear(
+            "The weight of evidence of each of its[ {used_bins}] bins, from which the bin's number "
+            "of events follows. Other models open no such counts.",
+            "No bin has fewer than [{rows_per_value}|`rows_per_value`] rows of either class, but "
+            "the rows in which two bins differ may all be of one. With the counts, its weights "
+            "give sums of {guest}'s own scores.",
+        ),
     },
-    to_guest={evidence_tables.Merges: clear("which further bins a host merged")},
+    to_guest={
+        evidence_tables.Merges: clear(
+            "Which further bins each host merged, and so that they nearly coincide with others."
+        ),
+        CrossShare: also(
+            "It knows a host's weights of evidence and their sums with the label, which undoes "
+            "part of the secret rotation, and for a host with two columns nearly all of it."
+        ),
+    },
 )
 POINTS = Leakage(
-    "A scorecard's prediction, besides a linear one",
-    to_host={scoring.PointsWanted: clear("how many reasons are wanted")},
+    to_host={scoring.PointsWanted: clear("How many reason codes are wanted.")},
     to_guest={
-        scoring.ReasonsGiven: clear(),
-        **_LABELS,
+        ScoreTerms: also(
+            "A host's whole points for a row narrow down the row's bins, the more so the fewer its "
+            "columns."
+        ),
+        scoring.ReasonsGiven: clear("Whether each host publishes reason codes."),
+        ColumnLabels: _LABELS,
         scoring.Reason: Content(
             Form.ROWS,
-            "if a host publishes reasons, each row's worst columns there and their points",
+            "From a host that publishes reason codes, each row's worst columns there and their "
+            "points, which shows up to 4 of the row's bins.",
         ),
     },
 )
 STABILITY = Leakage(
-    "Population stability",
-    to_host={scoring.StabilityWanted: clear()},
-    to_guest={**_LABELS, scoring.Stability: clear("one index for each host column")},
+    to_host={scoring.StabilityWanted: clear("Which of its ids are checked.")},
+    to_guest={
+        ColumnLabels: _LABELS,
+        scoring.Stability: clear(
+            "One rounded index for each host column, over the rows checked.",
+            "Two checks whose rows differ by one give away that row's bins.",
+        ),
+    },
 )
 
 
 def leakage(request: Request) -> list[Leakage]:
-    several = request.hosts > 1
+    hosts = request.hosts
+    points = [*linear.scoring(hosts), POINTS]
     if request.action == "summary":
         return inference.leakage(request)
-    if request.stability:
-        return [STABILITY]
     if request.action == "score":
-        return [SCORE_HOSTS if several else SCORE, POINTS]
+        return [STABILITY] if request.stability else points
+    stability = later("On a check of stability", STABILITY)
     if request.algorithm == "screen":
-        return [BINS, CORRELATIONS, BFV_GRADIENTS]
-    regression = [LINEAR, *[LINEAR_HOSTS] * several, PASSES, LOGISTIC, SERIES]
-    return [*regression, BINS, SCORECARD, BFV_GRADIENTS]
+        selection = later("If a later model takes a selection", SELECTION)
+        return [FLOORS, BINS, CORRELATIONS, COLUMNS, BFV_COLUMNS, *stability, *selection]
+    return [
+        *(FLOORS, RESUMING, BINS, *linear.regression("lr", hosts), EVIDENCE),
+        *other_hosts(hosts, "the other hosts' scores"),
+        *(*at_prediction(*points), *stability),
+    ]
+
+
+def bin_figures(counted: Counted) -> Figures:
+    hosts, terms = counted.tallies[1:], counted.own.terms
+    return {
+        "host_columns": [len(tallies) for tallies in hosts],
+        "bins": [sum(len(tally.rows) for tally in tallies) for tallies in hosts],
+        "smallest_bin": [int(min(min(tally.rows) for tally in tallies)) for tallies in hosts],
+        "correlations": terms.correlations,
+        "rows_per_value": terms.floors.rows_per_value,
+    }
+
+
+def evidence_figures(given: list[list[Tally]]) -> Figures:
+    """`given` has each host's merged bins. A column that became one bin is left out."""
+    used = [[len(tally.rows) for tally in tallies if len(tally.rows) > 1] for tallies in given]
+    return {"used_columns": [*map(len, used)], "used_bins": [*map(sum, used)]}

@@ -14,7 +14,7 @@ from vfl._vertical.scorecard.bin_counts import Binned
 from vfl._vertical.scorecard.bins import GAP, Binning
 from vfl._vertical.scorecard.correlations import guest_correlate, host_correlate
 from vfl._vertical.scorecard.counting import Counted, guest_bins, host_bins
-from vfl._vertical.scorecard.disclosures import screening_disclosures
+from vfl._vertical.scorecard.leakage import bin_figures
 from vfl._vertical.scorecard.parts import Screened, ScreenGuestPart, ScreenHostPart, ScreenSettings
 
 
@@ -32,7 +32,6 @@ def guest_screen(
     own.warn_of_merges(final)
     part = ScreenGuestPart(
         **job.header(own.terms.run),
-        disclosures=screening_disclosures(job.party, job, counted),
         label=labels.name,
         classes=labels.subset(job.rows).classes().tolist(),
         settings=settings,
@@ -41,7 +40,7 @@ def guest_screen(
         correlated=places.tolist(),
         correlations=matrix,
     )
-    return job.finish(part)
+    return job.finish(part, bin_figures(counted))
 
 
 def host_screen(job: HostJob) -> None:

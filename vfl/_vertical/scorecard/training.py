@@ -13,14 +13,15 @@ from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.shared_rows import SharedRows
 from vfl._vertical.linear import linear_training as linear
+from vfl._vertical.linear.leakage import figures
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import host_terms
 from vfl._vertical.scorecard.bin_counts import Binned
 from vfl._vertical.scorecard.bins import Binning, Codes
 from vfl._vertical.scorecard.counting import Counted, guest_bins, host_bins
-from vfl._vertical.scorecard.disclosures import scorecard_disclosures
 from vfl._vertical.scorecard.evidence import Tally
 from vfl._vertical.scorecard.evidence_tables import guest_give, host_take
+from vfl._vertical.scorecard.leakage import bin_figures, evidence_figures
 from vfl._vertical.scorecard.parts import (
     Card,
     CardGuestPart,
@@ -61,7 +62,6 @@ def guest_train(job: GuestJob, settings: CardSettings, labels: Labels) -> Fitted
     [passes] = fit.solution.passes
     part = CardGuestPart(
         **job.header(fit.run, fit.intercept_shares),
-        disclosures=scorecard_disclosures(guest, job, counted, given, fit.plan, passes),
         label=labels.name,
         classes=problems.classes.tolist(),
         settings=settings,
@@ -71,7 +71,8 @@ def guest_train(job: GuestJob, settings: CardSettings, labels: Labels) -> Fitted
         passes=passes,
         converged=fit.solution.converged,
     )
-    return job.finish(part, fit.warning)
+    known = {**figures(hosts, fit.plan, fit.solution), **bin_figures(counted)}
+    return job.finish(part, {**known, **evidence_figures(given)}, fit.warning)
 
 
 def host_train(job: HostJob) -> None:

@@ -1,27 +1,40 @@
 """What a rating model sends, and what that reveals."""
 
-from vfl._base.leakage import Content, Form, Leakage, both_ways, clear
+from vfl._base.leakage import Content, Form, Leakage, When, clear
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.mpc.leakage import OTHER_HOSTS
-from vfl._vertical.svd import averaging
+from vfl._vertical.job.leakage import RESUMING
+from vfl._vertical.mpc.leakage import other_hosts
+from vfl._vertical.svd.averaging import Bounded, SvdTerms, UserShare, UserTotal
 
-_USER_VALUES = "number of ratings, and bias and factors after each epoch, for each shared user"
-SVD = Leakage(
-    "A rating model, which is **weaker**",
-    to_host={
-        averaging.SvdTerms: clear("the settings"),
-        averaging.UserTotal: Content(Form.ROWS, f"the others' joint {_USER_VALUES}"),
-    },
-    to_guest={averaging.UserShare: Content(Form.ROWS, f"the host's {_USER_VALUES}")},
-) + both_ways({averaging.Bounded: clear()})
-SVD_HOSTS = (
-    Leakage(
-        "A rating model with several hosts, instead",
-        to_guest={averaging.UserShare: Content(Form.SHARE, f"the hosts' joint {_USER_VALUES}")},
+
+def _user_values(form: Form, other: str) -> Content:
+    return Content(
+        form,
+        "For each shared user: the number of ratings at all parties, and the averaged bias and"
+        "[ {n_factors}] factors after each epoch[ ({epochs} in all)].",
+        When(
+            "not several",
+            f"With two parties, it can subtract its own and work out {other}'s counts and user "
+            "factors.",
+        ),
+        When(
+            "several",
+            "With more than two parties, subtracting its own leaves the other parties' sum.",
+        ),
+        "That is a value for each person, and weaker than what the other models promise. It shows "
+        "how high a user rates at the other parties, and which users rate alike. A party adds "
+        "nothing for a user who has fewer ratings there than its floor rows_per_value.",
+        "No item's id or factors, no single rating and nothing of a user who is not shared is "
+        "sent. Prediction sends nothing.",
     )
-    + OTHER_HOSTS
-)
 
 
 def leakage(request: Request) -> list[Leakage]:
-    return [SVD, *[SVD_HOSTS] * (request.hosts > 1)]
+    several = request.hosts > 1
+    training = Leakage(
+        to_host={SvdTerms: clear("The settings."), UserTotal: _user_values(Form.ROWS, "{guest}")},
+        to_guest={UserShare: _user_values(Form.SHARE if several else Form.ROWS, "{host}")},
+        both_ways={Bounded: clear("After each epoch, whether training has diverged.")},
+    )
+    exposed = "each other host's own counts and user factors"
+    return [RESUMING, training, *other_hosts(request.hosts, exposed)]

@@ -29,9 +29,10 @@ from vfl._vertical.validation import refits as protocol
 from vfl._vertical.validation.choosing import Chooser, splitter_of
 from vfl._vertical.validation.dealing import is_name, read_codes
 from vfl._vertical.validation.folds import width
+from vfl._vertical.validation.leakage import disclosures
 from vfl._vertical.validation.metrics import Metrics
 from vfl._vertical.validation.refits import MAX_MODELS, RefitModel, Refits
-from vfl._vertical.validation.results import CrossValidation, refit_disclosures
+from vfl._vertical.validation.results import CrossValidation
 from vfl._vertical.validation.service import VALIDATION
 
 
@@ -129,7 +130,7 @@ def cross_validate(
         pd.DataFrame(scores.values(), pd.MultiIndex.from_tuples(scores, names=levels)),
         pd.concat(predictions, names=levels),
         pairs,
-        refit_disclosures(guest, job, refits, chooser.follows, first_fits),
+        disclosures(job, refits, chooser.follows, first_fits),
         models,
         [f"{side}_{name}" for side in sides for name in metrics.names],
     )

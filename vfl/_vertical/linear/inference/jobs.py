@@ -17,7 +17,6 @@ from vfl._vertical.job.hosting import LocalHosting
 from vfl._vertical.job.resuming import Saved
 from vfl._vertical.linear.inference import covariance, curvatures, hessian, summary_terms
 from vfl._vertical.linear.inference.contrasts import OTHER_ROWS, Contrasts
-from vfl._vertical.linear.inference.disclosures import summary_disclosures
 from vfl._vertical.linear.inference.exposed_rows import Flags, are_widened, rows_to_leave_out
 from vfl._vertical.linear.inference.scales import HessianScales
 from vfl._vertical.linear.inference.summary_terms import Place
@@ -57,8 +56,7 @@ class Summary:
 def guest_summarise(job: GuestJob, model: Regression) -> Summary:
     intercept, own = _guest_estimates(job, model)
     local = {h.name: h.estimates for h in job.hosts if isinstance(h, LocalHosting) and h.estimates}
-    seen = summary_disclosures(model.guest, job, model.part.loss)
-    return Summary(intercept, {model.guest: own} | local, seen)
+    return Summary(intercept, {model.guest: own} | local, job.disclosures({}))
 
 
 def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estimates]:

@@ -1,43 +1,75 @@
 """What a summary sends, and what that reveals."""
 
-from vfl._base.leakage import Content, Form, Leakage, clear
-from vfl._vertical.job import handshake, resuming
+from vfl._base.leakage import Content, Form, Leakage, also, clear, on
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.linear.inference import hessian, summary_terms, variances
-from vfl._vertical.mpc.leakage import OTHER_HOSTS, POISSON, ROW_PRODUCTS, SERIES
+from vfl._vertical.job.leakage import FLOORS
+from vfl._vertical.linear.inference.hessian import HessianShare
+from vfl._vertical.linear.inference.summary_terms import Origin, SummaryTerms, Width
+from vfl._vertical.linear.inference.variances import VarianceScale, VarianceShare
+from vfl._vertical.linear.residuals import AgreedBound, RateBound, ScoreBound
+from vfl._vertical.mpc.leakage import ROW_PRODUCTS, other_hosts
 
-SUMMARY = (
-    Leakage(
-        "A **summary**",
-        to_host={
-            summary_terms.SummaryTerms: clear("the settings, as in training"),
-            variances.VarianceScale: clear(
-                "its weights' greatest variance as a power of two, a linear regression's "
-                "residual variance and rank, and a mean count as a power of two"
-            ),
-            variances.VarianceShare: Content(Form.SHARE, "its own weights' variances"),
-        },
-        to_guest={
-            handshake.HostFloors: clear(),
-            summary_terms.Width: clear(),
-            summary_terms.Origin: clear(
-                "each host's all-zero row in its secret coordinates, and that row's score"
-            ),
-            hessian.HessianShare: Content(
-                Form.SHARE,
-                "the Hessian, with a host's block in that host's secret coordinates, and a linear "
-                "regression's residual variance. For classes and counts, that would show the score "
-                "of a row that dominates a product of two of the guest's columns, so the guest "
-                "leaves such rows out or stops",
-            ),
-            resuming.Saved: clear(),
-        },
-    )
-    + ROW_PRODUCTS
+SUMMARY = Leakage(
+    to_host={
+        SummaryTerms: clear(
+            "The penalty, the floors, the number of passes in training and every party's number of "
+            "columns."
+        ),
+        VarianceShare: Content(
+            Form.SHARE,
+            "The variances of its own weights, which show how well the other columns explain each "
+            "of its own, and how much of each could be rounding.",
+        ),
+        VarianceScale: clear(
+            "Its weights' greatest variance in any direction, to within a factor of 2."
+        ),
+    },
+    to_guest={
+        Width: clear("Each host's number of independent columns."),
+        Origin: clear(
+            "Where the all-zero row of {hosts} lies in the rotated coordinates, and that row's "
+            "score."
+        ),
+        HessianShare: Content(
+            Form.SHARE,
+            "The Hessian, a sum over all [{rows}|shared] rows. It sees the columns of {hosts} only "
+            "in secretly rotated coordinates.",
+        ),
+    },
 )
-SUMMARY_HOSTS = Leakage("A summary with several hosts, besides") + OTHER_HOSTS
+LEAST_SQUARES = Leakage(
+    to_host={
+        VarianceScale: also(
+            "In a linear regression, the residuals' variance and the rank of all parties' columns."
+        )
+    },
+    to_guest={HessianShare: also("In a linear regression, the sum of the squared residuals.")},
+)
+_BOUND = clear(
+    "In a logistic or Poisson regression, a coarse bound on the scores of {hosts}.",
+    "That Hessian tells as much about a row's score as the row's leverage among products of two of "
+    "{guest}'s own columns. The guest keeps this within max_leverage, by leaving rows out or "
+    "stopping.",
+)
+_UNCHECKED = (
+    "A row that dominates a product of two of the guest's columns would show its score in the "
+    "Hessian. A host cannot check that the guest has left such rows out.",
+)
+LOGISTIC = Leakage(
+    to_host={AgreedBound: clear("In a logistic regression, a coarse bound on the scores.")},
+    to_guest={ScoreBound: _BOUND},
+    not_covered=_UNCHECKED,
+)
+POISSON = Leakage(
+    to_host={
+        VarianceScale: also("In a Poisson regression, the mean count to within a factor of 2.")
+    },
+    to_guest={RateBound: _BOUND},
+    not_covered=_UNCHECKED,
+)
 
 
 def leakage(request: Request) -> list[Leakage]:
-    bounds = {"linear": [], "poisson": [POISSON]}.get(request.algorithm, [SERIES])
-    return [SUMMARY, *bounds, *[SUMMARY_HOSTS] * (request.hosts > 1)]
+    loss = {"linear": LEAST_SQUARES, "poisson": POISSON}.get(request.algorithm, LOGISTIC)
+    hosts = other_hosts(request.hosts, "the other hosts' columns, in secretly rotated coordinates")
+    return [FLOORS, *on("For a summary", SUMMARY, loss, ROW_PRODUCTS, *hosts)]
