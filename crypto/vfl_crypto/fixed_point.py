@@ -37,7 +37,10 @@ class FixedPoint:
         if np.isinf(numbers).any():
             raise EncodingError("Infinity cannot be encoded.")
         if (np.abs(numbers) > self.limit).any():
-            raise EncodingError(f"A value is larger than this encoding's limit of {self.limit:g}.")
+            raise EncodingError(
+                f"A value exceeds the fixed-point limit of {self.limit:g}. "
+                "Clip or rescale columns with extreme values."
+            )
         return np.asarray(np.rint(np.ldexp(numbers, self.bits)), np.int64)
 
     def decode(self, *parts: Integers) -> NDArray[np.float64]:
@@ -45,6 +48,8 @@ class FixedPoint:
         numbers = np.ldexp(shares.signed(shares.add(*parts)).astype(np.float64), -self.bits)
         if (np.abs(numbers) > self.limit + 2.0**-self.bits).any():
             raise EncodingError(
-                f"A sum came out beyond its limit of {self.limit:g}, so it may have wrapped."
+                f"A secret-shared sum exceeds its limit of {self.limit:g}, so it may have wrapped "
+                "around the modulus and cannot be trusted. Check the tables for extreme values, "
+                "and that every party runs the same release."
             )
         return np.asarray(numbers)

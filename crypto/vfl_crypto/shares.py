@@ -76,7 +76,10 @@ def shifted_left(values: Integers, bits: int) -> Integers:
 def weighted_sums(weights: "Integers | csr_array", share: Integers) -> Integers:
     """`weights @ share` modulo the prime, in limbs that cannot overflow 64 bits."""
     if abs(weights).sum(axis=1, dtype=float).max(initial=0) >= 2.0 ** (62 - _LIMB_BITS):
-        raise EncodingError("A column is too large to multiply by a share.")
+        raise EncodingError(
+            "A column is too large to multiply by a secret share without overflow. "
+            "Clip or rescale columns with extreme values."
+        )
     return add(
         *(
             shifted_left(weights @ ((share >> shift) & ((1 << _LIMB_BITS) - 1)), shift)

@@ -16,6 +16,7 @@ from vfl._base.arrays import Matrix, Rows
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder
 from vfl._data.party import MAX_ROWS
+from vfl._ml.losses import LOGISTIC
 from vfl._ml.problems import Problems
 from vfl._vertical.boost.parts import SCORE, Forest
 from vfl._vertical.boost.paths import term_count
@@ -72,7 +73,9 @@ class HeldOutLoss:
         assert problems is not None
         targets, logistic = problems.targets[-self._own.count :], problems.loss == "logistic"
         if not term_count(trees):  # With no host's split, its share is the whole score.
-            return _plain_loss(base + SCORE.decode(scores.share), targets, logistic=logistic)
+            plain = base + SCORE.decode(scores.share)
+            losses = LOGISTIC.value(plain, targets) if logistic else np.square(plain - targets)
+            return float(losses.mean())
 
         reach = _reach(trees, base)
         bound = coarse_bound(reach) if logistic else MAX_BOUND
@@ -117,9 +120,3 @@ def _reach(trees: list[Tree], base: Matrix) -> Matrix:
     values = [[value for _, value in tree.leaves] for tree in trees]
     ends = np.array([(min(leaves), max(leaves)) for leaves in values])
     return np.asarray(base[:, None] + ends.reshape(-1, len(base), 2).sum(axis=0))
-
-
-def _plain_loss(scores: Matrix, targets: Matrix, *, logistic: bool) -> float:
-    if logistic:
-        return float((np.logaddexp(0, scores) - targets * scores).mean())
-    return float(np.square(scores - targets).mean())

@@ -60,7 +60,7 @@ class PaddedGradients:
             self._guest_precompute() if group.is_guest else self._host_precompute()
         if group.holds_shares:
             self._pads = self._holder.pads.take(count)
-            for_owners = [stock.take(count) for stock in self._holder.shares]
+            for_owners = [sums.take(count) for sums in self._holder.shares]
         if group.party == LEAD:
             for owner, share in zip(self._owners, for_owners, strict=True):
                 _send_pad_sums(peer, plan, owner, share)

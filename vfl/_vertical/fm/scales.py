@@ -1,4 +1,4 @@
-"""The public fixed-point scales of a factorization machine. They follow from its size alone."""
+"""The public fixed-point scales of an FM. They follow from its size alone."""
 
 import math
 from dataclasses import dataclass

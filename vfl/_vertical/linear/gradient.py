@@ -38,7 +38,7 @@ def guest_gradient(
     side: Side,
     terms: Terms,
     problems: Problems,
-    problem: int,
+    output: int,
     weights: list[Matrix],
     score_bound: float,
     sigmoid_error: float = EXACT_ERROR,
@@ -51,7 +51,7 @@ def guest_gradient(
     for host, block in zip(hosts, weights[1:], strict=True):
         host.send(Step(pack_array(block, "<f8")))
     scores = _scores(side, terms, weights[0])
-    labels = problems.targets[:, problem], problems.weights[:, problem]
+    labels = problems.targets[:, output], problems.weights[:, output]
     if terms.loss == "poisson":
         # In whitened coordinates, a penalty's gradient is at most the weights' norm a row.
         for_penalty = 2 * float(np.linalg.norm(np.concatenate(weights)))

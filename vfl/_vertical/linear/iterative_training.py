@@ -2,7 +2,7 @@
 
 The guest runs the optimiser. It knows a host's weights only in coordinates that the host has
 whitened and secretly rotated. `cross_products` and `gradient` say what each step opens.
-With an L1 penalty, `proximal_rounds` aims each step. A long table begins with `sample_steps`.
+With an L1 penalty, `proximal_rounds` aims each step. A long table begins with `warm_start`.
 A resumed run repeats no finished pass, and has fresh keys and masks.
 """
 
@@ -30,8 +30,8 @@ from vfl._vertical.linear.lasso import Pull
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement
 from vfl._vertical.linear.proximal_rounds import GuestRounds, HostRounds, LastStiffness
-from vfl._vertical.linear.sample_steps import guest_scout, host_scout
 from vfl._vertical.linear.shortcuts import Shortcuts
+from vfl._vertical.linear.warm_start import guest_warm_start, host_warm_start
 from vfl._vertical.linear.whitening import Block, secret_transform
 from vfl._vertical.mpc.group import Group
 from vfl._vertical.mpc.sigmoid import EXACT_ERROR
@@ -54,7 +54,7 @@ def guest_iterate(
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=True)
     side = guest_exchange(hosts, block, plan, scales, workers, progress.stage("Encrypting columns"))
-    if terms.loss == "poisson":  # Its passes, unlike the sigmoid's, have too little noise to blur.
+    if terms.loss == "poisson":  # Its passes lack the sigmoid's noise, so it needs dithering.
         problems = replace(problems, targets=blurred(problems.targets, max(plan.host_widths)))
 
     if saved is None:
@@ -66,33 +66,33 @@ def guest_iterate(
     shortcuts = [Shortcuts(plan, block, each, saved.correlations) for each in problems.weights.T]
     names = [name, *(host.peer for host in hosts)]
     collinearity = Collinearity(plan, block, names, saved.correlations)
-    scouts = []
+    warmed = []
     if plan.sample_rows and not resumption.saved:
         saved.sample_passes = SAMPLE_PASSES * problems.count
         resumption.slot.write(saved)
         so_far = problems, saved.searches, shortcuts, collinearity, rows.sample(plan.sample_rows)
-        scouts = guest_scout(group, side, plan, *so_far, progress.stage("On a sample"))
-        saved.sample_passes = sum(scout.passes for scout in scouts)
+        warmed = guest_warm_start(group, side, plan, *so_far, progress.stage("On a sample"))
+        saved.sample_passes = sum(search.passes for search in warmed)
     tick = progress.stage("Training")
     rounds = GuestRounds(hosts, plan, transform) if terms.lasso else None
 
-    def gradient_at(problem: int, weights: Matrix, error: float) -> tuple[Matrix, float] | None:
+    def gradient_at(output: int, weights: Matrix, error: float) -> tuple[Matrix, float] | None:
         at = plan.by_party(weights), collinearity.score_bound(weights, certain=error == EXACT_ERROR)
-        return guest_gradient(group, side, terms, problems, problem, *at, error)
+        return guest_gradient(group, side, terms, problems, output, *at, error)
 
     final, converged = [], True
-    for problem, search in enumerate(saved.searches):
+    for output, search in enumerate(saved.searches):
         noise = scales.residual_noise**2 * plan.rows * saved.correlations
-        shortcut, residuals = shortcuts[problem], problems.base_model()[1][:, problem]
-        if scouts:
+        shortcut, residuals = shortcuts[output], problems.base_model()[1][:, output]
+        if warmed:
             # A sample's optimum is more than a standard error off in each direction.
             error, roughness = shortcut.sigmoid_error(search, math.sqrt(len(search.weights)))
-            opened = gradient_at(problem, scouts[problem].proposal(), error)
-            search.follow(scouts[problem], opened and opened[0], roughness)
+            opened = gradient_at(output, warmed[output].proposal(), error)
+            search.follow(warmed[output], opened and opened[0], roughness)
             resumption.slot.write(saved)
         pull = Pull(np.zeros(len(search.weights)))
-        if problem < len(saved.pulls):
-            pull = saved.pulls[problem]
+        if output < len(saved.pulls):
+            pull = saved.pulls[output]
         elif rounds:
             rounds.aim(pull, search)
             saved.pulls.append(pull)
@@ -106,7 +106,7 @@ def guest_iterate(
             error, roughness = shortcut.sigmoid_error(search, search.decrement)
             collinearity.check_resolution(search, settled=False)
             gradient = None
-            if opened := gradient_at(problem, search.proposal(), error):
+            if opened := gradient_at(output, search.proposal(), error):
                 gradient = opened[0] + pull.subgradient
                 noise = opened[1] ** 2 * plan.rows * saved.correlations
             search.update(gradient, roughness)
@@ -115,7 +115,7 @@ def guest_iterate(
             if rounds and search.has_moved:
                 rounds.aim(pull, search)
             resumption.slot.write(saved)
-            tick((problem + search.fraction_done()) / problems.count)
+            tick((output + search.fraction_done()) / problems.count)
         # Near the optimum the next step is safe to take unchecked.
         final.append(search.proposal() if search.is_settled(noise) else search.weights)
         collinearity.check_resolution(search, settled=True)
@@ -159,7 +159,7 @@ def host_iterate(
 
     group = Group.at_host(guest, request.position, request.hosts, workers)
     if plan.sample_rows and not resumption.saved:
-        host_scout(group, side, plan, rows.sample(plan.sample_rows))
+        host_warm_start(group, side, plan, rows.sample(plan.sample_rows))
     passes_left = plan.max_passes * terms.problems
     rounds = HostRounds(guest, plan, transform) if terms.lasso else None
 
@@ -181,7 +181,7 @@ def host_iterate(
 def _guest_start(
     hosts: list[Channel], side: Side, plan: Agreement, problems: Problems, tick: Tick
 ) -> tuple[Matrix, list[Search]]:
-    """Return the correlations of all parties' columns, and a search for each problem."""
+    """Return the correlations of all parties' columns, and a search for each output."""
     own, width = side.block.matrix, plan.guest_width
     residuals = blurred(problems.base_model()[1], max(plan.host_widths))
     crosses = cross.guest_cross(hosts, side, np.hstack([own[:, 1:], residuals]), tick)

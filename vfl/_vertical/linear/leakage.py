@@ -3,7 +3,7 @@
 from vfl._base.leakage import PROGRESS, Content, Figures, Form, Leakage, When, also, clear
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.leakage import FLOORS, RESUMING, at_prediction
-from vfl._vertical.linear import final_weights, gradient, proximal_rounds, residuals, sample_steps
+from vfl._vertical.linear import final_weights, gradient, proximal_rounds, residuals, warm_start
 from vfl._vertical.linear.cross_products import CrossShare
 from vfl._vertical.linear.final_weights import Solution
 from vfl._vertical.linear.inference import leakage as inference
@@ -110,14 +110,14 @@ EXPONENTIAL = Leakage(
 _SAMPLE = "one fixed sample of [{sample_rows}|the] rows"
 WARM_START = Leakage(
     to_host={
-        sample_steps.SampleFits: clear(
+        warm_start.SampleFits: clear(
             f"On a long table, whether every party clears the floors on {_SAMPLE}.",
             When("sample_passes", "If so, its own weights in [{sample_passes}|a few] steps on it."),
         ),
-        sample_steps.SampleOver: PROGRESS,
+        warm_start.SampleOver: PROGRESS,
     },
     to_guest={
-        sample_steps.SampleFits: clear(
+        warm_start.SampleFits: clear(
             f"On a long table, whether the columns of {{hosts}} clear the floors on {_SAMPLE}.",
             When(
                 "sample_passes",

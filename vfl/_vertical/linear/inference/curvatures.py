@@ -13,9 +13,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Mask, Matrix
 from vfl._base.errors import SharedError
-from vfl._vertical.linear.inference.exposed_rows import Flags
 from vfl._vertical.linear.inference.scales import FACTOR, HessianScales
 from vfl._vertical.linear.residuals import MAX_SCALE_BITS, AgreedBound, RateBound, ScoreBound
 from vfl._vertical.mpc.group import Group, Shared
@@ -42,7 +41,7 @@ def constant(group: Group, scales: HessianScales) -> Curvatures:
     return Curvatures(group.from_guest(np.ones(scales.rows), scales.curvature))
 
 
-def logistic(group: Group, scores: Matrix, kept: Flags | bool = True) -> Curvatures:
+def logistic(group: Group, scores: Matrix, kept: Mask | bool = True) -> Curvatures:
     """Rows that the guest has not `kept` get no weight, and the hosts cannot tell which."""
 
     def decide(offers: list[ScoreBound]) -> AgreedBound:

@@ -1,4 +1,4 @@
-"""Take a long table's first steps on one fixed sample of its rows, where a pass costs little.
+"""A subsample warm start: a long table's first steps use one fixed sample of its rows.
 
 The cross-products gave the exact gradient at the start, so the sample supplies only how it changes
 from there. That change involves no label, except through class weights. The sample follows from the
@@ -46,7 +46,7 @@ class SampleOver(Message, tag="sample/over/1"):
     """Guest to host."""
 
 
-def guest_scout(
+def guest_warm_start(
     group: Group,
     whole: Side,
     plan: Agreement,
@@ -64,25 +64,25 @@ def guest_scout(
     block, scales = whole.block.sample(sample, _SHRINK), plan.scales(len(sample))
     side = guest_exchange(hosts, block, plan, scales, whole.workers, no_tick)
     part = replace(problems, targets=problems.base_predictions()).subset(sample)
-    scouts = list(map(copy.copy, searches))
-    for problem, (start, scout) in enumerate(zip(searches, scouts, strict=True)):
-        hessian = plan.rows * problems.base_model()[2][problem] * shortcuts[problem].correlations
-        while scout.passes < SAMPLE_PASSES and scout.decrement > scout.tolerance:
-            weights, gradient = scout.proposal(), None
+    warmed = list(map(copy.copy, searches))
+    for output, (start, search) in enumerate(zip(searches, warmed, strict=True)):
+        hessian = plan.rows * problems.base_model()[2][output] * shortcuts[output].correlations
+        while search.passes < SAMPLE_PASSES and search.decrement > search.tolerance:
+            weights, gradient = search.proposal(), None
             at = plan.by_party(_SHRINK * weights), collinearity.score_bound(weights, certain=False)
-            if sums := guest_gradient(group, side, plan.terms, part, problem, *at):
+            if sums := guest_gradient(group, side, plan.terms, part, output, *at):
                 change = sums[0] * _SHRINK * plan.rows / len(sample)
                 steady = hessian @ (weights - start.weights)
                 gradient = start.gradient + (1 - _DAMPING) * change + _DAMPING * steady
-            scout.update(gradient)
-            shortcuts[problem].estimate_hessian(scout)
-            tick((problem + scout.passes / SAMPLE_PASSES) / problems.count)
+            search.update(gradient)
+            shortcuts[output].estimate_hessian(search)
+            tick((output + search.passes / SAMPLE_PASSES) / problems.count)
     for host in hosts:
         host.send(SampleOver())
-    return scouts
+    return warmed
 
 
-def host_scout(group: Group, whole: Side, plan: Agreement, sample: Sample) -> None:
+def host_warm_start(group: Group, whole: Side, plan: Agreement, sample: Sample) -> None:
     [guest] = group.peers
     if not group.unanimous(SampleFits(_host_fits(plan, whole.block, sample))):
         return
