@@ -43,7 +43,7 @@ def labels_found(run):
     """By the host, with the audit's clustering."""
     nodes = (rows for level in run.levels for node, rows in level.items() if node)
     guess = cluster_scores(np.bincount(rows, minlength=len(TRAINING)) for rows in nodes)
-    return either_way(run.problems.targets[:, 0], guess)
+    return either_way(run.outputs.targets[:, 0], guess)
 
 
 def ranks_found(run):

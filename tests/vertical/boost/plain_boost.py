@@ -7,7 +7,7 @@ import numpy as np
 import vfl
 from vfl._data.columns import read_features
 from vfl._data.labels import Labels, RegressionTarget
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.boost.bins import Binned, comparable
 from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.growing import OwnSplitter
@@ -18,7 +18,7 @@ from vfl._vertical.job.shared_rows import SharedRows, batch_order
 @dataclass
 class PlainBoost:
     booster: Booster
-    problems: Problems
+    outputs: Outputs
     binned: list[Binned]
     levels: list[dict]
     """The nodes that the first host would have been shown, with their rows."""
@@ -29,16 +29,16 @@ class PlainBoost:
 
     @property
     def trees(self):
-        return self.booster.trees[: self.booster.best_rounds * self.problems.count]
+        return self.booster.trees[: self.booster.best_rounds * self.outputs.count]
 
     def scores(self, parties):
         """A regressor's are in the label's units."""
-        return self.problems.unit * self.walk(self.trees, parties) + self.problems.shift
+        return self.outputs.unit * self.walk(self.trees, parties) + self.outputs.shift
 
     def held_out_loss(self, parties, count):
         scores = self.walk(self.booster.trees, parties)[self.rows[-count:]]
-        targets = self.problems.targets[-count:]
-        if self.problems.loss == "squared":
+        targets = self.outputs.targets[-count:]
+        if self.outputs.loss == "squared":
             return np.square(scores - targets).mean()
         return (np.logaddexp(0, scores) - targets * scores).mean()
 
@@ -54,7 +54,7 @@ class PlainBoost:
                 child = 2 * split.node + 2 - split.rule.goes_left(encoder, values)
                 nodes = np.where(nodes == split.node, child, nodes)
             for node, value in tree.leaves:
-                scores[nodes == node, number % self.problems.count] += value
+                scores[nodes == node, number % self.outputs.count] += value
         return scores
 
 
@@ -65,18 +65,18 @@ def plain_boost(model, parties):
     rows, tables = batch_order(keys, np.arange(len(keys))), list(map(read_features, parties))
     if isinstance(model, vfl.HeteroBoostClassifier):
         labels = Labels.read(guest)
-        problems = Problems.of_classes(labels.subset(rows), "logistic")
+        outputs = Outputs.of_classes(labels.subset(rows), "logistic")
     else:
         labels = RegressionTarget.read(guest)
-        problems = Problems.of_amounts(labels.subset(rows), round_unit=False)
-    terms = BoostTerms.of(settings, guest._floors, len(rows), problems.count, len(parties) - 1)
+        outputs = Outputs.of_amounts(labels.subset(rows), round_unit=False)
+    terms = BoostTerms.of(settings, guest._floors, len(rows), outputs.count, len(parties) - 1)
     binned = [
         Binned(t, rows[: len(rows) - terms.held_out], terms.host_sizes if at else terms.guest_sizes)
         for at, t in enumerate(tables)
     ]
     plan = BoostPlan(settings, terms, binned[0], [list(table) for table in tables[1:]])
     data = SharedRows(keys, rows).seed([labels.values, *tables[0].values()])
-    booster, levels, sides = Booster(settings, problems, terms.leaf_rows, data), [], []
+    booster, levels, sides = Booster(settings, outputs, terms.leaf_rows, data), [], []
 
     class FirstHost(OwnSplitter):
         def ask(self, level, values):
@@ -89,10 +89,10 @@ def plain_boost(model, parties):
             return outcome
 
     splitters = [(FirstHost if at == 1 else OwnSplitter)(own) for at, own in enumerate(binned)]
-    run = PlainBoost(booster, problems, binned, levels, sides, rows)
+    run = PlainBoost(booster, outputs, binned, levels, sides, rows)
     while not booster.finished:
         joining, sampled = plan.parties(booster.rounds), booster.sample()
-        for _ in range(problems.count):
+        for _ in range(outputs.count):
             booster.add_tree(
                 {p: splitters[p] for p in joining}, sampled, booster.gradients(sampled)
             )

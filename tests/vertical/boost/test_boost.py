@@ -77,7 +77,7 @@ def test_a_regressor_stops_by_a_loss_that_needs_no_host_until_one_has_a_split():
     with recorded_views() as views:
         model = in_one_process(vfl.HeteroBoostRegressor, parties, **settings)
     plain = plain_boost(model, parties)
-    losses = np.array(model.validation_loss_) / plain.problems.unit**2
+    losses = np.array(model.validation_loss_) / plain.outputs.unit**2
     np.testing.assert_allclose(losses, plain.booster.losses, 0, 3e-4)
     assert len(received(views["bureau"], held_out_loss.LossTerms)) == 1
 

@@ -12,7 +12,7 @@ from vfl._audit.replays.rare_pairs import recovered_residuals
 from vfl._base.floors import Floors
 from vfl._data.columns import read_features
 from vfl._data.labels import Labels
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.batches import batch_counts, cut
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.leverage import leverages_above
@@ -185,11 +185,11 @@ def planned(table, batch_size=None):
     guest, host = parties_of(table)
     rows, floors = np.arange(len(table)), Floors()
     terms = FmTerms("logistic", 1, 1, 1, "adam", 0.1, 0, False, 0, None, 2048, floors)
-    problems = Problems.of_classes(Labels.read(guest), "logistic")
+    outputs = Outputs.of_classes(Labels.read(guest), "logistic")
     request = Request("train", "fm", "", "", 1, len(table), 1, 0)
     return run_roles(
         lambda hosts, _: guest_fm_plan(
-            hosts, terms, "bank", read_features(guest), rows, problems, batch_size
+            hosts, terms, "bank", read_features(guest), rows, outputs, batch_size
         ),
         lambda peer, _: host_fm_plan(peer, request, "bureau", read_features(host), rows, floors),
     )

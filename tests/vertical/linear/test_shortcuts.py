@@ -11,7 +11,7 @@ from tests.support import made_table
 from vfl._base.floors import Floors
 from vfl._data.labels import Labels
 from vfl._data.party import Party
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.job.leverage import principal_axes
 from vfl._vertical.linear import quadratic, shortcuts
 from vfl._vertical.linear.planning import Agreement, Terms
@@ -32,7 +32,7 @@ def block_of(values, penalty, *, intercept):
 def search(guests, hosts, label, penalty):
     """Return the passes, and the scores at the end."""
     party = Party("bank", made_table(ROWS).assign(y=label), "id", "y")
-    problems = Problems.of_classes(Labels.read(party), "logistic")
+    outputs = Outputs.of_classes(Labels.read(party), "logistic")
     own, theirs = (
         block_of(guests, penalty, intercept=True),
         block_of(hosts, penalty, intercept=False),
@@ -42,9 +42,9 @@ def search(guests, hosts, label, penalty):
     matrix = np.hstack([own.matrix, theirs.matrix])
     penalties = block_diag(own.penalty_hessian, theirs.penalty_hessian)
     correlations = (matrix.T @ matrix + 4 * penalties) / ROWS
-    start = problems.base_model()[1].T @ matrix
-    [state] = quadratic.start_searches(problems, correlations, start, plan.scales(), lasso=False)
-    shortcut = shortcuts.Shortcuts(plan, own, problems.weights[:, 0], correlations)
+    start = outputs.base_model()[1].T @ matrix
+    [state] = quadratic.start_searches(outputs, correlations, start, plan.scales(), lasso=False)
+    shortcut = shortcuts.Shortcuts(plan, own, outputs.weights[:, 0], correlations)
     while not state.is_settled(0 * correlations) and state.passes < 80:
         error, roughness = shortcut.sigmoid_error(state, state.decrement)
         ours, others = plan.by_party(weights := state.proposal())

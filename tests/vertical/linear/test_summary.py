@@ -154,7 +154,7 @@ def test_a_poisson_regression_matches_statsmodels(hosts):
 
 
 @pytest.mark.full_size
-def test_each_of_three_classes_gets_the_hessian_of_its_own_problem():
+def test_each_of_three_classes_gets_the_hessian_of_its_own_output():
     table = made_table(strength=0.5)[["id", "y", "g0", "h0"]]
     table["y"] = np.where(table.index % 3, table.y.map({0: "low", 1: "high"}), "mid")
     parties = parties_of(table)

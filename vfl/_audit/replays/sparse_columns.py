@@ -133,11 +133,11 @@ def _from_passes(run: Run, ones: int) -> tuple[Matrix, Matrix]:
     values = host.matrix[[truth.argmin(), truth.argmax()], 0]
     effects, rest = [], []
     for call in run.result:
-        _, side, _, problems, _, (own, [weight]), *_ = call.arguments
+        _, side, _, outputs, _, (own, [weight]), *_ = call.arguments
         (gradient, noise), block, form = call.result, side.block, side.scales.feature
         zero, one = (expit(block.matrix @ own + weight * value) for value in values)
         columns, error = form.decode(form.encode(block.matrix)).T, noise * np.sqrt(_ROWS)
-        known = block.penalty_hessian @ own + columns @ (zero - problems.targets[:, 0])
+        known = block.penalty_hessian @ own + columns @ (zero - outputs.targets[:, 0])
         effects.append(columns * (one - zero) / error)
         rest.append((gradient[: block.width] - known) / error)
 

@@ -21,7 +21,7 @@ def guest_alone(part: BoostGuestPart, training: GuestRows, test: GuestRows) -> M
 
     kind = HistGradientBoostingClassifier if part.classes else HistGradientBoostingRegressor
     plain = kind(
-        max_iter=max(1, len(part.forest.trees) // part.forest.problems),
+        max_iter=max(1, len(part.forest.trees) // part.forest.outputs),
         learning_rate=settings.learning_rate,
         max_depth=settings.max_depth,
         max_leaf_nodes=None,
@@ -32,11 +32,11 @@ def guest_alone(part: BoostGuestPart, training: GuestRows, test: GuestRows) -> M
         random_state=0,
     )
     score = plain.decision_function if part.classes else plain.predict
-    problems, scores = training.problems(classes=bool(part.classes)), []
-    for targets in problems.targets.T:
+    outputs, scores = training.outputs(classes=bool(part.classes)), []
+    for targets in outputs.targets.T:
         plain.fit(seen, targets)
         scores.append(score(new))
-    return predictions(problems, np.column_stack(scores))
+    return predictions(outputs, np.column_stack(scores))
 
 
 def _features(rows: GuestRows, encoders: list[Encoder]) -> Matrix:

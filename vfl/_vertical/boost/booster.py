@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from vfl._base.arrays import Mask, Matrix
 from vfl._base.checkpoints import fingerprint
 from vfl._base.storage import Array
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.boost.gradients import Packed
 from vfl._vertical.boost.growing import LEAST_HESSIAN, Shape, Splitter, grow
 from vfl._vertical.boost.parts import LARGEST_LEAF, SCORE, BoostSettings
@@ -25,15 +25,15 @@ def row_counts(settings: BoostSettings, rows: int) -> tuple[int, int]:
 
 
 class Booster:
-    """A round adds a tree for each problem. Held-out rows come last, and take no part."""
+    """A round adds a tree for each output. Held-out rows come last, and take no part."""
 
     def __init__(
-        self, settings: BoostSettings, problems: Problems, leaf_rows: int, own_data: str
+        self, settings: BoostSettings, outputs: Outputs, leaf_rows: int, own_data: str
     ) -> None:
-        training, self._sampled = row_counts(settings, len(problems.targets))
-        self._settings, self._targets = settings, problems.targets[:training]
+        training, self._sampled = row_counts(settings, len(outputs.targets))
+        self._settings, self._targets = settings, outputs.targets[:training]
         self._shape = Shape(settings.max_depth, leaf_rows, settings.l2_regularization)
-        self._logistic, self._own_data = problems.loss == "logistic", own_data
+        self._logistic, self._own_data = outputs.loss == "logistic", own_data
         means = self._targets.mean(axis=0)
         self.base: Matrix = logit(means) if self._logistic else means
         self.scores: Matrix = np.tile(self.base, (len(self._targets), 1))
@@ -67,13 +67,13 @@ class Booster:
         return Packed.of(gradients[sampled], hessians[sampled], self._generator("rounding"))
 
     def add_tree(self, splitters: Mapping[int, Splitter], sampled: Mask, packed: Packed) -> Tree:
-        problem, (gradients, hessians) = self._problem, self._derivatives()
+        output, (gradients, hessians) = self._output, self._derivatives()
         splits, leaves = grow(splitters, sampled, packed, self._shape)
         values = []
         for node, rows in sorted(leaves.items()):
             own = rows[sampled[rows]]
             values.append((node, value := self._leaf(gradients[own].sum(), hessians[own].sum())))
-            self.scores[rows, problem] += value
+            self.scores[rows, output] += value
         self.trees.append(Tree(splits, values))
         return self.trees[-1]
 
@@ -85,11 +85,11 @@ class Booster:
         self.scores = arrays["scores"][: len(self._targets)].copy()
 
     @property
-    def _problem(self) -> int:
+    def _output(self) -> int:
         return len(self.trees) % len(self.base)
 
     def _derivatives(self) -> tuple[Matrix, Matrix]:
-        scores, targets = self.scores[:, self._problem], self._targets[:, self._problem]
+        scores, targets = self.scores[:, self._output], self._targets[:, self._output]
         if not self._logistic:
             return scores - targets, np.ones(len(scores))
         chances = expit(scores)

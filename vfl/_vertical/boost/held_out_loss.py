@@ -17,7 +17,7 @@ from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder
 from vfl._data.party import MAX_ROWS
 from vfl._ml.losses import LOGISTIC
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.boost.parts import SCORE, Forest
 from vfl._vertical.boost.paths import term_count
 from vfl._vertical.boost.scoring import blocks, shared_scores
@@ -47,31 +47,27 @@ class LossShare(Share, tag="boost/loss-share/1"):
 
 
 class HeldOutLoss:
-    """A party's held-out rows, and its share of their scores. Only the guest has `problems`."""
+    """A party's held-out rows, and its share of their scores. Only the guest has `outputs`."""
 
     def __init__(
         self,
         group: Group,
         encoders: list[Encoder],
-        outputs: int,
+        output_count: int,
         columns: dict[str, Cells],
         rows: Rows,
-        problems: Problems | None = None,
+        outputs: Outputs | None = None,
     ) -> None:
-        self._problems = problems
-        self._group, self._empty, self._scored = (
-            group,
-            Forest(group.party, encoders, outputs, []),
-            0,
-        )
+        self._group, self._outputs, self._scored = group, outputs, 0
+        self._empty = Forest(group.party, encoders, output_count, [])
         self._own = self._empty.own_rows(columns, rows)
-        self._share = np.zeros((len(rows), outputs), np.int64)
+        self._share = np.zeros((len(rows), output_count), np.int64)
 
     def guest_loss(self, trees: list[Tree], base: Matrix, journal: Journal) -> float:
         """The mean held-out loss of those trees."""
-        group, problems, scores = self._group, self._problems, self._scores(trees)
-        assert problems is not None
-        targets, logistic = problems.targets[-self._own.count :], problems.loss == "logistic"
+        group, outputs, scores = self._group, self._outputs, self._scores(trees)
+        assert outputs is not None
+        targets, logistic = outputs.targets[-self._own.count :], outputs.loss == "logistic"
         if not term_count(trees):  # With no host's split, its share is the whole score.
             plain = base + SCORE.decode(scores.share)
             losses = LOGISTIC.value(plain, targets) if logistic else np.square(plain - targets)

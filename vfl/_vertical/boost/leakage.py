@@ -120,7 +120,7 @@ def figures(plan: BoostPlan, trees: list[Tree]) -> Figures:
     """`trees` includes any that early stopping dropped."""
     hosts, terms = range(1, len(plan.host_columns) + 1), plan.terms
     splits = [[s.column for tree in trees for s in tree.splits if s.party == h] for h in hosts]
-    parties = [plan.parties(tree // terms.problems) for tree in range(len(trees))]
+    parties = [plan.parties(tree // terms.outputs) for tree in range(len(trees))]
     return {
         "host_columns": [len(labels) for labels in plan.host_columns],
         "splits": [len(columns) for columns in splits],

@@ -38,30 +38,30 @@ class BoostSettings(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Forest(msgspec.Struct, forbid_unknown_fields=True):
-    """What one party knows of the trees. They take turns among the problems."""
+    """What one party knows of the trees. They take turns among the outputs."""
 
     party: Annotated[int, msgspec.Meta(ge=0)]
     encoders: list[Encoder | GroupedCategories]
-    problems: Annotated[int, msgspec.Meta(ge=1)]
+    outputs: Annotated[int, msgspec.Meta(ge=1)] = msgspec.field(name="problems")
     trees: list[Tree]
 
     def __post_init__(self) -> None:
         splits = (split for tree in self.trees for split in tree.splits)
-        if len(self.trees) % self.problems or not all(map(self._is_sound, splits)):
+        if len(self.trees) % self.outputs or not all(map(self._is_sound, splits)):
             raise ValueError("the trees do not fit the columns")
 
     def __repr__(self) -> str:
         return "<Forest>"
 
     @classmethod
-    def of(cls, party: int, encoders: list[Encoder], problems: int, trees: list[Tree]) -> Self:
+    def of(cls, party: int, encoders: list[Encoder], outputs: int, trees: list[Tree]) -> Self:
         """Prediction will not ask for a column that no tree uses."""
         used = {split.column for tree in trees for split in tree.splits if split.rule}
         needed = [e if at in used else Unused(e.name) for at, e in enumerate(encoders)]
-        return cls(party, needed, problems, trees)
+        return cls(party, needed, outputs, trees)
 
-    def by_problem(self) -> list[list[Tree]]:
-        return [self.trees[problem :: self.problems] for problem in range(self.problems)]
+    def by_output(self) -> list[list[Tree]]:
+        return [self.trees[output :: self.outputs] for output in range(self.outputs)]
 
     def own_rows(self, columns: dict[str, Cells], rows: Rows) -> OwnRows:
         values = {
@@ -97,7 +97,7 @@ class BoostHostPart(BaseHostPart, tag="vfl/boost-host-part"):
 
     @property
     def scores_per_row(self) -> int:
-        return self.forest.problems
+        return self.forest.outputs
 
     def table(self) -> pd.DataFrame:
         """A row for each of its own splits, which says what goes left."""
@@ -117,7 +117,7 @@ class BoostGuestPart(LabelledPart, tag="vfl/boost-guest-part"):
     host_columns: list[list[str]]
     """What each host calls its columns."""
     base: Array
-    """Each problem's score before any tree."""
+    """Each output's score before any tree."""
     unit: float
     shift: float
     """A regressor predicts `unit * score + shift`."""
@@ -125,9 +125,9 @@ class BoostGuestPart(LabelledPart, tag="vfl/boost-guest-part"):
     losses: list[float]
 
     def __post_init__(self) -> None:
-        problems, forest = self.outputs, self.forest
-        shapes = {self.base.shape, (forest.problems,)}
-        if len(self.classes) == 1 or shapes != {(problems,)} or forest.party != GUEST:
+        outputs, forest = self.outputs, self.forest
+        shapes = {self.base.shape, (forest.outputs,)}
+        if len(self.classes) == 1 or shapes != {(outputs,)} or forest.party != GUEST:
             raise ValueError("the trees do not fit the classes")
         widths = dict(enumerate(map(len, self.columns)))
         splits = (split for tree in forest.trees for split in tree.splits)
@@ -153,8 +153,8 @@ class BoostGuestPart(LabelledPart, tag="vfl/boost-guest-part"):
             return False
         number = 1 + [entry.name for entry in self.hosts].index(host.party)
         ours, theirs = ([tree.outline() for tree in f.trees] for f in (self.forest, host.forest))
-        return (number, self.forest.problems, ours) == (
+        return (number, self.forest.outputs, ours) == (
             host.forest.party,
-            host.forest.problems,
+            host.forest.outputs,
             theirs,
         )

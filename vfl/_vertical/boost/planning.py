@@ -16,7 +16,7 @@ from vfl._base.floors import Floors
 from vfl._data.columns import Cells
 from vfl._data.labels import MAX_CLASSES
 from vfl._data.party import MAX_ROWS
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.boost.bins import MAX_BINS, Binned, Sizes
 from vfl._vertical.boost.booster import row_counts
 from vfl._vertical.boost.parts import BoostSettings
@@ -36,7 +36,8 @@ _Rounds = Annotated[int, msgspec.Meta(ge=1, le=MAX_EPOCHS)]
 class BoostTerms(Message, tag="boost/terms/1"):
     """Guest to host."""
 
-    problems: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
+    outputs: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)] = msgspec.field(name="problems")
+    """A checkpoint's fingerprint covers the names of these fields."""
     rounds: _Rounds
     host_rounds: _Rounds
     """The most in which any one host takes part."""
@@ -50,12 +51,12 @@ class BoostTerms(Message, tag="boost/terms/1"):
 
     @classmethod
     def of(
-        cls, settings: BoostSettings, floors: Floors, rows: int, problems: int, hosts: int
+        cls, settings: BoostSettings, floors: Floors, rows: int, outputs: int, hosts: int
     ) -> "BoostTerms":
         training, sampled = row_counts(settings, rows)
         shared = settings.n_estimators - settings.guest_trees
         return cls(
-            problems=problems,
+            outputs=outputs,
             rounds=settings.n_estimators,
             host_rounds=shared if settings.mixed_trees else -(-shared // (hosts + 1)),
             max_depth=settings.max_depth,
@@ -74,7 +75,7 @@ class BoostTerms(Message, tag="boost/terms/1"):
     @property
     def host_sizes(self) -> Sizes:
         """Each tree's root gives two more equations in the rows of a bin, so bins must grow."""
-        bin_rows = self.floors.against(2 * self.host_rounds * self.problems).rows_per_value
+        bin_rows = self.floors.against(2 * self.host_rounds * self.outputs).rows_per_value
         return Sizes(self.max_bins, bin_rows, self.leaf_rows, self.floors.rows_per_value)
 
     @property
@@ -105,21 +106,21 @@ def guest_boost_plan(
     name: str,
     columns: dict[str, Cells],
     rows: Rows,
-    problems: Problems,
+    outputs: Outputs,
 ) -> BoostPlan:
-    terms = BoostTerms.of(settings, floors, len(rows), problems.count, len(hosts))
+    terms = BoostTerms.of(settings, floors, len(rows), outputs.count, len(hosts))
     training = len(rows) - terms.held_out
     binned = _binned(name, columns, rows, terms, terms.guest_sizes)
-    if terms.held_out and problems.loss == "squared":
-        check_label(name, problems.label, [problems.targets[training:, 0]], floors)
+    if terms.held_out and outputs.loss == "squared":
+        check_label(name, outputs.label, [outputs.targets[training:, 0]], floors)
     for host in hosts:
         host.send(terms)
     host_columns = [guest_labels(host) for host in hosts]
     widest, rarer = (
         max(binned.width, *map(len, host_columns)),
-        problems.subset(slice(training)).rarer,
+        outputs.subset(slice(training)).rarer,
     )
-    floors.check_rarer(f"{name}: label {problems.label!r}", rarer, problems.rare_rows, widest)
+    floors.check_rarer(f"{name}: label {outputs.label!r}", rarer, outputs.rare_rows, widest)
     return BoostPlan(settings, terms, binned, host_columns)
 
 

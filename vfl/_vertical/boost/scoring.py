@@ -46,14 +46,14 @@ def host_score(job: HostJob) -> None:
 
 
 def revealed_scores(group: Group, forest: Forest, own: OwnRows, tick: Tick = no_tick) -> Matrix:
-    scores = np.zeros((own.count, forest.problems))
-    for problem, trees, rows in blocks(forest, own):
+    scores = np.zeros((own.count, forest.outputs))
+    for output, trees, rows in blocks(forest, own):
         score = shared_scores(group, trees, own.block(rows))
         if term_count(trees):
-            scores[rows, problem] = group.reveal(score, SCORE.limit, SumShare)
+            scores[rows, output] = group.reveal(score, SCORE.limit, SumShare)
         else:
-            scores[rows, problem] = SCORE.decode(score.share)
-        tick((problem + rows.stop / own.count) / forest.problems)
+            scores[rows, output] = SCORE.decode(score.share)
+        tick((output + rows.stop / own.count) / forest.outputs)
     return scores
 
 
@@ -78,7 +78,7 @@ def shared_scores(group: Group, trees: list[Tree], rows: OwnRows) -> Shared:
 
 
 def blocks(forest: Forest, own: OwnRows) -> Iterator[tuple[int, list[Tree], slice]]:
-    for problem, trees in enumerate(forest.by_problem()):
+    for output, trees in enumerate(forest.by_output()):
         most = max(1, _FACTORS_IN_MEMORY // max(1, term_count(trees)))
         for rows in even_slices(own.count, most):
-            yield problem, trees, rows
+            yield output, trees, rows

@@ -123,7 +123,7 @@ def guest_train_boost(
             host.send(Round(joins=host in joining))
         for host in joining:
             host.send(Sampled(_bits(sampled)))
-        for _ in range(terms.problems):
+        for _ in range(terms.outputs):
             packed = booster.gradients(sampled)
             for message in holder.encrypt(packed.values[:, None]) if joining else ():
                 for host in joining:
@@ -132,7 +132,7 @@ def guest_train_boost(
             outline = tree.outline()
             for host in hosts:
                 host.send(Outline(len(outline), pack_array(np.array(outline), "<u2")))
-            tick(len(booster.trees) / (terms.rounds * terms.problems))
+            tick(len(booster.trees) / (terms.rounds * terms.outputs))
         if loss:
             booster.losses.append(loss.guest_loss(booster.trees, booster.base, journal))
         journal.guest_save(hosts, booster.arrays())
@@ -161,7 +161,7 @@ def host_train_boost(
         if step.joins:
             sampled = np.flatnonzero(_mask(guest.receive(Sampled).rows, len(binned.codes)))
             require(len(sampled) == terms.sampled, "a sample of another size than was agreed")
-        for _ in range(terms.problems):
+        for _ in range(terms.outputs):
             if step.joins:
                 evaluator.receive(guest, len(sampled))
                 chosen, outline = _host_tree(guest, terms, binned, evaluator, sampled)
@@ -173,7 +173,7 @@ def host_train_boost(
         journal.host_save(guest, to_arrays(trees))
     assert isinstance(step, Kept)
     require(0 < step.rounds <= journal.epoch, "a number of rounds that were not run")
-    return trees[: step.rounds * terms.problems]
+    return trees[: step.rounds * terms.outputs]
 
 
 class _HostSplitter:

@@ -3,7 +3,7 @@
 from vfl._base.checkpoints import fingerprint
 from vfl._data.encoding import Categories, CodedNumbers
 from vfl._data.labels import Labels, RegressionTarget
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.held_out_loss import HeldOutLoss
 from vfl._vertical.boost.leakage import figures
@@ -25,8 +25,8 @@ def guest_train(
 ) -> Fitted[BoostGuestPart]:
     hosts, columns, floors = job.channels, job.columns, job.agree_floors()
     rows = batch_order(job.inputs.keys, job.rows)
-    problems = Problems.of_label(labels.subset(rows))
-    plan = guest_boost_plan(hosts, settings, floors, job.party.name, columns, rows, problems)
+    outputs = Outputs.of_label(labels.subset(rows))
+    plan = guest_boost_plan(hosts, settings, floors, job.party.name, columns, rows, outputs)
     job.announce("Training", _cost(plan), len(rows), max(map(len, [columns, *plan.host_columns])))
 
     shared, sources = SharedRows(job.inputs.keys, rows), [labels.values, *columns.values()]
@@ -36,26 +36,26 @@ def guest_train(
         shared.fingerprint(sources), settings, plan.terms, plan.host_columns, *coded
     )
     journal = Journal(job.resume(EpochCheckpoint, state))
-    booster = Booster(settings, problems, plan.terms.leaf_rows, shared.seed(sources))
+    booster = Booster(settings, outputs, plan.terms.leaf_rows, shared.seed(sources))
     tick, loss = job.progress.stage("Growing trees"), None
     if count := plan.terms.held_out:
         group, encoders = Group.at_guest(hosts, job.workers), plan.binned.encoders
-        loss = HeldOutLoss(group, encoders, problems.count, columns, rows[-count:], problems)
+        loss = HeldOutLoss(group, encoders, outputs.count, columns, rows[-count:], outputs)
     guest_train_boost(hosts, plan, booster, loss, journal, job.workers, tick)
 
-    kept = booster.trees[: booster.best_rounds * problems.count]
+    kept = booster.trees[: booster.best_rounds * outputs.count]
     part = BoostGuestPart(
         **job.header(journal.run),
         label=labels.name,
-        classes=problems.classes.tolist(),
+        classes=outputs.classes.tolist(),
         settings=settings,
-        forest=Forest.of(GUEST, plan.binned.encoders, problems.count, kept),
+        forest=Forest.of(GUEST, plan.binned.encoders, outputs.count, kept),
         host_columns=plan.host_columns,
         base=booster.base,
-        unit=problems.unit,
-        shift=problems.shift,
+        unit=outputs.unit,
+        shift=outputs.shift,
         rounds=booster.rounds,
-        losses=[loss * problems.unit**2 for loss in booster.losses],
+        losses=[loss * outputs.unit**2 for loss in booster.losses],
     )
     return job.finish(part, figures(plan, booster.trees))
 
@@ -71,10 +71,10 @@ def host_train(job: HostJob) -> None:
     number, loss = 1 + request.position, None
     if count := terms.held_out:
         group = Group.at_host(guest, request.position, request.hosts, job.workers)
-        loss = HeldOutLoss(group, binned.encoders, terms.problems, columns, rows[-count:])
+        loss = HeldOutLoss(group, binned.encoders, terms.outputs, columns, rows[-count:])
     trees = host_train_boost(guest, request, terms, binned, loss, journal, job.workers)
 
-    forest = Forest.of(number, binned.encoders, terms.problems, trees)
+    forest = Forest.of(number, binned.encoders, terms.outputs, trees)
     job.finish(BoostHostPart(**job.header(journal.run), forest=forest))
 
 
@@ -84,4 +84,4 @@ def _cost(plan: BoostPlan) -> Cost:
     results = 2**terms.max_depth * columns * terms.max_bins / 12
     a_tree = forecast.paillier(terms.key_bits, terms.sampled, additions, results)
     rounds = sum(plan.parties(number) != [0] for number in range(terms.rounds))
-    return rounds * terms.problems * a_tree
+    return rounds * terms.outputs * a_tree

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from vfl._base.arrays import Matrix
 from vfl._base.floors import Floors
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.batches import batch_counts, cut
 from vfl._vertical.fm.machine import Machine
 from vfl._vertical.fm.parts import FmGuestPart, FmSettings
@@ -24,44 +24,44 @@ def guest_alone(part: FmGuestPart, training: GuestRows, test: GuestRows) -> Matr
         part.factors.features.matrix(rows.columns(part.encoders), np.arange(len(rows)))
         for rows in (training, test)
     )
-    problems = training.problems(classes=bool(part.classes))
-    machine = _fit(seen, problems, part.settings, part.epochs)
-    return predictions(problems, machine.terms(new).scores)
+    outputs = training.outputs(classes=bool(part.classes))
+    machine = _fit(seen, outputs, part.settings, part.epochs)
+    return predictions(outputs, machine.terms(new).scores)
 
 
 def _fit(
-    features: sparse.csr_array, problems: Problems, settings: FmSettings, epochs: int
+    features: sparse.csr_array, outputs: Outputs, settings: FmSettings, epochs: int
 ) -> Machine:
     rows, width = features.shape
     generator = np.random.default_rng(settings.random_state or 0)
-    weights = np.zeros((width + 1, problems.count, 1 + settings.n_factors))
+    weights = np.zeros((width + 1, outputs.count, 1 + settings.n_factors))
     common = np.flatnonzero((features != 0).sum(axis=0) >= _ROWS_FOR_FACTORS)
     spread = min(0.1, 0.4 / math.sqrt(max(1, features.nnz / rows)))
     weights[common, :, 1:] = generator.normal(0, spread, weights[common, :, 1:].shape)
     if settings.start == "linear":
-        weights[:, :, 0] = _linear_start(features, problems, max(1.0, settings.alpha * rows))
+        weights[:, :, 0] = _linear_start(features, outputs, max(1.0, settings.alpha * rows))
 
     size = settings.batch_size
     count = max(1, rows // size) if size else batch_counts(rows, None, Floors())[0]
     order = generator.permutation(rows)
-    batches = [(features[order[at]], problems.targets[order[at]]) for at in cut(rows, count)]
+    batches = [(features[order[at]], outputs.targets[order[at]]) for at in cut(rows, count)]
     machine, every = Machine.starting_at(weights), np.arange(width + 1)
     for batch, targets in batches * epochs:
-        gradient = _gradient(machine, batch, targets, logistic=problems.loss == "logistic")
+        gradient = _gradient(machine, batch, targets, logistic=outputs.loss == "logistic")
         gradient[:-1] += settings.alpha * machine.weights[:-1]
         machine.step(every, gradient, settings.optimizer, settings.learning_rate)
     return machine
 
 
-def _linear_start(features: sparse.csr_array, problems: Problems, penalty: float) -> Matrix:
+def _linear_start(features: sparse.csr_array, outputs: Outputs, penalty: float) -> Matrix:
     # scikit-learn needs a column, and some of its solvers need short indices.
     padded = sparse.csr_matrix(sparse.hstack([features, np.zeros((features.shape[0], 1))]))
-    logistic = problems.loss == "logistic"
+    logistic = outputs.loss == "logistic"
     plain = LogisticRegression(max_iter=500) if logistic else Ridge()
     # The rows' weights set the penalty, since scikit-learn 1.10 deprecates `C` for a new name.
     row_weights = np.full(features.shape[0], 1 / penalty)
     starts = []
-    for target in problems.targets.T:
+    for target in outputs.targets.T:
         plain.fit(padded, target, sample_weight=row_weights)
         starts.append(np.r_[np.ravel(plain.coef_)[:-1], plain.intercept_])
     return np.column_stack(starts)

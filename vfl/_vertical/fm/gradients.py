@@ -126,20 +126,20 @@ def pads_layout(plan: FmAgreement) -> padded_sums.Layout | bfv_pads.Layout:
         return padded_sums.Layout(plan.terms.key_bits, batches, limit)
     owners = [shape.places(len(batches)).by_kind for shape in plan.shapes]
     widest = [max(sums.shape[1] for sums in kind) for kind in zip(*owners, strict=True)]
-    residuals = plan.terms.problems
+    residuals = plan.terms.outputs
     vectors = [residuals, plan.terms.vectors - residuals]
     return bfv_pads.Layout(batches, plan.epochs, vectors, widest)
 
 
 def _send_pad_sums(peer: Channel, plan: FmAgreement, owner: Shape, share: Integers) -> None:
     """The gradient needs no square times a factor sum, so those shares are withheld."""
-    residuals = plan.terms.problems
+    residuals = plan.terms.outputs
     shares.send_columns(peer, PadSumShare, share[:, :residuals])
     shares.send_columns(peer, PadSumShare, share[: owner.full, residuals:])
 
 
 def _receive_pad_sums(peer: Channel, plan: FmAgreement, owner: Shape) -> Integers:
-    residuals, vectors = plan.terms.problems, plan.terms.vectors
+    residuals, vectors = plan.terms.outputs, plan.terms.vectors
     first = shares.receive_columns(peer, PadSumShare, owner.sums, residuals)
     rest = shares.receive_columns(peer, PadSumShare, owner.full, vectors - residuals)
     return np.hstack([first, np.pad(rest, [(0, owner.sums - owner.full), (0, 0)])])

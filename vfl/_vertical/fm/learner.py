@@ -50,24 +50,24 @@ class Learner:
             machine.step(moved, gradient[moved], terms.optimizer, terms.learning_rate)
 
     def _decoded(self, totals: Integers, places: NDArray[np.intp]) -> Matrix:
-        problems, factors = self.plan.terms.problems, self.plan.terms.n_factors
+        outputs, factors = self.plan.terms.outputs, self.plan.terms.n_factors
         full = places < self.plan.own.sums.full
-        decoded = np.zeros((len(places), problems, 1 + factors))
-        decoded[:, :, 0] = self.scales.residual_sum.decode(totals[:, :problems])
-        products = self.scales.product_sum.decode(totals[full, problems:])
-        decoded[full, :, 1:] = products.reshape(-1, problems, factors)
+        decoded = np.zeros((len(places), outputs, 1 + factors))
+        decoded[:, :, 0] = self.scales.residual_sum.decode(totals[:, :outputs])
+        products = self.scales.product_sum.decode(totals[full, outputs:])
+        decoded[full, :, 1:] = products.reshape(-1, outputs, factors)
         return np.asarray(decoded / self._factors[places, None, None])
 
 
 def random_start(plan: FmAgreement, own_seed: str) -> Matrix:
     """Small random factors, and zero for the linear weights and the intercept."""
     terms, own = plan.terms, plan.own
-    weights = np.zeros((own.sums.features + 1, terms.problems, 1 + terms.n_factors))
+    weights = np.zeros((own.sums.features + 1, terms.outputs, 1 + terms.n_factors))
     # Narrower for a wide table, whose many pairs would add up to a large score.
     spread = min(0.1, 0.4 / math.sqrt(len(own.features.encoders) or 1))
     # By name, so that the order of the columns does not matter.
     rows = sorted(own.sums.with_factors.tolist(), key=own.features.names().__getitem__)
-    shape = len(rows), terms.problems, terms.n_factors
+    shape = len(rows), terms.outputs, terms.n_factors
     weights[rows, :, 1:] = private_generator(terms.seed, own_seed).normal(0, spread, shape)
     return weights
 

@@ -37,7 +37,7 @@ class FmSettings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True)
 class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
     features: Features
     weights: Array
-    """Features and then the intercept, by problems, by the linear weight and then the factors."""
+    """Features and then the intercept, by outputs, by the linear weight and then the factors."""
 
     def __post_init__(self) -> None:
         shape = self.weights.shape
@@ -62,11 +62,11 @@ class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
         return terms
 
     def table(self) -> pd.DataFrame:
-        """A row for each feature, and a column for each problem's weight and factors."""
-        features, problems, width = self.weights[:-1].shape
+        """A row for each feature, and a column for each output's weight and factors."""
+        features, outputs, width = self.weights[:-1].shape
         names = ["coef", *(f"factor {number}" for number in range(1, width))]
-        columns = names if problems == 1 else [f"{p}: {n}" for p in range(problems) for n in names]
-        values = self.weights[:-1].reshape(features, problems * width)
+        columns = names if outputs == 1 else [f"{p}: {n}" for p in range(outputs) for n in names]
+        values = self.weights[:-1].reshape(features, outputs * width)
         return pd.DataFrame(values, self.features.names(), columns)
 
 
@@ -97,8 +97,8 @@ class FmGuestPart(LabelledPart, tag="vfl/fm-guest-part"):
     losses: list[float]
 
     def __post_init__(self) -> None:
-        problems = self.outputs
-        shape = problems, 1 + self.settings.n_factors
+        outputs = self.outputs
+        shape = outputs, 1 + self.settings.n_factors
         if not self.hosts or len(self.classes) == 1 or self.factors.weights.shape[1:] != shape:
             raise ValueError("weights do not fit the classes")
 

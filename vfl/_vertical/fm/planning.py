@@ -25,7 +25,7 @@ from vfl._data.columns import Cells
 from vfl._data.encoding import may_have_indicators
 from vfl._data.labels import MAX_CLASSES
 from vfl._data.party import MAX_ROWS
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.batches import batch_counts, check_batches, cut
 from vfl._vertical.fm.features import MAX_FEATURES, Features
 from vfl._vertical.fm.machine import Optimizer
@@ -53,7 +53,8 @@ class FmTerms(Message, tag="fm/terms/1", omit_defaults=True):
     """Guest to host."""
 
     loss: Literal["logistic", "squared"]
-    problems: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
+    outputs: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)] = msgspec.field(name="problems")
+    """A checkpoint's fingerprint covers the names of these fields."""
     n_factors: Annotated[int, msgspec.Meta(ge=1, le=MAX_FACTORS)]
     epochs: Annotated[int, msgspec.Meta(ge=1, le=MAX_EPOCHS)] | None
     optimizer: Optimizer
@@ -69,8 +70,8 @@ class FmTerms(Message, tag="fm/terms/1", omit_defaults=True):
 
     @property
     def vectors(self) -> int:
-        """For each problem, the residual and its product with each factor sum."""
-        return self.problems * (1 + self.n_factors)
+        """For each output, the residual and its product with each factor sum."""
+        return self.outputs * (1 + self.n_factors)
 
     @property
     def stage_floors(self) -> Floors:
@@ -196,7 +197,7 @@ class FmAgreement:
     def opened(self, party: int) -> int:
         """How many numbers that party learns in an epoch."""
         shape = self.shapes[party]
-        return self.terms.problems * (shape.sums + shape.full * self.terms.n_factors)
+        return self.terms.outputs * (shape.sums + shape.full * self.terms.n_factors)
 
     @property
     def wanted_epochs(self) -> int:
@@ -220,7 +221,7 @@ def guest_fm_plan(
     name: str,
     columns: dict[str, Cells],
     rows: NDArray[np.intp],
-    problems: Problems,
+    outputs: Outputs,
     batch_size: int | None,
 ) -> FmAgreement:
     training, floors = _check_rows(len(rows), terms), terms.floors
@@ -234,12 +235,12 @@ def guest_fm_plan(
         own = Prepared(name, columns, rows, terms, proposal, guest=True)
         shapes = [own.shape, *(host.receive(Shape) for host in hosts)]
         require(all(s.features and s.fits(proposal.batches) for s in shapes[1:]), "unusable counts")
-        rarer = min(int(problems.rare[batch].sum(axis=0).min()) for batch in own.sums.batches)
+        rarer = min(int(outputs.rare[batch].sum(axis=0).min()) for batch in own.sums.batches)
         try:
             _check_sums(names, shapes, own, floors)
-            label = f"{name}: {'in one batch, ' * (proposal.batches > 1)}label {problems.label!r}"
+            label = f"{name}: {'in one batch, ' * (proposal.batches > 1)}label {outputs.label!r}"
             widest = math.ceil(max(shape.sums for shape in shapes) / proposal.batches)
-            floors.check_rarer(label, rarer, problems.rare_rows, widest)
+            floors.check_rarer(label, rarer, outputs.rare_rows, widest)
             break
         except PrivacyFloorError as error:
             if not proposal.flags:
@@ -251,13 +252,13 @@ def guest_fm_plan(
     plan = FmAgreement(terms, own, shapes)
     if terms.loss == "squared":
         groups = [*plan.batches, *[slice(training, None)] * bool(terms.held_out)]
-        check_label(name, problems.label, [problems.targets[b, 0] for b in groups], floors)
+        check_label(name, outputs.label, [outputs.targets[b, 0] for b in groups], floors)
     own.warn()
     columns_a_batch = math.ceil(max(max(s.full, s.features) for s in shapes) / proposal.batches)
     warn_if_close(
         training // proposal.batches,
         rarer,
-        problems.rare_rows,
+        outputs.rare_rows,
         columns_a_batch,
         batched=proposal.batches > 1,
     )

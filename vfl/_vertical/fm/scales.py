@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from vfl._base.arrays import Matrix
-from vfl._ml.problems import Loss
+from vfl._ml.outputs import Loss
 from vfl._vertical.job.handshake import MAX_HOSTS
 from vfl._vertical.mpc.sigmoid import MAX_BOUND
 from vfl_crypto.fixed_point import FixedPoint

@@ -9,7 +9,7 @@ import numpy as np
 from vfl._base.arrays import Matrix, Rows
 from vfl._base.checkpoints import fingerprint
 from vfl._data.labels import Labels, RegressionTarget
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.descent import guest_train_fm, host_train_fm
 from vfl._vertical.fm.gradients import pads_layout
 from vfl._vertical.fm.leakage import figures
@@ -40,10 +40,10 @@ def guest_train(
 ) -> Fitted[FmGuestPart]:
     hosts, columns, floors = job.channels, job.columns, job.agree_floors()
     rows = batch_order(job.inputs.keys, job.rows)
-    problems = Problems.of_label(labels.subset(rows))
+    outputs = Outputs.of_label(labels.subset(rows))
     terms = FmTerms(
         "logistic" if isinstance(labels, Labels) else "squared",
-        *(problems.count, settings.n_factors, settings.epochs),
+        *(outputs.count, settings.n_factors, settings.epochs),
         *(settings.optimizer, settings.learning_rate, settings.alpha),
         linear_start=settings.start == "linear",
         held_out=math.ceil(settings.validation_fraction * len(rows)) * settings.early_stopping,
@@ -52,7 +52,7 @@ def guest_train(
         floors=floors,
         gradients=settings.gradients,
     )
-    plan = guest_fm_plan(hosts, terms, job.party.name, columns, rows, problems, settings.batch_size)
+    plan = guest_fm_plan(hosts, terms, job.party.name, columns, rows, outputs, settings.batch_size)
     step = "After the linear start, training" if terms.linear_start else "Training"
     job.announce(step, _cost(plan), plan.rows, len(columns) + terms.vectors)
 
@@ -63,24 +63,24 @@ def guest_train(
     else:
         weights = random_start(plan, shared.seed(sources))
         if terms.linear_start:
-            _guest_start(job, rows, plan, problems, weights)
+            _guest_start(job, rows, plan, outputs, weights)
         machine = Machine.starting_at(weights)
         journal.guest_save(hosts, machine.arrays())
     learner, tick = Learner(plan, machine), job.progress.stage("Training factors")
     patience = settings.n_iter_no_change
     group = Group.at_guest(hosts, job.workers)
-    guest_train_fm(group, learner, problems.targets, patience, journal, tick)
+    guest_train_fm(group, learner, outputs.targets, patience, journal, tick)
 
     part = FmGuestPart(
         **job.header(journal.run),
         label=labels.name,
-        classes=problems.classes.tolist(),
+        classes=outputs.classes.tolist(),
         settings=settings,
         factors=FactorPart(plan.own.features, machine.weights),
-        unit=problems.unit,
-        shift=problems.shift,
+        unit=outputs.unit,
+        shift=outputs.shift,
         epochs=journal.epoch,
-        losses=(machine.losses * problems.unit**2).tolist(),
+        losses=(machine.losses * outputs.unit**2).tolist(),
     )
     warning = (
         f"Training ended early: the privacy floor cells_per_sum allows only {plan.epochs} "
@@ -113,12 +113,12 @@ def host_train(job: HostJob) -> None:
 
 
 def _guest_start(
-    job: GuestJob, rows: Rows, plan: FmAgreement, problems: Problems, weights: Matrix
+    job: GuestJob, rows: Rows, plan: FmAgreement, outputs: Outputs, weights: Matrix
 ) -> None:
     """Fit the linear model of the same features, and put it into `weights`."""
     chosen, table = _start_table(job.inputs, rows, plan)
     # The FM's scores are in standard units, so the hosts need not know the label's.
-    training = dataclasses.replace(problems.subset(slice(plan.rows)), unit=1.0)
+    training = dataclasses.replace(outputs.subset(slice(plan.rows)), unit=1.0)
     penalty, floors = max(1.0, plan.terms.alpha * plan.rows), plan.terms.stage_floors
     terms = linear.linear_terms(training, penalty, floors, plan.terms.key_bits, _START_PASSES)
     terms = msgspec.structs.replace(terms, gradients=plan.terms.gradients)
@@ -149,7 +149,7 @@ def _state(data: str, plan: FmAgreement) -> str:
 def _cost(plan: FmAgreement) -> Cost:
     """Without its linear start, which has a forecast of its own."""
     terms, batches = plan.terms, len(plan.batches)
-    scores = terms.problems * math.ceil(plan.rows / batches)
+    scores = terms.outputs * math.ceil(plan.rows / batches)
     a_step = forecast.row_product(scores, terms.n_factors) + forecast.row_product(scores, 1)
     a_step += forecast.row_product(scores * terms.n_factors, 2)
     a_step += (terms.loss == "logistic") * forecast.row_product(scores, forecast.SERIES_TERMS)

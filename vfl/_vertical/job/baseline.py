@@ -15,7 +15,7 @@ from vfl._data.encoding import Encoder, read_columns
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._ml.estimators import probabilities
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,11 +46,11 @@ class GuestRows:
         whole = read_columns(self.party, encoders, self.missing_markers)
         return {name: cells[self.positions] for name, cells in whole.items()}
 
-    def problems(self, *, classes: bool) -> Problems:
+    def outputs(self, *, classes: bool) -> Outputs:
         if classes:
-            return Problems.of_classes(Labels.read(self.party).subset(self.positions), "logistic")
+            return Outputs.of_classes(Labels.read(self.party).subset(self.positions), "logistic")
         amounts = RegressionTarget.read(self.party).subset(self.positions)
-        return Problems.of_amounts(amounts, round_unit=False)
+        return Outputs.of_amounts(amounts, round_unit=False)
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ class Baseline:
             return self.fit(part, training, test)
 
 
-def predictions(problems: Problems, scores: Matrix) -> Matrix:
+def predictions(outputs: Outputs, scores: Matrix) -> Matrix:
     """Each class's probability, or an amount."""
-    if len(problems.classes):
+    if len(outputs.classes):
         return probabilities(scores)
-    return problems.unit * scores[:, 0] + problems.shift
+    return outputs.unit * scores[:, 0] + outputs.shift

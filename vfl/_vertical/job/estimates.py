@@ -10,11 +10,11 @@ from vfl._base.storage import Array, Document
 class Estimates(Document, tag="vfl/summary"):
     features: list[str]
     coefficients: Array
-    """With a column for each problem."""
+    """With a column for each output."""
     errors: Array
     """Zero where there is no sound figure. A note then says why."""
     notes: list[list[str]]
-    """For each problem."""
+    """For each output."""
     degrees_of_freedom: int | None
 
     def __post_init__(self) -> None:
@@ -24,10 +24,10 @@ class Estimates(Document, tag="vfl/summary"):
         if not self.coefficients.shape == self.errors.shape == shape:
             raise ValueError("figures do not fit the columns")
 
-    def table(self, problem: int, confidence: float = 0.95) -> pd.DataFrame:
+    def table(self, output: int, confidence: float = 0.95) -> pd.DataFrame:
         freedom = self.degrees_of_freedom
         name, law = ("z", stats.norm()) if freedom is None else ("t", stats.t(freedom))
-        weights, errors = self.coefficients[:, problem], self.errors[:, problem]
+        weights, errors = self.coefficients[:, output], self.errors[:, output]
         errors = np.where(errors > 0, errors, np.nan)
         reach = law.isf((1 - confidence) / 2) * errors
         columns = {
@@ -37,11 +37,11 @@ class Estimates(Document, tag="vfl/summary"):
             "p_value": 2 * law.sf(np.abs(weights / errors)),
             "ci_low": weights - reach,
             "ci_high": weights + reach,
-            "note": self.notes[problem],
+            "note": self.notes[output],
         }
         return pd.DataFrame(columns, pd.Index(self.features, name="feature"))
 
     def tables(self) -> pd.DataFrame:
         """For a host, which knows several classes only by their places."""
-        each = {problem: self.table(problem) for problem in range(len(self.notes))}
+        each = {output: self.table(output) for output in range(len(self.notes))}
         return each[0] if len(each) == 1 else pd.concat(each, names=["class"])

@@ -180,7 +180,7 @@ class TabularEstimator(Estimator[L, H]):
         return by_id(job, pd.DataFrame(found), stacklevel=5)
 
     def _expose_weights(self, index: pd.MultiIndex, weights: Any, intercept: Any) -> None:
-        """`weights` and `intercept` have a column for each problem."""
+        """`weights` and `intercept` have a column for each output."""
         self.coef_: pd.Series | pd.DataFrame
         self.intercept_: float | pd.Series
         if self._part.classes:

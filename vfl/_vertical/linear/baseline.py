@@ -8,7 +8,7 @@ from vfl._base.arrays import Matrix
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, Unused, encode
 from vfl._data.labels import read_exposure
-from vfl._ml.problems import Loss, Problems
+from vfl._ml.outputs import Loss, Outputs
 from vfl._vertical.job.baseline import GuestRows, predictions
 from vfl._vertical.job.preparation import Standardised
 from vfl._vertical.linear.parts import GuestPart
@@ -21,12 +21,12 @@ _PRECISE = {"ftol": 1e-15, "gtol": 1e-9, "maxiter": 3000, "maxcor": 30}
 
 def guest_alone(part: GuestPart, training: GuestRows, test: GuestRows) -> Matrix:
     settings, encoders = part.settings, part.encoders
-    problems, penalty = settings.objective(settings.read_label(training.party), training.positions)
+    outputs, penalty = settings.objective(settings.read_label(training.party), training.positions)
     seen, new = standardised(
         encoders, training.columns(encoders), len(training), test.columns(encoders), len(test)
     )
     ratio = settings.l1_ratio or 0.0
-    predicted = predictions(problems, linear_scores(seen, new, problems, penalty, ratio))
+    predicted = predictions(outputs, linear_scores(seen, new, outputs, penalty, ratio))
     if not isinstance(settings, PoissonSettings):
         return predicted
     exposure = read_exposure(test.party, settings.exposure)[test.positions]
@@ -43,12 +43,12 @@ def standardised(
 
 
 def linear_scores(
-    seen: Matrix, new: Matrix, problems: Problems, penalty: float, l1_ratio: float = 0.0
+    seen: Matrix, new: Matrix, outputs: Outputs, penalty: float, l1_ratio: float = 0.0
 ) -> Matrix:
-    """A column for each problem. No one solver of scikit-learn's has every loss and penalty."""
-    l1, l2 = penalty * l1_ratio / problems.unit, penalty * (1 - l1_ratio)
-    pairs = zip(problems.targets.T, problems.weights.T, strict=True)
-    fits = [_fit(seen, problems.loss, targets, weights, l1, l2) for targets, weights in pairs]
+    """A column for each output. No one solver of scikit-learn's has every loss and penalty."""
+    l1, l2 = penalty * l1_ratio / outputs.unit, penalty * (1 - l1_ratio)
+    pairs = zip(outputs.targets.T, outputs.weights.T, strict=True)
+    fits = [_fit(seen, outputs.loss, targets, weights, l1, l2) for targets, weights in pairs]
     return np.column_stack([intercept + new @ slopes for intercept, slopes in fits])
 
 

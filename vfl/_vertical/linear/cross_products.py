@@ -64,14 +64,14 @@ def host_cross_with_hosts(guest: Channel, side: Side, earlier_widths: list[int])
 def guest_weighted_gram(
     host: Channel, side: Side, weights: Matrix, width: int, tick: Tick
 ) -> Matrix:
-    """For each problem, the host's X.T @ diag(weights) @ X + its ridge term."""
-    problems, scales, workers = weights.shape[1], side.scales, side.workers
+    """For each output, the host's X.T @ diag(weights) @ X + its ridge term."""
+    outputs, scales, workers = weights.shape[1], side.scales, side.workers
     # The penalty enters as one more row, of weight 1, so that it is never opened alone.
-    padded = scales.feature.encode(np.vstack([weights, np.ones(problems)]))
-    layout = scales.weights_layout(problems)
+    padded = scales.feature.encode(np.vstack([weights, np.ones(outputs)]))
+    layout = scales.weights_layout(outputs)
     own, messages = layout.encrypt(padded, workers)
     host.send_all(messages)
-    gram = np.zeros((problems, width, width))
+    gram = np.zeros((outputs, width, width))
     for column in range(width):
         share = own.share(layout.receive_products(host, width - column), width - column, workers)
         sums = scales.cross_product.decode(share, _receive_share(host, *share.shape)).T
@@ -80,9 +80,9 @@ def guest_weighted_gram(
     return gram
 
 
-def host_weighted_gram(guest: Channel, side: Side, problems: int) -> None:
+def host_weighted_gram(guest: Channel, side: Side, outputs: int) -> None:
     block, scales, workers = side.block, side.scales, side.workers
-    layout = scales.weights_layout(problems)
+    layout = scales.weights_layout(outputs)
     weights = layout.multiplier(layout.receive_columns(guest), workers)
     for column in range(block.width):
         products = block.matrix[:, column, None] * block.matrix[:, column:]

@@ -19,7 +19,7 @@ _BITS_PER_COLUMN = 64
 
 
 def blurred(labels: Matrix, host_columns: int) -> Matrix:
-    """`labels` has a column for each problem."""
+    """`labels` has a column for each output."""
     counts = (np.unique(column, return_counts=True)[1] for column in labels.T)
     bits = len(labels) * np.array([stats.entropy(count, base=2) for count in counts])
     spreads = labels.std(axis=0) * (bits < _BITS_PER_COLUMN * host_columns)

@@ -15,7 +15,7 @@ from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
 
 
 class FinalWeights(Message, tag="train/final-weights/1"):
-    """Guest to host: the host's weights for every problem, in its secret coordinates."""
+    """Guest to host: the host's weights for every output, in its secret coordinates."""
 
     weights: bytes
 
@@ -30,7 +30,7 @@ class InterceptShare(Message, tag="train/intercept-share/1"):
 class Solution:
     block: Block
     weights: list[Matrix]
-    """A block for each party, the guest's first, with a column for each problem."""
+    """A block for each party, the guest's first, with a column for each output."""
     passes: list[int]
     converged: bool = True
     out_of_range: bool = False
@@ -52,13 +52,13 @@ def guest_finish(hosts: list[Channel], solution: Solution) -> list[Matrix]:
     """Return each host's share of the intercept."""
     for host, weights in zip(hosts, solution.weights[1:], strict=True):
         host.send(FinalWeights(pack_array(weights, "<f8")))
-    problems = len(solution.passes)
-    return [unpack_array(host.receive(InterceptShare).share, "<f8", problems) for host in hosts]
+    outputs = len(solution.passes)
+    return [unpack_array(host.receive(InterceptShare).share, "<f8", outputs) for host in hosts]
 
 
 def host_finish(guest: Channel, part: LinearPart) -> None:
     guest.send(InterceptShare(pack_array(part.intercept_share(), "<f8")))
 
 
-def host_part(block: Block, problems: int, final: FinalWeights) -> LinearPart:
-    return LinearPart.of(block, unpack_array(final.weights, "<f8", block.width, problems))
+def host_part(block: Block, outputs: int, final: FinalWeights) -> LinearPart:
+    return LinearPart.of(block, unpack_array(final.weights, "<f8", block.width, outputs))

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from vfl._base.arrays import Matrix
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.linear import residuals as per_row
 from vfl._vertical.linear.column_exchange import Multiplier, Side
 from vfl._vertical.linear.planning import Terms
@@ -37,7 +37,7 @@ def guest_gradient(
     group: Group,
     side: Side,
     terms: Terms,
-    problems: Problems,
+    outputs: Outputs,
     output: int,
     weights: list[Matrix],
     score_bound: float,
@@ -51,7 +51,7 @@ def guest_gradient(
     for host, block in zip(hosts, weights[1:], strict=True):
         host.send(Step(pack_array(block, "<f8")))
     scores = _scores(side, terms, weights[0])
-    labels = problems.targets[:, output], problems.weights[:, output]
+    labels = outputs.targets[:, output], outputs.weights[:, output]
     if terms.loss == "poisson":
         # In whitened coordinates, a penalty's gradient is at most the weights' norm a row.
         for_penalty = 2 * float(np.linalg.norm(np.concatenate(weights)))

@@ -14,7 +14,7 @@ import numpy as np
 from vfl._base.arrays import Matrix
 from vfl._base.progress import Progress
 from vfl._ml.bfgs import Search
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.resuming import Resumption
 from vfl._vertical.job.shared_rows import SharedRows
@@ -43,7 +43,7 @@ def guest_iterate(
     name: str,
     hosts: list[Channel],
     plan: Agreement,
-    problems: Problems,
+    outputs: Outputs,
     rows: SharedRows,
     resumption: Resumption[GuestCheckpoint],
     workers: Workers,
@@ -55,22 +55,22 @@ def guest_iterate(
     block = Block(plan.features, transform, terms.penalty, intercept=True)
     side = guest_exchange(hosts, block, plan, scales, workers, progress.stage("Encrypting columns"))
     if terms.loss == "poisson":  # Its passes lack the sigmoid's noise, so it needs dithering.
-        problems = replace(problems, targets=blurred(problems.targets, max(plan.host_widths)))
+        outputs = replace(outputs, targets=blurred(outputs.targets, max(plan.host_widths)))
 
     if saved is None:
-        start = _guest_start(hosts, side, plan, problems, progress.stage("Cross-products"))
+        start = _guest_start(hosts, side, plan, outputs, progress.stage("Cross-products"))
         saved = GuestCheckpoint(resumption.run, resumption.fingerprint, transform, *start)
         resumption.slot.write(saved)
 
     group = Group.at_guest(hosts, workers)
-    shortcuts = [Shortcuts(plan, block, each, saved.correlations) for each in problems.weights.T]
+    shortcuts = [Shortcuts(plan, block, each, saved.correlations) for each in outputs.weights.T]
     names = [name, *(host.peer for host in hosts)]
     collinearity = Collinearity(plan, block, names, saved.correlations)
     warmed = []
     if plan.sample_rows and not resumption.saved:
-        saved.sample_passes = SAMPLE_PASSES * problems.count
+        saved.sample_passes = SAMPLE_PASSES * outputs.count
         resumption.slot.write(saved)
-        so_far = problems, saved.searches, shortcuts, collinearity, rows.sample(plan.sample_rows)
+        so_far = outputs, saved.searches, shortcuts, collinearity, rows.sample(plan.sample_rows)
         warmed = guest_warm_start(group, side, plan, *so_far, progress.stage("On a sample"))
         saved.sample_passes = sum(search.passes for search in warmed)
     tick = progress.stage("Training")
@@ -78,12 +78,12 @@ def guest_iterate(
 
     def gradient_at(output: int, weights: Matrix, error: float) -> tuple[Matrix, float] | None:
         at = plan.by_party(weights), collinearity.score_bound(weights, certain=error == EXACT_ERROR)
-        return guest_gradient(group, side, terms, problems, output, *at, error)
+        return guest_gradient(group, side, terms, outputs, output, *at, error)
 
     final, converged = [], True
     for output, search in enumerate(saved.searches):
         noise = scales.residual_noise**2 * plan.rows * saved.correlations
-        shortcut, residuals = shortcuts[output], problems.base_model()[1][:, output]
+        shortcut, residuals = shortcuts[output], outputs.base_model()[1][:, output]
         if warmed:
             # A sample's optimum is more than a standard error off in each direction.
             error, roughness = shortcut.sigmoid_error(search, math.sqrt(len(search.weights)))
@@ -115,7 +115,7 @@ def guest_iterate(
             if rounds and search.has_moved:
                 rounds.aim(pull, search)
             resumption.slot.write(saved)
-            tick((output + search.fraction_done()) / problems.count)
+            tick((output + search.fraction_done()) / outputs.count)
         # Near the optimum the next step is safe to take unchecked.
         final.append(search.proposal() if search.is_settled(noise) else search.weights)
         collinearity.check_resolution(search, settled=True)
@@ -154,13 +154,13 @@ def host_iterate(
 
     if saved is None:
         resumption.slot.write(HostCheckpoint(resumption.run, resumption.fingerprint, transform))
-        cross.host_cross(guest, side, plan.guest_width + terms.problems)
+        cross.host_cross(guest, side, plan.guest_width + terms.outputs)
         cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
 
     group = Group.at_host(guest, request.position, request.hosts, workers)
     if plan.sample_rows and not resumption.saved:
         host_warm_start(group, side, plan, rows.sample(plan.sample_rows))
-    passes_left = plan.max_passes * terms.problems
+    passes_left = plan.max_passes * terms.outputs
     rounds = HostRounds(guest, plan, transform) if terms.lasso else None
 
     def receive() -> Message:
@@ -175,15 +175,15 @@ def host_iterate(
     if rounds:
         return rounds.finish(message)
     assert isinstance(message, FinalWeights)
-    return host_part(block, terms.problems, message)
+    return host_part(block, terms.outputs, message)
 
 
 def _guest_start(
-    hosts: list[Channel], side: Side, plan: Agreement, problems: Problems, tick: Tick
+    hosts: list[Channel], side: Side, plan: Agreement, outputs: Outputs, tick: Tick
 ) -> tuple[Matrix, list[Search]]:
     """Return the correlations of all parties' columns, and a search for each output."""
     own, width = side.block.matrix, plan.guest_width
-    residuals = blurred(problems.base_model()[1], max(plan.host_widths))
+    residuals = blurred(outputs.base_model()[1], max(plan.host_widths))
     crosses = cross.guest_cross(hosts, side, np.hstack([own[:, 1:], residuals]), tick)
     upper = cross.guest_relay_cross(hosts, plan.host_widths, side.scales)
     for party, sums in enumerate(crosses, 1):
@@ -193,5 +193,5 @@ def _guest_start(
     correlations = quadratic.joint_matrix(diagonal, upper) / plan.rows
     gradients = np.hstack([residuals.T @ own, *(sums[width:] for sums in crosses)])
     lasso = bool(plan.terms.lasso)
-    searches = quadratic.start_searches(problems, correlations, gradients, side.scales, lasso=lasso)
+    searches = quadratic.start_searches(outputs, correlations, gradients, side.scales, lasso=lasso)
     return correlations, searches

@@ -21,7 +21,7 @@ _SOFTEST = 1e-8
 def solve_lasso(design: Matrix, target: Matrix, strength: float) -> Matrix:
     """Minimise |design @ w - target|^2 / 2 + strength * sum|w|. Zeros are exact.
 
-    Its dual is a least-distance problem, which Lawson and Hanson reduce to non-negative least
+    Its dual is a least-distance output, which Lawson and Hanson reduce to non-negative least
     squares. That ends in finitely many steps, however collinear the columns are.
     """
     count, size = design.shape[1], float(np.linalg.norm(target))
@@ -67,7 +67,7 @@ class OwnPenalty:
 
 
 class Pull(msgspec.Struct, forbid_unknown_fields=True):
-    """Where the guest's rounds for one problem stand. The state can be stored."""
+    """Where the guest's rounds for one output stand. The state can be stored."""
 
     subgradient: Array
     """Of all parties' L1 penalties, at the latest minimum of the quadratic model."""

@@ -14,7 +14,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import Slot, fingerprint
 from vfl._base.floors import Floors
 from vfl._data.columns import Cells
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.job import forecast
 from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import GuestJob
@@ -74,35 +74,35 @@ class Regressed:
 
 
 def linear_terms(
-    problems: Problems,
+    outputs: Outputs,
     penalty: float,
     floors: Floors,
     key_bits: int,
     max_passes: int,
     l1_ratio: float = 0.0,
 ) -> Terms:
-    weighted = problems.loss == "taylor" and bool((problems.weights != 1).any())
-    shape = problems.count, weighted, problems.unit
+    weighted = outputs.loss == "taylor" and bool((outputs.weights != 1).any())
+    shape = outputs.count, weighted, outputs.unit
     # Weights are fitted in multiples of `unit`, and the squared loss shrinks by its square.
-    l2, l1 = penalty * (1 - l1_ratio), penalty * l1_ratio / problems.unit
-    return Terms(problems.loss, key_bits, l2, *shape, max_passes, floors, lasso=l1)
+    l2, l1 = penalty * (1 - l1_ratio), penalty * l1_ratio / outputs.unit
+    return Terms(outputs.loss, key_bits, l2, *shape, max_passes, floors, lasso=l1)
 
 
 def guest_regress(
-    job: GuestJob, table: Table, labels: list[Cells], problems: Problems, terms: Terms
+    job: GuestJob, table: Table, labels: list[Cells], outputs: Outputs, terms: Terms
 ) -> Regressed:
-    """`labels` has the columns that `problems` came from, for the checkpoint's fingerprint."""
-    if not len(problems.classes):
-        check_label(table.party, problems.label, [problems.groups[:, -1]], terms.floors)
-    if problems.loss == "poisson":
-        check_exposure(table.party, problems.weights[:, 0], terms.floors)
-    choices = table.choices(problems.groups, terms.floors)
+    """`labels` has the columns that `outputs` came from, for the checkpoint's fingerprint."""
+    if not len(outputs.classes):
+        check_label(table.party, outputs.label, [outputs.groups[:, -1]], terms.floors)
+    if outputs.loss == "poisson":
+        check_exposure(table.party, outputs.weights[:, 0], terms.floors)
+    choices = table.choices(outputs.groups, terms.floors)
     data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
     terms = msgspec.structs.replace(terms, guest_columns=choices.flagged.features.width)
-    plan = guest_plan(job.channels, terms, table.party, choices, problems)
+    plan = guest_plan(job.channels, terms, table.party, choices, outputs)
     resumption = job.resume(GuestCheckpoint, fingerprint(data, terms.floors.without_batches()))
     job.announce("Training", _cost(plan), plan.rows, max(plan.guest_width, *plan.host_widths))
-    common, tools = (table.party, job.channels, plan, problems), (job.workers, job.progress)
+    common, tools = (table.party, job.channels, plan, outputs), (job.workers, job.progress)
     try:
         if terms.iterative:
             solution = guest_iterate(*common, table.rows, resumption, *tools)
@@ -125,10 +125,10 @@ def host_regress(
     plan = host_plan(guest, request, terms, table.party, choices)
     data = table.rows.fingerprint(table.columns.values()), choices.fingerprint()
     lasso = [terms.lasso] if terms.lasso else []
-    state = fingerprint(data, floors.without_batches(), terms.penalty, terms.problems, *lasso)
+    state = fingerprint(data, floors.without_batches(), terms.penalty, terms.outputs, *lasso)
     resumption = job.resume(HostCheckpoint, state)
     if terms.iterative:
-        shape = plan.guest_width, plan.max_passes, terms.problems
+        shape = plan.guest_width, plan.max_passes, terms.outputs
         floors.check_sparse_host(table.party, plan.features.unusual_cells(), *shape)
         linear = host_iterate(guest, request, plan, table.rows, resumption, job.workers)
     else:
@@ -173,7 +173,7 @@ def _cost(plan: Agreement) -> Cost:
     for layout, earlier in zip(hosts, [0, *itertools.accumulate(plan.host_widths)], strict=False):
         cost += forecast.encrypting(layout) + forecast.multiplying(layout, vectors + earlier, bits)
     if terms.weighted:
-        layout, pairs = scales.weights_layout(terms.problems), math.comb(hosts[0].columns + 1, 2)
+        layout, pairs = scales.weights_layout(terms.outputs), math.comb(hosts[0].columns + 1, 2)
         cost += forecast.encrypting(layout) + forecast.multiplying(layout, pairs, 2 * bits)
     if not terms.iterative:
         return cost
@@ -185,4 +185,4 @@ def _cost(plan: Agreement) -> Cost:
         a_pass += forecast.multiplying(layout, 1, _SHARE_BITS)
     passes = min(plan.max_passes, _PASSES_AFTER_A_SAMPLE if plan.sample_rows else _PASSES)
     on_the_sample = SAMPLE_PASSES * plan.sample_rows / plan.rows
-    return cost + forecast.encrypting(guest) + terms.problems * (passes + on_the_sample) * a_pass
+    return cost + forecast.encrypting(guest) + terms.outputs * (passes + on_the_sample) * a_pass

@@ -11,7 +11,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.storage import Array
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, encode, feature_names
-from vfl._ml.problems import Loss
+from vfl._ml.outputs import Loss
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.linear.settings import LinearSettings
 from vfl._vertical.linear.whitening import Block
@@ -49,7 +49,7 @@ class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
         return feature_names(self.encoders)
 
     def columns_used(self) -> list[int]:
-        """For each problem, how many of the table's columns have a weight that is not zero."""
+        """For each output, how many of the table's columns have a weight that is not zero."""
         owners = np.repeat(range(len(self.encoders)), [len(e.features()) for e in self.encoders])
         return [len(set(owners[weights != 0])) for weights in self.coefficients.T]
 

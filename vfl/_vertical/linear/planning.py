@@ -19,7 +19,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._base.floors import COMFORTABLE_ROWS_PER_COLUMN, Floors, warn_if_close
 from vfl._data.labels import MAX_CLASSES
-from vfl._ml.problems import QUADRATIC_LOSSES, Loss, Problems, typical_curvature
+from vfl._ml.outputs import QUADRATIC_LOSSES, Loss, Outputs, typical_curvature
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES, Choices, Standardised
@@ -40,7 +40,7 @@ class Terms(Message, tag="train/terms/3"):
     loss: Loss
     key_bits: int
     penalty: Annotated[float, msgspec.Meta(ge=0, le=1e300)]
-    problems: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
+    outputs: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
     weighted: bool
     unit: Annotated[float, msgspec.Meta(ge=1e-101, le=1e101)]
     """The size of a score: for a linear regression, a power of two near the label's spread."""
@@ -56,7 +56,7 @@ class Terms(Message, tag="train/terms/3"):
 
     def vectors(self, guest_width: int) -> int:
         """The most that the guest multiplies a host's columns by, for the cross-products."""
-        return (guest_width + 1) * (self.problems if self.weighted else 1) + self.problems
+        return (guest_width + 1) * (self.outputs if self.weighted else 1) + self.outputs
 
     @property
     def iterative(self) -> bool:
@@ -106,7 +106,7 @@ class Agreement:
 
     @property
     def max_passes(self) -> int:
-        """For each problem."""
+        """For each output."""
         on_the_sample = SAMPLE_PASSES if self.sample_rows else 0
         return min(self.terms.max_passes, self._allowed_passes - on_the_sample)
 
@@ -119,7 +119,7 @@ class Agreement:
         fewest = _FEWEST_SAMPLE_ROWS, floors.min_batch_rows, each * (self.guest_width + sum(widths))
         fits = (
             rows >= max(*fewest, floors.min_rows)
-            and floors.most_passes(rows, self.guest_width, widths, terms.problems) >= SAMPLE_PASSES
+            and floors.most_passes(rows, self.guest_width, widths, terms.outputs) >= SAMPLE_PASSES
         )
         return rows if fits and terms.may_sample and terms.iterative and not terms.lasso else 0
 
@@ -129,7 +129,7 @@ class Agreement:
 
     @property
     def _allowed_passes(self) -> int:
-        shape = self.rows, self.guest_width, self.host_widths, self.terms.problems
+        shape = self.rows, self.guest_width, self.host_widths, self.terms.outputs
         return self.terms.floors.most_passes(*shape, rounds=bool(self.terms.lasso))
 
     def by_party(self, weights: Matrix) -> list[Matrix]:
@@ -149,15 +149,15 @@ def host_terms(job: HostJob, own: Floors, losses: Collection[Loss], *, l1: bool 
 
 
 def guest_plan(
-    hosts: list[Channel], terms: Terms, name: str, choices: Choices, problems: Problems
+    hosts: list[Channel], terms: Terms, name: str, choices: Choices, outputs: Outputs
 ) -> Agreement:
     for host in hosts:
         host.send(terms)
     offers = [host.receive(Offer) for host in hosts]
-    rows, floors = len(problems.targets), terms.floors
+    rows, floors = len(outputs.targets), terms.floors
     if terms.lasso:  # The rounds can show a host its cross-products with the guest's columns.
         choices = choices.under(floors.against(max(offer.flagged_width for offer in offers)))
-    allowed = floors.widest_allowed(rows, problems.rarer)
+    allowed = floors.widest_allowed(rows, outputs.rarer)
     options = [(choices.plain.features.width, choices.flagged.features.width)]
     options += [(offer.plain_width, offer.flagged_width) for offer in offers]
     # A host with nothing but flags keeps them, and the floors then refuse the job.
@@ -169,11 +169,11 @@ def guest_plan(
     widest = max(widths)
     widest_party = [name, *(host.peer for host in hosts)][widths.index(widest)]
     floors.check_columns(widest_party, rows, widest)
-    label = f"{name}: label {problems.label!r}"
-    floors.check_rarer(label, problems.rarer, problems.rare_rows, widest)
+    label = f"{name}: label {outputs.label!r}"
+    floors.check_rarer(label, outputs.rarer, outputs.rare_rows, widest)
 
     agreement = Agreement(terms, choices.take(flags=flags[0]), widths[0], widths[1:])
-    warn_if_close(rows, problems.rarer, problems.rare_rows, widest)
+    warn_if_close(rows, outputs.rarer, outputs.rare_rows, widest)
     for host, flag in zip(hosts, flags[1:], strict=True):
         host.send(Plan(flag, pack_array(np.array(widths), "<u2")))
     return agreement

@@ -30,7 +30,7 @@ from vfl_crypto import randomness
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 
 MAX_ROUNDS = 2000
-"""For each problem."""
+"""For each output."""
 BLUR = 0.25
 """The typical length of a reply's noise, over the distance that the target last moved."""
 _RELAXATION = 1.4
@@ -55,7 +55,7 @@ class Shrunk(Message, tag="l1/shrunk/1"):
 
 
 class LastStiffness(Message, tag="l1/last-stiffness/1"):
-    """Guest to host: for each problem's last step, whose target comes as the final weights."""
+    """Guest to host: for each output's last step, whose target comes as the final weights."""
 
     stiffness: bytes
 
@@ -130,7 +130,7 @@ class HostRounds:
         self._guest, self._plan = guest, plan
         self._own = OwnPenalty(transform, plan.terms.lasso, plan.terms.penalty)
         self._previous = np.zeros(self._own.width)
-        self._rounds_left = MAX_ROUNDS * plan.terms.problems
+        self._rounds_left = MAX_ROUNDS * plan.terms.outputs
 
     def answer_until(self, *others: type[Message]) -> Message:
         """Take proximal steps, and return the first message of another kind."""
@@ -148,10 +148,10 @@ class HostRounds:
     def finish(self, last: Message) -> LinearPart:
         assert isinstance(last, LastStiffness)
         terms = self._plan.terms
-        stiffness = _bounded(last.stiffness, terms.problems)
+        stiffness = _bounded(last.stiffness, terms.outputs)
         require(stiffness.min() >= 1 / _LARGEST, "a stiffness that is not positive")
         final = self._guest.receive(FinalWeights).weights
-        targets = _bounded(final, self._own.width, terms.problems)
+        targets = _bounded(final, self._own.width, terms.outputs)
         return _last_steps(self._plan, self._own, targets, stiffness)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from vfl._base.arrays import Matrix
 from vfl._ml.bfgs import Search
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.linear.scales import Scales
 from vfl._vertical.linear.whitening import Block
 
@@ -46,25 +46,25 @@ def least_curvature(width: int, scales: Scales) -> float:
 
 
 def start_searches(
-    problems: Problems, correlations: Matrix, gradients: Matrix, scales: Scales, *, lasso: bool
+    outputs: Outputs, correlations: Matrix, gradients: Matrix, scales: Scales, *, lasso: bool
 ) -> list[Search]:
-    """`gradients` has a row for each problem: every party's columns times the base residuals."""
+    """`gradients` has a row for each output: every party's columns times the base residuals."""
     precision = inverse(correlations, scales, keep_flat=lasso)
     searches = []
-    intercepts, _, curvatures = problems.base_model()
-    for problem, gradient in enumerate(gradients):
+    intercepts, _, curvatures = outputs.base_model()
+    for output, gradient in enumerate(gradients):
         weights = np.zeros(len(gradient))
-        weights[0] = intercepts[problem]
-        tolerance = _TOLERANCE * math.sqrt(problems.weights[:, problem].mean())
-        inverse_hessian = precision / (scales.rows * curvatures[problem])
+        weights[0] = intercepts[output]
+        tolerance = _TOLERANCE * math.sqrt(outputs.weights[:, output].mean())
+        inverse_hessian = precision / (scales.rows * curvatures[output])
         searches.append(Search(weights, gradient, inverse_hessian, tolerance))
     return searches
 
 
-def normal_vectors(block: Block, problems: Problems, *, weighted: bool) -> Matrix:
+def normal_vectors(block: Block, outputs: Outputs, *, weighted: bool) -> Matrix:
     """What each host's columns must be multiplied by: weighted columns, then weighted targets."""
-    distinct = problems.weights.T if weighted else problems.weights.T[:1]
-    targets = problems.weights * problems.quadratic_targets()
+    distinct = outputs.weights.T if weighted else outputs.weights.T[:1]
+    targets = outputs.weights * outputs.quadratic_targets()
     return np.hstack([*(block.matrix * weights[:, None] for weights in distinct), targets])
 
 
@@ -78,23 +78,23 @@ def normal_equations(
     """When the loss is quadratic, one linear system gives the model.
 
     `crosses` holds each host's columns times `vectors`, and `host_grams` each host's own block
-    for each problem. The result has a matrix and a right-hand side for each problem.
+    for each output. The result has a matrix and a right-hand side for each output.
     """
     count, width = len(host_grams[0]), block.width
     own = vectors.T @ block.matrix
     systems = []
-    for problem in range(count):
-        start = problem * width if len(own) > width + count else 0
+    for output in range(count):
+        start = output * width if len(own) > width + count else 0
         columns = slice(start, start + width)
-        diagonal = [own[columns] + block.penalty_hessian, *(g[problem] for g in host_grams)]
+        diagonal = [own[columns] + block.penalty_hessian, *(g[output] for g in host_grams)]
         upper = {(0, host): cross[columns] for host, cross in enumerate(crosses, 1)}
         hessian = joint_matrix(diagonal, upper | between_hosts)
-        targets = np.concatenate([sums[problem - count] for sums in [own, *crosses]])
+        targets = np.concatenate([sums[output - count] for sums in [own, *crosses]])
         systems.append((hessian, targets))
     return systems
 
 
 def least_squares(systems: list[tuple[Matrix, Matrix]], scales: Scales) -> Matrix:
-    """With a column for each problem."""
+    """With a column for each output."""
     rows = scales.rows
     return np.column_stack([inverse(left / rows, scales) @ right / rows for left, right in systems])

@@ -8,7 +8,7 @@ import numpy as np
 
 from vfl._base.arrays import Matrix
 from vfl._base.progress import Progress
-from vfl._ml.problems import Problems, typical_curvature
+from vfl._ml.outputs import Outputs, typical_curvature
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.leverage import check_weighted_sums
 from vfl._vertical.linear import cross_products as cross
@@ -33,7 +33,7 @@ def guest_solve(
     name: str,
     hosts: list[Channel],
     plan: Agreement,
-    problems: Problems,
+    outputs: Outputs,
     workers: Workers,
     progress: Progress,
 ) -> Solution:
@@ -41,10 +41,10 @@ def guest_solve(
     scales = plan.scales()
     transform = secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.ridge, intercept=True)
-    vectors = quadratic.normal_vectors(block, problems, weighted=terms.weighted)
+    vectors = quadratic.normal_vectors(block, outputs, weighted=terms.weighted)
     if terms.weighted:
         check_weighted_sums(vectors, terms.floors)
-    vectors[:, -problems.count :] = blurred(vectors[:, -problems.count :], max(plan.host_widths))
+    vectors[:, -outputs.count :] = blurred(vectors[:, -outputs.count :], max(plan.host_widths))
     tick = progress.stage("Encrypted cross-products")
     side = guest_exchange(hosts, block, plan, scales, workers, tick)
     crosses = cross.guest_cross(hosts, side, vectors, tick)
@@ -52,9 +52,9 @@ def guest_solve(
     if terms.weighted:
         tick = progress.stage("Class weights")
         width = plan.host_widths[0]
-        grams = [cross.guest_weighted_gram(hosts[0], side, problems.weights, width, tick)]
+        grams = [cross.guest_weighted_gram(hosts[0], side, outputs.weights, width, tick)]
     else:
-        grams = [np.tile(plan.rows * np.eye(w), (problems.count, 1, 1)) for w in plan.host_widths]
+        grams = [np.tile(plan.rows * np.eye(w), (outputs.count, 1, 1)) for w in plan.host_widths]
     systems = quadratic.normal_equations(block, vectors, crosses, grams, between)
     names = [name, *(host.peer for host in hosts)]
     checks = [Collinearity(plan, block, names, left / plan.rows) for left, _ in systems]
@@ -64,7 +64,7 @@ def guest_solve(
     for check, found, (_, right) in zip(checks, weights.T, systems, strict=True):
         check.check_left_out(found, right / plan.rows)
         check.check_solution(found)
-    return Solution(block, plan.by_party(weights * terms.unit), [1] * problems.count)
+    return Solution(block, plan.by_party(weights * terms.unit), [1] * outputs.count)
 
 
 def host_solve(guest: Channel, request: Request, plan: Agreement, workers: Workers) -> LinearPart:
@@ -76,11 +76,11 @@ def host_solve(guest: Channel, request: Request, plan: Agreement, workers: Worke
     cross.host_cross(guest, side, terms.vectors(plan.guest_width))
     cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
     if terms.weighted:
-        cross.host_weighted_gram(guest, side, terms.problems)
+        cross.host_weighted_gram(guest, side, terms.outputs)
     if terms.lasso:
         rounds = HostRounds(guest, plan, transform)
         return rounds.finish(rounds.answer_until(LastStiffness))
-    return host_part(block, terms.problems, guest.receive(FinalWeights))
+    return host_part(block, terms.outputs, guest.receive(FinalWeights))
 
 
 def _sparse_solution(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from vfl._base.arrays import Matrix
-from vfl._ml.problems import QUADRATIC_LOSSES, Loss
+from vfl._ml.outputs import QUADRATIC_LOSSES, Loss
 from vfl._vertical.linear.rounding import balanced
 from vfl._vertical.mpc import sigmoid
 from vfl_crypto import bfv, bfv_columns, column_products, shares
@@ -129,12 +129,12 @@ class Scales:
         )
         return column_products.Layout(self.key_bits, self.rows, columns, self._unit, multiplier)
 
-    def weights_layout(self, problems: int) -> Layout:
+    def weights_layout(self, outputs: int) -> Layout:
         """For class weights, with one more row for the penalty, which meet products of columns."""
         if self.gradients == "bfv":
-            return bfv_columns.Layout(self.rows + 1, problems, 1, self._allowance)
+            return bfv_columns.Layout(self.rows + 1, outputs, 1, self._allowance)
         sizes = self._unit, self._unit * self.rows
-        return column_products.Layout(self.key_bits, self.rows + 1, problems, *sizes)
+        return column_products.Layout(self.key_bits, self.rows + 1, outputs, *sizes)
 
     @property
     def _unit(self) -> int:

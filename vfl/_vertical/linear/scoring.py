@@ -1,7 +1,7 @@
 """Open to the guest which rows a host cannot score, and the hosts' joint term of each score.
 
 Guest learns: the shared rows in which each host has a value far outside its range in training.
-              For each row and problem, the joint term, but no single host's part of it.
+              For each row and output, the joint term, but no single host's part of it.
               A row that some host cannot score opens to noise.
 Host learns:  which of its ids were scored, from the alignment.
 Not covered:  scoring the same ids under many models reveals the host's columns.
@@ -44,9 +44,9 @@ def host_score(job: HostJob) -> None:
     host_add_terms(job, terms)
 
 
-def guest_sum_terms(job: GuestJob, problems: int) -> list[Matrix]:
+def guest_sum_terms(job: GuestJob, outputs: int) -> list[Matrix]:
     """The hosts' joint terms, or zero in the rows that are out of range."""
-    group, nothing = Group.at_guest(job.channels, job.workers), np.zeros((len(job.rows), problems))
+    group, nothing = Group.at_guest(job.channels, job.workers), np.zeros((len(job.rows), outputs))
     totals = group.reveal_encoded(group.sum(nothing, _TERM), ScoreTerms)
     return list(_TOTAL.decode(np.where(job.out_of_range, 0, totals.T)))
 

@@ -7,7 +7,7 @@ import msgspec
 from vfl._base.arrays import Rows
 from vfl._data.labels import ClassWeight, Label, Labels, RegressionTarget
 from vfl._data.party import Party
-from vfl._ml.problems import Loss, Problems
+from vfl._ml.outputs import Loss, Outputs
 from vfl._vertical.linear.scales import Gradients
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -50,11 +50,11 @@ class LogisticSettings(Settings, tag="logistic"):
         labels.check_weights(self.given_class_weight())
         return labels
 
-    def objective(self, labels: Labels | RegressionTarget, rows: Rows) -> tuple[Problems, float]:
-        """The problems on those rows, and the strength of their penalty."""
+    def objective(self, labels: Labels | RegressionTarget, rows: Rows) -> tuple[Outputs, float]:
+        """The outputs on those rows, and the strength of their penalty."""
         assert isinstance(labels, Labels)
-        problems = Problems.of_classes(labels.subset(rows), self.loss, self.given_class_weight())
-        return problems, 0.0 if self.C is None else 1 / (self.C * problems.weight_scale)
+        outputs = Outputs.of_classes(labels.subset(rows), self.loss, self.given_class_weight())
+        return outputs, 0.0 if self.C is None else 1 / (self.C * outputs.weight_scale)
 
 
 class RidgeSettings(Settings, tag="ridge"):
@@ -74,11 +74,11 @@ class RidgeSettings(Settings, tag="ridge"):
     def read_label(self, guest: Party) -> RegressionTarget:
         return RegressionTarget.read(guest)
 
-    def objective(self, amounts: Labels | RegressionTarget, rows: Rows) -> tuple[Problems, float]:
+    def objective(self, amounts: Labels | RegressionTarget, rows: Rows) -> tuple[Outputs, float]:
         assert isinstance(amounts, RegressionTarget)
         # `Ridge` penalises the summed loss, and `ElasticNet` the mean.
         strength = self.alpha * (1 if self.l1_ratio is None else len(rows))
-        return Problems.of_amounts(amounts.subset(rows)), strength
+        return Outputs.of_amounts(amounts.subset(rows)), strength
 
 
 class PoissonSettings(Settings, tag="poisson"):
@@ -99,12 +99,12 @@ class PoissonSettings(Settings, tag="poisson"):
     def read_label(self, guest: Party) -> RegressionTarget:
         return RegressionTarget.read_counts(guest, self.exposure)
 
-    def objective(self, counts: Labels | RegressionTarget, rows: Rows) -> tuple[Problems, float]:
+    def objective(self, counts: Labels | RegressionTarget, rows: Rows) -> tuple[Outputs, float]:
         assert isinstance(counts, RegressionTarget)
         counts = counts.subset(rows)
-        problems = Problems.of_counts(counts)
+        outputs = Outputs.of_counts(counts)
         # scikit-learn penalises the mean loss of the rates, weighted by exposure.
-        return problems, self.alpha * float(counts.exposure.sum()) / problems.weight_scale
+        return outputs, self.alpha * float(counts.exposure.sum()) / outputs.weight_scale
 
 
 LinearSettings = LogisticSettings | RidgeSettings | PoissonSettings

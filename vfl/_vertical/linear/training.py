@@ -21,22 +21,22 @@ def guest_train(
     job: GuestJob, settings: LinearSettings, labels: Labels | RegressionTarget
 ) -> Fitted[GuestPart]:
     limits = job.agree_floors(), settings.key_bits, settings.max_iter
-    problems, penalty = settings.objective(labels, job.rows)
-    terms = linear_terms(problems, penalty, *limits, settings.l1_ratio or 0.0)
+    outputs, penalty = settings.objective(labels, job.rows)
+    terms = linear_terms(outputs, penalty, *limits, settings.l1_ratio or 0.0)
     terms = msgspec.structs.replace(terms, gradients=settings.gradients, may_sample=True)
     sources: list[Cells] = [labels.values]
     if isinstance(labels, RegressionTarget):
         sources.append(labels.exposure)
-    fit = guest_regress(job, _table(job), sources, problems, terms)
+    fit = guest_regress(job, _table(job), sources, outputs, terms)
 
     solution = fit.solution
     part = GuestPart(
         **job.header(fit.run, fit.intercept_shares),
         label=labels.name,
-        classes=problems.classes.tolist(),
+        classes=outputs.classes.tolist(),
         settings=settings,
         linear=solution.linear,
-        intercept=np.asarray(solution.weights[0][0] + problems.shift),
+        intercept=np.asarray(solution.weights[0][0] + outputs.shift),
         passes=solution.passes,
         unit=terms.unit,
         converged=solution.converged,

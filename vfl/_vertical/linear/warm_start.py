@@ -18,7 +18,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import PrivacyFloorError
 from vfl._base.floors import COMFORTABLE_LEVERAGE, COMFORTABLE_RARER_PER_COLUMN
 from vfl._ml.bfgs import Search
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.job.leverage import greatest_leverage
 from vfl._vertical.linear.collinearity import Collinearity
 from vfl._vertical.linear.column_exchange import Side, guest_exchange, host_exchange
@@ -50,7 +50,7 @@ def guest_warm_start(
     group: Group,
     whole: Side,
     plan: Agreement,
-    problems: Problems,
+    outputs: Outputs,
     searches: list[Search],
     shortcuts: list[Shortcuts],
     collinearity: Collinearity,
@@ -59,14 +59,14 @@ def guest_warm_start(
 ) -> list[Search]:
     """Return each search as it stands after its steps on the sample, or none of them."""
     hosts = group.peers
-    if not group.unanimous(SampleFits(_guest_fits(plan, whole.block, problems, sample))):
+    if not group.unanimous(SampleFits(_guest_fits(plan, whole.block, outputs, sample))):
         return []
     block, scales = whole.block.sample(sample, _SHRINK), plan.scales(len(sample))
     side = guest_exchange(hosts, block, plan, scales, whole.workers, no_tick)
-    part = replace(problems, targets=problems.base_predictions()).subset(sample)
+    part = replace(outputs, targets=outputs.base_predictions()).subset(sample)
     warmed = list(map(copy.copy, searches))
     for output, (start, search) in enumerate(zip(searches, warmed, strict=True)):
-        hessian = plan.rows * problems.base_model()[2][output] * shortcuts[output].correlations
+        hessian = plan.rows * outputs.base_model()[2][output] * shortcuts[output].correlations
         while search.passes < SAMPLE_PASSES and search.decrement > search.tolerance:
             weights, gradient = search.proposal(), None
             at = plan.by_party(_SHRINK * weights), collinearity.score_bound(weights, certain=False)
@@ -76,7 +76,7 @@ def guest_warm_start(
                 gradient = start.gradient + (1 - _DAMPING) * change + _DAMPING * steady
             search.update(gradient)
             shortcuts[output].estimate_hessian(search)
-            tick((output + search.passes / SAMPLE_PASSES) / problems.count)
+            tick((output + search.passes / SAMPLE_PASSES) / outputs.count)
     for host in hosts:
         host.send(SampleOver())
     return warmed
@@ -88,20 +88,20 @@ def host_warm_start(group: Group, whole: Side, plan: Agreement, sample: Sample) 
         return
     block, scales = whole.block.sample(sample, _SHRINK), plan.scales(len(sample))
     side = host_exchange(guest, group.party - 1, block, plan, scales, whole.workers)
-    passes_left = SAMPLE_PASSES * plan.terms.problems
+    passes_left = SAMPLE_PASSES * plan.terms.outputs
     while isinstance(step := guest.receive(Step, SampleOver), Step):
         passes_left -= 1
         require(passes_left >= 0, "more steps than were agreed")
         host_gradient(group, side, plan.terms, step)
 
 
-def _guest_fits(plan: Agreement, block: Block, problems: Problems, sample: Sample) -> bool:
+def _guest_fits(plan: Agreement, block: Block, outputs: Outputs, sample: Sample) -> bool:
     each = max(COMFORTABLE_RARER_PER_COLUMN, plan.terms.floors.rarer_per_column)
     widest = max(plan.guest_width, *plan.host_widths)
     return (
-        all(problems.subset(rows).rarer >= each * widest for rows in _both_parts(plan, sample))
-        and _rms(problems.weights[sample]) <= _MOST_RMS
-        and _columns_fit(plan, block, problems.weights, sample, plan.terms.floors.rows_per_value)
+        all(outputs.subset(rows).rarer >= each * widest for rows in _both_parts(plan, sample))
+        and _rms(outputs.weights[sample]) <= _MOST_RMS
+        and _columns_fit(plan, block, outputs.weights, sample, plan.terms.floors.rows_per_value)
     )
 
 
@@ -109,11 +109,11 @@ def _host_fits(plan: Agreement, block: Block, sample: Sample) -> bool:
     terms, floors = plan.terms, plan.terms.floors
     try:
         for rows in _both_parts(plan, sample):
-            shape = plan.guest_width, SAMPLE_PASSES, terms.problems
+            shape = plan.guest_width, SAMPLE_PASSES, terms.outputs
             floors.check_sparse_host("", plan.features.unusual_cells(rows), *shape)
     except PrivacyFloorError:
         return False
-    sums = max(terms.vectors(terms.guest_columns), SAMPLE_PASSES * terms.problems)
+    sums = max(terms.vectors(terms.guest_columns), SAMPLE_PASSES * terms.outputs)
     fewest = floors.against(sums).rows_per_value
     return _columns_fit(plan, block, np.ones((plan.rows, 1)), sample, fewest)
 

@@ -46,5 +46,5 @@ class Block:
         return part
 
     def coefficients(self, weights: Matrix) -> Matrix:
-        """In the features' own units, with a column for each problem."""
+        """In the features' own units, with a column for each output."""
         return np.asarray(self._transform @ weights / self.features.scale[:, None])

@@ -14,7 +14,5 @@ def guest_alone(part: CardGuestPart, training: GuestRows, test: GuestRows) -> Ma
     )
     encoders: list[Encoder] = [Numbers(name, fill=0.0, has_indicator=False) for name in own]
     features = standardised(encoders, own, len(training), new, len(test))
-    problems, strength = training.problems(classes=True), part.settings.C
-    return predictions(
-        problems, linear_scores(*features, problems, 1 / strength if strength else 0)
-    )
+    outputs, strength = training.outputs(classes=True), part.settings.C
+    return predictions(outputs, linear_scores(*features, outputs, 1 / strength if strength else 0))

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from vfl._base.arguments import real, whole
 from vfl._base.arrays import Matrix
 from vfl._data.party import Party
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._session.remote import AnyParty
 from vfl._session.session import Session
 from vfl._vertical.job.estimators import Classifier, feature_index
@@ -156,7 +156,7 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
             part.intercept - part.linear.intercept_share() - shares,
             part.passes,
             lambda rows: (
-                Problems.of_classes(labels.subset(rows), "logistic"),
+                Outputs.of_classes(labels.subset(rows), "logistic"),
                 part.settings.penalty,
             ),
         )

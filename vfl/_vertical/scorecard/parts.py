@@ -16,7 +16,7 @@ from vfl._data.encoding import Encoder, Numbers, Unused
 from vfl._data.labels import Label
 from vfl._data.party import Party
 from vfl._data.profiles import TableProfile
-from vfl._ml.problems import Loss
+from vfl._ml.outputs import Loss
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.scales import Gradients
@@ -98,8 +98,8 @@ class Card(msgspec.Struct, forbid_unknown_fields=True):
         shapes = [values.shape for values in self.woe]
         if counts != [*map(len, self.points)] or shapes != [(count,) for count in counts]:
             raise ValueError("points do not fit the bins")
-        names, problems = [each.name for each in self.binnings], self.linear.coefficients.shape[1]
-        if self.linear.features() != names or problems != 1:
+        names, outputs = [each.name for each in self.binnings], self.linear.coefficients.shape[1]
+        if self.linear.features() != names or outputs != 1:
             raise ValueError("weights do not fit the columns")
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, listing
 from vfl._data.labels import Labels
-from vfl._ml.problems import Problems
+from vfl._ml.outputs import Outputs
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.shared_rows import SharedRows
@@ -53,21 +53,21 @@ def guest_train(job: GuestJob, settings: CardSettings, labels: Labels) -> Fitted
         [tally.merged(groups).woe for _, tally, groups in merged],
     )
 
-    problems = Problems.of_classes(labels.subset(job.rows), "logistic")
+    outputs = Outputs.of_classes(labels.subset(job.rows), "logistic")
     limits = floors, settings.key_bits, settings.max_iter
-    terms = linear.linear_terms(problems, settings.penalty, *limits)
+    terms = linear.linear_terms(outputs, settings.penalty, *limits)
     terms = msgspec.structs.replace(terms, gradients=settings.gradients)
-    fit = linear.guest_regress(job, _table(job, binnings, woe), [labels.values], problems, terms)
+    fit = linear.guest_regress(job, _table(job, binnings, woe), [labels.values], outputs, terms)
 
     [passes] = fit.solution.passes
     part = CardGuestPart(
         **job.header(fit.run, fit.intercept_shares),
         label=labels.name,
-        classes=problems.classes.tolist(),
+        classes=outputs.classes.tolist(),
         settings=settings,
         card=_card(guest.name, binnings, woe, fit.solution.linear, settings.pdo),
         intercept=float(fit.intercept[0]),
-        event_rate=float(problems.targets.mean()),
+        event_rate=float(outputs.targets.mean()),
         passes=passes,
         converged=fit.solution.converged,
     )

@@ -43,7 +43,7 @@ def inverse_parts(hessian: Matrix, noise: float) -> tuple[Matrix, int]:
 
 
 def quadratic_forms(directions: Matrix, inverses: Matrix) -> Matrix:
-    """By problem, then by part of the inverse, then by direction."""
+    """By output, then by part of the inverse, then by direction."""
     return np.asarray(((directions @ inverses) * directions).sum(axis=-1))
 
 
@@ -56,22 +56,22 @@ def own_estimates(contrasts: Contrasts, forms: Matrix, ridge: float, spread: Spr
     weights = contrasts.coefficients
     errors = np.zeros_like(weights)
     notes = [list(contrasts.notes) for _ in forms]
-    for problem, of_problem in enumerate(forms):
-        for at, form in zip(contrasts.estimable, of_problem.T, strict=True):
+    for output, of_output in enumerate(forms):
+        for at, form in zip(contrasts.estimable, of_output.T, strict=True):
             if is_flat(form):
-                notes[problem][at] = FLAT
+                notes[output][at] = FLAT
                 continue
             error = math.sqrt(spread.dispersion * form[0])
             # What the penalty takes from the weight, over what it leaves.
             taken = ridge * form[0] / np.square(contrasts.directions[at]).sum()
-            share, bias = taken / (1 + taken), taken * abs(weights[at, problem]) / error
+            share, bias = taken / (1 + taken), taken * abs(weights[at, output]) / error
             shrunk = f"the penalty shrinks it by about {share:.1%}"
             if share >= _MOST_SHRINKAGE:
-                notes[problem][at] = f"{shrunk}: refit with less"
+                notes[output][at] = f"{shrunk}: refit with less"
                 continue
-            errors[at, problem] = error
+            errors[at, output] = error
             if share >= _NOTED_SHRINKAGE or bias >= _NOTED_BIAS:
-                notes[problem][at] = f"{shrunk}, or {bias:.1f} standard errors"
+                notes[output][at] = f"{shrunk}, or {bias:.1f} standard errors"
     return Estimates(contrasts.names, weights, errors, notes, spread.degrees_of_freedom)
 
 

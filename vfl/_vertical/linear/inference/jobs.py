@@ -9,7 +9,7 @@ import numpy as np
 
 from vfl._base.arrays import Matrix, Rows
 from vfl._base.errors import InputError
-from vfl._ml.problems import Problems, typical_curvature
+from vfl._ml.outputs import Outputs, typical_curvature
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
@@ -41,8 +41,8 @@ class Regression:
     intercept: Matrix
     """The score where every party's features are at their centres."""
     passes: int
-    objective: Callable[[Rows], tuple[Problems, float]]
-    """The problems on some of the guest's rows, and the strength of their L2 penalty."""
+    objective: Callable[[Rows], tuple[Outputs, float]]
+    """The outputs on some of the guest's rows, and the strength of their L2 penalty."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,13 +63,13 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
     part, hosts, rows, workers = model.part, job.channels, job.rows, job.workers
     loss, columns, floors = part.loss, part.design(job.columns), job.agree_floors()
     own = Contrasts(model.guest, part.linear, columns, rows)
-    problems, penalty = model.objective(rows)
-    if problems.count != len(model.intercept):
+    outputs, penalty = model.objective(rows)
+    if outputs.count != len(model.intercept):
         raise InputError(f"{model.guest}: {OTHER_ROWS}")
     ridge = penalty / typical_curvature(loss)
     widths = summary_terms.guest_agree(hosts, loss, own, floors, ridge, model.passes)
     transform = secret_transform(own.features, ridge=0)
-    origins = summary_terms.guest_origins(hosts, widths, problems.count)
+    origins = summary_terms.guest_origins(hosts, widths, outputs.count)
     left_out = np.zeros(len(rows), bool)
     if loss != "squared":
         counts = loss == "poisson"
@@ -78,11 +78,11 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
     group = Group.at_guest(hosts, workers)
     block = Block(own.features, transform, penalty=0, intercept=True)
     shared = hessian.SharedColumns(group, block, widths)
-    scores = model.intercept - problems.shift + part.linear.scores(columns, rows)
-    inverses, rank = _guest_inverses(job, group, shared, problems, scores, ~left_out)
-    spread = covariance.Spread(1 / (typical_curvature(loss) * problems.weight_scale), None)
+    scores = model.intercept - outputs.shift + part.linear.scores(columns, rows)
+    inverses, rank = _guest_inverses(job, group, shared, outputs, scores, ~left_out)
+    spread = covariance.Spread(1 / (typical_curvature(loss) * outputs.weight_scale), None)
     if loss == "squared":
-        spread = _residual_spread(model.guest, group, problems, scores[:, 0], rank)
+        spread = _residual_spread(model.guest, group, outputs, scores[:, 0], rank)
 
     ends = np.cumsum(widths)
     for host, start, stop in zip(hosts, ends, ends[1:], strict=False):
@@ -116,8 +116,8 @@ def host_summarise(job: HostJob) -> None:
         hessian.squared_residuals(group, scores[:, 0] / part.unit)
     else:
         weigh = curvatures.poisson if loss == "poisson" else curvatures.logistic
-        for of_problem in scores.T:
-            shared.hessian(weigh(group, of_problem))
+        for of_output in scores.T:
+            shared.hessian(weigh(group, of_output))
 
     directions = own.directions[own.estimable] @ transform
     forms, spread = host_variances(guest, directions, scores.shape[1], workers)
@@ -129,23 +129,23 @@ def _guest_inverses(
     job: GuestJob,
     group: Group,
     shared: hessian.SharedColumns,
-    problems: Problems,
+    outputs: Outputs,
     scores: Matrix,
     kept: Flags,
 ) -> tuple[Matrix, int]:
-    """Each problem's `inverse_parts`, and the rank of the last."""
+    """Each output's `inverse_parts`, and the rank of the last."""
     scales, inverses = HessianScales(len(scores)), []
-    for problem, own in enumerate(scores.T):
-        tick = job.progress.stage(f"Hessian {problem + 1}" if problem else "Hessian")
-        if problems.loss == "squared":
+    for output, own in enumerate(scores.T):
+        tick = job.progress.stage(f"Hessian {output + 1}" if output else "Hessian")
+        if outputs.loss == "squared":
             weights = curvatures.constant(group, scales)
-        elif problems.loss == "poisson":
-            weights = curvatures.poisson(group, own + np.log(problems.weights[:, 0]))
+        elif outputs.loss == "poisson":
+            weights = curvatures.poisson(group, own + np.log(outputs.weights[:, 0]))
         else:
             weights = curvatures.logistic(group, own, kept)
         matrix = shared.hessian(weights, tick)
-        total = problems.targets.sum()
-        if problems.loss == "poisson" and abs(matrix[0, 0] - total) > _SAME_TOTAL * total:
+        total = outputs.targets.sum()
+        if outputs.loss == "poisson" and abs(matrix[0, 0] - total) > _SAME_TOTAL * total:
             raise InputError(f"{job.party.name}: {OTHER_ROWS}")
         noise = weights.scale * (scales.noise(len(matrix)) + scales.rows * weights.error)
         inverse, rank = covariance.inverse_parts(matrix, noise)
@@ -154,9 +154,9 @@ def _guest_inverses(
 
 
 def _residual_spread(
-    guest: str, group: Group, problems: Problems, scores: Matrix, rank: int
+    guest: str, group: Group, outputs: Outputs, scores: Matrix, rank: int
 ) -> covariance.Spread:
-    rows, terms = len(scores), scores / problems.unit - problems.targets[:, 0]
+    rows, terms = len(scores), scores / outputs.unit - outputs.targets[:, 0]
     if abs(terms.mean()) > _SAME_TOTAL:
         raise InputError(f"{guest}: {OTHER_ROWS}")
     try:
@@ -166,10 +166,10 @@ def _residual_spread(
     resolution = 2.0 ** -HessianScales(rows).residual.bits
     if rank >= rows or math.sqrt(max(0.0, squares) / rows) < _LEAST_RESIDUAL * resolution:
         raise InputError(
-            f"The columns give {problems.label!r} exactly, so there is no error to estimate. One "
+            f"The columns give {outputs.label!r} exactly, so there is no error to estimate. One "
             "of them may be computed from the label."
         )
-    return covariance.Spread(problems.unit**2 * squares / (rows - rank), rows - rank)
+    return covariance.Spread(outputs.unit**2 * squares / (rows - rank), rows - rank)
 
 
 def _intercept(
@@ -182,7 +182,7 @@ def _intercept(
         notes = ["collinear with a party's columns"] * len(forms)
     errors = np.sqrt(spread.dispersion * forms[:, 0]) * [not note for note in notes]
     values = at_centres + sum(origin.scores for origin in origins)
-    by_problem = [[note] for note in notes]
+    by_output = [[note] for note in notes]
     return Estimates(
-        ["(intercept)"], values[None], errors[None], by_problem, spread.degrees_of_freedom
+        ["(intercept)"], values[None], errors[None], by_output, spread.degrees_of_freedom
     )

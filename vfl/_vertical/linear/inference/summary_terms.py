@@ -16,7 +16,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import PrivacyFloorError, SharedError
 from vfl._base.floors import Floors
 from vfl._data.labels import MAX_CLASSES
-from vfl._ml.problems import Loss
+from vfl._ml.outputs import Loss
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES
 from vfl._vertical.linear.inference.contrasts import Contrasts
@@ -86,21 +86,21 @@ def host_agree(job: HostJob, loss: Loss, own: Contrasts) -> tuple[float, list[in
     job.check_floors(terms.floors)
     fits = min(widths) > 0 and widths[1 + request.position] == own.features.width
     require(fits, "widths that do not fit the offer")
-    problems = own.coefficients.shape[1]
+    outputs = own.coefficients.shape[1]
     _check(terms, loss, own, widths)
     if loss != "squared":
-        shape = widths[0] - 1, math.ceil(terms.passes / problems), problems
+        shape = widths[0] - 1, math.ceil(terms.passes / outputs), outputs
         unusual = own.features.unusual_cells()
         terms.floors.check_sparse_host(own.party, unusual, *shape, hessian=True)
     return terms.ridge, widths
 
 
-def guest_origins(hosts: list[Channel], widths: list[int], problems: int) -> list[Place]:
+def guest_origins(hosts: list[Channel], widths: list[int], outputs: int) -> list[Place]:
     origins = [host.receive(Origin) for host in hosts]
     return [
         Place(
             unpack_array(origin.place, "<f8", width),
-            unpack_array(origin.scores, "<f8", problems),
+            unpack_array(origin.scores, "<f8", outputs),
             origin.identified,
         )
         for origin, width in zip(origins, widths[1:], strict=True)
@@ -113,7 +113,7 @@ def host_origin(guest: Channel, own: Place) -> None:
 
 
 def _check(terms: SummaryTerms, loss: Loss, own: Contrasts, widths: list[int]) -> None:
-    rows, floors, problems = len(own.features.matrix), terms.floors, own.coefficients.shape[1]
+    rows, floors, outputs = len(own.features.matrix), terms.floors, own.coefficients.shape[1]
     if (count := sum(widths) - 1) > MAX_COLUMNS:
         raise SharedError(
             f"The parties have {count:,} independent columns, over the limit of {MAX_COLUMNS} for "
@@ -124,8 +124,8 @@ def _check(terms: SummaryTerms, loss: Loss, own: Contrasts, widths: list[int]) -
     if loss == "squared":  # Its Hessian is the cross-products, which training has opened.
         return
     # A Hessian has as many sums as this many gradients.
-    passes = math.ceil(terms.passes / problems + (sum(widths) + 1) / 2)
-    if passes > floors.most_passes(rows, widths[0] - 1, widths[1:], problems):
+    passes = math.ceil(terms.passes / outputs + (sum(widths) + 1) / 2)
+    if passes > floors.most_passes(rows, widths[0] - 1, widths[1:], outputs):
         message = (
             "A party has too few cells for a summary on top of this training. The privacy floor "
             f"is {floors.cells_per_sum} of them for each opened sum (cells_per_sum), or its "

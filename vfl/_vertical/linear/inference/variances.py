@@ -39,7 +39,7 @@ class VarianceShare(Share, tag="summary/variance-share/1"):
 
 
 def guest_variances(host: Channel, blocks: Matrix, spread: Spread, workers: Workers) -> None:
-    """`blocks` has the host's block of both parts of the inverse, for each problem."""
+    """`blocks` has the host's block of both parts of the inverse, for each output."""
     width = blocks.shape[-1]
     bits = math.ceil(math.log2(np.linalg.eigvalsh(blocks).max()))
     host.send(VarianceScale(bits, spread.dispersion, spread.degrees_of_freedom))
@@ -54,7 +54,7 @@ def guest_variances(host: Channel, blocks: Matrix, spread: Spread, workers: Work
 
 
 def host_variances(
-    guest: Channel, directions: Matrix, problems: int, workers: Workers
+    guest: Channel, directions: Matrix, outputs: int, workers: Workers
 ) -> tuple[Matrix, Spread]:
     """Return the `quadratic_forms` of the directions, which are at most as many as their width."""
     count, width = directions.shape
@@ -65,11 +65,11 @@ def host_variances(
     halves = _halves(units[:, :, None] * units[:, None, :])
     share = row_products.Multiplier(guest, workers).share(
         lambda run: halves[np.arange(run.start, run.stop) % width],
-        2 * problems * width,
+        2 * outputs * width,
         halves.shape[1],
     )
     theirs = shares.from_bytes(guest.receive(VarianceShare).share, len(share))
-    forms = np.ldexp(_FORM.decode(share, theirs), scale.bits).reshape(problems, 2, width)
+    forms = np.ldexp(_FORM.decode(share, theirs), scale.bits).reshape(outputs, 2, width)
     return forms[..., :count] * lengths**2, Spread(scale.dispersion, scale.degrees_of_freedom)
 
 

@@ -23,8 +23,8 @@ def typical_curvature(loss: Loss) -> float:
 
 
 @dataclass(frozen=True, repr=False)
-class Problems:
-    """A column for each problem. Three or more classes are each one against the rest.
+class Outputs:
+    """A column for each output: one, or for three or more classes a one-vs-rest output each.
 
     Hosts learn `weight_scale` and `unit` through the settings, so each is only a power of two.
     """
