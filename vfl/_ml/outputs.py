@@ -2,29 +2,31 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._data.labels import ClassWeight, Labels, RegressionTarget
-
-Loss = Literal["logistic", "taylor", "squared", "poisson"]
-QUADRATIC_LOSSES = ("taylor", "squared")
-"""Cross-products alone give these models, with no passes over the rows."""
+from vfl._ml.losses import LOGISTIC, POISSON, SQUARED, Loss
 
 
-def typical_curvature(loss: Loss) -> float:
-    """The second derivative of one row's loss at a score of zero."""
-    return 0.25 if loss in ("logistic", "taylor") else 1.0
+@dataclass(frozen=True, repr=False)
+class NullModel:
+    """The model with an intercept alone, in each output."""
+
+    intercepts: Matrix
+    predictions: Matrix
+    residuals: Matrix
+    curvatures: Matrix
+    """The mean second derivative of the rows' losses."""
 
 
 @dataclass(frozen=True, repr=False)
 class Outputs:
-    """A column for each output: one, or for three or more classes a one-vs-rest output each.
+    """A column for each output: one, or one-vs-rest for three or more classes.
 
     Hosts learn `weight_scale` and `unit` through the settings, so each is only a power of two.
     """
@@ -45,7 +47,9 @@ class Outputs:
     """A fitted score s stands for `unit * s + shift`."""
 
     @classmethod
-    def of_classes(cls, labels: Labels, loss: Loss, class_weight: ClassWeight = None) -> Self:
+    def of_classes(
+        cls, labels: Labels, loss: Loss = LOGISTIC, class_weight: ClassWeight = None
+    ) -> Self:
         classes = labels.classes()
         members = np.equal.outer(labels.values, classes)
         groups = members.astype(np.float64)
@@ -58,25 +62,25 @@ class Outputs:
             weights = np.tile((groups @ by_class)[:, None], targets.shape[1])
         # The fixed-point scales need a root mean square of at most 1, or each at most 1.
         rms = np.sqrt(np.square(weights).mean(axis=0).max())
-        scale = _power_of_two(weights.max() if loss == "taylor" else rms)
+        scale = _power_of_two(weights.max() if loss.quadratic else rms)
         return cls(loss, labels.name, targets, weights / scale, groups, members, classes, scale)
 
     @classmethod
-    def of_amounts(cls, amounts: RegressionTarget, *, round_unit: bool = True) -> Self:
-        rare, mean = _unusual(amounts), float(amounts.values.mean())
-        spread = float(amounts.values.std())
+    def of_regression(cls, target: RegressionTarget, *, round_unit: bool = True) -> Self:
+        rare, mean = _unusual(target), float(target.values.mean())
+        spread = float(target.values.std())
         unit = _power_of_two(spread) if round_unit else spread
-        targets = (amounts.values[:, None] - mean) / unit
+        targets = (target.values[:, None] - mean) / unit
         ones = np.ones_like(targets)
         groups = np.hstack([ones, targets])
-        return cls("squared", amounts.name, targets, ones, groups, rare, unit=unit, shift=mean)
+        return cls(SQUARED, target.name, targets, ones, groups, rare, unit=unit, shift=mean)
 
     @classmethod
     def of_label(cls, label: Labels | RegressionTarget) -> Self:
-        """For a model that takes classes or amounts, and keeps the label's unit from hosts."""
+        """For a model that takes either kind of label, and keeps its unit from hosts."""
         if isinstance(label, Labels):
-            return cls.of_classes(label, "logistic")
-        return cls.of_amounts(label, round_unit=False)
+            return cls.of_classes(label)
+        return cls.of_regression(label, round_unit=False)
 
     @classmethod
     def of_counts(cls, counts: RegressionTarget) -> Self:
@@ -88,7 +92,7 @@ class Outputs:
         groups = np.hstack([np.ones_like(targets), residuals / max(residuals.std(), 1e-6)])
         shift = math.log(scale / typical)
         return cls(
-            "poisson", counts.name, targets, weights, groups, rare, weight_scale=scale, shift=shift
+            POISSON, counts.name, targets, weights, groups, rare, weight_scale=scale, shift=shift
         )
 
     def subset(self, rows: slice | NDArray[np.intp]) -> Self:
@@ -108,37 +112,27 @@ class Outputs:
         """Completes "There are only 3 rows ..."."""
         return "of its rarest class" if len(self.classes) else "apart from its commonest value"
 
-    def base_model(self) -> tuple[Matrix, Matrix, Matrix]:
-        """For the model with an intercept alone: that, its residuals, and its mean curvature."""
-        if self.loss == "poisson":
-            rates = self.targets.mean(axis=0)
-            return np.log(rates), self.weights * rates - self.targets, rates
-        rates = np.average(self.targets, axis=0, weights=self.weights)
-        curvatures = self.weights.mean(axis=0) * rates * (1 - rates)
-        return np.log(rates / (1 - rates)), self.weights * (rates - self.targets), curvatures
-
-    def base_predictions(self) -> Matrix:
-        """The targets that would leave that model no residual."""
-        intercepts = self.base_model()[0]
-        if self.loss == "poisson":
-            return np.asarray(self.weights * np.exp(intercepts))
-        return np.broadcast_to(expit(intercepts), self.targets.shape)
-
-    def quadratic_targets(self) -> Matrix:
-        """What least squares must fit. With sigmoid(z) = 1/2 + z/4, that is 2 or -2."""
-        return self.targets if self.loss == "squared" else 4 * (self.targets - 0.5)
+    def null_model(self) -> NullModel:
+        loss, weights = self.loss, self.weights
+        intercepts = loss.best_intercept(self.targets, weights)
+        return NullModel(
+            intercepts,
+            np.broadcast_to(loss.expected(intercepts, weights), weights.shape),
+            loss.gradient(intercepts, self.targets, weights),
+            weights.mean(axis=0) * loss.hessian(intercepts),
+        )
 
 
 def _power_of_two(size: float) -> float:
     return 2.0 ** math.ceil(math.log2(size))
 
 
-def _unusual(amounts: RegressionTarget) -> NDArray[np.bool_]:
+def _unusual(target: RegressionTarget) -> NDArray[np.bool_]:
     """A label that is mostly one value is exposed as a rare class is."""
-    values, counts = np.unique(amounts.values, return_counts=True)
-    if len(values) < 2 or amounts.values.std() < 1e-100:
+    values, counts = np.unique(target.values, return_counts=True)
+    if len(values) < 2 or target.values.std() < 1e-100:
         raise InputError(
-            f"{amounts.party}: label {amounts.name!r} has the same value in all "
-            f"{len(amounts.values):,} training row(s), so there is nothing to learn."
+            f"{target.party}: label {target.name!r} has the same value in all "
+            f"{len(target.values):,} training row(s), so there is nothing to learn."
         )
-    return np.asarray(amounts.values[:, None] != values[counts.argmax()])
+    return np.asarray(target.values[:, None] != values[counts.argmax()])

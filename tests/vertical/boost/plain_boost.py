@@ -7,6 +7,7 @@ import numpy as np
 import vfl
 from vfl._data.columns import read_features
 from vfl._data.labels import Labels, RegressionTarget
+from vfl._ml.losses import SQUARED
 from vfl._ml.outputs import Outputs
 from vfl._vertical.boost.bins import Binned, comparable
 from vfl._vertical.boost.booster import Booster
@@ -38,7 +39,7 @@ class PlainBoost:
     def held_out_loss(self, parties, count):
         scores = self.walk(self.booster.trees, parties)[self.rows[-count:]]
         targets = self.outputs.targets[-count:]
-        if self.outputs.loss == "squared":
+        if self.outputs.loss is SQUARED:
             return np.square(scores - targets).mean()
         return (np.logaddexp(0, scores) - targets * scores).mean()
 
@@ -65,10 +66,10 @@ def plain_boost(model, parties):
     rows, tables = batch_order(keys, np.arange(len(keys))), list(map(read_features, parties))
     if isinstance(model, vfl.HeteroBoostClassifier):
         labels = Labels.read(guest)
-        outputs = Outputs.of_classes(labels.subset(rows), "logistic")
+        outputs = Outputs.of_classes(labels.subset(rows))
     else:
         labels = RegressionTarget.read(guest)
-        outputs = Outputs.of_amounts(labels.subset(rows), round_unit=False)
+        outputs = Outputs.of_regression(labels.subset(rows), round_unit=False)
     terms = BoostTerms.of(settings, guest._floors, len(rows), outputs.count, len(parties) - 1)
     binned = [
         Binned(t, rows[: len(rows) - terms.held_out], terms.host_sizes if at else terms.guest_sizes)

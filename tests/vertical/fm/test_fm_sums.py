@@ -12,6 +12,7 @@ from vfl._audit.replays.rare_pairs import recovered_residuals
 from vfl._base.floors import Floors
 from vfl._data.columns import read_features
 from vfl._data.labels import Labels
+from vfl._ml.losses import LOGISTIC, SQUARED
 from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.batches import batch_counts, cut
 from vfl._vertical.fm.features import Features
@@ -170,7 +171,7 @@ def test_a_short_last_batch_is_merged():
     assert [batch.stop - batch.start for batch in cut(4005, count)] == [2002, 2003]
 
 
-@pytest.mark.parametrize("loss", ["logistic", "squared"])
+@pytest.mark.parametrize("loss", [LOGISTIC, SQUARED], ids=lambda loss: loss.name)
 @pytest.mark.parametrize("rows", [200, 24_000, 1_000_000, 1 << 24])
 @pytest.mark.parametrize("full_batch", [False, True])
 def test_no_sum_within_the_limits_can_wrap(loss, rows, full_batch):
@@ -185,7 +186,7 @@ def planned(table, batch_size=None):
     guest, host = parties_of(table)
     rows, floors = np.arange(len(table)), Floors()
     terms = FmTerms("logistic", 1, 1, 1, "adam", 0.1, 0, False, 0, None, 2048, floors)
-    outputs = Outputs.of_classes(Labels.read(guest), "logistic")
+    outputs = Outputs.of_classes(Labels.read(guest))
     request = Request("train", "fm", "", "", 1, len(table), 1, 0)
     return run_roles(
         lambda hosts, _: guest_fm_plan(

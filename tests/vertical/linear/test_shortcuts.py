@@ -32,7 +32,7 @@ def block_of(values, penalty, *, intercept):
 def search(guests, hosts, label, penalty):
     """Return the passes, and the scores at the end."""
     party = Party("bank", made_table(ROWS).assign(y=label), "id", "y")
-    outputs = Outputs.of_classes(Labels.read(party), "logistic")
+    outputs = Outputs.of_classes(Labels.read(party))
     own, theirs = (
         block_of(guests, penalty, intercept=True),
         block_of(hosts, penalty, intercept=False),
@@ -42,7 +42,7 @@ def search(guests, hosts, label, penalty):
     matrix = np.hstack([own.matrix, theirs.matrix])
     penalties = block_diag(own.penalty_hessian, theirs.penalty_hessian)
     correlations = (matrix.T @ matrix + 4 * penalties) / ROWS
-    start = outputs.base_model()[1].T @ matrix
+    start = outputs.null_model().residuals.T @ matrix
     [state] = quadratic.start_searches(outputs, correlations, start, plan.scales(), lasso=False)
     shortcut = shortcuts.Shortcuts(plan, own, outputs.weights[:, 0], correlations)
     while not state.is_settled(0 * correlations) and state.passes < 80:

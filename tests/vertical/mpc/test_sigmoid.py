@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from vfl._data.party import MAX_ROWS
+from vfl._ml.losses import LOGISTIC, TAYLOR
 from vfl._vertical.linear.scales import Scales
 from vfl._vertical.mpc.interpolation import Interpolation, coarse_span, telling_span
 from vfl._vertical.mpc.sigmoid import MAX_BOUND, SineSeries, coarse_bound
@@ -71,7 +72,7 @@ def test_the_bound_is_coarse():
 
 @pytest.mark.parametrize("rows", [2, 200, 1024, 1025, 24_000, MAX_ROWS])
 def test_every_job_size_has_headroom(rows):
-    exact, taylor = Scales(rows, 2048, "logistic"), Scales(rows, 2048, "taylor")
+    exact, taylor = Scales(rows, 2048, LOGISTIC), Scales(rows, 2048, TAYLOR)
     assert exact.guest_factor.bits + exact.host_factor.bits == exact.residual.bits
     assert exact.feature.bits + exact.residual.bits == exact.gradient.bits
     for sums in (exact.gradient, exact.cross_product, taylor.cross_product):

@@ -13,6 +13,7 @@ from vfl._audit.replays.scoring import by_chance, share_found
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import LABEL, LEAD, ROWS
 from vfl._base.arrays import Matrix
+from vfl._ml.losses import TAYLOR
 from vfl._vertical.job import guest as guest_side
 from vfl._vertical.linear import dithering
 from vfl._vertical.linear.final_weights import FinalWeights
@@ -56,7 +57,7 @@ def _trials(run: Run) -> list[tuple[Matrix, Matrix]]:
     [aligned] = run.calls[guest_side, "guest_intersect"]
     classes = tables.in_order(_table()[LABEL], aligned.arguments[2], aligned.result)
     [block] = (call.arguments[0] for call in run.calls[Block, "__init__"] if call.party == LEAD)
-    form = Scales(ROWS, 2048, "taylor").feature
+    form = Scales(ROWS, 2048, TAYLOR).feature
     column = form.decode(form.encode(block.matrix[:, 0]))
     [final] = (read for read in run.view(LEAD).received() if read.tag == FinalWeights.tag())
     # The Taylor model fits 2 and -2 by least squares, so a weight is a sum over the positives.

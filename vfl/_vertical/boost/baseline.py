@@ -40,7 +40,7 @@ def guest_alone(part: BoostGuestPart, training: GuestRows, test: GuestRows) -> M
 
 
 def _features(rows: GuestRows, encoders: list[Encoder]) -> Matrix:
-    """Gaps stay, and a category is split from the rest, as in the joint model."""
+    """Missing values stay, and a category is split from the rest, as in the joint model."""
     columns = rows.columns(encoders)
     blocks = [
         each.encode(cells) if isinstance(each, Categories) else comparable(each, cells)

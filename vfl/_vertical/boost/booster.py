@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import expit, logit
 
 from vfl._base.arrays import Mask, Matrix
 from vfl._base.checkpoints import fingerprint
@@ -33,9 +32,8 @@ class Booster:
         training, self._sampled = row_counts(settings, len(outputs.targets))
         self._settings, self._targets = settings, outputs.targets[:training]
         self._shape = Shape(settings.max_depth, leaf_rows, settings.l2_regularization)
-        self._logistic, self._own_data = outputs.loss == "logistic", own_data
-        means = self._targets.mean(axis=0)
-        self.base: Matrix = logit(means) if self._logistic else means
+        self._loss, self._own_data = outputs.loss, own_data
+        self.base = self._loss.link(self._targets.mean(axis=0))
         self.scores: Matrix = np.tile(self.base, (len(self._targets), 1))
         self.trees: list[Tree] = []
         self.losses: list[float] = []
@@ -90,10 +88,7 @@ class Booster:
 
     def _derivatives(self) -> tuple[Matrix, Matrix]:
         scores, targets = self.scores[:, self._output], self._targets[:, self._output]
-        if not self._logistic:
-            return scores - targets, np.ones(len(scores))
-        chances = expit(scores)
-        return chances - targets, chances * (1 - chances)
+        return self._loss.gradient(scores, targets), self._loss.hessian(scores)
 
     def _leaf(self, gradient: float, hessian: float) -> float:
         """One Newton step, rounded as prediction will round it."""

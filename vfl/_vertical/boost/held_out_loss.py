@@ -67,7 +67,7 @@ class HeldOutLoss:
         """The mean held-out loss of those trees."""
         group, outputs, scores = self._group, self._outputs, self._scores(trees)
         assert outputs is not None
-        targets, logistic = outputs.targets[-self._own.count :], outputs.loss == "logistic"
+        targets, logistic = outputs.targets[-self._own.count :], outputs.loss.classifies
         if not term_count(trees):  # With no host's split, its share is the whole score.
             plain = base + SCORE.decode(scores.share)
             losses = LOGISTIC.value(plain, targets) if logistic else np.square(plain - targets)

@@ -16,6 +16,7 @@ from vfl._base.floors import Floors
 from vfl._data.columns import Cells
 from vfl._data.labels import MAX_CLASSES
 from vfl._data.party import MAX_ROWS
+from vfl._ml.losses import SQUARED
 from vfl._ml.outputs import Outputs
 from vfl._vertical.boost.bins import MAX_BINS, Binned, Sizes
 from vfl._vertical.boost.booster import row_counts
@@ -111,7 +112,7 @@ def guest_boost_plan(
     terms = BoostTerms.of(settings, floors, len(rows), outputs.count, len(hosts))
     training = len(rows) - terms.held_out
     binned = _binned(name, columns, rows, terms, terms.guest_sizes)
-    if terms.held_out and outputs.loss == "squared":
+    if terms.held_out and outputs.loss is SQUARED:
         check_label(name, outputs.label, [outputs.targets[training:, 0]], floors)
     for host in hosts:
         host.send(terms)

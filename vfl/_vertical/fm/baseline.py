@@ -1,14 +1,12 @@
 """The guest's own factorization machine."""
 
-import math
-
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from vfl._base.arrays import Matrix
 from vfl._base.floors import Floors
+from vfl._ml import fm
 from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.batches import batch_counts, cut
 from vfl._vertical.fm.machine import Machine
@@ -36,8 +34,8 @@ def _fit(
     generator = np.random.default_rng(settings.random_state or 0)
     weights = np.zeros((width + 1, outputs.count, 1 + settings.n_factors))
     common = np.flatnonzero((features != 0).sum(axis=0) >= _ROWS_FOR_FACTORS)
-    spread = min(0.1, 0.4 / math.sqrt(max(1, features.nnz / rows)))
-    weights[common, :, 1:] = generator.normal(0, spread, weights[common, :, 1:].shape)
+    deviation = fm.initial_deviation(features.nnz / rows)
+    weights[common, :, 1:] = generator.normal(0, deviation, weights[common, :, 1:].shape)
     if settings.start == "linear":
         weights[:, :, 0] = _linear_start(features, outputs, max(1.0, settings.alpha * rows))
 
@@ -47,7 +45,9 @@ def _fit(
     batches = [(features[order[at]], outputs.targets[order[at]]) for at in cut(rows, count)]
     machine, every = Machine.starting_at(weights), np.arange(width + 1)
     for batch, targets in batches * epochs:
-        gradient = _gradient(machine, batch, targets, logistic=outputs.loss == "logistic")
+        terms = machine.terms(batch)
+        residuals = outputs.loss.gradient(terms.scores, targets) / len(targets)
+        gradient = fm.gradient(batch, machine.weights, terms, residuals)
         gradient[:-1] += settings.alpha * machine.weights[:-1]
         machine.step(every, gradient, settings.optimizer, settings.learning_rate)
     return machine
@@ -56,8 +56,7 @@ def _fit(
 def _linear_start(features: sparse.csr_array, outputs: Outputs, penalty: float) -> Matrix:
     # scikit-learn needs a column, and some of its solvers need short indices.
     padded = sparse.csr_matrix(sparse.hstack([features, np.zeros((features.shape[0], 1))]))
-    logistic = outputs.loss == "logistic"
-    plain = LogisticRegression(max_iter=500) if logistic else Ridge()
+    plain = LogisticRegression(max_iter=500) if outputs.loss.classifies else Ridge()
     # The rows' weights set the penalty, since scikit-learn 1.10 deprecates `C` for a new name.
     row_weights = np.full(features.shape[0], 1 / penalty)
     starts = []
@@ -65,18 +64,3 @@ def _linear_start(features: sparse.csr_array, outputs: Outputs, penalty: float) 
         plain.fit(padded, target, sample_weight=row_weights)
         starts.append(np.r_[np.ravel(plain.coef_)[:-1], plain.intercept_])
     return np.column_stack(starts)
-
-
-def _gradient(
-    machine: Machine, batch: sparse.csr_array, targets: Matrix, *, logistic: bool
-) -> Matrix:
-    """Of the mean loss."""
-    terms, gradient = machine.terms(batch), np.zeros_like(machine.weights)
-    residuals = ((expit(terms.scores) if logistic else terms.scores) - targets) / len(targets)
-    factors = machine.weights[:-1, :, 1:]
-    products = (residuals[:, :, None] * terms.factor_sums).reshape(len(targets), -1)
-    gradient[:-1, :, 1:] = (batch.T @ products).reshape(factors.shape)
-    gradient[:-1, :, 1:] -= factors * ((batch**2).T @ residuals)[:, :, None]
-    gradient[:-1, :, 0] = batch.T @ residuals
-    gradient[-1, :, 0] = residuals.sum(axis=0)
-    return gradient

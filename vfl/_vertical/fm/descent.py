@@ -12,6 +12,7 @@ from typing import NoReturn
 import numpy as np
 
 from vfl._base.arrays import Matrix
+from vfl._ml.losses import LOGISTIC
 from vfl._vertical.fm.gradients import PaddedGradients
 from vfl._vertical.fm.learner import Learner
 from vfl._vertical.fm.machine import OwnTerms
@@ -96,7 +97,7 @@ class _Steps:
         group, scales, rows = self._group, self._scales, slice(self._plan.rows, None)
         own, bound = self._bounded_terms(rows)
         scores, _ = shared_scores(group, own, scales.terms)
-        if scales.loss == "logistic":
+        if scales.loss is LOGISTIC:
             return summed_losses.log_loss(group, scores, bound, self._targets[rows], LossShare)
         residuals, largest = self._residuals(scores, bound, rows), 1.02 * scales.product_limit**2
         return summed_losses.squared_error(group, residuals, largest, LossShare)
@@ -114,7 +115,7 @@ class _Steps:
 
     def _residuals(self, scores: Shared, bound: float, rows: slice) -> Shared:
         group, predictions, scale = self._group, scores, self._scales.terms.score
-        if self._scales.loss == "logistic":
+        if self._scales.loss is LOGISTIC:
             predictions = group.series(scores, SineSeries(bound), WAVE, WAVE)
             scale = FixedPoint(predictions.bits, 1)
         residuals = predictions - group.from_guest(self._targets[rows], scale)

@@ -1,13 +1,12 @@
 """One party's side of training, apart from what it sends: its rows, sums and steps."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from vfl._base.arrays import Matrix
 from vfl._data.columns import Cells
+from vfl._ml.fm import initial_deviation
 from vfl._vertical.fm.machine import Machine
 from vfl._vertical.fm.planning import FmAgreement
 from vfl._vertical.fm.scales import Scales
@@ -63,12 +62,11 @@ def random_start(plan: FmAgreement, own_seed: str) -> Matrix:
     """Small random factors, and zero for the linear weights and the intercept."""
     terms, own = plan.terms, plan.own
     weights = np.zeros((own.sums.features + 1, terms.outputs, 1 + terms.n_factors))
-    # Narrower for a wide table, whose many pairs would add up to a large score.
-    spread = min(0.1, 0.4 / math.sqrt(len(own.features.encoders) or 1))
+    deviation = initial_deviation(len(own.features.encoders))
     # By name, so that the order of the columns does not matter.
     rows = sorted(own.sums.with_factors.tolist(), key=own.features.names().__getitem__)
     shape = len(rows), terms.outputs, terms.n_factors
-    weights[rows, :, 1:] = private_generator(terms.seed, own_seed).normal(0, spread, shape)
+    weights[rows, :, 1:] = private_generator(terms.seed, own_seed).normal(0, deviation, shape)
     return weights
 
 

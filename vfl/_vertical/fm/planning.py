@@ -25,6 +25,7 @@ from vfl._data.columns import Cells
 from vfl._data.encoding import may_have_indicators
 from vfl._data.labels import MAX_CLASSES
 from vfl._data.party import MAX_ROWS
+from vfl._ml.losses import LOSSES, SQUARED, Loss
 from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.batches import batch_counts, check_batches, cut
 from vfl._vertical.fm.features import MAX_FEATURES, Features
@@ -52,7 +53,7 @@ _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 class FmTerms(Message, tag="fm/terms/1", omit_defaults=True):
     """Guest to host."""
 
-    loss: Literal["logistic", "squared"]
+    loss_name: Literal["logistic", "squared"] = msgspec.field(name="loss")
     outputs: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)] = msgspec.field(name="problems")
     """A checkpoint's fingerprint covers the names of these fields."""
     n_factors: Annotated[int, msgspec.Meta(ge=1, le=MAX_FACTORS)]
@@ -67,6 +68,10 @@ class FmTerms(Message, tag="fm/terms/1", omit_defaults=True):
     key_bits: int
     floors: Floors
     gradients: Gradients = "paillier"
+
+    @property
+    def loss(self) -> Loss:
+        return LOSSES[self.loss_name]
 
     @property
     def vectors(self) -> int:
@@ -250,7 +255,7 @@ def guest_fm_plan(
                 raise PrivacyFloorError(f"{error}{advice}", for_peers=error.for_peers) from None
 
     plan = FmAgreement(terms, own, shapes)
-    if terms.loss == "squared":
+    if terms.loss is SQUARED:
         groups = [*plan.batches, *[slice(training, None)] * bool(terms.held_out)]
         check_label(name, outputs.label, [outputs.targets[b, 0] for b in groups], floors)
     own.warn()

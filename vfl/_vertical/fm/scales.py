@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from vfl._base.arrays import Matrix
-from vfl._ml.outputs import Loss
+from vfl._ml.losses import LOGISTIC, Loss
 from vfl._vertical.job.handshake import MAX_HOSTS
 from vfl._vertical.mpc.sigmoid import MAX_BOUND
 from vfl_crypto.fixed_point import FixedPoint
@@ -54,7 +54,7 @@ class Scales:
     @property
     def product_limit(self) -> float:
         """On a residual times a factor sum, checked in every step. Rounding has the rest."""
-        return 60.0 if self.loss == "logistic" else 4000.0
+        return 60.0 if self.loss is LOGISTIC else 4000.0
 
     @property
     def weight_limit(self) -> int:

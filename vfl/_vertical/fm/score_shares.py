@@ -17,6 +17,7 @@ import msgspec
 import numpy as np
 
 from vfl._base.arrays import Matrix
+from vfl._ml.losses import LOGISTIC
 from vfl._vertical.fm.machine import OwnTerms
 from vfl._vertical.fm.scales import PREDICTION, Scales, TermScales
 from vfl._vertical.mpc.group import Group, Shared
@@ -54,7 +55,7 @@ def agreed_bound(
         norms = [offer.norm for offer in offers]
         bound = sum(offer.score for offer in offers)
         bound += sum(first * second for first, second in itertools.combinations(norms, 2))
-        residual = 1.0 if scales.loss == "logistic" else bound + float(np.abs(targets).max())
+        residual = 1.0 if scales.loss is LOGISTIC else bound + float(np.abs(targets).max())
         fits = (
             bound <= MAX_BOUND
             and max(norms) <= scales.terms.norm_limit - 1

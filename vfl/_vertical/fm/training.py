@@ -9,6 +9,7 @@ import numpy as np
 from vfl._base.arrays import Matrix, Rows
 from vfl._base.checkpoints import fingerprint
 from vfl._data.labels import Labels, RegressionTarget
+from vfl._ml.losses import LOGISTIC, SQUARED
 from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.descent import guest_train_fm, host_train_fm
 from vfl._vertical.fm.gradients import pads_layout
@@ -130,7 +131,7 @@ def _guest_start(
 
 def _host_start(job: HostJob, rows: Rows, plan: FmAgreement, weights: Matrix) -> None:
     chosen, table = _start_table(job.inputs, rows, plan)
-    terms = host_terms(job, plan.terms.stage_floors, ["logistic", "squared"])
+    terms = host_terms(job, plan.terms.stage_floors, [LOGISTIC, SQUARED])
     resumption, start = linear.host_regress(job, table, terms)
     resumption.slot.clear()
     weights[chosen, :, 0] = start.coefficients
@@ -152,7 +153,7 @@ def _cost(plan: FmAgreement) -> Cost:
     scores = terms.outputs * math.ceil(plan.rows / batches)
     a_step = forecast.row_product(scores, terms.n_factors) + forecast.row_product(scores, 1)
     a_step += forecast.row_product(scores * terms.n_factors, 2)
-    a_step += (terms.loss == "logistic") * forecast.row_product(scores, forecast.SERIES_TERMS)
+    a_step += (terms.loss is LOGISTIC) * forecast.row_product(scores, forecast.SERIES_TERMS)
     padded = Cost(traffic=8 * plan.rows * terms.vectors * len(plan.shapes))
 
     layout, owners = pads_layout(plan), [*plan.shapes, *plan.shapes[2:]]

@@ -47,10 +47,8 @@ class GuestRows:
         return {name: cells[self.positions] for name, cells in whole.items()}
 
     def outputs(self, *, classes: bool) -> Outputs:
-        if classes:
-            return Outputs.of_classes(Labels.read(self.party).subset(self.positions), "logistic")
-        amounts = RegressionTarget.read(self.party).subset(self.positions)
-        return Outputs.of_amounts(amounts, round_unit=False)
+        label = (Labels if classes else RegressionTarget).read(self.party)
+        return Outputs.of_label(label.subset(self.positions))
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Baseline:
 
 
 def predictions(outputs: Outputs, scores: Matrix) -> Matrix:
-    """Each class's probability, or an amount."""
+    """Each class's probability, or the regression target."""
     if len(outputs.classes):
         return probabilities(scores)
     return outputs.unit * scores[:, 0] + outputs.shift

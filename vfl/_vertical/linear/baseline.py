@@ -2,20 +2,18 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
 
 from vfl._base.arrays import Matrix
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, Unused, encode
 from vfl._data.labels import read_exposure
-from vfl._ml.outputs import Loss, Outputs
+from vfl._ml.losses import Loss
+from vfl._ml.outputs import Outputs
 from vfl._vertical.job.baseline import GuestRows, predictions
 from vfl._vertical.job.preparation import Standardised
 from vfl._vertical.linear.parts import GuestPart
 from vfl._vertical.linear.settings import PoissonSettings
 
-_LARGEST_LOG = 200.0
-"""Of a predicted count, whose square must stay finite."""
 _PRECISE = {"ftol": 1e-15, "gtol": 1e-9, "maxiter": 3000, "maxcor": 30}
 
 
@@ -30,7 +28,7 @@ def guest_alone(part: GuestPart, training: GuestRows, test: GuestRows) -> Matrix
     if not isinstance(settings, PoissonSettings):
         return predicted
     exposure = read_exposure(test.party, settings.exposure)[test.positions]
-    return np.asarray(np.exp(np.minimum(predicted, _LARGEST_LOG)) * exposure)
+    return outputs.loss.expected(predicted, exposure)
 
 
 def standardised(
@@ -61,10 +59,11 @@ def _fit(
     def objective(point: Matrix) -> tuple[float, Matrix]:
         parts = point[1:]
         scores = point[0] + features @ (parts[:width] - parts[width:])
-        losses, residuals = _losses(loss, scores, targets, weights)
-        pull = features.T @ residuals
+        losses = loss.value(scores, targets, weights)
+        residuals = loss.gradient(scores, targets, weights)
+        by_slope = features.T @ residuals
         value = losses.sum() + l1 * parts.sum() + l2 * (parts @ parts) / 2
-        gradient = np.r_[residuals.sum(), np.r_[pull, -pull] + l1 + l2 * parts]
+        gradient = np.r_[residuals.sum(), np.r_[by_slope, -by_slope] + l1 + l2 * parts]
         return float(value / rows), gradient / rows
 
     start, bounds = np.zeros(1 + 2 * width), [(None, None), *[(0, None)] * (2 * width)]
@@ -72,19 +71,3 @@ def _fit(
         objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=_PRECISE
     ).x
     return float(best[0]), best[1 : 1 + width] - best[1 + width :]
-
-
-def _losses(loss: Loss, scores: Matrix, targets: Matrix, weights: Matrix) -> tuple[Matrix, Matrix]:
-    """Each row's, and its derivative."""
-    if loss == "poisson":  # The weights are exposures.
-        expected = weights * np.exp(np.minimum(scores, _LARGEST_LOG))
-        return expected - targets * scores, expected - targets
-    if loss == "logistic":
-        losses, residuals = np.logaddexp(0, scores) - targets * scores, expit(scores) - targets
-    elif loss == "taylor":
-        residuals = 0.5 + scores / 4 - targets
-        losses = 2 * residuals**2
-    else:
-        residuals = scores - targets
-        losses = residuals**2 / 2
-    return weights * losses, weights * residuals

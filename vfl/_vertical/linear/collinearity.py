@@ -17,6 +17,7 @@ from scipy import stats
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, listing
 from vfl._ml.bfgs import Search
+from vfl._ml.losses import LOGISTIC, POISSON, SQUARED, TAYLOR
 from vfl._vertical.linear import quadratic
 from vfl._vertical.linear.lasso import Pull
 from vfl._vertical.linear.planning import Agreement
@@ -24,7 +25,7 @@ from vfl._vertical.linear.whitening import Block
 
 _CHANCE = 1e-7
 """That rounding alone is taken for a gradient."""
-_MOST_ERROR = {"logistic": 4e-4, "poisson": 3e-4, "squared": 3e-4, "taylor": 3e-2}
+_MOST_ERROR = {LOGISTIC: 4e-4, POISSON: 3e-4, SQUARED: 3e-4, TAYLOR: 3e-2}
 """Of a typical score, over the label's spread. Predictions then stay within about 1e-3."""
 _EARLY_MARGIN = 1.5
 """The search's estimate of the curvature is rough until it has settled."""
@@ -119,7 +120,7 @@ class Collinearity:
         ):
             return
         # Each party takes exp() of its own term, so there even ordinary ones cost binary places.
-        poisson = self.plan.terms.loss == "poisson"
+        poisson = self.plan.terms.loss is POISSON
         overflows = poisson and (search.out_of_range or precision > search.tolerance)
         weights = search.weights - search.inverse_hessian @ search.gradient
         if self._cancel(weights[1:], weights, _CANCELLING if overflows else _NEARLY_EQUAL):
@@ -169,7 +170,7 @@ class Collinearity:
         sizes = np.array([np.linalg.norm(block) for block in [own[1:], *hosts]])
         involved = sizes >= min(_INVOLVED * sizes.max(), np.sort(sizes)[-2])
         parties = " and ".join(itertools.compress(self.names, involved))
-        penalty = "raise alpha" if self.plan.terms.loss in ("squared", "poisson") else "lower C"
+        penalty = "lower C" if self.plan.terms.loss.classifies else "raise alpha"
         message = (
             f"{parties} hold nearly the same column, or combination of columns, and the model "
             "would rest on a difference that is too small for the encrypted sums. Leave it out at "

@@ -15,6 +15,7 @@ from vfl._base.errors import InputError
 from vfl._data.columns import read_features
 from vfl._data.labels import ClassWeight, Label, read_exposure
 from vfl._data.party import Party
+from vfl._ml.losses import TAYLOR
 from vfl._session.remote import AnyParty
 from vfl._session.session import Session
 from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
@@ -52,7 +53,7 @@ class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
     def _task(self, settings: LinearSettings, parties: list[AnyParty]) -> Task[GuestPart]:
         guest = labelled(parties)
         weighted = isinstance(settings, LogisticSettings) and settings.class_weight
-        if weighted and settings.loss == "taylor" and len(parties) > 2:
+        if weighted and settings.loss is TAYLOR and len(parties) > 2:
             raise InputError(
                 'sigmoid="taylor" takes class weights with one host only. Use sigmoid="exact".'
             )
@@ -72,7 +73,7 @@ class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
                 "an L1 penalty chose its columns from the same rows, which standard errors cannot "
                 "allow for. Fit the chosen columns with no l1_ratio, best on other rows."
             )
-        if settings.loss == "taylor":
+        if settings.loss is TAYLOR:
             return 'its weights are approximate. Fit it with sigmoid="exact".'
         if isinstance(settings, LogisticSettings) and settings.class_weight:
             return (

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from vfl._base.arrays import Matrix
+from vfl._ml.losses import POISSON
 from vfl._ml.outputs import Outputs
 from vfl._vertical.linear import residuals as per_row
 from vfl._vertical.linear.column_exchange import Multiplier, Side
@@ -52,7 +53,7 @@ def guest_gradient(
         host.send(Step(pack_array(block, "<f8")))
     scores = _scores(side, terms, weights[0])
     labels = outputs.targets[:, output], outputs.weights[:, output]
-    if terms.loss == "poisson":
+    if terms.loss is POISSON:
         # In whitened coordinates, a penalty's gradient is at most the weights' norm a row.
         for_penalty = 2 * float(np.linalg.norm(np.concatenate(weights)))
         residuals = per_row.guest_poisson(group, scores, *labels, for_penalty)
@@ -85,7 +86,7 @@ def guest_gradient(
 def host_gradient(group: Group, side: Side, terms: Terms, step: Step) -> None:
     """Answer `step`, which the caller has received."""
     [guest], weights = group.peers, unpack_array(step.weights, "<f8", side.block.width)
-    find = per_row.host_poisson if terms.loss == "poisson" else per_row.logistic
+    find = per_row.host_poisson if terms.loss is POISSON else per_row.logistic
     residuals = find(group, _scores(side, terms, weights))
     if residuals is None:
         return

@@ -14,6 +14,7 @@ import numpy as np
 from vfl._base.arrays import Matrix
 from vfl._base.progress import Progress
 from vfl._ml.bfgs import Search
+from vfl._ml.losses import POISSON
 from vfl._ml.outputs import Outputs
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.resuming import Resumption
@@ -54,7 +55,7 @@ def guest_iterate(
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=True)
     side = guest_exchange(hosts, block, plan, scales, workers, progress.stage("Encrypting columns"))
-    if terms.loss == "poisson":  # Its passes lack the sigmoid's noise, so it needs dithering.
+    if terms.loss is POISSON:  # Its passes lack the sigmoid's noise, so it needs dithering.
         outputs = replace(outputs, targets=blurred(outputs.targets, max(plan.host_widths)))
 
     if saved is None:
@@ -83,7 +84,7 @@ def guest_iterate(
     final, converged = [], True
     for output, search in enumerate(saved.searches):
         noise = scales.residual_noise**2 * plan.rows * saved.correlations
-        shortcut, residuals = shortcuts[output], outputs.base_model()[1][:, output]
+        shortcut, residuals = shortcuts[output], outputs.null_model().residuals[:, output]
         if warmed:
             # A sample's optimum is more than a standard error off in each direction.
             error, roughness = shortcut.sigmoid_error(search, math.sqrt(len(search.weights)))
@@ -183,7 +184,7 @@ def _guest_start(
 ) -> tuple[Matrix, list[Search]]:
     """Return the correlations of all parties' columns, and a search for each output."""
     own, width = side.block.matrix, plan.guest_width
-    residuals = blurred(outputs.base_model()[1], max(plan.host_widths))
+    residuals = blurred(outputs.null_model().residuals, max(plan.host_widths))
     crosses = cross.guest_cross(hosts, side, np.hstack([own[:, 1:], residuals]), tick)
     upper = cross.guest_relay_cross(hosts, plan.host_widths, side.scales)
     for party, sums in enumerate(crosses, 1):

@@ -14,6 +14,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import Slot, fingerprint
 from vfl._base.floors import Floors
 from vfl._data.columns import Cells
+from vfl._ml.losses import POISSON, TAYLOR
 from vfl._ml.outputs import Outputs
 from vfl._vertical.job import forecast
 from vfl._vertical.job.forecast import Cost
@@ -81,11 +82,11 @@ def linear_terms(
     max_passes: int,
     l1_ratio: float = 0.0,
 ) -> Terms:
-    weighted = outputs.loss == "taylor" and bool((outputs.weights != 1).any())
+    weighted = outputs.loss is TAYLOR and bool((outputs.weights != 1).any())
     shape = outputs.count, weighted, outputs.unit
     # Weights are fitted in multiples of `unit`, and the squared loss shrinks by its square.
     l2, l1 = penalty * (1 - l1_ratio), penalty * l1_ratio / outputs.unit
-    return Terms(outputs.loss, key_bits, l2, *shape, max_passes, floors, lasso=l1)
+    return Terms(outputs.loss.name, key_bits, l2, *shape, max_passes, floors, lasso=l1)
 
 
 def guest_regress(
@@ -94,7 +95,7 @@ def guest_regress(
     """`labels` has the columns that `outputs` came from, for the checkpoint's fingerprint."""
     if not len(outputs.classes):
         check_label(table.party, outputs.label, [outputs.groups[:, -1]], terms.floors)
-    if outputs.loss == "poisson":
+    if outputs.loss is POISSON:
         check_exposure(table.party, outputs.weights[:, 0], terms.floors)
     choices = table.choices(outputs.groups, terms.floors)
     data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
@@ -143,7 +144,7 @@ def host_regress(
 def _why_unconverged(solution: Solution, plan: Agreement) -> str:
     if any(pull.exhausted for pull in solution.pulls):
         return f"{MAX_ROUNDS:,} rounds did not settle the L1 penalty. Lower l1_ratio."
-    counts = plan.terms.loss == "poisson"
+    counts = plan.terms.loss is POISSON
     remedy = "Raise alpha" if counts else "Lower C"
     if solution.out_of_range and counts:
         return (
@@ -180,7 +181,7 @@ def _cost(plan: Agreement) -> Cost:
 
     guest = scales.layout(plan.guest_width + 1)
     length = forecast.SERIES_TERMS if hosts[1:] else _ONE_HOST_TERMS
-    a_pass = forecast.row_product(plan.rows, _POISSON_TERMS if terms.loss == "poisson" else length)
+    a_pass = forecast.row_product(plan.rows, _POISSON_TERMS if terms.loss is POISSON else length)
     for layout in [guest, *hosts, *hosts[1:]]:
         a_pass += forecast.multiplying(layout, 1, _SHARE_BITS)
     passes = min(plan.max_passes, _PASSES_AFTER_A_SAMPLE if plan.sample_rows else _PASSES)

@@ -11,15 +11,15 @@ from vfl._base.arrays import Matrix
 from vfl._base.storage import Array
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, encode, feature_names
-from vfl._ml.outputs import Loss
+from vfl._ml.losses import LOGISTIC, POISSON, SQUARED, TAYLOR, Loss
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.linear.settings import LinearSettings
 from vfl._vertical.linear.whitening import Block
 
-LOSSES: dict[str, list[Loss]] = {
-    "lr": ["logistic", "taylor"],
-    "linear": ["squared"],
-    "poisson": ["poisson"],
+ALGORITHM_LOSSES: dict[str, list[Loss]] = {
+    "lr": [LOGISTIC, TAYLOR],
+    "linear": [SQUARED],
+    "poisson": [POISSON],
 }
 """By algorithm, the exact one first."""
 
@@ -89,7 +89,7 @@ class HostPart(BaseHostPart, tag="vfl/host-part"):
 
     @property
     def loss(self) -> Loss:
-        return LOSSES[self.algorithm][0]
+        return ALGORITHM_LOSSES[self.algorithm][0]
 
     @property
     def scores_per_row(self) -> int:
@@ -133,7 +133,7 @@ class GuestPart(LabelledPart, tag="vfl/guest-part"):
 
     @property
     def loss(self) -> Loss:
-        return LOSSES[self.algorithm][0]
+        return ALGORITHM_LOSSES[self.algorithm][0]
 
     def fits(self, host: BaseHostPart) -> bool:
         own = self.algorithm, self.unit, len(self.intercept)

@@ -19,7 +19,8 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._base.floors import COMFORTABLE_ROWS_PER_COLUMN, Floors, warn_if_close
 from vfl._data.labels import MAX_CLASSES
-from vfl._ml.outputs import QUADRATIC_LOSSES, Loss, Outputs, typical_curvature
+from vfl._ml.losses import LOSSES, TAYLOR, Loss, LossName
+from vfl._ml.outputs import Outputs
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES, Choices, Standardised
@@ -37,7 +38,7 @@ _Width = Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
 class Terms(Message, tag="train/terms/3"):
     """Guest to host."""
 
-    loss: Loss
+    loss_name: LossName
     key_bits: int
     penalty: Annotated[float, msgspec.Meta(ge=0, le=1e300)]
     outputs: Annotated[int, msgspec.Meta(ge=1, le=MAX_CLASSES)]
@@ -59,13 +60,17 @@ class Terms(Message, tag="train/terms/3"):
         return (guest_width + 1) * (self.outputs if self.weighted else 1) + self.outputs
 
     @property
+    def loss(self) -> Loss:
+        return LOSSES[self.loss_name]
+
+    @property
     def iterative(self) -> bool:
-        return self.loss not in QUADRATIC_LOSSES
+        return not self.loss.quadratic
 
     @property
     def ridge(self) -> float:
         """The penalty as least squares would have it."""
-        return self.penalty / typical_curvature(self.loss)
+        return self.penalty / self.loss.typical_curvature
 
 
 class Offer(Message, tag="train/offer/1"):
@@ -143,7 +148,7 @@ def host_terms(job: HostJob, own: Floors, losses: Collection[Loss], *, l1: bool 
     check_key_bits(terms.key_bits)
     require(own.strictest(terms.floors) == terms.floors, "floors weaker than the host's")
     require(terms.loss in losses, "terms for another model than it asked for")
-    require(not terms.weighted or (terms.loss, hosts) == ("taylor", 1), "unusable terms")
+    require(not terms.weighted or (terms.loss, hosts) == (TAYLOR, 1), "unusable terms")
     require(l1 or not terms.lasso, "unusable terms")
     return terms
 

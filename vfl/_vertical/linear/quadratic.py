@@ -48,15 +48,15 @@ def least_curvature(width: int, scales: Scales) -> float:
 def start_searches(
     outputs: Outputs, correlations: Matrix, gradients: Matrix, scales: Scales, *, lasso: bool
 ) -> list[Search]:
-    """`gradients` has a row for each output: every party's columns times the base residuals."""
+    """`gradients` has a row for each output: every party's columns times the null residuals."""
     precision = inverse(correlations, scales, keep_flat=lasso)
     searches = []
-    intercepts, _, curvatures = outputs.base_model()
+    null = outputs.null_model()
     for output, gradient in enumerate(gradients):
         weights = np.zeros(len(gradient))
-        weights[0] = intercepts[output]
+        weights[0] = null.intercepts[output]
         tolerance = _TOLERANCE * math.sqrt(outputs.weights[:, output].mean())
-        inverse_hessian = precision / (scales.rows * curvatures[output])
+        inverse_hessian = precision / (scales.rows * null.curvatures[output])
         searches.append(Search(weights, gradient, inverse_hessian, tolerance))
     return searches
 
@@ -64,7 +64,7 @@ def start_searches(
 def normal_vectors(block: Block, outputs: Outputs, *, weighted: bool) -> Matrix:
     """What each host's columns must be multiplied by: weighted columns, then weighted targets."""
     distinct = outputs.weights.T if weighted else outputs.weights.T[:1]
-    targets = outputs.weights * outputs.quadratic_targets()
+    targets = outputs.weights * outputs.loss.link(outputs.targets)
     return np.hstack([*(block.matrix * weights[:, None] for weights in distinct), targets])
 
 

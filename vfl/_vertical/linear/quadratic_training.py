@@ -8,7 +8,7 @@ import numpy as np
 
 from vfl._base.arrays import Matrix
 from vfl._base.progress import Progress
-from vfl._ml.outputs import Outputs, typical_curvature
+from vfl._ml.outputs import Outputs
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.leverage import check_weighted_sums
 from vfl._vertical.linear import cross_products as cross
@@ -90,7 +90,7 @@ def _sparse_solution(
     systems: list[tuple[Matrix, Matrix]],
     checks: list[Collinearity],
 ) -> Solution:
-    curvature, zero = typical_curvature(plan.terms.loss), np.zeros(len(systems[0][1]))
+    curvature, zero = plan.terms.loss.typical_curvature, np.zeros(len(systems[0][1]))
     pulls = [Pull(zero) for _ in systems]
     points = [
         rounds.minimise(pull, curvature * left, zero, -curvature * right, _TOLERANCE)

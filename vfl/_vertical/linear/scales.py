@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from vfl._base.arrays import Matrix
-from vfl._ml.outputs import QUADRATIC_LOSSES, Loss
+from vfl._ml.losses import POISSON, SQUARED, TAYLOR, Loss
 from vfl._vertical.linear.rounding import balanced
 from vfl._vertical.mpc import sigmoid
 from vfl_crypto import bfv, bfv_columns, column_products, shares
@@ -38,7 +38,7 @@ class Scales:
 
     @property
     def iterative(self) -> bool:
-        return self.loss not in QUADRATIC_LOSSES
+        return not self.loss.quadratic
 
     @property
     def _spare_bits(self) -> int:
@@ -50,7 +50,7 @@ class Scales:
             bits = min(16, max(11, self._spare_bits - 32))
         else:
             # The Taylor model is approximate anyway, and shorter exponents are faster.
-            bits = min(20 if self.loss == "taylor" else 26, self._spare_bits // 2)
+            bits = min(20 if self.loss is TAYLOR else 26, self._spare_bits // 2)
         return FixedPoint(bits, math.sqrt(self.rows) + 1)
 
     @property
@@ -82,7 +82,7 @@ class Scales:
     @property
     def dropped_share_bits(self) -> int:
         """A residual's lowest bits are noise, and a share without them is a shorter exponent."""
-        useful = self.rate.bits if self.loss == "poisson" else _USEFUL_RESIDUAL_BITS
+        useful = self.rate.bits if self.loss is POISSON else _USEFUL_RESIDUAL_BITS
         return max(0, self.residual.bits - useful)
 
     @property
@@ -97,14 +97,14 @@ class Scales:
     def residual_noise(self) -> float:
         """The typical error of one residual: rounded factors, rounded shares, a cut expansion."""
         shares_error = 2.0 ** (self.dropped_share_bits - self.residual.bits) / math.sqrt(6)
-        if self.loss == "poisson":
+        if self.loss is POISSON:
             return math.hypot(2.0 ** -(self.rate.bits + 1), shares_error)
         return math.hypot(2.0 ** -(self.host_factor.bits + 1), shares_error, sigmoid.TYPICAL_ERROR)
 
     @property
     def cross_product_noise(self) -> float:
         """The typical rounding error of one correlation between two parties' similar columns."""
-        if self.loss == "squared":
+        if self.loss is SQUARED:
             return 2.0**-self.feature.bits * 2 / self.rows
         return self.feature_noise * math.sqrt(2 / self.rows)
 
@@ -115,7 +115,7 @@ class Scales:
 
     def columns(self, matrix: Matrix) -> Integers:
         """In fixed point. A linear regression has no passes to correct its cross-products."""
-        if self.loss == "squared":
+        if self.loss is SQUARED:
             return balanced(matrix, self.feature)
         return self.feature.encode(matrix)
 

@@ -7,7 +7,8 @@ import msgspec
 from vfl._base.arrays import Rows
 from vfl._data.labels import ClassWeight, Label, Labels, RegressionTarget
 from vfl._data.party import Party
-from vfl._ml.outputs import Loss, Outputs
+from vfl._ml.losses import LOGISTIC, POISSON, SQUARED, TAYLOR, Loss
+from vfl._ml.outputs import Outputs
 from vfl._vertical.linear.scales import Gradients
 
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -32,7 +33,7 @@ class LogisticSettings(Settings, tag="logistic"):
 
     @property
     def loss(self) -> Loss:
-        return "logistic" if self.sigmoid == "exact" else "taylor"
+        return LOGISTIC if self.sigmoid == "exact" else TAYLOR
 
     def given_class_weight(self) -> ClassWeight:
         """As the estimator takes it. JSON's keys are text, so a dict is stored as pairs."""
@@ -59,7 +60,7 @@ class LogisticSettings(Settings, tag="logistic"):
 
 class RidgeSettings(Settings, tag="ridge"):
     algorithm = "linear"
-    loss: ClassVar[Loss] = "squared"
+    loss: ClassVar[Loss] = SQUARED
     max_iter: ClassVar[int] = 1
 
     alpha: float
@@ -78,12 +79,12 @@ class RidgeSettings(Settings, tag="ridge"):
         assert isinstance(amounts, RegressionTarget)
         # `Ridge` penalises the summed loss, and `ElasticNet` the mean.
         strength = self.alpha * (1 if self.l1_ratio is None else len(rows))
-        return Outputs.of_amounts(amounts.subset(rows)), strength
+        return Outputs.of_regression(amounts.subset(rows)), strength
 
 
 class PoissonSettings(Settings, tag="poisson"):
     algorithm = "poisson"
-    loss: ClassVar[Loss] = "poisson"
+    loss: ClassVar[Loss] = POISSON
 
     alpha: float
     exposure: str | None
@@ -94,7 +95,7 @@ class PoissonSettings(Settings, tag="poisson"):
     gradients: Gradients = "paillier"
 
     def job_name(self) -> tuple[object, ...]:
-        return self.loss, self.alpha, self.exposure, *_if_any(self.l1_ratio)
+        return self.loss.name, self.alpha, self.exposure, *_if_any(self.l1_ratio)
 
     def read_label(self, guest: Party) -> RegressionTarget:
         return RegressionTarget.read_counts(guest, self.exposure)

@@ -8,10 +8,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from vfl._base.arrays import Matrix
 from vfl._ml.bfgs import Search
+from vfl._ml.losses import LOGISTIC
 from vfl._vertical.linear import quadratic
 from vfl._vertical.linear.planning import Agreement
 from vfl._vertical.linear.whitening import Block
@@ -38,7 +38,7 @@ class Shortcuts:
     def _suit(self, search: Search) -> bool:
         """A search that has overshot, or is slow, is left to plain BFGS on exact gradients."""
         terms = self.plan.terms
-        job = terms.loss == "logistic" and not terms.lasso and self.plan.rows >= _FEWEST_ROWS
+        job = terms.loss is LOGISTIC and not terms.lasso and self.plan.rows >= _FEWEST_ROWS
         return job and search.has_moved and search.passes < _MOST_PASSES
 
     def sigmoid_error(self, search: Search, decrement: float) -> tuple[float, float]:
@@ -70,8 +70,7 @@ class Shortcuts:
         spread = math.sqrt(max(0.0, weights @ unexplained @ weights))
         curvatures = np.zeros(len(scores))
         for point, mass in zip(_POINTS, _MASSES / _MASSES.sum(), strict=True):
-            chances = expit(scores + spread * point)
-            curvatures += mass * self.row_weights * chances * (1 - chances)
+            curvatures += mass * self.row_weights * LOGISTIC.hessian(scores + spread * point)
         gram = (own.matrix.T * curvatures) @ own.matrix + own.penalty_hessian
         total = curvatures.sum() + 1e-9 * len(scores)
         rest = total * (unexplained + _LEAST_CURVATURE * correlations)

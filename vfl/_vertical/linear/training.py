@@ -12,7 +12,7 @@ from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.shared_rows import SharedRows
 from vfl._vertical.linear.leakage import figures
 from vfl._vertical.linear.linear_training import Table, guest_regress, host_regress, linear_terms
-from vfl._vertical.linear.parts import LOSSES, GuestPart, HostPart
+from vfl._vertical.linear.parts import ALGORITHM_LOSSES, GuestPart, HostPart
 from vfl._vertical.linear.planning import host_terms
 from vfl._vertical.linear.settings import LinearSettings
 
@@ -47,7 +47,7 @@ def guest_train(
 def host_train(job: HostJob) -> None:
     job.offer_floors()
     algorithm = job.request.algorithm
-    terms = host_terms(job, job.party._floors, LOSSES[algorithm], l1=True)
+    terms = host_terms(job, job.party._floors, ALGORITHM_LOSSES[algorithm], l1=True)
     if terms.lasso:
         job.approve("l1")
     resumption, linear = host_regress(job, _table(job), terms)

@@ -63,10 +63,11 @@ def guest_warm_start(
         return []
     block, scales = whole.block.sample(sample, _SHRINK), plan.scales(len(sample))
     side = guest_exchange(hosts, block, plan, scales, whole.workers, no_tick)
-    part = replace(outputs, targets=outputs.base_predictions()).subset(sample)
+    null = outputs.null_model()
+    part = replace(outputs, targets=null.predictions).subset(sample)
     warmed = list(map(copy.copy, searches))
     for output, (start, search) in enumerate(zip(searches, warmed, strict=True)):
-        hessian = plan.rows * outputs.base_model()[2][output] * shortcuts[output].correlations
+        hessian = plan.rows * null.curvatures[output] * shortcuts[output].correlations
         while search.passes < SAMPLE_PASSES and search.decrement > search.tolerance:
             weights, gradient = search.proposal(), None
             at = plan.by_party(_SHRINK * weights), collinearity.score_bound(weights, certain=False)

@@ -15,6 +15,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.floors import Floors
 from vfl._data.columns import Cells
 from vfl._data.encoding import Numbers
+from vfl._ml.losses import SQUARED
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.preparation import MAX_FEATURES, Preparation
 from vfl._vertical.linear import cross_products as cross
@@ -76,7 +77,7 @@ def guest_correlate(
 
     active = [host for host, count in zip(hosts, counts, strict=True) if count]
     shape = _Shape(block.width, [count for count in counts if count])
-    scales = Scales(rows, terms.key_bits, "squared", terms.gradients)
+    scales = Scales(rows, terms.key_bits, SQUARED, terms.gradients)
     side = guest_exchange(active, block, shape, scales, workers, tick)
     crosses = [np.empty((0, width)) for width in shape.host_widths]
     if block.width:
@@ -103,7 +104,7 @@ def host_correlate(guest: Channel, request: Request, binned: Binned, workers: Wo
 
     shape = _Shape(theirs, [count for count in counts if count])
     earlier = [count for count in counts[: request.position] if count]
-    scales = Scales(rows, terms.key_bits, "squared", terms.gradients)
+    scales = Scales(rows, terms.key_bits, SQUARED, terms.gradients)
     side = host_exchange(guest, len(earlier), block, shape, scales, workers)
     if theirs:
         cross.host_cross(guest, side, theirs)

@@ -156,7 +156,7 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
             part.intercept - part.linear.intercept_share() - shares,
             part.passes,
             lambda rows: (
-                Outputs.of_classes(labels.subset(rows), "logistic"),
+                Outputs.of_classes(labels.subset(rows)),
                 part.settings.penalty,
             ),
         )

@@ -16,7 +16,7 @@ from vfl._data.encoding import Encoder, Numbers, Unused
 from vfl._data.labels import Label
 from vfl._data.party import Party
 from vfl._data.profiles import TableProfile
-from vfl._ml.outputs import Loss
+from vfl._ml.losses import LOGISTIC, Loss
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.scales import Gradients
@@ -129,7 +129,7 @@ class _HoldsCard:
     """What scoring and a summary need of either party's part of a scorecard."""
 
     __slots__ = ()
-    loss: ClassVar[Loss] = "logistic"
+    loss: ClassVar[Loss] = LOGISTIC
     card: Card
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, listing
 from vfl._data.labels import Labels
+from vfl._ml.losses import LOGISTIC
 from vfl._ml.outputs import Outputs
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
@@ -53,7 +54,7 @@ def guest_train(job: GuestJob, settings: CardSettings, labels: Labels) -> Fitted
         [tally.merged(groups).woe for _, tally, groups in merged],
     )
 
-    outputs = Outputs.of_classes(labels.subset(job.rows), "logistic")
+    outputs = Outputs.of_classes(labels.subset(job.rows))
     limits = floors, settings.key_bits, settings.max_iter
     terms = linear.linear_terms(outputs, settings.penalty, *limits)
     terms = msgspec.structs.replace(terms, gradients=settings.gradients)
@@ -83,7 +84,7 @@ def host_train(job: HostJob) -> None:
     if len(binnings) < len(job.columns):
         job.approve_columns(len(binnings))
 
-    terms = host_terms(job, floors, ["logistic"])
+    terms = host_terms(job, floors, [LOGISTIC])
     resumption, fit = linear.host_regress(job, _table(job, binnings, woe), terms)
     card, aliases = _card(party.name, binnings, woe, fit, pdo), party._aliases()
     used = {binning.name: aliases[binning.name] for binning in binnings}

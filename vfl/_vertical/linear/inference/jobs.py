@@ -9,7 +9,8 @@ import numpy as np
 
 from vfl._base.arrays import Matrix, Rows
 from vfl._base.errors import InputError
-from vfl._ml.outputs import Outputs, typical_curvature
+from vfl._ml.losses import POISSON, SQUARED
+from vfl._ml.outputs import Outputs
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
@@ -66,13 +67,13 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
     outputs, penalty = model.objective(rows)
     if outputs.count != len(model.intercept):
         raise InputError(f"{model.guest}: {OTHER_ROWS}")
-    ridge = penalty / typical_curvature(loss)
+    ridge = penalty / loss.typical_curvature
     widths = summary_terms.guest_agree(hosts, loss, own, floors, ridge, model.passes)
     transform = secret_transform(own.features, ridge=0)
     origins = summary_terms.guest_origins(hosts, widths, outputs.count)
     left_out = np.zeros(len(rows), bool)
-    if loss != "squared":
-        counts = loss == "poisson"
+    if loss is not SQUARED:
+        counts = loss is POISSON
         left_out = rows_to_leave_out(model.guest, own.features.matrix, floors, counts=counts)
 
     group = Group.at_guest(hosts, workers)
@@ -80,8 +81,8 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
     shared = hessian.SharedColumns(group, block, widths)
     scores = model.intercept - outputs.shift + part.linear.scores(columns, rows)
     inverses, rank = _guest_inverses(job, group, shared, outputs, scores, ~left_out)
-    spread = covariance.Spread(1 / (typical_curvature(loss) * outputs.weight_scale), None)
-    if loss == "squared":
+    spread = covariance.Spread(1 / (loss.typical_curvature * outputs.weight_scale), None)
+    if loss is SQUARED:
         spread = _residual_spread(model.guest, group, outputs, scores[:, 0], rank)
 
     ends = np.cumsum(widths)
@@ -111,11 +112,11 @@ def host_summarise(job: HostJob) -> None:
     block = Block(own.features, transform, penalty=0, intercept=False)
     shared = hessian.SharedColumns(group, block, widths)
     scores = part.linear.scores(columns, rows)
-    if loss == "squared":
+    if loss is SQUARED:
         shared.hessian(curvatures.constant(group, HessianScales(len(rows))))
         hessian.squared_residuals(group, scores[:, 0] / part.unit)
     else:
-        weigh = curvatures.poisson if loss == "poisson" else curvatures.logistic
+        weigh = curvatures.poisson if loss is POISSON else curvatures.logistic
         for of_output in scores.T:
             shared.hessian(weigh(group, of_output))
 
@@ -137,15 +138,15 @@ def _guest_inverses(
     scales, inverses = HessianScales(len(scores)), []
     for output, own in enumerate(scores.T):
         tick = job.progress.stage(f"Hessian {output + 1}" if output else "Hessian")
-        if outputs.loss == "squared":
+        if outputs.loss is SQUARED:
             weights = curvatures.constant(group, scales)
-        elif outputs.loss == "poisson":
+        elif outputs.loss is POISSON:
             weights = curvatures.poisson(group, own + np.log(outputs.weights[:, 0]))
         else:
             weights = curvatures.logistic(group, own, kept)
         matrix = shared.hessian(weights, tick)
         total = outputs.targets.sum()
-        if outputs.loss == "poisson" and abs(matrix[0, 0] - total) > _SAME_TOTAL * total:
+        if outputs.loss is POISSON and abs(matrix[0, 0] - total) > _SAME_TOTAL * total:
             raise InputError(f"{job.party.name}: {OTHER_ROWS}")
         noise = weights.scale * (scales.noise(len(matrix)) + scales.rows * weights.error)
         inverse, rank = covariance.inverse_parts(matrix, noise)

@@ -16,7 +16,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import PrivacyFloorError, SharedError
 from vfl._base.floors import Floors
 from vfl._data.labels import MAX_CLASSES
-from vfl._ml.outputs import Loss
+from vfl._ml.losses import SQUARED, Loss
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES
 from vfl._vertical.linear.inference.contrasts import Contrasts
@@ -88,7 +88,7 @@ def host_agree(job: HostJob, loss: Loss, own: Contrasts) -> tuple[float, list[in
     require(fits, "widths that do not fit the offer")
     outputs = own.coefficients.shape[1]
     _check(terms, loss, own, widths)
-    if loss != "squared":
+    if loss is not SQUARED:
         shape = widths[0] - 1, math.ceil(terms.passes / outputs), outputs
         unusual = own.features.unusual_cells()
         terms.floors.check_sparse_host(own.party, unusual, *shape, hessian=True)
@@ -121,7 +121,7 @@ def _check(terms: SummaryTerms, loss: Loss, own: Contrasts, widths: list[int]) -
         )
     floors.check_rows(rows)
     floors.check_columns("A party", rows, max(widths[0] - 1, *widths[1:]))
-    if loss == "squared":  # Its Hessian is the cross-products, which training has opened.
+    if loss is SQUARED:  # Its Hessian is the cross-products, which training has opened.
         return
     # A Hessian has as many sums as this many gradients.
     passes = math.ceil(terms.passes / outputs + (sum(widths) + 1) / 2)
