@@ -57,7 +57,7 @@ def test_the_fm_is_its_sum_over_pairs(form, factors):
     expected = pairwise_scores(torch.tensor(x), torch.tensor(weights)).numpy()
     jacobian = torch.func.jacrev(pairwise_scores, 1)(torch.tensor(x), torch.tensor(weights)).numpy()
 
-    terms = fm.ScoreTerms.of(form(x), weights)
+    terms = fm.PartialScore.of(form(x), weights)
     assert_allclose(terms.scores, expected, atol=1e-12)
     gradient = fm.gradient(form(x), weights, terms, SCORES)
     assert_allclose(gradient, np.tensordot(SCORES, jacobian), atol=1e-12)

@@ -13,9 +13,9 @@ from typing import Any
 from unittest import mock
 
 from vfl._horizontal.mechanism import Mechanism
+from vfl._ml.fm import FmState
 from vfl._vertical.fm import gradients
 from vfl._vertical.fm import training as fm_jobs
-from vfl._vertical.fm.machine import Machine
 from vfl._vertical.job import guest
 from vfl._vertical.linear import cross_products, residuals
 from vfl._vertical.linear.whitening import Block
@@ -44,7 +44,7 @@ WATCHED: list[Function] = [
     *((cuckoo, "hash_ids"), (cuckoo, "place"), (shuffle, "guest_shuffle")),
     *((oprf, "evaluate"), (oprf, "host_tags")),
     *((Block, "__init__"), (cross_products, "guest_cross"), (residuals.Scores, "__init__")),
-    *((fm_jobs, "batch_order"), (Machine, "terms"), (gradients.PaddedGradients, "_learn")),
+    *((fm_jobs, "batch_order"), (FmState, "terms"), (gradients.PaddedGradients, "_learn")),
     *((masked.Coordinator, "collect"), (Mechanism, "noised")),
 ]
 

@@ -1,4 +1,4 @@
-"""The score and gradient of a factorization machine (FM). With no factors it is a linear model.
+"""A factorization machine (FM): its score, gradient and steps. With no factors it is linear.
 
 Weights have three axes: the features and then the intercept; the outputs; and the linear weight
 and then the factors. The intercept has no factors.
@@ -7,19 +7,24 @@ and then the factors. The intercept has no factors.
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from vfl._base.arrays import Matrix
+from vfl._base.storage import Array
+from vfl._ml.adam import adam
 
 Features = Matrix | sparse.csr_array
+Optimizer = Literal["adam", "sgd"]
+_SECOND_DECAY = 0.999
 
 
 @dataclass(frozen=True, repr=False)
-class ScoreTerms:
+class PartialScore:
     """What some columns add to the score. Each term adds up over disjoint sets of columns."""
 
     linear: Matrix
@@ -46,7 +51,7 @@ class ScoreTerms:
         return np.asarray(self.linear + np.square(self.factor_sums).sum(axis=2) / 2)
 
 
-def gradient(x: Features, weights: Matrix, terms: ScoreTerms, residuals: Matrix) -> Matrix:
+def gradient(x: Features, weights: Matrix, terms: PartialScore, residuals: Matrix) -> Matrix:
     """Of the summed loss, from its derivative in each row's score."""
     result, factors = np.zeros_like(weights), weights[:-1, :, 1:]
     products = residuals[:, :, None] * terms.factor_sums
@@ -58,7 +63,7 @@ def gradient(x: Features, weights: Matrix, terms: ScoreTerms, residuals: Matrix)
     return result
 
 
-def squared_gradient_norms(x: Matrix, weights: Matrix, terms: ScoreTerms) -> Matrix:
+def squared_gradient_norms(x: Matrix, weights: Matrix, terms: PartialScore) -> Matrix:
     """Of the gradient of each row's score in each output, erring high, without forming it."""
     factors, squares, sums = weights[:-1, :, 1:], x**2, terms.factor_sums
     size = squares.sum(axis=1, keepdims=True)
@@ -71,3 +76,43 @@ def squared_gradient_norms(x: Matrix, weights: Matrix, terms: ScoreTerms) -> Mat
 def initial_deviation(columns: float) -> float:
     """Of random starting factors. A wide table's many pairs would add up to a large score."""
     return min(0.1, 0.4 / math.sqrt(max(1, columns)))
+
+
+@dataclass(repr=False)
+class FmState:
+    """Weights in training, with their optimiser's moments. A checkpoint has these fields' names.
+
+    The intercept has no penalty, and stays zero at a host.
+    """
+
+    weights: Array
+    best: Array
+    """The weights of the epoch with the least held-out loss, or else of the latest."""
+    mean: Array
+    mean_square: Array
+    steps: Array
+    losses: Array
+    """On the held-out rows after each epoch. Only the guest has any."""
+
+    @classmethod
+    def starting_at(cls, weights: Matrix) -> Self:
+        moments = np.zeros_like(weights), np.zeros_like(weights)
+        return cls(weights, weights.copy(), *moments, np.zeros(len(weights)), np.empty(0))
+
+    def arrays(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def terms(self, matrix: sparse.csr_array) -> PartialScore:
+        return PartialScore.of(matrix, self.weights)
+
+    def step(
+        self, rows: NDArray[np.intp], gradient: Matrix, optimizer: Optimizer, learning_rate: float
+    ) -> None:
+        """Move those rows of the weights. Each counts its own steps, as some take fewer."""
+        if optimizer == "adam":
+            self.steps[rows] += 1
+            moments = self.mean[rows], self.mean_square[rows]
+            gradient, self.mean[rows], self.mean_square[rows] = adam(
+                gradient, *moments, self.steps[rows, None, None], _SECOND_DECAY
+            )
+        self.weights[rows] -= learning_rate * gradient

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from vfl._vertical.fm.machine import Machine
+from vfl._ml.fm import FmState
 
 torch.set_num_threads(1)
 
@@ -19,13 +19,13 @@ def recorded_start():
     """Yields a dict that fills with each party's starting weights, the guest's under "bank"."""
     starts = {}
 
-    def starting_at(weights, make=Machine.starting_at):
+    def starting_at(weights, make=FmState.starting_at):
         thread = threading.current_thread().name
         starts[thread[4:] if thread.startswith("vfl-") else "bank"] = weights.copy()
         return make(weights)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Machine, "starting_at", starting_at)
+        patch.setattr(FmState, "starting_at", starting_at)
         yield starts
 
 

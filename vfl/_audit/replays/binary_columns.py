@@ -19,8 +19,8 @@ from vfl._audit.runs import Evidence, Run
 from vfl._audit.tables import BINARY, GUEST, OTHER
 from vfl._base.arrays import Matrix
 from vfl._base.leakage import Form
+from vfl._ml.fm import FmState
 from vfl._vertical.fm import training
-from vfl._vertical.fm.machine import Machine
 from vfl._vertical.job import guest as guest_side
 from vfl._vertical.linear import residuals
 from vfl_crypto import shares
@@ -48,7 +48,7 @@ def scores_do_not_give_a_binary_column(evidence: Evidence) -> Scores:
 def embeddings_do_not_give_a_binary_column(evidence: Evidence) -> Scores:
     run = evidence.run
     batches = run.calls[training, "batch_order"][0]
-    terms = next(run.results((Machine, "terms"), OTHER))
+    terms = next(run.results((FmState, "terms"), OTHER))
     column, batch = tables.people(len(batches.result))[BINARY], batches.result[: len(terms.linear)]
     truth = tables.in_order(column, batches.arguments[0], batch)
     return _scores(run, truth, list(terms.factor_sums[:, 0].T))

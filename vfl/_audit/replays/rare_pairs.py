@@ -45,7 +45,7 @@ def _train() -> Matrix:
             learner, own = call.arguments[0], call.arguments[0].plan.own
             chosen = own.sums.with_factors
             x, opened = own.matrix[:, chosen].toarray(), call.result[: len(chosen), 0]
-            factors = learner.machine.weights[chosen, 0, 1:]
+            factors = learner.state.weights[chosen, 0, 1:]
             estimates.append(recovered_residuals(x, factors, opened[:, 0], opened[:, 1:], 1))
 
     model = vfl.HeteroFMClassifier(epochs=1, start="zero", random_state=0, n_jobs=1)

@@ -29,7 +29,7 @@ from vfl._horizontal.tabular.gradients import MAX_FACTORS
 from vfl._horizontal.tabular.schema import Given
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
 from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities
-from vfl._ml.fm import ScoreTerms
+from vfl._ml.fm import PartialScore
 from vfl._session.remote import AnyParty
 
 _MAX_ROUNDS = 100_000
@@ -109,7 +109,7 @@ class HomoEstimator(TableEstimator):
         scorable = model.profile.read_to_score(party, model.schema.encoders)
         x = model.schema.matrix(scorable.columns, len(index))
         # Not by BLAS, which rounds a row differently by its position.
-        terms = ScoreTerms.of(x, model.weights, functools.partial(np.einsum, "rf,fk->rk"))
+        terms = PartialScore.of(x, model.weights, functools.partial(np.einsum, "rf,fk->rk"))
         predicted = probabilities(terms.scores)
         predicted[scorable.out_of_range(np.arange(len(index)))] = np.nan
         return pd.DataFrame(predicted, index, self.classes_)

@@ -73,7 +73,7 @@ class Whitened(_AtWeights):
 
 def gradient(x: Matrix, targets: Matrix, weights: Matrix, clip: float | None = None) -> Matrix:
     """Of the summed log-loss. With `clip`, each row's is first scaled to fit that norm."""
-    terms = fm.ScoreTerms.of(x, weights)
+    terms = fm.PartialScore.of(x, weights)
     probabilities = LOGISTIC.inverse_link(terms.scores)
     residuals = probabilities - targets
     if clip is not None:

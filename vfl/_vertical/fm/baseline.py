@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from vfl._base.arrays import Matrix
 from vfl._base.floors import Floors
 from vfl._ml import fm
+from vfl._ml.fm import FmState
 from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.batches import batch_counts, cut
-from vfl._vertical.fm.machine import Machine
 from vfl._vertical.fm.parts import FmGuestPart, FmSettings
 from vfl._vertical.job.baseline import GuestRows, predictions
 
@@ -23,13 +23,13 @@ def guest_alone(part: FmGuestPart, training: GuestRows, test: GuestRows) -> Matr
         for rows in (training, test)
     )
     outputs = training.outputs(classes=bool(part.classes))
-    machine = _fit(seen, outputs, part.settings, part.epochs)
-    return predictions(outputs, machine.terms(new).scores)
+    state = _fit(seen, outputs, part.settings, part.epochs)
+    return predictions(outputs, state.terms(new).scores)
 
 
 def _fit(
     features: sparse.csr_array, outputs: Outputs, settings: FmSettings, epochs: int
-) -> Machine:
+) -> FmState:
     rows, width = features.shape
     generator = np.random.default_rng(settings.random_state or 0)
     weights = np.zeros((width + 1, outputs.count, 1 + settings.n_factors))
@@ -43,14 +43,14 @@ def _fit(
     count = max(1, rows // size) if size else batch_counts(rows, None, Floors())[0]
     order = generator.permutation(rows)
     batches = [(features[order[at]], outputs.targets[order[at]]) for at in cut(rows, count)]
-    machine, every = Machine.starting_at(weights), np.arange(width + 1)
+    state, every = FmState.starting_at(weights), np.arange(width + 1)
     for batch, targets in batches * epochs:
-        terms = machine.terms(batch)
+        terms = state.terms(batch)
         residuals = outputs.loss.gradient(terms.scores, targets) / len(targets)
-        gradient = fm.gradient(batch, machine.weights, terms, residuals)
-        gradient[:-1] += settings.alpha * machine.weights[:-1]
-        machine.step(every, gradient, settings.optimizer, settings.learning_rate)
-    return machine
+        gradient = fm.gradient(batch, state.weights, terms, residuals)
+        gradient[:-1] += settings.alpha * state.weights[:-1]
+        state.step(every, gradient, settings.optimizer, settings.learning_rate)
+    return state
 
 
 def _linear_start(features: sparse.csr_array, outputs: Outputs, penalty: float) -> Matrix:

@@ -12,10 +12,10 @@ from typing import NoReturn
 import numpy as np
 
 from vfl._base.arrays import Matrix
+from vfl._ml.fm import PartialScore
 from vfl._ml.losses import LOGISTIC
 from vfl._vertical.fm.gradients import PaddedGradients
 from vfl._vertical.fm.learner import Learner
-from vfl._vertical.fm.machine import OwnTerms
 from vfl._vertical.fm.score_shares import agreed_bound, shared_scores
 from vfl._vertical.job.epochs import Journal, Next
 from vfl._vertical.mpc import summed_losses
@@ -34,11 +34,11 @@ class LossShare(Share, tag="fm/loss-share/1"):
 def guest_train_fm(
     group: Group, learner: Learner, targets: Matrix, patience: int, journal: Journal, tick: Tick
 ) -> None:
-    """Leave the result in `learner.machine`."""
-    hosts, plan, machine = group.peers, learner.plan, learner.machine
+    """Leave the result in `learner.state`."""
+    hosts, plan, state = group.peers, learner.plan, learner.state
     steps = _Steps(group, learner, lambda: journal.guest_diverged(hosts), targets)
     while True:
-        since_best = len(machine.losses) - 1 - machine.losses.argmin() if machine.losses.size else 0
+        since_best = len(state.losses) - 1 - state.losses.argmin() if state.losses.size else 0
         verdict = Next(
             bool(since_best == 0), bool(since_best < patience) and journal.epoch < plan.epochs
         )
@@ -48,8 +48,8 @@ def guest_train_fm(
             break
         steps.epoch(lambda done: tick((journal.epoch + done) / plan.epochs))
         if plan.terms.held_out:
-            machine.losses = np.append(machine.losses, steps.held_out_loss())
-        journal.guest_save(hosts, machine.arrays())
+            state.losses = np.append(state.losses, steps.held_out_loss())
+        journal.guest_save(hosts, state.arrays())
     steps.check_weights()
 
 
@@ -61,7 +61,7 @@ def host_train_fm(group: Group, learner: Learner, journal: Journal) -> None:
         steps.epoch(no_tick)
         if plan.terms.held_out:
             steps.held_out_loss()
-        journal.host_save(guest, learner.machine.arrays())
+        journal.host_save(guest, learner.state.arrays())
     steps.check_weights()
 
 
@@ -106,8 +106,8 @@ class _Steps:
         """No step has used the last ones, so they may yet have diverged."""
         self._bounded_terms(slice(None))
 
-    def _bounded_terms(self, rows: slice) -> tuple[OwnTerms, float]:
-        own = self._learner.machine.terms(self._plan.own.matrix[rows])
+    def _bounded_terms(self, rows: slice) -> tuple[PartialScore, float]:
+        own = self._learner.state.terms(self._plan.own.matrix[rows])
         bound = agreed_bound(self._group, own, self._scales, self._targets[rows])
         if bound is None:
             self._diverged()
@@ -124,9 +124,9 @@ class _Steps:
 
 def _follow(learner: Learner, verdict: Next) -> bool:
     """Note the best weights, and at the end go back to them. Return whether to go on."""
-    machine = learner.machine
+    state = learner.state
     if verdict.best_so_far:
-        machine.best = machine.weights.copy()
+        state.best = state.weights.copy()
     if not verdict.another:
-        machine.weights = machine.best
+        state.weights = state.best
     return verdict.another

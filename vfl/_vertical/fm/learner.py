@@ -6,8 +6,7 @@ from scipy import sparse
 
 from vfl._base.arrays import Matrix
 from vfl._data.columns import Cells
-from vfl._ml.fm import initial_deviation
-from vfl._vertical.fm.machine import Machine
+from vfl._ml.fm import FmState, initial_deviation
 from vfl._vertical.fm.planning import FmAgreement
 from vfl._vertical.fm.scales import Scales
 from vfl._vertical.job.shared_rows import private_generator
@@ -16,8 +15,8 @@ from vfl_crypto.shares import Integers
 
 
 class Learner:
-    def __init__(self, plan: FmAgreement, machine: Machine) -> None:
-        self.plan, self.machine = plan, machine
+    def __init__(self, plan: FmAgreement, state: FmState) -> None:
+        self.plan, self.state = plan, state
         self.scales = Scales(plan.terms.loss, plan.rows, len(plan.batches))
         self.weights, self._factors = self.scales.quantised(plan.own.sums.weights)
 
@@ -27,26 +26,26 @@ class Learner:
         `padded` has each row's residuals and products less their pads, and `pad_sums` makes up
         for the pads in each sum.
         """
-        terms, sums, machine = self.plan.terms, self.plan.own.sums, self.machine
+        terms, sums, state = self.plan.terms, self.plan.own.sums, self.state
         for closed, places, rows in sums.closing(batch):
             total = shares.weighted_sums(self.weights[places][:, rows], padded[rows])
-            opened = np.zeros((sums.features + len(sums.numeric) + 1, *machine.weights.shape[1:]))
+            opened = np.zeros((sums.features + len(sums.numeric) + 1, *state.weights.shape[1:]))
             opened[closed] = self._decoded(shares.add(total, pad_sums[places]), places)
 
             # An indicator is its own square.
             squares = opened[: sums.features, :, :1].copy()
             squares[sums.numeric] = opened[sums.features : -1, :, :1]
             gradient = np.concatenate([opened[: sums.features], opened[-1:]])
-            gradient[:-1, :, 1:] -= machine.weights[:-1, :, 1:] * squares
+            gradient[:-1, :, 1:] -= state.weights[:-1, :, 1:] * squares
             gradient /= rows.stop - rows.start
-            gradient[:-1] += terms.alpha * machine.weights[:-1]
+            gradient[:-1] += terms.alpha * state.weights[:-1]
             if rows != sums.batches[batch]:  # Accumulated over the epoch.
                 gradient *= len(sums.batches)
 
             moved = closed[closed < sums.features]
             if len(opened) - 1 in closed:
                 moved = np.r_[moved, sums.features]
-            machine.step(moved, gradient[moved], terms.optimizer, terms.learning_rate)
+            state.step(moved, gradient[moved], terms.optimizer, terms.learning_rate)
 
     def _decoded(self, totals: Integers, places: NDArray[np.intp]) -> Matrix:
         outputs, factors = self.plan.terms.outputs, self.plan.terms.n_factors

@@ -11,8 +11,8 @@ from vfl._base.errors import InputError
 from vfl._base.storage import Array
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder
+from vfl._ml.fm import Optimizer, PartialScore
 from vfl._vertical.fm.features import Features
-from vfl._vertical.fm.machine import Optimizer, OwnTerms
 from vfl._vertical.fm.scales import PREDICTION
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.linear.scales import Gradients
@@ -47,9 +47,9 @@ class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
     def __repr__(self) -> str:
         return "<FactorPart>"
 
-    def terms(self, party: str, columns: dict[str, Cells], rows: NDArray[np.intp]) -> OwnTerms:
+    def terms(self, party: str, columns: dict[str, Cells], rows: NDArray[np.intp]) -> PartialScore:
         matrix = self.features.matrix(columns, rows)
-        terms = OwnTerms.of(matrix, self.weights)
+        terms = PartialScore.of(matrix, self.weights)
         fits = (np.abs(terms.linear) <= PREDICTION.linear_limit) & (
             terms.norms <= PREDICTION.norm_limit
         )

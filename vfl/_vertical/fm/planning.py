@@ -25,11 +25,11 @@ from vfl._data.columns import Cells
 from vfl._data.encoding import may_have_indicators
 from vfl._data.labels import MAX_CLASSES
 from vfl._data.party import MAX_ROWS
+from vfl._ml.fm import Optimizer
 from vfl._ml.losses import LOSSES, SQUARED, Loss
 from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.batches import batch_counts, check_batches, cut
 from vfl._vertical.fm.features import MAX_FEATURES, Features
-from vfl._vertical.fm.machine import Optimizer
 from vfl._vertical.fm.sums import Sums
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.leverage import check_label

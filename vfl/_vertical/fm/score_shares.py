@@ -17,8 +17,8 @@ import msgspec
 import numpy as np
 
 from vfl._base.arrays import Matrix
+from vfl._ml.fm import PartialScore
 from vfl._ml.losses import LOGISTIC
-from vfl._vertical.fm.machine import OwnTerms
 from vfl._vertical.fm.scales import PREDICTION, Scales, TermScales
 from vfl._vertical.mpc.group import Group, Shared
 from vfl._vertical.mpc.sigmoid import MAX_BOUND, coarse_bound
@@ -47,7 +47,7 @@ class FinalShare(Share, tag="fm/score-share/1"):
 
 
 def agreed_bound(
-    group: Group, own: OwnTerms, scales: Scales, targets: Matrix | float
+    group: Group, own: PartialScore, scales: Scales, targets: Matrix | float
 ) -> float | None:
     """A bound on the scores, if every value of the step is then sure not to wrap."""
 
@@ -67,13 +67,13 @@ def agreed_bound(
     return group.agree(TermBounds(*bounds), decide, ScoreRange).bound
 
 
-def shared_scores(group: Group, own: OwnTerms, scales: TermScales) -> tuple[Shared, Shared]:
+def shared_scores(group: Group, own: PartialScore, scales: TermScales) -> tuple[Shared, Shared]:
     """The scores, and the sums of all parties' factor sums."""
     linear = group.sum(own.linear, scales.linear)
     factor_sums = group.sum(own.factor_sums, scales.factor_sum)
     return linear + group.squared_norms(factor_sums).halved(), factor_sums
 
 
-def revealed_scores(group: Group, own: OwnTerms) -> Matrix:
+def revealed_scores(group: Group, own: PartialScore) -> Matrix:
     scores, _ = shared_scores(group, own, PREDICTION)
     return group.reveal(scores, PREDICTION.score.limit, FinalShare)

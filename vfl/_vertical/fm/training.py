@@ -9,13 +9,13 @@ import numpy as np
 from vfl._base.arrays import Matrix, Rows
 from vfl._base.checkpoints import fingerprint
 from vfl._data.labels import Labels, RegressionTarget
+from vfl._ml.fm import FmState
 from vfl._ml.losses import LOGISTIC, SQUARED
 from vfl._ml.outputs import Outputs
 from vfl._vertical.fm.descent import guest_train_fm, host_train_fm
 from vfl._vertical.fm.gradients import pads_layout
 from vfl._vertical.fm.leakage import figures
 from vfl._vertical.fm.learner import Learner, random_start, start_columns
-from vfl._vertical.fm.machine import Machine
 from vfl._vertical.fm.parts import FactorPart, FmGuestPart, FmHostPart, FmSettings
 from vfl._vertical.fm.planning import FmAgreement, FmTerms, guest_fm_plan, host_fm_plan
 from vfl._vertical.job import forecast
@@ -60,14 +60,14 @@ def guest_train(
     shared, sources = SharedRows(job.inputs.keys, rows), [labels.values, *columns.values()]
     journal = Journal(job.resume(EpochCheckpoint, _state(shared.fingerprint(sources), plan)))
     if journal.latest:
-        machine = Machine(**{k: v.copy() for k, v in journal.latest.arrays.items()})
+        fm_state = FmState(**{k: v.copy() for k, v in journal.latest.arrays.items()})
     else:
         weights = random_start(plan, shared.seed(sources))
         if terms.linear_start:
             _guest_start(job, rows, plan, outputs, weights)
-        machine = Machine.starting_at(weights)
-        journal.guest_save(hosts, machine.arrays())
-    learner, tick = Learner(plan, machine), job.progress.stage("Training factors")
+        fm_state = FmState.starting_at(weights)
+        journal.guest_save(hosts, fm_state.arrays())
+    learner, tick = Learner(plan, fm_state), job.progress.stage("Training factors")
     patience = settings.n_iter_no_change
     group = Group.at_guest(hosts, job.workers)
     guest_train_fm(group, learner, outputs.targets, patience, journal, tick)
@@ -77,11 +77,11 @@ def guest_train(
         label=labels.name,
         classes=outputs.classes.tolist(),
         settings=settings,
-        factors=FactorPart(plan.own.features, machine.weights),
+        factors=FactorPart(plan.own.features, fm_state.weights),
         unit=outputs.unit,
         shift=outputs.shift,
         epochs=journal.epoch,
-        losses=(machine.losses * outputs.unit**2).tolist(),
+        losses=(fm_state.losses * outputs.unit**2).tolist(),
     )
     warning = (
         f"Training ended early: the privacy floor cells_per_sum allows only {plan.epochs} "
@@ -99,17 +99,17 @@ def host_train(job: HostJob) -> None:
     shared, sources = SharedRows(job.inputs.keys, rows), job.columns.values()
     journal = Journal(job.resume(EpochCheckpoint, _state(shared.fingerprint(sources), plan)))
     if journal.latest:
-        machine = Machine(**{k: v.copy() for k, v in journal.latest.arrays.items()})
+        fm_state = FmState(**{k: v.copy() for k, v in journal.latest.arrays.items()})
     else:
         weights = random_start(plan, shared.seed(sources))
         if plan.terms.linear_start:
             _host_start(job, rows, plan, weights)
-        machine = Machine.starting_at(weights)
-        journal.host_save(job.guest, machine.arrays())
+        fm_state = FmState.starting_at(weights)
+        journal.host_save(job.guest, fm_state.arrays())
     group = Group.at_host(job.guest, job.request.position, job.request.hosts, job.workers)
-    host_train_fm(group, Learner(plan, machine), journal)
+    host_train_fm(group, Learner(plan, fm_state), journal)
 
-    factors = FactorPart(plan.own.features, machine.weights)
+    factors = FactorPart(plan.own.features, fm_state.weights)
     job.finish(FmHostPart(**job.header(journal.run), factors=factors))
 
 
