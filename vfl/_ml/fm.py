@@ -18,7 +18,6 @@ from vfl._base.arrays import Matrix
 from vfl._base.storage import Array
 from vfl._ml.adam import adam
 
-Features = Matrix | sparse.csr_array
 Optimizer = Literal["adam", "sgd"]
 _SECOND_DECAY = 0.999
 
@@ -34,7 +33,10 @@ class PartialScore:
 
     @classmethod
     def of(
-        cls, x: Features, weights: Matrix, product: Callable[[Any, Matrix], Any] = operator.matmul
+        cls,
+        x: Matrix | sparse.csr_array,
+        weights: Matrix,
+        product: Callable[[Any, Matrix], Any] = operator.matmul,
     ) -> Self:
         features, outputs, width = weights[:-1].shape
         sums = product(x, weights[:-1].reshape(features, outputs * width))
@@ -51,7 +53,9 @@ class PartialScore:
         return np.asarray(self.linear + np.square(self.factor_sums).sum(axis=2) / 2)
 
 
-def gradient(x: Features, weights: Matrix, terms: PartialScore, residuals: Matrix) -> Matrix:
+def gradient(
+    x: Matrix | sparse.csr_array, weights: Matrix, terms: PartialScore, residuals: Matrix
+) -> Matrix:
     """Of the summed loss, from its derivative in each row's score."""
     result, factors = np.zeros_like(weights), weights[:-1, :, 1:]
     products = residuals[:, :, None] * terms.factor_sums

@@ -67,11 +67,11 @@ class _Logistic(Loss):
         return probabilities * (1 - probabilities)
 
 
-class _Squared(Loss):
-    """Half the squared error."""
+class _Quadratic(Loss):
+    """A loss whose inverse link is a line."""
 
-    name, classifies, quadratic, typical_curvature = "squared", False, True, 1.0
-    _mean_at_zero = 0.0
+    quadratic = True
+    _mean_at_zero: ClassVar[float]
 
     def link(self, means: Matrix) -> Matrix:
         return (means - self._mean_at_zero) / self.typical_curvature
@@ -86,7 +86,13 @@ class _Squared(Loss):
         return np.full_like(scores, self.typical_curvature)
 
 
-class _Taylor(_Squared):
+class _Squared(_Quadratic):
+    """Half the squared error."""
+
+    name, classifies, typical_curvature, _mean_at_zero = "squared", False, 1.0, 0.0
+
+
+class _Taylor(_Quadratic):
     """The log-loss to second order at zero, which takes sigmoid(z) as 1/2 + z/4."""
 
     name, classifies, typical_curvature, _mean_at_zero = "taylor", True, 0.25, 0.5

@@ -37,8 +37,8 @@ def search(guests, hosts, label, penalty):
         block_of(guests, penalty, intercept=True),
         block_of(hosts, penalty, intercept=False),
     )
-    terms = Terms("logistic", 2048, penalty, 1, False, 1.0, 200, Floors(), "")
-    plan = Agreement(terms, "run", own.features, own.width - 1, [theirs.width])
+    terms = Terms("logistic", 2048, penalty, 1, False, 1.0, 200, Floors())
+    plan = Agreement(terms, own.features, own.width - 1, [theirs.width])
     matrix = np.hstack([own.matrix, theirs.matrix])
     penalties = block_diag(own.penalty_hessian, theirs.penalty_hessian)
     correlations = (matrix.T @ matrix + 4 * penalties) / ROWS

@@ -121,5 +121,5 @@ def curvature(x: Matrix, targets: Matrix, weights: Matrix) -> Matrix:
         loss = np.minimum(LOGISTIC.value(score, target), ROW_LIMIT).sum()
         hessian = design.T @ (design * LOGISTIC.hessian(score)[:, None])
         upper = hessian[np.triu_indices(len(hessian))]
-        parts += [[loss], design.T @ LOGISTIC.gradient(score, target), upper]
+        parts += [np.array([loss]), design.T @ LOGISTIC.gradient(score, target), upper]
     return np.concatenate(parts)
