@@ -107,7 +107,7 @@ def leakage(request: Request) -> list[Leakage]:
 def figures(plan: planning.FmAgreement, epochs_run: int) -> Figures:
     terms, (guest, *hosts), batches = plan.terms, plan.shapes, len(plan.batches)
     return {
-        "classes": terms.loss == "logistic",
+        "classes": terms.loss.classifies,
         "linear_start": terms.linear_start,
         "weighted": False,
         "training_rows": plan.rows,
