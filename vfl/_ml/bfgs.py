@@ -32,7 +32,7 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
     overflows: int = msgspec.field(default=0, name="refusals")
     """The proposals that were too large to evaluate."""
     first_decrement: float = 0.0
-    roughness: float = 0.0
+    gradient_error: float = msgspec.field(default=0.0, name="roughness")
     """The error that a truncated sigmoid series left in `gradient`, on the decrement's scale."""
     curvature_pairs: list[tuple[Array, Array]] = msgspec.field(default_factory=list, name="lessons")
     """The latest steps s, each with its change of gradient y."""
@@ -54,7 +54,7 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
 
     def is_settled(self, noise_covariance: Array) -> bool:
         """Whether more gradients, with that covariance of errors, could bring no improvement."""
-        return not self.roughness and self.decrement <= self.precision(noise_covariance)
+        return not self.gradient_error and self.decrement <= self.precision(noise_covariance)
 
     def precision(self, noise_covariance: Array) -> float:
         """The decrement at which the search stops: its tolerance, unless rounding is coarser."""
@@ -82,7 +82,7 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
     def proposal(self) -> Array:
         return np.asarray(self.weights - self.step * (self.inverse_hessian @ self.gradient))
 
-    def update(self, gradient: Array | None, roughness: float = 0.0) -> None:
+    def update(self, gradient: Array | None, gradient_error: float = 0.0) -> None:
         """Take the gradient at `proposal()`, or None if those weights are too large to evaluate."""
         self.passes += 1
         if gradient is None:
@@ -92,29 +92,30 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
         move = self.proposal() - self.weights
         descent, slope = -float(self.gradient @ move), float(gradient @ move)
         # A step that may be mostly the last gradient's error is short, and cannot be judged by it.
-        unreliable = self.roughness > _UNRELIABLE * self.step * self.decrement
+        unreliable = self.gradient_error > _UNRELIABLE * self.step * self.decrement
         if slope > _OVERSHOOT * descent and not unreliable:
             self.step *= min(0.9, max(0.1, descent / (descent + slope)))
             return
         change = gradient - self.gradient
         self.weights, self.gradient, self.step = self.weights + move, gradient, 1.0
-        self.roughness = roughness
+        self.gradient_error = gradient_error
         if move @ change > 0 and not unreliable:  # Convexity promises the first, but not rounding.
             self.curvature_pairs = [*self.curvature_pairs, (move, change)][-_MOST_PAIRS:]
             self._apply_pair(move, change, math.inf)
 
-    def rebase(self, inverse_hessian: Array) -> None:
+    def reset_hessian(self, inverse_hessian: Array) -> None:
         """Start from a better estimate, and apply the curvature pairs to it again."""
         self.inverse_hessian = inverse_hessian
         for done, pair in enumerate(self.curvature_pairs, 1):
             # The estimate already has most of the scaling that the older pairs showed.
             self._apply_pair(*pair, _LATEST_SCALING if done == len(self.curvature_pairs) else 1)
 
-    def follow(self, sampled: "Search", gradient: Array | None, roughness: float) -> None:
+    def warm_start(self, sampled: "Search", gradient: Array | None, gradient_error: float) -> None:
         """Warm-start from a search on a subsample, if the gradient there is smaller."""
         self.passes += 1
         if gradient is not None and gradient @ self.inverse_hessian @ gradient < self.decrement**2:
-            self.weights, self.gradient, self.roughness = sampled.proposal(), gradient, roughness
+            self.weights, self.gradient = sampled.proposal(), gradient
+            self.gradient_error = gradient_error
             self.inverse_hessian = sampled.inverse_hessian
             self.curvature_pairs = sampled.curvature_pairs
 

@@ -46,15 +46,15 @@ def search(guests, hosts, label, penalty):
     [state] = quadratic.start_searches(outputs, correlations, start, plan.scales(), lasso=False)
     shortcut = shortcuts.Shortcuts(plan, own, outputs.weights[:, 0], correlations)
     while not state.is_settled(0 * correlations) and state.passes < 80:
-        error, roughness = shortcut.sigmoid_error(state, state.decrement)
+        error, gradient_error = shortcut.sigmoid_error(state, state.decrement)
         ours, others = plan.by_party(weights := state.proposal())
         a, b = own.matrix @ ours, theirs.matrix @ others
         sigmoids = expit(a + b)
-        if roughness:
+        if gradient_error:
             spans = telling_span(coarse_span(a), coarse_span(b)), coarse_span(b)
             short = Interpolation.within(error, *spans)
             sigmoids = (short.guest_factors(a) * short.host_factors(b)).sum(axis=1)
-        state.update(matrix.T @ (sigmoids - label) + penalties @ weights, roughness)
+        state.update(matrix.T @ (sigmoids - label) + penalties @ weights, gradient_error)
         shortcut.estimate_hessian(state)
     return state.passes, matrix @ state.proposal()
 

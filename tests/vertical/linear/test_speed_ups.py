@@ -45,14 +45,14 @@ def test_bfv_gives_the_pooled_model_with_short_passes_first(as_if_long, tmp_path
 
 @pytest.mark.parametrize("hosts", [1, pytest.param(2, marks=pytest.mark.full_size)])
 def test_steps_on_a_sample_lead_to_the_pooled_model(as_if_long, monkeypatch, hosts):
-    followed, follow = [], Search.follow
+    followed, follow = [], Search.warm_start
 
     def watched(search, *arguments):
         before = search.decrement
         follow(search, *arguments)
         followed.append(search.decrement / before)
 
-    monkeypatch.setattr(Search, "follow", watched)
+    monkeypatch.setattr(Search, "warm_start", watched)
     parties = parties_of(TABLE, hosts, **SMALL_BATCHES)
     model = fit(parties, gradients="bfv")
     assert gap_to_pooled(model, parties, TABLE) < 1e-3
@@ -80,10 +80,10 @@ def test_the_sample_follows_from_the_ids_and_survives_a_lost_row():
 
 
 def test_a_rough_gradient_neither_ends_the_search_nor_traps_it():
-    search = Search(np.zeros(1), np.array([1e-4]), np.eye(1), tolerance=1e-3, roughness=0.1)
+    search = Search(np.zeros(1), np.array([1e-4]), np.eye(1), tolerance=1e-3, gradient_error=0.1)
     assert not search.is_settled(np.zeros((1, 1)))
     search.update(np.array([-0.1]))  # The true slope has the other sign.
-    assert (search.gradient[0], search.inverse_hessian[0, 0], search.roughness) == (-0.1, 1, 0)
+    assert (search.gradient[0], search.inverse_hessian[0, 0], search.gradient_error) == (-0.1, 1, 0)
 
 
 @pytest.mark.parametrize("hosts", [1, 2])

@@ -87,9 +87,9 @@ def guest_iterate(
         shortcut, residuals = shortcuts[output], outputs.null_model().residuals[:, output]
         if warmed:
             # A sample's optimum is more than a standard error off in each direction.
-            error, roughness = shortcut.sigmoid_error(search, math.sqrt(len(search.weights)))
+            error, gradient_error = shortcut.sigmoid_error(search, math.sqrt(len(search.weights)))
             opened = gradient_at(output, warmed[output].proposal(), error)
-            search.follow(warmed[output], opened and opened[0], roughness)
+            search.warm_start(warmed[output], opened and opened[0], gradient_error)
             resumption.slot.write(saved)
         pull = Pull(np.zeros(len(search.weights)))
         if output < len(saved.pulls):
@@ -104,13 +104,13 @@ def guest_iterate(
             or search.passes >= plan.max_passes
             or pull.exhausted
         ):
-            error, roughness = shortcut.sigmoid_error(search, search.decrement)
+            error, gradient_error = shortcut.sigmoid_error(search, search.decrement)
             collinearity.check_resolution(search, settled=False)
             gradient = None
             if opened := gradient_at(output, search.proposal(), error):
                 gradient = opened[0] + pull.subgradient
                 noise = opened[1] ** 2 * plan.rows * saved.correlations
-            search.update(gradient, roughness)
+            search.update(gradient, gradient_error)
             if not collinearity.is_widened(search):  # The estimate lacks the flat directions.
                 shortcut.estimate_hessian(search)
             if rounds and search.has_moved:

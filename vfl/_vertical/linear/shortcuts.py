@@ -18,7 +18,7 @@ from vfl._vertical.linear.whitening import Block
 from vfl._vertical.mpc.sigmoid import EXACT_ERROR
 
 _FEWEST_ROWS, _MOST_PASSES = 4096, 24
-_ROUGHNESS = 0.3
+_GRADIENT_ERROR = 0.3
 """The share of the decrement that a short expansion would move, if every row erred one way."""
 _CANCELLING = 0.1
 """The share of that which is left, since the errors change sign."""
@@ -50,7 +50,7 @@ class Shortcuts:
             inverse = np.sum(search.inverse_hessian * self.correlations) / len(self.correlations)
             # Along a flat direction, rounding can leave the correlations below zero.
             gain = self.plan.rows * math.sqrt(abs(inverse))
-            error = min(_GREATEST_ERROR, _ROUGHNESS * decrement / gain)
+            error = min(_GREATEST_ERROR, _GRADIENT_ERROR * decrement / gain)
             if error > EXACT_ERROR:
                 return error, _CANCELLING * error * gain
         return EXACT_ERROR, 0.0
@@ -76,4 +76,4 @@ class Shortcuts:
         rest = total * (unexplained + _LEAST_CURVATURE * correlations)
         hessian = explained.T @ gram @ explained + rest
         basis = quadratic.telling_directions(correlations, self.plan.scales())
-        search.rebase(basis @ np.linalg.solve(basis.T @ hessian @ basis, basis.T))
+        search.reset_hessian(basis @ np.linalg.solve(basis.T @ hessian @ basis, basis.T))
