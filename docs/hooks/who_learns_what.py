@@ -1,5 +1,6 @@
 """Writes `docs/security/who-learns-what.md` from the declarations. Run it after changing one."""
 
+import itertools
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -76,7 +77,8 @@ def _horizontal() -> Iterator[str]:
         yield from _section(f'`aggregation="{name}"`', HORIZONTAL, leakages)
     yield from _section("Unlearning", HORIZONTAL, [horizontal.UNLEARNING])
     yield from _section("Gossip", {"host": "Each node"}, [topologies.GOSSIP])
-    cloud = [topologies.AT_THE_CLOUD, horizontal.ROUNDS, horizontal.MODULES]
+    yield textwrap.fill(topologies.OBSERVED, 100)
+    cloud = [topologies.AT_THE_CLOUD, horizontal.ROUNDS, horizontal.MODULES, horizontal.NOISE]
     note = (
         "Each edge and its clients also learn all that is listed under [Federation](#federation)."
     )
@@ -86,9 +88,9 @@ def _horizontal() -> Iterator[str]:
 
 def _section(title: str, parties: dict[Role, str], *jobs: list[Leakage]) -> Iterator[str]:
     yield f"### {title}"
-    leakages = [leakage for one in jobs for leakage in one]
+    leakages = sorted(itertools.chain(*jobs), key=lambda leakage: leakage.is_later)
     for role, party in parties.items():
-        if sentences := learned(role, *(Exchange(one, {}) for one in jobs)):
+        if sentences := learned(role, Exchange(leakages, {})):
             yield from (f"**{party} learns:**", _bullets(sentences))
     forms = {c.form for role in parties for c in declared(leakages, role).values() if c.form}
     if hidden := sorted((form.value for form in forms if form.hides), key=str.lower):

@@ -14,6 +14,10 @@ from vfl._net.handshake import Hello
 from vfl_crypto.sums.rounds import Vector
 
 OBSERVER = "this process"
+OBSERVED = (
+    "The process that calls fit runs every node, and measures each one's model for the histories "
+    "and for module_. Nothing goes back to a node."
+)
 
 GOSSIP = Leakage(
     both_ways={
@@ -47,7 +51,9 @@ GOSSIP = Leakage(
 )
 AT_AN_EDGE = Leakage(
     to_guest={
-        Credential: also("An edge coordinates its own clients[: {members}], the parties below.")
+        Credential: also(
+            "An edge coordinates its own clients[, {members}, which are the parties below]."
+        )
     }
 )
 AT_THE_CLOUD = Leakage(
@@ -64,8 +70,8 @@ AT_THE_CLOUD = Leakage(
     },
     to_guest={
         Credential: also(
-            "The cloud coordinates the edges[ {members}], the parties below, and exchanges nothing "
-            "with a client.",
+            "The cloud coordinates the edges[ {members}, which are the parties below,] and "
+            "exchanges nothing with a client.",
             When(
                 "local",
                 "It also has all that [{local}|local edges] learned, as they ran in its process.",
@@ -98,8 +104,5 @@ def gossip_disclosures(
     for name, row in zip(names, linked, strict=True):
         neighbours = {"neighbours": listing(names[at] for at in np.flatnonzero(row))}
         disclosures[name] = learned("host", Exchange([GOSSIP], figures | neighbours))
-    disclosures[OBSERVER] = [
-        "It ran every node, and measured each one's model for the histories and for module_. "
-        "Nothing went back to a node."
-    ]
+    disclosures[OBSERVER] = [OBSERVED]
     return disclosures

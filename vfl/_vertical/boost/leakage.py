@@ -49,8 +49,8 @@ TRAINING = Leakage(
     },
     to_guest={
         ColumnLabels: clear(
-            "How many columns {host} has[ ({host_columns})], and for each an alias, or the name if "
-            "it publishes that."
+            "How many columns {host} has[ ({host_columns})], and for each its place in the table "
+            "as an alias, or its name if the host publishes that."
         ),
         secure_boost.Sides: Content(
             Form.ROWS,
@@ -74,14 +74,14 @@ TRAINING = Leakage(
 EARLY_STOPPING = Leakage(
     to_host={
         held_out_loss.LossTerms: clear(
-            "With early stopping: which rows are held out, which loss is used, and for classes a "
+            "With early stopping, which rows are held out, which loss is used, and for classes a "
             "coarse bound on the scores in each round. No loss, and no node of a held-out row."
         )
     },
     to_guest={
         held_out_loss.LossShare: Content(
             Form.SHARE,
-            "With early stopping, after each round: one loss summed over the[ {held_out}] held-out "
+            "With early stopping, one loss after each round, summed over the[ {held_out}] held-out "
             "rows, and no score or direction of any of them.",
         )
     },

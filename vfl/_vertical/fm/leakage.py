@@ -109,7 +109,6 @@ def figures(plan: planning.FmAgreement, epochs_run: int) -> Figures:
     return {
         "classes": terms.loss.classifies,
         "linear_start": terms.linear_start,
-        "weighted": False,
         "training_rows": plan.rows,
         "held_out": terms.held_out,
         "bfv": terms.gradients == "bfv",

@@ -35,13 +35,8 @@ LEAST_SQUARES = Leakage(
             "missing indicators."
         ),
         CrossShare: clear(
-            "Sums over all [{training_rows}|shared] rows: the cross-products of the parties' "
-            "columns and the label.",
-            When(
-                "weighted",
-                "With the Taylor sigmoid and class weights, also the class-weighted products of a "
-                "host's own columns.",
-            ),
+            "The cross-products of the parties' columns and the label, summed over all "
+            "[{training_rows}|shared] rows.",
             "It sees the columns of {hosts}, and the weights that follow, only in secretly rotated "
             "coordinates.",
             When(
@@ -70,7 +65,7 @@ _CANCELLING = (
 SIGMOID = Leakage(
     to_host={
         residuals.Expansion: clear(
-            "With one host, in each pass: coarse bounds on {guest}'s least and greatest score, "
+            "With one host, each pass gives coarse bounds on {guest}'s least and greatest score, "
             "which hint at which class is the rarer, and roughly how near the optimum it is.",
             _CANCELLING,
         ),
@@ -78,20 +73,20 @@ SIGMOID = Leakage(
     },
     to_guest={
         residuals.ScoreSpan: clear(
-            "With one host, in each pass: coarse bounds on {host}'s least and greatest score."
+            "With one host, each pass gives coarse bounds on {host}'s least and greatest score."
         )
     },
 )
 SIGMOID_HOSTS = Leakage(
     to_host={
         residuals.AgreedBound: clear(
-            "With several hosts, in each pass: a coarse bound on the scores.", _CANCELLING
+            "With several hosts, each pass gives a coarse bound on the scores.", _CANCELLING
         ),
         residuals.SumBound: clear(_CANCELLING),
     },
     to_guest={
         residuals.ScoreBound: clear(
-            "With several hosts, in each pass: a coarse bound on each one's scores."
+            "With several hosts, each pass gives a coarse bound on each one's scores."
         )
     },
 )
@@ -107,6 +102,11 @@ EXPONENTIAL = Leakage(
         )
     },
 )
+_WEIGHTED = (
+    "With the Taylor sigmoid and class weights, also the class-weighted products of each host's "
+    "own columns, in the same coordinates."
+)
+TAYLOR = Leakage(to_guest={CrossShare: also(When("weighted", _WEIGHTED))})
 _SAMPLE = "one fixed sample of [{sample_rows}|the] rows"
 WARM_START = Leakage(
     to_host={
@@ -182,6 +182,7 @@ def scoring(hosts: int) -> list[Leakage]:
         Form.SHARE if hosts > 1 else Form.ROWS,
         "Each scored row's score, and so what {hosts} added to it.",
         When("several", "Of several hosts it gets only the sum of their terms."),
+        "A row that some host cannot score opens only to noise.",
         When(
             "few_columns",
             "With at least as many scores for a row as host columns[ (here {outputs} and "
@@ -205,7 +206,8 @@ def leakage(request: Request) -> list[Leakage]:
     iterative = [WARM_START, *other_hosts(hosts, "the other hosts' scores")]
     return [
         *(FLOORS, RESUMING, *regression(kind, hosts), LASSO),
-        Leakage(to_guest={Offer: also("No name of a host's column.")}),
+        Leakage(to_guest={CrossShare: also("No name of a host's column.")}),
+        *[TAYLOR] * (kind == "lr"),
         *iterative * (kind != "linear"),
         *at_prediction(*scoring(hosts)),
     ]

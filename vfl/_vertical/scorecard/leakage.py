@@ -15,13 +15,16 @@ from vfl._vertical.scorecard.evidence import Tally
 from vfl_crypto import bin_sums
 from vfl_crypto.paillier.batches import PaillierKey
 
-_LABELS = clear("An alias for each host column, or its name if the host publishes that.")
+_LABELS = clear(
+    "For each host column, its place in the table as an alias, or its name if the host publishes "
+    "that."
+)
 
 BINS = Leakage(
     to_host={
         bin_counts.BinTerms: clear("The settings for bins, and the joint floors."),
         PaillierKey: Content(Form.KEY),
-        bin_sums.EncryptedValues: Content(Form.PAILLIER),
+        bin_sums.EncryptedValues: Content(Form.PAILLIER, "", "The labels only as ciphertexts."),
     },
     to_guest={
         ColumnLabels: _LABELS,
