@@ -1,28 +1,52 @@
 """What every family must do, checked on each estimator in the list and on a toy one."""
 
+import contextlib
 import copy
 import inspect
 import pickle
 
+import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 import vfl
 from tests.network.sites import Site
-from tests.support import made_ratings, parties_of, raters
+from tests.support import cli, made_ratings, parties_of, raters, write_files
 from tests.vertical.pickles import assert_holds_no_row, people, saved
+from tests.vertical.toy import ToyRegressor
 from vfl._serving.server import Server
 from vfl._vertical import families
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-EVERY = list(families.ESTIMATORS)
+BUILT_IN = list(families.ESTIMATORS)
+EVERY = [*BUILT_IN, ToyRegressor]
 TABLE = people(seed=0)
 _QUICK = {
     **{"n_jobs": 1, "random_state": 0, "gradients": "bfv", "min_iv": 0, "bins": 4},
     **{"n_estimators": 2, "max_depth": 2, "epochs": 1, "start": "zero", "optimizer": "sgd"},
 }
+
+
+@pytest.fixture(autouse=True)
+def _with_the_toy(monkeypatch):
+    """The one change that a new family needs."""
+    monkeypatch.setattr(families, "ESTIMATORS", EVERY)
+
+
+@pytest.fixture
+def served(tmp_path):
+    """Takes a guest and a host, and gives the sites and the parties with the host served."""
+    with contextlib.ExitStack() as stack:
+
+        def serve(guest, host):
+            near, far = Site(tmp_path / "guest", guest.name), Site(tmp_path / "host", host.name)
+            far.trust(near)
+            server = Server(far.home, {"customers": host}, "127.0.0.1:0", 4, n_jobs=1)
+            return near, far, [guest, near.connect(far, stack.enter_context(server).port)]
+
+        yield serve
 
 
 def named(kinds):
@@ -54,8 +78,7 @@ def assert_alike(found, expected, atol=1e-4):
 
 def test_the_list_has_every_public_vertical_estimator():
     public = {getattr(vfl, name) for name in vfl.__all__ if name.startswith("Hetero")}
-    assert public == set(EVERY)
-    assert all(issubclass(kind, BaseEstimator) for kind in EVERY)
+    assert public == set(BUILT_IN)
 
 
 @named(EVERY)
@@ -76,7 +99,7 @@ def test_it_clones_and_describes_itself_to_scikit_learn(kind):
 
 
 @named(EVERY)
-def test_it_is_the_same_model_saved_pickled_and_served(kind, tmp_path):
+def test_it_is_the_same_model_saved_pickled_and_served(kind, served, tmp_path):
     parties = parties_for(kind)
     model = quick(kind).fit(parties)
     expected = results(model, parties)
@@ -97,15 +120,35 @@ def test_it_is_the_same_model_saved_pickled_and_served(kind, tmp_path):
         vfl.write_report(other, tmp_path / "report.html")
         assert kind.__name__ in (tmp_path / "report.html").read_text()
 
-    guest, host = parties
-    near, far = Site(tmp_path / "guest", guest.name), Site(tmp_path / "host", host.name)
-    far.trust(near)
-    with Server(far.home, {"customers": host}, "127.0.0.1:0", 4, n_jobs=1) as server:
-        parties = [guest, near.connect(far, server.port)]
-        remote = quick(kind).fit(parties)
-        assert list(saved(remote, tmp_path / "remote")) == ["guest.json"]
-        served = vfl.load(tmp_path / "remote").set_params(n_jobs=1)
-        assert_alike(results(served, parties), expected, atol=2e-3)
+    near, far, parties = served(*parties)
+    remote = quick(kind).fit(parties)
+    assert list(saved(remote, tmp_path / "remote")) == ["guest.json"]
+    loaded = vfl.load(tmp_path / "remote").set_params(n_jobs=1)
+    assert_alike(results(loaded, parties), expected, atol=2e-3)
     [part] = far.home.path.glob("parts/*/*.json")
     assert far.cli("parts", "show", part.stem) == 0
     assert not [*far.home.path.rglob("*.checkpoint"), *near.home.path.glob("checkpoints/*.json")]
+
+
+def test_a_new_family_gets_the_policy_the_scorer_and_the_commands(served, tmp_path):
+    _, far, parties = served(*(local := parties_of(TABLE)))
+    rule = '[[allow]]\npeer = "bank"\ntables = ["customers"]\nalgorithms = '
+    far.write_policy(rule + '["linear"]')
+    with pytest.raises(vfl.Error, match="may not run 'toy'"):
+        quick(ToyRegressor).fit(parties)
+
+    far.write_policy(rule + '["toy", "refits"]\nlimits.max_toy_scores_per_id = 1')
+    model = ToyRegressor(weight=2, n_jobs=1).fit(parties)
+    expected = TABLE.y.mean() + 2 * (TABLE.h0 - TABLE.h0.mean())
+    np.testing.assert_allclose(model.predict(parties), expected)
+    with pytest.raises(vfl.Error, match="max_toy_scores_per_id"):
+        model.predict(parties)
+    assert "At prediction: one column of bureau, less its mean." in model.disclosures_["bank"]
+    assert len(vfl.cross_validate(model, parties, cv=2).scores) == 2
+
+    with model.fit(local).scorer(local[1:]) as scorer:
+        np.testing.assert_allclose(scorer.predict(TABLE[:3]), expected[:3])
+    model.save(tmp_path / "model")
+    scores = tmp_path / "scores.csv"
+    assert cli("predict", tmp_path / "model", *write_files(tmp_path, TABLE), "--out", scores) == 0
+    np.testing.assert_allclose(pd.read_csv(scores).iloc[:, 1], expected, atol=1e-5)

@@ -13,10 +13,10 @@ from vfl._base.errors import DataWarning, InputError
 from vfl._data.columns import as_levels
 from vfl._data.contents import likeness, parse_numbers
 from vfl._data.encoding import Categories, Encoder
-from vfl._data.files.number_cells import number_cells
 from vfl._data.files.sheets import Sheet
 from vfl._data.files.tidying import tidy
 from vfl._data.files.totals import without_totals
+from vfl._data.number_cells import number_cells
 from vfl._data.party import Party, Published
 
 _MARKED = re.compile(r"[.,(\u2212]|\d[ ']\d|\d-$")

@@ -26,10 +26,9 @@ from vfl._data.contents import (
     value_counts,
 )
 from vfl._data.dtypes import canonical, in_numpy, scalars
-from vfl._data.files.grids import MISSING_MARKERS
-from vfl._data.files.number_cells import NumberCells, number_cells
-from vfl._data.files.number_styles import Styles, usual_mark
 from vfl._data.names import respelled
+from vfl._data.number_cells import MISSING_MARKERS, NumberCells, number_cells
+from vfl._data.number_styles import Styles, usual_mark
 from vfl._data.party import Party
 
 Cells = NDArray[Any]

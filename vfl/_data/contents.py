@@ -16,12 +16,10 @@ from numpy.typing import NDArray
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._data.dtypes import canonical, in_numpy, scalars
-from vfl._data.files.grids import MISSING_MARKERS
-from vfl._data.files.number_cells import NumberCells, number_cells
-from vfl._data.files.number_styles import CURRENCY_SIGNS, Styles, noted, styles_of, usual_mark
-from vfl._data.files.options import option
 from vfl._data.ids import normalise
 from vfl._data.names import folded
+from vfl._data.number_cells import MISSING_MARKERS, NumberCells, number_cells
+from vfl._data.number_styles import CURRENCY_SIGNS, Styles, noted, styles_of, usual_mark
 
 FEW_VALUES = 20
 _MOST_UNITS = 5
@@ -221,3 +219,8 @@ def ambiguous_mark(source: object, name: str) -> InputError:
         f"that mark is for decimals or thousands. Give the decimal mark with {option('decimal')}, "
         "or write the numbers like 1234.5."
     )
+
+
+def option(name: str) -> str:
+    """An option as a message names it, for the commands and Python alike."""
+    return f"--{name.replace('_', '-')} ({name}= in read_table)"

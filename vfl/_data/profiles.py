@@ -15,7 +15,7 @@ from vfl._base.errors import InputError
 from vfl._data.columns import Cells, is_missing, warn_of_column
 from vfl._data.contents import parse_numbers, unit_of
 from vfl._data.encoding import Categories, CodedNumbers, Encoder, Numbers, Unused, read_columns
-from vfl._data.files.number_styles import is_currency
+from vfl._data.number_styles import is_currency
 from vfl._data.party import Party
 from vfl._data.special_values import is_all_nines, special_values
 

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from vfl._base.arrays import Matrix
 from vfl._ml import metrics
 from vfl._ml.metrics import Estimate
-from vfl._report.evaluation import Evaluation
+from vfl._report.evaluation import Evaluation, predicts_counts
 from vfl._report.page import figure
-from vfl._vertical.linear.estimators import HeteroPoissonRegression
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,12 @@ _SEVERAL_CLASSES = (
     Measure("Accuracy", metrics.accuracy, True, (0, 1)),
     *_LOSSES,
 )
-_AMOUNTS = (
+_REGRESSION = (
     Measure("RMSE", metrics.rmse, False, form=".4g"),
     Measure("R²", metrics.r_squared, True, (-math.inf, 1)),
     Measure("MAE", metrics.mae, False, form=".4g"),
 )
-_COUNTS = Measure("Poisson deviance", metrics.poisson_deviance, False, form=".4g"), *_AMOUNTS
+_COUNTS = Measure("Poisson deviance", metrics.poisson_deviance, False, form=".4g"), *_REGRESSION
 
 
 def comparisons(model: Any, found: Evaluation) -> list[Comparison]:
@@ -84,7 +83,7 @@ def comparisons(model: Any, found: Evaluation) -> list[Comparison]:
     if hasattr(model, "classes_"):
         measures = TWO_CLASSES if len(model.classes_) == 2 else _SEVERAL_CLASSES
     else:
-        measures = _COUNTS if isinstance(model, HeteroPoissonRegression) else _AMOUNTS
+        measures = _COUNTS if predicts_counts(model) else _REGRESSION
     return [compare(measure, found) for measure in measures]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.utils import get_tags
 
 from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, InputError, listing
@@ -22,7 +23,6 @@ from vfl._session.remote import AnyParty
 from vfl._vertical.job.baseline import GuestRows
 from vfl._vertical.job.estimators import TabularEstimator
 from vfl._vertical.job.parties import checked_parties, guest_of
-from vfl._vertical.linear.estimators import HeteroPoissonRegression
 
 FEWEST_TEST_ROWS = 2 * FEWEST_ROWS
 
@@ -38,9 +38,9 @@ class Evaluation:
     """Each array has the test rows that got a score. It stays in memory."""
 
     actual: NDArray[Any]
-    """Amounts, or a column for each class that marks its rows."""
+    """A regression's values, or a column for each class that marks its rows."""
     predicted: Matrix
-    """Amounts, or a column of probabilities for each class."""
+    """A regression's values, or a column of probabilities for each class."""
     rows: NDArray[np.intp]
     """Positions among the rows that were given."""
     given: int
@@ -78,6 +78,10 @@ def evaluate(model: Any, test: Sequence[AnyParty], screening: Any = None) -> Eva
         return found
 
 
+def predicts_counts(model: Any) -> bool:
+    return bool(get_tags(model).target_tags.positive_only)
+
+
 def _local(test: Sequence[AnyParty]) -> list[Party]:
     """For a model that scores with no peer's help."""
     if not (isinstance(test, list | tuple) and test and all(isinstance(p, Party) for p in test)):
@@ -108,7 +112,7 @@ def _evaluated(model: Any, test: Sequence[AnyParty], labelled: list[Party]) -> E
 def _actual(model: Any, party: Party) -> NDArray[Any]:
     if party.label is None:
         raise InputError(f"{party.name}: test rows need their true values. Give Party(label=...).")
-    if isinstance(model, HeteroPoissonRegression):
+    if predicts_counts(model):
         return RegressionTarget.read_counts(party, None).values
     if not hasattr(model, "classes_"):
         return RegressionTarget.read(party).values

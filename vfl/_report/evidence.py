@@ -1,17 +1,16 @@
 """A scorecard's points, and a screening's figures for each column."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
 from vfl._base.errors import listing
 from vfl._report.page import Bar, Block, Caution, Facts, Table, Text, figure
 from vfl._report.variables import ALIASES, by_party, kept_by_hosts
-from vfl._vertical.scorecard.estimators import HeteroScorecard
-from vfl._vertical.scorecard.screening import HeteroScreening
 
 
-def scorecard_blocks(card: HeteroScorecard) -> list[Block]:
+def scorecard_blocks(card: Any) -> list[Block]:
     settings = card._part.settings
     scale = [
         ("Base points", f"{card.base_points_:,}"),
@@ -30,7 +29,7 @@ def scorecard_blocks(card: HeteroScorecard) -> list[Block]:
     return [*blocks, *_column_tables(card), *_points_tables(card.points_), *kept]
 
 
-def _column_tables(card: HeteroScorecard) -> Iterator[Table]:
+def _column_tables(card: Any) -> Iterator[Table]:
     points = card.points_["points"].groupby(level=["party", "column"], sort=False)
     table = points.agg(["size", "min", "max"]).assign(
         weight=card.coef_.rename_axis(["party", "column"])
@@ -62,7 +61,7 @@ def _points_tables(points: pd.DataFrame) -> Iterator[Table]:
         yield Table(f"{party}: points", header, rows, names=2)
 
 
-def screening_blocks(screening: HeteroScreening) -> list[Block]:
+def screening_blocks(screening: Any) -> list[Block]:
     table = screening.columns_.sort_values("iv", ascending=False, kind="stable")
     counts = " and ".join(
         f"{own['selected'].sum():,} of {party}'s {len(own):,} columns"

@@ -12,8 +12,6 @@ from vfl._report.comparison import Comparison, Measure, compare, of_class
 from vfl._report.curves import DECILES, MOST_LINES, Scored
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Charts, Table, Text, figure
-from vfl._vertical.scorecard.estimators import HeteroScorecard
-from vfl._vertical.scorecard.parts import points_per_logit
 
 _MODEL = "This model"
 _MOST_CONFUSED = 12
@@ -30,7 +28,7 @@ def quality_blocks(model: Any, found: Evaluation, compared: Sequence[Comparison]
     names = [[each.measure.name] for each in compared]
     measures = _comparison_table("Measures", ["Measure"], names, compared, alone, note)
     if found.actual.ndim == 1:
-        charts, tables = _amounts(found, alone)
+        charts, tables = _regression(found, alone)
     elif len(model.classes_) == 2:
         charts, tables = _two_classes(model, found, alone)
     else:
@@ -80,16 +78,15 @@ def _two_classes(model: Any, found: Evaluation, alone: str) -> tuple[list[Block]
         "Events so far": (bands.captured, ".1%"),
         "Non-events so far": (bands.others_captured, ".1%"),
     }
-    if isinstance(model, HeteroScorecard):
-        settings, chances = model._part.settings, np.maximum(found.predicted, 1e-300)
-        log_odds = np.log(chances[:, 1] / chances[:, 0])
-        points = settings.even_odds + points_per_logit(settings.pdo) * log_odds
+    if hasattr(model, "points_"):
+        others, events = np.maximum(found.predicted, 1e-300).T
+        points = model._points_at(np.log(events / others))
         means = Bands.of(points, models[0].predicted, DECILES).mean_actual
         columns = {"Mean points": (means, ",.0f"), **columns}
     return [Charts(charts)], [_band_table(columns)]
 
 
-def _amounts(found: Evaluation, alone: str) -> tuple[list[Block], list[Block]]:
+def _regression(found: Evaluation, alone: str) -> tuple[list[Block], list[Block]]:
     models = _models(found, alone)
     charts = [curves.calibration(models, rates=False), curves.residuals(models)]
     bands = models[0].bands(DECILES)
@@ -98,7 +95,7 @@ def _amounts(found: Evaluation, alone: str) -> tuple[list[Block], list[Block]]:
         "Mean predicted": (bands.mean_predicted, ".4g"),
         "Mean observed": (bands.mean_actual, ".4g"),
     }
-    if found.actual.min() >= 0:  # Shares of a total mean nothing if amounts can cancel.
+    if found.actual.min() >= 0:  # Shares of a total mean nothing if values can cancel.
         charts.append(curves.lift(models, rates=False))
         columns |= {"Lift": (bands.lift, ".2f"), "Total so far": (bands.captured, ".1%")}
     return [Charts(charts)], [_band_table(columns)]
@@ -117,10 +114,10 @@ def _band_table(columns: dict[str, tuple[Any, str]]) -> Table:
 def _several_classes(
     found: Evaluation, classes: list[str], alone: str
 ) -> tuple[list[Block], list[Block]]:
-    members, chances = found.actual, found.predicted
+    members, predicted = found.actual, found.predicted
     counts, ranked = members.sum(axis=0), metrics.rankable(members)
     drawn = sorted(sorted(ranked, key=lambda at: -counts[at])[:MOST_LINES])
-    every = [Scored(classes[at], members[:, at], chances[:, at]) for at in drawn]
+    every = [Scored(classes[at], members[:, at], predicted[:, at]) for at in drawn]
     charts = [
         *(curves.roc(every), curves.ks_by_class(every)),
         *(curves.calibration(every, rates=True), curves.lift(every, rates=True)),
@@ -136,7 +133,7 @@ def _several_classes(
         tables.append(_comparison_table(title, ["Class", "Rows"], names, compared, alone, note))
     if len(classes) <= _MOST_CONFUSED:
         confusion = np.zeros((len(classes), len(classes)), int)
-        np.add.at(confusion, (members.argmax(axis=1), chances.argmax(axis=1)), 1)
+        np.add.at(confusion, (members.argmax(axis=1), predicted.argmax(axis=1)), 1)
         rows = [[name, *map("{:,}".format, confusion[at])] for at, name in enumerate(classes)]
         tables.append(Table("Rows by likeliest class", ["True class", *classes], rows))
     return [Text(f"The charts show {which} against the rest."), Charts(charts)], tables

@@ -9,6 +9,7 @@ import pandas as pd
 from vfl._data.encoding import Numbers, read_columns
 from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._report.evaluation import predicts_counts
 from vfl._report.page import Bar, Block, Table, Text, figure
 from vfl._vertical.job.baseline import GuestRows
 
@@ -74,7 +75,7 @@ def _weights(model: Any) -> Iterator[Block]:
 
 def _meaning(model: Any) -> str:
     if not hasattr(model, "classes_"):
-        logarithm = "the logarithm of " * hasattr(model, "exposure")
+        logarithm = "the logarithm of " * predicts_counts(model)
         return f"It adds to {logarithm}the prediction."
     if len(model.classes_) == 2:
         return f"It adds to the log-odds of class {model.classes_[1]}."

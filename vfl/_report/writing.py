@@ -21,8 +21,6 @@ from vfl._report.variables import error_blocks, variable_blocks
 from vfl._session.remote import AnyParty
 from vfl._version import __version__
 from vfl._vertical.job.estimators import Estimator
-from vfl._vertical.scorecard.estimators import HeteroScorecard
-from vfl._vertical.scorecard.screening import HeteroScreening
 
 _NO_TEST = "No test rows were given. To measure the model, pass test=[...] to vfl.write_report."
 
@@ -31,7 +29,7 @@ def write_report(
     model: Any,
     path: str | os.PathLike[str],
     test: Sequence[AnyParty] | None = None,
-    screening: HeteroScreening | None = None,
+    screening: Any = None,
 ) -> None:
     """Write one HTML file on a fitted model, for someone who must judge it.
 
@@ -58,8 +56,8 @@ def write_report(
     write_page(model, Path(path), tested, screening)
 
 
-def _check_fitted(model: Any, screening: object) -> None:
-    if isinstance(model, HeteroScreening):
+def _check_fitted(model: Any, screening: Any) -> None:
+    if _selects(model):
         raise InputError("write_report takes a model. Give its screening as screening=...")
     if isinstance(model, HomoEstimator):
         model._fitted()
@@ -69,22 +67,23 @@ def _check_fitted(model: Any, screening: object) -> None:
         raise InputError(f"write_report takes a fitted vfl model, not {type(model).__name__}.")
     if screening is None:
         return
-    if not isinstance(screening, HeteroScreening):
+    if not _selects(screening):
         raise InputError(f"screening takes a HeteroScreening, not {type(screening).__name__}.")
     screening._require_fitted()
     screening._settings()  # Its limits may have been set since it was fitted.
 
 
-def write_page(
-    model: Any, path: Path, tested: Evaluation | str, screening: HeteroScreening | None = None
-) -> None:
+def _selects(model: object) -> bool:
+    return isinstance(model, Estimator) and model._TYPE == "transformer"
+
+
+def write_page(model: Any, path: Path, tested: Evaluation | str, screening: Any = None) -> None:
     """`tested` is the scored test rows, or says why there are none."""
     found = None if isinstance(tested, str) else tested
     compared = comparisons(model, found) if found else []
     # Training has already warned about its columns.
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        is_card = isinstance(model, HeteroScorecard)
-        variables = scorecard_blocks(model) if is_card else variable_blocks(model)
+        variables = scorecard_blocks(model) if hasattr(model, "points_") else variable_blocks(model)
     sections = [
         Section("Summary", summary_blocks(model, tested, compared, screening)),
         Section("Quality", quality_blocks(model, found, compared) if found else []),

@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from vfl._base.errors import InputError
+from vfl._data.contents import option
 from vfl._data.files.grids import Grid, Row, check_bytes, check_count
-from vfl._data.files.options import ReadOptions, option
+from vfl._data.files.options import ReadOptions
 from vfl._data.party import MAX_ROWS
 
 _DAMAGE = (EOFError, RuntimeError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)

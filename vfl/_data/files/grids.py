@@ -1,6 +1,5 @@
 """What each format's reader gives, rows of text, and the limits that the readers share."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +10,6 @@ MAX_BYTES = 512 * 2**20
 MAX_COLUMNS = 2**15
 MAX_STORED_CELLS = 50_000_000
 """For workbooks and Parquet, where a file's size says little about its cells."""
-
-MISSING_MARKERS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."})
-"""What marks a missing value among numbers, in lower case. In text, only an empty cell does."""
 
 UNCALCULATED = "#UNCALCULATED!"
 """Stands for a formula whose workbook was saved without its result."""
@@ -29,21 +25,6 @@ class Grid:
     """Takes the header's position once it is known. Faults above it do not count."""
     sheet: str | None = None
     separator: str | None = None
-
-
-class StoredNumber(str):
-    """A cell that the file holds as a number, so that its point is surely a decimal point."""
-
-    __slots__ = ()
-
-
-def stored_number(value: float, exact_below: float) -> str:
-    if math.isnan(value):
-        return ""
-    if not value.is_integer():
-        return StoredNumber(repr(value))
-    # As an id, this form is refused: the digits that it had are no longer known.
-    return str(int(value)) if abs(value) < exact_below else StoredNumber(f"{value:.16E}")
 
 
 def check_bytes(path: Path, count: int) -> None:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vfl._base.errors import InputError, listing
-from vfl._data.files.grids import MAX_COLUMNS, MISSING_MARKERS, Grid, Row, check_count
-from vfl._data.files.number_styles import is_number
-from vfl._data.files.options import option
+from vfl._data.contents import option
+from vfl._data.files.grids import MAX_COLUMNS, Grid, Row, check_count
 from vfl._data.names import folded
+from vfl._data.number_cells import MISSING_MARKERS
+from vfl._data.number_styles import is_number
 
 MOST_TITLE_ROWS = 30
 _SAMPLE_ROWS = 100

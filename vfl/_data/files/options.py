@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 
 from vfl._base.errors import InputError
-
-
-def option(name: str) -> str:
-    """An option as a message names it, for the commands and Python alike."""
-    return f"--{name.replace('_', '-')} ({name}= in read_table)"
+from vfl._data.contents import option
 
 
 @dataclass(frozen=True)

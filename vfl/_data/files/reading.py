@@ -14,15 +14,16 @@ from vfl._data.contents import (
     Contents,
     ambiguous_mark,
     contents_of,
+    option,
     parse_numbers,
     styled_numbers,
     value_counts,
 )
-from vfl._data.files.number_cells import number_cells
-from vfl._data.files.number_styles import usual_mark
-from vfl._data.files.options import ReadOptions, option
+from vfl._data.files.options import ReadOptions
 from vfl._data.files.sheets import ROUNDED_ID, check_named_columns, read_sheet
 from vfl._data.files.tidying import tidy
+from vfl._data.number_cells import number_cells
+from vfl._data.number_styles import usual_mark
 
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _CODE = re.compile(r"\+[0-9]+|[0-9]+[eE][0-9]+|0[0-9]+")

@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 
 from vfl._base.errors import DataWarning, InputError, listing
-from vfl._data.contents import ambiguous_mark, marker_rows, without_markers
-from vfl._data.files.grids import StoredNumber
-from vfl._data.files.number_cells import number_cells
-from vfl._data.files.number_styles import Styles, styles_of
-from vfl._data.files.options import option
+from vfl._data.contents import ambiguous_mark, marker_rows, option, without_markers
 from vfl._data.files.sheets import Sheet
 from vfl._data.files.totals import without_totals
 from vfl._data.ids import normalise
+from vfl._data.number_cells import StoredNumber, number_cells
+from vfl._data.number_styles import Styles, styles_of
 
 
 def tidy(sheet: Sheet, ids: Sequence[str], as_written: Sequence[str] = ()) -> pd.DataFrame:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from vfl._base.errors import DataWarning
-from vfl._data.files.number_cells import number_cells
 from vfl._data.files.sheets import Sheet
+from vfl._data.number_cells import number_cells
 
 _TOTAL = (
     "totals?|totale|totaal|total général|(?:gesamt)?summe|gesamt(?:ergebnis)?|итого|合[计計]|总计"

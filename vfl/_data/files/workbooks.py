@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from vfl._base.errors import InputError, listing
+from vfl._data.contents import option
 from vfl._data.dtypes import unescaped
 from vfl._data.files.grids import (
     MAX_STORED_CELLS,
@@ -20,10 +21,10 @@ from vfl._data.files.grids import (
     Row,
     check_bytes,
     check_count,
-    stored_number,
 )
-from vfl._data.files.options import ReadOptions, option
+from vfl._data.files.options import ReadOptions
 from vfl._data.names import respelled
+from vfl._data.number_cells import stored_number
 
 _EXACT_BELOW = 1e15
 """Excel keeps 15 digits of a number."""

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from vfl._base.arguments import choice, real, whole
 from vfl._base.errors import InputError, listing
-from vfl._horizontal.multimodal.dataset import LENGTH, check_modalities
+from vfl._horizontal.multimodal.dataset import check_modalities
 from vfl._horizontal.multimodal.encoders import MAX_WIDTH, before_relu, within
 from vfl._horizontal.multimodal.fusion import Attention, Concatenation
+from vfl._horizontal.neural.config import LENGTH
 
 Fusion = Literal["attention", "concatenation"]
 _HEAD_UNITS = 64

@@ -9,9 +9,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from vfl._base.errors import InputError
-
-LENGTH = "_length"
-"""The suffix of the input that holds a modality's number of steps before padding."""
+from vfl._horizontal.neural.config import LENGTH
 
 
 def check_modalities(argument: str, by_name: object) -> list[str]:

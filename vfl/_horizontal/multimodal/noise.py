@@ -11,7 +11,7 @@ from torch.utils.data import Dataset, Subset
 from vfl._base.arguments import real, seed, whole
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
-from vfl._horizontal.multimodal.dataset import LENGTH
+from vfl._horizontal.neural.config import LENGTH
 from vfl._horizontal.neural.estimator import by_name
 from vfl._horizontal.neural.trainer import Data, as_dataset
 

@@ -9,6 +9,8 @@ from vfl._horizontal.privacy import Budget
 
 Strategy = Literal["fedavg", "fedprox", "scaffold", "fednova", "fedrs"]
 Optimizer = Literal["sgd", "adamw"]
+LENGTH = "_length"
+"""The suffix of the input that holds a modality's number of steps before padding."""
 MAX_COUNT = 10**6
 Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_COUNT)]
 _Size = Annotated[float, msgspec.Meta(ge=0, le=1e6)]

@@ -33,10 +33,10 @@ from vfl._horizontal.neural.learner import ModuleLearner
 from vfl._horizontal.neural.loss_probes import loss_facts
 from vfl._horizontal.neural.rounds import RoundRunner, State, as_table, cohort_size
 from vfl._horizontal.neural.trainer import Data
-from vfl._horizontal.neural.unlearning.harm import kept_classes, warn_if_harmed
 from vfl._horizontal.neural.unlearning.head import no_head
 from vfl._horizontal.neural.unlearning.protocol import MeanHeads, gather_heads
 from vfl._horizontal.neural.unlearning.request import check_no_budget
+from vfl._horizontal.neural.unlearning_harm import kept_classes, warn_if_harmed
 from vfl._horizontal.privacy import Budget, warn_if_delta_is_large
 from vfl._net.cluster.address import cluster_at
 

@@ -17,7 +17,7 @@ from torch.utils.data import default_collate
 
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
-from vfl._horizontal.multimodal.dataset import LENGTH
+from vfl._horizontal.neural.config import LENGTH
 from vfl._horizontal.neural.losses import measure
 from vfl._horizontal.neural.trainer import Trainer, for_each_tensor
 from vfl._horizontal.neural.weights import flat

@@ -18,7 +18,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.utils.data import default_collate
 
 from vfl._base.errors import InputError
-from vfl._horizontal.multimodal.dataset import LENGTH
+from vfl._horizontal.neural.config import LENGTH
 from vfl._horizontal.neural.loss_probes import OnCpu
 from vfl._horizontal.neural.losses import fresh, measure
 from vfl._horizontal.neural.per_example import unchanged, without_padding

@@ -16,7 +16,7 @@ import pandas as pd
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, listing
 from vfl._data.contents import likeness, parse_numbers
-from vfl._data.files.grids import MISSING_MARKERS
+from vfl._data.number_cells import MISSING_MARKERS
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.rows import MAX_FEATURES, Column, Rows
 from vfl._horizontal.tabular.statistics import Statistics

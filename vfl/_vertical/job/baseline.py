@@ -16,6 +16,7 @@ from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._ml.estimators import probabilities
 from vfl._ml.outputs import Outputs
+from vfl._vertical.job.parts import LabelledPart
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,8 +29,8 @@ class GuestRows:
 
     @classmethod
     def fitted_by(cls, estimator: Any) -> Self | None:
-        """None unless it was fitted in this process."""
-        if not hasattr(estimator, "_training"):
+        """None unless it was fitted in this process, on a table with a row for each id."""
+        if not (hasattr(estimator, "_training") and isinstance(estimator._part, LabelledPart)):
             return None
         job = estimator._training
         # Rows were matched in a random order, and a report should come out the same each time.

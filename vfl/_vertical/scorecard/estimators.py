@@ -171,6 +171,10 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
     def _score(self, job: GuestJob) -> Matrix:
         return self._log_odds(guest_points(job, self._part, 0)["points"]).to_numpy(np.float64)
 
+    def _points_at(self, log_odds: Matrix) -> Matrix:
+        settings = self._part.settings
+        return settings.even_odds + points_per_logit(settings.pdo) * log_odds
+
     def _log_odds(self, points: pd.Series) -> pd.Series:
         settings = self._part.settings
         return points.sub(settings.even_odds).div(points_per_logit(settings.pdo))

@@ -14,9 +14,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._data.files.grids import MISSING_MARKERS, StoredNumber
-from vfl._data.files.number_cells import number_cells
 from vfl._data.names import folded
+from vfl._data.number_cells import MISSING_MARKERS, StoredNumber, number_cells
 
 CURRENCY_SIGNS = r"$¢£¥\u0e3f\u20a0-\u20c0"
 # Other sets of three capitals, as in "SKU 12", are more often part of a code.

@@ -5,6 +5,7 @@ has no padding, plus sign, leading zero or comma, and is small enough to be exac
 """
 
 import array
+import math
 import operator
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
-from vfl._data.files.grids import MISSING_MARKERS, StoredNumber, stored_number
+MISSING_MARKERS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."})
+"""What marks a missing value among numbers, in lower case. In text, only an empty cell does."""
 
 _EXACT_BELOW = 2**53
 _LONGEST = 32
@@ -29,6 +31,21 @@ _MISSING = {
 _JSON_NUMBERS = msgspec.json.Decoder(list[float | None])
 BATCH = 2048
 """How many of a column's cells are strings at one time."""
+
+
+class StoredNumber(str):
+    """A cell that the file holds as a number, so that its point is surely a decimal point."""
+
+    __slots__ = ()
+
+
+def stored_number(value: float, exact_below: float) -> str:
+    if math.isnan(value):
+        return ""
+    if not value.is_integer():
+        return StoredNumber(repr(value))
+    # As an id, this form is refused: the digits that it had are no longer known.
+    return str(int(value)) if abs(value) < exact_below else StoredNumber(f"{value:.16E}")
 
 
 def shortest_texts(values: NDArray[np.float64]) -> list[str]:
