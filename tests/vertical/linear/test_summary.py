@@ -96,14 +96,15 @@ def test_the_only_row_with_a_pair_of_values_is_kept_out_of_the_hessian():
     table, opened = rare_pair(200)[["id", "y", "g0", "g1", "h0"]], []
     model = fit(parties_of(table), C=np.inf)
     with (
-        watching((SharedColumns, "guest_hessian"), opened.append),
+        watching((SharedColumns, "hessian"), opened.append),
         pytest.warns(vfl.PrivacyWarning, match="leaves out 1 row"),
     ):
         summary = model.summary().droplevel("party")
     columns = design(table)
     chances = sm.Logit(table.y, columns).fit(disp=0).predict()
     weights = (chances * (1 - chances))[1:]
-    assert opened[0].result[0, 0] == pytest.approx(4 * weights.sum(), abs=0.05)
+    [hessian] = [call.result for call in opened if call.party is None]
+    assert hessian[0, 0] == pytest.approx(4 * weights.sum(), abs=0.05)
     rest = columns.to_numpy()[1:]
     expected = np.sqrt(np.diag(np.linalg.inv(rest.T * weights @ rest)))
     np.testing.assert_allclose(summary.std_error[columns.columns], expected, rtol=1e-3)
