@@ -12,8 +12,7 @@ from sklearn.metrics import roc_auc_score
 import vfl
 from benchmarks.measuring import TEST, TRAINING, gap_to_pooled, machine, measured
 from vfl._cli import credit
-from vfl._cli.credit import ID, LABEL
-from vfl._cli.demo_tools import plain_model_scores
+from vfl._cli.credit import ID, LABEL, plain_model_scores
 
 EPSILONS, RUNS = [0.2, 0.5, 1, 2, 4], 5
 KINDS = {

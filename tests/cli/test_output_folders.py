@@ -8,7 +8,8 @@ import pytest
 
 import vfl
 from tests.support import SAMPLES, cli, made_table, write_files
-from vfl._cli.reports import points_table, table_file
+from vfl._cli.csv_files import table_file
+from vfl._cli.training import points_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::vfl.PrivacyWarning", "ignore::vfl.DataWarning")
 TABLE = made_table(200)

@@ -13,14 +13,13 @@ import typer
 import vfl
 from vfl._base.terminal import escaped, escaping_output
 from vfl._cli import (
+    aligning,
     audit,
     demo,
     hosting,
-    jobs,
-    preparing,
+    predicting,
     screening,
     training,
-    transcripts,
     trust,
     validating,
 )
@@ -33,10 +32,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, jobs.align, screening.screen, training.train, jobs.predict, screening.stability),
-    *(validating.cross_validate, preparing.prepare),
+    *(demo.demo, aligning.align, screening.screen, training.train, predicting.predict),
+    *(screening.stability, validating.cross_validate, aligning.prepare),
     *(trust.init, trust.trust, trust.untrust, trust.peers, hosting.serve),
-    *(audit.audit, transcripts.transcript),
+    *(audit.audit, audit.transcript),
 ]
 for command in _COMMANDS:
     app.command()(command)

@@ -4,6 +4,9 @@ from importlib import resources
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 ID, LABEL = "id", "default"
 TRAINING_ROWS = 24_000
@@ -35,3 +38,11 @@ def banks_by_age(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """Five banks with the same columns, each with the customers of one age band."""
     bands = pd.cut(table["AGE"], [0, 26, 31, 37, 45, 200], labels=False)
     return {f"bank-{band + 1}": table[bands == band] for band in range(5)}
+
+
+def plain_model_scores(training: pd.DataFrame, test: pd.DataFrame) -> pd.Series:
+    """The probabilities from scikit-learn's logistic regression, as a reference."""
+    features = training.drop(columns=[ID, LABEL])
+    model = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, solver="newton-cholesky"))
+    model.fit(features, training[LABEL])
+    return pd.Series(model.predict_proba(test[features.columns])[:, 1], test.index)

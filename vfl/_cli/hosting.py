@@ -12,7 +12,7 @@ from vfl._base.errors import DataWarning, InputError
 from vfl._cli.arguments import Ids, Jobs, OwnCluster, Transcript, reads_files
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
-from vfl._cli.reports import summary_table, weights_table
+from vfl._cli.printing import summary_table, weights_table
 from vfl._data.columns import read_features
 from vfl._data.party import Party
 from vfl._net.home import Home, check_address, check_name

@@ -21,10 +21,11 @@ from vfl._cli.arguments import (
     reads_files,
     source,
 )
+from vfl._cli.csv_files import table_file
 from vfl._cli.file_options import FileOptions
+from vfl._cli.file_parties import to_score, vertical
 from vfl._cli.held_out import HeldOut
-from vfl._cli.job_parties import to_score, vertical
-from vfl._cli.reports import table_file, weights_table
+from vfl._cli.printing import weights_table
 from vfl._vertical.job.parts import part_names
 
 _DEFAULTS = vfl.HeteroScreening()

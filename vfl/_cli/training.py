@@ -2,15 +2,15 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pandas as pd
 import typer
 
 import vfl
-from vfl._base.errors import DataWarning, InputError
+from vfl._base.errors import DataWarning, Error, InputError
 from vfl._base.output_folders import MODEL_FILE, REPORT_FILE, check_model_files, replace_model
-from vfl._cli import job_parties
+from vfl._cli import file_parties
 from vfl._cli.arguments import (
     HostIds,
     Ids,
@@ -23,6 +23,7 @@ from vfl._cli.arguments import (
     reads_files,
     source,
 )
+from vfl._cli.csv_files import table_file
 from vfl._cli.file_options import FileOptions
 from vfl._cli.held_out import HeldOut, TestFile, TestHosts, TestSize
 from vfl._cli.model_options import (
@@ -33,14 +34,18 @@ from vfl._cli.model_options import (
     setting,
     settings_of,
 )
-from vfl._cli.reporting import report_on
-from vfl._cli.reports import points_table, table_file, variables_table
-from vfl._cli.summaries import check_summary, try_summary
+from vfl._cli.printing import summary_table, weights_table
 from vfl._data.labels import MAX_CLASSES
+from vfl._report.comparison import comparisons
+from vfl._report.evaluation import Evaluation, evaluate
+from vfl._report.writing import write_page
 from vfl._session.remote import AnyParty
 from vfl._vertical.job.parts import part_names
 
 _POINTS_FILE = "points.csv"
+_MOST_PRINTED = 200
+_UNTESTED = "To measure the model, run vfl train with --test-size FRACTION or --test FILE."
+_UNSCORED = "The test rows could not be scored, for the reason that vfl train printed."
 
 
 @reads_files
@@ -196,7 +201,7 @@ def train(
         del options["random_state"]
     sources = [guest, *map(source, hosts or [])] if guest else [*map(source, peers or [])]
     settings = settings_of(HORIZONTAL if peers else VERTICAL, model, options)
-    screening = job_parties.read_screening(select, out) if select else None
+    screening = file_parties.read_screening(select, out) if select else None
     held_out = HeldOut(test_size, test, test_hosts, random_state)
     file_options = held_out.read(
         sources, ids, host_ids or ids, label, file_options, horizontal=not guest
@@ -204,11 +209,11 @@ def train(
     parties: list[AnyParty]
     chosen: str = model
     if guest and hosts:
-        parties = job_parties.vertical(
+        parties = file_parties.vertical(
             sources, ids, host_ids or ids, label, exposure, file_options, cluster
         )
         if screening:
-            parties = job_parties.selected(screening, parties)
+            parties = file_parties.selected(screening, parties)
         own = parties[0]
         assert isinstance(own, vfl.Party)
         if model in ("fm", "boost") and own.table.get(label, pd.Series()).nunique() > MAX_CLASSES:
@@ -216,22 +221,92 @@ def train(
             text = f"{label!r} has too many values to be classes, so the model is {chosen}."
             warnings.warn(text, DataWarning, stacklevel=1)
     else:
-        parties = job_parties.horizontal(sources, ids, label, file_options, cluster)
+        parties = file_parties.horizontal(sources, ids, label, file_options, cluster)
     names = [MODEL_FILE] if peers else part_names(parties[1:])
     outputs = [out / n for n in [*names, REPORT_FILE, *[_POINTS_FILE] * (model == "scorecard")]]
     protect_inputs(outputs, sources)
     check_model_files(outputs)
     estimator = (HORIZONTAL if peers else VERTICAL)[chosen](**settings, n_jobs=jobs, verbose=True)
     if summary:
-        check_summary(estimator)
+        _check_summary(estimator)
     fitted = estimator.fit(held_out.take_from(parties, estimator))
     if model == "scorecard":
         replace_model(out, {_POINTS_FILE: table_file(points_table(fitted))} | fitted._files())
     else:
         fitted.save(out)
-    table, refusal = try_summary(fitted, out) if summary else (None, None)
-    print(table or variables_table(fitted, horizontal=bool(peers)), fitted.disclosures_, sep="\n\n")
+    table, refusal = _try_summary(fitted, out) if summary else (None, None)
+    print(
+        table or _variables_table(fitted, horizontal=bool(peers)), fitted.disclosures_, sep="\n\n"
+    )
     print(f"\nModel {(fitted._model if peers else fitted._part).run} is saved in {out}")
-    report_on(fitted, held_out, out, screening)
+    _report_on(fitted, held_out, out, screening)
     if refusal:
         raise refusal
+
+
+def _check_summary(estimator: Any) -> None:
+    """Refuse before a long fit what would be refused after it."""
+    if not hasattr(estimator, "summary"):
+        raise InputError("--summary takes --guest, and --model lr, linear, poisson or scorecard.")
+    if reason := estimator._why_no_summary():
+        raise InputError(f"This model can have no --summary: {reason}")
+
+
+def _try_summary(model: Any, out: Path) -> tuple[str | None, Error | None]:
+    """The table or else the failure, which must not cost the user the model and its report."""
+    try:
+        table = summary_table(model.summary())
+    except Error as error:
+        return None, InputError(f"The model is saved, but its summary failed. {error}")
+    model.save(out)  # Its disclosures have grown.
+    return table, None
+
+
+def _variables_table(model: Any, *, horizontal: bool) -> str:
+    if isinstance(model, vfl.HeteroScorecard):
+        return f"Every row has {model.base_points_} points, plus:\n{weights_table(model.points_)}"
+    if hasattr(model, "feature_importances_"):
+        ranked = model.feature_importances_.sort_values(ascending=False, kind="stable")
+        return weights_table(ranked.head(_MOST_PRINTED).to_frame())
+    weights = pd.DataFrame(model.coef_)
+    cut = f"The first {_MOST_PRINTED} of {len(weights):,} weights:\n"
+    shown = weights.head(_MOST_PRINTED).copy()
+    shown.loc["(intercept)" if horizontal else ("", "(intercept)"), :] = model.intercept_
+    return cut * (len(weights) > _MOST_PRINTED) + weights_table(shown)
+
+
+def points_table(card: vfl.HeteroScorecard) -> pd.DataFrame:
+    index = pd.MultiIndex.from_tuples([("", "(base)", "")], names=card.points_.index.names)
+    table = pd.concat([pd.DataFrame({"points": card.base_points_}, index), card.points_])
+    return table.reindex(columns=card.points_.columns)
+
+
+def _report_on(model: Any, held_out: HeldOut, folder: Path, screening: Any = None) -> None:
+    """For a model that is already saved in that folder, and stays there whatever happens."""
+    path = folder / REPORT_FILE
+    # The model has a report even if scoring is cut short.
+    write_page(model, path, _UNSCORED if held_out.wanted else _UNTESTED, screening)
+    if not held_out.wanted:
+        print(f"Its report is {path}. With --test-size 0.2 it would show the model's quality too.")
+        return
+    try:
+        found = evaluate(model, held_out.parties(model))
+    except Error as error:
+        text = f"The model is saved, but its report lacks the test rows. {error}"
+        warnings.warn(text, DataWarning, stacklevel=1)
+    else:
+        write_page(model, path, found, screening)
+        print(f"\n{_measures(model, found)}\n")
+    print(f"Its report is {path}")
+
+
+def _measures(model: Any, found: Evaluation) -> str:
+    against = f"{'Guest alone':>13}{'Difference':>12}  95% interval" if found.alone else ""
+    lines = [f"{f'On {len(found.rows):,} test rows':24}{'Model':>10}{against}"]
+    for each in comparisons(model, found):
+        # Not every terminal's encoding has a raised 2.
+        lines.append(f"{each.measure.name.replace('²', '2'):24}{each.level(each.joint)[0]:>10}")
+        if each.alone:
+            change, interval = each.difference()
+            lines[-1] += f"{each.level(each.alone)[0]:>13}{change:>12}  {interval}"
+    return "\n".join(lines)

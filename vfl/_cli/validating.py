@@ -24,9 +24,9 @@ from vfl._cli.arguments import (
 )
 from vfl._cli.csv_files import as_plain_text, to_bytes
 from vfl._cli.file_options import FileOptions
-from vfl._cli.job_parties import vertical
+from vfl._cli.file_parties import vertical
 from vfl._cli.model_options import VERTICAL
-from vfl._cli.reports import printable
+from vfl._cli.printing import printable
 
 Grid = dict[str, list[Any]]
 _WORDS = {"true": True, "false": False, "none": None}

@@ -1,0 +1,88 @@
+"""`vfl predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import pandas as pd
+import typer
+from scipy.special import expit
+
+import vfl
+from vfl._base.errors import InputError
+from vfl._base.storage import check_writable, write_files
+from vfl._cli.arguments import (
+    Jobs,
+    OptionalHosts,
+    OwnCluster,
+    Transcript,
+    protect_inputs,
+    reads_files,
+    source,
+)
+from vfl._cli.csv_files import (
+    points_file,
+    predictions_file,
+    probabilities_file,
+)
+from vfl._cli.file_options import File, FileOptions, read_files
+from vfl._cli.file_parties import for_a_model, to_score
+from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._vertical.job.estimators import TabularEstimator
+from vfl._vertical.scorecard.reasons import MAX_REASONS
+
+
+@reads_files
+def predict(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that train wrote.")],
+    guest: Annotated[
+        Path, typer.Option("--guest", "--party", metavar="FILE", help="The file to score.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of scores to write.")],
+    hosts: OptionalHosts = None,
+    reasons: Annotated[
+        int, typer.Option(min=0, max=MAX_REASONS, help="A scorecard's reason codes for each row.")
+    ] = 0,
+    jobs: Jobs = None,
+    cluster: OwnCluster = None,
+    transcript: Transcript = None,
+    *,
+    file_options: FileOptions,
+) -> None:
+    """Score rows. For a vertical model, give hosts' files in their order in training."""
+    model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
+    if reasons and not isinstance(model, vfl.HeteroScorecard):
+        raise InputError(f"--reasons needs a scorecard, and {folder} holds another model.")
+    if isinstance(model, vfl.HeteroScreening):
+        raise InputError(f"{folder} holds a screening. Train on it with `vfl train --select`.")
+    if isinstance(model, HomoEstimator):
+        if hosts:
+            raise InputError(f"{folder} holds a horizontal model, which needs no --host.")
+        ids, encoders = model._model.id_columns, model._model.schema.encoders
+        file = File(guest.stem, guest, ids, [encoder.name for encoder in encoders])
+        [sheet] = read_files([file], file_options)
+        rows = for_a_model(file.name, sheet, ids, encoders=encoders)
+        protect_inputs([out], [guest, folder, *folder.glob("*.json")])
+        probabilities = model.predict_proba(rows)
+        status = probabilities.isna().any(axis=1).map({False: "ok", True: "out_of_range"})
+        _write_scores(out, probabilities_file(probabilities, status), status)
+        return
+    if not isinstance(model, TabularEstimator):
+        raise InputError(f"{folder} holds a rating model. Use it from Python, with vfl.load.")
+    sources = [*map(source, hosts or [])]
+    parties = to_score(model, guest, sources, file_options, cluster)
+    protect_inputs([out], [guest, *sources, *folder.glob("*.json")])
+    check_writable(out)
+    if isinstance(model, vfl.HeteroScorecard):
+        scored = model._points(parties, reasons=reasons)
+        scored.values.insert(0, "score", expit(model._log_odds(scored.values["points"])))
+        contents = points_file(scored.values, scored.status)
+    else:
+        scored = model._predict(parties)
+        as_file = probabilities_file if hasattr(model, "classes_") else predictions_file
+        contents = as_file(scored.values, scored.status)
+    _write_scores(out, contents, scored.status)
+
+
+def _write_scores(out: Path, contents: bytes, status: pd.Series) -> None:
+    write_files({out: contents})
+    print(f"{(status == 'ok').sum():,} of {len(status):,} rows scored, written to {out}")
