@@ -353,17 +353,18 @@ def disclosures_that_say_nothing_of_prediction(patch):
 def _with_a_field(patch, kind, value):
     """As if the message's class had gained a field, which its receiver ignores."""
 
-    def encode(message, encode=msgspec.msgpack.encode):
+    def encode(message):
         if isinstance(message, kind):
             message = {"type": kind.tag(), **msgspec.structs.asdict(message), "extra": value()}
-        return encode(message)
+        return msgspec.msgpack.encode(message)
 
     def decode(data, *kinds, decode=channel.decode, **options):
         fields = msgspec.msgpack.decode(data)
         fields.pop("extra", None)
         return decode(msgspec.msgpack.encode(fields), *kinds, **options)
 
-    patch(msgspec.msgpack, "encode", encode)
+    msgpack = SimpleNamespace(encode=encode, Decoder=msgspec.msgpack.Decoder)
+    patch(channel, "msgspec", SimpleNamespace(msgpack=msgpack, DecodeError=msgspec.DecodeError))
     patch(channel, "decode", decode)
     patch(reading, "decode", decode)
 

@@ -64,8 +64,8 @@ def test_jobs_share_a_key_only_between_consent_and_its_withdrawal(bank, bureau, 
     assert not are_linked()
     assert not files(bank) + files(bureau)
     told = prepare(remote, 7)
-    assert "recur" in told["bureau"][0]
-    assert "7 day(s)" in told["bureau"][0]
+    assert "recur" in told["bureau"][-1]
+    assert "7 day(s)" in told["bureau"][-1]
     assert are_linked()
     for path in (*files(bank), *files(bureau)):
         assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
@@ -191,7 +191,7 @@ def test_a_table_of_ratings_is_prepared_by_its_users(bank, bureau):
         assert "How many ids bureau has (200)" in prepare(remote)["bank"][0]
         model = vfl.HeteroSVD(n_factors=1, epochs=1, n_jobs=1).fit([guest, remote])
     assert len(files(bureau)) == 1
-    assert "recur" in model.disclosures_["bureau"][-1]
+    assert "recur" in " ".join(model.disclosures_["bureau"])
 
 
 def test_the_command_and_wrong_arguments(bank, remote, capsys):

@@ -51,6 +51,9 @@ def test_a_job_resumes_with_fresh_keys_even_if_the_rows_are_reordered(bank, bure
     kinds = {msgspec.msgpack.decode(data)["type"] for data in repeated}
     assert not any(kind.startswith(("paillier", "bfv")) or "share" in kind for kind in kinds)
     assert not any(b"train/cross-share" in crossing.data for crossing in views["bank"])
+    told = " ".join(model.disclosures_["bank"])
+    assert "cross-products" in told, "the first run opened them"
+    assert "L1 penalty" not in told
     assert not [*bank.home.path.glob("checkpoints/*.json"), *bureau.home.path.rglob("*.checkpoint")]
 
 

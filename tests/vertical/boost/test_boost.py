@@ -67,7 +67,8 @@ def test_held_out_rows_are_in_no_node_and_open_one_loss_a_round():
     assert {len(choice["rows"]) for choice in choices} == {math.ceil(330 / 8)}
     assert [len(m["share"]) for m in received(views["bank"], held_out_loss.LossShare)] == [8, 8]
     assert not received(views["bank"], scoring.SumShare)
-    assert "one loss summed over the 220 held-out rows" in " ".join(model.disclosures_["bank"])
+    told = " ".join(model.disclosures_["bank"])
+    assert "one loss after each round, summed over the 220 held-out rows" in told
 
 
 def test_a_regressor_stops_by_a_loss_that_needs_no_host_until_one_has_a_split():
