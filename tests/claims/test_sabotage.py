@@ -26,7 +26,7 @@ from vfl._session.recording import recorded_views
 from vfl._transcripts import reading
 from vfl._vertical.linear import leakage as linear_leakage
 from vfl._vertical.linear import residuals, whitening
-from vfl._vertical.mpc import host_streams
+from vfl._vertical.mpc import group
 from vfl_crypto import (
     bfv,
     bfv_columns,
@@ -332,7 +332,7 @@ def a_partial_score_in_the_clear(patch, past_the_channel=True):
 
 
 def a_partial_score_in_the_clear_in_a_declared_message(patch):
-    patch(host_streams, "key_stream", lambda *_: bytes)
+    patch(group, "key_stream", lambda *_: bytes)
     return HOSTS, "every_masked_slot_is_uniform", "scores_do_not_give_a_binary_column"
 
 

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn import metrics
 
 from vfl._ml import fm
-from vfl._ml.adam import adam
+from vfl._ml.fm import adam
 from vfl._ml.losses import LOGISTIC, LOSSES, POISSON, SQUARED, TAYLOR
 
 RANDOM = np.random.default_rng(0)

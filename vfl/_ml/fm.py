@@ -16,7 +16,22 @@ from scipy import sparse
 
 from vfl._base.arrays import Matrix
 from vfl._base.storage import Array
-from vfl._ml.adam import adam
+
+_FIRST_DECAY, _EPSILON = 0.9, 1e-8
+
+
+def adam(
+    gradient: Matrix, mean: Matrix, mean_square: Matrix, step: Matrix | int, second_decay: float
+) -> tuple[Matrix, Matrix, Matrix]:
+    """Adam (Kingma and Ba, ICLR 2015): the direction to descend in, and the two moments after it.
+
+    `step` counts from 1. Callers keep the moments, in their own checkpoints.
+    """
+    mean = _FIRST_DECAY * mean + (1 - _FIRST_DECAY) * gradient
+    mean_square = second_decay * mean_square + (1 - second_decay) * gradient**2
+    root = np.sqrt(mean_square / (1 - second_decay**step))
+    return mean / (1 - _FIRST_DECAY**step) / (root + _EPSILON), mean, mean_square
+
 
 Optimizer = Literal["adam", "sgd"]
 _SECOND_DECAY = 0.999

@@ -23,7 +23,7 @@ from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal, outcome_of
 from vfl._vertical.families import families
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.handshake import NO_OVERLAP_CAUSES, Request
-from vfl._vertical.job.hosting import NestedHosting, Workload
+from vfl._vertical.job.host import NestedHosting, Workload
 from vfl._vertical.job.parts import BaseHostPart
 from vfl._vertical.job.prepared_files import HostFile
 from vfl_crypto.errors import ProtocolError

@@ -18,7 +18,7 @@ from vfl._serving.part_store import PartStore
 from vfl._serving.scored_ids import ScoredIds
 from vfl._serving.served_job import ServedJob
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.hosting import NestedHosting
+from vfl._vertical.job.host import NestedHosting
 from vfl._vertical.job.parts import BaseHostPart
 from vfl_crypto.channel import require
 

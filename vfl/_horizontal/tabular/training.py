@@ -21,8 +21,7 @@ from vfl._horizontal.tabular.gradients import (
 )
 from vfl._horizontal.tabular.schema import Schema
 from vfl._horizontal.tabular.statistics import Statistics
-from vfl._ml.adam import adam
-from vfl._ml.fm import initial_deviation
+from vfl._ml.fm import adam, initial_deviation
 from vfl_crypto.workers import Tick
 
 _TOLERANCE = 1e-3

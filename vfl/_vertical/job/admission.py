@@ -11,11 +11,10 @@ from vfl._base.errors import InputError, SharedError
 from vfl._base.leakage import declared
 from vfl._data.party import Party
 from vfl._data.profiles import Scorable
-from vfl._vertical.job.calls import host_calls
+from vfl._net.handshake import Hello, own_hello
 from vfl._vertical.job.family import Family, Service
-from vfl._vertical.job.handshake import Accepted, Request
-from vfl._vertical.job.host import HostJob
-from vfl._vertical.job.hosting import Hosting
+from vfl._vertical.job.handshake import Accepted, CallsOver, Request
+from vfl._vertical.job.host import Hosting, HostJob
 from vfl._vertical.job.parties import Inputs
 from vfl._vertical.job.parts import BaseHostPart
 from vfl_crypto.channel import Channel, require
@@ -49,7 +48,7 @@ def answer(
     guest.send(Accepted(len(inputs.keys)))
     run_nested = functools.partial(answer, guest, service_for=service_for, workers=workers)
     if request.action == "connect":
-        host_calls(guest, request, hosting.call, run_nested)
+        _answer_calls(guest, request, hosting, run_nested)
         return
     if request.action == "prepare":
         assert store
@@ -65,20 +64,28 @@ def answer(
     )
     scorable = admitted.scorable
     out_of_range = scorable.out_of_range(rows) if scorable else np.zeros(len(rows), bool)
-    service.host_roles[request.purpose](
-        HostJob(
-            guest,
-            request,
-            hosting,
-            inputs,
-            rows,
-            workers,
-            admitted.part,
-            out_of_range,
-            run_nested,
-            leakages,
+    aligned = inputs, rows, workers, admitted.part, out_of_range
+    job = HostJob(guest, request, hosting, *aligned, run_nested, leakages)
+    service.host_roles[request.purpose](job)
+
+
+def _answer_calls(
+    guest: Channel,
+    opening: Request,
+    hosting: Hosting,
+    run_job: Callable[[Request, Hosting], None],
+) -> None:
+    """On a connection that stays open, each call is a whole scoring job."""
+    while isinstance(guest.receive(Hello, CallsOver), Hello):
+        guest.send(own_hello())
+        request = guest.receive(Request)
+        asked = request.action, request.table, request.model
+        require(
+            asked == ("score", opening.table, opening.model),
+            "a call that is not a scoring of the connection's model and table",
         )
-    )
+        with hosting.call() as nested:
+            run_job(request, nested)
 
 
 def _admit(hosting: Hosting, request: Request, service: Service) -> _Admitted:

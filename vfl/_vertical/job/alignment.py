@@ -10,7 +10,7 @@ from vfl._session.remote import AnyParty, RemoteParty
 from vfl._session.session import open_session
 from vfl._vertical.job.family import Service
 from vfl._vertical.job.guest import GuestJob, Order, hosts_of, identity, open_job
-from vfl._vertical.job.hosting import LocalHosting
+from vfl._vertical.job.host import LocalHosting
 from vfl._vertical.job.parties import checked_parties, read_ids
 
 P = TypeVar("P", bound=AnyParty)

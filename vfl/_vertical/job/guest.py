@@ -33,7 +33,7 @@ from vfl._vertical.job.handshake import (
     Request,
     guest_open,
 )
-from vfl._vertical.job.hosting import LocalHosting
+from vfl._vertical.job.host import LocalHosting
 from vfl._vertical.job.parties import Inputs
 from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, HostEntry
 from vfl._vertical.job.prepared_tables import days_prepared, store_for

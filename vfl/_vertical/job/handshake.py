@@ -1,10 +1,4 @@
-"""Open a job: compare versions, then ask for one action on one table.
-
-Guest learns: each host's release and its number of ids.
-Host learns:  the guest's release and number of ids, the action, how many hosts take part,
-              which of its columns the guest has selected and in which screening, and which
-              preparation of its table the guest holds, if any.
-"""
+"""Open a job: compare versions, then ask for one action on one table."""
 
 from typing import Annotated, Literal
 
@@ -90,6 +84,10 @@ class OutOfRange(Message, tag="score/out-of-range/1"):
     """Host to guest, before any model's scores: a bit for each row."""
 
     rows: bytes
+
+
+class CallsOver(Message, tag="calls/over/1"):
+    """Guest to host, on a connection that was kept open for scoring."""
 
 
 def guest_open(

@@ -14,8 +14,7 @@ from vfl._base.leakage import (
 )
 from vfl._net.handshake import Hello
 from vfl._vertical.job import resuming
-from vfl._vertical.job.calls import CallsOver
-from vfl._vertical.job.handshake import Accepted, HostFloors, OutOfRange, Request
+from vfl._vertical.job.handshake import Accepted, CallsOver, HostFloors, OutOfRange, Request
 from vfl_crypto.ot import base, iknp
 from vfl_psi import diffie_hellman, known_ids, prepared
 from vfl_psi.kkrt import matching, oprf, shuffle

@@ -17,8 +17,8 @@ from vfl._data.party import Party
 from vfl._net.cluster.pools import WorkerPools
 from vfl._session.remote import AnyParty, RemoteParty
 from vfl._session.session import Session, process_count
-from vfl._vertical.job.calls import guest_hang_up
 from vfl._vertical.job.guest import Order, request_job
+from vfl._vertical.job.handshake import CallsOver
 from vfl._vertical.job.leakage import leakage
 from vfl._vertical.job.parties import in_model_order
 from vfl._vertical.job.prepared_tables import days_prepared, store_for
@@ -158,7 +158,8 @@ class _Connection:
 def _hang_up(channels: list[Channel], alarm: Alarm) -> None:
     if alarm.cause is None:
         with contextlib.suppress(Error):  # A host that has just gone needs no farewell.
-            guest_hang_up(channels)
+            for host in channels:
+                host.send(CallsOver())
 
 
 def _close(stack: contextlib.ExitStack, process: int) -> None:

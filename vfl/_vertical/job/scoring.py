@@ -12,7 +12,7 @@ from vfl._data.party import Party
 from vfl._session.remote import AnyParty
 from vfl._vertical.job.guest import GuestJob, Host
 from vfl._vertical.job.handshake import NO_OVERLAP_CAUSES
-from vfl._vertical.job.hosting import LocalHosting
+from vfl._vertical.job.host import LocalHosting
 from vfl._vertical.job.parts import BaseHostPart
 
 

@@ -2,9 +2,6 @@
 
 Only the guest and the lead host hold shares. Any other host sends the guest its inputs less a
 stream that the lead also has, and its other calls do nothing.
-
-Each party learns: what is revealed or agreed. All else is a uniform share or a ciphertext.
-Not covered:       the guest and the lead host together can read the other hosts' inputs.
 """
 
 import math
@@ -13,18 +10,19 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from numpy.typing import ArrayLike
 
 from vfl._base.arrays import Matrix
-from vfl._vertical.mpc.host_streams import guest_relay_keys, host_streams
 from vfl._vertical.mpc.interpolation import Interpolation
 from vfl._vertical.mpc.sigmoid import SineSeries
 from vfl_crypto import row_products, shares
 from vfl_crypto.arithmetic import Arithmetic
+from vfl_crypto.blinding import shared_secret
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.errors import EncodingError
 from vfl_crypto.fixed_point import FixedPoint
-from vfl_crypto.randomness import ByteSource
+from vfl_crypto.randomness import ByteSource, key_stream
 from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Workers
 
@@ -36,6 +34,12 @@ Decision = TypeVar("Decision", bound=Message)
 
 class InputShare(Share, tag="mpc/input/1"):
     """Other host to guest: one column of its values, less a stream that the lead host adds."""
+
+
+class HostKey(Message, tag="hosts/key/1"):
+    """Host to guest, and on to another host."""
+
+    key: bytes
 
 
 class Vote(Message):
@@ -96,12 +100,12 @@ class Group:
 
     @classmethod
     def at_guest(cls, hosts: list[Channel], workers: Workers) -> Self:
-        guest_relay_keys(hosts)
+        _relay_keys(hosts)
         return cls(GUEST, range(2, 1 + len(hosts)), hosts, workers, [])
 
     @classmethod
     def at_host(cls, guest: Channel, position: int, hosts: int, workers: Workers) -> Self:
-        streams = host_streams(guest, position, hosts)
+        streams = _host_streams(guest, position, hosts)
         return cls(1 + position, range(2, 1 + hosts), [guest], workers, streams)
 
     @property
@@ -263,3 +267,29 @@ def _send(peer: Channel, tag: type[Share], values: Integers) -> None:
 
 def _receive(peer: Channel, tag: type[Share], shape: tuple[int, ...]) -> Integers:
     return shares.receive_columns(peer, tag, shape[0], math.prod(shape[1:])).reshape(shape)
+
+
+def _relay_keys(hosts: list[Channel]) -> None:
+    """Hosts need not reach each other: the guest passes on their fresh X25519 keys."""
+    lead, *others = hosts
+    if not others:
+        return
+    lead_key = lead.receive(HostKey)
+    for other in others:
+        lead.send(other.receive(HostKey))
+        other.send(lead_key)
+
+
+def _host_streams(guest: Channel, position: int, hosts: int) -> list[ByteSource]:
+    """The lead gets a secret stream in common with each other host."""
+    if hosts == 1:
+        return []
+    key = X25519PrivateKey.generate()
+    own = key.public_key().public_bytes_raw()
+    guest.send(HostKey(own))
+    streams = []
+    for _ in range(1 if position else hosts - 1):
+        theirs = guest.receive(HostKey).key
+        secret = shared_secret(key, theirs)
+        streams.append(key_stream(secret, b"vfl/1/host-stream" + b"".join(sorted([own, theirs]))))
+    return streams

@@ -1,8 +1,7 @@
 """What the protocols on ciphertexts and secret shares send. None of it opens anything by itself."""
 
 from vfl._base.leakage import Content, Contents, Form, Leakage, When, also
-from vfl._vertical.mpc.group import InputShare
-from vfl._vertical.mpc.host_streams import HostKey
+from vfl._vertical.mpc.group import HostKey, InputShare
 from vfl_crypto import bfv, bfv_columns, column_products, row_products
 from vfl_crypto.paillier.batches import PaillierKey
 

@@ -17,8 +17,7 @@ from vfl._base.floors import Floors
 from vfl._data.labels import MAX_CLASSES
 from vfl._net.handshake import Hello, Word, own_hello
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.host import HostJob
-from vfl._vertical.job.hosting import Workload
+from vfl._vertical.job.host import HostJob, Workload
 from vfl._vertical.validation.folds import MAX_FOLDS, Folds, width
 from vfl_crypto.channel import Channel, Message, pack_bits, require, unpack_bits
 

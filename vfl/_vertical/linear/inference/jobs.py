@@ -13,8 +13,7 @@ from vfl._ml.losses import POISSON, SQUARED
 from vfl._ml.outputs import Outputs
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.guest import GuestJob
-from vfl._vertical.job.host import HostJob
-from vfl._vertical.job.hosting import LocalHosting
+from vfl._vertical.job.host import HostJob, LocalHosting
 from vfl._vertical.job.resuming import Saved
 from vfl._vertical.linear.inference import covariance, curvatures, hessian, summary_terms
 from vfl._vertical.linear.inference.contrasts import OTHER_ROWS, Contrasts
