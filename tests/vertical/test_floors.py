@@ -88,7 +88,7 @@ def test_a_job_whose_gradients_would_solve_for_a_hosts_column_is_refused():
 
 @pytest.mark.parametrize("model", [vfl.HeteroLogisticRegression, vfl.HeteroPoissonRegression])
 @pytest.mark.parametrize("values", [(0, 1), (1, 0), ("no", "yes")])
-def test_passes_that_would_solve_for_a_hosts_only_flag_are_refused(model, values):
+def test_passes_that_would_solve_for_a_hosts_only_binary_column_are_refused(model, values):
     table = made_table().filter(regex="^[^hk]")
     table["h0"] = np.take(values, np.arange(len(table)) < 30)
     with recorded_views() as views, pytest.raises(vfl.Error, match=r"too sparse.*cells_per_sum"):
@@ -98,7 +98,7 @@ def test_passes_that_would_solve_for_a_hosts_only_flag_are_refused(model, values
 
 
 def test_a_poisson_weight_does_not_spell_out_a_rare_count():
-    """Without the blur, the passes fix the sum over the 3 rows to about 1e-8."""
+    """Without dithering, the passes fix the sum over the 3 rows to about 1e-8."""
     table = made_table(200)[["id", "h0"]].assign(y=(np.arange(200) < 3) * 1)
     x, errors = ((table.h0 - table.h0.mean()) / table.h0.std(ddof=0)).to_numpy(), []
     for _ in range(4):
@@ -145,12 +145,12 @@ def test_both_parties_together_can_lower_a_floor():
         parties_of(made_table(), unsafe_floors={"rows": 50})
 
 
-def test_flags_give_way_to_the_floors():
+def test_missing_indicators_give_way_to_the_floors():
     table = with_host_columns(made_table(200), 8)
     hosts = [name for name in table if name[0] in "hk"]
     table[hosts] = table[hosts].mask(np.random.default_rng(2).random((200, 12)) < 0.15)
     table.loc[:20, "g0"] = np.nan
-    with pytest.warns(vfl.PrivacyWarning, match="bureau: gaps are filled but not flagged"):
+    with pytest.warns(vfl.PrivacyWarning, match="bureau: .* but get no missing indicators"):
         features = quick_fit(table).coef_.index
     assert [name for _, name in features if "missing" in name] == ["g0 is missing"]
 
@@ -169,13 +169,13 @@ def test_no_feature_rests_on_fewer_than_10_rows():
         h_enough=np.where(rows > 389, 5.0, 1.0),
         h_name=[f"name {row}" for row in rows],
         h_kind=np.where(rows < 9, "rare", np.where(rows % 3, "a", "b")),
-        h_gaps=np.where(rows < 9, np.nan, rows % 17),
+        h_missing=np.where(rows < 9, np.nan, rows % 17),
         h_ticked=np.where(rows % 5, np.nan, 1.0),
     )
     with pytest.warns(vfl.PrivacyWarning, match="left out 'h_sparse', 'h_name'"):
         weights = quick_fit(table).coef_["bureau"]
     used = [name for name in weights.index[weights != 0] if name.startswith("h_")]
-    assert used == ["h_enough", "h_kind=a", "h_kind=b", "h_gaps", "h_ticked is missing"]
+    assert used == ["h_enough", "h_kind=a", "h_kind=b", "h_missing", "h_ticked is missing"]
 
 
 def test_a_dominating_value_is_clipped_for_training_and_prediction():

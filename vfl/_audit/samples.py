@@ -13,7 +13,7 @@ from vfl._audit.claims import UncheckedError
 from vfl._audit.runs import Sample
 from vfl._audit.tables import GUEST, LEAD, OTHER, ROWS
 from vfl._base.leakage import Form
-from vfl._vertical.linear import planning, shortcuts, warm_start
+from vfl._vertical.linear import acceleration, planning, warm_start
 from vfl_psi.intersection import KKRT_FROM
 
 _PSI = frozenset({Form.BLINDED})
@@ -66,7 +66,7 @@ def _on_a_sample() -> Any:
     with (
         mock.patch.multiple(planning, _SAMPLE_ONE_IN=2, _FEWEST_SAMPLE_ROWS=0),
         mock.patch.object(warm_start, "SAMPLE_PASSES", 1),
-        mock.patch.object(shortcuts, "_FEWEST_ROWS", 0),
+        mock.patch.object(acceleration, "_FEWEST_ROWS", 0),
     ):
         return _LR(gradients="bfv", max_iter=1, n_jobs=1).fit(parties)
 

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import vfl
 from tests.support import parties_of
-from vfl._vertical.linear import rounding
+from vfl._vertical.linear import scales
 from vfl_crypto.fixed_point import FixedPoint
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -98,7 +98,7 @@ def test_scores_that_cancel_do_not_lengthen_the_passes_much():
 
 
 @slow
-def test_a_long_table_gets_there_through_its_shortcuts():
+def test_a_long_table_gets_there_with_its_accelerations():
     table = made("lr", 0.01, rows=4096)
     assert gap("lr", fit("lr", table), table) < 1e-3
 
@@ -136,7 +136,7 @@ def test_a_refusal_names_the_two_hosts_whose_columns_agree():
 
 
 @pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")
-@pytest.mark.parametrize("pair", [("g0", "h0"), ("g1", "h0")], ids=["numbers", "flags"])
+@pytest.mark.parametrize("pair", [("g0", "h0"), ("g1", "h0")], ids=["numbers", "binary"])
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
@@ -168,7 +168,7 @@ def test_balanced_rounding_leaves_the_columns_products_as_they_were(levels):
     columns = StandardScaler().fit_transform(
         np.random.default_rng(0).integers(0, levels, (9000, 8))
     )
-    errors = rounding.balanced(columns, FixedPoint(20, 100)) - np.ldexp(columns, 20)
+    errors = scales.balanced(columns, FixedPoint(20, 100)) - np.ldexp(columns, 20)
     assert np.abs(columns.T @ errors).max() < 3
     assert errors.std() < 1
 

@@ -26,7 +26,7 @@ def with_noise_columns():
     return table
 
 
-def amounts():
+def regression_table():
     table = with_noise_columns()
     noise = np.random.default_rng(2).normal(size=len(table))
     return table.assign(y=50 + 9 * (table.g0 - table.h0 + 0.5 * table.k1 + noise))
@@ -50,9 +50,9 @@ def test_the_local_solver_meets_the_conditions_of_a_minimum(seed, strength):
     design, target = generator.normal(size=(6, 9)), 5 * generator.normal(size=6)
     design[:, 8] = design[:, 0]
     weights = solve_lasso(design, target, strength)
-    pulls = (target - design @ weights) @ design / strength
-    assert np.abs(pulls).max() < 1 + 1e-6 and weights[8] == 0
-    np.testing.assert_allclose(pulls[weights != 0], np.sign(weights[weights != 0]), atol=1e-6)
+    subgradient = (target - design @ weights) @ design / strength
+    assert np.abs(subgradient).max() < 1 + 1e-6 and weights[8] == 0
+    np.testing.assert_allclose(subgradient[weights != 0], np.sign(weights[weights != 0]), atol=1e-6)
 
 
 def test_l1_selects_the_columns_that_scikit_learn_does(tmp_path):
@@ -72,7 +72,7 @@ def test_l1_selects_the_columns_that_scikit_learn_does(tmp_path):
     ("hosts", "ratio"), [(1, 1.0), pytest.param(2, 0.8, marks=pytest.mark.full_size)]
 )
 def test_a_linear_regression_matches_elastic_net(hosts, ratio):
-    table = amounts()
+    table = regression_table()
     model = lasso(table, hosts, l1_ratio=ratio)
     reference = ElasticNet(l1_ratio=ratio, tol=1e-12).fit(scale(table[FEATURES]), table.y)
     assert_same_weights(model, table, reference.coef_, 1e-3)
@@ -106,7 +106,7 @@ def test_each_of_several_classes_gets_its_own_selection():
 
 @pytest.mark.parametrize("ratio", [1.0, pytest.param(0.9, marks=pytest.mark.full_size)])
 def test_text_columns_and_a_column_at_both_parties_match_elastic_net(ratio):
-    table = amounts().assign(h_copy=lambda t: t.g0, h_constant=1.0)
+    table = regression_table().assign(h_copy=lambda t: t.g0, h_constant=1.0)
     table["h_kind"] = np.random.default_rng(4).choice(list("abcde"), len(table))
     table["y"] += 20 * (table.h_kind == "b")
     model = lasso(table, alpha=0.5, l1_ratio=ratio)
@@ -119,7 +119,7 @@ def test_text_columns_and_a_column_at_both_parties_match_elastic_net(ratio):
 
 
 def test_a_strong_penalty_leaves_the_intercept_alone_even_for_a_guest_with_no_columns():
-    table = amounts().drop(columns=["g0", "g1", "g2"])
+    table = regression_table().drop(columns=["g0", "g1", "g2"])
     model = lasso(table, alpha=100)
     assert not model.coef_.any() and model.intercept_ == pytest.approx(table.y.mean())
 
@@ -130,7 +130,7 @@ def test_the_guest_never_sees_a_reply_that_lies_in_the_span_of_the_kept_columns(
         watching((OwnPenalty, "step"), exact.append),
         watching((proximal_rounds.GuestRounds, "_ask"), seen.append),
     ):
-        model = lasso(amounts())
+        model = lasso(regression_table())
     kept = np.count_nonzero(model.coef_["bureau"])
     ranks = [
         np.linalg.matrix_rank([c.result for c in calls[-6:]], 1e-12) for calls in (exact, seen)
@@ -141,13 +141,13 @@ def test_the_guest_never_sees_a_reply_that_lies_in_the_span_of_the_kept_columns(
 def test_the_rounds_count_against_the_floors():
     shape = 400, 3, [5], 1
     assert Floors().most_passes(*shape, rounds=True) < Floors().most_passes(*shape)
-    parties = parties_of(amounts(), unsafe_floors={"cells_per_sum": 70})
+    parties = parties_of(regression_table(), unsafe_floors={"cells_per_sum": 70})
     with pytest.raises(vfl.Error, match=r"too few cells .* for an L1"):
         in_one_process(vfl.HeteroLinearRegression, parties, l1_ratio=1)
 
 
 def test_a_wide_host_raises_the_floor_on_the_guests_sparse_columns():
-    table = amounts().assign(g_rare=lambda t: (t.index < 12) * 1.0)
+    table = regression_table().assign(g_rare=lambda t: (t.index < 12) * 1.0)
     parties = parties_of(table, unsafe_floors={"cells_per_sum": 12})
     with pytest.warns(vfl.PrivacyWarning, match="left out 'g_rare': fewer than 15 rows"):
         in_one_process(vfl.HeteroLinearRegression, parties, l1_ratio=1)
@@ -156,7 +156,7 @@ def test_a_wide_host_raises_the_floor_on_the_guests_sparse_columns():
 def test_too_few_rounds_give_a_warning(monkeypatch):
     monkeypatch.setattr(proximal_rounds, "MAX_ROUNDS", 2)
     with pytest.warns(ConvergenceWarning, match="did not settle the L1"):
-        lasso(amounts())
+        lasso(regression_table())
 
 
 @pytest.mark.parametrize("ratio", [-0.1, 1.5, np.nan, "l1"])

@@ -59,7 +59,7 @@ def test_fates_pairs(file):
 
 @pytest.mark.filterwarnings(LEVERAGE_WARNING)
 @pytest.mark.full_size
-def test_the_ionosphere_pair_trains_with_its_gaps():
+def test_the_ionosphere_pair_trains_with_its_missing_values():
     parties, table = fate_pair("ionosphere_scale_hetero_guest.csv", "sid", "label")
     with pytest.warns(vfl.DataWarning, match="'x2': no values"):
         model = fit(parties)
@@ -152,7 +152,7 @@ def test_four_parties_of_which_the_guest_has_only_labels():
     assert gap_to_pooled(fit(parties[::-1]), parties, table) < 1e-3
 
 
-def test_text_columns_and_gaps_equal_a_hand_made_encoding():
+def test_text_columns_and_missing_values_equal_a_hand_made_encoding():
     table = made_table(600)
     table["h_city"] = np.array(["Oslo", "Rome", " Rome ", None])[np.arange(600) % 4]
     table.loc[:11, "h_city"] = [f"village {n}" for n in range(12)]

@@ -17,9 +17,9 @@ from vfl._vertical.linear.residuals import Scores, _rate_bits
 TABLE = made_table(300)
 X = TABLE.drop(columns=["id", "y"])
 GENERATOR = np.random.default_rng(0)
-AMOUNTS = X @ [1, -2, 0.5, 1, -1, 0.3] + GENERATOR.normal(size=300)
+TARGET = X @ [1, -2, 0.5, 1, -1, 0.3] + GENERATOR.normal(size=300)
 YEARS = GENERATOR.uniform(0.1, 30, 300)
-COUNTS = GENERATOR.poisson(YEARS * np.exp(0.2 * AMOUNTS))
+COUNTS = GENERATOR.poisson(YEARS * np.exp(0.2 * TARGET))
 
 
 def poisson(alpha):
@@ -62,7 +62,7 @@ def test_fates_pairs(pair, id, label, estimator, reference):
     ("alpha", "hosts", "shift", "scale"), [(0, 1, 1e15, 1e12), (200, 2, 0, 1e-12)]
 )
 def test_linear_regression_is_ridge_in_any_units(alpha, hosts, shift, scale):
-    labels = shift + scale * AMOUNTS
+    labels = shift + scale * TARGET
     parties = parties_of(TABLE.assign(y=labels), hosts)
     model = in_one_process(vfl.HeteroLinearRegression, parties, alpha=alpha)
     found = model.predict(parties)
@@ -105,9 +105,9 @@ def one_changed(values, to):
 @pytest.mark.parametrize(
     ("estimator", "changes", "cause"),
     [
-        (vfl.HeteroLinearRegression(), {"y": one_changed(AMOUNTS, np.nan)}, "missing in 1 row"),
-        (vfl.HeteroLinearRegression(), {"y": one_changed(AMOUNTS, "high")}, "not plain numbers"),
-        (vfl.HeteroLinearRegression(), {"y": one_changed(AMOUNTS, 1e6)}, "one row dominates label"),
+        (vfl.HeteroLinearRegression(), {"y": one_changed(TARGET, np.nan)}, "missing in 1 row"),
+        (vfl.HeteroLinearRegression(), {"y": one_changed(TARGET, "high")}, "not plain numbers"),
+        (vfl.HeteroLinearRegression(), {"y": one_changed(TARGET, 1e6)}, "one row dominates label"),
         (vfl.HeteroLinearRegression(), {"y": 0.1}, "same value in all 300"),
         (vfl.HeteroLinearRegression(), {"y": [1] * 5 + [0] * 295}, "only 5 .*commonest value"),
         (vfl.HeteroLinearRegression(alpha=-1), {}, "alpha must be a number from 0"),

@@ -12,7 +12,7 @@ from vfl._ml.bfgs import Search
 from vfl._session.recording import recorded_views
 from vfl._transcripts.reading import read_view
 from vfl._vertical.job.shared_rows import SharedRows
-from vfl._vertical.linear import planning, shortcuts
+from vfl._vertical.linear import acceleration, planning
 
 TABLE = made_table(1300, strength=0.6)
 X = TABLE.drop(columns=["id", "y"])
@@ -21,7 +21,7 @@ SMALL_BATCHES = {"unsafe_floors": {"min_batch_rows": 200}}
 
 @pytest.fixture
 def as_if_long(monkeypatch):
-    monkeypatch.setattr(shortcuts, "_FEWEST_ROWS", 0)
+    monkeypatch.setattr(acceleration, "_FEWEST_ROWS", 0)
     monkeypatch.setattr(planning, "_SAMPLE_ONE_IN", 2)
     monkeypatch.setattr(planning, "_FEWEST_SAMPLE_ROWS", 0)
 
@@ -88,10 +88,10 @@ def test_a_rough_gradient_neither_ends_the_search_nor_traps_it():
 
 @pytest.mark.parametrize("hosts", [1, 2])
 def test_bfv_gives_ridge(hosts):
-    amounts = X @ np.arange(6.0) + TABLE.y
-    parties = parties_of(TABLE.assign(y=amounts), hosts)
+    target = X @ np.arange(6.0) + TABLE.y
+    parties = parties_of(TABLE.assign(y=target), hosts)
     found = in_one_process(vfl.HeteroLinearRegression, parties, gradients="bfv").predict(parties)
-    expected = make_pipeline(StandardScaler(), Ridge()).fit(X, amounts).predict(X)
+    expected = make_pipeline(StandardScaler(), Ridge()).fit(X, target).predict(X)
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 

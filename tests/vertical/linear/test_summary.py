@@ -30,7 +30,7 @@ def mixed_table():
     return table.assign(g0=1e4 * table.g0 + 3e4, h1=table.h1 / 50 + 0.1, **kinds)
 
 
-def amounts():
+def regression_table():
     table = mixed_table()
     noise = np.random.default_rng(6).normal(size=len(table))
     return table.assign(y=700 + 40 * (table.g1 - table.h0 + (table.ht == "b") + noise))
@@ -59,7 +59,7 @@ def assert_matches(summary, plain, names=None):
 
 @pytest.fixture(scope="module")
 def linear():
-    return least_squares(amounts())
+    return least_squares(regression_table())
 
 
 @pytest.mark.parametrize("sizes", [(3, 4), (2, 60), (25, 30, 3)])
@@ -68,14 +68,14 @@ def test_the_series_gives_the_sigmoids_slope(sizes):
     series = SlopeSeries(SlopeSeries.bound_for([*map(coarse_bound, scores)]))
     own, *others = map(series.phases, scores)
     found = (series.guest_factors(own) * series.host_factors(shares.add(*others))).sum(axis=1)
-    chances = expit(scores.sum(axis=0))
-    assert np.abs(found - 4 * chances * (1 - chances)).max() < 2 * series.ERROR
+    probabilities = expit(scores.sum(axis=0))
+    assert np.abs(found - 4 * probabilities * (1 - probabilities)).max() < 2 * series.ERROR
 
 
 def test_a_logistic_regression_matches_statsmodels():
     table = mixed_table()
     model = fit(parties_of(table), C=np.inf)
-    with pytest.raises(vfl.Error, match="too few cells for a summary"):
+    with pytest.raises(vfl.Error, match=r"too few cells .* for a summary"):
         model.summary(parties_of(table, unsafe_floors={"cells_per_sum": 15}))
     summary = model.summary()
     assert summary.columns.tolist() == ["coef", "std_error", "z", *FIGURES[1:], "note"]
@@ -86,7 +86,7 @@ def test_a_logistic_regression_matches_statsmodels():
 
 
 def rare_pair(rows=400):
-    """Two flags that meet in the first row alone."""
+    """Two binary columns that meet in the first row alone."""
     at = np.arange(rows)
     return made_table(rows).assign(g0=1.0 * (at % 5 == 0), g1=1.0 * ((at % 5 == 1) | (at == 0)))
 
@@ -101,8 +101,8 @@ def test_the_only_row_with_a_pair_of_values_is_kept_out_of_the_hessian():
     ):
         summary = model.summary().droplevel("party")
     columns = design(table)
-    chances = sm.Logit(table.y, columns).fit(disp=0).predict()
-    weights = (chances * (1 - chances))[1:]
+    probabilities = sm.Logit(table.y, columns).fit(disp=0).predict()
+    weights = (probabilities * (1 - probabilities))[1:]
     [hessian] = [call.result for call in opened if call.party is None]
     assert hessian[0, 0] == pytest.approx(4 * weights.sum(), abs=0.05)
     rest = columns.to_numpy()[1:]
@@ -135,7 +135,7 @@ def test_the_credit_job_loses_one_row():
 
 
 def test_a_linear_regression_matches_statsmodels(linear):
-    plain = sm.OLS(amounts().y, design(amounts())).fit()
+    plain = sm.OLS(regression_table().y, design(regression_table())).fit()
     assert_matches(linear.summary(), plain)
     narrow = linear.summary(confidence=0.5).loc["bureau", "h0"]
     assert [narrow.ci_low, narrow.ci_high] == pytest.approx(plain.conf_int(0.5).loc["h0"], 1e-4)
@@ -162,14 +162,14 @@ def test_each_of_three_classes_gets_the_hessian_of_its_own_output():
     model = fit(parties, C=0.2)
     summary, columns = model.summary(), design(table).to_numpy()
     for label in model.classes_:
-        chances = expit(columns @ [*model.coef_[label], model.intercept_[label]])
-        hessian = columns.T * chances * (1 - chances) @ columns
+        probabilities = expit(columns @ [*model.coef_[label], model.intercept_[label]])
+        hessian = columns.T * probabilities * (1 - probabilities) @ columns
         expected = np.roll(np.sqrt(np.diag(np.linalg.inv(hessian))), 1)
         np.testing.assert_allclose(summary.loc[label].std_error, expected, rtol=1e-4)
 
 
 def test_collinear_columns_get_a_note_and_no_figure_and_the_others_keep_theirs():
-    table = amounts()
+    table = regression_table()
     copies = table.assign(h_copy=2 * table.h1, k_copy=table.g1, k_constant=3.0)
     summary = least_squares(copies, 2).summary()
     notes = summary.note.droplevel("party")
@@ -182,7 +182,7 @@ def test_collinear_columns_get_a_note_and_no_figure_and_the_others_keep_theirs()
 
 
 def test_a_weight_that_the_penalty_decides_gets_no_figure():
-    table = amounts()
+    table = regression_table()
     summary = least_squares(table, alpha=40).summary().droplevel("party")
     assert "refit with less" in summary.note["ht=c"] and np.isnan(summary.p_value["ht=c"])
     assert summary.note["h0"].endswith("standard errors") and summary.p_value["h0"] < 1e-9
@@ -197,7 +197,7 @@ def test_a_label_that_the_columns_give_exactly_is_refused():
 def test_a_loaded_model_takes_its_training_tables_and_no_others(linear, tmp_path):
     expected = linear.summary()
     linear.save(tmp_path)
-    loaded, table = vfl.load(tmp_path).set_params(n_jobs=1), amounts()
+    loaded, table = vfl.load(tmp_path).set_params(n_jobs=1), regression_table()
     assert all("For a summary" in seen[-1] for seen in loaded.disclosures_.values())
     with pytest.raises(vfl.Error, match=r"Call summary\(\[guest, host\]\)"):
         loaded.summary()

@@ -15,7 +15,7 @@ from vfl._audit.tables import LABEL, LEAD, ROWS
 from vfl._base.arrays import Matrix
 from vfl._ml.losses import TAYLOR
 from vfl._vertical.job import guest as guest_side
-from vfl._vertical.linear import dithering
+from vfl._vertical.linear import cross_products
 from vfl._vertical.linear.final_weights import FinalWeights
 from vfl._vertical.linear.scales import Scales
 from vfl._vertical.linear.whitening import Block
@@ -39,7 +39,7 @@ def _train() -> None:
     [Sample("a rare label alone", _train)],
 )
 def a_search_does_not_find_few_positives(evidence: Evidence) -> Scores:
-    with mock.patch.object(dithering, "BLUR", 0):
+    with mock.patch.object(cross_products, "DITHER", 0):
         control = _trials(Run.of(_train))
     real = _trials(evidence.run)
     return Scores(

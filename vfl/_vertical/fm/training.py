@@ -24,8 +24,9 @@ from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.parties import Inputs
+from vfl._vertical.job.preparation import Table
 from vfl._vertical.job.shared_rows import SharedRows, batch_order
-from vfl._vertical.linear import linear_training as linear
+from vfl._vertical.linear import regression as linear
 from vfl._vertical.linear.planning import host_terms
 from vfl._vertical.mpc.group import Group
 from vfl_crypto import bfv_pads
@@ -137,10 +138,10 @@ def _host_start(job: HostJob, rows: Rows, plan: FmAgreement, weights: Matrix) ->
     weights[chosen, :, 0] = start.coefficients
 
 
-def _start_table(inputs: Inputs, rows: Rows, plan: FmAgreement) -> tuple[list[int], linear.Table]:
+def _start_table(inputs: Inputs, rows: Rows, plan: FmAgreement) -> tuple[list[int], Table]:
     chosen, columns = start_columns(plan)
     training = SharedRows([inputs.keys[row] for row in rows[: plan.rows]], np.arange(plan.rows))
-    return chosen, linear.Table(inputs.party.name, columns, training, derived=True)
+    return chosen, Table(inputs.party.name, columns, training, derived=True)
 
 
 def _state(data: str, plan: FmAgreement) -> str:

@@ -26,17 +26,17 @@ class Estimates(Document, tag="vfl/summary"):
 
     def table(self, output: int, confidence: float = 0.95) -> pd.DataFrame:
         freedom = self.degrees_of_freedom
-        name, law = ("z", stats.norm()) if freedom is None else ("t", stats.t(freedom))
+        name, distribution = ("z", stats.norm()) if freedom is None else ("t", stats.t(freedom))
         weights, errors = self.coefficients[:, output], self.errors[:, output]
         errors = np.where(errors > 0, errors, np.nan)
-        reach = law.isf((1 - confidence) / 2) * errors
+        half_width = distribution.isf((1 - confidence) / 2) * errors
         columns = {
             "coef": weights,
             "std_error": errors,
             name: weights / errors,
-            "p_value": 2 * law.sf(np.abs(weights / errors)),
-            "ci_low": weights - reach,
-            "ci_high": weights + reach,
+            "p_value": 2 * distribution.sf(np.abs(weights / errors)),
+            "ci_low": weights - half_width,
+            "ci_high": weights + half_width,
             "note": self.notes[output],
         }
         return pd.DataFrame(columns, pd.Index(self.features, name="feature"))

@@ -19,8 +19,8 @@ REFERENCE = 0.015
 SERIES_TERMS = 36
 _LONG_IF_VERBOSE, _LONG = 20, 300
 """Seconds of CPU."""
-_BYTES_A_CELL, _BYTES_AN_ID = 80, 350
-_BYTES_AT_REST, _BYTES_A_WORKER = 450e6, 150e6
+_BYTES_PER_CELL, _BYTES_PER_ID = 80, 350
+_BYTES_AT_REST, _BYTES_PER_WORKER = 450e6, 150e6
 Layout = column_products.Layout | bfv_columns.Layout
 
 
@@ -37,15 +37,15 @@ class Cost:
         return Cost(times * self.seconds, times * self.traffic)
 
 
-_LATTICE_CIPHERTEXT = Cost(0.030, 557e3)
-_LATTICE_PRODUCT = Cost(0.008)
-_LATTICE_REPLY = Cost(0.033, 384e3)
-_LATTICE_PREPARING, _LATTICE_RELOADING = Cost(0.016), Cost(0.005)
+_BFV_CIPHERTEXT = Cost(0.030, 557e3)
+_BFV_PRODUCT = Cost(0.008)
+_BFV_REPLY = Cost(0.033, 384e3)
+_BFV_PREPARING, _BFV_RELOADING = Cost(0.016), Cost(0.005)
 _WINDOW_BITS = 10
 
 
 def slowness() -> float:
-    """This machine's, against the reference. It takes a twentieth of a second to find."""
+    """This computer's, against the reference. It takes a twentieth of a second to find."""
     modulus, began = (mpz(3) ** 1292) ** 2, time.thread_time()
     for base in range(5, 8):
         pow(modulus // base, mpz(3) ** 1292, modulus + 2)
@@ -61,22 +61,22 @@ def paillier(key_bits: int, ciphertexts: float, products: float, results: float)
 
 def encrypting(layout: Layout) -> Cost:
     if isinstance(layout, bfv_columns.Layout):
-        return layout.tiles * (_LATTICE_CIPHERTEXT + layout.is_prepared * _LATTICE_PREPARING)
+        return layout.tiles * (_BFV_CIPHERTEXT + layout.is_prepared * _BFV_PREPARING)
     return paillier(layout.key_bits, layout.strips * layout.rows / layout.folds, 0, 0)
 
 
 def multiplying(layout: Layout, multipliers: int, bits: int) -> Cost:
     if isinstance(layout, bfv_columns.Layout):
         products = layout.tiles * math.ceil(multipliers / layout.lanes)
-        replies = len(layout.replies(multipliers)) * _LATTICE_REPLY
-        return products * _LATTICE_PRODUCT + layout.tiles * _LATTICE_RELOADING + replies
+        replies = len(layout.replies(multipliers)) * _BFV_REPLY
+        return products * _BFV_PRODUCT + layout.tiles * _BFV_RELOADING + replies
     sums, windows = multipliers * layout.strips, math.ceil(bits / _WINDOW_BITS)
     return paillier(layout.key_bits, 0, sums * layout.rows * windows, sums * layout.folds)
 
 
 def row_product(rows: int, terms: int) -> Cost:
     ciphertexts, replies = row_products.counts(rows, terms)
-    return ciphertexts * (_LATTICE_CIPHERTEXT + _LATTICE_PRODUCT) + replies * _LATTICE_REPLY
+    return ciphertexts * (_BFV_CIPHERTEXT + _BFV_PRODUCT) + replies * _BFV_REPLY
 
 
 def announce(
@@ -86,8 +86,8 @@ def announce(
     if cost.seconds < (_LONG_IF_VERBOSE if progress.shown else _LONG):
         return
     wall = cost.seconds * slowness() / workers.count
-    memory = _BYTES_AT_REST + rows * (_BYTES_AN_ID + columns * _BYTES_A_CELL)
-    memory += _BYTES_A_WORKER * workers.count * (workers.count > 1)
+    memory = _BYTES_AT_REST + rows * (_BYTES_PER_ID + columns * _BYTES_PER_CELL)
+    memory += _BYTES_PER_WORKER * workers.count * (workers.count > 1)
     progress.say(
         f"{step} should take about {_duration(wall)} on {workers.count} core(s), besides the time "
         f"to send {_size(cost.traffic)}, and about {_size(memory)} of memory a party."
@@ -95,8 +95,8 @@ def announce(
 
 
 def alignment(guest_ids: int, host_ids: list[int]) -> Cost:
-    a_host_id = Cost(1e-5, 80) if len(host_ids) == 1 else Cost(2e-5, 900)
-    return sum(host_ids) * a_host_id + guest_ids * len(host_ids) * Cost(5e-6, 40)
+    per_host_id = Cost(1e-5, 80) if len(host_ids) == 1 else Cost(2e-5, 900)
+    return sum(host_ids) * per_host_id + guest_ids * len(host_ids) * Cost(5e-6, 40)
 
 
 def _duration(seconds: float) -> str:

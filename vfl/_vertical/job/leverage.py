@@ -31,7 +31,8 @@ def check_label(party: str, label: str, batches: list[Matrix], floors: Floors) -
     leverage = max((each.max() / each.sum() for each in squares if each.any()), default=0.0)
     message = (
         f"{party}: one row dominates label {label!r} (leverage {leverage:.2f}, see max_leverage), "
-        "and any sum tells much about it. Clip the label, take its logarithm or remove the row."
+        "so the sums that training opens could reveal that row. Clip the label, take its logarithm "
+        "or remove the row."
     )
     _judge(leverage, message, floors)
 
@@ -40,8 +41,8 @@ def check_exposure(party: str, exposures: Matrix, floors: Floors) -> None:
     """A row's residual grows with its exposure."""
     leverage = np.square(exposures).max() / np.square(exposures).sum()
     message = (
-        f"{party}: one row dominates the exposure (leverage {leverage:.2f}, see max_leverage), and "
-        "any sum tells much about it. Split the row or remove it."
+        f"{party}: one row dominates the exposure (leverage {leverage:.2f}, see max_leverage), so "
+        "the sums that training opens could reveal that row. Split the row or remove it."
     )
     _judge(leverage, message, floors)
 

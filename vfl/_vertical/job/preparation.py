@@ -3,12 +3,12 @@
 import copy
 import functools
 import warnings
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import DataWarning, InputError, PrivacyWarning, listing
 from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
@@ -28,7 +28,6 @@ from vfl._vertical.job.leverage import greatest_leverage, principal_axes
 from vfl._vertical.job.shared_rows import SharedRows
 
 MAX_FEATURES = 1000
-Rows = slice | NDArray[np.intp]
 _ALL = slice(None)
 
 
@@ -54,21 +53,21 @@ class Standardised:
         """The number of independent columns, which is how many sums a gradient opens."""
         return len(self.variances)
 
-    def unusual_cells(self, rows: Rows = _ALL) -> int:
+    def unusual_cells(self, rows: Rows | slice = _ALL) -> int:
         """Those that differ from their column's commonest value. A text column counts once."""
         by_column: dict[int, int] = {}
         for (column, _), apart in zip(self.owners, self.unusual_counts(rows), strict=True):
             by_column[column] = max(by_column.get(column, 0), apart)
         return sum(by_column.values())
 
-    def unusual_counts(self, rows: Rows) -> list[int]:
+    def unusual_counts(self, rows: Rows | slice) -> list[int]:
         """For each feature."""
         columns = (values[rows] for values in self.matrix.T)
         return [len(v) - int(np.unique(v, return_counts=True)[1].max()) for v in columns]
 
 
 class Preparation:
-    """One way to prepare a party's columns, with or without flags for gaps."""
+    """One way to prepare a party's columns, with or without missing indicators."""
 
     def __init__(
         self,
@@ -77,13 +76,13 @@ class Preparation:
         groups: Matrix,
         floors: Floors,
         *,
-        flags: bool,
+        indicators: bool,
         derived: bool = False,
     ) -> None:
         rows = len(groups)
         self._party, self._columns, self._floors = party, columns, floors
         encoders = [
-            fit_encoder(name, cells, floors.rows_per_value, indicators=flags, derived=derived)
+            fit_encoder(name, cells, floors.rows_per_value, indicators=indicators, derived=derived)
             for name, cells in columns.items()
         ]
         count = sum(len(encoder.features()) for encoder in encoders)
@@ -112,18 +111,18 @@ class Preparation:
             encoders = list(self.features.encoders)
             exposed = (
                 f"one row dominates column {encoders[index].name!r} (leverage {leverage:.2f}), "
-                "and any sum over that column tells much about it."
+                "so the sums that training opens could reveal that row."
             )
             if leverage <= self._floors.max_leverage:
                 if leverage > COMFORTABLE_LEVERAGE:
                     remedy = "Clip the column, take its logarithm or remove the row."
                     self._notices.append((f"{exposed} {remedy}", PrivacyWarning))
                 return
-            encoders[index], action = self._tamed(encoders[index], place, row)
+            encoders[index], action = self._mitigated(encoders[index], place, row)
             self._notices.append((f"{exposed} {action}", PrivacyWarning))
             self.features = Standardised(encoders, self._columns, len(groups))
 
-    def _tamed(self, encoder: Encoder, place: int, row: int) -> tuple[Encoder, str]:
+    def _mitigated(self, encoder: Encoder, place: int, row: int) -> tuple[Encoder, str]:
         if isinstance(encoder, Numbers):
             if place:
                 action = f"Its indicator {encoder.features()[place]!r} is left out."
@@ -135,61 +134,61 @@ class Preparation:
             clipped = msgspec.structs.replace(encoder, clip=(low, high))
             helps = not low <= values[row] <= high
             if helps and is_spread(clipped, cells, fewest):
-                return clipped, f"It is clipped at the value {tail} rows in from each end."
+                return clipped, f"It is clipped, so that {tail} rows share each extreme value."
         return Unused(encoder.name), "It is left out."
 
 
+@dataclass(frozen=True, repr=False)
+class Table:
+    """A party's columns, and the rows of them to train on."""
+
+    party: str
+    columns: dict[str, Cells]
+    rows: SharedRows
+    derived: bool = False
+    """Whether another model made these columns from the user's."""
+
+
 class Choices:
-    """A party's preparations with and without flags, of which the floors allow one or both.
+    """A table prepared without and with missing indicators, of which the floors allow one or both.
 
     `groups` has an indicator column for each set of rows that is summed over as well: the
     classes for a guest, and all rows for a host.
     """
 
-    def __init__(
-        self,
-        party: str,
-        table: dict[str, Cells],
-        rows: SharedRows,
-        groups: Matrix,
-        floors: Floors,
-        *,
-        derived: bool = False,
-    ) -> None:
-        self._party, self._table, self._rows = party, table, rows
-        self._groups, self._floors, self._derived = groups, floors, derived
-        columns = {name: cells[rows.sorted] for name, cells in table.items()}
-        groups = groups[rows.sorting]
-        prepare = functools.partial(Preparation, party, columns, groups, floors, derived=derived)
-        self.plain = self.flagged = prepare(flags=False)
+    def __init__(self, table: Table, groups: Matrix, floors: Floors) -> None:
+        self._table, self._groups, self._floors = table, groups, floors
+        party, rows = table.party, table.rows
+        columns = {name: cells[rows.sorted] for name, cells in table.columns.items()}
+        prepare = functools.partial(
+            Preparation, party, columns, groups[rows.sorting], floors, derived=table.derived
+        )
+        self.plain = self.full = prepare(indicators=False)
         advice = widest_columns(party, self.plain.features.encoders)
         floors.check_columns(party, len(groups), self.plain.features.width, advice)
         if any(map(may_have_indicators, columns.values())):
-            self.flagged = prepare(flags=True)
+            self.full = prepare(indicators=True)
 
     def under(self, floors: Floors) -> "Choices":
-        if floors == self._floors:
-            return self
-        return Choices(
-            self._party, self._table, self._rows, self._groups, floors, derived=self._derived
-        )
+        return self if floors == self._floors else Choices(self._table, self._groups, floors)
 
     def fingerprint(self) -> str:
-        return fingerprint(self.plain.features.encoders, self.flagged.features.encoders)
+        return fingerprint(self.plain.features.encoders, self.full.features.encoders)
 
-    def take(self, *, flags: bool) -> Standardised:
+    def take(self, *, indicators: bool) -> Standardised:
         """The chosen features, with their rows in the agreed order."""
-        chosen = self.flagged if flags else self.plain
+        chosen = self.full if indicators else self.plain
         chosen.warn()
-        if chosen.features.width < self.flagged.features.width:
+        if chosen.features.width < self.full.features.width:
             warnings.warn(
-                f"{self._party}: gaps are filled but not flagged, because the flags would make "
-                "more columns than the privacy floors allow for these rows.",
+                f"{self._table.party}: missing values are imputed but get no missing indicators, "
+                "which would make more columns than the privacy floors allow for these rows. To "
+                "keep them, use more rows or fewer columns.",
                 PrivacyWarning,
                 stacklevel=2,
             )
         features = copy.copy(chosen.features)
-        features.matrix = features.matrix[np.argsort(self._rows.sorting)]
+        features.matrix = features.matrix[np.argsort(self._table.rows.sorting)]
         return features
 
 

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
+from vfl._base.arrays import Rows
 from vfl._base.checkpoints import fingerprint
 from vfl._data.columns import Cells
 
@@ -13,14 +13,14 @@ from vfl._data.columns import Cells
 class SharedRows:
     """Sorted by id, the same rows are prepared to the last bit alike in every run."""
 
-    def __init__(self, keys: list[bytes], agreed: NDArray[np.intp]) -> None:
+    def __init__(self, keys: list[bytes], agreed: Rows) -> None:
         self._keys = keys
         order = sorted(range(len(agreed)), key=lambda at: keys[agreed[at]])
         self.sorting = np.array(order, np.intp)
         """Takes the agreed order to the sorted one."""
         self.sorted = agreed[self.sorting]
 
-    def sample(self, count: int) -> NDArray[np.intp]:
+    def sample(self, count: int) -> Rows:
         """Places in the agreed order. Every job on nearly these rows takes nearly the same ones."""
         keys = [self._keys[row] for row in self.sorted]
         return np.sort(self.sorting[batch_order(keys, np.arange(len(keys)))[:count]])
@@ -37,7 +37,7 @@ class SharedRows:
         return fingerprint(sorted(self.fingerprint([cells]) for cells in own))
 
 
-def batch_order(keys: list[bytes], shared: NDArray[np.intp]) -> NDArray[np.intp]:
+def batch_order(keys: list[bytes], shared: Rows) -> Rows:
     """The shared rows, sorted by a hash of their ids."""
     ordered = sorted(shared.tolist(), key=lambda row: hashlib.sha256(keys[row]).digest())
     return np.array(ordered, np.intp)

@@ -18,13 +18,14 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, listing
 from vfl._ml.bfgs import Search
 from vfl._ml.losses import LOGISTIC, POISSON, SQUARED, TAYLOR
-from vfl._vertical.linear import quadratic
-from vfl._vertical.linear.lasso import Pull
+from vfl._vertical.linear.lasso import Splitting
 from vfl._vertical.linear.planning import Agreement
+from vfl._vertical.linear.scales import Scales
 from vfl._vertical.linear.whitening import Block
 
-_CHANCE = 1e-7
-"""That rounding alone is taken for a gradient."""
+_NOISE_MARGIN = 8
+_SIGNIFICANCE = 1e-7
+"""The probability that rounding alone is taken for a gradient."""
 _MOST_ERROR = {LOGISTIC: 4e-4, POISSON: 3e-4, SQUARED: 3e-4, TAYLOR: 3e-2}
 """Of a typical score, over the label's spread. Predictions then stay within about 1e-3."""
 _EARLY_MARGIN = 1.5
@@ -57,7 +58,7 @@ class Collinearity:
 
     @cached_property
     def _least(self) -> float:
-        return quadratic.least_curvature(len(self.correlations), self.plan.scales())
+        return _least_curvature(len(self.correlations), self.plan.scales())
 
     @cached_property
     def _spectrum(self) -> tuple[Matrix, Matrix]:
@@ -91,7 +92,8 @@ class Collinearity:
         left_out = self._left_out(search)
         slopes = search.gradient @ left_out
         noise = self.plan.scales().feature_noise * np.linalg.norm(residuals)
-        if not len(slopes) or slopes @ slopes <= stats.chi2.isf(_CHANCE, len(slopes)) * noise**2:
+        count = len(slopes)
+        if not count or slopes @ slopes <= stats.chi2.isf(_SIGNIFICANCE, count) * noise**2:
             return False
         direction = left_out @ slopes / np.linalg.norm(slopes)
         flatness = self._variance(direction) + self.plan.scales().cross_product_noise
@@ -126,10 +128,10 @@ class Collinearity:
         if self._cancel(weights[1:], weights, _CANCELLING if overflows else _NEARLY_EQUAL):
             raise self._refusal(weights)
 
-    def check_rounds(self, pull: Pull) -> None:
+    def check_rounds(self, splitting: Splitting) -> None:
         """It is along the flattest direction that the rounds of an L1 penalty are slow."""
         values, vectors = self._spectrum
-        if pull.exhausted and _CANCELLING * values[0] < 1:
+        if splitting.exhausted and _CANCELLING * values[0] < 1:
             raise self._refusal(vectors[:, 0])
 
     def check_left_out(self, weights: Matrix, right: Matrix) -> None:
@@ -144,11 +146,8 @@ class Collinearity:
         """For weights that follow from the cross-products alone, and so have all their error."""
         if self._cancel(weights @ self._flat, weights):
             raise self._refusal(weights)
-        (values, vectors), scales, flattest = (
-            self._spectrum,
-            self.plan.scales(),
-            self._flat.shape[1],
-        )
+        values, vectors = self._spectrum
+        scales, flattest = self.plan.scales(), self._flat.shape[1]
         error = scales.cross_product_noise * np.linalg.norm(weights) / math.sqrt(values[flattest])
         if error > _MOST_ERROR[scales.loss] * math.sqrt(values @ np.square(weights @ vectors)):
             raise self._refusal(vectors[:, flattest])
@@ -182,3 +181,26 @@ class Collinearity:
             columns = dict.fromkeys(features.encoders[owner].name for owner, _ in chief)
             message += f" At {self.names[0]} it is {listing(columns)}."
         return CollinearityError(message, for_peers="Two parties' columns are nearly the same.")
+
+
+def pseudo_inverse(correlations: Matrix, scales: Scales, *, keep_flat: bool = False) -> Matrix:
+    """Invert, leaving out directions that only rounding tells from zero.
+
+    They arise where parties hold the same column and there is little penalty. An L1 penalty
+    may need to move along them, so `keep_flat` gives them the least curvature that counts.
+    """
+    values, vectors = np.linalg.eigh(correlations)
+    least = _least_curvature(len(values), scales)
+    kept = (values > least) | keep_flat
+    return np.asarray((vectors[:, kept] / np.maximum(values[kept], least)) @ vectors[:, kept].T)
+
+
+def resolved_directions(correlations: Matrix, scales: Scales) -> Matrix:
+    """Those that `pseudo_inverse` keeps, as columns."""
+    values, vectors = np.linalg.eigh(correlations)
+    return np.asarray(vectors[:, values > _least_curvature(len(values), scales)])
+
+
+def _least_curvature(width: int, scales: Scales) -> float:
+    """Below this, the rounding of the cross-products could be all that a direction has."""
+    return _NOISE_MARGIN * math.sqrt(width) * scales.cross_product_noise

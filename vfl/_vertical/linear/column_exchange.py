@@ -2,8 +2,6 @@
 
 The guest gets every host's columns, and each host those of the hosts after it, by way of the
 guest. If there will be passes, the lead host also gets the guest's.
-
-Each learns: public keys and ciphertexts.
 """
 
 from collections.abc import Iterable

@@ -1,22 +1,22 @@
-"""Open to the guest the sums of products of different parties' columns.
-
-Guest learns: those sums over all rows, with each host's columns in its secret coordinates.
-              With the Taylor sigmoid and class weights, also a host's class-weighted sums of
-              products of its own columns, in the same coordinates.
-Host learns:  nothing. It sees ciphertexts and masked sums.
-"""
+"""Open to the guest the sums of products of different parties' columns, and of the label."""
 
 import itertools
 
 import numpy as np
+from scipy import stats
 
 from vfl._base.arrays import Matrix
 from vfl._vertical.linear.column_exchange import Multiplier, Side
 from vfl._vertical.linear.scales import Scales
-from vfl_crypto import shares
+from vfl_crypto import randomness, shares
 from vfl_crypto.channel import Channel
 from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Tick, Workers
+
+DITHER = 2.0**-12
+"""Of the label's spread in each row, and so of a standard error in each weight."""
+_BITS_PER_COLUMN = 64
+"""Over twice what a host's weight carries. A label with more bits than that needs no noise."""
 
 
 class CrossShare(Share, tag="train/cross-share/1"):
@@ -88,6 +88,28 @@ def host_weighted_gram(guest: Channel, side: Side, outputs: int) -> None:
         products = block.matrix[:, column, None] * block.matrix[:, column:]
         padded = np.vstack([products, block.penalty_hessian[column, column:]])
         _multiply_and_open(guest, weights, scales.feature_product.encode(padded), workers)
+
+
+def joint_matrix(diagonal: list[Matrix], upper: dict[tuple[int, int], Matrix]) -> Matrix:
+    """Assemble a symmetric matrix from its blocks, which are indexed by party."""
+    blocks = upper | {(j, i): block.T for (i, j), block in upper.items()}
+    blocks |= {(i, i): block for i, block in enumerate(diagonal)}
+    return np.block([[blocks[i, j] for j in range(len(diagonal))] for i in range(len(diagonal))])
+
+
+def dithered(labels: Matrix, host_columns: int) -> Matrix:
+    """Keep a host's own weights from spelling out a label that is easy to guess.
+
+    A weight is a sum of the host's values over the rows of a class, known to many places. If the
+    label has few possible arrangements, only one gives those places, and a search finds it. Noise
+    of a small fraction of a standard error cuts a weight to about 12 bits. That leaves many
+    arrangements unless the label has fewer bits than that for each column, as it can at the floor
+    on rows. `labels` has a column for each output.
+    """
+    counts = (np.unique(column, return_counts=True)[1] for column in labels.T)
+    bits = len(labels) * np.array([stats.entropy(count, base=2) for count in counts])
+    spreads = labels.std(axis=0) * (bits < _BITS_PER_COLUMN * host_columns)
+    return np.asarray(labels + DITHER * spreads * randomness.normal(*labels.shape))
 
 
 def _multiply_and_open(

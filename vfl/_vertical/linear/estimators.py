@@ -7,10 +7,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import Tags
 
 from vfl._base.arguments import choice, real, whole
 from vfl._base.arrays import Matrix
+from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._data.columns import read_features
 from vfl._data.labels import ClassWeight, Label, read_exposure
@@ -18,13 +20,18 @@ from vfl._data.party import Party
 from vfl._ml.losses import TAYLOR
 from vfl._session.remote import AnyParty
 from vfl._session.session import Session
-from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
+from vfl._vertical.job.estimators import (
+    Classifier,
+    Estimator,
+    Regressor,
+    TabularEstimator,
+    feature_index,
+)
 from vfl._vertical.job.guest import GuestJob, Task
-from vfl._vertical.job.parties import Inputs, checked_parties, guest_of, labelled
+from vfl._vertical.job.parties import Inputs, checked_parties, guest_of, in_model_order, labelled
 from vfl._vertical.job.scoring import Scored
 from vfl._vertical.linear.family import LINEAR
-from vfl._vertical.linear.inference.estimator import WithSummary
-from vfl._vertical.linear.inference.jobs import Regression
+from vfl._vertical.linear.inference.summarising import Regression, Summary, guest_summarise
 from vfl._vertical.linear.parts import GuestPart, HostPart
 from vfl._vertical.linear.planning import MAX_PASSES
 from vfl._vertical.linear.scales import Gradients
@@ -39,6 +46,86 @@ from vfl._vertical.linear.training import guest_train
 from vfl_crypto.paillier.keys import check_key_bits
 
 _MAX_ALPHA = 1e50
+
+
+class WithSummary(Estimator[Any, Any]):
+    """For any estimator whose score is a regression on each party's own columns."""
+
+    _summary: tuple[str, Summary] | None = None
+    """The latest, with its model's id."""
+
+    def summary(
+        self, parties: Sequence[AnyParty] | None = None, *, confidence: float = 0.95
+    ) -> pd.DataFrame:
+        """Each weight's standard error, test and interval, from the joint Hessian.
+
+        This runs a job, which a host's policy can refuse, and adds to `disclosures_`. A later
+        call with no parties shows the same result again.
+
+        Parameters
+        ----------
+        parties
+            With the training tables. Needed only by a loaded, unpickled or copied model.
+        confidence
+            The level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by (party, feature), for the intercept and the parties in this process, with
+            coef, std_error, z or t, p_value, ci_low, ci_high and note. The note says why any figure
+            is NaN. A text column's commonest category is its reference level. Three or more
+            classes add a first index level.
+        """
+        self._require_fitted()
+        confidence = real("confidence", confidence, 1e-6, 1 - 1e-12)
+        if reason := self._why_no_summary() or self._why_not_at_optimum():
+            raise InputError(f"This model has no summary: {reason}")
+        if parties is not None or not self._summary or self._summary[0] != self._part.run:
+            self._summary = self._part.run, self._summarise(parties)
+        found = self._summary[1]
+        blocks = {"": found.intercept} | {n: e for n, e in found.parties.items() if e.features}
+        tables = [
+            pd.concat(
+                {name: each.table(at, confidence) for name, each in blocks.items()},
+                names=["party"],
+            )
+            for at in range(len(found.intercept.notes))
+        ]
+        if len(tables) == 1:
+            return tables[0]
+        return pd.concat(tables, keys=self._part.classes, names=["class"])
+
+    def _why_no_summary(self) -> str | None:
+        """What in the fitted settings rules one out."""
+        return None
+
+    def _regression(self, guest: Party) -> Regression:
+        raise NotImplementedError
+
+    def _why_not_at_optimum(self) -> str | None:
+        if self._part.converged:
+            return None
+        return "it has not converged, and standard errors hold only at the optimum."
+
+    def _summarise(self, parties: Sequence[AnyParty] | None) -> Summary:
+        if parties is None and not hasattr(self, "_training"):
+            raise InputError(
+                "A loaded model does not have its training tables, nor does a pickled or copied "
+                "one. Call summary([guest, host])."
+            )
+        part, given = self._part, self._training.parties if parties is None else parties
+        guest = in_model_order(given, part)[0]
+        if not isinstance(guest, Party) or guest.label is None:
+            raise InputError(f"A summary needs {part.party} as a local vfl.Party with its label.")
+        regression = self._regression(guest)
+        with self._job("summary", given) as job:
+            found = guest_summarise(job, regression)
+        for name, sentences in found.disclosures.items():
+            seen = part.disclosures[name]
+            seen += [sentence for sentence in sentences if sentence not in seen]
+        self.disclosures_ = Disclosures(part.disclosures)
+        return found
 
 
 class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
@@ -213,7 +300,7 @@ class HeteroLinearRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     """Ridge regression over parties that hold different columns of the same rows.
 
     It gives the model that scikit-learn's `Ridge` fits to the joined, standardised table, from one
-    encrypted pass. The other arguments, and the attributes, are `HeteroLogisticRegression`'s.
+    encrypted pass.
 
     Parameters
     ----------
@@ -222,6 +309,18 @@ class HeteroLinearRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     l1_ratio
         None for `Ridge`. A number gives `ElasticNet`, and 1 its special case `Lasso`. Those two
         penalise the mean loss, so the same `alpha` is far stronger there.
+    gradients, key_bits, n_jobs, random_state, verbose
+        As in `HeteroLogisticRegression`.
+
+    Attributes
+    ----------
+    coef_
+        A Series of weights in the columns' own units, indexed by (party, feature), for the parties
+        in this process.
+    intercept_
+        A float.
+    disclosures_, n_iter_
+        As in `HeteroLogisticRegression`.
     """
 
     _ALGORITHM = "linear"
@@ -255,7 +354,7 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     """Poisson regression over parties that hold different columns of the same rows.
 
     It gives the model that scikit-learn's `PoissonRegressor` fits to the joined, standardised
-    table. The other arguments, and the attributes, are `HeteroLogisticRegression`'s.
+    table.
 
     Parameters
     ----------
@@ -266,6 +365,15 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     exposure
         The guest's column of each row's time or size at risk, which is then not a feature. The
         model is of the count for each unit of exposure.
+    gradients, key_bits, max_iter, n_jobs, random_state, verbose
+        As in `HeteroLogisticRegression`.
+
+    Attributes
+    ----------
+    coef_, intercept_
+        As in `HeteroLinearRegression`, on the scale of the count's logarithm.
+    disclosures_, n_iter_
+        As in `HeteroLogisticRegression`.
     """
 
     _ALGORITHM = "poisson"

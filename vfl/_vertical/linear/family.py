@@ -4,7 +4,7 @@ from vfl._vertical.job.baseline import Baseline
 from vfl._vertical.job.family import Family
 from vfl._vertical.job.parties import read_table
 from vfl._vertical.linear.baseline import guest_alone
-from vfl._vertical.linear.inference.jobs import host_summarise
+from vfl._vertical.linear.inference.summarising import host_summarise
 from vfl._vertical.linear.leakage import leakage
 from vfl._vertical.linear.parts import GuestPart, HostPart
 from vfl._vertical.linear.scoring import host_score

@@ -1,14 +1,10 @@
-"""End a regression: each host gets its weights, and gives its share of the intercept.
-
-Guest learns: each host's one-number share of the intercept.
-Host learns:  its own weights.
-"""
+"""End a regression: each host gets its weights, and gives its share of the intercept."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vfl._base.arrays import Matrix
-from vfl._vertical.linear.lasso import Pull
+from vfl._vertical.linear.lasso import Splitting
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.whitening import Block
 from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
@@ -36,7 +32,7 @@ class Solution:
     out_of_range: bool = False
     sparse: LinearPart | None = None
     """With an L1 penalty, the guest's weights. `weights` then has each party's last target."""
-    pulls: Sequence[Pull] = ()
+    splittings: Sequence[Splitting] = ()
     sample_passes: int = 0
 
     @property
@@ -45,7 +41,7 @@ class Solution:
 
     @property
     def rounds(self) -> int:
-        return sum(pull.rounds for pull in self.pulls)
+        return sum(splitting.rounds for splitting in self.splittings)
 
 
 def guest_finish(hosts: list[Channel], solution: Solution) -> list[Matrix]:

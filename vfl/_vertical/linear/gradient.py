@@ -1,10 +1,7 @@
 """One pass: open to the guest the gradient of a linear model's loss at some weights.
 
-`residuals` gives the guest and the lead host shares of every row's residual. Column
-products, under Paillier or BFV, turn those into shares of the sums.
-
-Guest learns: the gradient, with each host's block in that host's secret coordinates.
-Host learns:  its own weights for this pass.
+`residuals` gives the guest and the lead host shares of every row's residual. Column products, under
+Paillier or BFV, turn those into shares of the sums.
 """
 
 from collections.abc import Iterable

@@ -1,62 +1,79 @@
-"""Train a logistic or Poisson regression: cross-products give a start, each pass a gradient.
+"""Train a logistic or Poisson regression: cross-products give a start, and each pass a gradient.
 
-The guest runs the optimiser. It knows a host's weights only in coordinates that the host has
-whitened and secretly rotated. `cross_products` and `gradient` say what each step opens.
-With an L1 penalty, `proximal_rounds` aims each step. A long table begins with `warm_start`.
-A resumed run repeats no finished pass, and has fresh keys and masks.
+The guest runs the optimiser, in coordinates that each host has whitened and secretly rotated. With
+an L1 penalty, `proximal_rounds` aims each step. A long table begins with `warm_start`. A resumed
+run repeats no finished pass, and has fresh keys and masks.
 """
 
 import math
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from vfl._base.arrays import Matrix
-from vfl._base.progress import Progress
+from vfl._base.storage import Array
 from vfl._ml.bfgs import Search
 from vfl._ml.losses import POISSON
 from vfl._ml.outputs import Outputs
-from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.resuming import Resumption
+from vfl._vertical.job.guest import GuestJob
+from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.resuming import Resumable, Resumption
 from vfl._vertical.job.shared_rows import SharedRows
 from vfl._vertical.linear import cross_products as cross
-from vfl._vertical.linear import quadratic
-from vfl._vertical.linear.checkpoints import GuestCheckpoint, HostCheckpoint
-from vfl._vertical.linear.collinearity import Collinearity
+from vfl._vertical.linear.acceleration import Accelerator
+from vfl._vertical.linear.collinearity import Collinearity, pseudo_inverse
 from vfl._vertical.linear.column_exchange import Side, guest_exchange, host_exchange
-from vfl._vertical.linear.dithering import blurred
 from vfl._vertical.linear.final_weights import FinalWeights, Solution, host_part
 from vfl._vertical.linear.gradient import Step, guest_gradient, host_gradient
-from vfl._vertical.linear.lasso import Pull
+from vfl._vertical.linear.lasso import Splitting
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement
-from vfl._vertical.linear.proximal_rounds import GuestRounds, HostRounds, LastStiffness
-from vfl._vertical.linear.shortcuts import Shortcuts
+from vfl._vertical.linear.proximal_rounds import GuestRounds, HostRounds, LastStepSize
+from vfl._vertical.linear.scales import Scales
 from vfl._vertical.linear.warm_start import guest_warm_start, host_warm_start
 from vfl._vertical.linear.whitening import Block, secret_transform
 from vfl._vertical.mpc.group import Group
 from vfl._vertical.mpc.sigmoid import EXACT_ERROR
 from vfl_crypto.channel import Channel, Message, require
-from vfl_crypto.workers import Tick, Workers
+from vfl_crypto.workers import Tick
+
+_TOLERANCE = 3e-3
+"""On the Newton decrement. The step that follows leaves probabilities within about 1e-4."""
+
+
+class HostCheckpoint(Resumable, tag="vfl/host-checkpoint"):
+    transform: Array
+
+
+class GuestCheckpoint(Resumable, tag="vfl/guest-checkpoint"):
+    transform: Array
+    correlations: Array
+    searches: list[Search]
+    splittings: list[Splitting] = msgspec.field(default_factory=list, name="pulls")
+    """With an L1 penalty, one for each search that has begun."""
+    sample_passes: int = 0
+    """Until they are over, the most that there can be."""
+
+    @property
+    def progress(self) -> str:
+        return f"{sum(search.passes for search in self.searches)} finished pass(es)"
 
 
 def guest_iterate(
-    name: str,
-    hosts: list[Channel],
+    job: GuestJob,
     plan: Agreement,
     outputs: Outputs,
     rows: SharedRows,
     resumption: Resumption[GuestCheckpoint],
-    workers: Workers,
-    progress: Progress,
 ) -> Solution:
-    terms, saved = plan.terms, resumption.saved
-    scales = plan.scales()
+    hosts, workers, progress = job.channels, job.workers, job.progress
+    terms, scales, saved = plan.terms, plan.scales(), resumption.saved
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=True)
     side = guest_exchange(hosts, block, plan, scales, workers, progress.stage("Encrypting columns"))
     if terms.loss is POISSON:  # Its passes lack the sigmoid's noise, so it needs dithering.
-        outputs = replace(outputs, targets=blurred(outputs.targets, max(plan.host_widths)))
+        outputs = replace(outputs, targets=cross.dithered(outputs.targets, max(plan.host_widths)))
 
     if saved is None:
         start = _guest_start(hosts, side, plan, outputs, progress.stage("Cross-products"))
@@ -64,69 +81,73 @@ def guest_iterate(
         resumption.slot.write(saved)
 
     group = Group.at_guest(hosts, workers)
-    shortcuts = [Shortcuts(plan, block, each, saved.correlations) for each in outputs.weights.T]
-    names = [name, *(host.peer for host in hosts)]
+    accelerators = [Accelerator(plan, block, w, saved.correlations) for w in outputs.weights.T]
+    names = [party.name for party in job.parties]
     collinearity = Collinearity(plan, block, names, saved.correlations)
     warmed = []
     if plan.sample_rows and not resumption.saved:
         saved.sample_passes = SAMPLE_PASSES * outputs.count
         resumption.slot.write(saved)
-        so_far = outputs, saved.searches, shortcuts, collinearity, rows.sample(plan.sample_rows)
-        warmed = guest_warm_start(group, side, plan, *so_far, progress.stage("On a sample"))
+        sample, tick = rows.sample(plan.sample_rows), progress.stage("On a sample")
+        warmed = guest_warm_start(
+            group, side, plan, outputs, saved.searches, accelerators, collinearity, sample, tick
+        )
         saved.sample_passes = sum(search.passes for search in warmed)
     tick = progress.stage("Training")
     rounds = GuestRounds(hosts, plan, transform) if terms.lasso else None
 
     def gradient_at(output: int, weights: Matrix, error: float) -> tuple[Matrix, float] | None:
-        at = plan.by_party(weights), collinearity.score_bound(weights, certain=error == EXACT_ERROR)
-        return guest_gradient(group, side, terms, outputs, output, *at, error)
+        blocks = plan.by_party(weights)
+        bound = collinearity.score_bound(weights, certain=error == EXACT_ERROR)
+        return guest_gradient(group, side, terms, outputs, output, blocks, bound, error)
 
     final, converged = [], True
     for output, search in enumerate(saved.searches):
         noise = scales.residual_noise**2 * plan.rows * saved.correlations
-        shortcut, residuals = shortcuts[output], outputs.null_model().residuals[:, output]
+        accelerator, residuals = accelerators[output], outputs.null_model().residuals[:, output]
         if warmed:
             # A sample's optimum is more than a standard error off in each direction.
-            error, gradient_error = shortcut.sigmoid_error(search, math.sqrt(len(search.weights)))
+            decrement = math.sqrt(len(search.weights))
+            error, gradient_error = accelerator.sigmoid_error(search, decrement)
             opened = gradient_at(output, warmed[output].proposal(), error)
             search.warm_start(warmed[output], opened and opened[0], gradient_error)
             resumption.slot.write(saved)
-        pull = Pull(np.zeros(len(search.weights)))
-        if output < len(saved.pulls):
-            pull = saved.pulls[output]
+        splitting = Splitting(np.zeros(len(search.weights)))
+        if output < len(saved.splittings):
+            splitting = saved.splittings[output]
         elif rounds:
-            rounds.aim(pull, search)
-            saved.pulls.append(pull)
+            rounds.aim(splitting, search)
+            saved.splittings.append(splitting)
             resumption.slot.write(saved)
         while not (
             (search.is_settled(noise) and not collinearity.widen(search, residuals))
             or search.out_of_range
             or search.passes >= plan.max_passes
-            or pull.exhausted
+            or splitting.exhausted
         ):
-            error, gradient_error = shortcut.sigmoid_error(search, search.decrement)
+            error, gradient_error = accelerator.sigmoid_error(search, search.decrement)
             collinearity.check_resolution(search, settled=False)
             gradient = None
             if opened := gradient_at(output, search.proposal(), error):
-                gradient = opened[0] + pull.subgradient
+                gradient = opened[0] + splitting.subgradient
                 noise = opened[1] ** 2 * plan.rows * saved.correlations
             search.update(gradient, gradient_error)
             if not collinearity.is_widened(search):  # The estimate lacks the flat directions.
-                shortcut.estimate_hessian(search)
+                accelerator.estimate_hessian(search)
             if rounds and search.has_moved:
-                rounds.aim(pull, search)
+                rounds.aim(splitting, search)
             resumption.slot.write(saved)
             tick((output + search.fraction_done()) / outputs.count)
         # Near the optimum the next step is safe to take unchecked.
         final.append(search.proposal() if search.is_settled(noise) else search.weights)
         collinearity.check_resolution(search, settled=True)
-        collinearity.check_rounds(pull)
+        collinearity.check_rounds(splitting)
         collinearity.check_shortfall(search, noise)
-        converged &= search.has_converged(noise) and not pull.exhausted
+        converged &= search.has_converged(noise) and not splitting.exhausted
 
     ends, sparse = np.column_stack(final), None
     if rounds:
-        ends, sparse = rounds.finish(saved.pulls, ends)
+        ends, sparse = rounds.finish(saved.splittings, ends)
     return Solution(
         block,
         plan.by_party(ends),
@@ -134,21 +155,16 @@ def guest_iterate(
         converged,
         any(search.out_of_range for search in saved.searches),
         sparse,
-        saved.pulls,
+        saved.splittings,
         saved.sample_passes,
     )
 
 
 def host_iterate(
-    guest: Channel,
-    request: Request,
-    plan: Agreement,
-    rows: SharedRows,
-    resumption: Resumption[HostCheckpoint],
-    workers: Workers,
+    job: HostJob, plan: Agreement, rows: SharedRows, resumption: Resumption[HostCheckpoint]
 ) -> LinearPart:
-    terms, saved = plan.terms, resumption.saved
-    scales = plan.scales()
+    guest, request, workers = job.guest, job.request, job.workers
+    terms, scales, saved = plan.terms, plan.scales(), resumption.saved
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
     block = Block(plan.features, transform, terms.penalty, intercept=False)
     side = host_exchange(guest, request.position, block, plan, scales, workers)
@@ -166,7 +182,7 @@ def host_iterate(
 
     def receive() -> Message:
         if rounds:
-            return rounds.answer_until(Step, LastStiffness)
+            return rounds.answer_until(Step, LastStepSize)
         return guest.receive(Step, FinalWeights)
 
     while isinstance(message := receive(), Step):
@@ -184,15 +200,30 @@ def _guest_start(
 ) -> tuple[Matrix, list[Search]]:
     """Return the correlations of all parties' columns, and a search for each output."""
     own, width = side.block.matrix, plan.guest_width
-    residuals = blurred(outputs.null_model().residuals, max(plan.host_widths))
+    residuals = cross.dithered(outputs.null_model().residuals, max(plan.host_widths))
     crosses = cross.guest_cross(hosts, side, np.hstack([own[:, 1:], residuals]), tick)
     upper = cross.guest_relay_cross(hosts, plan.host_widths, side.scales)
     for party, sums in enumerate(crosses, 1):
         # A host's columns are centred, so their products with the intercept are zero.
         upper[0, party] = np.pad(sums[:width], [(1, 0), (0, 0)])
     diagonal = [plan.rows * np.eye(size) for size in [width + 1, *plan.host_widths]]
-    correlations = quadratic.joint_matrix(diagonal, upper) / plan.rows
+    correlations = cross.joint_matrix(diagonal, upper) / plan.rows
     gradients = np.hstack([residuals.T @ own, *(sums[width:] for sums in crosses)])
     lasso = bool(plan.terms.lasso)
-    searches = quadratic.start_searches(outputs, correlations, gradients, side.scales, lasso=lasso)
-    return correlations, searches
+    return correlations, start_searches(outputs, correlations, gradients, side.scales, lasso=lasso)
+
+
+def start_searches(
+    outputs: Outputs, correlations: Matrix, gradients: Matrix, scales: Scales, *, lasso: bool
+) -> list[Search]:
+    """`gradients` has a row for each output: every party's columns times the null residuals."""
+    precision = pseudo_inverse(correlations, scales, keep_flat=lasso)
+    searches = []
+    null = outputs.null_model()
+    for output, gradient in enumerate(gradients):
+        weights = np.zeros(len(gradient))
+        weights[0] = null.intercepts[output]
+        tolerance = _TOLERANCE * math.sqrt(outputs.weights[:, output].mean())
+        inverse_hessian = precision / (scales.rows * null.curvatures[output])
+        searches.append(Search(weights, gradient, inverse_hessian, tolerance))
+    return searches

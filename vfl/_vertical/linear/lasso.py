@@ -1,4 +1,8 @@
-"""What each party works out for itself in a fit with an L1 penalty."""
+"""What each party works out for itself in a fit with an L1 penalty.
+
+`inverse_step` is the reciprocal of the splitting's step size, which ADMM calls rho. It is a
+curvature, and the rounds are fastest along directions where the loss has the same.
+"""
 
 import math
 
@@ -14,14 +18,14 @@ _TIE_BREAK = 1e-9
 _FLATTEST = 1e-2
 """Of the greatest curvature. One nearly flat direction must not slow all the others."""
 _SLOW = 8
-"""Rounds are slow along a direction that is this many times flatter than their stiffness."""
-_SOFTEST = 1e-8
+"""Rounds are slow along a direction that is this many times flatter than `inverse_step`."""
+_LEAST_INVERSE_STEP = 1e-8
 
 
 def solve_lasso(design: Matrix, target: Matrix, strength: float) -> Matrix:
     """Minimise |design @ w - target|^2 / 2 + strength * sum|w|. Zeros are exact.
 
-    Its dual is a least-distance output, which Lawson and Hanson reduce to non-negative least
+    Its dual is a least-distance problem, which Lawson and Hanson reduce to non-negative least
     squares. That ends in finitely many steps, however collinear the columns are.
     """
     count, size = design.shape[1], float(np.linalg.norm(target))
@@ -46,67 +50,72 @@ class OwnPenalty:
         self.width = int(transform.shape[1])
         self._l1 = l1
         self._to_secret = np.linalg.pinv(transform)
-        self._unseen = math.sqrt(l2) * np.linalg.svd(transform)[0][:, self.width :].T
+        self._null_space = math.sqrt(l2) * np.linalg.svd(transform)[0][:, self.width :].T
 
-    def sparse_weights(self, target: Matrix, stiffness: float) -> Matrix:
+    def sparse_weights(self, target: Matrix, inverse_step: float) -> Matrix:
         """Of the standardised features: the proximal step from `target`."""
-        root = math.sqrt(stiffness)
+        root = math.sqrt(inverse_step)
         return self._solve(root * np.eye(self.width), root * target)
 
-    def step(self, target: Matrix, stiffness: float) -> Matrix:
+    def step(self, target: Matrix, inverse_step: float) -> Matrix:
         """The same in secret coordinates."""
-        return np.asarray(self._to_secret @ self.sparse_weights(target, stiffness))
+        return np.asarray(self._to_secret @ self.sparse_weights(target, inverse_step))
 
     def minimise(self, root: Matrix, target: Matrix) -> Matrix:
         """The penalty plus |root @ weights - target|^2 / 2, in secret coordinates."""
         return np.asarray(self._to_secret @ self._solve(root, target))
 
     def _solve(self, root: Matrix, target: Matrix) -> Matrix:
-        design = np.vstack([root @ self._to_secret, self._unseen])
-        return solve_lasso(design, np.pad(target, (0, len(self._unseen))), self._l1)
+        design = np.vstack([root @ self._to_secret, self._null_space])
+        return solve_lasso(design, np.pad(target, (0, len(self._null_space))), self._l1)
 
 
-class Pull(msgspec.Struct, forbid_unknown_fields=True):
+class Splitting(msgspec.Struct, forbid_unknown_fields=True):
     """Where the guest's rounds for one output stand. The state can be stored."""
 
     subgradient: Array
     """Of all parties' L1 penalties, at the latest minimum of the quadratic model."""
-    stiffness: float = 1.0
+    inverse_step: float = msgspec.field(default=1.0, name="stiffness")
     rounds: int = 0
     exhausted: bool = False
 
     def __repr__(self) -> str:
-        return f"<pull after {self.rounds} rounds>"
+        return f"<splitting state after {self.rounds} rounds>"
 
     def target(self, weights: Matrix) -> Matrix:
         """The point from which each party's proximal step leads back to `weights`."""
-        return np.asarray(weights + self.subgradient / self.stiffness)
+        return np.asarray(weights + self.subgradient / self.inverse_step)
 
 
 class GuestModel:
-    """The quadratic model of the loss, with the guest's penalty and a spring on the hosts' weights.
+    """The loss's quadratic model, the guest's penalty, and a proximal term in the hosts' weights.
 
     The guest solves for its own weights exactly, so its penalty costs no further rounds.
     """
 
     def __init__(
-        self, hessian: Matrix, weights: Matrix, gradient: Matrix, own: OwnPenalty, stiffness: float
+        self,
+        hessian: Matrix,
+        weights: Matrix,
+        gradient: Matrix,
+        own: OwnPenalty,
+        inverse_step: float,
     ) -> None:
         self.hosts = slice(1 + own.width, len(weights))
         self._own, self._linear = own, hessian @ weights - gradient
-        self.stiffness = stiffness
+        self.inverse_step = inverse_step
         self._penalised = penalised = np.arange(1, self.hosts.start)
         self._free = free = np.r_[0, self.hosts]
-        springs = self.stiffness * np.diag(free > 0)
-        self._free_inverse = np.linalg.inv(hessian[np.ix_(free, free)] + springs)
+        proximal = self.inverse_step * np.diag(free > 0)
+        self._free_inverse = np.linalg.inv(hessian[np.ix_(free, free)] + proximal)
         cross = hessian[np.ix_(free, penalised)]
         self._response = self._free_inverse @ cross
         reduced = hessian[np.ix_(penalised, penalised)] - cross.T @ self._response
         self._root = linalg.cholesky(reduced)
 
     def minimum(self, anchor: Matrix) -> Matrix:
-        """All parties' weights, when the spring pulls the hosts' toward `anchor`."""
-        free = self._linear[self._free] + self.stiffness * np.r_[0, anchor]
+        """All parties' weights, with the proximal term centred on `anchor`."""
+        free = self._linear[self._free] + self.inverse_step * np.r_[0, anchor]
         reduced = self._linear[self._penalised] - self._response.T @ free
         own = self._own.minimise(self._root, np.linalg.solve(self._root.T, reduced))
         others = self._free_inverse @ free - self._response @ own
@@ -125,24 +134,24 @@ class HostCurvature:
         self.usual = _power_of_two(np.exp(np.log(np.maximum(self._values, flattest)).mean()))
         self._counted = np.minimum(np.maximum(_SLOW * self._values, least), self.usual)
 
-    def error(self, gap: Matrix, stiffness: float) -> float:
-        """How far the minimum still is, if the hosts' steps end `gap` away from the guest's.
+    def error(self, residual: Matrix, inverse_step: float) -> float:
+        """How far the minimum still is, if the hosts' steps end `residual` away from the guest's.
 
-        Along a flat direction a small gap stands for a long way.
+        Along a flat direction, a small residual stands for a long way.
         """
-        force = stiffness * gap @ self._axes
-        return math.sqrt(max(self.usual * gap @ gap, force @ (force / self._counted)))
+        slopes = inverse_step * residual @ self._axes
+        return math.sqrt(max(self.usual * residual @ residual, slopes @ (slopes / self._counted)))
 
-    def stiffness_for(self, gap: Matrix, stiffness: float) -> float:
-        """Rounds are fastest along directions whose curvature is near the stiffness."""
-        # Rounding can leave a curvature below zero, which the stiffness must outweigh.
-        softest = max(_SOFTEST * self.usual, -_SLOW * self._values[0])
-        logs = np.log(np.maximum(self._values, softest))
-        slow = math.exp(np.average(logs, weights=np.square(gap @ self._axes)))
-        better = _power_of_two(math.sqrt(stiffness * slow))
+    def adapted(self, residual: Matrix, inverse_step: float) -> float:
+        """One nearer the curvature of the directions along which the residual remains."""
+        # Rounding can leave a curvature below zero, which `inverse_step` must outweigh.
+        least = max(_LEAST_INVERSE_STEP * self.usual, -_SLOW * self._values[0])
+        logs = np.log(np.maximum(self._values, least))
+        slow = math.exp(np.average(logs, weights=np.square(residual @ self._axes)))
+        better = _power_of_two(math.sqrt(inverse_step * slow))
         return self.usual if _SLOW * better > 2 * self.usual else better
 
 
-def _power_of_two(stiffness: float) -> float:
-    """The hosts learn a stiffness, so it is no more exact than this."""
-    return float(2.0 ** round(math.log2(stiffness)))
+def _power_of_two(value: float) -> float:
+    """The hosts learn the step size, so it is no more exact than this."""
+    return float(2.0 ** round(math.log2(value)))

@@ -135,7 +135,7 @@ LASSO = Leakage(
             "the other parties' columns, taken together, explain its own.",
             _STEP_SIZE,
         ),
-        proximal_rounds.LastStiffness: clear(_STEP_SIZE),
+        proximal_rounds.LastStepSize: clear(_STEP_SIZE),
     },
     to_guest={
         proximal_rounds.Shrunk: clear(

@@ -5,9 +5,8 @@ from typing import Literal, Protocol, Self
 import msgspec
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.storage import Array
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, encode, feature_names
@@ -56,7 +55,7 @@ class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
     def intercept_share(self) -> Matrix:
         return np.asarray(-self.center @ self.coefficients)
 
-    def scores(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
+    def scores(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
         chosen = {name: cells[rows] for name, cells in columns.items()}
         centred = encode(self.encoders, chosen, len(rows)) - self.center
         # BLAS rounds a row differently by its position, and rows come in a random order.
@@ -95,7 +94,7 @@ class HostPart(BaseHostPart, tag="vfl/host-part"):
     def scores_per_row(self) -> int:
         return int(self.linear.coefficients.shape[1])
 
-    def terms(self, columns: dict[str, Cells], rows: NDArray[np.intp]) -> Matrix:
+    def terms(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
         return self.linear.scores(columns, rows) / self.unit
 
     def table(self) -> pd.DataFrame:

@@ -1,12 +1,4 @@
-"""Agree on a training job's settings and shape, within every party's privacy floors.
-
-The strictest value of each floor applies to all, since one party's sparse column would expose
-another's rows.
-
-Guest learns: each host's floors, and its number of independent columns with and without flags.
-Host learns:  the settings, the joint floors, every party's number of columns, and whether its
-              own flags and the guest's fit, which puts a bound on the size of the rarest class.
-"""
+"""Agree on a regression's settings and shape, within every party's privacy floors."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -21,12 +13,12 @@ from vfl._base.floors import COMFORTABLE_ROWS_PER_COLUMN, Floors, warn_if_close
 from vfl._data.labels import MAX_CLASSES
 from vfl._ml.losses import LOSSES, TAYLOR, Loss, LossName
 from vfl._ml.outputs import Outputs
-from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES, Choices, Standardised
 from vfl._vertical.linear.scales import Gradients, Scales
 from vfl_crypto import bfv_columns
-from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+from vfl_crypto.channel import Message, pack_array, require, unpack_array
 from vfl_crypto.paillier.keys import check_key_bits
 
 MAX_PASSES = 1000
@@ -48,7 +40,7 @@ class Terms(Message, tag="train/terms/3"):
     max_passes: Annotated[int, msgspec.Meta(ge=1, le=MAX_PASSES)]
     floors: Floors
     guest_columns: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)] = 0
-    """With its flags for gaps."""
+    """With its missing indicators."""
     lasso: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 0.0
     """The strength of the L1 penalty, as `penalty` is of the L2."""
     gradients: Gradients = "paillier"
@@ -73,17 +65,19 @@ class Terms(Message, tag="train/terms/3"):
         return self.penalty / self.loss.typical_curvature
 
 
-class Offer(Message, tag="train/offer/1"):
+class Offer(Message, tag="train/offer/2"):
     """Host to guest."""
 
     plain_width: Annotated[int, msgspec.Meta(ge=0, le=MAX_FEATURES)]
-    flagged_width: _Width
+    full_width: _Width
+    """With its missing indicators."""
 
 
-class Plan(Message, tag="train/plan/1"):
+class Plan(Message, tag="train/plan/2"):
     """Guest to host."""
 
-    flags: bool
+    indicators: bool
+    """Whether the floors allow this host's missing indicators."""
     widths: bytes
     """The guest's, without its intercept, and then each host's."""
 
@@ -117,7 +111,7 @@ class Agreement:
 
     @property
     def sample_rows(self) -> int:
-        """0 if a sample would be too small to teach the search anything, or for the floors."""
+        """0 if a sample would be too small to help the search, or for the floors."""
         terms, widths, rows = self.terms, self.host_widths, self.rows // _SAMPLE_ONE_IN
         floors = terms.floors
         each = max(COMFORTABLE_ROWS_PER_COLUMN, floors.rows_per_column)
@@ -153,48 +147,44 @@ def host_terms(job: HostJob, own: Floors, losses: Collection[Loss], *, l1: bool 
     return terms
 
 
-def guest_plan(
-    hosts: list[Channel], terms: Terms, name: str, choices: Choices, outputs: Outputs
-) -> Agreement:
+def guest_plan(job: GuestJob, terms: Terms, choices: Choices, outputs: Outputs) -> Agreement:
+    hosts = job.channels
     for host in hosts:
         host.send(terms)
     offers = [host.receive(Offer) for host in hosts]
     rows, floors = len(outputs.targets), terms.floors
     if terms.lasso:  # The rounds can show a host its cross-products with the guest's columns.
-        choices = choices.under(floors.against(max(offer.flagged_width for offer in offers)))
+        choices = choices.under(floors.against(max(offer.full_width for offer in offers)))
     allowed = floors.widest_allowed(rows, outputs.rarer)
-    options = [(choices.plain.features.width, choices.flagged.features.width)]
-    options += [(offer.plain_width, offer.flagged_width) for offer in offers]
-    # A host with nothing but flags keeps them, and the floors then refuse the job.
-    flags = [
-        flagged <= allowed or (index > 0 and plain == 0)
-        for index, (plain, flagged) in enumerate(options)
+    options = [(choices.plain.features.width, choices.full.features.width)]
+    options += [(offer.plain_width, offer.full_width) for offer in offers]
+    # A host with nothing but missing indicators keeps them, and the floors then refuse the job.
+    indicators = [
+        full <= allowed or (index > 0 and plain == 0) for index, (plain, full) in enumerate(options)
     ]
-    widths = [option[flag] for option, flag in zip(options, flags, strict=True)]
+    widths = [option[kept] for option, kept in zip(options, indicators, strict=True)]
     widest = max(widths)
-    widest_party = [name, *(host.peer for host in hosts)][widths.index(widest)]
-    floors.check_columns(widest_party, rows, widest)
-    label = f"{name}: label {outputs.label!r}"
+    floors.check_columns(job.parties[widths.index(widest)].name, rows, widest)
+    label = f"{job.party.name}: label {outputs.label!r}"
     floors.check_rarer(label, outputs.rarer, outputs.rare_rows, widest)
 
-    agreement = Agreement(terms, choices.take(flags=flags[0]), widths[0], widths[1:])
+    agreement = Agreement(terms, choices.take(indicators=indicators[0]), widths[0], widths[1:])
     warn_if_close(rows, outputs.rarer, outputs.rare_rows, widest)
-    for host, flag in zip(hosts, flags[1:], strict=True):
-        host.send(Plan(flag, pack_array(np.array(widths), "<u2")))
+    for host, kept in zip(hosts, indicators[1:], strict=True):
+        host.send(Plan(kept, pack_array(np.array(widths), "<u2")))
     return agreement
 
 
-def host_plan(
-    guest: Channel, request: Request, terms: Terms, name: str, choices: Choices
-) -> Agreement:
-    plain, flagged = choices.plain.features, choices.flagged.features
-    if not flagged.width:
-        choices.flagged.warn()
+def host_plan(job: HostJob, terms: Terms, choices: Choices) -> Agreement:
+    guest, request, name = job.guest, job.request, job.party.name
+    plain, full = choices.plain.features, choices.full.features
+    if not full.width:
+        choices.full.warn()
         message = f"{name} has no column that varies enough over the shared rows to train on."
         raise InputError(message, for_peers=message)
-    guest.send(Offer(plain.width, flagged.width))
+    guest.send(Offer(plain.width, full.width))
     plan = guest.receive(Plan)
-    features = choices.take(flags=plan.flags)
+    features = choices.take(indicators=plan.indicators)
     guest_width, *widths = unpack_array(plan.widths, "<u2", 1 + request.hosts).tolist()
     require(
         widths[request.position] == features.width

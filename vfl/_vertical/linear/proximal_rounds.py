@@ -1,17 +1,10 @@
 """Minimise the guest's quadratic model of the loss plus every party's L1 penalty.
 
 The penalty does not survive a rotation, so each party applies its own, by Douglas-Rachford
-splitting. Exact replies would lie in flat faces, whose edges are the host's columns. So a host
-blurs each reply, the guest stops as soon as the next pass allows, and the last step, which
+splitting. A host's reply depends on its table only through the products of its own columns, and not
+on their order or signs. Exact replies would lie in flat faces, whose edges are those columns. So a
+host dithers each reply, the guest stops as soon as the next pass allows, and the last step, which
 makes the zeros, gets no reply.
-
-Guest learns: each host's blurred proximal steps, in that host's secret coordinates. They depend
-              on its table only through the products of its own columns, and not on the columns'
-              order or signs. They show roughly how many of its weights are zero, and the span of
-              the others.
-Host learns:  a target for its own weights in each round, and as a power of two the model's
-              typical curvature, or if the rounds are slow one nearer its least. Enough targets
-              show how well the others' columns explain its own.
 """
 
 import math
@@ -23,7 +16,7 @@ import numpy as np
 from vfl._base.arrays import Matrix
 from vfl._ml.bfgs import Search
 from vfl._vertical.linear.final_weights import FinalWeights
-from vfl._vertical.linear.lasso import GuestModel, HostCurvature, OwnPenalty, Pull
+from vfl._vertical.linear.lasso import GuestModel, HostCurvature, OwnPenalty, Splitting
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import Agreement
 from vfl_crypto import randomness
@@ -31,33 +24,33 @@ from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_arr
 
 MAX_ROUNDS = 2000
 """For each output."""
-BLUR = 0.25
+DITHER = 0.25
 """The typical length of a reply's noise, over the distance that the target last moved."""
 _RELAXATION = 1.4
 _FORCING = 0.3
 """The error that a step may have, over its length. The next pass corrects it."""
 _LARGEST = 1e50
-_ROUNDS_A_STIFFNESS = 40
+_ROUNDS_PER_STEP_SIZE = 40
 _NOISE_MARGIN = 3
 
 
-class Target(Message, tag="l1/target/1"):
+class Target(Message, tag="l1/target/2"):
     """Guest to host: where to take a proximal step from, in the host's secret coordinates."""
 
     weights: bytes
-    stiffness: Annotated[float, msgspec.Meta(ge=1 / _LARGEST, le=_LARGEST)]
+    inverse_step: Annotated[float, msgspec.Meta(ge=1 / _LARGEST, le=_LARGEST)]
 
 
 class Shrunk(Message, tag="l1/shrunk/1"):
-    """Host to guest: where that step leads, blurred."""
+    """Host to guest: where that step leads, dithered."""
 
     weights: bytes
 
 
-class LastStiffness(Message, tag="l1/last-stiffness/1"):
+class LastStepSize(Message, tag="l1/last-step-size/1"):
     """Guest to host: for each output's last step, whose target comes as the final weights."""
 
-    stiffness: bytes
+    inverse_step: bytes
 
 
 class GuestRounds:
@@ -67,60 +60,60 @@ class GuestRounds:
 
     def minimise(
         self,
-        pull: Pull,
+        splitting: Splitting,
         hessian: Matrix,
         weights: Matrix,
         gradient: Matrix,
         tolerance: float,
         forcing: float = 0.0,
     ) -> Matrix:
-        """Return the minimum of the model around `weights`, and bring `pull` up to date."""
+        """Return the minimum of the model around `weights`, and bring `splitting` up to date."""
         rounding = _NOISE_MARGIN * self._plan.scales().feature_noise * math.sqrt(self._plan.rows)
         curvature = HostCurvature(hessian, self._own.width, (rounding / tolerance) ** 2)
-        point, stiffness = weights, curvature.usual
-        if pull.rounds and 4 * pull.stiffness < stiffness:
-            stiffness = pull.stiffness
+        point, inverse_step = weights, curvature.usual
+        if splitting.rounds and 4 * splitting.inverse_step < inverse_step:
+            inverse_step = splitting.inverse_step
         while True:
-            model = GuestModel(hessian, weights, gradient, self._own, stiffness)
-            pull.stiffness, hosts = stiffness, model.hosts
-            anchor = (point - pull.subgradient / stiffness)[hosts]
+            model = GuestModel(hessian, weights, gradient, self._own, inverse_step)
+            splitting.inverse_step, hosts = inverse_step, model.hosts
+            anchor = (point - splitting.subgradient / inverse_step)[hosts]
             point = model.minimum(anchor)
-            for _ in range(_ROUNDS_A_STIFFNESS):
-                if pull.rounds >= MAX_ROUNDS:
-                    pull.exhausted = True
+            for _ in range(_ROUNDS_PER_STEP_SIZE):
+                if splitting.rounds >= MAX_ROUNDS:
+                    splitting.exhausted = True
                     return point
-                pull.rounds += 1
-                gap = self._ask(2 * point[hosts] - anchor, stiffness) - point[hosts]
-                anchor = anchor + _RELAXATION * gap
+                splitting.rounds += 1
+                residual = self._ask(2 * point[hosts] - anchor, inverse_step) - point[hosts]
+                anchor = anchor + _RELAXATION * residual
                 point = model.minimum(anchor)
                 move = point - weights
-                pull.subgradient = -gradient - hessian @ move
+                splitting.subgradient = -gradient - hessian @ move
                 length = math.sqrt(max(0.0, float(move @ hessian @ move)))
-                if curvature.error(gap, stiffness) <= max(tolerance, forcing * length):
+                if curvature.error(residual, inverse_step) <= max(tolerance, forcing * length):
                     return point
-            stiffness = curvature.stiffness_for(gap, stiffness)
+            inverse_step = curvature.adapted(residual, inverse_step)
 
-    def aim(self, pull: Pull, search: Search) -> None:
+    def aim(self, splitting: Splitting, search: Search) -> None:
         """Make the search's next step a proximal one, by adding a subgradient to its gradient."""
-        gradient, tolerance = search.gradient - pull.subgradient, _FORCING * search.tolerance
+        gradient, tolerance = search.gradient - splitting.subgradient, _FORCING * search.tolerance
         hessian = np.linalg.inv(search.inverse_hessian)
-        self.minimise(pull, hessian, search.weights, gradient, tolerance, _FORCING)
-        search.gradient = gradient + pull.subgradient
+        self.minimise(splitting, hessian, search.weights, gradient, tolerance, _FORCING)
+        search.gradient = gradient + splitting.subgradient
 
-    def finish(self, pulls: list[Pull], weights: Matrix) -> tuple[Matrix, LinearPart]:
+    def finish(self, splittings: list[Splitting], weights: Matrix) -> tuple[Matrix, LinearPart]:
         """Return the targets that stand in for `weights`, and the guest's own sparse weights."""
-        stiffness = np.array([pull.stiffness for pull in pulls])
+        inverse_step = np.array([splitting.inverse_step for splitting in splittings])
         for host in self._hosts:
-            host.send(LastStiffness(pack_array(stiffness, "<f8")))
-        targets = np.column_stack([p.target(w) for p, w in zip(pulls, weights.T, strict=True)])
+            host.send(LastStepSize(pack_array(inverse_step, "<f8")))
+        targets = np.column_stack(list(map(Splitting.target, splittings, weights.T)))
         targets[0] = weights[0]
-        own = _last_steps(self._plan, self._own, self._plan.by_party(targets)[0][1:], stiffness)
+        own = _last_steps(self._plan, self._own, self._plan.by_party(targets)[0][1:], inverse_step)
         return targets, own
 
-    def _ask(self, target: Matrix, stiffness: float) -> Matrix:
+    def _ask(self, target: Matrix, inverse_step: float) -> Matrix:
         widths = self._plan.host_widths
         for host, block in zip(self._hosts, np.split(target, np.cumsum(widths)), strict=False):
-            host.send(Target(pack_array(block, "<f8"), stiffness))
+            host.send(Target(pack_array(block, "<f8"), inverse_step))
         replies = zip(self._hosts, widths, strict=True)
         return np.concatenate([_bounded(host.receive(Shrunk).weights, w) for host, w in replies])
 
@@ -139,25 +132,27 @@ class HostRounds:
             self._rounds_left -= 1
             require(self._rounds_left >= 0, "more rounds than were agreed")
             target = _bounded(message.weights, width)
-            spread = BLUR * np.linalg.norm(target - self._previous) / math.sqrt(width)
-            reply = self._own.step(target, message.stiffness) + spread * randomness.normal(width)
+            spread = DITHER * np.linalg.norm(target - self._previous) / math.sqrt(width)
+            reply = self._own.step(target, message.inverse_step) + spread * randomness.normal(width)
             self._guest.send(Shrunk(pack_array(reply, "<f8")))
             self._previous = target
         return message
 
     def finish(self, last: Message) -> LinearPart:
-        assert isinstance(last, LastStiffness)
+        assert isinstance(last, LastStepSize)
         terms = self._plan.terms
-        stiffness = _bounded(last.stiffness, terms.outputs)
-        require(stiffness.min() >= 1 / _LARGEST, "a stiffness that is not positive")
+        inverse_step = _bounded(last.inverse_step, terms.outputs)
+        require(inverse_step.min() >= 1 / _LARGEST, "a step size that is not positive")
         final = self._guest.receive(FinalWeights).weights
         targets = _bounded(final, self._own.width, terms.outputs)
-        return _last_steps(self._plan, self._own, targets, stiffness)
+        return _last_steps(self._plan, self._own, targets, inverse_step)
 
 
-def _last_steps(plan: Agreement, own: OwnPenalty, targets: Matrix, stiffness: Matrix) -> LinearPart:
+def _last_steps(
+    plan: Agreement, own: OwnPenalty, targets: Matrix, inverse_step: Matrix
+) -> LinearPart:
     features = plan.features
-    weights = np.column_stack(list(map(own.sparse_weights, targets.T, stiffness)))
+    weights = np.column_stack(list(map(own.sparse_weights, targets.T, inverse_step)))
     coefficients = plan.terms.unit * weights / features.scale[:, None]
     return LinearPart(features.encoders, features.center, coefficients)
 

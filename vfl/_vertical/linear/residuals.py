@@ -1,12 +1,4 @@
-"""Turn the parties' scores into shares of every row's residual, held by the guest and lead host.
-
-Guest learns: coarse bounds on each host's scores.
-Host learns:  coarse bounds on the guest's scores, on the sum of all scores or on the counts, and
-              whether the parties' scores mostly cancel. A lone host also sees the expansion's
-              length, and so roughly how near the optimum is.
-Not covered:  the guest and the lead host together can read the other hosts' scores. No
-              other pair can.
-"""
+"""Turn the parties' scores into shares of every row's residual, held by the guest and lead host."""
 
 import math
 from dataclasses import dataclass, replace

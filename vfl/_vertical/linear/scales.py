@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from vfl._base.arrays import Matrix
 from vfl._ml.losses import POISSON, SQUARED, TAYLOR, Loss
-from vfl._vertical.linear.rounding import balanced
 from vfl._vertical.mpc import sigmoid
 from vfl_crypto import bfv, bfv_columns, column_products, shares
 from vfl_crypto.arithmetic import TRUNCATABLE
@@ -21,6 +22,7 @@ _SUM_BITS = 58
 """What a sum over all rows may take, which leaves a factor of 2 for the penalty and rounding."""
 _USEFUL_RESIDUAL_BITS = 16
 _PRODUCT_BITS = TRUNCATABLE.bit_length() - 1
+_CANDIDATES, _MOST_STEPS = 1024, 4096
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Scales:
     key_bits: int
     loss: Loss
     gradients: Gradients = "paillier"
-    _allowance: bfv.ProductBudget = field(default_factory=bfv.ProductBudget, compare=False)
+    _budget: bfv.ProductBudget = field(default_factory=bfv.ProductBudget, compare=False)
 
     @property
     def iterative(self) -> bool:
@@ -123,7 +125,7 @@ class Scales:
         """For a party's columns, which meet shares in the passes, and else only columns."""
         if self.gradients == "bfv":
             usual_multipliers = 1 if self.iterative else 1 + columns
-            return bfv_columns.Layout(self.rows, columns, usual_multipliers, self._allowance)
+            return bfv_columns.Layout(self.rows, columns, usual_multipliers, self._budget)
         multiplier = (
             (shares.MODULUS >> self.dropped_share_bits) + 1 if self.iterative else self._unit
         )
@@ -132,7 +134,7 @@ class Scales:
     def weights_layout(self, outputs: int) -> Layout:
         """For class weights, with one more row for the penalty, which meet products of columns."""
         if self.gradients == "bfv":
-            return bfv_columns.Layout(self.rows + 1, outputs, 1, self._allowance)
+            return bfv_columns.Layout(self.rows + 1, outputs, 1, self._budget)
         sizes = self._unit, self._unit * self.rows
         return column_products.Layout(self.key_bits, self.rows + 1, outputs, *sizes)
 
@@ -143,3 +145,28 @@ class Scales:
 
     def _sum(self, bits: int) -> FixedPoint:
         return FixedPoint(bits, 1.95 * self.rows)
+
+
+def balanced(matrix: Matrix, scale: FixedPoint) -> Integers:
+    """Round so that each column's errors are nearly orthogonal to all the columns.
+
+    The guest takes a party's products of its own columns as exact. Plain rounding moves each by
+    about the root of the number of rows, which swamps the difference between similar columns.
+    """
+    # A dither keeps equal cells from rounding alike. It hides nothing, so any generator serves.
+    unit = 2.0**-scale.bits
+    rounded = scale.encode(
+        matrix + np.random.default_rng(0).uniform(-unit / 2, unit / 2, matrix.shape)
+    )
+    rows, columns = matrix[:_CANDIDATES], np.arange(matrix.shape[1])
+    gram = rows @ rows.T
+    excess = rows @ (matrix.T @ rounded - matrix.T @ matrix / unit)
+    for _ in range(_MOST_STEPS):  # In each column, move the cell that helps most by one unit.
+        gains = 2 * np.abs(excess) - gram.diagonal()[:, None]
+        best = gains.argmax(axis=0)
+        steps = np.sign(excess[best, columns]) * (gains[best, columns] > 0)
+        if not steps.any():
+            break
+        rounded[best, columns] -= steps.astype(np.int64)
+        excess -= gram[:, best] * steps
+    return rounded

@@ -1,11 +1,4 @@
-"""Open to the guest which rows a host cannot score, and the hosts' joint term of each score.
-
-Guest learns: the shared rows in which each host has a value far outside its range in training.
-              For each row and output, the joint term, but no single host's part of it.
-              A row that some host cannot score opens to noise.
-Host learns:  which of its ids were scored, from the alignment.
-Not covered:  scoring the same ids under many models reveals the host's columns.
-"""
+"""Score rows: open to the guest the hosts' joint term of each score, but no one host's part."""
 
 import numpy as np
 

@@ -14,11 +14,11 @@ from vfl._vertical.linear.scales import Gradients
 _Ratio = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
-class Settings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"):
+class _Settings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"):
     algorithm: ClassVar[str]
 
 
-class LogisticSettings(Settings, tag="logistic"):
+class LogisticSettings(_Settings, tag="logistic"):
     algorithm = "lr"
 
     C: float | None
@@ -58,7 +58,7 @@ class LogisticSettings(Settings, tag="logistic"):
         return outputs, 0.0 if self.C is None else 1 / (self.C * outputs.weight_scale)
 
 
-class RidgeSettings(Settings, tag="ridge"):
+class RidgeSettings(_Settings, tag="ridge"):
     algorithm = "linear"
     loss: ClassVar[Loss] = SQUARED
     max_iter: ClassVar[int] = 1
@@ -75,14 +75,14 @@ class RidgeSettings(Settings, tag="ridge"):
     def read_label(self, guest: Party) -> RegressionTarget:
         return RegressionTarget.read(guest)
 
-    def objective(self, amounts: Labels | RegressionTarget, rows: Rows) -> tuple[Outputs, float]:
-        assert isinstance(amounts, RegressionTarget)
+    def objective(self, target: Labels | RegressionTarget, rows: Rows) -> tuple[Outputs, float]:
+        assert isinstance(target, RegressionTarget)
         # `Ridge` penalises the summed loss, and `ElasticNet` the mean.
         strength = self.alpha * (1 if self.l1_ratio is None else len(rows))
-        return Outputs.of_regression(amounts.subset(rows)), strength
+        return Outputs.of_regression(target.subset(rows)), strength
 
 
-class PoissonSettings(Settings, tag="poisson"):
+class PoissonSettings(_Settings, tag="poisson"):
     algorithm = "poisson"
     loss: ClassVar[Loss] = POISSON
 

@@ -9,11 +9,12 @@ from vfl._data.columns import Cells
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.preparation import Table
 from vfl._vertical.job.shared_rows import SharedRows
 from vfl._vertical.linear.leakage import figures
-from vfl._vertical.linear.linear_training import Table, guest_regress, host_regress, linear_terms
 from vfl._vertical.linear.parts import ALGORITHM_LOSSES, GuestPart, HostPart
 from vfl._vertical.linear.planning import host_terms
+from vfl._vertical.linear.regression import guest_regress, host_regress, linear_terms
 from vfl._vertical.linear.settings import LinearSettings
 
 

@@ -3,28 +3,24 @@
 The cross-products gave the exact gradient at the start, so the sample supplies only how it changes
 from there. That change involves no label, except through class weights. The sample follows from the
 ids, and every party must find that it and the other rows each clear the floors.
-
-Guest learns: whether each host's columns clear the floors, and gradients summed over the sample.
-Host learns:  whether all parties' do, and its own weights in each step.
 """
 
 import copy
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.errors import PrivacyFloorError
 from vfl._base.floors import COMFORTABLE_LEVERAGE, COMFORTABLE_RARER_PER_COLUMN
 from vfl._ml.bfgs import Search
 from vfl._ml.outputs import Outputs
 from vfl._vertical.job.leverage import greatest_leverage
+from vfl._vertical.linear.acceleration import Accelerator
 from vfl._vertical.linear.collinearity import Collinearity
 from vfl._vertical.linear.column_exchange import Side, guest_exchange, host_exchange
 from vfl._vertical.linear.gradient import Step, guest_gradient, host_gradient
 from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement
-from vfl._vertical.linear.shortcuts import Shortcuts
 from vfl._vertical.linear.whitening import Block
 from vfl._vertical.mpc.group import Group, Vote
 from vfl_crypto.channel import Message, require
@@ -35,7 +31,6 @@ _MOST_RMS = 1.4
 """Of a column or a weight in the sample. With the columns shrunk, no sum can then overflow."""
 _DAMPING = 0.03
 """The share of the start's curvature that stays, so that the sample's loss has a minimum."""
-Sample = NDArray[np.intp]
 
 
 class SampleFits(Vote, tag="sample/fits/1"):
@@ -52,9 +47,9 @@ def guest_warm_start(
     plan: Agreement,
     outputs: Outputs,
     searches: list[Search],
-    shortcuts: list[Shortcuts],
+    accelerators: list[Accelerator],
     collinearity: Collinearity,
-    sample: Sample,
+    sample: Rows,
     tick: Tick,
 ) -> list[Search]:
     """Return each search as it stands after its steps on the sample, or none of them."""
@@ -67,23 +62,24 @@ def guest_warm_start(
     part = replace(outputs, targets=null.predictions).subset(sample)
     warmed = list(map(copy.copy, searches))
     for output, (start, search) in enumerate(zip(searches, warmed, strict=True)):
-        hessian = plan.rows * null.curvatures[output] * shortcuts[output].correlations
+        hessian = plan.rows * null.curvatures[output] * accelerators[output].correlations
         while search.passes < SAMPLE_PASSES and search.decrement > search.tolerance:
             weights, gradient = search.proposal(), None
-            at = plan.by_party(_SHRINK * weights), collinearity.score_bound(weights, certain=False)
-            if sums := guest_gradient(group, side, plan.terms, part, output, *at):
+            blocks = plan.by_party(_SHRINK * weights)
+            bound = collinearity.score_bound(weights, certain=False)
+            if sums := guest_gradient(group, side, plan.terms, part, output, blocks, bound):
                 change = sums[0] * _SHRINK * plan.rows / len(sample)
                 steady = hessian @ (weights - start.weights)
                 gradient = start.gradient + (1 - _DAMPING) * change + _DAMPING * steady
             search.update(gradient)
-            shortcuts[output].estimate_hessian(search)
+            accelerators[output].estimate_hessian(search)
             tick((output + search.passes / SAMPLE_PASSES) / outputs.count)
     for host in hosts:
         host.send(SampleOver())
     return warmed
 
 
-def host_warm_start(group: Group, whole: Side, plan: Agreement, sample: Sample) -> None:
+def host_warm_start(group: Group, whole: Side, plan: Agreement, sample: Rows) -> None:
     [guest] = group.peers
     if not group.unanimous(SampleFits(_host_fits(plan, whole.block, sample))):
         return
@@ -96,7 +92,7 @@ def host_warm_start(group: Group, whole: Side, plan: Agreement, sample: Sample) 
         host_gradient(group, side, plan.terms, step)
 
 
-def _guest_fits(plan: Agreement, block: Block, outputs: Outputs, sample: Sample) -> bool:
+def _guest_fits(plan: Agreement, block: Block, outputs: Outputs, sample: Rows) -> bool:
     each = max(COMFORTABLE_RARER_PER_COLUMN, plan.terms.floors.rarer_per_column)
     widest = max(plan.guest_width, *plan.host_widths)
     return (
@@ -106,7 +102,7 @@ def _guest_fits(plan: Agreement, block: Block, outputs: Outputs, sample: Sample)
     )
 
 
-def _host_fits(plan: Agreement, block: Block, sample: Sample) -> bool:
+def _host_fits(plan: Agreement, block: Block, sample: Rows) -> bool:
     terms, floors = plan.terms, plan.terms.floors
     try:
         for rows in _both_parts(plan, sample):
@@ -119,7 +115,7 @@ def _host_fits(plan: Agreement, block: Block, sample: Sample) -> bool:
     return _columns_fit(plan, block, np.ones((plan.rows, 1)), sample, fewest)
 
 
-def _columns_fit(plan: Agreement, block: Block, also: Matrix, sample: Sample, fewest: int) -> bool:
+def _columns_fit(plan: Agreement, block: Block, also: Matrix, sample: Rows, fewest: int) -> bool:
     features, most = plan.features, min(COMFORTABLE_LEVERAGE, plan.terms.floors.max_leverage)
     return _rms(block.matrix[sample]) <= _MOST_RMS and all(
         np.all(np.array(features.unusual_counts(rows))[features.varies] >= fewest)
@@ -128,7 +124,7 @@ def _columns_fit(plan: Agreement, block: Block, also: Matrix, sample: Sample, fe
     )
 
 
-def _both_parts(plan: Agreement, sample: Sample) -> tuple[Sample, Sample]:
+def _both_parts(plan: Agreement, sample: Rows) -> tuple[Rows, Rows]:
     """A full pass less a sample's is a sum over the other rows."""
     return sample, np.delete(np.arange(plan.rows), sample)
 

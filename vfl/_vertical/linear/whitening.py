@@ -4,9 +4,8 @@ import copy
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Matrix, Rows
 from vfl._vertical.job.preparation import Standardised
 from vfl_crypto import randomness
 
@@ -38,7 +37,7 @@ class Block:
     def width(self) -> int:
         return int(self.matrix.shape[1])
 
-    def sample(self, rows: NDArray[np.intp], shrink: float) -> Self:
+    def sample(self, rows: Rows, shrink: float) -> Self:
         """Those rows, with their share of the penalty, for weights `shrink` times as large."""
         part = copy.copy(self)
         part.matrix = self.matrix[rows] / shrink

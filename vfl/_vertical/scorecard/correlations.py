@@ -20,7 +20,7 @@ from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.preparation import MAX_FEATURES, Preparation
 from vfl._vertical.linear import cross_products as cross
 from vfl._vertical.linear.column_exchange import guest_exchange, host_exchange
-from vfl._vertical.linear.quadratic import joint_matrix
+from vfl._vertical.linear.cross_products import joint_matrix
 from vfl._vertical.linear.scales import Scales
 from vfl._vertical.linear.whitening import Block
 from vfl._vertical.scorecard.bin_counts import Binned
@@ -122,7 +122,9 @@ def _standardised(binned: Binned, floors: Floors) -> tuple[NDArray[np.bool_], Bl
     encoders = [each.encoder for each in binnings if isinstance(each.encoder, Numbers)]
     numbers = {each.name: _near_one(each.ordinary(binned.columns[each.name])) for each in encoders}
     floors.check_columns(party, rows, len(numbers))
-    preparation = Preparation(party, numbers, np.ones((rows, 1)), floors, flags=False, derived=True)
+    preparation = Preparation(
+        party, numbers, np.ones((rows, 1)), floors, indicators=False, derived=True
+    )
     preparation.warn()
     features = preparation.features
     varying = {name for name, varies in zip(numbers, features.varies, strict=True) if varies}

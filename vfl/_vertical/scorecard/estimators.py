@@ -21,8 +21,8 @@ from vfl._vertical.job.guest import GuestJob, Task
 from vfl._vertical.job.parties import labelled, read_table
 from vfl._vertical.job.scorer import Applicants, Scorer
 from vfl._vertical.job.scoring import Scored, by_id
-from vfl._vertical.linear.inference.estimator import WithSummary
-from vfl._vertical.linear.inference.jobs import Regression
+from vfl._vertical.linear.estimators import WithSummary
+from vfl._vertical.linear.inference.summarising import Regression
 from vfl._vertical.linear.planning import MAX_PASSES
 from vfl._vertical.scorecard.counting import two_classes
 from vfl._vertical.scorecard.evidence_tables import MAX_PDO

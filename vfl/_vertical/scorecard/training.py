@@ -12,8 +12,9 @@ from vfl._ml.losses import LOGISTIC
 from vfl._ml.outputs import Outputs
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.preparation import Table
 from vfl._vertical.job.shared_rows import SharedRows
-from vfl._vertical.linear import linear_training as linear
+from vfl._vertical.linear import regression as linear
 from vfl._vertical.linear.leakage import figures
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import host_terms
@@ -91,12 +92,12 @@ def host_train(job: HostJob) -> None:
     job.finish(CardHostPart(**job.header(resumption.run), card=card, aliases=used))
 
 
-def _table(job: GuestJob | HostJob, binnings: list[Binning], woe: list[Matrix]) -> linear.Table:
+def _table(job: GuestJob | HostJob, binnings: list[Binning], woe: list[Matrix]) -> Table:
     columns, rows = (
         evidence_columns(binnings, woe, job.columns),
         SharedRows(job.inputs.keys, job.rows),
     )
-    return linear.Table(job.party.name, columns, rows, derived=True)
+    return Table(job.party.name, columns, rows, derived=True)
 
 
 def _final_groups(counted: Counted, tally: Tally, settings: CardSettings, fewest: int) -> Codes:

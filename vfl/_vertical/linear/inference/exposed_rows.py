@@ -8,15 +8,13 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Mask, Matrix
 from vfl._base.errors import PrivacyFloorError, PrivacyWarning
 from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
 from vfl_crypto.workers import even_slices
 
-Flags = NDArray[np.bool_]
 MAX_PRODUCTS = 10_000
 """The check holds a square matrix of this size."""
 _MOST_LEFT_OUT = 0.01
@@ -26,7 +24,7 @@ _RIDGE = 1e-11
 _REMEDY = "Clip extreme values, merge rare categories, or use fewer columns"
 
 
-def rows_to_leave_out(party: str, columns: Matrix, floors: Floors, *, counts: bool) -> Flags:
+def rows_to_leave_out(party: str, columns: Matrix, floors: Floors, *, counts: bool) -> Mask:
     """For `counts` none can be: a fit's expected counts add up to the label's total, so what
     was missing from the Hessian would be the row's own."""
     left_out = np.zeros(len(columns), bool)
@@ -50,7 +48,7 @@ def rows_to_leave_out(party: str, columns: Matrix, floors: Floors, *, counts: bo
     if leverages.max() > COMFORTABLE_LEVERAGE:
         notices.append(
             f"a row in the summary has leverage {leverages.max():.2f} among products of two of "
-            "its columns, whose sums tell much about its score."
+            "its columns, so the Hessian could reveal its score."
         )
     for notice in notices:
         message = f"{party}: {notice} {_REMEDY} (see max_leverage)."
@@ -58,7 +56,7 @@ def rows_to_leave_out(party: str, columns: Matrix, floors: Floors, *, counts: bo
     return left_out
 
 
-def are_widened(block: Matrix, left_out: Flags, directions: Matrix) -> Flags:
+def are_widened(block: Matrix, left_out: Mask, directions: Matrix) -> Mask:
     """Which directions' errors would grow by 1% without those rows, if all rows weighed alike."""
     whole = block.T @ block
     rest = whole * (1 + _RIDGE) - block[left_out].T @ block[left_out]

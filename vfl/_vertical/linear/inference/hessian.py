@@ -1,33 +1,122 @@
 """Open to the guest the Hessian of the loss: all columns' products, summed with secret weights.
 
-The guest and the lead host hold shares of the weights. Row products give them shares of the
-weights times each column, and then of those times each later column, summed over the rows.
-
-Guest learns: the Hessian, with each host's columns in secret coordinates.
-              For least squares, also the sum of the squared residuals.
-Host learns:  nothing.
-Not covered:  a row that dominates a product of two of the guest's columns would show its score.
-              The guest keeps such `exposed_rows` out, which a host cannot check. The guest and the
-              lead host together can read the other hosts' columns, in their secret coordinates.
+A row's weight is its curvature, scaled to at most 1: 4 p (1 - p) for a logistic regression, and the
+expected count for a Poisson one. The guest and the lead host hold shares of those. Row products
+give them shares of the weights times each column, and then of those times each later column, summed
+over the rows.
 """
+
+import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vfl._base.arrays import Matrix
-from vfl._vertical.linear.inference.curvatures import Curvatures
-from vfl._vertical.linear.inference.scales import HessianScales
+from vfl._base.arrays import Mask, Matrix
+from vfl._base.errors import SharedError
+from vfl._vertical.linear.residuals import MAX_SCALE_BITS, AgreedBound, RateBound, ScoreBound
 from vfl._vertical.linear.whitening import Block
 from vfl._vertical.mpc.group import GUEST, LEAD, Group, Shared
+from vfl._vertical.mpc.sigmoid import MAX_BOUND, SlopeSeries, coarse_bound
 from vfl_crypto import shares
+from vfl_crypto.channel import require
+from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Share
 from vfl_crypto.workers import Tick, even_slices, no_tick
 
+_SUM_BITS = 58
 _PRODUCTS_AT_ONCE = 1 << 21
+_FACTOR = FixedPoint(28, 1.01)
+"""A party's factor of a row's curvature, which is scaled to at most 1."""
+_TOO_LARGE = (
+    "A party's part of the scores is too large for a summary. If two parties hold nearly "
+    "the same column, their weights grow huge with opposite signs: drop it at one party. "
+    "If a column has extreme values, clip them. Otherwise raise the penalty. Then fit again."
+)
 
 
 class HessianShare(Share, tag="summary/hessian-share/1"):
     """Lead host to guest: its share of the Hessian's upper half, or of the squared residuals."""
+
+
+@dataclass(frozen=True)
+class HessianScales:
+    """Public fixed-point scales. Every column has a root mean square of at most 1."""
+
+    rows: int
+
+    @property
+    def column(self) -> FixedPoint:
+        bits = min(24, (_SUM_BITS - math.ceil(math.log2(self.rows))) // 2)
+        return FixedPoint(bits, math.sqrt(self.rows) + 1)
+
+    @property
+    def curvature(self) -> FixedPoint:
+        """Its product with a cell can still be truncated."""
+        spare = _SUM_BITS - 1 - self.column.bits - math.ceil(math.log2(self.column.limit))
+        return FixedPoint(spare, _FACTOR.limit)
+
+    @property
+    def entry(self) -> FixedPoint:
+        return FixedPoint(2 * self.column.bits, 1.95 * self.rows)
+
+    @property
+    def residual(self) -> FixedPoint:
+        """One party's term of it. Terms that nearly cancel can each be far above the label."""
+        return FixedPoint(self.column.bits, 2.0**30)
+
+    def noise(self, columns: int) -> float:
+        """How far rounding may move the Hessian's curvature in any direction."""
+        cells = 2.0**-self.column.bits * math.sqrt(columns / self.rows)
+        return self.rows * (2.0**-self.curvature.bits + cells)
+
+
+@dataclass(frozen=True, repr=False)
+class Curvatures:
+    values: Shared
+    scale: float = 1.0
+    """At the guest, what they were divided by."""
+    error: float = 0.0
+
+
+def unit_curvatures(group: Group, scales: HessianScales) -> Curvatures:
+    """For least squares."""
+    return Curvatures(group.from_guest(np.ones(scales.rows), scales.curvature))
+
+
+def logistic_curvatures(group: Group, scores: Matrix, kept: Mask | bool = True) -> Curvatures:
+    """Rows that the guest has not `kept` get no weight, and the hosts cannot tell which."""
+
+    def decide(offers: list[ScoreBound]) -> AgreedBound:
+        bound = SlopeSeries.bound_for([offer.bound or math.inf for offer in offers])
+        if not bound <= MAX_BOUND:
+            raise SharedError(_TOO_LARGE)
+        return AgreedBound(bound)
+
+    bound = group.agree(ScoreBound(coarse_bound(scores)), decide, AgreedBound).bound
+    require(bound, "no bound")
+    assert bound is not None
+    slopes = group.series(scores, SlopeSeries(bound), _FACTOR, _FACTOR, kept)
+    return Curvatures(_truncated(group, slopes), error=SlopeSeries.ERROR)
+
+
+def poisson_curvatures(group: Group, scores: Matrix) -> Curvatures:
+    """Each host divides its factor by a bound, and the guest makes up for those."""
+    if group.is_guest:
+        offered = [host.receive(RateBound).bits for host in group.peers]
+        require(None not in offered, "no bound")
+        scores = scores + math.log(2) * sum(bits or 0 for bits in offered)
+    bits = math.ceil(max(0.0, float(scores.max())) / math.log(2))
+    if bits > MAX_SCALE_BITS:
+        raise SharedError(_TOO_LARGE)
+    if not group.is_guest:
+        group.peers[0].send(RateBound(bits))
+    expected = group.product(np.ldexp(np.exp(scores), -bits), _FACTOR)
+    return Curvatures(_truncated(group, expected), 2.0**bits, 2.0**-_FACTOR.bits)
+
+
+def _truncated(group: Group, values: Shared) -> Shared:
+    return group.truncate(values, HessianScales(len(values.share)).curvature.bits)
 
 
 class SharedColumns:

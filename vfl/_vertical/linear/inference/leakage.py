@@ -4,7 +4,7 @@ from vfl._base.leakage import Content, Form, Leakage, also, clear, on
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.leakage import FLOORS
 from vfl._vertical.linear.inference.hessian import HessianShare
-from vfl._vertical.linear.inference.summary_terms import Origin, SummaryTerms, Width
+from vfl._vertical.linear.inference.planning import Origin, SummaryTerms, Width
 from vfl._vertical.linear.inference.variances import VarianceScale, VarianceShare
 from vfl._vertical.linear.residuals import AgreedBound, RateBound, ScoreBound
 from vfl._vertical.mpc.leakage import ROW_PRODUCTS, other_hosts

@@ -2,10 +2,6 @@
 
 The guest has the host's block of the inverse, in secret coordinates. The host has its weights'
 directions there. Each variance is an inner product of the two, and so one row product.
-
-Guest learns: nothing.
-Host learns:  its variances, the part of each that rounding could have made, and the size of its
-              block as a power of two. For least squares, the residuals' variance and the rank.
 """
 
 import math
@@ -43,9 +39,8 @@ def guest_variances(host: Channel, blocks: Matrix, spread: Spread, workers: Work
     width = blocks.shape[-1]
     bits = math.ceil(math.log2(np.linalg.eigvalsh(blocks).max()))
     host.send(VarianceScale(bits, spread.dispersion, spread.degrees_of_freedom))
-    lattice = row_products.KeyHolder(host, workers)
     halves = _halves(np.ldexp(blocks, -bits).reshape(-1, width, width))
-    share = lattice.share(
+    share = row_products.KeyHolder(host, workers).share(
         lambda run: halves[np.arange(run.start, run.stop) // width],
         len(halves) * width,
         halves.shape[1],

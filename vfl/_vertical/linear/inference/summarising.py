@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vfl._base.arrays import Matrix, Rows
+from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._base.errors import InputError
 from vfl._ml.losses import POISSON, SQUARED
 from vfl._ml.outputs import Outputs
@@ -15,11 +15,11 @@ from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob, LocalHosting
 from vfl._vertical.job.resuming import Saved
-from vfl._vertical.linear.inference import covariance, curvatures, hessian, summary_terms
+from vfl._vertical.linear.inference import covariance, hessian, planning
 from vfl._vertical.linear.inference.contrasts import OTHER_ROWS, Contrasts
-from vfl._vertical.linear.inference.exposed_rows import Flags, are_widened, rows_to_leave_out
-from vfl._vertical.linear.inference.scales import HessianScales
-from vfl._vertical.linear.inference.summary_terms import Place
+from vfl._vertical.linear.inference.exposed_rows import are_widened, rows_to_leave_out
+from vfl._vertical.linear.inference.hessian import HessianScales
+from vfl._vertical.linear.inference.planning import Place
 from vfl._vertical.linear.inference.variances import guest_variances, host_variances
 from vfl._vertical.linear.parts import Weighing
 from vfl._vertical.linear.whitening import Block, secret_transform
@@ -67,9 +67,9 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
     if outputs.count != len(model.intercept):
         raise InputError(f"{model.guest}: {OTHER_ROWS}")
     ridge = penalty / loss.typical_curvature
-    widths = summary_terms.guest_agree(hosts, loss, own, floors, ridge, model.passes)
+    widths = planning.guest_agree(hosts, loss, own, floors, ridge, model.passes)
     transform = secret_transform(own.features, ridge=0)
-    origins = summary_terms.guest_origins(hosts, widths, outputs.count)
+    origins = planning.guest_origins(hosts, widths, outputs.count)
     left_out = np.zeros(len(rows), bool)
     if loss is not SQUARED:
         counts = loss is POISSON
@@ -103,19 +103,19 @@ def host_summarise(job: HostJob) -> None:
     job.party._floors.check_rows(len(rows))
     loss, columns = part.loss, part.design(job.columns)
     own = Contrasts(job.party.name, part.linear, columns, rows)
-    ridge, widths = summary_terms.host_agree(job, loss, own)
+    ridge, widths = planning.host_agree(job, loss, own)
     transform = secret_transform(own.features, ridge=0)
-    summary_terms.host_origin(guest, Place.of(own, transform))
+    planning.host_origin(guest, Place.of(own, transform))
 
     group = Group.at_host(guest, request.position, request.hosts, workers)
     block = Block(own.features, transform, penalty=0, intercept=False)
     shared = hessian.SharedColumns(group, block, widths)
     scores = part.linear.scores(columns, rows)
     if loss is SQUARED:
-        shared.hessian(curvatures.constant(group, HessianScales(len(rows))))
+        shared.hessian(hessian.unit_curvatures(group, HessianScales(len(rows))))
         hessian.squared_residuals(group, scores[:, 0] / part.unit)
     else:
-        weigh = curvatures.poisson if loss is POISSON else curvatures.logistic
+        weigh = hessian.poisson_curvatures if loss is POISSON else hessian.logistic_curvatures
         for of_output in scores.T:
             shared.hessian(weigh(group, of_output))
 
@@ -131,18 +131,18 @@ def _guest_inverses(
     shared: hessian.SharedColumns,
     outputs: Outputs,
     scores: Matrix,
-    kept: Flags,
+    kept: Mask,
 ) -> tuple[Matrix, int]:
     """Each output's `inverse_parts`, and the rank of the last."""
     scales, inverses = HessianScales(len(scores)), []
     for output, own in enumerate(scores.T):
         tick = job.progress.stage(f"Hessian {output + 1}" if output else "Hessian")
         if outputs.loss is SQUARED:
-            weights = curvatures.constant(group, scales)
+            weights = hessian.unit_curvatures(group, scales)
         elif outputs.loss is POISSON:
-            weights = curvatures.poisson(group, own + np.log(outputs.weights[:, 0]))
+            weights = hessian.poisson_curvatures(group, own + np.log(outputs.weights[:, 0]))
         else:
-            weights = curvatures.logistic(group, own, kept)
+            weights = hessian.logistic_curvatures(group, own, kept)
         matrix = shared.hessian(weights, tick)
         total = outputs.targets.sum()
         if outputs.loss is POISSON and abs(matrix[0, 0] - total) > _SAME_TOTAL * total:

@@ -1,6 +1,6 @@
-"""Train any linear model on aligned rows: plan, then solve by cross-products or by passes.
+"""Fit a regression on aligned rows: plan it, then solve it by cross-products or by passes.
 
-This module sends nothing of its own. A factorization machine runs it too, for its start.
+A factorization machine runs this for its starting weights, and a scorecard on its bins.
 """
 
 import itertools
@@ -21,36 +21,25 @@ from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.leverage import check_exposure, check_label
-from vfl._vertical.job.preparation import Choices
+from vfl._vertical.job.preparation import Choices, Table
 from vfl._vertical.job.resuming import Resumption
-from vfl._vertical.job.shared_rows import SharedRows
-from vfl._vertical.linear.checkpoints import GuestCheckpoint, HostCheckpoint
 from vfl._vertical.linear.collinearity import CollinearityError
 from vfl._vertical.linear.final_weights import Solution, guest_finish, host_finish
-from vfl._vertical.linear.iterative_training import guest_iterate, host_iterate
+from vfl._vertical.linear.iterative_training import (
+    GuestCheckpoint,
+    HostCheckpoint,
+    guest_iterate,
+    host_iterate,
+)
+from vfl._vertical.linear.least_squares import guest_solve, host_solve
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement, Terms, guest_plan, host_plan
 from vfl._vertical.linear.proximal_rounds import MAX_ROUNDS
-from vfl._vertical.linear.quadratic_training import guest_solve, host_solve
 from vfl._vertical.mpc.sigmoid import MAX_BOUND
 
 _PASSES, _PASSES_AFTER_A_SAMPLE = 10, 5
 _ONE_HOST_TERMS, _POISSON_TERMS = 10, 3
-_SHARE_BITS, _SECONDS_A_CELL = 44, 2e-6
-
-
-@dataclass(frozen=True, repr=False)
-class Table:
-    """A party's columns, and the rows of them to train on."""
-
-    party: str
-    columns: dict[str, Cells]
-    rows: SharedRows
-    derived: bool = False
-    """Whether another model made these columns from the user's."""
-
-    def choices(self, groups: Matrix, floors: Floors) -> Choices:
-        return Choices(self.party, self.columns, self.rows, groups, floors, derived=self.derived)
+_SHARE_BITS, _SECONDS_PER_CELL = 44, 2e-6
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,18 +86,17 @@ def guest_regress(
         check_label(table.party, outputs.label, [outputs.groups[:, -1]], terms.floors)
     if outputs.loss is POISSON:
         check_exposure(table.party, outputs.weights[:, 0], terms.floors)
-    choices = table.choices(outputs.groups, terms.floors)
+    choices = Choices(table, outputs.groups, terms.floors)
     data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
-    terms = msgspec.structs.replace(terms, guest_columns=choices.flagged.features.width)
-    plan = guest_plan(job.channels, terms, table.party, choices, outputs)
+    terms = msgspec.structs.replace(terms, guest_columns=choices.full.features.width)
+    plan = guest_plan(job, terms, choices, outputs)
     resumption = job.resume(GuestCheckpoint, fingerprint(data, terms.floors.without_batches()))
     job.announce("Training", _cost(plan), plan.rows, max(plan.guest_width, *plan.host_widths))
-    common, tools = (table.party, job.channels, plan, outputs), (job.workers, job.progress)
     try:
         if terms.iterative:
-            solution = guest_iterate(*common, table.rows, resumption, *tools)
+            solution = guest_iterate(job, plan, outputs, table.rows, resumption)
         else:
-            solution = guest_solve(*common, *tools)
+            solution = guest_solve(job, plan, outputs)
     except CollinearityError:
         resumption.slot.clear()  # Resuming would end in the same way.
         raise
@@ -119,11 +107,11 @@ def guest_regress(
 def host_regress(
     job: HostJob, table: Table, terms: Terms
 ) -> tuple[Resumption[HostCheckpoint], LinearPart]:
-    guest, request, rows, floors = job.guest, job.request, len(table.rows.sorted), terms.floors
+    rows, floors = len(table.rows.sorted), terms.floors
     floors.check_rows(rows)
     own_floors = floors.against(terms.vectors(terms.guest_columns))
-    choices = table.choices(np.ones((rows, 1)), own_floors)
-    plan = host_plan(guest, request, terms, table.party, choices)
+    choices = Choices(table, np.ones((rows, 1)), own_floors)
+    plan = host_plan(job, terms, choices)
     data = table.rows.fingerprint(table.columns.values()), choices.fingerprint()
     lasso = [terms.lasso] if terms.lasso else []
     state = fingerprint(data, floors.without_batches(), terms.penalty, terms.outputs, *lasso)
@@ -131,18 +119,18 @@ def host_regress(
     if terms.iterative:
         shape = plan.guest_width, plan.max_passes, terms.outputs
         floors.check_sparse_host(table.party, plan.features.unusual_cells(), *shape)
-        linear = host_iterate(guest, request, plan, table.rows, resumption, job.workers)
+        linear = host_iterate(job, plan, table.rows, resumption)
     else:
-        linear = host_solve(guest, request, plan, job.workers)
-    # A score that uses none of its columns shows nothing.
+        linear = host_solve(job, plan)
+    # A score that uses none of a host's columns shows nothing of them.
     if terms.lasso and (used := [n for n in linear.columns_used() if 0 < n < len(table.columns)]):
         job.approve_columns(min(used))
-    host_finish(guest, linear)
+    host_finish(job.guest, linear)
     return resumption, linear
 
 
 def _why_unconverged(solution: Solution, plan: Agreement) -> str:
-    if any(pull.exhausted for pull in solution.pulls):
+    if any(splitting.exhausted for splitting in solution.splittings):
         return f"{MAX_ROUNDS:,} rounds did not settle the L1 penalty. Lower l1_ratio."
     counts = plan.terms.loss is POISSON
     remedy = "Raise alpha" if counts else "Lower C"
@@ -170,7 +158,7 @@ def _cost(plan: Agreement) -> Cost:
     terms, scales = plan.terms, plan.scales()
     hosts = list(map(scales.layout, plan.host_widths))
     vectors, bits = terms.vectors(plan.guest_width), scales.feature.bits + 5
-    cost = Cost(_SECONDS_A_CELL * plan.rows * (plan.guest_width + sum(plan.host_widths)))
+    cost = Cost(_SECONDS_PER_CELL * plan.rows * (plan.guest_width + sum(plan.host_widths)))
     for layout, earlier in zip(hosts, [0, *itertools.accumulate(plan.host_widths)], strict=False):
         cost += forecast.encrypting(layout) + forecast.multiplying(layout, vectors + earlier, bits)
     if terms.weighted:
@@ -181,9 +169,9 @@ def _cost(plan: Agreement) -> Cost:
 
     guest = scales.layout(plan.guest_width + 1)
     length = forecast.SERIES_TERMS if hosts[1:] else _ONE_HOST_TERMS
-    a_pass = forecast.row_product(plan.rows, _POISSON_TERMS if terms.loss is POISSON else length)
+    one_pass = forecast.row_product(plan.rows, _POISSON_TERMS if terms.loss is POISSON else length)
     for layout in [guest, *hosts, *hosts[1:]]:
-        a_pass += forecast.multiplying(layout, 1, _SHARE_BITS)
+        one_pass += forecast.multiplying(layout, 1, _SHARE_BITS)
     passes = min(plan.max_passes, _PASSES_AFTER_A_SAMPLE if plan.sample_rows else _PASSES)
     on_the_sample = SAMPLE_PASSES * plan.sample_rows / plan.rows
-    return cost + forecast.encrypting(guest) + terms.outputs * (passes + on_the_sample) * a_pass
+    return cost + forecast.encrypting(guest) + terms.outputs * (passes + on_the_sample) * one_pass

@@ -1,9 +1,4 @@
-"""Agree on a summary, within every party's privacy floors.
-
-Guest learns: each host's number of independent columns, and where its all-zero row lies in its
-              secret coordinates, with that row's score. The intercept's error needs that.
-Host learns:  the penalty, the floors, the passes of training and every party's number of columns.
-"""
+"""Agree on a summary within every party's privacy floors, and on where its intercept lies."""
 
 import math
 from dataclasses import dataclass
@@ -45,7 +40,10 @@ class SummaryTerms(Message, tag="summary/terms/1"):
 
 
 class Origin(Message, tag="summary/origin/1"):
-    """Host to guest: its row with numbers at zero and text at its reference values."""
+    """Host to guest: its row with numbers at zero and text at its reference values.
+
+    The intercept's standard error needs it.
+    """
 
     place: bytes
     scores: bytes
@@ -127,8 +125,9 @@ def _check(terms: SummaryTerms, loss: Loss, own: Contrasts, widths: list[int]) -
     passes = math.ceil(terms.passes / outputs + (sum(widths) + 1) / 2)
     if passes > floors.most_passes(rows, widths[0] - 1, widths[1:], outputs):
         message = (
-            "A party has too few cells for a summary on top of this training. The privacy floor "
-            f"is {floors.cells_per_sum} of them for each opened sum (cells_per_sum), or its "
-            "columns could be solved for. Use more rows, or fewer columns at the other parties."
+            "A party has too few cells (rows times columns) for a summary on top of this training: "
+            "its columns could be solved for from the opened sums. The privacy floor is "
+            f"{floors.cells_per_sum} cells for each sum (cells_per_sum). Use more rows, or fewer "
+            "columns at the other parties."
         )
         raise PrivacyFloorError(message, for_peers=message)

@@ -12,7 +12,7 @@ import numpy as np
 from vfl._base.arrays import Matrix
 from vfl._ml.bfgs import Search
 from vfl._ml.losses import LOGISTIC
-from vfl._vertical.linear import quadratic
+from vfl._vertical.linear.collinearity import resolved_directions
 from vfl._vertical.linear.planning import Agreement
 from vfl._vertical.linear.whitening import Block
 from vfl._vertical.mpc.sigmoid import EXACT_ERROR
@@ -25,17 +25,17 @@ _CANCELLING = 0.1
 _GREATEST_ERROR, _EXACT_BELOW = 0.03, 0.05
 _POINTS, _MASSES = np.polynomial.hermite_e.hermegauss(7)
 _LEAST_CURVATURE = 0.02
-"""Of the mean, in every direction: the stand-in's tails are not the real ones."""
+"""Of the mean, in every direction: the surrogate's tails are not the real ones."""
 
 
 @dataclass(frozen=True, repr=False)
-class Shortcuts:
+class Accelerator:
     plan: Agreement
     own: Block
     row_weights: Matrix
     correlations: Matrix
 
-    def _suit(self, search: Search) -> bool:
+    def _applies(self, search: Search) -> bool:
         """A search that has overshot, or is slow, is left to plain BFGS on exact gradients."""
         terms = self.plan.terms
         job = terms.loss is LOGISTIC and not terms.lasso and self.plan.rows >= _FEWEST_ROWS
@@ -46,7 +46,7 @@ class Shortcuts:
 
         Far from the optimum a short expansion points the same way. The last passes are exact.
         """
-        if self._suit(search) and len(self.plan.host_widths) == 1 and decrement > _EXACT_BELOW:
+        if self._applies(search) and len(self.plan.host_widths) == 1 and decrement > _EXACT_BELOW:
             inverse = np.sum(search.inverse_hessian * self.correlations) / len(self.correlations)
             # Along a flat direction, rounding can leave the correlations below zero.
             gain = self.plan.rows * math.sqrt(abs(inverse))
@@ -56,12 +56,12 @@ class Shortcuts:
         return EXACT_ERROR, 0.0
 
     def estimate_hessian(self, search: Search) -> None:
-        """Give the search the curvature of a stand-in for the joined table, at its weights.
+        """Give the search the curvature of a surrogate for the joined table, at its weights.
 
         Cross-products give the part of each host column that the guest's columns explain. The
-        stand-in takes the rest as Gaussian noise.
+        surrogate takes the rest as Gaussian noise.
         """
-        if not self._suit(search):
+        if not self._applies(search):
             return
         own, correlations, weights = self.own, self.correlations, search.weights
         explained = correlations[: own.width]  # The guest's own block is the identity.
@@ -75,5 +75,5 @@ class Shortcuts:
         total = curvatures.sum() + 1e-9 * len(scores)
         rest = total * (unexplained + _LEAST_CURVATURE * correlations)
         hessian = explained.T @ gram @ explained + rest
-        basis = quadratic.telling_directions(correlations, self.plan.scales())
+        basis = resolved_directions(correlations, self.plan.scales())
         search.reset_hessian(basis @ np.linalg.solve(basis.T @ hessian @ basis, basis.T))

@@ -13,7 +13,8 @@ from vfl._data.labels import Labels
 from vfl._data.party import Party
 from vfl._ml.outputs import Outputs
 from vfl._vertical.job.leverage import principal_axes
-from vfl._vertical.linear import quadratic, shortcuts
+from vfl._vertical.linear import acceleration
+from vfl._vertical.linear.iterative_training import start_searches
 from vfl._vertical.linear.planning import Agreement, Terms
 from vfl._vertical.linear.whitening import Block
 from vfl._vertical.mpc.interpolation import Interpolation, coarse_span, telling_span
@@ -43,10 +44,10 @@ def search(guests, hosts, label, penalty):
     penalties = block_diag(own.penalty_hessian, theirs.penalty_hessian)
     correlations = (matrix.T @ matrix + 4 * penalties) / ROWS
     start = outputs.null_model().residuals.T @ matrix
-    [state] = quadratic.start_searches(outputs, correlations, start, plan.scales(), lasso=False)
-    shortcut = shortcuts.Shortcuts(plan, own, outputs.weights[:, 0], correlations)
+    [state] = start_searches(outputs, correlations, start, plan.scales(), lasso=False)
+    accelerator = acceleration.Accelerator(plan, own, outputs.weights[:, 0], correlations)
     while not state.is_settled(0 * correlations) and state.passes < 80:
-        error, gradient_error = shortcut.sigmoid_error(state, state.decrement)
+        error, gradient_error = accelerator.sigmoid_error(state, state.decrement)
         ours, others = plan.by_party(weights := state.proposal())
         a, b = own.matrix @ ours, theirs.matrix @ others
         sigmoids = expit(a + b)
@@ -55,7 +56,7 @@ def search(guests, hosts, label, penalty):
             short = Interpolation.within(error, *spans)
             sigmoids = (short.guest_factors(a) * short.host_factors(b)).sum(axis=1)
         state.update(matrix.T @ (sigmoids - label) + penalties @ weights, gradient_error)
-        shortcut.estimate_hessian(state)
+        accelerator.estimate_hessian(state)
     return state.passes, matrix @ state.proposal()
 
 
@@ -64,7 +65,7 @@ def search(guests, hosts, label, penalty):
     [(1, -1, 1, 0), (10, 0, 1, 0), (30, 0, 1, 8), (0.5, -4.5, 1000, 0)],
     ids=["usual", "separated", "the same columns", "rare and penalised"],
 )
-def test_the_shortcuts_reach_the_same_optimum_and_never_much_later(
+def test_the_accelerations_reach_the_same_optimum_and_never_much_later(
     monkeypatch, spread, shift, penalty, held_by_both
 ):
     generator = np.random.default_rng(0)
@@ -73,7 +74,7 @@ def test_the_shortcuts_reach_the_same_optimum_and_never_much_later(
     scores = np.hstack([guests, hosts]) @ generator.normal(size=16)
     label = 1 * (generator.random(ROWS) < expit(spread * scores / scores.std() + shift))
     passes, found = search(guests, hosts, label, penalty)
-    monkeypatch.setattr(shortcuts, "_FEWEST_ROWS", ROWS + 1)
+    monkeypatch.setattr(acceleration, "_FEWEST_ROWS", ROWS + 1)
     plain_passes, expected = search(guests, hosts, label, penalty)
     assert passes <= plain_passes + 2 < 80
     assert np.abs(expit(found) - expit(expected)).max() < 1e-3
