@@ -2,8 +2,6 @@
 
 Each member signs its fresh key with its long-term one, and checks the others' signatures against
 the peers that it trusts. So the coordinator, which relays the keys, cannot impersonate a member.
-
-Each learns: the members' names and certificates, and the settings.
 """
 
 import collections

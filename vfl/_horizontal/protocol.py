@@ -2,10 +2,6 @@
 
 A member is any party with data: a federation's client, a table's owner, or an edge under a cloud.
 
-Coordinator learns: each member's description of its schema, and every sum. What else it sees
-                    depends on the aggregation, in `vfl_crypto.sums`.
-Member learns:      the queries, which carry the model so far, each cohort, and the final model.
-
 Under differential privacy, each member adds its own noise, keeps its own ledger, and refuses what
 the budget does not cover. So it need not trust the coordinator's accounting.
 """

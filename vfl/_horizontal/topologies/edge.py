@@ -1,8 +1,5 @@
 """An edge server: the coordinator of its own clients, and one client of the cloud.
 
-Edge learns:  what a federation's coordinator does of its clients, and the cloud's model.
-Cloud learns: the sum of the edges' updates. It exchanges nothing with a client.
-
 A budget is spent inside each edge. All that the edge tells the cloud follows from noisy sums.
 """
 

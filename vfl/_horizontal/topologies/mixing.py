@@ -1,8 +1,5 @@
 """One node's side of gossip: it exchanges models with its neighbours, and takes a weighted mean.
 
-Node learns: each neighbour's weight, the total weight around that neighbour, and its whole model
-             in every exchange. Nothing but the neighbour's own noise, if any, protects the model.
-
 Node i gives neighbour j the mixing weight M_ij = n_j / max(S_i, S_j), where n is a node's weight
 and S is the total over it and its neighbours. With equal weights that is the Metropolis weight,
 1 / (1 + the greater degree). Since n_i M_ij = n_j M_ji, mixing keeps the weighted mean of the

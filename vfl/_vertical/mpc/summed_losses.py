@@ -1,7 +1,4 @@
-"""Open to the guest the mean loss of many rows, whose scores are shared.
-
-Guest learns: that mean.
-"""
+"""Open to the guest the mean loss of many rows, whose scores are shared."""
 
 import numpy as np
 

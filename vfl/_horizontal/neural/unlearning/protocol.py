@@ -1,10 +1,6 @@
 """Gather the heads of the clients that ask to be forgotten, and mix them into the last layer.
 
 Every client responds to both queries, with zeros unless it asks.
-
-Coordinator learns: how many ask, which classes they name, and the mean head for each class and for
-                    samples. With one requester, that is its head. The sum does not tell who asks.
-Client learns:      the classes, and the new last layer. Beside the old, it gives the heads' mix.
 """
 
 import collections
