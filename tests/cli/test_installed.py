@@ -36,8 +36,8 @@ def test_the_demo_runs_from_a_wheel_and_its_next_command_works(tmp_path):
     assert float(re.search(r"within (\S+) of it", report)[1]) < 1e-3
     assert "bureau learned" in report
     page = Page(tmp_path / re.search(r"Open (.+) in a browser", report)[1])
-    assert page.numbers("Measures", "This model")["AUC"] == auc["Federation"]
-    assert page.numbers("Measures", "bank alone")["AUC"] == auc["Bank"]
+    assert page.numbers("Metrics", "This model")["AUC"] == auc["Federation"]
+    assert page.numbers("Metrics", "bank alone")["AUC"] == auc["Bank"]
 
     predict = shlex.split(next(line for line in report.splitlines() if " predict " in line))
     python(*predict[1:], **outside)

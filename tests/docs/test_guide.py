@@ -59,8 +59,8 @@ def check_prepare_data(reader, page):
 
 def check_train(reader, page):
     report = Page(reader.folder / "bank/model/report.html")
-    alone = report.numbers("Measures", "bank alone")["AUC"]
-    assert report.numbers("Measures", "This model")["AUC"] > alone + 0.05
+    alone = report.numbers("Metrics", "bank alone")["AUC"]
+    assert report.numbers("Metrics", "This model")["AUC"] > alone + 0.05
     banks = {name: pooled_weights(reader)[name] for name in ["income", "age"]}
     assert weights(vfl.load(reader.folder / "bank/bfv-model")) == pytest.approx(banks, rel=1e-2)
     assert "std_error" in page.printed and "allow.algorithms" in page.printed
@@ -70,7 +70,7 @@ def check_evaluate(reader, page):
     assert page.names["result"].best.C == 1 and len(page.names["result"].scores) == 6
     folds = pd.read_csv(reader.folder / "bank/folds.csv")
     assert len(folds) == 3 and folds["test_roc_auc"].min() > 0.7
-    assert Page(reader.folder / "bank/report.html").numbers("Measures", "This model")["AUC"] > 0.7
+    assert Page(reader.folder / "bank/report.html").numbers("Metrics", "This model")["AUC"] > 0.7
 
 
 def check_scorecards(reader, page):

@@ -50,9 +50,9 @@ def test_a_classifiers_report_has_its_quality_gain_weights_and_record(tmp_path):
     alone = pooled(TRAINING[OWN][20:], TRAINING.y[20:], C=0.05).predict_proba(TEST[OWN])[:, 1]
     for name, measure in [("AUC", metrics.roc_auc_score), ("Log-loss", metrics.log_loss)]:
         expected = measure(TEST.y, joint), measure(TEST.y, alone)
-        found = page.table("Measures").loc[name, ["This model", "bank alone", "Difference"]]
+        found = page.table("Metrics").loc[name, ["This model", "bank alone", "Difference"]]
         assert [*found.astype(float)] == pytest.approx([*expected, np.subtract(*expected)], **SHOWN)
-        assert page.table("Measures").Verdict[name] == "better"
+        assert page.table("Metrics").Verdict[name] == "better"
     events = TEST.y.to_numpy()[np.argsort(-joint)].reshape(10, -1).sum(axis=1)
     assert page.numbers("Bands of prediction", "Events").tolist() == events.tolist()
 
@@ -102,7 +102,7 @@ def test_a_screening_that_saw_the_test_rows_or_took_a_column_from_the_guest_is_f
 def test_a_loaded_model_says_what_it_lacks(tmp_path):
     logistic().save(tmp_path)
     page = page_of(vfl.load(tmp_path).set_params(n_jobs=1, C=9), tmp_path, parties_of(TEST[:60]))
-    assert "Difference" not in page.table("Measures")
+    assert "Difference" not in page.table("Metrics")
     assert "no gain over the guest alone" in page.text
     assert "no record of its training's time" in page.text
     assert page.facts["Settings"].startswith("C=0.05,")
@@ -151,9 +151,7 @@ def test_several_classes_and_a_guest_with_no_columns(tmp_path):
     assert dict(page.numbers(title, "This model")) == pytest.approx(expected, **SHOWN)
     assert set(page.numbers(title, "bank alone")) == {0.5}
     confusion = metrics.confusion_matrix(labels, chances.idxmax(axis=1))
-    assert (
-        page.table("Rows by likeliest class").astype(int).to_numpy().tolist() == confusion.tolist()
-    )
+    assert page.table("Confusion matrix").astype(int).to_numpy().tolist() == confusion.tolist()
     weights = page.table("bureau, by class").astype(float)
     np.testing.assert_allclose(weights, model.coef_.loc["bureau"], rtol=1e-3)
 
@@ -170,8 +168,8 @@ def test_a_linear_regression_is_compared_with_ridge(tmp_path):
     )
     alone = make_pipeline(StandardScaler(), Ridge(50)).fit(training[OWN], training.y)
     expected = alone.score(test[OWN], test.y)
-    assert page.numbers("Measures", "bank alone")["R²"] == pytest.approx(expected, **SHOWN)
-    assert page.table("Measures").Verdict["RMSE"] == "better"
+    assert page.numbers("Metrics", "bank alone")["R²"] == pytest.approx(expected, **SHOWN)
+    assert page.table("Metrics").Verdict["RMSE"] == "better"
     assert "Residuals" in page.headings
     assert "Lift" not in page.headings  # Some amounts are negative.
 
@@ -219,11 +217,11 @@ def test_the_guest_alone_may_split_on_columns_that_the_joint_trees_do_without(tm
     assert dict(page.numbers("bank", "Importance")) == {"g0": 0}
     assert dict(page.numbers("bureau", "Importance")) == {"x1": 1}
     expected = metrics.roc_auc_score(test.y, test.g0)
-    assert page.numbers("Measures", "bank alone")["AUC"] == pytest.approx(expected, **SHOWN)
+    assert page.numbers("Metrics", "bank alone")["AUC"] == pytest.approx(expected, **SHOWN)
 
     with pytest.warns(vfl.DataWarning, match="lacks the gain over bank alone.*'g0'"):
         page = page_of(model, tmp_path, parties_of(test.drop(columns="g0")))
-    assert "Difference" not in page.table("Measures")
+    assert "Difference" not in page.table("Metrics")
     assert "no gain over the guest alone" in page.text
 
 
@@ -235,7 +233,7 @@ def test_a_horizontal_model_is_measured_on_every_test_partys_rows(tmp_path):
     assert float(page.facts["AUC"]) == pytest.approx(expected, **SHOWN)
     assert dict(page.numbers("All parties", "Weight")) == pytest.approx(dict(model.coef_), rel=1e-3)
     assert {"Training", "Sent between parties"} <= page.facts.keys()
-    assert "alone" not in page.table("Measures").to_string()
+    assert "alone" not in page.table("Metrics").to_string()
 
 
 def test_a_rating_model_shows_its_errors_and_no_users_factors(tmp_path):

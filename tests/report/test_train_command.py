@@ -51,7 +51,7 @@ def test_over_the_network_a_refusal_to_score_keeps_the_model(tmp_path, capsys):
         page = Page(bank.folder / REPORT)
         assert page.facts["Training rows"].startswith("240 matched")
         assert page.facts["Test rows"] == "60"
-        assert page.table("Measures").Difference["AUC"] in capsys.readouterr().out
+        assert page.table("Metrics").Difference["AUC"] in capsys.readouterr().out
         assert "h_secret" not in page.source
         assert "optimistic" not in page.text
 

@@ -305,7 +305,7 @@ def _measures(model: Any, found: Evaluation) -> str:
     lines = [f"{f'On {len(found.rows):,} test rows':24}{'Model':>10}{against}"]
     for each in comparisons(model, found):
         # Not every terminal's encoding has a raised 2.
-        lines.append(f"{each.measure.name.replace('²', '2'):24}{each.level(each.joint)[0]:>10}")
+        lines.append(f"{each.metric.name.replace('²', '2'):24}{each.level(each.joint)[0]:>10}")
         if each.alone:
             change, interval = each.difference()
             lines[-1] += f"{each.level(each.alone)[0]:>13}{change:>12}  {interval}"

@@ -1,4 +1,4 @@
-"""The model's measures beside those of the guest alone, in figures and in words."""
+"""The model's metrics beside those of the guest alone, in figures and in words."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from vfl._report.page import figure
 
 
 @dataclass(frozen=True)
-class Measure:
+class Metric:
     name: str
     compute: Callable[[NDArray[Any], Matrix], Estimate]
     higher_is_better: bool
@@ -25,7 +25,7 @@ class Measure:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    measure: Measure
+    metric: Metric
     joint: Estimate
     alone: Estimate | None
 
@@ -39,54 +39,54 @@ class Comparison:
         low, high = self.change.interval
         if not (low > 0 or high < 0):
             return "unclear"
-        return "better" if (low > 0) == self.measure.higher_is_better else "worse"
+        return "better" if (low > 0) == self.metric.higher_is_better else "worse"
 
     def level(self, estimate: Estimate) -> tuple[str, str]:
         """Its value and its interval, as text."""
-        (least, most), form = self.measure.limits, self.measure.form
+        (least, most), form = self.metric.limits, self.metric.form
         ends = (figure(min(max(end, least), most), form) for end in estimate.interval)
         return figure(estimate.value, form), " to ".join(ends)
 
     def difference(self) -> tuple[str, str]:
-        change, form = self.change, f"+{self.measure.form}"
+        change, form = self.change, f"+{self.metric.form}"
         return figure(change.value, form), " to ".join(figure(end, form) for end in change.interval)
 
 
 def of_class(compute: Callable[[metrics.Events, Matrix], Estimate], at: int = 1) -> Any:
-    """A measure of how one class is ranked against the rest."""
-    return lambda members, chances: compute(members[:, at], chances[:, at])
+    """A metric of how one class is ranked against the rest."""
+    return lambda members, predicted: compute(members[:, at], predicted[:, at])
 
 
-_LOSSES = Measure("Log-loss", metrics.log_loss, False), Measure("Brier score", metrics.brier, False)
+_LOSSES = Metric("Log-loss", metrics.log_loss, False), Metric("Brier score", metrics.brier, False)
 TWO_CLASSES = (
-    Measure("AUC", of_class(metrics.auc), True, (0, 1)),
-    Measure("KS", of_class(metrics.ks), True, (0, 1)),
-    Measure("Gini", of_class(metrics.gini), True, (-1, 1)),
+    Metric("AUC", of_class(metrics.auc), True, (0, 1)),
+    Metric("KS", of_class(metrics.ks), True, (0, 1)),
+    Metric("Gini", of_class(metrics.gini), True, (-1, 1)),
     *_LOSSES,
 )
 _SEVERAL_CLASSES = (
-    Measure("Mean AUC", metrics.mean_auc, True, (0, 1)),
-    Measure("Accuracy", metrics.accuracy, True, (0, 1)),
+    Metric("Mean AUC", metrics.mean_auc, True, (0, 1)),
+    Metric("Accuracy", metrics.accuracy, True, (0, 1)),
     *_LOSSES,
 )
 _REGRESSION = (
-    Measure("RMSE", metrics.rmse, False, form=".4g"),
-    Measure("R²", metrics.r_squared, True, (-math.inf, 1)),
-    Measure("MAE", metrics.mae, False, form=".4g"),
+    Metric("RMSE", metrics.rmse, False, form=".4g"),
+    Metric("R²", metrics.r_squared, True, (-math.inf, 1)),
+    Metric("MAE", metrics.mae, False, form=".4g"),
 )
-_COUNTS = Measure("Poisson deviance", metrics.poisson_deviance, False, form=".4g"), *_REGRESSION
+_COUNTS = Metric("Poisson deviance", metrics.poisson_deviance, False, form=".4g"), *_REGRESSION
 
 
 def comparisons(model: Any, found: Evaluation) -> list[Comparison]:
     """The first is the headline."""
-    measures: tuple[Measure, ...]
+    chosen: tuple[Metric, ...]
     if hasattr(model, "classes_"):
-        measures = TWO_CLASSES if len(model.classes_) == 2 else _SEVERAL_CLASSES
+        chosen = TWO_CLASSES if len(model.classes_) == 2 else _SEVERAL_CLASSES
     else:
-        measures = _COUNTS if predicts_counts(model) else _REGRESSION
-    return [compare(measure, found) for measure in measures]
+        chosen = _COUNTS if predicts_counts(model) else _REGRESSION
+    return [compare(metric, found) for metric in chosen]
 
 
-def compare(measure: Measure, found: Evaluation) -> Comparison:
-    alone = measure.compute(found.actual, found.alone.predicted) if found.alone else None
-    return Comparison(measure, measure.compute(found.actual, found.predicted), alone)
+def compare(metric: Metric, found: Evaluation) -> Comparison:
+    alone = metric.compute(found.actual, found.alone.predicted) if found.alone else None
+    return Comparison(metric, metric.compute(found.actual, found.predicted), alone)

@@ -8,7 +8,7 @@ import numpy as np
 from vfl._ml import metrics
 from vfl._report import curves
 from vfl._report.bands import FEWEST_ROWS, Bands
-from vfl._report.comparison import Comparison, Measure, compare, of_class
+from vfl._report.comparison import Comparison, Metric, compare, of_class
 from vfl._report.curves import DECILES, MOST_LINES, Scored
 from vfl._report.evaluation import Evaluation
 from vfl._report.page import Block, Charts, Table, Text, figure
@@ -19,21 +19,21 @@ _MOST_CONFUSED = 12
 
 def quality_blocks(model: Any, found: Evaluation, compared: Sequence[Comparison]) -> list[Block]:
     alone = f"{model._part.party} alone" if found.alone else ""
-    note = "Intervals allow for the chance choice of test rows, and not of training rows."
+    note = "Intervals cover the sampling error of the test rows, and not of the training rows."
     if found.alone:
         note = (
             f"“{alone}” is {found.alone.method}, fitted in plaintext to the guest's own columns "
             f"on the same training rows. Each difference is paired by row. {note}"
         )
-    names = [[each.measure.name] for each in compared]
-    measures = _comparison_table("Measures", ["Measure"], names, compared, alone, note)
+    names = [[each.metric.name] for each in compared]
+    overview = _comparison_table("Metrics", ["Metric"], names, compared, alone, note)
     if found.actual.ndim == 1:
         charts, tables = _regression(found, alone)
     elif len(model.classes_) == 2:
         charts, tables = _two_classes(model, found, alone)
     else:
         charts, tables = _several_classes(found, [*map(str, model.classes_)], alone)
-    return [*charts, measures, *tables]
+    return [*charts, overview, *tables]
 
 
 def _comparison_table(
@@ -75,8 +75,8 @@ def _two_classes(model: Any, found: Evaluation, alone: str) -> tuple[list[Block]
         "Predicted rate": (bands.mean_predicted, ".2%"),
         "Observed rate": (bands.mean_actual, ".2%"),
         "Lift": (bands.lift, ".2f"),
-        "Events so far": (bands.captured, ".1%"),
-        "Non-events so far": (bands.others_captured, ".1%"),
+        "Cumulative events": (bands.captured, ".1%"),
+        "Cumulative non-events": (bands.others_captured, ".1%"),
     }
     if hasattr(model, "points_"):
         others, events = np.maximum(found.predicted, 1e-300).T
@@ -97,7 +97,7 @@ def _regression(found: Evaluation, alone: str) -> tuple[list[Block], list[Block]
     }
     if found.actual.min() >= 0:  # Shares of a total mean nothing if values can cancel.
         charts.append(curves.lift(models, rates=False))
-        columns |= {"Lift": (bands.lift, ".2f"), "Total so far": (bands.captured, ".1%")}
+        columns |= {"Lift": (bands.lift, ".2f"), "Cumulative total": (bands.captured, ".1%")}
     return [Charts(charts)], [_band_table(columns)]
 
 
@@ -125,8 +125,8 @@ def _several_classes(
     which = "each class" if len(drawn) == len(classes) else f"the {len(drawn)} commonest classes"
     tables: list[Block] = []
     for name, compute in (("AUC", metrics.auc), ("KS", metrics.ks)):
-        measures = [Measure(name, of_class(compute, at), True, (0, 1)) for at in ranked]
-        compared = [compare(measure, found) for measure in measures]
+        by_class = [Metric(name, of_class(compute, at), True, (0, 1)) for at in ranked]
+        compared = [compare(metric, found) for metric in by_class]
         names = [[classes[at], f"{counts[at]:,}"] for at in ranked]
         note = "A class with fewer than 2 test rows is left out." * (len(ranked) < len(classes))
         title = f"{name} of each class against the rest"
@@ -135,5 +135,5 @@ def _several_classes(
         confusion = np.zeros((len(classes), len(classes)), int)
         np.add.at(confusion, (members.argmax(axis=1), predicted.argmax(axis=1)), 1)
         rows = [[name, *map("{:,}".format, confusion[at])] for at, name in enumerate(classes)]
-        tables.append(Table("Rows by likeliest class", ["True class", *classes], rows))
+        tables.append(Table("Confusion matrix", ["True class", *classes], rows))
     return [Text(f"The charts show {which} against the rest."), Charts(charts)], tables

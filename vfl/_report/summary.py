@@ -37,10 +37,10 @@ def _headlines(model: Any, found: Evaluation, compared: Sequence[Comparison]) ->
     head, tiles = compared[0], []
     for each in compared[: 2 if head.alone else 3]:
         value, interval = each.level(each.joint)
-        tiles.append((each.measure.name, value, f"95%: {interval}"))
+        tiles.append((each.metric.name, value, f"95%: {interval}"))
     blocks: list[Block] = []
     if head.alone:
-        guest, name = model._part.party, head.measure.name
+        guest, name = model._part.party, head.metric.name
         hosts = " and ".join(host.name for host in model._part.hosts)
         change, interval = head.difference()
         tiles.insert(1, (f"{name} against {guest} alone", change, f"95%: {interval}"))
