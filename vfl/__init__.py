@@ -23,8 +23,7 @@ from vfl._vertical.linear.estimators import (
     HeteroLogisticRegression,
     HeteroPoissonRegression,
 )
-from vfl._vertical.scorecard.estimators import HeteroScorecard
-from vfl._vertical.scorecard.screening import HeteroScreening
+from vfl._vertical.scorecard.estimators import HeteroScorecard, HeteroScreening
 from vfl._vertical.svd.estimators import HeteroSVD
 from vfl._vertical.validation.cross_validation import cross_validate
 from vfl._vertical.validation.splitting import train_test_split

@@ -18,7 +18,7 @@ def single(values):
 
 
 def in_bins(trained, scored):
-    return fit_binning("x", trained, 10, 10, 10).codes(scored).tolist()
+    return fit_binning("x", trained, 10, 10, 10).assign(scored).tolist()
 
 
 def in_splits(trained, scored):

@@ -19,7 +19,7 @@ from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._report.evaluation import FEWEST_TEST_ROWS
 from vfl._session.remote import AnyParty, RemoteParty
-from vfl._vertical.validation.dealing import Codes, dealing_order, renumbered
+from vfl._vertical.validation.shuffling import Codes, renumbered, shuffled_order
 
 TestSize = Annotated[
     float | None,
@@ -152,7 +152,7 @@ def _split(party: Party, share: float, random_state: int, estimator: Any) -> tup
         held = np.array([draw < share * 16**8 for draw in draws], bool)
     else:
         strata, held = _strata(party, estimator), np.zeros(len(party.table), bool)
-        order = dealing_order(party._keys(), np.arange(len(held)), random_state, strata)
+        order = shuffled_order(party._keys(), np.arange(len(held)), random_state, strata)
         for stratum in np.unique(strata):
             rows = order[strata[order] == stratum]
             held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True

@@ -28,7 +28,7 @@ from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model, to_score
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._vertical.job.estimators import TabularEstimator
-from vfl._vertical.scorecard.reasons import MAX_REASONS
+from vfl._vertical.scorecard.scoring import MAX_REASONS
 
 
 @reads_files

@@ -16,10 +16,9 @@ from vfl._vertical.linear.estimators import (
     HeteroLogisticRegression,
     HeteroPoissonRegression,
 )
-from vfl._vertical.scorecard.estimators import HeteroScorecard
-from vfl._vertical.scorecard.screening import HeteroScreening
+from vfl._vertical.scorecard.estimators import HeteroScorecard, HeteroScreening
 from vfl._vertical.svd.estimators import HeteroSVD
-from vfl._vertical.validation.service import VALIDATION
+from vfl._vertical.validation.cross_validation import VALIDATION
 from vfl_crypto.channel import require
 
 ESTIMATORS: list[type[Estimator[Any, Any]]] = [

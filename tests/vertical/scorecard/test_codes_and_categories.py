@@ -175,11 +175,11 @@ def test_no_two_categories_that_go_by_rate_differ_in_a_few_rows(monkeypatch):
     table, counted = drawn(600)[["id", "y", "g_months", "h_area"]], []
     table["h_branch"] = table.h_area.mask(table.index < 3, "area 1")
 
-    def stop(guest, own, workers):
-        counted.extend(pd.get_dummies(codes).to_numpy() for codes in own.codes())
+    def stop(job, own):
+        counted.extend(pd.get_dummies(codes).to_numpy() for codes in own.assignments())
         raise vfl.Error("counted")
 
-    monkeypatch.setattr("vfl._vertical.scorecard.counting.host_count", stop)
+    monkeypatch.setattr("vfl._vertical.scorecard.counting._host_count", stop)
     for estimator, has_twins in (vfl.HeteroScreening, True), (vfl.HeteroScorecard, False):
         with pytest.raises(vfl.Error):
             in_one_process(estimator, parties_of(table))

@@ -127,7 +127,7 @@ def test_tiny_numbers_are_correlated_and_traps_in_the_data_are_named():
     )
     with (
         pytest.warns(vfl.DataWarning, match="the event is 'good'"),
-        pytest.warns(vfl.DataWarning, match="'h_town' can tell nothing"),
+        pytest.warns(vfl.DataWarning, match="'h_town' cannot be cut into two bins"),
     ):
         screening = in_one_process(vfl.HeteroScreening, parties_of(table))
     np.testing.assert_allclose(screening.correlations_, plain[["g0", "h0"]].corr(), atol=1e-6)

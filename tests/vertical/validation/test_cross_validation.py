@@ -19,7 +19,7 @@ from tests.support import made_table, parties_of, split
 from vfl._base.floors import Floors
 from vfl._session.recording import recorded_views
 from vfl._transcripts.reading import read_view
-from vfl._vertical.validation.choosing import Chooser, splitter_of
+from vfl._vertical.validation.fold_assignment import FoldAssigner, splitter_of
 from vfl._vertical.validation.folds import Folds
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* are few for .* features:vfl.PrivacyWarning")
@@ -124,7 +124,7 @@ def folds_of(table, cv, seed=0, groups=None):
     guest = parties_of(table)[0]
     splitter = splitter_of(cv, len(table), classes=True, grouped=groups is not None)
     shared = np.random.default_rng().permutation(len(table))
-    folds = Chooser(guest, table["y"].to_numpy(), groups, seed, splitter).folds(
+    folds = FoldAssigner(guest, table["y"].to_numpy(), groups, seed, splitter).folds(
         guest._keys(), shared
     )
     return [set(table["id"].iloc[shared[test]]) for test in folds.test]

@@ -17,8 +17,8 @@ from vfl._audit.tables import LABEL, LEAD, NAME_MARK, ROWS
 from vfl._audit.watching import Call, watching
 from vfl._base.arrays import Matrix
 from vfl._base.errors import SharedError
-from vfl._vertical.scorecard import evidence_tables, training
-from vfl._vertical.scorecard.bins import Binning, Codes
+from vfl._vertical.scorecard import training, woe_exchange
+from vfl._vertical.scorecard.bins import Binning, Ints
 
 _TARGETS = 12
 
@@ -61,14 +61,14 @@ def a_points_table_does_not_give_single_labels(evidence: Evidence) -> Scores:
 def _without_safe_merges() -> tuple[list[Binning], list[Matrix]]:
     """The host's bins and their weights of evidence. It ends the job once it has them."""
 
-    def unmerged(_party: str, binnings: list[Binning], *_: object) -> list[Codes]:
+    def unmerged(_party: str, binnings: list[Binning], *_: object) -> list[Ints]:
         return [np.arange(each.count) for each in binnings]
 
     calls: list[Call] = []
     with (
-        mock.patch.object(evidence_tables, "safe_merges", unmerged),
+        mock.patch.object(woe_exchange, "safe_merges", unmerged),
         mock.patch.object(training, "host_terms", side_effect=SharedError("Enough.")),
-        watching((training, "host_take"), calls.append),
+        watching((training, "host_receive_woe"), calls.append),
         contextlib.suppress(vfl.Error),
     ):
         Run.of(_train)
@@ -79,7 +79,7 @@ def _without_safe_merges() -> tuple[list[Binning], list[Matrix]]:
 def _guesses(binnings: list[Binning], woe: list[Matrix]) -> Matrix:
     """The least labels that fit every bin's count."""
     table = _table()
-    bins = [np.eye(each.count)[each.codes(table[each.name].to_numpy())] for each in binnings]
+    bins = [np.eye(each.count)[each.assign(table[each.name].to_numpy())] for each in binnings]
     members = np.hstack(bins)
     # The bins' event rates must average to the overall rate, and that fixes its log-odds.
     shares = bins[0].mean(axis=0)

@@ -1,8 +1,6 @@
 """Tell the guest what to call a host's columns.
 
-Guest learns: how many there are, and an alias for each that is its place in the host's table.
-              It gets their names instead only if the host publishes those.
-Host learns:  nothing.
+A column goes by an alias, which is its place in the host's table, unless the host publishes names.
 """
 
 from collections.abc import Iterable, Mapping

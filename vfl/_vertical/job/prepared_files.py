@@ -19,9 +19,9 @@ from vfl_psi.diffie_hellman import TAG
 from vfl_psi.prepared import GuestHalf, HostHalf
 
 MAX_DAYS = 3650
-_KEPT_FOR_A_GUEST = 4
+_MAX_KEPT_PER_GUEST = 4
 """For one table: several machines may hold one guest's certificate, each with a key of its own."""
-_CHECK_BYTES = 32
+_CHECKSUM_BYTES = 32
 _loaded: dict[Path, tuple[object, tuple[Any, bytes]]] = {}
 
 
@@ -53,7 +53,7 @@ class GuestFile:
     ids: int = 0
     """The host's number, when the table was last prepared."""
     half: GuestHalf | None = None
-    """None once its days are over."""
+    """None once the key has expired."""
 
     @staticmethod
     def place(home: Home, host: str, table: str) -> Path:
@@ -81,7 +81,7 @@ class GuestFile:
 
 
 class RenewedGuestFile(GuestFile):
-    """A job's, which must not bring back a consent that was withdrawn while it ran."""
+    """A job that renews the key must not bring back a consent that was withdrawn while it ran."""
 
     def save(self, half: GuestHalf) -> None:
         if self.path.exists():
@@ -118,7 +118,7 @@ class HostFile:
         with explained("remove from", self._folder), contextlib.suppress(FileNotFoundError):
             files = sorted(self._folder.glob("*.tags"), key=lambda file: file.stat().st_mtime_ns)
             current = [file for file in files if file.name.startswith(self._digest)]
-            for file in {*files} - {*current[-_KEPT_FOR_A_GUEST:], self._path(half.name)}:
+            for file in {*files} - {*current[-_MAX_KEPT_PER_GUEST:], self._path(half.name)}:
                 file.unlink()
 
     def _path(self, name: str) -> Path:
@@ -134,12 +134,12 @@ def _read(path: Path, kind: type[_Header]) -> tuple[Any, bytes] | None:
     """Each job looks at the file again, but only a changed one is read."""
     with explained("read", path), contextlib.suppress(FileNotFoundError):
         status = path.stat()
-        edition = status.st_ino, status.st_mtime_ns, status.st_size
+        stamp = status.st_ino, status.st_mtime_ns, status.st_size
         loaded = _loaded.get(path)
-        if loaded is None or loaded[0] != edition:
+        if loaded is None or loaded[0] != stamp:
             for gone in [other for other in [*_loaded] if not other.exists()]:
                 _loaded.pop(gone, None)
-            _loaded[path] = loaded = edition, _decode(path, kind)
+            _loaded[path] = loaded = stamp, _decode(path, kind)
         return loaded[1]
     _loaded.pop(path, None)
     return None
@@ -147,9 +147,9 @@ def _read(path: Path, kind: type[_Header]) -> tuple[Any, bytes] | None:
 
 def _decode(path: Path, kind: type[_Header]) -> tuple[Any, bytes]:
     data = path.read_bytes()
-    line, _, body = data[:-_CHECK_BYTES].partition(b"\n")
+    line, _, body = data[:-_CHECKSUM_BYTES].partition(b"\n")
     # A flipped bit in a key or a tag would otherwise pass for ids that the host lacks.
-    if hashlib.sha256(data[:-_CHECK_BYTES]).digest() != data[-_CHECK_BYTES:]:
+    if hashlib.sha256(data[:-_CHECKSUM_BYTES]).digest() != data[-_CHECKSUM_BYTES:]:
         raise _DamagedError(f"{path} is damaged.")
     return decode_document(line, [kind], str(path), str(kind.__struct_config__.tag)), body
 

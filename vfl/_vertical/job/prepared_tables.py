@@ -1,4 +1,4 @@
-"""The guest's side of preparing a host's table, and what each party then learns."""
+"""The guest's side of preparing a host's table, and of finding one that is prepared."""
 
 from vfl._base.arguments import whole
 from vfl._base.disclosures import Disclosures, disclose
@@ -27,7 +27,6 @@ def prepare(
 
     From then on, this home folder's jobs on that table share one key. The host can tell when an
     id comes again, even one that it lacks, but not what such an id is. Each call draws a new key.
-    Returns what each party learns.
 
     Parameters
     ----------
@@ -38,6 +37,11 @@ def prepare(
         host's ids have changed. 0 deletes the key, and jobs have fresh keys again.
     cluster, n_jobs, verbose
         As for the guest's `Party` and the estimators.
+
+    Returns
+    -------
+    Disclosures
+        What each party learns.
     """
     if not isinstance(host, RemoteParty):
         raise InputError("prepare takes one host's table, from vfl.connect(PEER, table=NAME).")
@@ -60,7 +64,7 @@ def prepare(
 
 
 def store_for(host: AnyParty, ids: int) -> Store[GuestHalf] | None:
-    """Of the guest's half, if a job with that many of its ids is to use a prepared table."""
+    """Where the guest keeps its half, if a job with that many ids is to use a prepared table."""
     if isinstance(host, Party):
         return host._once("guest half", MemoryStore[GuestHalf]) if host._is_fixed else None
     file = _file_for(host)

@@ -1,1 +1,1 @@
-"""Screening and scorecards, which both start from counts of a label in bins."""
+"""Screening and scorecards, which both start from each bin's numbers of rows and events."""

@@ -1,4 +1,4 @@
-"""How a party cuts one of its columns into bins, without any label."""
+"""Fine classing: how a party cuts one of its columns into bins, without the label."""
 
 import math
 from typing import Literal, Self
@@ -22,18 +22,19 @@ from vfl._data.encoding import (
 )
 from vfl._data.party import MAX_ROWS
 
-Codes = NDArray[np.int64]
-GAP = "missing"
+Ints = NDArray[np.int64]
+MISSING = "missing"
 MAX_LEVELS = 250
 """A column's number of bins is sent in one byte."""
-_FOR_NO_ROWS = 0.5
+EMPTY_BIN_ROWS = 0.5
+"""Stands in for a count of zero, whose logarithm is infinite."""
 
 
 class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """A cell falls in one piece, and each piece belongs to a bin.
+    """A value falls in one piece, and each piece belongs to a bin. Merges change only the bins.
 
-    A number's pieces are the ranges that end at the edges, the range above them, each code,
-    and the gaps. Text has a piece for each of its encoder's features.
+    A numeric column's pieces are the ranges that end at the edges, the range above them, each
+    special value, and the missing values. Text has a piece for each of its encoder's features.
     """
 
     encoder: Encoder
@@ -76,64 +77,70 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         return isinstance(self.encoder, Numbers)
 
     @property
-    def apart(self) -> int:
-        """How many of the last bins hold only codes or gaps."""
-        return self.count - 1 - int(np.delete(self.bin_of, self._loose_pieces).max(initial=0))
+    def value_bins(self) -> int:
+        """How many bins hold ordinary values. They come first."""
+        return 1 + int(np.delete(self.bin_of, self._special_pieces).max(initial=0))
 
     @property
-    def has_gap_bin(self) -> bool:
-        """Whether the last bin holds the gaps and nothing else."""
+    def special_bins(self) -> int:
+        """How many hold only special or missing values."""
+        return self.count - self.value_bins
+
+    @property
+    def has_missing_bin(self) -> bool:
+        """Whether the last bin holds the missing values and nothing else."""
         last = [piece for piece, at in enumerate(self.bin_of) if at == self.count - 1]
-        return last == [self._gap_piece]
+        return last == [self._missing_piece]
 
     @property
-    def sizes(self) -> Codes:
+    def sizes(self) -> Ints:
         return np.bincount(self.bin_of, self.rows).astype(np.int64)
 
-    def codes(self, cells: Cells) -> Codes:
+    def assign(self, cells: Cells) -> Ints:
+        """Each value's bin."""
         return np.array(self.bin_of, np.int64)[self._pieces(cells)]
 
-    def merged(self, groups: Codes) -> Self:
+    def merged(self, groups: Ints) -> Self:
         """`groups` has each bin's new number."""
         return msgspec.structs.replace(self, bin_of=groups[self.bin_of].tolist())
 
-    def drift(self, cells: Cells, strange: Mask, fewest: int) -> float:
+    def stability_index(self, cells: Cells, novel: Mask, floor: int) -> float:
         """The population stability index of those cells.
 
-        Gaps, codes, other values and `strange` cells count apart from the bin that they fall in,
-        where a shift to them would not show. No count of under `fewest` rows does.
+        Missing, special, rare and `novel` values count apart from the bin that they fall in, where
+        a shift to them would not show. No count of under `floor` rows does.
         """
-        pieces, then = self._pieces(cells), self.sizes.tolist()
-        places, loose = np.array(self.bin_of)[pieces], self._loose_pieces
-        unseen = fewest / sum(then)
+        pieces, trained = self._pieces(cells), self.sizes.tolist()
+        places, special = np.array(self.bin_of)[pieces], self._special_pieces
+        unseen = floor / sum(trained)
         if isinstance(self.encoder, Categories):
             if self.encoder.other:
-                loose = [*loose, len(self.encoder.levels)]
+                special = [*special, len(self.encoder.levels)]
             else:
-                strange = ~pd.Index(cells, dtype=object).isin(self.encoder.levels)
+                novel = ~pd.Index(cells, dtype=object).isin(self.encoder.levels)
         # Format 1 counted up to `min_bin_fraction` of rare values as the commonest one.
         allowed = max(unseen, 0.04) if self.version == 1 else unseen
-        new = [(strange, allowed)]
-        for piece in loose:
+        new = [(novel, allowed)]
+        for piece in special:
             at, rows = self.bin_of[piece], self.rows[piece]
-            if rows < fewest:
+            if rows < floor:
                 new.append((pieces == piece, unseen))
-            elif then[at] - rows >= fewest:
-                places[pieces == piece] = len(then)
-                then[at] -= rows
-                then.append(rows)
+            elif trained[at] - rows >= floor:
+                places[pieces == piece] = len(trained)
+                trained[at] -= rows
+                trained.append(rows)
         for among, share in new:
-            if among.sum() >= fewest and among.mean() >= share:
-                places[among] = len(then)
-                then.append(0)
-        return _index(np.array(then), np.bincount(places, minlength=len(then)))
+            if among.sum() >= floor and among.mean() >= share:
+                places[among] = len(trained)
+                trained.append(0)
+        return _stability_index(np.array(trained), np.bincount(places, minlength=len(trained)))
 
     def describe(self) -> list[str]:
         pieces = np.array(self.bin_of)
         return [self._describe(np.flatnonzero(pieces == at).tolist()) for at in range(self.count)]
 
     def merged_values(self, cells: Cells) -> list[str]:
-        """The gaps, codes and categories among the training cells that have no bin of their own."""
+        """The missing values, special values and categories that have no bin of their own."""
         if isinstance(self.encoder, Unused):
             return []
         names, found = self._names(), []
@@ -150,7 +157,7 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
             if not (self.rows[piece] and others):
                 continue
             if not self.ordered:  # A group of categories goes by its first.
-                if piece < others[0] and piece != self._gap_piece:
+                if piece < others[0] and piece != self._missing_piece:
                     continue
                 others = others[:1]
             found.append(f"{name} ({self.rows[piece]:,} rows) with {self._describe(others)}")
@@ -161,16 +168,16 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         return self.encoder.special if isinstance(self.encoder, CodedNumbers) else []
 
     @property
-    def _gap_piece(self) -> int | None:
+    def _missing_piece(self) -> int | None:
         if isinstance(self.encoder, Categories):
             return self.encoder.levels.index("") if "" in self.encoder.levels else None
         return len(self.edges) + 1 + len(self._special) if self.ordered else None
 
     @property
-    def _loose_pieces(self) -> list[int]:
-        """The codes and the gaps."""
-        gaps = self._gap_piece
-        return [] if gaps is None else [*range(gaps - len(self._special), gaps + 1)]
+    def _special_pieces(self) -> list[int]:
+        """The special values and the missing values."""
+        missing = self._missing_piece
+        return [] if missing is None else [*range(missing - len(self._special), missing + 1)]
 
     def _pieces(self, cells: Cells) -> NDArray[np.intp]:
         if isinstance(self.encoder, Categories):
@@ -178,7 +185,7 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         if isinstance(self.encoder, Unused):
             return np.zeros(len(cells), np.intp)
         ordinary = self.encoder.ordinary(cells)
-        present, pieces = ~np.isnan(ordinary), np.full(len(cells), self._gap_piece, np.intp)
+        present, pieces = ~np.isnan(ordinary), np.full(len(cells), self._missing_piece, np.intp)
         pieces[present] = self._ranges(ordinary[present])
         for piece, code in enumerate(self._special, len(self.edges) + 1):
             pieces[is_among(cells, [code])] = piece
@@ -190,22 +197,23 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
             return found
         # In format 1 the edge 0.2 came of a float64 0.2 below it, or of a float32 0.2 above it.
         # Only the training counts tell which, so the exact comparison stands unless they refute it.
-        exact, then = (
-            np.searchsorted(self.edges, values),
-            np.array(self.rows[: len(self.edges) + 1]),
-        )
+        exact = np.searchsorted(self.edges, values)
         doubtful = values[exact != found]
         if not len(doubtful) or (doubtful != doubtful.astype(np.float32)).any():
             return exact
-        loose, strict = (_index(then, np.bincount(r, minlength=len(then))) for r in (found, exact))
+        trained = np.array(self.rows[: len(self.edges) + 1])
+        loose, strict = (
+            _stability_index(trained, np.bincount(each, minlength=len(trained)))
+            for each in (found, exact)
+        )
         return found if strict > 3 * loose + 15 / len(values) else exact
 
     def _names(self) -> dict[int, str]:
         """Of the pieces that are not ranges."""
         if isinstance(self.encoder, Categories):
-            names = [repr(level) if level else GAP for level in self.encoder.levels]
+            names = [repr(level) if level else MISSING for level in self.encoder.levels]
             return dict(enumerate(names + ["other"] * self.encoder.other))
-        return dict(zip(self._loose_pieces, [*map(_number, self._special), GAP], strict=True))
+        return dict(zip(self._special_pieces, [*map(_number, self._special), MISSING], strict=True))
 
     def _describe(self, pieces: list[int]) -> str:
         if isinstance(self.encoder, Unused):
@@ -214,12 +222,14 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         if ranges := [piece for piece in pieces if piece not in names]:
             ends = [-math.inf, *self.edges, math.inf]
             words = [f"({_number(ends[ranges[0]])}, {_number(ends[ranges[-1] + 1])}]"]
-        words += [names[piece] for piece in pieces if piece in names and piece != self._gap_piece]
+        words += [
+            names[piece] for piece in pieces if piece in names and piece != self._missing_piece
+        ]
         if isinstance(self.encoder, Categories) and 0 in pieces and not self.encoder.other:
             words.append("other")
-        if self._gap_piece in pieces:
+        if self._missing_piece in pieces:
             counted = self.encoder.as_missing if isinstance(self.encoder, CodedNumbers) else []
-            words += [*map(_number, counted), GAP]
+            words += [*map(_number, counted), MISSING]
         return ", ".join(words)
 
 
@@ -227,51 +237,49 @@ def _number(value: float) -> str:
     return repr(value).removesuffix(".0")
 
 
-def _index(then: Codes, now: Codes) -> float:
-    expected, found = (np.maximum(n, _FOR_NO_ROWS) / n.sum() for n in (then, now))
-    return float((found - expected) @ np.log(found / expected))
+def _stability_index(expected: Ints, actual: Ints) -> float:
+    before, after = (np.maximum(n, EMPTY_BIN_ROWS) / n.sum() for n in (expected, actual))
+    return float((after - before) @ np.log(after / before))
 
 
-def fit_binning(name: str, cells: Cells, bins: int, least: int, fewest: int) -> Binning:
-    """A range has `least` rows, and any other bin `fewest`. The guest groups rare categories."""
-    binning = None
-    if (~is_missing(cells)).sum() >= fewest:
-        binning = (_by_category if cells.dtype == object else _by_range)(
-            name, cells, bins, least, fewest
-        )
+def fit_binning(name: str, cells: Cells, bins: int, min_size: int, floor: int) -> Binning:
+    """A range has `min_size` rows, and any other bin `floor`. Categories are grouped later."""
+    binning, cut = None, _by_category if cells.dtype == object else _by_range
+    if (~is_missing(cells)).sum() >= floor:
+        binning = cut(name, cells, bins, min_size, floor)
     if binning is None or binning.count == 1:
         return Binning(Unused(name), [], [0], [len(cells)])
     binning.rows = np.bincount(binning._pieces(cells), minlength=len(binning.rows)).tolist()
     return binning
 
 
-def _by_range(name: str, cells: Cells, bins: int, least: int, fewest: int) -> Binning:
-    encoder = fit_codes(name, cells, fewest)
+def _by_range(name: str, cells: Cells, bins: int, min_size: int, floor: int) -> Binning:
+    encoder = fit_codes(name, cells, floor)
     codes = encoder.special if isinstance(encoder, CodedNumbers) else []
     ordinary = encoder.ordinary(cells)
     values = ordinary[~np.isnan(ordinary)]
-    edges = round_quantile_edges(values, bins, least)
-    # Too few ordinary values go with the first code or the gaps.
-    bin_of = [max(0, at - (len(values) < fewest)) for at in range(len(edges) + len(codes) + 2)]
-    if (np.isnan(ordinary) & ~is_among(cells, codes)).sum() < fewest:
+    edges = round_quantile_edges(values, bins, min_size)
+    # Too few ordinary values join the first special value, or the missing values.
+    bin_of = [max(0, at - (len(values) < floor)) for at in range(len(edges) + len(codes) + 2)]
+    if (np.isnan(ordinary) & ~is_among(cells, codes)).sum() < floor:
         bin_of[-1] = int(np.bincount(ranges_of(edges, values)).argmax())
     return Binning(encoder, edges, bin_of, [1] * len(bin_of), version=2)
 
 
-def _by_category(name: str, cells: Cells, bins: int, least: int, fewest: int) -> Binning:
+def _by_category(name: str, cells: Cells, bins: int, min_size: int, floor: int) -> Binning:
     """The commonest come first. If any is rare or there are over `bins`, the last is the rest."""
     values = pd.Series(cells[~is_missing(cells)])
     counts = values.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    kept = counts[counts >= fewest][:MAX_LEVELS]
-    if len(values) - kept.sum() < fewest and (len(kept) > bins or kept.min() < least):
+    kept = counts[counts >= floor][:MAX_LEVELS]
+    if len(values) - kept.sum() < floor and (len(kept) > bins or kept.min() < min_size):
         kept = kept[:-1]
     # Unless two groups could have enough rows, counts by category would open for nothing.
-    divisible = min(len(values) - counts.iloc[0], len(values) // 2) >= least
+    divisible = min(len(values) - counts.iloc[0], len(values) // 2) >= min_size
     kept = kept if divisible else kept[:1]
-    other = bool(len(values) - kept.sum() >= fewest)
+    other = bool(len(values) - kept.sum() >= floor)
     rest = len(kept) if other and divisible else 0
-    # Gaps have a piece even with no bin, so that a check of stability knows how many there were.
-    gaps = max(len(kept), rest + 1) if len(cells) - len(values) >= fewest else rest
-    bin_of = [*range(len(kept)), gaps, *[rest] * other]
+    # Missing values have a piece even with no bin, so that a stability check knows their number.
+    missing = max(len(kept), rest + 1) if len(cells) - len(values) >= floor else rest
+    bin_of = [*range(len(kept)), missing, *[rest] * other]
     encoder = Categories(name, [*map(str, kept.index), ""], other)
     return Binning(encoder, [], bin_of, [1] * len(bin_of), version=2)

@@ -1,32 +1,27 @@
-"""Open to the guest the correlation of every two columns of numbers, whoever holds them.
-
-Guest learns: those correlations, with each host column as it is and under its label.
-Host learns:  how many such columns each party has.
-"""
+"""Open to the guest the correlation of every two numeric columns, whoever holds them."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Mask, Matrix
 from vfl._base.floors import Floors
 from vfl._data.columns import Cells
 from vfl._data.encoding import Numbers
 from vfl._ml.losses import SQUARED
-from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.guest import GuestJob
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES, Preparation
 from vfl._vertical.linear import cross_products as cross
 from vfl._vertical.linear.column_exchange import guest_exchange, host_exchange
 from vfl._vertical.linear.cross_products import joint_matrix
 from vfl._vertical.linear.scales import Scales
 from vfl._vertical.linear.whitening import Block
-from vfl._vertical.scorecard.bin_counts import Binned
-from vfl._vertical.scorecard.bins import Codes
-from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
-from vfl_crypto.workers import Tick, Workers
+from vfl._vertical.scorecard.bins import Ints
+from vfl._vertical.scorecard.counting import Binned
+from vfl_crypto.channel import Message, pack_array, require, unpack_array
 
 
 class GuestWidth(Message, tag="correlations/guest-width/1"):
@@ -54,15 +49,10 @@ class _Shape:
     host_widths: list[int]
 
 
-def guest_correlate(
-    hosts: list[Channel],
-    widths: list[int],
-    binned: Binned,
-    workers: Workers,
-    tick: Tick,
-) -> tuple[Codes, Matrix]:
+def guest_correlate(job: GuestJob, widths: list[int], binned: Binned) -> tuple[Ints, Matrix]:
     """Return the places, among all parties' columns, of those that took part, and their matrix."""
-    terms, rows = binned.terms, binned.rows
+    hosts, terms, rows = job.channels, binned.terms, binned.rows
+    tick = job.progress.stage("Correlations")
     own, block = _standardised(binned, terms.floors)
     used, diagonal = [own], [block.matrix.T @ block.matrix / rows]
     for host in hosts:
@@ -78,7 +68,7 @@ def guest_correlate(
     active = [host for host, count in zip(hosts, counts, strict=True) if count]
     shape = _Shape(block.width, [count for count in counts if count])
     scales = Scales(rows, terms.key_bits, SQUARED, terms.gradients)
-    side = guest_exchange(active, block, shape, scales, workers, tick)
+    side = guest_exchange(active, block, shape, scales, job.workers, tick)
     crosses = [np.empty((0, width)) for width in shape.host_widths]
     if block.width:
         crosses = cross.guest_cross(active, side, block.matrix, tick)
@@ -89,8 +79,8 @@ def guest_correlate(
     return np.flatnonzero(np.concatenate(used)), matrix.clip(-1, 1)
 
 
-def host_correlate(guest: Channel, request: Request, binned: Binned, workers: Workers) -> None:
-    terms, rows = binned.terms, binned.rows
+def host_correlate(job: HostJob, binned: Binned) -> None:
+    guest, request, terms, rows = job.guest, job.request, binned.terms, binned.rows
     theirs = guest.receive(GuestWidth).count
     terms.floors.check_columns("A party", rows, theirs)
     used, block = _standardised(binned, terms.floors.against(theirs + 1))
@@ -105,7 +95,7 @@ def host_correlate(guest: Channel, request: Request, binned: Binned, workers: Wo
     shape = _Shape(theirs, [count for count in counts if count])
     earlier = [count for count in counts[: request.position] if count]
     scales = Scales(rows, terms.key_bits, SQUARED, terms.gradients)
-    side = host_exchange(guest, len(earlier), block, shape, scales, workers)
+    side = host_exchange(guest, len(earlier), block, shape, scales, job.workers)
     if theirs:
         cross.host_cross(guest, side, theirs)
     cross.host_cross_with_hosts(guest, side, earlier)
@@ -116,8 +106,8 @@ def _near_one(cells: Cells) -> Cells:
     return np.asarray(np.ldexp(cells, -np.frexp(np.nanmax(np.abs(cells)))[1]))
 
 
-def _standardised(binned: Binned, floors: Floors) -> tuple[NDArray[np.bool_], Block]:
-    """Which columns are numbers that vary, and those, with the median for gaps and codes."""
+def _standardised(binned: Binned, floors: Floors) -> tuple[Mask, Block]:
+    """The numeric columns that vary. The median stands in for missing and special values."""
     party, binnings, rows = binned.party, binned.binnings, binned.rows
     encoders = [each.encoder for each in binnings if isinstance(each.encoder, Numbers)]
     numbers = {each.name: _near_one(each.ordinary(binned.columns[each.name])) for each in encoders}

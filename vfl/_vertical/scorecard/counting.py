@@ -1,28 +1,133 @@
-"""The first half of a screening and of a scorecard: every party's bins, and the label's counts."""
+"""The first half of a screening and of a scorecard: each bin's numbers of rows and events.
 
+Every party bins its own columns. A host sums the labels by bin under the guest's Paillier key.
+"""
+
+import math
 import secrets
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
+import msgspec
 import numpy as np
 
-from vfl._base.errors import DataWarning, InputError, PrivacyFloorError, SharedError
+from vfl._base.arrays import Rows
+from vfl._base.errors import DataWarning, InputError, PrivacyFloorError, SharedError, listing
+from vfl._base.floors import Floors
+from vfl._data.columns import Cells, is_missing
+from vfl._data.encoding import code_notices
 from vfl._data.labels import Labels
 from vfl._data.party import Party
+from vfl._net.handshake import RunId
 from vfl._vertical.job.column_labels import guest_labels, host_labels
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
-from vfl._vertical.scorecard.bin_counts import (
-    Binned,
-    BinTerms,
-    guest_count,
-    host_bin_terms,
-    host_count,
-)
-from vfl._vertical.scorecard.bins import Codes
-from vfl._vertical.scorecard.evidence import Tally, merges
-from vfl._vertical.scorecard.isolation import without_near_twins
+from vfl._vertical.job.preparation import MAX_FEATURES
+from vfl._vertical.linear.scales import Gradients
+from vfl._vertical.scorecard.bins import Binning, Ints, fit_binning
+from vfl._vertical.scorecard.coarse_classing import are_kept, coarse_groups
+from vfl._vertical.scorecard.isolation import merge_near_duplicates
 from vfl._vertical.scorecard.parts import BinSettings, ScreenSettings
+from vfl._vertical.scorecard.woe import Tally
+from vfl_crypto import bin_sums, shares
+from vfl_crypto.channel import Message, pack_array, require, unpack_array
+from vfl_crypto.paillier.batches import PaillierKey
+from vfl_crypto.paillier.keys import check_key_bits
+from vfl_crypto.shares import Share
+
+MAX_BINS = 100
+_MOST_NAMED = 5
+
+
+class BinTerms(Message, tag="bins/terms/1"):
+    """Guest to host."""
+
+    run: RunId
+    bins: Annotated[int, msgspec.Meta(ge=2, le=MAX_BINS)]
+    min_bin_fraction: Annotated[float, msgspec.Meta(ge=0, le=0.5)]
+    key_bits: int
+    floors: Floors
+    correlations: bool
+    gradients: Gradients
+    """For the correlations' cross-products."""
+
+    def min_size(self, rows: int) -> int:
+        """The fewest rows in a range, or in a group of categories."""
+        return max(self.floors.rows_per_value, math.ceil(self.min_bin_fraction * rows))
+
+    def layout(self, rows: int) -> bin_sums.Layout:
+        return bin_sums.Layout(self.key_bits, 1, rows)
+
+
+class BinShapes(Message, tag="bins/shapes/1"):
+    """Host to guest."""
+
+    columns: bytes
+    """For each: its number of bins, whether they are in order, whether the last holds the missing
+    values, and how many hold special or missing values."""
+    rows: bytes
+
+
+class EventShare(Share, tag="bins/event-share/1"):
+    """Host to guest: its share of each bin's number of events."""
+
+
+@dataclass(frozen=True, repr=False)
+class Binned:
+    """One party's columns on the shared rows, in the agreed order, and their bins."""
+
+    terms: BinTerms
+    party: str
+    rows: int
+    columns: dict[str, Cells]
+    binnings: list[Binning]
+
+    @classmethod
+    def of(cls, terms: BinTerms, party: str, table: dict[str, Cells], rows: Rows) -> Self:
+        if len(table) > MAX_FEATURES:
+            message = f"{party} has {len(table):,} columns, over the limit of {MAX_FEATURES:,}."
+            raise InputError(message, for_peers=message)
+        columns = {name: cells[rows] for name, cells in table.items()}
+        min_size, floor = terms.min_size(len(rows)), terms.floors.rows_per_value
+        binnings = [
+            fit_binning(n, cells, terms.bins, min_size, floor) for n, cells in columns.items()
+        ]
+        if lost := [b.name for b in binnings if b.count == 1 and _varies(columns[b.name])]:
+            warnings.warn(
+                f"{party}: {listing(lost)} cannot be cut into two bins of {min_size:,} rows, so "
+                "the information value is 0. Merge rare values, or lower min_bin_fraction.",
+                DataWarning,
+                stacklevel=2,
+            )
+        for text in code_notices(each.encoder for each in binnings):
+            warnings.warn(f"{party}: {text}", DataWarning, stacklevel=2)
+        return cls(terms, party, len(rows), columns, binnings)
+
+    @property
+    def min_size(self) -> int:
+        return self.terms.min_size(self.rows)
+
+    def needs_grouping(self, binning: Binning) -> bool:
+        """Whether the guest will merge some of a text column's categories."""
+        sizes = binning.sizes[: binning.value_bins]
+        return not are_kept(sizes, self.terms.bins, self.min_size)
+
+    def warn_of_merges(self, final: list[Binning]) -> None:
+        """For the columns' owner alone. Merged ranges are usual, and are not listed."""
+        for each in final:
+            if values := each.merged_values(self.columns[each.name]):
+                more = f" and {len(values) - _MOST_NAMED} more" if values[_MOST_NAMED:] else ""
+                warnings.warn(
+                    f"{self.party}: in column {each.name!r}, these get no bin of their own, and "
+                    f"are merged: {'; '.join(values[:_MOST_NAMED])}{more}. Bins are limited by "
+                    "bins, min_bin_fraction and the privacy floor rows_per_value.",
+                    DataWarning,
+                    stacklevel=2,
+                )
+
+    def assignments(self) -> list[Ints]:
+        return [each.assign(self.columns[each.name]) for each in self.binnings]
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,16 +135,19 @@ class Counted:
     """Both lists have the guest's columns first, and then each host's."""
 
     own: Binned
-    labels: list[list[str]]
+    names: list[list[str]]
+    """What the guest calls each column."""
     tallies: list[list[Tally]]
 
-    def groups(self, tally: Tally, settings: BinSettings, fewest: int = 0) -> Codes:
-        """Each bin's new number, with `fewest` rows of each class in every one."""
-        monotone, least = settings.binning == "monotone", self.own.terms.least(self.own.rows)
-        return merges(tally, monotone=monotone, fewest=fewest, bins=settings.bins, least=least)
+    def groups(self, tally: Tally, settings: BinSettings, floor: int = 0) -> Ints:
+        """Each bin's new number, with `floor` rows of each class in every one."""
+        monotone, min_size = settings.binning == "monotone", self.own.min_size
+        return coarse_groups(
+            tally, monotone=monotone, floor=floor, bins=settings.bins, min_size=min_size
+        )
 
 
-def two_classes(guest: Party) -> Labels:
+def binary_labels(guest: Party) -> Labels:
     labels = Labels.read(guest)
     classes, counts = np.unique(labels.values, return_counts=True)
     if (count := len(classes)) > 2:
@@ -47,11 +155,11 @@ def two_classes(guest: Party) -> Labels:
             f"{guest.name}: label {labels.name!r} has {count:,} values. Weights of evidence need "
             "two, such as default and no default."
         )
-    # The alphabet makes "good" the event beside "bad", which turns every figure round.
+    # The alphabet makes "good" the event beside "bad", which reverses every weight of evidence.
     if isinstance(classes[-1], str) and counts[-1] > counts[0]:
         warnings.warn(
-            f"{guest.name}: in label {labels.name!r} the event is {str(classes[-1])!r}, the later "
-            "of its two values, and most rows have it. If the other is the event, write it as 1 "
+            f"{guest.name}: in label {labels.name!r} the event is {str(classes[-1])!r}, because it "
+            "sorts last, but most rows have it. If the other value is the event, write that as 1 "
             "and this one as 0.",
             DataWarning,
             stacklevel=2,
@@ -64,8 +172,11 @@ def guest_bins(job: GuestJob, labels: Labels, settings: BinSettings) -> Counted:
     floors = job.agree_floors()
     events = (labels.values[rows] == labels.subset(rows).classes()[1]).astype(np.int64)
     terms = BinTerms(
-        secrets.token_hex(16),
-        *(settings.bins, settings.min_bin_fraction, settings.key_bits, floors),
+        run=secrets.token_hex(16),
+        bins=settings.bins,
+        min_bin_fraction=settings.min_bin_fraction,
+        key_bits=settings.key_bits,
+        floors=floors,
         correlations=isinstance(settings, ScreenSettings) and settings.correlations,
         gradients=settings.gradients,
     )
@@ -74,29 +185,21 @@ def guest_bins(job: GuestJob, labels: Labels, settings: BinSettings) -> Counted:
         host.send(terms)
     names = [guest_labels(host) for host in hosts]
 
-    # The guest knows which rows are events, so a few of them would give it those rows' bins.
-    widths, rarer = [*map(len, names)], int(min(events.sum(), len(rows) - events.sum()))
-    where = f"{guest.name}: label {labels.name!r}"
-    floors.check_rarer(where, rarer, "of its rarer class", max(widths))
-    if rarer < floors.rows_per_value:
-        floor = (
-            f"The privacy floor is {floors.rows_per_value} (rows_per_value), or the counts would "
-            "show those rows' bins."
-        )
-        raise PrivacyFloorError(
-            f"{where} has only {rarer} shared row(s) of its rarer class. {floor}",
-            for_peers=f"The label has too few shared rows of its rarer class. {floor}",
-        )
-    tick = job.progress.stage("Counting bins")
-    theirs = guest_count(hosts, widths, terms, events, job.workers, tick)
-    tallies = [Tally.of(*pair, events) for pair in zip(own.binnings, own.codes(), strict=True)]
+    widths = [*map(len, names)]
+    _check_rarer_class(f"{guest.name}: label {labels.name!r}", events, floors, max(widths))
+    theirs = _guest_count(job, widths, terms, events)
+    pairs = zip(own.binnings, own.assignments(), strict=True)
+    tallies = [Tally.of(binning, assigned, events) for binning, assigned in pairs]
     return Counted(own, [list(table), *names], [tallies, *theirs])
 
 
 def host_bins(job: HostJob) -> Binned:
     guest, party, table, rows = job.guest, job.party, job.columns, job.rows
     job.offer_floors()
-    terms = host_bin_terms(guest, party._floors, len(rows))
+    terms = guest.receive(BinTerms)
+    check_key_bits(terms.key_bits)
+    require(terms.run, "unusable terms")
+    job.check_floors(terms.floors)
     if terms.correlations:
         job.approve("correlations")
     if not table:
@@ -104,7 +207,86 @@ def host_bins(job: HostJob) -> Binned:
     terms.floors.check_columns(party.name, len(rows), len(table))
     own = Binned.of(terms, party.name, table, rows)
     if job.request.algorithm == "scorecard":
-        own = without_near_twins(own)
+        floor = terms.floors.rows_per_value
+        merged = merge_near_duplicates(own.binnings, own.columns, floor, own.needs_grouping)
+        own = replace(own, binnings=merged)
     host_labels(guest, party, table)
-    host_count(guest, own, job.workers)
+    _host_count(job, own)
     return own
+
+
+def _check_rarer_class(where: str, events: Ints, floors: Floors, widest: int) -> None:
+    """The guest knows which rows are events, so a few of them would give it those rows' bins."""
+    rarer = int(min(events.sum(), len(events) - events.sum()))
+    floors.check_rarer(where, rarer, "of its rarer class", widest)
+    if rarer < floors.rows_per_value:
+        floor = (
+            "The counts by bin would reveal those rows' bins. The privacy floor is "
+            f"{floors.rows_per_value} such rows (rows_per_value). Use more rows."
+        )
+        raise PrivacyFloorError(
+            f"{where} has only {rarer} shared row(s) of its rarer class. {floor}",
+            for_peers=f"The label has too few shared rows of its rarer class. {floor}",
+        )
+
+
+def _guest_count(
+    job: GuestJob, widths: list[int], terms: BinTerms, labels: Ints
+) -> list[list[Tally]]:
+    hosts, tick = job.channels, job.progress.stage("Counting bins")
+    shapes = []
+    for host, width in zip(hosts, widths, strict=True):
+        message = host.receive(BinShapes)
+        columns = unpack_array(message.columns, "u1", width, 4).astype(np.int64)
+        shapes.append((columns, unpack_array(message.rows, "<u4", int(columns[:, 0].sum()))))
+
+    holder = bin_sums.Holder(terms.layout(len(labels)), job.workers)
+    for host in hosts:
+        host.send(holder.offer)
+    for values in holder.encrypt(labels[:, None], tick):
+        for host in hosts:
+            host.send(values)
+
+    tallies = []
+    for host, (columns, rows) in zip(hosts, shapes, strict=True):
+        own = holder.share(host.receive(bin_sums.MaskedBinSums), len(rows))[:, 0]
+        events = shares.add(own, shares.from_bytes(host.receive(EventShare).share, len(rows)))
+        tallies.append(_tallies(columns, rows, events, labels))
+    return tallies
+
+
+def _host_count(job: HostJob, own: Binned) -> None:
+    guest, binnings = job.guest, own.binnings
+    shapes = np.array([[b.count, b.ordered, b.has_missing_bin, b.special_bins] for b in binnings])
+    sizes = np.concatenate([each.sizes for each in binnings])
+    guest.send(BinShapes(pack_array(shapes, "u1"), pack_array(sizes, "<u4")))
+
+    firsts = np.cumsum(shapes[:, 0]) - shapes[:, 0]
+    assigned = np.column_stack(own.assignments()) + firsts
+    evaluator = bin_sums.Evaluator(
+        own.terms.layout(own.rows), guest.receive(PaillierKey), job.workers
+    )
+    evaluator.receive(guest, own.rows)
+    masked, share = evaluator.sum(np.arange(own.rows), assigned, len(sizes))
+    guest.send(masked)
+    guest.send(EventShare(shares.to_bytes(share)))
+
+
+def _varies(cells: Cells) -> bool:
+    present = cells[~is_missing(cells)]
+    return bool((present != present[:1]).any())
+
+
+def _tallies(columns: Ints, rows: Ints, events: Ints, labels: Ints) -> list[Tally]:
+    starts, tallies = np.cumsum(columns[:-1, 0]), []
+    by_column = zip(columns.tolist(), np.split(rows, starts), np.split(events, starts), strict=True)
+    for (_, ordered, missing, special), sizes, hits in by_column:
+        adds_up = (sizes.sum(), hits.sum()) == (len(labels), labels.sum())
+        require(adds_up and sizes.all() and (hits <= sizes).all(), "counts that do not add up")
+        require(
+            missing <= min(1, special) and special < len(sizes), "a column of special bins alone"
+        )
+        tallies.append(
+            Tally(sizes.tolist(), hits.tolist(), bool(ordered), bool(missing), special - missing)
+        )
+    return tallies

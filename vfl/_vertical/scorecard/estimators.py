@@ -1,58 +1,279 @@
-"""The scorecard, as its user calls it."""
+"""Screening and the scorecard, as their user calls them."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Sequence
-from typing import Literal
+import os
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, Self
 
+import msgspec
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 from sklearn.utils import Tags
 
-from vfl._base.arguments import real, whole
+from vfl._base.arguments import boolean, choice, real, whole
 from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError, listing
 from vfl._data.party import Party
 from vfl._ml.outputs import Outputs
-from vfl._session.remote import AnyParty
+from vfl._session.remote import AnyParty, RemoteParty
 from vfl._session.session import Session
-from vfl._vertical.job.estimators import Classifier, feature_index
+from vfl._vertical.job.estimators import Classifier, Estimator, feature_index
 from vfl._vertical.job.guest import GuestJob, Task
-from vfl._vertical.job.parties import labelled, read_table
+from vfl._vertical.job.parties import checked_parties, guest_of, labelled, read_table
 from vfl._vertical.job.scorer import Applicants, Scorer
 from vfl._vertical.job.scoring import Scored, by_id
 from vfl._vertical.linear.estimators import WithSummary
 from vfl._vertical.linear.inference.summarising import Regression
 from vfl._vertical.linear.planning import MAX_PASSES
-from vfl._vertical.scorecard.counting import two_classes
-from vfl._vertical.scorecard.evidence_tables import MAX_PDO
-from vfl._vertical.scorecard.family import SCORECARD
+from vfl._vertical.linear.scales import Gradients
+from vfl._vertical.scorecard.counting import MAX_BINS, binary_labels
+from vfl._vertical.scorecard.family import SCORECARD, SCREENING
 from vfl._vertical.scorecard.parts import (
     CardGuestPart,
     CardHostPart,
     CardSettings,
+    Screened,
+    ScreenGuestPart,
+    ScreenHostPart,
+    ScreenSettings,
     points_per_logit,
 )
-from vfl._vertical.scorecard.reasons import MAX_REASONS
-from vfl._vertical.scorecard.scoring import guest_points
+from vfl._vertical.scorecard.scoring import MAX_REASONS, guest_points
+from vfl._vertical.scorecard.screening import guest_screen, rejections, variance_inflation
+from vfl._vertical.scorecard.stability import guest_stability
 from vfl._vertical.scorecard.training import guest_train
-from vfl._vertical.scorecard.with_bins import WithBins, finite_or_none
+from vfl._vertical.scorecard.woe_exchange import MAX_PDO
+from vfl_crypto.paillier.keys import check_key_bits
+
+_LIMITS = ("min_iv", "max_correlation", "max_vif")
+
+
+class _BinnedEstimator(Estimator[Any, Any]):
+    """What a screening and a scorecard have in common."""
+
+    bins: int
+    binning: Literal["quantile", "monotone"]
+    min_bin_fraction: float
+    min_iv: float
+    gradients: Gradients
+    key_bits: int
+
+    def stability(self, parties: Sequence[AnyParty]) -> pd.Series:
+        """Each column's population stability index: these rows against the training rows.
+
+        Below 0.1 is usually read as stable, and above 0.25 as a large shift. No label is needed.
+
+        Parameters
+        ----------
+        parties
+            The guest and the hosts, with the rows to compare.
+        """
+        with self._job("stability", parties) as job:
+            return guest_stability(job, self._part)
+
+    @classmethod
+    def _unfitted(cls, part: Any) -> Self:
+        stored = msgspec.structs.asdict(part.settings)
+        return cls(**{name: math.inf if v is None else v for name, v in stored.items()})
+
+    def _bin_settings(self) -> dict[str, Any]:
+        check_key_bits(self.key_bits)
+        return {
+            "bins": whole("bins", self.bins, 2, MAX_BINS),
+            "binning": choice("binning", self.binning, "quantile", "monotone"),
+            "min_bin_fraction": real("min_bin_fraction", self.min_bin_fraction, 0, 0.5),
+            "min_iv": real("min_iv", self.min_iv, 0, 100),
+            "gradients": choice("gradients", self.gradients, "paillier", "bfv"),
+            "key_bits": int(self.key_bits),
+        }
+
+
+class HeteroScreening(_BinnedEstimator, Estimator[ScreenGuestPart, ScreenHostPart]):
+    """Selects the parties' columns for a binary label, by information value and correlation.
+
+    No host sees a label. The guest sees counts for bins of each host column, under an alias
+    unless the host publishes its names.
+
+    Parameters
+    ----------
+    bins
+        The most bins that a column's values are cut into. Missing values and special codes get
+        bins of their own.
+    binning
+        "quantile", or "monotone" to merge neighbours until the event rate only rises or falls.
+    min_bin_fraction
+        The smallest share of the rows in a bin.
+    correlations
+        Also open the correlations of all numeric columns. A host's policy may refuse that.
+    min_iv, max_correlation, max_vif
+        A selected column's least information value, greatest correlation with another, and
+        greatest variance inflation factor. `set_params` changes them with no new job.
+    gradients, key_bits, n_jobs, random_state, verbose
+        As for `HeteroLogisticRegression`. `gradients` applies to the correlations.
+
+    Attributes
+    ----------
+    columns_
+        By (party, column): iv, bins, vif, selected, and the reason if it is not.
+    bins_
+        By (party, column, bin): rows, events, event_rate, woe and iv.
+    correlations_
+        A square DataFrame of the numeric columns.
+    disclosures_
+        What each party saw.
+    """
+
+    _TYPE = "transformer"
+    _FAMILY, _ALGORITHM = SCREENING, "screen"
+
+    def __init__(
+        self,
+        *,
+        bins: int = 10,
+        binning: Literal["quantile", "monotone"] = "quantile",
+        min_bin_fraction: float = 0.02,
+        correlations: bool = True,
+        min_iv: float = 0.02,
+        max_correlation: float = 0.9,
+        max_vif: float = 10.0,
+        gradients: Literal["paillier", "bfv"] = "paillier",
+        key_bits: int = 2048,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.bins = bins
+        self.binning = binning
+        self.min_bin_fraction = min_bin_fraction
+        self.correlations = correlations
+        self.min_iv = min_iv
+        self.max_correlation = max_correlation
+        self.max_vif = max_vif
+        self.gradients = gradients
+        self.key_bits = key_bits
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def transform(
+        self, parties: Sequence[AnyParty], *, drop: Collection[tuple[str, str]] = ()
+    ) -> list[AnyParty]:
+        """The parties with the selected columns alone. A host with none is left out.
+
+        Parameters
+        ----------
+        parties
+            Those that were screened. Their rows may differ.
+        drop
+            Further (party, column) pairs of `columns_` to leave out.
+        """
+        table = self.columns_
+        if not isinstance(drop, Collection):
+            raise InputError(f"drop takes a list of (party, column) pairs, not {drop!r}.")
+        if strays := [pair for pair in drop if pair not in list(table.index)]:
+            raise InputError(
+                f"drop takes (party, column) pairs of columns_, not {listing(strays)}."
+            )
+        wanted = table["selected"] & ~table.index.isin(list(drop))
+        columns = [c for c, keep in zip(self._part.columns, wanted, strict=True) if keep]
+        screened, chosen = [self._part.party, *(host.name for host in self._part.hosts)], []
+        guest = guest_of(given := checked_parties(parties), self._part)
+        for party in given:
+            name = self._part.party if party is guest else party.name
+            if name not in screened:
+                raise InputError(f"The screening is of {listing(screened)}, not {party.name!r}.")
+            own = [column for column in columns if column.party == name]
+            if own or party is guest:
+                chosen.append(self._restricted(party, name, own))
+        if len(chosen) < 2:
+            raise InputError(
+                "No host's column is selected, so no joint model can be trained. columns_ has the "
+                "reasons, and set_params changes min_iv, max_correlation and max_vif."
+            )
+        return chosen
+
+    def fit_transform(self, parties: Sequence[AnyParty]) -> list[AnyParty]:
+        """Screen the parties, and return them with the selected columns alone."""
+        return self.fit(parties).transform(parties)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a folder with one JSON part for each party in this process."""
+        self._require_fitted()
+        limits = {name: getattr(self._settings(), name) for name in _LIMITS}
+        self._part.settings = msgspec.structs.replace(self._part.settings, **limits)
+        super().save(path)
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        """The selection under the current `min_iv`, `max_correlation` and `max_vif`."""
+        self._require_fitted()
+        columns, settings, matrix = self._part.columns, self._settings(), self.correlations_
+        table = pd.DataFrame(index=_index(columns))
+        table["iv"] = [column.tally.information_value for column in columns]
+        table["bins"] = [len(column.bins) for column in columns]
+        table["vif"] = pd.Series(variance_inflation(matrix.to_numpy()), matrix.index)
+        limits = settings.min_iv, settings.max_correlation, settings.max_vif or math.inf
+        reasons = rejections(table["iv"], matrix, *limits)
+        return table.assign(selected=[not reason for reason in reasons], reason=reasons)
+
+    def _settings(self) -> ScreenSettings:
+        return ScreenSettings(
+            **self._bin_settings(),
+            correlations=boolean("correlations", self.correlations),
+            max_correlation=real("max_correlation", self.max_correlation, 0, 1),
+            max_vif=_finite_or_none(real("max_vif", self.max_vif, 1, math.inf)),
+        )
+
+    def _task(self, settings: ScreenSettings, parties: list[AnyParty]) -> Task[ScreenGuestPart]:
+        labels = binary_labels(guest := labelled(parties))
+        train = functools.partial(guest_screen, settings=settings, labels=labels)
+        return Task(read_table(guest), train, None)
+
+    def _expose(self) -> None:
+        part = self._part
+        lines = []
+        for column in part.columns:
+            tally = column.tally
+            by_bin = column.bins, tally.rows, tally.events, tally.rates, tally.woe, tally.iv_by_bin
+            lines += [(column.party, column.name, *line) for line in zip(*by_bin, strict=True)]
+        names = ["party", "column", "bin", "rows", "events", "event_rate", "woe", "iv"]
+        self.bins_ = pd.DataFrame(lines, columns=names).set_index(names[:3])
+        index = _index([part.columns[place] for place in part.correlated])
+        self.correlations_ = pd.DataFrame(part.correlations, index, index)
+
+    def _restricted(self, party: AnyParty, screened_as: str, columns: list[Screened]) -> AnyParty:
+        aliases = tuple(column.alias for column in columns)
+        part: ScreenHostPart | None = self._host_parts.get(party.name)
+        is_guest = screened_as == self._part.party
+        if isinstance(party, RemoteParty) == bool(part or is_guest):
+            where = "as a local party" if part or is_guest else "as a remote party"
+            raise InputError(
+                f"{party.name} was screened {where}. Pass it as it was, or screen it again."
+            )
+        if isinstance(party, RemoteParty):
+            return dataclasses.replace(party, _columns=aliases, _screening=self._part.run)
+        if part and (selected := part.selection(party, aliases)):
+            return selected
+        return party._with_features([column.name for column in columns])
 
 
 class CardScorer(Scorer):
-    """A scorecard's `Scorer`."""
+    """A scorecard's `Scorer`, which also gives points and reason codes."""
 
     def predict_points(self, rows: Applicants) -> pd.Series:
         """Each row's points; NaN if it has no score."""
         return self._call(rows, self._model._points)["points"]
 
     def reason_codes(self, rows: Applicants, count: int = MAX_REASONS) -> pd.DataFrame:
-        """Each row's points, and where it lost the most."""
+        """Each row's points, and the `count` columns in which it lost the most."""
         reasons = whole("count", count, 1, MAX_REASONS)
         return self._call(rows, functools.partial(self._model._points, reasons=reasons))
 
 
-class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostPart]):
+class HeteroScorecard(_BinnedEstimator, WithSummary, Classifier[CardGuestPart, CardHostPart]):
     """A credit scorecard in which each party holds the points table of its own columns.
 
     It is a logistic regression on weights of evidence, scaled and rounded to whole points. The
@@ -61,7 +282,7 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
     Parameters
     ----------
     base_score, odds, pdo
-        At `base_score` there are `odds` other rows to one event. `pdo` more points double them.
+        At `base_score` there are `odds` non-events to each event. `pdo` more points double them.
     bins, binning, min_bin_fraction
         As for `HeteroScreening`.
     min_iv
@@ -124,6 +345,13 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         """Each id's `points`, then `reason_1`, `points_1` and so on: where it lost the most.
 
         A host's columns count as one reason, unless it publishes reasons.
+
+        Parameters
+        ----------
+        parties
+            The guest with the rows to score, and the model's hosts.
+        count
+            The most reasons for a row, from 1 to 4.
         """
         return self._points(parties, reasons=whole("count", count, 1, MAX_REASONS)).values
 
@@ -138,27 +366,24 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
             base_score=real("base_score", self.base_score, -1e6, 1e6),
             odds=real("odds", self.odds, 1e-6, 1e6),
             pdo=real("pdo", self.pdo, 1, MAX_PDO),
-            C=finite_or_none(real("C", self.C, 1e-50, math.inf)),
+            C=_finite_or_none(real("C", self.C, 1e-50, math.inf)),
             max_iter=whole("max_iter", self.max_iter, 1, MAX_PASSES),
         )
 
     def _task(self, settings: CardSettings, parties: list[AnyParty]) -> Task[CardGuestPart]:
-        labels = two_classes(guest := labelled(parties))
+        labels = binary_labels(guest := labelled(parties))
         train = functools.partial(guest_train, settings=settings, labels=labels)
         return Task(read_table(guest), train, ("scorecard", settings))
 
     def _regression(self, guest: Party) -> Regression:
-        part, labels = self._part, two_classes(guest)
+        part, labels = self._part, binary_labels(guest)
         shares = sum(np.asarray(host.intercept_share) for host in part.hosts)
         return Regression(
             part.party,
             part,
             part.intercept - part.linear.intercept_share() - shares,
             part.passes,
-            lambda rows: (
-                Outputs.of_classes(labels.subset(rows)),
-                part.settings.penalty,
-            ),
+            lambda rows: (Outputs.of_classes(labels.subset(rows)), part.settings.penalty),
         )
 
     def _points(
@@ -189,3 +414,12 @@ class HeteroScorecard(WithBins, WithSummary, Classifier[CardGuestPart, CardHostP
         index = feature_index({name: card.linear.features() for name, card in cards.items()})
         weights = np.vstack([card.linear.coefficients for card in cards.values()])
         self._expose_weights(index, weights, [part.intercept])
+
+
+def _finite_or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _index(columns: list[Screened]) -> pd.MultiIndex:
+    levels = [column.party for column in columns], [column.name for column in columns]
+    return pd.MultiIndex.from_arrays(levels, names=["party", "column"])

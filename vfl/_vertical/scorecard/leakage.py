@@ -9,9 +9,9 @@ from vfl._vertical.linear.cross_products import CrossShare
 from vfl._vertical.linear.inference import leakage as inference
 from vfl._vertical.linear.scoring import ScoreTerms
 from vfl._vertical.mpc.leakage import BFV_COLUMNS, COLUMNS, other_hosts
-from vfl._vertical.scorecard import bin_counts, correlations, evidence_tables, scoring
+from vfl._vertical.scorecard import correlations, counting, scoring, stability, woe_exchange
 from vfl._vertical.scorecard.counting import Counted
-from vfl._vertical.scorecard.evidence import Tally
+from vfl._vertical.scorecard.woe import Tally
 from vfl_crypto import bin_sums
 from vfl_crypto.paillier.batches import PaillierKey
 
@@ -22,20 +22,20 @@ _LABELS = clear(
 
 BINS = Leakage(
     to_host={
-        bin_counts.BinTerms: clear("The settings for bins, and the joint floors."),
+        counting.BinTerms: clear("The settings for bins, and the joint floors."),
         PaillierKey: Content(Form.KEY),
         bin_sums.EncryptedValues: Content(Form.PAILLIER, "", "The labels only as ciphertexts."),
     },
     to_guest={
         ColumnLabels: _LABELS,
-        bin_counts.BinShapes: clear(
+        counting.BinShapes: clear(
             "The number of rows in each bin of {host}'s columns[ ({bins} bins of {host_columns} "
             "columns, the smallest with {smallest_bin} rows)].",
             "Which columns are numbers, and which bins hold missing values or codes. It gets no "
             "bin's edges, no code and no row's bin.",
         ),
         bin_sums.MaskedBinSums: Content(Form.MASKED_PAILLIER),
-        bin_counts.EventShare: clear(
+        counting.EventShare: clear(
             "The number of events in each of those bins. Other models open no such counts."
         ),
     },
@@ -60,13 +60,13 @@ CORRELATIONS = Leakage(
 )
 EVIDENCE = Leakage(
     to_host={
-        evidence_tables.Merges: clear(
+        woe_exchange.Merges: clear(
             "Which[ {used_columns}] of its columns tell about the label, and which of their bins "
             "are merged.",
             "The merges hint at the finer bins' event rates, which for a rare category is nearly "
             "its number of events.",
         ),
-        evidence_tables.Evidence: clear(
+        woe_exchange.Evidence: clear(
             "The weight of evidence of each of its[ {used_bins}] bins, from which the bin's number "
             "of events follows. Other models open no such counts.",
             "No bin has fewer than [{rows_per_value}|`rows_per_value`] rows of either class, but "
@@ -75,7 +75,7 @@ EVIDENCE = Leakage(
         ),
     },
     to_guest={
-        evidence_tables.Merges: clear(
+        woe_exchange.Merges: clear(
             "Which further bins each host merged, and so that they nearly coincide with others."
         ),
         CrossShare: also(
@@ -101,10 +101,10 @@ POINTS = Leakage(
     },
 )
 STABILITY = Leakage(
-    to_host={scoring.StabilityWanted: clear("Which of its ids are checked.")},
+    to_host={stability.StabilityWanted: clear("Which of its ids are checked.")},
     to_guest={
         ColumnLabels: _LABELS,
-        scoring.Stability: clear(
+        stability.Stability: clear(
             "One rounded index for each host column, over the rows checked.",
             "Two checks whose rows differ by one give away that row's bins.",
         ),
@@ -119,14 +119,14 @@ def leakage(request: Request) -> list[Leakage]:
         return inference.leakage(request)
     if request.action == "score":
         return [STABILITY] if request.stability else points
-    stability = later("On a check of stability", STABILITY)
+    checks = later("On a check of stability", STABILITY)
     if request.algorithm == "screen":
         selection = later("If a later model takes a selection", SELECTION)
-        return [FLOORS, BINS, CORRELATIONS, COLUMNS, BFV_COLUMNS, *stability, *selection]
+        return [FLOORS, BINS, CORRELATIONS, COLUMNS, BFV_COLUMNS, *checks, *selection]
     return [
         *(FLOORS, RESUMING, BINS, *linear.regression("lr", hosts), EVIDENCE),
         *other_hosts(hosts, "the other hosts' scores"),
-        *(*at_prediction(*points), *stability),
+        *(*at_prediction(*points), *checks),
     ]
 
 

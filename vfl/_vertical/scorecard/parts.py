@@ -9,22 +9,18 @@ import numpy as np
 import pandas as pd
 
 from vfl._base.arrays import Matrix, Rows
-from vfl._base.floors import Floors
 from vfl._base.storage import Array
 from vfl._data.columns import Cells
-from vfl._data.encoding import Encoder, Numbers, Unused
+from vfl._data.encoding import Encoder, Numbers
 from vfl._data.labels import Label
 from vfl._data.party import Party
-from vfl._data.profiles import TableProfile
 from vfl._ml.losses import LOGISTIC, Loss
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.scales import Gradients
-from vfl._vertical.scorecard.bins import Binning, Codes
-from vfl._vertical.scorecard.evidence import Tally
+from vfl._vertical.scorecard.bins import Binning, Ints
+from vfl._vertical.scorecard.woe import Tally
 
-_DRIFT_PLACES = 4
-"""An exact index could be solved for each bin's count."""
 _Points = Annotated[int, msgspec.Meta(ge=-(10**6), le=10**6)]
 _TwoClasses = Annotated[list[Label], msgspec.Meta(min_length=2, max_length=2)]
 
@@ -72,7 +68,8 @@ class Screened(msgspec.Struct, forbid_unknown_fields=True):
     """One party's column, as the guest knows it."""
 
     party: str
-    label: str
+    name: str = msgspec.field(name="label")
+    """Its alias, unless it is the guest's or its host publishes names."""
     alias: str
     bins: list[str]
     tally: Tally
@@ -113,11 +110,11 @@ class Card(msgspec.Struct, forbid_unknown_fields=True):
             points.append(np.rint(points_per_logit(pdo) * weight * used).astype(int).tolist())
         return cls(binnings, woe, points, linear)
 
-    def points_of(self, columns: dict[str, Cells], rows: Rows) -> Codes:
+    def points_of(self, columns: dict[str, Cells], rows: Rows) -> Ints:
         """A column for each of the party's."""
         found = np.zeros((len(rows), len(self.binnings)), np.int64)
         for at, (binning, points) in enumerate(zip(self.binnings, self.points, strict=True)):
-            found[:, at] = np.array(points)[binning.codes(columns[binning.name][rows])]
+            found[:, at] = np.array(points)[binning.assign(columns[binning.name][rows])]
         return found
 
     def table(self) -> pd.DataFrame:
@@ -140,13 +137,13 @@ class _HoldsCard:
     def linear(self) -> LinearPart:
         return self.card.linear
 
-    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
-        """The columns that `linear` weighs."""
-        return evidence_columns(self.binnings, self.card.woe, columns)
-
     @property
     def encoders(self) -> list[Encoder]:
         return [each.encoder for each in self.binnings]
+
+    def design(self, columns: dict[str, Cells]) -> dict[str, Cells]:
+        """The columns that `linear` weighs."""
+        return woe_columns(self.binnings, self.card.woe, columns)
 
 
 class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
@@ -201,7 +198,7 @@ class ScreenGuestPart(LabelledPart, tag="vfl/screening-guest-part"):
         self.correlations = self.correlations.reshape([len(self.correlated)] * 2)
         if self.correlated != [at for at in range(len(self.columns)) if at in self.correlated]:
             raise ValueError("correlations do not fit the columns")
-        if len({(column.party, column.label) for column in self.columns}) < len(self.columns):
+        if len({(column.party, column.name) for column in self.columns}) < len(self.columns):
             raise ValueError("a column is listed twice")
 
     @property
@@ -233,28 +230,11 @@ class CardGuestPart(_HoldsCard, LabelledPart, tag="vfl/scorecard-guest-part"):
         return isinstance(host, CardHostPart)
 
 
-def evidence_columns(
+def woe_columns(
     binnings: Sequence[Binning], woe: Sequence[Matrix], table: dict[str, Cells]
 ) -> dict[str, Cells]:
     pairs = zip(binnings, woe, strict=True)
-    return {each.name: values[each.codes(table[each.name])] for each, values in pairs}
-
-
-def drifts(
-    binnings: list[Binning],
-    profile: TableProfile,
-    columns: dict[str, Cells],
-    rows: Rows,
-    floors: Floors,
-) -> Matrix:
-    """A column that was constant is not read, and has no drift."""
-    found = np.zeros(len(binnings))
-    for at, each in enumerate(binnings):
-        if not isinstance(each.encoder, Unused):
-            cells, known = columns[each.name][rows], profile.columns.get(each.name)
-            wild = known.out_of_range(each.encoder, cells) if known else np.zeros(len(rows), bool)
-            found[at] = each.drift(cells, wild, floors.rows_per_value)
-    return np.round(found, _DRIFT_PLACES)
+    return {each.name: values[each.assign(table[each.name])] for each, values in pairs}
 
 
 def _bins_table(binnings: list[Binning]) -> pd.DataFrame:

@@ -1,14 +1,7 @@
-"""Score rows on a scorecard, with reasons, or compare them with the training rows.
+"""Score rows on a scorecard, with reason codes: the columns where a row lost most points."""
 
-Guest learns: for scores, the hosts' joint whole points for each row. From a host that publishes
-              reasons, also each row's few worst columns and their points. For stability, one
-              rounded index for each column.
-Host learns:  which ids and what is asked of them.
-Not covered:  a sum of few columns' points narrows down the row's bins, and a reason gives one.
-              So do two checks of stability whose rows differ by that row.
-"""
-
-from typing import Annotated
+from dataclasses import dataclass
+from typing import Annotated, Self
 
 import msgspec
 import numpy as np
@@ -18,14 +11,11 @@ from vfl._vertical.job.column_labels import guest_labels, host_labels
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.linear.scoring import guest_sum_terms, host_add_terms
-from vfl._vertical.scorecard.parts import (
-    CardGuestPart,
-    ScreenGuestPart,
-    drifts,
-)
-from vfl._vertical.scorecard.reasons import MAX_REASONS, Reasons, ranked
+from vfl._vertical.scorecard.bins import Ints
+from vfl._vertical.scorecard.parts import CardGuestPart
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 
+MAX_REASONS = 4
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_REASONS)]
 
 
@@ -48,14 +38,20 @@ class Reason(Message, tag="scorecard/reason/1"):
     points: bytes
 
 
-class StabilityWanted(Message, tag="bins/stability-wanted/1"):
-    """Guest to host."""
+@dataclass(frozen=True, repr=False)
+class _Reasons:
+    """`places` and `points` have a row for each scored row, the worst first."""
 
+    texts: list[str]
+    places: Ints
+    points: Ints
+    """Against an average row's zero, and zero where a row has no further reason."""
 
-class Stability(Message, tag="bins/stability/1"):
-    """Host to guest, after its columns' labels."""
-
-    indices: bytes
+    @classmethod
+    def worst(cls, texts: list[str], points: Ints, count: int) -> Self:
+        places = np.argsort(points, axis=1, kind="stable")[:, :count]
+        lost = np.minimum(np.take_along_axis(points, places, axis=1), 0)
+        return cls(texts, places * (lost < 0), lost)
 
 
 def guest_points(job: GuestJob, part: CardGuestPart, reasons: int) -> pd.DataFrame:
@@ -66,13 +62,13 @@ def guest_points(job: GuestJob, part: CardGuestPart, reasons: int) -> pd.DataFra
     given = [_receive_reasons(host, len(job.rows)) for host in job.channels]
     own = part.card.points_of(job.columns, job.rows)
     texts = [f"{part.party}: {binning.name}" for binning in part.binnings]
-    candidates = [Reasons.worst(texts, own, reasons), *filter(None, given)]
+    candidates = [_Reasons.worst(texts, own, reasons), *filter(None, given)]
     if not all(given):
         names = " and ".join(host.name for host in part.hosts)
         rest = theirs - sum(each.points.sum(axis=1) for each in given if each)
         text = f"{names}: other columns" if any(given) else names
-        candidates.append(Reasons.worst([text], rest[:, None], 1))
-    table = ranked(candidates, reasons)
+        candidates.append(_Reasons.worst([text], rest[:, None], 1))
+    table = _ranked(candidates, reasons)
     table.insert(0, "points", part.base_points + own.sum(axis=1) + theirs)
     return table
 
@@ -87,35 +83,12 @@ def host_points(job: HostJob) -> None:
     count = min(wanted.reasons, len(names)) if "reasons" in party._published else 0
     guest.send(ReasonsGiven(count))
     if count:
-        worst = Reasons.worst(host_labels(guest, party, names, part.aliases), points, count)
+        worst = _Reasons.worst(host_labels(guest, party, names, part.aliases), points, count)
         for places, lost in zip(worst.places.T, worst.points.T, strict=True):
             guest.send(Reason(pack_array(places, "<u2"), pack_array(lost, "<i4")))
 
 
-def guest_stability(job: GuestJob, part: CardGuestPart | ScreenGuestPart) -> pd.Series:
-    for host in job.channels:
-        host.send(StabilityWanted())
-    pairs = [(part.party, binning.name) for binning in part.binnings]
-    indices = [drifts(part.binnings, part.profile, job.columns, job.rows, job.party._floors)]
-    for host in job.channels:
-        labels = guest_labels(host)
-        pairs += [(host.peer, label) for label in labels]
-        indices.append(unpack_array(host.receive(Stability).indices, "<f8", len(labels)))
-    index = pd.MultiIndex.from_tuples(pairs, names=["party", "column"])
-    return pd.Series(np.concatenate(indices), index, name="psi")
-
-
-def host_stability(job: HostJob) -> None:
-    guest, party, part = job.guest, job.party, job.part
-    guest.receive(StabilityWanted)
-    party._floors.check_rows(len(job.rows))
-    job.hosting.approve_stability(job.request, job.inputs.keys, job.rows)
-    host_labels(guest, party, [binning.name for binning in part.binnings], part.aliases)
-    indices = drifts(part.binnings, part.profile, job.columns, job.rows, party._floors)
-    guest.send(Stability(pack_array(indices, "<f8")))
-
-
-def _receive_reasons(host: Channel, rows: int) -> Reasons | None:
+def _receive_reasons(host: Channel, rows: int) -> _Reasons | None:
     count = host.receive(ReasonsGiven).count
     if not count:
         return None
@@ -125,4 +98,18 @@ def _receive_reasons(host: Channel, rows: int) -> Reasons | None:
     points = np.column_stack([unpack_array(each.points, "<i4", rows) for each in messages])
     require((places < len(labels)).all(), "a reason that is no column")
     texts = [f"{host.peer}: {label}" for label in labels]
-    return Reasons(texts, places.astype(np.int64), points.astype(np.int64))
+    return _Reasons(texts, places.astype(np.int64), points.astype(np.int64))
+
+
+def _ranked(parties: list[_Reasons], count: int) -> pd.DataFrame:
+    """Each row's worst reasons over all parties. `parties` has at least one column."""
+    texts = np.hstack([np.array(each.texts, object)[each.places] for each in parties])
+    points = np.hstack([each.points for each in parties])
+    spare = [(0, 0), (0, count)]
+    texts, points = np.pad(texts, spare), np.pad(points, spare)
+    table = pd.DataFrame(index=range(len(points)))
+    for rank, places in enumerate(np.argsort(points, axis=1, kind="stable").T[:count], 1):
+        chosen = np.arange(len(points)), places
+        table[f"reason_{rank}"] = np.where(points[chosen] < 0, texts[chosen], "")
+        table[f"points_{rank}"] = points[chosen]
+    return table

@@ -1,4 +1,4 @@
-"""Each side of a whole job that makes a scorecard."""
+"""Both roles in training a scorecard: a logistic regression on the weights of evidence."""
 
 import warnings
 
@@ -18,19 +18,19 @@ from vfl._vertical.linear import regression as linear
 from vfl._vertical.linear.leakage import figures
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import host_terms
-from vfl._vertical.scorecard.bin_counts import Binned
-from vfl._vertical.scorecard.bins import Binning, Codes
-from vfl._vertical.scorecard.counting import Counted, guest_bins, host_bins
-from vfl._vertical.scorecard.evidence import Tally
-from vfl._vertical.scorecard.evidence_tables import guest_give, host_take
+from vfl._vertical.scorecard.bins import Binning, Ints
+from vfl._vertical.scorecard.coarse_classing import all_merged
+from vfl._vertical.scorecard.counting import Binned, Counted, guest_bins, host_bins
 from vfl._vertical.scorecard.leakage import bin_figures, evidence_figures
 from vfl._vertical.scorecard.parts import (
     Card,
     CardGuestPart,
     CardHostPart,
     CardSettings,
-    evidence_columns,
+    woe_columns,
 )
+from vfl._vertical.scorecard.woe import Tally
+from vfl._vertical.scorecard.woe_exchange import guest_send_woe, host_receive_woe
 
 _STRONG = 0.3
 """The information value from which a column is usually called strong."""
@@ -45,15 +45,11 @@ def guest_train(job: GuestJob, settings: CardSettings, labels: Labels) -> Fitted
     )
     _warn_of_pure_bins([party.name for party in job.parties], counted, settings)
     given = [
-        guest_give(host, tallies, groups, counted.own.terms, settings.pdo)
+        guest_send_woe(host, tallies, groups, counted.own.terms, settings.pdo)
         for host, tallies, groups in zip(hosts, counted.tallies[1:], theirs, strict=True)
     ]
-    merged = list(zip(counted.own.binnings, counted.tallies[0], own, strict=True))
-    binnings, woe = _in_use(
-        counted.own,
-        [binning.merged(groups) for binning, _, groups in merged],
-        [tally.merged(groups).woe for _, tally, groups in merged],
-    )
+    woe = [tally.woe for tally in all_merged(counted.tallies[0], own)]
+    binnings, woe = _in_use(counted.own, all_merged(counted.own.binnings, own), woe)
 
     outputs = Outputs.of_classes(labels.subset(job.rows))
     limits = floors, settings.key_bits, settings.max_iter
@@ -79,13 +75,12 @@ def guest_train(job: GuestJob, settings: CardSettings, labels: Labels) -> Fitted
 
 def host_train(job: HostJob) -> None:
     party, own = job.party, host_bins(job)
-    floors = own.terms.floors
-    binnings, woe, pdo = host_take(job.guest, party.name, own.binnings, own.columns, floors)
+    binnings, woe, pdo = host_receive_woe(job.guest, own)
     binnings, woe = _in_use(own, binnings, woe)
     if len(binnings) < len(job.columns):
         job.approve_columns(len(binnings))
 
-    terms = host_terms(job, floors, [LOGISTIC])
+    terms = host_terms(job, own.terms.floors, [LOGISTIC])
     resumption, fit = linear.host_regress(job, _table(job, binnings, woe), terms)
     card, aliases = _card(party.name, binnings, woe, fit, pdo), party._aliases()
     used = {binning.name: aliases[binning.name] for binning in binnings}
@@ -93,33 +88,32 @@ def host_train(job: HostJob) -> None:
 
 
 def _table(job: GuestJob | HostJob, binnings: list[Binning], woe: list[Matrix]) -> Table:
-    columns, rows = (
-        evidence_columns(binnings, woe, job.columns),
-        SharedRows(job.inputs.keys, job.rows),
-    )
+    columns = woe_columns(binnings, woe, job.columns)
+    rows = SharedRows(job.inputs.keys, job.rows)
     return Table(job.party.name, columns, rows, derived=True)
 
 
-def _final_groups(counted: Counted, tally: Tally, settings: CardSettings, fewest: int) -> Codes:
-    groups = counted.groups(tally, settings, fewest)
-    useful = tally.merged(groups).information.sum() >= settings.min_iv
+def _final_groups(counted: Counted, tally: Tally, settings: CardSettings, floor: int) -> Ints:
+    groups = counted.groups(tally, settings, floor)
+    useful = tally.merged(groups).information_value >= settings.min_iv
     return groups if useful else np.zeros_like(groups)
 
 
 def _warn_of_pure_bins(parties: list[str], counted: Counted, settings: CardSettings) -> None:
     """The floor can remove the very strongest columns, which a modeller would want to know."""
-    fewest = counted.own.terms.floors.rows_per_value
-    for party, labels, tallies in zip(parties, counted.labels, counted.tallies, strict=True):
-        if lost := [
-            label
-            for label, tally in zip(labels, tallies, strict=True)
-            if tally.merged(_final_groups(counted, tally, settings, 0)).information.sum() >= _STRONG
-            and not _final_groups(counted, tally, settings, fewest).any()
-        ]:
+    floor = counted.own.terms.floors.rows_per_value
+    for party, names, tallies in zip(parties, counted.names, counted.tallies, strict=True):
+        lost = []
+        for name, tally in zip(names, tallies, strict=True):
+            without_floor = tally.merged(_final_groups(counted, tally, settings, 0))
+            is_kept = _final_groups(counted, tally, settings, floor).any()
+            if without_floor.information_value >= _STRONG and not is_kept:
+                lost.append(name)
+        if lost:
             warnings.warn(
-                f"{party}: left out {listing(lost)}, whose telling bins have fewer than {fewest} "
-                "rows of one class (rows_per_value). Check for a leak of the label, or treat such "
-                "rows by a rule of their own.",
+                f"{party}: left out {listing(lost)}, whose predictive bins have fewer than {floor} "
+                "rows of one class, the privacy floor (rows_per_value). Check for target leakage, "
+                "or handle such rows with a rule of their own.",
                 DataWarning,
                 stacklevel=2,
             )
@@ -131,10 +125,10 @@ def _in_use(
     used = [each for each in final if each.count > 1]
     own.warn_of_merges(used)
     unused = [first for first, last in zip(own.binnings, final, strict=True) if last.count == 1]
-    if lost := [each.name for each in unused if each.apart or own.needs_grouping(each)]:
+    if lost := [each.name for each in unused if each.special_bins or own.needs_grouping(each)]:
         warnings.warn(
-            f"{own.party}: left out {listing(lost)}, whose missing values, codes or rare "
-            "categories do not reach min_iv once they are merged into bins with "
+            f"{own.party}: left out {listing(lost)}, whose information value is under min_iv once "
+            "missing values, special codes or rare categories are merged into bins with "
             f"{own.terms.floors.rows_per_value} rows of each class (rows_per_value).",
             DataWarning,
             stacklevel=2,
@@ -150,8 +144,8 @@ def _card(
     if reversed_ := [binning.name for binning, values, points in lines if values @ points < 0]:
         warnings.warn(
             f"{party}: in {listing(reversed_)}, bins with more events get more points, because "
-            "other columns already say the same. Leave such columns out. Screening finds only "
-            "those that are numbers.",
+            "other columns carry the same information. Leave such columns out. Screening detects "
+            "this among numeric columns only.",
             DataWarning,
             stacklevel=2,
         )

@@ -22,18 +22,21 @@ from vfl._data.party import Party
 from vfl._session.remote import AnyParty
 from vfl._session.session import Session, open_session
 from vfl._vertical.job.alignment import knowing
-from vfl._vertical.job.estimators import TabularEstimator
+from vfl._vertical.job.estimators import Classifier, TabularEstimator
+from vfl._vertical.job.family import Service
 from vfl._vertical.job.guest import Order, hosts_of, open_job
 from vfl._vertical.job.parties import checked_parties, labelled, read_table
 from vfl._vertical.validation import refits as protocol
-from vfl._vertical.validation.choosing import Chooser, splitter_of
-from vfl._vertical.validation.dealing import is_name, read_codes
-from vfl._vertical.validation.folds import width
-from vfl._vertical.validation.leakage import disclosures
+from vfl._vertical.validation.fold_assignment import FoldAssigner, splitter_of
+from vfl._vertical.validation.leakage import disclosures, leakage
 from vfl._vertical.validation.metrics import Metrics
 from vfl._vertical.validation.refits import MAX_MODELS, RefitModel, Refits
 from vfl._vertical.validation.results import CrossValidation
-from vfl._vertical.validation.service import VALIDATION
+from vfl._vertical.validation.shuffling import is_name, read_codes
+
+VALIDATION = Service(
+    read=read_table, host_roles={"validate": protocol.host_validate}, leakage=leakage
+)
 
 
 def cross_validate(
@@ -51,18 +54,17 @@ def cross_validate(
 ) -> CrossValidation:
     """Align the parties once, and fit and score vertical models on folds of the shared rows.
 
-    The result has `scores` by fold, their `summary`, the `best` model, the test rows'
-    `predictions`, the `folds` and `disclosures_`. The folds' models are not kept.
-
     Parameters
     ----------
     estimator
         A vertical model, or a list or dict of several to compare on the same folds.
+    parties
+        The guest and its hosts, local or remote.
     cv
         A number of shuffled folds, which are stratified for classes; a scikit-learn splitter; or
         (train, test) pairs of positions in the guest's table.
     scoring
-        As in scikit-learn, with "ks" and "gini" besides. By default the AUC, or R² for amounts.
+        As in scikit-learn, with "ks" and "gini" besides. By default the AUC, or a regressor's R².
     param_grid
         Settings to try for each estimator, as in `GridSearchCV`: ``{"C": [0.01, 1]}``.
     groups
@@ -74,6 +76,14 @@ def cross_validate(
         Score the training rows too, which opens their scores to the guest.
     n_jobs
         Worker processes. None takes the first estimator's.
+    verbose
+        Show progress.
+
+    Returns
+    -------
+    CrossValidation
+        It has `scores` by fold, their `summary`, the `best` model, the test rows' `predictions`,
+        the `folds` and `disclosures_`. The folds' models are not kept.
     """
     models, parties = _candidates(estimator, param_grid), checked_parties(parties)
     guest, first = labelled(parties), next(iter(models.values()))
@@ -89,7 +99,7 @@ def cross_validate(
     labels, classes = _read_label(guest, first)
     metrics = Metrics(scoring, labels, classes)
     splitter = splitter_of(cv, len(labels), classes=classes is not None, grouped=codes is not None)
-    chooser = Chooser(guest, labels, codes, seed(random_state), splitter)
+    assigner = FoldAssigner(guest, labels, codes, seed(random_state), splitter)
 
     n_jobs = first.n_jobs if n_jobs is None else n_jobs
     with _each_warning_once(), open_session(guest.name, n_jobs, verbose=verbose) as session:
@@ -97,9 +107,8 @@ def cross_validate(
         job = open_job(session, order, read_table(guest), hosts_of(guest, parties))
         job.require_rows()
         channels, shared = job.channels, job.rows
-        own_width = width(job.columns.values(), shared, guest._floors)
-        floors, widest = protocol.guest_floors(channels, guest._floors, own_width)
-        folds = chooser.folds(job.inputs.keys, shared)
+        floors, widest = protocol.guest_floors(job)
+        folds = assigner.folds(job.inputs.keys, shared)
         folds.check_floors(floors, widest)
         folds.check_rarer(floors, widest, kinds := _kinds(labels[shared], classes))
         per_row = len(kinds) if len(kinds) > 2 else 1
@@ -130,7 +139,7 @@ def cross_validate(
         pd.DataFrame(scores.values(), pd.MultiIndex.from_tuples(scores, names=levels)),
         pd.concat(predictions, names=levels),
         pairs,
-        disclosures(job, refits, chooser.follows, first_fits),
+        disclosures(job, refits, assigner.follows, first_fits),
         models,
         [f"{side}_{name}" for side in sides for name in metrics.names],
     )
@@ -165,7 +174,7 @@ class _Fit:
 
     def _predict(self, rows: Rows) -> pd.DataFrame:
         predicted: pd.DataFrame = self.model._predict(self._on(rows), self._session).values
-        classifies = hasattr(self.model, "classes_")
+        classifies = isinstance(self.model, Classifier)
         return predicted if classifies else pd.DataFrame(self.model._decide(predicted))
 
     def _on(self, rows: Rows) -> list[AnyParty]:
@@ -181,10 +190,10 @@ def _candidates(estimator: Any, param_grid: Any) -> dict[str, Any]:
         given = [("", model) for model in listed]
     if not given or not all(isinstance(m, TabularEstimator) for _, m in given):
         raise InputError(
-            "cross_validate takes a vertical model such as vfl.HeteroLogisticRegression(), or a "
+            "cross_validate takes a vertical model of vfl's that classifies or regresses, or a "
             "list or dict of them, and then the parties."
         )
-    if len({hasattr(model, "predict_proba") for _, model in given}) > 1:
+    if len({isinstance(model, Classifier) for _, model in given}) > 1:
         raise InputError("Classifiers and regressors cannot be compared in one cross-validation.")
     try:
         grid = ParameterGrid({} if param_grid is None else param_grid)
@@ -210,15 +219,15 @@ def _described(model: Any) -> str:
 
 
 def _read_label(guest: Party, model: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """Its values, and any classes."""
-    if not hasattr(model, "predict_proba"):
+    """The label's values, and its classes unless it is a regression target."""
+    if not isinstance(model, Classifier):
         return RegressionTarget.read(guest).values, None
     labels = Labels.read(guest)
     return labels.values, labels.classes()
 
 
 def _kinds(labels: NDArray[Any], classes: NDArray[Any] | None) -> list[Mask]:
-    """Marks the rows of each class, or those whose amount is not the commonest."""
+    """Marks the rows of each class, or those whose target is not the commonest."""
     values, counts = np.unique(labels, return_counts=True)
     if classes is None:
         return [labels != values[counts.argmax()]]

@@ -44,26 +44,27 @@ class Folds:
     def check_floors(self, floors: Floors, columns: int) -> None:
         fewest = self.fewest()
         if fewest < floors.min_rows:
-            floor = f"{floors.min_rows:,} (min_rows)"
+            floor = f"{floors.min_rows:,} rows (min_rows)"
         elif fewest < floors.rows_per_column * columns:
-            floor = f"{floors.rows_per_column} for each of a party's {columns} columns "
-            floor += "(rows_per_column)"
+            floor = f"{floors.rows_per_column} rows per column (rows_per_column), and a party has "
+            floor += f"{columns} columns"
         else:
             return
         message = (
-            f"A fold, or the difference between two, has only {fewest:,} shared row(s). The "
-            f"privacy floor is {floor}: subtracting one fit's sums from another's would give "
-            "those rows away. Use fewer folds or more rows."
+            f"A fold, or the difference between two, has only {fewest:,} shared row(s), which "
+            "subtracting one fit's sums from another's could reveal. The privacy floor is "
+            f"{floor}. Use fewer folds or more rows."
         )
         raise PrivacyFloorError(message, for_peers=message)
 
     def check_rarer(self, floors: Floors, columns: int, kinds: Iterable[Mask]) -> None:
-        """Each of `kinds` marks the rows of one class, or those with an unusual amount."""
+        """Each of `kinds` marks the rows of one class, or those with an uncommon target."""
         fewest = min(map(self.fewest, kinds))
         if fewest < floors.rarer_per_column * columns:
             floor = (
-                f"The privacy floor is {floors.rarer_per_column} for each of the widest party's "
-                f"{columns} columns (rarer_per_column). Use fewer folds or more rows."
+                f"The privacy floor is {floors.rarer_per_column} such rows per column "
+                f"(rarer_per_column), and a party has {columns} columns. Use fewer folds or more "
+                "rows."
             )
             start = "A fold, or the difference between two, has"
             raise PrivacyFloorError(
@@ -74,23 +75,23 @@ class Folds:
     @functools.cached_property
     def _patterns(self) -> tuple[NDArray[np.float64], Rows, Mask]:
         """The different sets of folds that rows train in, each row's, and which are isolated."""
-        pattern_of = cells_of(self.train)
+        pattern_of = membership_groups(self.train)
         first = np.unique(pattern_of, return_index=True)[1]
         patterns = np.column_stack([self.train[:, first].T, np.ones(len(first))])
         leverages = (patterns * np.linalg.pinv(patterns, 1e-10).T).sum(axis=1)
         return patterns, pattern_of, leverages > 1 - 1e-6
 
 
-def cells_of(masks: Mask) -> Rows:
-    """A number for each column, which is the same for equal columns."""
-    cells = np.zeros(masks.shape[1], np.intp)
+def membership_groups(masks: Mask) -> Rows:
+    """A number for each shared row, which is the same for rows that are in the same masks."""
+    groups = np.zeros(masks.shape[1], np.intp)
     for mask in masks:
-        cells = pd.factorize(2 * cells + mask)[0]
-    return cells
+        groups = pd.factorize(2 * groups + mask)[0]
+    return groups
 
 
 def width(columns: Iterable[Cells], rows: Rows, floors: Floors) -> int:
-    """A party's columns as the floors count them, with one for each common value of a text."""
+    """A party's columns as the floors count them, with one for each common category."""
     total = 0
     for column in columns:
         counts = pd.Series(column[rows]).value_counts()

@@ -1,10 +1,4 @@
-"""Agree on a cross-validation, whose fits and scorings then run as jobs on the same connection.
-
-Guest learns: each host's floors and number of columns, and what each of those jobs opens.
-Host learns:  each fold's training and test rows, the models' kinds, and what each job opens.
-Not covered:  the fits' rows overlap, so the difference of two fits tells of the rows in only one.
-              The floors hold for those rows, but not for each rare value among them.
-"""
+"""Agree on a cross-validation, whose fits and scorings then run as jobs on its connection."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +10,7 @@ import numpy as np
 from vfl._base.floors import Floors
 from vfl._data.labels import MAX_CLASSES
 from vfl._net.handshake import Hello, Word, own_hello
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.host import HostJob, Workload
 from vfl._vertical.validation.folds import MAX_FOLDS, Folds, width
@@ -92,9 +87,11 @@ class Refits:
         )
 
 
-def guest_floors(hosts: list[Channel], own: Floors, columns: int) -> tuple[Floors, int]:
+def guest_floors(job: GuestJob) -> tuple[Floors, int]:
     """The strictest floors, and the widest party's number of columns."""
-    offers = [host.receive(RefitFloors) for host in hosts]
+    own = job.party._floors
+    columns = width(job.columns.values(), job.rows, own)
+    offers = [host.receive(RefitFloors) for host in job.channels]
     widest = max(columns, *(offer.columns for offer in offers))
     return own.strictest(*(offer.floors for offer in offers)), widest
 
@@ -113,25 +110,6 @@ def guest_propose(hosts: list[Channel], refits: Refits) -> None:
 def guest_next(hosts: list[Channel], fold: int | None) -> None:
     for host in hosts:
         host.send(RefitsOver() if fold is None else NextFit(fold))
-
-
-def _host_agree(job: HostJob) -> Refits:
-    guest, rows, floors = job.guest, len(job.rows), job.party._floors
-    columns = width(job.columns.values(), job.rows, floors)
-    guest.send(RefitFloors(floors, columns))
-    plan = guest.receive(RefitPlan)
-    models = [guest.receive(RefitModel) for _ in range(plan.models)]
-    masks = [guest.receive(FoldRows) for _ in range(plan.folds)]
-    folds = Folds(
-        np.array([unpack_bits(mask.train, rows) for mask in masks]),
-        np.array([unpack_bits(mask.test, rows) for mask in masks]),
-    )
-    require(rows and not (folds.train & folds.test).any(), "a fold that tests its training rows")
-    folds.check_floors(floors, columns)
-    refits = Refits(folds, models, plan.scores_training_rows)
-    job.hosting.approve_refits(job.request, refits.workload)
-    guest.send(RefitsAllowed())
-    return refits
 
 
 def host_validate(job: HostJob) -> None:
@@ -154,3 +132,22 @@ def host_validate(job: HostJob) -> None:
         assert fit is not None
         with fit() as hosting:
             job.run_nested(request, hosting)
+
+
+def _host_agree(job: HostJob) -> Refits:
+    guest, rows, floors = job.guest, len(job.rows), job.party._floors
+    columns = width(job.columns.values(), job.rows, floors)
+    guest.send(RefitFloors(floors, columns))
+    plan = guest.receive(RefitPlan)
+    models = [guest.receive(RefitModel) for _ in range(plan.models)]
+    masks = [guest.receive(FoldRows) for _ in range(plan.folds)]
+    folds = Folds(
+        np.array([unpack_bits(mask.train, rows) for mask in masks]),
+        np.array([unpack_bits(mask.test, rows) for mask in masks]),
+    )
+    require(rows and not (folds.train & folds.test).any(), "a fold that tests its training rows")
+    folds.check_floors(floors, columns)
+    refits = Refits(folds, models, plan.scores_training_rows)
+    job.hosting.approve_refits(job.request, refits.workload)
+    guest.send(RefitsAllowed())
+    return refits

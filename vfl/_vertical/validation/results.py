@@ -19,14 +19,22 @@ class CrossValidation:
     """Scores by fold. `result["test_score"]` is a column of `scores`.
 
     A pickle or a copy lacks `predictions` and `folds`, which have a value for each row.
+
+    Attributes
+    ----------
+    scores
+        Indexed by (model, fold), with scikit-learn's columns and the numbers of rows.
+    predictions
+        Of the test rows, indexed by model, fold and id.
+    folds
+        Training and test rows, as positions in the guest's table. It can be passed as `cv`.
+    disclosures_
+        What each party saw.
     """
 
     scores: pd.DataFrame
-    """Indexed by (model, fold), with scikit-learn's columns and the numbers of rows."""
     predictions: pd.DataFrame
-    """Of the test rows, indexed by model, fold and id."""
     folds: list[tuple[Rows, Rows]]
-    """Training and test rows, as positions in the guest's table. It can be passed as `cv`."""
     disclosures_: Disclosures
     _models: Mapping[str, Any]
     _metrics: list[str]
@@ -54,7 +62,7 @@ class CrossValidation:
 
     @property
     def best_name(self) -> str:
-        """Of the model with the highest mean of the first metric."""
+        """The name of the model with the highest mean of the first metric."""
         means = self.summary.iloc[:, 0].dropna()
         if means.empty:
             raise InputError("No model has a score on every fold, so none is the best.")
@@ -62,7 +70,7 @@ class CrossValidation:
 
     @property
     def best(self) -> Any:
-        """That model, not yet fitted."""
+        """The model that `best_name` names, not yet fitted."""
         return clone(self._models[self.best_name])
 
     def __repr__(self) -> str:

@@ -10,17 +10,17 @@ from sklearn import model_selection
 from vfl._base.arguments import boolean, seed
 from vfl._base.arrays import Rows
 from vfl._base.errors import InputError
+from vfl._data.labels import Labels
 from vfl._data.party import Party
 from vfl._session.remote import AnyParty
 from vfl._vertical.job.alignment import knowing, run_alignment
 from vfl._vertical.job.parties import checked_parties
-from vfl._vertical.validation.dealing import (
+from vfl._vertical.validation.shuffling import (
     Codes,
     check_independence,
-    dealing_order,
-    label_codes,
     read_codes,
     renumbered,
+    shuffled_order,
 )
 
 P = TypeVar("P", bound=AnyParty)
@@ -39,11 +39,10 @@ def train_test_split(
 ) -> tuple[list[P], list[P]]:
     """Align the parties, and split the rows that they share into training and test rows.
 
-    Returns two lists of parties, each in the order given. A local one's `table` has that set's
-    rows alone, in its own order. Jobs on these parties do not align again.
-
     Parameters
     ----------
+    parties
+        The guest and its hosts, local or remote.
     test_size, train_size
         A fraction of the shared rows, or a number of them. By default a quarter are test rows.
     random_state
@@ -53,6 +52,14 @@ def train_test_split(
     stratify
         True to keep the label's proportions in both sets. Or else the name of one of the guest's
         columns, or a value for each row of its table.
+    n_jobs, verbose
+        As for the estimators.
+
+    Returns
+    -------
+    train, test
+        Two lists of parties, each in the order given. A local one's `table` has that set's rows
+        alone, in its own order. Jobs on these parties do not align again.
     """
     local = [party for party in checked_parties(parties) if isinstance(party, Party)]
     guest = next((party for party in local if party.label is not None), local[0])
@@ -60,11 +67,11 @@ def train_test_split(
     chosen_seed, strata = seed(random_state), _strata(guest, stratify)
     if not boolean("shuffle", shuffle) and strata is not None:
         raise InputError("A stratified split needs shuffle=True.")
-    _cut(np.arange(len(guest.table)), *sizes, None)  # Sizes that can never do cost no alignment.
+    _cut(np.arange(len(guest.table)), *sizes, None)  # Refuse impossible sizes before aligning.
 
     job = run_alignment(guest, parties, n_jobs, verbose=verbose)
     keys, shared = job.inputs.keys, job.rows
-    order = dealing_order(keys, shared, chosen_seed, strata) if shuffle else np.sort(shared)
+    order = shuffled_order(keys, shared, chosen_seed, strata) if shuffle else np.sort(shared)
     train, test = _cut(order, *sizes, strata)
     if not shuffle:
         check_independence(guest, np.r_[train, test], np.repeat([0, 1], [len(train), len(test)]))
@@ -90,18 +97,18 @@ def _strata(guest: Party, stratify: object) -> Codes | None:
         return None if stratify is None else read_codes(guest, "stratify", stratify)
     if stratify and guest.label is None:
         raise InputError("stratify=True needs a party with a label.")
-    return label_codes(guest) if stratify else None
+    return renumbered(Labels.read(guest).values) if stratify else None
 
 
 def _cut(
     order: Rows, test_size: float | None, train_size: float | None, strata: Codes | None
 ) -> list[Rows]:
     # Numbered as they come, the strata do not depend on the order of the guest's table.
-    dealt = None if strata is None else renumbered(strata[order])
-    if dealt is not None and (lone := (np.bincount(dealt) == 1).sum()):
+    in_order = None if strata is None else renumbered(strata[order])
+    if in_order is not None and (lone := (np.bincount(in_order) == 1).sum()):
         raise InputError(
             f"{lone:,} of the values to stratify by are in one shared row alone. Merge rare "
-            "values, put amounts in bands, or leave stratify out."
+            "values, bin a numeric column, or leave stratify out."
         )
     try:
         sets = model_selection.train_test_split(
@@ -109,8 +116,8 @@ def _cut(
             test_size=test_size,
             train_size=train_size,
             random_state=0,
-            shuffle=dealt is not None,
-            stratify=dealt,
+            shuffle=in_order is not None,
+            stratify=in_order,
         )
     except ValueError as error:
         raise InputError(f"{len(order):,} rows cannot be split that way: {error}") from None

@@ -1,7 +1,7 @@
-"""Deals the shared rows into sets, so that a row's set does not tell a host its label.
+"""Shuffles the shared rows, so that a row's fold or set does not tell a host its label.
 
-A host sees which ids go together. If it could also guess the order in which they were dealt, as
-from a sorted file and a seed of 0, it could replay a stratified deal and read off the labels.
+A host sees which ids go together. If it could also guess the order in which they were assigned, as
+from a sorted file and a seed of 0, it could replay a stratified split and read off the labels.
 """
 
 import hashlib
@@ -21,22 +21,21 @@ from vfl._base.arrays import Rows
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError, PrivacyFloorError, PrivacyWarning
 from vfl._data.columns import as_text
-from vfl._data.labels import Labels
 from vfl._data.party import Party
 
 Codes = NDArray[np.intp]
 _SECRET_BITS = 80
-_MOST_TOLD, _NOTABLY_TOLD = 0.1, 0.01
+_REFUSED_ABOVE, _WARNED_ABOVE = 0.1, 0.01
 """Shares of the label's entropy."""
-_CHANCE = 1e-6
-_MOST_LEVELS = 10
+_SIGNIFICANCE = 1e-6
+_MAX_LEVELS = 10
 
 
-def dealing_order(keys: list[bytes], rows: Rows, seed: int | None, strata: Codes | None) -> Rows:
+def shuffled_order(keys: list[bytes], rows: Rows, seed: int | None, strata: Codes | None) -> Rows:
     """`rows` in an order that follows from their ids, the seed and, as a secret, their strata."""
     by_id = sorted(rows.tolist(), key=keys.__getitem__)
     hidden = [] if strata is None else renumbered(strata[by_id]).tolist()
-    if seed is not None and any(hidden) and _bits(hidden) < _SECRET_BITS:
+    if seed is not None and any(hidden) and _entropy_bits(hidden) < _SECRET_BITS:
         seed = None
         warnings.warn(
             "So few rows are outside the commonest class that a host could find them by replaying "
@@ -49,8 +48,8 @@ def dealing_order(keys: list[bytes], rows: Rows, seed: int | None, strata: Codes
     return np.array(by_id, np.intp)
 
 
-def _bits(codes: list[int]) -> float:
-    """Of the number of ways to arrange them."""
+def _entropy_bits(codes: list[int]) -> float:
+    """The logarithm of the number of ways to arrange them."""
     return float(gammaln(len(codes) + 1) - gammaln(np.bincount(codes) + 1).sum()) / math.log(2)
 
 
@@ -85,32 +84,30 @@ def renumbered(values: Any) -> Codes:
     return np.asarray(pd.factorize(np.asarray(values), use_na_sentinel=False)[0], np.intp)
 
 
-def label_codes(guest: Party) -> Codes:
-    return renumbered(Labels.read(guest).values)
-
-
-def check_independence(guest: Party, rows: Rows, cells: Codes) -> None:
-    """Refuse sets that follow the label. `cells` says, for each of `rows`, which it is in."""
+def check_independence(guest: Party, rows: Rows, sets: Codes) -> None:
+    """Refuse sets that follow the label. `sets` says, for each of `rows`, which it is in."""
     if guest.label is None:
         return
     name = str(guest.label)
     label = guest._require([name], "as the label")[name].iloc[rows]
     numbers = pd.to_numeric(label, errors="coerce")
-    if numbers.nunique() > _MOST_LEVELS:
-        # Quarters by rank. Quantiles would all fall on zero in a label that is mostly zero.
+    if numbers.nunique() > _MAX_LEVELS:
+        # Quartiles by rank. By value they would all fall on zero in a label that is mostly zero.
         label = (4 * numbers.rank(pct=True)).apply(np.ceil)
-    counts = pd.crosstab(cells, renumbered(label)).to_numpy()
+    counts = pd.crosstab(sets, renumbered(label)).to_numpy()
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(rows)
-    told = xlogy(counts, counts / expected).sum()
+    information = xlogy(counts, counts / expected).sum()
     freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
-    if not freedom or 2 * told < chi2.isf(_CHANCE, freedom):
+    if not freedom or 2 * information < chi2.isf(_SIGNIFICANCE, freedom):
         return
-    share = (told - freedom / 2) / -xlogy(counts.sum(axis=0), counts.sum(axis=0) / len(rows)).sum()
+    entropy = -xlogy(counts.sum(axis=0), counts.sum(axis=0) / len(rows)).sum()
+    share = (information - freedom / 2) / entropy
     text = (
-        f"A host sees which rows go together, and here that carries {share:.0%} of the information "
-        f"in {guest.name}'s label. The table may be sorted by it, or the groups may follow it."
+        f"A host sees which rows are in each fold or set, and here that reveals {share:.0%} of the "
+        f"information in {guest.name}'s label. The table may be sorted by it, or the groups may "
+        "follow it."
     )
-    if share > _MOST_TOLD:
+    if share > _REFUSED_ABOVE:
         raise PrivacyFloorError(f"{text} Split at random.")
-    if share > _NOTABLY_TOLD:
+    if share > _WARNED_ABOVE:
         warnings.warn(text, PrivacyWarning, stacklevel=2)

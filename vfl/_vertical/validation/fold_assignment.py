@@ -14,8 +14,8 @@ from vfl._base.arguments import whole
 from vfl._base.arrays import Rows
 from vfl._base.errors import InputError
 from vfl._data.party import Party
-from vfl._vertical.validation.dealing import Codes, check_independence, dealing_order, renumbered
-from vfl._vertical.validation.folds import MAX_FOLDS, Folds, cells_of
+from vfl._vertical.validation.folds import MAX_FOLDS, Folds, membership_groups
+from vfl._vertical.validation.shuffling import Codes, check_independence, renumbered, shuffled_order
 
 Pair = tuple[Rows, Rows]
 _STRATIFIED = (
@@ -27,12 +27,12 @@ _GROUPED = (
     *(sk.LeaveOneGroupOut, sk.LeavePGroupsOut),
 )
 _SHUFFLED = (*_STRATIFIED, *_GROUPED, sk.RepeatedKFold, sk.ShuffleSplit)
-_ROWS_A_CELL = 50
-"""With fewer, chance alone makes the cells seem to follow the label."""
+_MIN_ROWS_PER_SET = 50
+"""With fewer, chance alone makes the sets seem to follow the label."""
 
 
 @dataclass(frozen=True, repr=False)
-class Chooser:
+class FoldAssigner:
     guest: Party
     labels: NDArray[Any]
     groups: Codes | None
@@ -41,12 +41,12 @@ class Chooser:
     """A scikit-learn splitter, or a list of pairs of positions in the guest's table."""
 
     def __post_init__(self) -> None:
-        # Folds that can never do should cost no alignment.
+        # Refuse impossible folds before aligning.
         self._pairs(np.arange(len(self.guest.table)))
 
     @property
     def follows(self) -> str | None:
-        """What of the guest's the folds show, unless they are dealt at random."""
+        """What of the guest's the folds show, unless they are shuffled."""
         if self.groups is not None:
             return "groups"
         return None if self._shuffled else "own choice of rows, or the order of its table"
@@ -60,19 +60,19 @@ class Chooser:
     def folds(self, keys: list[bytes], shared: Rows) -> Folds:
         strata = renumbered(self.labels) if isinstance(self.splitter, _STRATIFIED) else None
         order = (
-            dealing_order(keys, shared, self.seed, strata) if self._shuffled else np.sort(shared)
+            shuffled_order(keys, shared, self.seed, strata) if self._shuffled else np.sort(shared)
         )
         train, test = (
             np.array([np.isin(shared, rows) for rows in side])
             for side in zip(*self._pairs(order), strict=True)
         )
         if not test.any(axis=1).all():
-            raise InputError("A fold has no test row that all parties share.")
+            raise InputError("A fold has no test row that all parties share. Use fewer folds.")
         if self.follows:
-            cells = [cells_of(np.vstack([train, test]))]
-            if _ROWS_A_CELL * cells[0].max() > len(shared):
-                cells = [cells_of(np.array(pair)) for pair in zip(train, test, strict=True)]
-            for each in cells:
+            sets = [membership_groups(np.vstack([train, test]))]
+            if _MIN_ROWS_PER_SET * sets[0].max() > len(shared):
+                sets = [membership_groups(np.array(pair)) for pair in zip(train, test, strict=True)]
+            for each in sets:
                 check_independence(self.guest, shared, each)
         return Folds(train, test)
 
@@ -86,8 +86,8 @@ class Chooser:
             raise InputError(f"cv cannot split these {len(order):,} rows: {error}") from None
         if not 1 <= len(pairs) <= MAX_FOLDS:
             raise InputError(
-                f"cv must give 1 to {MAX_FOLDS} folds. Leaving out a few rows at a time would give "
-                "them away, by the difference between two fits."
+                f"cv must give 1 to {MAX_FOLDS} folds. With more, two fits would differ in so few "
+                "rows that their difference could reveal them."
             )
         return pairs
 

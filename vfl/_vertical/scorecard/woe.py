@@ -1,0 +1,86 @@
+"""A column's counts of rows and events by bin, and the weights of evidence that follow."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from vfl._base.arrays import Matrix
+from vfl._data.party import MAX_ROWS
+from vfl._vertical.scorecard.bins import EMPTY_BIN_ROWS, Binning, Ints
+
+
+class Tally(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Each bin's numbers of rows and events. An event is a row with the greater label."""
+
+    rows: list[int]
+    events: list[int]
+    ordered: bool
+    has_missing_bin: bool = msgspec.field(name="has_gap_bin")
+    """If so, it is the last."""
+    code_bins: int = 0
+    """One for each special value. They come after the ranges."""
+
+    def __post_init__(self) -> None:
+        pairs = zip(self.rows, self.events, strict=True)
+        if not all(0 <= events <= rows and 0 < rows <= MAX_ROWS for rows, events in pairs):
+            raise ValueError("impossible counts")
+        if not 0 < sum(self.events) < sum(self.rows):
+            raise ValueError("one class alone")
+        if not 0 <= self.code_bins <= self.special_bins < len(self.rows):
+            raise ValueError("no bin of values")
+
+    def __repr__(self) -> str:
+        return "<Tally>"
+
+    @classmethod
+    def of(cls, binning: Binning, assigned: Ints, labels: Ints) -> Self:
+        events = np.bincount(assigned, labels, binning.count).astype(int).tolist()
+        missing = binning.has_missing_bin
+        shape = binning.ordered, missing, binning.special_bins - missing
+        return cls(binning.sizes.tolist(), events, *shape)
+
+    @property
+    def special_bins(self) -> int:
+        """How many of the last bins hold only special or missing values."""
+        return self.code_bins + self.has_missing_bin
+
+    @property
+    def value_bins(self) -> int:
+        return len(self.rows) - self.special_bins
+
+    @property
+    def rates(self) -> Matrix:
+        return np.asarray(np.divide(self.events, self.rows))
+
+    @property
+    def woe(self) -> Matrix:
+        """Above zero in a bin with fewer events than the average."""
+        non_events, events = self._shares()
+        return np.asarray(np.log(non_events / events))
+
+    @property
+    def iv_by_bin(self) -> Matrix:
+        non_events, events = self._shares()
+        return np.asarray((non_events - events) * self.woe)
+
+    @property
+    def information_value(self) -> float:
+        return float(self.iv_by_bin.sum())
+
+    def merged(self, groups: Ints) -> Self:
+        """`groups` has each bin's new number."""
+        rows, events = (
+            np.bincount(groups, n).astype(int).tolist() for n in (self.rows, self.events)
+        )
+        alone = np.flatnonzero(groups == groups.max()).tolist() == [len(groups) - 1]
+        missing = self.has_missing_bin and alone
+        special = int(groups.max() - groups[: self.value_bins].max())
+        return type(self)(rows, events, self.ordered, missing, special - missing)
+
+    def _shares(self) -> tuple[Matrix, Matrix]:
+        non_events, events = np.subtract(self.rows, self.events), np.array(self.events)
+        return (
+            np.maximum(non_events, EMPTY_BIN_ROWS) / non_events.sum(),
+            np.maximum(events, EMPTY_BIN_ROWS) / events.sum(),
+        )
