@@ -17,8 +17,8 @@ from sklearn.model_selection import KFold
 
 import vfl
 from benchmarks.measuring import machine, measured, unit_seconds
-from vfl._vertical.svd.averaging import Rater, SvdTerms
 from vfl._vertical.svd.ratings import Ratings
+from vfl._vertical.svd.training import LocalModel, SvdTerms
 
 
 def read_tables():
@@ -42,7 +42,7 @@ def halves(table):
 def by_itself(party, test, settings):
     """The same training with no user shared."""
     terms = SvdTerms(**{name: settings[name] for name in SvdTerms.__struct_fields__})
-    alone = Rater(Ratings.read(party), np.empty(0, np.intp), terms, fewest=1)
+    alone = LocalModel(Ratings.read(party), np.empty(0, np.intp), terms, fewest=1)
     assert all(alone.descend(epoch) for epoch in range(1, terms.epochs + 1))
     return alone.part().predict(test)
 

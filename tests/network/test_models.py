@@ -50,7 +50,7 @@ def served_ratings(bank, bureau, count=2):
         yield [guest, bank.connect(bureau, server.port, "films"), *local]
 
 
-def test_a_machine_resumes_after_its_last_whole_epoch_and_equals_an_unbroken_one(bank, bureau):
+def test_an_fm_resumes_after_its_last_whole_epoch_and_equals_an_unbroken_one(bank, bureau):
     # Under this penalty an epoch moves scores by 2e-3. Rounding moves two runs up to 1e-4 apart.
     fit = functools.partial(FM, alpha=0.5)
     expected = fit(parties_of(TABLE)).predict(parties_of(TABLE))
@@ -121,9 +121,7 @@ def test_a_diverging_run_gives_the_host_advice_too_and_leaves_no_file(bank, bure
     assert not [*checkpoints(bank, bureau), *bureau.home.path.glob("parts/*/*")]
 
 
-def test_the_policy_limits_algorithms_and_repeated_scores_under_a_machine(
-    bank, bureau, monkeypatch
-):
+def test_the_policy_limits_algorithms_and_repeated_scores_under_an_fm(bank, bureau, monkeypatch):
     rule = 'allow = [{{peer = "bank", tables = ["customers"], algorithms = ["{}"]}}]\n'
     bureau.write_policy(rule.format("fm"))
     with served(bank, bureau, TABLE) as (guest, host):

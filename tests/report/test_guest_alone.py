@@ -93,7 +93,7 @@ def test_a_machine_learns_how_the_guests_columns_interact(classes):
     rows = rows_of(
         table.assign(id=table.index, y=generator.random(2000) < truth if classes else truth)
     )
-    features = Features.fit("bank", read_features(rows.party), Floors(), flags=True)
+    features = Features.fit("bank", read_features(rows.party), Floors(), indicators=True)
     part = SimpleNamespace(
         factors=SimpleNamespace(features=features),
         encoders=features.encoders,

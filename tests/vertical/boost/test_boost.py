@@ -24,7 +24,7 @@ HALF_OUT = {"early_stopping": True, "validation_fraction": 0.5}
 
 
 def awkward_table():
-    """Three classes, gaps at the guest and at a host, and text at the other."""
+    """Three classes, missing values at the guest and at a host, and text at the other."""
     table = made_table(550, strength=2)
     table["y"] = np.where(table.y, "late", np.where(table.k0 + table.h1 > 0.5, "closed", "paid"))
     table["k1"] = np.array(["north", "", "south"])[np.digitize(table.k1, [-0.5, 0.5])]

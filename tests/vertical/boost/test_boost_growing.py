@@ -34,7 +34,7 @@ def one_thread():
         (vfl.HeteroBoostRegressor, HistGradientBoostingRegressor),
     ],
 )
-def test_clear_splits_and_gaps_give_scikit_learns_scores(ours, theirs):
+def test_clear_splits_and_missing_values_give_scikit_learns_scores(ours, theirs):
     generator = np.random.default_rng(0)
     table = pd.DataFrame(generator.integers(4, size=(3000, 3)) * 1.0, columns=["g0", "h0", "h1"])
     table = table.mask(generator.random(table.shape) < 0.15)
@@ -94,14 +94,14 @@ def test_no_offer_and_no_two_offers_of_a_column_single_out_a_few_rows(size):
     columns = {
         "smooth": np.where(generator.random(1000) < 0.06, np.nan, generator.normal(size=1000)),
         "skewed": generator.geometric(0.6, 1000) * 1.0,
-        "few gaps": np.r_[[np.nan] * 3, generator.normal(size=997)],
+        "few missing": np.r_[[np.nan] * 3, generator.normal(size=997)],
         "words": generator.choice(
             np.array([*"abcd", ""], object), 1000, p=[0.6, 0.3, 0.05, 0.02, 0.03]
         ),
     }
     binned = Binned(columns, np.arange(1000), Sizes(32, 25, 15, 10))
     counts = np.bincount(binned.codes.ravel())
-    assert counts[(counts > 0) & (counts < 25)].tolist() == [3], "only the few gaps"
+    assert counts[(counts > 0) & (counts < 25)].tolist() == [3], "only the few missing"
     rows = np.sort(generator.permutation(1000)[:size])
     candidates = binned.candidates(rows)
     assert {candidate.column for candidate in candidates} >= {0, 2}

@@ -51,12 +51,12 @@ def test_twenty_steps_follow_torch_and_find_an_interaction_that_a_linear_model_c
             vfl.HeteroFMClassifier, parties, start="zero", random_state=0, **settings
         )
     found = model.predict_proba(parties_of(test))[1].to_numpy()
-    gap = np.abs(found - plain_probabilities(model, starts, training, test, batches=4)).max()
+    error = np.abs(found - plain_probabilities(model, starts, training, test, batches=4)).max()
     columns = ["g0", "g1", "h0", "h1"]
     linear = pooled(training[columns], training.y).decision_function(test[columns])
     auc, linear_auc = roc_auc_score(test.y, found), roc_auc_score(test.y, linear)
-    print(f"Within {gap:.1e} of torch. AUC {auc:.4f}, and logistic regression {linear_auc:.4f}.")
-    assert gap < 1e-2
+    print(f"Within {error:.1e} of torch. AUC {auc:.4f}, and logistic regression {linear_auc:.4f}.")
+    assert error < 1e-2
     assert auc > 0.95
     assert abs(linear_auc - 0.5) < 0.05
 
@@ -82,9 +82,9 @@ def test_twenty_steps_on_the_credit_table_follow_torch():
         model = vfl.HeteroFMClassifier(epochs=2, batch_size=2400, random_state=0)
         model.fit(parties(training))
     found = model.predict_proba(parties(test))[1][test.id].to_numpy()
-    gap = np.abs(found - plain_probabilities(model, starts, training, test, 10, "default")).max()
-    print(f"Within {gap:.1e} of torch.")
-    assert gap < 1e-2
+    error = np.abs(found - plain_probabilities(model, starts, training, test, 10, "default")).max()
+    print(f"Within {error:.1e} of torch.")
+    assert error < 1e-2
 
 
 @pytest.mark.parametrize(
@@ -175,8 +175,8 @@ def test_each_value_of_a_wide_column_gets_its_own_gradient_for_one_more_cipherte
     # Adam's first step is the learning rate, against the sign of the gradient.
     found = model.coef_["bureau"][[f"h_shop=s{c}" for c in range(values)]]
     np.testing.assert_allclose(found, model.learning_rate * effects, rtol=1e-3)
-    lattice = 3e6 * max(1, rows // 2000) + 2e6
-    assert model._training.bytes_crossed < 700 * (2 * rows + values) + lattice
+    bfv_bytes = 3e6 * max(1, rows // 2000) + 2e6
+    assert model._training.bytes_crossed < 700 * (2 * rows + values) + bfv_bytes
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_epochs_stop_at_the_floor_on_opened_sums():
     with pytest.warns(ConvergenceWarning, match="cells_per_sum allows only 1 epoch"):
         model = in_one_process(vfl.HeteroFMClassifier, parties, n_factors=1, start="zero")
     assert model.n_iter_ == 1
-    with pytest.raises(vfl.Error, match="too few cells for even one epoch"):
+    with pytest.raises(vfl.Error, match=r"too few cells .* for even one epoch"):
         in_one_process(vfl.HeteroFMClassifier, parties, n_factors=4, start="zero")
 
 

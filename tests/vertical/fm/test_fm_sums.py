@@ -10,17 +10,19 @@ import vfl
 from tests.support import made_table, parties_of, run_roles
 from vfl._audit.replays.rare_pairs import recovered_residuals
 from vfl._base.floors import Floors
-from vfl._data.columns import read_features
 from vfl._data.labels import Labels
 from vfl._ml.losses import LOGISTIC, SQUARED
 from vfl._ml.outputs import Outputs
-from vfl._vertical.fm.batches import batch_counts, cut
+from vfl._vertical.fm.family import FM
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.leverage import leverages_above
-from vfl._vertical.fm.planning import FmTerms, guest_fm_plan, host_fm_plan
+from vfl._vertical.fm.opened_sums import Sums
+from vfl._vertical.fm.planning import FmTerms, batch_counts, batch_slices, guest_plan, host_plan
 from vfl._vertical.fm.scales import Scales
-from vfl._vertical.fm.sums import Sums
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.parties import read_table
 from vfl_crypto import shares
 
 ROWS = 4000
@@ -29,9 +31,9 @@ GENERATOR = np.random.default_rng(0)
 
 def sums_of(batches=2, **columns):
     columns = {n: v.astype(object if v.dtype.kind == "U" else float) for n, v in columns.items()}
-    features = Features.fit("party", columns, Floors(), flags=True)
+    features = Features.fit("party", columns, Floors(), indicators=True)
     matrix = features.matrix(columns, np.arange(ROWS))
-    return Sums("party", features, matrix, cut(ROWS, batches), Floors(), 4, constant=True)
+    return Sums("party", features, matrix, batch_slices(ROWS, batches), Floors(), 4, constant=True)
 
 
 def exact_leverages(weights):
@@ -90,28 +92,28 @@ def seldom_together(rows_a_batch, levels=3):
     }
 
 
-def error_in_recovering_the_first_row(sums, blur_rank):
+def error_in_recovering_the_first_row(sums, other_rank):
     """From the sums of one step with four factors."""
     terms, places, rows = sums.closing(0)[0]
     x = sums.weights[places[np.isin(terms, sums.with_factors)]][:, rows].toarray().T
     generator = np.random.default_rng(0)
     residuals = generator.uniform(0.3, 0.7, len(x)) - generator.integers(2, size=len(x))
-    others = generator.normal(size=(len(x), blur_rank))
+    others = generator.normal(size=(len(x), other_rank))
     factors = generator.normal(0, 0.1, (x.shape[1], 4))
-    factor_sums = x @ factors + others @ generator.normal(0, 0.1, (blur_rank, 4))
+    factor_sums = x @ factors + others @ generator.normal(0, 0.1, (other_rank, 4))
     products = x.T @ (residuals[:, None] * factor_sums)
-    found = recovered_residuals(x, factors, x.T @ residuals, products, blur_rank)
+    found = recovered_residuals(x, factors, x.T @ residuals, products, other_rank)
     return abs(found[0] - residuals[0])
 
 
-@pytest.mark.parametrize("blur_rank", [1, 2])
+@pytest.mark.parametrize("other_rank", [1, 2])
 def test_a_unique_pair_of_values_gives_its_residual_unless_factors_are_withheld(
-    blur_rank, monkeypatch
+    other_rank, monkeypatch
 ):
     columns = seldom_together(1)
-    assert error_in_recovering_the_first_row(sums_of(**columns), blur_rank) > 0.2
+    assert error_in_recovering_the_first_row(sums_of(**columns), other_rank) > 0.2
     monkeypatch.setattr(Sums, "_exposing_in_pairs", lambda _: [])
-    assert error_in_recovering_the_first_row(sums_of(**columns), blur_rank) < 1e-4
+    assert error_in_recovering_the_first_row(sums_of(**columns), other_rank) < 1e-4
 
 
 @pytest.mark.parametrize(("rows_a_batch", "with_factors"), [(0, 6), (1, 4), (9, 4), (10, 6)])
@@ -168,7 +170,7 @@ def test_sparse_leverages_are_the_exact_ones(seed):
 
 def test_a_short_last_batch_is_merged():
     [count] = batch_counts(4005, 2000, Floors())
-    assert [batch.stop - batch.start for batch in cut(4005, count)] == [2002, 2003]
+    assert [batch.stop - batch.start for batch in batch_slices(4005, count)] == [2002, 2003]
 
 
 @pytest.mark.parametrize("loss", [LOGISTIC, SQUARED], ids=lambda loss: loss.name)
@@ -188,12 +190,16 @@ def planned(table, batch_size=None):
     terms = FmTerms("logistic", 1, 1, 1, "adam", 0.1, 0, False, 0, None, 2048, floors)
     outputs = Outputs.of_classes(Labels.read(guest))
     request = Request("train", "fm", "", "", 1, len(table), 1, 0)
-    return run_roles(
-        lambda hosts, _: guest_fm_plan(
-            hosts, terms, "bank", read_features(guest), rows, outputs, batch_size
-        ),
-        lambda peer, _: host_fm_plan(peer, request, "bureau", read_features(host), rows, floors),
-    )
+
+    def guest_role(hosts, workers):
+        job = GuestJob(read_table(guest), [], hosts, [], [request], FM, rows, workers, None, 0)
+        return guest_plan(job, terms, rows, outputs, batch_size)
+
+    def host_role(peer, workers):
+        job = HostJob(peer, request, None, read_table(host), rows, workers, None, None, None, [])
+        return host_plan(job, rows)
+
+    return run_roles(guest_role, host_role)
 
 
 def test_batches_grow_until_each_has_enough_of_a_rare_class_unless_their_size_is_given():
@@ -203,13 +209,13 @@ def test_batches_grow_until_each_has_enough_of_a_rare_class_unless_their_size_is
         planned(table, batch_size=2000)
 
 
-def test_flags_give_way_to_the_floors_and_a_table_that_is_still_too_wide_is_refused():
+def test_missing_indicators_give_way_to_the_floors_and_a_table_still_too_wide_is_refused():
     wide = {f"h{at}": GENERATOR.normal(size=300) for at in range(2, 20)}
     table = made_table(300).assign(**wide)
-    with pytest.raises(vfl.Error, match="has 44 columns to sum for each batch of 300 rows"):
+    with pytest.raises(vfl.Error, match="has 44 sums in each batch of 300 rows"):
         planned(table)
-    gappy = table.iloc[:, :16].copy()
-    for at, name in enumerate(gappy.columns[4:]):
-        gappy.loc[20 * at : 20 * at + 19, name] = np.nan
-    with pytest.warns(vfl.PrivacyWarning, match="filled but not flagged"):
-        assert planned(gappy)[1].own.shape.features == 12
+    incomplete = table.iloc[:, :16].copy()
+    for at, name in enumerate(incomplete.columns[4:]):
+        incomplete.loc[20 * at : 20 * at + 19, name] = np.nan
+    with pytest.warns(vfl.PrivacyWarning, match="get no missing indicators"):
+        assert planned(incomplete)[1].own.shape.features == 12

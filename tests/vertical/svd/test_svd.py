@@ -4,7 +4,7 @@ import pytest
 
 import vfl
 from tests.support import in_one_process, made_ratings, made_table, parties_of, raters
-from vfl._vertical.svd.averaging import Rater
+from vfl._vertical.svd.training import LocalModel
 
 RATINGS = made_ratings(100, 90)
 HELD_OUT = np.random.default_rng(0).random(len(RATINGS)) < 0.3
@@ -36,15 +36,15 @@ def test_sharing_users_beats_training_alone(count, implicit):
     assert error(together, raters(TEST, count)) < 0.8 * alone
 
 
-def test_shared_users_get_the_average_weighted_by_their_ratings_and_others_stay_home(monkeypatch):
+def test_shared_users_get_the_average_weighted_by_their_ratings_and_others_stay_local(monkeypatch):
     local = {}
 
-    def descend(self, epoch, descend=Rater.descend):
+    def descend(self, epoch, descend=LocalModel.descend):
         bounded = descend(self, epoch)
         local[len(self.ratings.users)] = self.factors.users.copy()
         return bounded
 
-    monkeypatch.setattr(Rater, "descend", descend)
+    monkeypatch.setattr(LocalModel, "descend", descend)
     parties = raters(TRAINING[(TRAINING.user != "u7") | (TRAINING.item % 2 == 0)])
     model = fitted(parties, epochs=2)
     users = model.user_factors_

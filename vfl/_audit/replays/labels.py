@@ -22,7 +22,7 @@ from vfl._audit.watching import Call, watching
 from vfl._base.arrays import Matrix
 from vfl._base.errors import PrivacyFloorError
 from vfl._vertical.fm import training
-from vfl._vertical.fm.learner import Learner
+from vfl._vertical.fm.gradients import Learner
 
 _COLUMNS, _EPOCHS, _SMALL_BATCH = 10, 10, 16
 _RIDGE = 1e-2

@@ -19,8 +19,8 @@ from vfl._audit.tables import GUEST, LABEL, LEAD
 from vfl._audit.watching import Call, watching
 from vfl._base.arrays import Matrix
 from vfl._vertical.fm import training
-from vfl._vertical.fm.learner import Learner
-from vfl._vertical.fm.sums import Sums
+from vfl._vertical.fm.gradients import Learner
+from vfl._vertical.fm.opened_sums import Sums
 
 _ROWS = 600
 

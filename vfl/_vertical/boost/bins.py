@@ -51,11 +51,11 @@ class Candidate:
 class _Column:
     place: int
     first: int
-    """Bins are numbered through all columns. A number column's last one has its gaps."""
+    """Bins are numbered across columns. A numeric column's last is for missing values."""
     count: int
     thresholds: list[float] | None
     """None for categories."""
-    many_gaps: bool = False
+    many_missing: bool = False
 
 
 class Binned:
@@ -79,21 +79,18 @@ class Binned:
     def warn(self, party: str) -> None:
         for text in code_notices(self.encoders):
             warnings.warn(f"{party}: {text}", DataWarning, stacklevel=2)
+        floor = (
+            f"A bin needs {self.sizes.bin_rows:,} rows: the privacy floor rows_per_value, or more "
+            "for a host in many trees (cells_per_sum)."
+        )
         for merged in self._merged:
-            text = (
-                f"{party}: {merged} share bins, of which each needs {self.sizes.bin_rows:,} rows. "
-                "That floor is rows_per_value, or more for many trees (cells_per_sum)."
-            )
+            text = f"{party}: {merged} share bins. {floor}"
             warnings.warn(text, DataWarning, stacklevel=2)
         if empty := [name for name, distinct in self._left_out.items() if not distinct]:
-            text = f"{party}: left out {listing(empty)}: no values."
+            text = f"{party}: left out {listing(empty)}: every value is missing."
             warnings.warn(text, DataWarning, stacklevel=2)
         if sparse := [name for name, distinct in self._left_out.items() if distinct > 1]:
-            text = (
-                f"{party}: left out {listing(sparse)}: no two bins would have "
-                f"{self.sizes.bin_rows:,} rows each. That floor is rows_per_value, or more for "
-                "many trees (cells_per_sum)."
-            )
+            text = f"{party}: left out {listing(sparse)}: too few rows to fill two bins. {floor}"
             warnings.warn(text, PrivacyWarning, stacklevel=2)
 
     def goes_left(self, candidate: Candidate, rows: Rows) -> Mask:
@@ -105,7 +102,7 @@ class Binned:
         counts, found = np.bincount(self.codes[rows].ravel(), minlength=self.bins), []
         for column in self._columns:
             own = counts[column.first : column.first + column.count].tolist()
-            offer = _of_categories if column.thresholds is None else _of_numbers
+            offer = _categorical_splits if column.thresholds is None else _numeric_splits
             for rule, bins in offer(column, own, self.sizes):
                 found.append(Candidate(column.place, rule, [column.first + at for at in bins]))
         return found
@@ -118,9 +115,12 @@ class Binned:
         else:
             numbers = fit_codes(name, cells, fewest)
             cells = comparable(numbers, cells)
-            thresholds, gaps = _thresholds(numbers, cells, self.sizes), int(np.isnan(cells).sum())
-            many_gaps = min(gaps, len(cells) - gaps) >= fewest
-            if thresholds or many_gaps:
+            thresholds, missing = (
+                _thresholds(numbers, cells, self.sizes),
+                int(np.isnan(cells).sum()),
+            )
+            many_missing = min(missing, len(cells) - missing) >= fewest
+            if thresholds or many_missing:
                 encoder = numbers
         self.encoders.append(encoder)
         if isinstance(encoder, Unused):
@@ -132,7 +132,7 @@ class Binned:
             if merged := _merged_categories(encoder, cells):
                 self._merged.append(merged)
         else:
-            column = _Column(place, self.bins, len(thresholds) + 2, thresholds, many_gaps)
+            column = _Column(place, self.bins, len(thresholds) + 2, thresholds, many_missing)
             codes = np.where(np.isnan(cells), column.count - 1, ranges_of(thresholds, cells))
         self._columns.append(column)
         self.bins += column.count
@@ -199,23 +199,24 @@ def _thresholds(encoder: Numbers, values: Cells, sizes: Sizes) -> list[float]:
 _Offers = Iterator[tuple[Rule, list[int]]]
 
 
-def _of_numbers(column: _Column, counts: list[int], sizes: Sizes) -> _Offers:
+def _numeric_splits(column: _Column, counts: list[int], sizes: Sizes) -> _Offers:
     assert column.thresholds is not None
-    *present, gaps = counts
+    *present, missing = counts
     total, below = sum(present), np.cumsum(present).tolist()
-    learned = column.many_gaps and min(gaps, total) >= sizes.rows_apart
+    both_sides = column.many_missing and min(missing, total) >= sizes.rows_apart
     for cut in spaced_cuts(present, sizes.rows_apart):
-        # Two offers that differed only in a few gaps would show those. They join the larger side.
-        for gaps_left in (False, True) if learned else (2 * below[cut] > total,):
-            left = below[cut] + gaps * gaps_left
-            if min(left, total + gaps - left) >= sizes.leaf_rows:
-                bins = [*range(cut + 1), *[len(present)] * gaps_left]
-                yield Rule(column.thresholds[cut], gaps_left), bins
-    if learned and min(gaps, total) >= sizes.leaf_rows:
+        # Offers that differed in only a few missing values would expose those rows, so
+        # then they join the larger side.
+        for missing_left in (False, True) if both_sides else (2 * below[cut] > total,):
+            left = below[cut] + missing * missing_left
+            if min(left, total + missing - left) >= sizes.leaf_rows:
+                bins = [*range(cut + 1), *[len(present)] * missing_left]
+                yield Rule(column.thresholds[cut], missing_left), bins
+    if both_sides and min(missing, total) >= sizes.leaf_rows:
         yield Rule(EVERY_NUMBER), list(range(len(present)))
 
 
-def _of_categories(column: _Column, counts: list[int], sizes: Sizes) -> _Offers:
+def _categorical_splits(column: _Column, counts: list[int], sizes: Sizes) -> _Offers:
     """Each category against the rest."""
     total = sum(counts)
     codes = [c for c, count in enumerate(counts) if min(count, total - count) >= sizes.leaf_rows]

@@ -1,4 +1,4 @@
-"""The boosted trees, as their user calls them."""
+"""The gradient-boosted tree estimators."""
 
 import functools
 
@@ -29,27 +29,31 @@ _REFERENCE = """
     Parameters
     ----------
     n_estimators
-        Rounds. Each adds one tree, or with three or more classes one for each against the rest.
+        Boosting rounds. Each adds one tree, or with three or more classes one-vs-rest trees.
     max_depth
-        The most splits on the way to a leaf.
+        The maximum depth of a tree.
     learning_rate
-        What each tree's values are multiplied by.
+        The shrinkage: each tree's leaf values are multiplied by it.
     min_samples_leaf
         The fewest sampled rows in a leaf. The privacy floor rows_per_value can raise it.
     max_bins
-        The most bins of a column, besides one for gaps.
+        The most bins of a column, besides one for missing values.
     l2_regularization
         The L2 penalty on leaf values.
     subsample
         The share of the training rows on which each round grows its trees. Only they are encrypted.
     guest_trees
-        The first rounds, which use the guest's columns alone and show hosts nothing.
+        The number of initial rounds that use the guest's columns alone and show hosts nothing.
     mixed_trees
         False gives each round to one party's columns in turn, so that no host sees rows grouped by
         another party's. The model then has no interactions between parties.
     early_stopping
-        Hold out `validation_fraction` of the rows, stop once `n_iter_no_change` rounds have not
-        lowered their loss, and keep the trees up to the best round. Only their summed loss opens.
+        Stop when the loss on held-out rows stops falling, and keep the trees up to the best round.
+        Only the summed loss of those rows is opened.
+    validation_fraction
+        The share of the rows that early stopping holds out.
+    n_iter_no_change
+        The rounds without a lower held-out loss after which it stops.
     key_bits
         Size of the Paillier key: 2048 to 4096, in steps of 256.
     n_jobs
@@ -67,6 +71,8 @@ _REFERENCE = """
     trees_
         A row for each (tree, node): a split's party, feature, gain and, if it is the guest's, the
         rule for going left; or a leaf's value. Node n has children 2n + 1 and 2n + 2.
+    classes_
+        A classifier's classes.
     n_iter_
         The rounds that were run.
     validation_loss_
@@ -173,8 +179,8 @@ def _nodes(guest: BoostGuestPart) -> pd.DataFrame:
 
 
 class HeteroBoostClassifier(_BoostedTrees, Classifier[BoostGuestPart, BoostHostPart]):
-    __doc__ = "Gradient-boosted trees for classes, on the logistic loss (SecureBoost)." + _REFERENCE
+    __doc__ = "A gradient-boosted tree classifier (SecureBoost), on the log-loss." + _REFERENCE
 
 
 class HeteroBoostRegressor(_BoostedTrees, Regressor[BoostGuestPart, BoostHostPart]):
-    __doc__ = "Gradient-boosted trees for amounts, on the squared error (SecureBoost)." + _REFERENCE
+    __doc__ = "A gradient-boosted tree regressor (SecureBoost), on the squared error." + _REFERENCE

@@ -1,4 +1,4 @@
-"""Boosted trees, as shared code knows them."""
+"""The family of boosted trees."""
 
 from vfl._vertical.boost.baseline import guest_alone
 from vfl._vertical.boost.leakage import leakage

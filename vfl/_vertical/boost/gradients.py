@@ -1,6 +1,6 @@
 """Each row's gradient and Hessian as one small integer, whose sums give the sums of both.
 
-The rounding is coarse on purpose. A sum of exact gradients would name the rows that are in it.
+The rounding is coarse on purpose. A sum of exact gradients would identify the rows in it.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from vfl._data.party import MAX_ROWS
 from vfl_crypto.shares import Integers
 
 _STEPS = 15
-"""To the mean size of a value. So a column adds up to at most one more than this for each row."""
+"""Rounding steps in the mean absolute value. So the sizes add up to at most 16 for each row."""
 _HESSIAN_BITS = (MAX_ROWS * (_STEPS + 1)).bit_length()
 BOUND = 1 << (2 * _HESSIAN_BITS)
 """On the sizes of the packed values, added up."""
@@ -42,6 +42,6 @@ class Packed:
 
 
 def _rounded(values: Matrix, generator: np.random.Generator) -> tuple[Integers, float]:
-    """Up or down by chance, so that many small values still add up to the right sum."""
+    """Stochastic rounding, so that many small values still add up to the right sum."""
     step = max(float(np.abs(values).mean()), 1e-200) / _STEPS
     return np.floor(values / step + generator.random(len(values))).astype(np.int64), step

@@ -18,7 +18,7 @@ Level = dict[int, Rows]
 
 
 @dataclass(frozen=True, repr=False)
-class Outcome:
+class Partition:
     column: int
     rule: Rule | None
     left: Mask
@@ -33,8 +33,8 @@ class Splitter(Protocol):
     def offers(self) -> dict[int, Integers]:
         """For each node, the sum of the values on the left of each split."""
 
-    def split(self, node: int, best: Rows, rows: Rows) -> Outcome:
-        """Part all of a node's rows, by one of the offers that are equally good."""
+    def split(self, node: int, best: Rows, rows: Rows) -> Partition:
+        """Split all of a node's rows, by one of the offers that are equally good."""
 
 
 class _Subtractable(Protocol):
@@ -45,7 +45,7 @@ S = TypeVar("S", bound=_Subtractable)
 
 
 class Histograms(Generic[S]):
-    """Sums by bin. Of two siblings only the smaller is added up: the other is what remains."""
+    """Sums by bin, with histogram subtraction: only the smaller of two siblings is added up."""
 
     def __init__(self, add_up: Callable[[Rows], S]) -> None:
         self._add_up = add_up
@@ -89,9 +89,9 @@ class OwnSplitter:
             offers[node] = np.array([sum(map(at, c.bins)) for c in candidates], np.int64)
         return offers
 
-    def split(self, node: int, best: Rows, rows: Rows) -> Outcome:
+    def split(self, node: int, best: Rows, rows: Rows) -> Partition:
         chosen = self._candidates[node][best.min()]
-        return Outcome(chosen.column, chosen.rule, self._binned.goes_left(chosen, rows))
+        return Partition(chosen.column, chosen.rule, self._binned.goes_left(chosen, rows))
 
     def _add_up(self, rows: Rows) -> Integers:
         sums, values = np.zeros(self._binned.bins, np.int64), self._packed[rows]
@@ -101,23 +101,25 @@ class OwnSplitter:
 
 
 @dataclass(frozen=True)
-class Shape:
+class TreeParameters:
     max_depth: int
     leaf_rows: int
     l2: float
 
 
 def grow(
-    splitters: Mapping[int, Splitter], sampled: Mask, packed: Packed, shape: Shape
+    splitters: Mapping[int, Splitter], sampled: Mask, packed: Packed, parameters: TreeParameters
 ) -> tuple[list[Split], Level]:
     """Return the splits, and every row of each leaf. `packed` has the sampled rows alone."""
     values = np.zeros(len(sampled), np.int64)
     values[sampled] = packed.values
     splits, leaves = [], {0: np.arange(len(sampled))}
     newest = [0]
-    for _ in range(shape.max_depth):
+    for _ in range(parameters.max_depth):
         level = {node: leaves[node][sampled[leaves[node]]] for node in newest}
-        level = {node: rows for node, rows in level.items() if len(rows) >= 2 * shape.leaf_rows}
+        level = {
+            node: rows for node, rows in level.items() if len(rows) >= 2 * parameters.leaf_rows
+        }
         if not level:
             break
         for splitter in splitters.values():
@@ -125,21 +127,23 @@ def grow(
         offers, newest = {party: splitter.offers() for party, splitter in splitters.items()}, []
         for node, rows in level.items():
             total = values[rows].sum()
-            gains = {p: _gains(sums[node], total, packed, shape.l2) for p, sums in offers.items()}
+            gains = {
+                p: _gains(sums[node], total, packed, parameters.l2) for p, sums in offers.items()
+            }
             party = max(gains, key=lambda p: gains[p].max(initial=0))
             if (gain := float(gains[party].max(initial=0))) > packed.noise_gain:
-                everyone = leaves.pop(node)
-                found = splitters[party].split(node, np.flatnonzero(gains[party] == gain), everyone)
+                all_rows = leaves.pop(node)
+                found = splitters[party].split(node, np.flatnonzero(gains[party] == gain), all_rows)
                 splits.append(Split(node, party, found.column, found.rule, gain))
                 left, right = children(node)
-                leaves[left], leaves[right] = everyone[found.left], everyone[~found.left]
+                leaves[left], leaves[right] = all_rows[found.left], all_rows[~found.left]
                 newest += [left, right]
     return splits, leaves
 
 
 def _gains(lefts: Integers, total: np.int64, packed: Packed, l2: float) -> Matrix:
-    def worth(sums: Integers) -> Matrix:
+    def score(sums: Integers) -> Matrix:
         gradient, hessian = packed.unpack(sums)
         return np.square(gradient) / np.maximum(hessian + l2, LEAST_HESSIAN)
 
-    return (worth(lefts) + worth(total - lefts) - worth(np.array([total]))) / 2
+    return (score(lefts) + score(total - lefts) - score(np.array([total]))) / 2

@@ -1,10 +1,6 @@
 """Open to the guest one loss a round, summed over held-out rows that are in no opened node.
 
 Each round's trees score those rows as in prediction, but the scores stay as shares.
-
-Guest learns: that sum.
-Host learns:  which loss it is, and for the log-loss a coarse bound on any score of the trees.
-Not covered:  the guest and the lead together can read the other hosts' factors.
 """
 
 from typing import Annotated
@@ -12,15 +8,12 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from vfl._base.arrays import Matrix, Rows
-from vfl._data.columns import Cells
-from vfl._data.encoding import Encoder
+from vfl._base.arrays import Matrix
 from vfl._data.party import MAX_ROWS
 from vfl._ml.losses import LOGISTIC
 from vfl._ml.outputs import Outputs
-from vfl._vertical.boost.parts import SCORE, Forest
-from vfl._vertical.boost.paths import term_count
-from vfl._vertical.boost.scoring import blocks, shared_scores
+from vfl._vertical.boost.parts import SCORE
+from vfl._vertical.boost.scoring import OwnRows, blocks, shared_scores, term_count
 from vfl._vertical.boost.trees import Tree
 from vfl._vertical.job.epochs import Journal
 from vfl._vertical.mpc import summed_losses
@@ -50,18 +43,10 @@ class HeldOutLoss:
     """A party's held-out rows, and its share of their scores. Only the guest has `outputs`."""
 
     def __init__(
-        self,
-        group: Group,
-        encoders: list[Encoder],
-        output_count: int,
-        columns: dict[str, Cells],
-        rows: Rows,
-        outputs: Outputs | None = None,
+        self, group: Group, own: OwnRows, output_count: int, outputs: Outputs | None = None
     ) -> None:
-        self._group, self._outputs, self._scored = group, outputs, 0
-        self._empty = Forest(group.party, encoders, output_count, [])
-        self._own = self._empty.own_rows(columns, rows)
-        self._share = np.zeros((len(rows), output_count), np.int64)
+        self._group, self._own, self._outputs, self._scored = group, own, outputs, 0
+        self._share = np.zeros((own.count, output_count), np.int64)
 
     def guest_loss(self, trees: list[Tree], base: Matrix, journal: Journal) -> float:
         """The mean held-out loss of those trees."""
@@ -73,9 +58,9 @@ class HeldOutLoss:
             losses = LOGISTIC.value(plain, targets) if logistic else np.square(plain - targets)
             return float(losses.mean())
 
-        reach = _reach(trees, base)
-        bound = coarse_bound(reach) if logistic else MAX_BOUND
-        fits = max(bound, np.abs(reach).max()) <= MAX_BOUND
+        extremes = _score_range(trees, base)
+        bound = coarse_bound(extremes) if logistic else MAX_BOUND
+        fits = max(bound, np.abs(extremes).max()) <= MAX_BOUND
         for host in group.peers:
             host.send(LossTerms(logistic, bound if fits else None))
         if not fits:
@@ -99,9 +84,8 @@ class HeldOutLoss:
 
     def _scores(self, trees: list[Tree]) -> Shared:
         """Only new trees are scored. No share is saved, so to a resumed job all are new."""
-        forest = msgspec.structs.replace(self._empty, trees=trees[self._scored :])
-        self._scored = len(trees)
-        for output, new, rows in blocks(forest, self._own):
+        unscored, self._scored = trees[self._scored :], len(trees)
+        for output, new, rows in blocks(unscored, self._share.shape[1], self._own.count):
             more = shared_scores(self._group, new, self._own.block(rows)).share
             self._share[rows, output] = shares.add(self._share[rows, output], more)
         return Shared(self._share, SCORE.bits)
@@ -111,7 +95,7 @@ class HeldOutLoss:
         return summed_losses.squared_error(self._group, shorter, _LARGEST_SQUARE, LossShare)
 
 
-def _reach(trees: list[Tree], base: Matrix) -> Matrix:
+def _score_range(trees: list[Tree], base: Matrix) -> Matrix:
     """The lowest and the highest score that any row could have, for each output."""
     values = [[value for _, value in tree.leaves] for tree in trees]
     ends = np.array([(min(leaves), max(leaves)) for leaves in values])

@@ -5,15 +5,12 @@ from typing import Annotated, ClassVar, Self
 import msgspec
 import pandas as pd
 
-from vfl._base.arrays import Rows
 from vfl._base.storage import Array
-from vfl._data.columns import Cells
 from vfl._data.encoding import Categories, Encoder, Unused
-from vfl._vertical.boost.bins import comparable
-from vfl._vertical.boost.paths import OwnRows
-from vfl._vertical.boost.trees import GUEST, GroupedCategories, Split, Tree
+from vfl._vertical.boost.trees import GroupedCategories, Split, Tree
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.job.resuming import MAX_EPOCHS
+from vfl._vertical.mpc.group import GUEST
 from vfl_crypto.fixed_point import FixedPoint
 
 LARGEST_LEAF = 1e4
@@ -47,7 +44,7 @@ class Forest(msgspec.Struct, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         splits = (split for tree in self.trees for split in tree.splits)
-        if len(self.trees) % self.outputs or not all(map(self._is_sound, splits)):
+        if len(self.trees) % self.outputs or not all(map(self._is_valid, splits)):
             raise ValueError("the trees do not fit the columns")
 
     def __repr__(self) -> str:
@@ -60,23 +57,12 @@ class Forest(msgspec.Struct, forbid_unknown_fields=True):
         needed = [e if at in used else Unused(e.name) for at, e in enumerate(encoders)]
         return cls(party, needed, outputs, trees)
 
-    def by_output(self) -> list[list[Tree]]:
-        return [self.trees[output :: self.outputs] for output in range(self.outputs)]
-
-    def own_rows(self, columns: dict[str, Cells], rows: Rows) -> OwnRows:
-        values = {
-            at: comparable(encoder, columns[encoder.name][rows])
-            for at, encoder in enumerate(self.encoders)
-            if not isinstance(encoder, Unused)
-        }
-        return OwnRows(self.party, self.encoders, values, len(rows))
-
     def rule_text(self, split: Split) -> str | None:
         if split.rule is None or split.column is None:
             return None
         return split.rule.text(self.encoders[split.column])
 
-    def _is_sound(self, split: Split) -> bool:
+    def _is_valid(self, split: Split) -> bool:
         if split.party != self.party:
             return split.rule is None
         if split.rule is None or split.column not in range(len(self.encoders)):

@@ -1,8 +1,4 @@
-"""Agree on the settings of boosted trees, within every party's privacy floors.
-
-Guest learns: each host's floors, and an alias or a published name for each of its columns.
-Host learns:  the settings that shape a tree, the joint floors, and the number of classes.
-"""
+"""Agree on the settings of boosted trees, within every party's privacy floors."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -13,7 +9,6 @@ import msgspec
 from vfl._base.arrays import Rows
 from vfl._base.errors import InputError, PrivacyFloorError
 from vfl._base.floors import Floors
-from vfl._data.columns import Cells
 from vfl._data.labels import MAX_CLASSES
 from vfl._data.party import MAX_ROWS
 from vfl._ml.losses import SQUARED
@@ -21,13 +16,15 @@ from vfl._ml.outputs import Outputs
 from vfl._vertical.boost.bins import MAX_BINS, Binned, Sizes
 from vfl._vertical.boost.booster import row_counts
 from vfl._vertical.boost.parts import BoostSettings
-from vfl._vertical.boost.trees import GUEST, MAX_DEPTH
+from vfl._vertical.boost.trees import MAX_DEPTH
 from vfl._vertical.job.column_labels import guest_labels, host_labels
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.leverage import check_label
 from vfl._vertical.job.preparation import MAX_FEATURES
 from vfl._vertical.job.resuming import MAX_EPOCHS
-from vfl_crypto.channel import Channel, Message, require
+from vfl._vertical.mpc.group import GUEST
+from vfl_crypto.channel import Message, require
 from vfl_crypto.paillier.keys import check_key_bits
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)]
@@ -100,57 +97,49 @@ class BoostPlan:
         return everyone if self.settings.mixed_trees else [everyone[(turn + 1) % len(everyone)]]
 
 
-def guest_boost_plan(
-    hosts: list[Channel],
-    settings: BoostSettings,
-    floors: Floors,
-    name: str,
-    columns: dict[str, Cells],
-    rows: Rows,
-    outputs: Outputs,
+def guest_plan(
+    job: GuestJob, settings: BoostSettings, floors: Floors, rows: Rows, outputs: Outputs
 ) -> BoostPlan:
+    hosts, name = job.channels, job.party.name
     terms = BoostTerms.of(settings, floors, len(rows), outputs.count, len(hosts))
     training = len(rows) - terms.held_out
-    binned = _binned(name, columns, rows, terms, terms.guest_sizes)
+    binned = _binned(job, rows, terms, terms.guest_sizes)
     if terms.held_out and outputs.loss is SQUARED:
         check_label(name, outputs.label, [outputs.targets[training:, 0]], floors)
     for host in hosts:
         host.send(terms)
     host_columns = [guest_labels(host) for host in hosts]
-    widest, rarer = (
-        max(binned.width, *map(len, host_columns)),
-        outputs.subset(slice(training)).rarer,
-    )
+    widest = max(binned.width, *map(len, host_columns))
+    rarer = outputs.subset(slice(training)).rarer
     floors.check_rarer(f"{name}: label {outputs.label!r}", rarer, outputs.rare_rows, widest)
     return BoostPlan(settings, terms, binned, host_columns)
 
 
-def host_boost_plan(job: HostJob, rows: Rows) -> tuple[BoostTerms, Binned]:
+def host_plan(job: HostJob, rows: Rows) -> tuple[BoostTerms, Binned]:
     guest, party, columns = job.guest, job.party, job.columns
     terms = guest.receive(BoostTerms)
     check_key_bits(terms.key_bits)
     job.check_floors(terms.floors)
     require(terms.held_out + terms.sampled <= len(rows), "terms for more rows than are shared")
-    binned = _binned(party.name, columns, rows, terms, terms.host_sizes)
+    binned = _binned(job, rows, terms, terms.host_sizes)
     if not binned.width:
         message = (
             f"{party.name} has no column that fills two bins of {binned.sizes.bin_rows:,} shared "
-            "rows. Use more rows, or fewer trees: a host's bins grow with their number."
+            "rows. Use more rows, or fewer trees: the more trees, the more rows a host's bin needs."
         )
         raise InputError(message, for_peers=message)
     host_labels(guest, party, columns)
     return terms, binned
 
 
-def _binned(
-    name: str, columns: dict[str, Cells], rows: Rows, terms: BoostTerms, sizes: Sizes
-) -> Binned:
+def _binned(job: GuestJob | HostJob, rows: Rows, terms: BoostTerms, sizes: Sizes) -> Binned:
     """A party's own columns, if the job's shape meets the floors."""
-    fewest = terms.floors.min_rows
+    name, columns, fewest = job.party.name, job.columns, terms.floors.min_rows
     if terms.sampled < fewest:
         message = (
             f"Each tree would be grown on {terms.sampled:,} rows, and the privacy floor is "
-            f"{fewest:,} (min_rows). Use more rows, raise subsample or hold fewer out."
+            f"{fewest:,} (min_rows). Use more rows, raise subsample, or lower "
+            "validation_fraction."
         )
         raise PrivacyFloorError(message, for_peers=message)
     if 0 < terms.held_out < fewest:
@@ -166,7 +155,7 @@ def _binned(
         )
         raise InputError(message, for_peers=message)
     if len(columns) > MAX_FEATURES:
-        message = f"{name} has {len(columns):,} columns, over the limit of {MAX_FEATURES:,}."
+        message = f"{name} has {len(columns):,} columns. Select at most {MAX_FEATURES:,} of them."
         raise InputError(message, for_peers=message)
     binned = Binned(columns, rows[: len(rows) - terms.held_out], sizes)
     terms.floors.check_columns(name, terms.sampled, binned.width)

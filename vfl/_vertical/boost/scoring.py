@@ -1,27 +1,29 @@
 """Open to the guest each row's score under boosted trees, and no direction at any split.
 
-A score is a sum of products, with a factor from each party (`boost/paths.py`). The guest and the
-lead host multiply in the other hosts' factors as shares, and then take one row product.
-
-Guest learns: the score.
-Host learns:  which of its ids were scored, from the alignment.
-Not covered:  the guest knows the leaf values, so a few trees' score shows the leaves, and so do
-              many scores of one id. The guest and the lead together can read the others' factors.
+The score is a sum of products, with one term for each split that a host owns. If every such split
+sent a row right, the guest could score it alone. Each term corrects that for one split: the change
+in score if the row goes left there, times each party's indicator that its own splits on the path
+lead there. The guest and the lead host multiply in the other hosts' factors as shares, and then
+take one row product.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Mask, Matrix, Rows
+from vfl._data.columns import Cells
+from vfl._data.encoding import Encoder, Unused
+from vfl._vertical.boost.bins import comparable
 from vfl._vertical.boost.parts import SCORE, BoostGuestPart, Forest
-from vfl._vertical.boost.paths import OwnRows, guest_factors, host_factors, term_count, terms_with
-from vfl._vertical.boost.trees import Tree
+from vfl._vertical.boost.trees import Tree, children, lineage
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
-from vfl._vertical.mpc.group import LEAD, Group, Shared
+from vfl._vertical.mpc.group import GUEST, LEAD, Group, Shared
 from vfl_crypto.channel import require
-from vfl_crypto.shares import Share
+from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Tick, even_slices, no_tick
 
 _FACTORS_IN_MEMORY = 1 << 20
@@ -31,23 +33,53 @@ class SumShare(Share, tag="boost/score-share/1"):
     """Lead to guest: its share of the scores of a block of rows."""
 
 
+@dataclass(frozen=True, repr=False)
+class OwnRows:
+    """One party's columns on the rows to be scored."""
+
+    encoders: list[Encoder]
+    values: dict[int, Matrix]
+    count: int
+
+    @classmethod
+    def of(cls, encoders: list[Encoder], columns: dict[str, Cells], rows: Rows) -> Self:
+        values = {
+            at: comparable(encoder, columns[encoder.name][rows])
+            for at, encoder in enumerate(encoders)
+            if not isinstance(encoder, Unused)
+        }
+        return cls(encoders, values, len(rows))
+
+    def block(self, rows: slice) -> "OwnRows":
+        values = {column: cells[rows] for column, cells in self.values.items()}
+        return OwnRows(self.encoders, values, rows.stop - rows.start)
+
+    def lefts(self, tree: Tree) -> dict[int, Mask]:
+        return {
+            s.node: s.rule.goes_left(self.encoders[s.column], self.values[s.column])
+            for s in tree.splits
+            if s.rule and s.column is not None
+        }
+
+
 def guest_score(job: GuestJob, part: BoostGuestPart) -> Matrix:
-    own, tick = part.forest.own_rows(job.columns, job.rows), job.progress.stage("Scoring")
-    scores = revealed_scores(Group.at_guest(job.channels, job.workers), part.forest, own, tick)
+    group, tick = Group.at_guest(job.channels, job.workers), job.progress.stage("Scoring")
+    scores = _revealed_scores(job, group, part.forest, tick)
     return np.asarray(part.unit * (scores + part.base) + part.shift)
 
 
 def host_score(job: HostJob) -> None:
-    guest, request, workers, forest = job.guest, job.request, job.workers, job.part.forest
-    own = forest.own_rows(job.columns, job.rows)
+    request, forest = job.request, job.part.forest
     job.report_out_of_range()
     require(forest.party == 1 + request.position, "another position than in training")
-    revealed_scores(Group.at_host(guest, request.position, request.hosts, workers), forest, own)
+    group = Group.at_host(job.guest, request.position, request.hosts, job.workers)
+    _revealed_scores(job, group, forest, no_tick)
 
 
-def revealed_scores(group: Group, forest: Forest, own: OwnRows, tick: Tick = no_tick) -> Matrix:
+def _revealed_scores(job: GuestJob | HostJob, group: Group, forest: Forest, tick: Tick) -> Matrix:
+    own = OwnRows.of(forest.encoders, job.columns, job.rows)
     scores = np.zeros((own.count, forest.outputs))
-    for output, trees, rows in blocks(forest, own):
+    for output, trees, rows in blocks(forest.trees, forest.outputs, own.count):
         score = shared_scores(group, trees, own.block(rows))
         if term_count(trees):
             scores[rows, output] = group.reveal(score, SCORE.limit, SumShare)
@@ -60,12 +92,12 @@ def revealed_scores(group: Group, forest: Forest, own: OwnRows, tick: Tick = no_
 def shared_scores(group: Group, trees: list[Tree], rows: OwnRows) -> Shared:
     """If no host has a split, the guest's share is the whole score."""
     if group.is_guest:
-        score, own = guest_factors(trees, rows, SCORE.bits)
+        score, own = _guest_factors(trees, rows, SCORE.bits)
     else:
-        score, own = np.zeros(rows.count, np.int64), host_factors(trees, rows)
+        score, own = np.zeros(rows.count, np.int64), _host_factors(trees, rows)
     products = own if group.is_guest else np.zeros_like(own)
     for host in group.other_hosts:
-        if terms := terms_with(trees, host):
+        if terms := _terms_with(trees, host):
             # As one column, since a message for each term would dwarf a single row's factors.
             theirs = group.from_other_host(host, own[:, terms].ravel(), 0).reshape(-1, len(terms))
             products[:, terms] = group.multiply(
@@ -77,8 +109,65 @@ def shared_scores(group: Group, trees: list[Tree], rows: OwnRows) -> Shared:
     return result + group.inner(own, SCORE.bits) if own.shape[1] else result
 
 
-def blocks(forest: Forest, own: OwnRows) -> Iterator[tuple[int, list[Tree], slice]]:
-    for output, trees in enumerate(forest.by_output()):
-        most = max(1, _FACTORS_IN_MEMORY // max(1, term_count(trees)))
-        for rows in even_slices(own.count, most):
-            yield output, trees, rows
+def blocks(trees: list[Tree], outputs: int, rows: int) -> Iterator[tuple[int, list[Tree], slice]]:
+    """Each output and its trees, with as many rows at a time as fit in memory."""
+    for output in range(outputs):
+        own = trees[output::outputs]
+        most = max(1, _FACTORS_IN_MEMORY // max(1, term_count(own)))
+        for block in even_slices(rows, most):
+            yield output, own, block
+
+
+def term_count(trees: list[Tree]) -> int:
+    return sum(len(tree.host_splits) for tree in trees)
+
+
+def _terms_with(trees: list[Tree], host: int) -> list[int]:
+    """The terms on whose path that host has a split. In any other, its factor is 1."""
+    found = []
+    for tree in trees:
+        own = {split.node for split in tree.splits if split.party == host}
+        found += [not own.isdisjoint(lineage(split.node)) for split in tree.host_splits]
+    return [term for term, involved in enumerate(found) if involved]
+
+
+def _host_factors(trees: list[Tree], rows: OwnRows) -> Integers:
+    """0 or 1, for each row and term."""
+    factors = []
+    for tree in trees:
+        reached = _reachable(tree, rows.lefts(tree), rows.count)
+        factors += [reached[children(split.node)[0]] for split in tree.host_splits]
+    return _by_row(factors, rows.count)
+
+
+def _guest_factors(trees: list[Tree], rows: OwnRows, bits: int) -> tuple[Integers, Integers]:
+    """The score if hosts send every row right, and the factors, with that many binary places."""
+    score, factors = np.zeros(rows.count, np.int64), []
+    for tree in trees:
+        lefts = rows.lefts(tree)
+        values = {node: np.full(rows.count, round(value * 2**bits)) for node, value in tree.leaves}
+        changes = {}
+        for split in reversed(tree.splits):
+            left, right = (values[child] for child in children(split.node))
+            if split.party == GUEST:
+                values[split.node] = np.where(lefts[split.node], left, right)
+            else:
+                values[split.node], changes[split.node] = right, left - right
+        reached = _reachable(tree, lefts, rows.count)
+        score += values[0]
+        factors += [reached[split.node] * changes[split.node] for split in tree.host_splits]
+    return score, _by_row(factors, rows.count)
+
+
+def _reachable(tree: Tree, lefts: dict[int, Mask], rows: int) -> dict[int, Mask]:
+    """For each node, the rows that one party's own splits do not turn away from it."""
+    reached = {0: np.ones(rows, bool)}
+    for split in tree.splits:
+        here, (left, right) = reached[split.node], children(split.node)
+        own = lefts.get(split.node)
+        reached[left], reached[right] = (here, here) if own is None else (here & own, here & ~own)
+    return reached
+
+
+def _by_row(factors: list[Integers] | list[Mask], rows: int) -> Integers:
+    return np.array(factors, np.int64).reshape(len(factors), rows).T

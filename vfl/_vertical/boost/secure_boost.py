@@ -2,14 +2,6 @@
 
 The guest encrypts each sampled row's gradient and Hessian. A host adds them up for each split that
 it could make, and the guest picks the best from the shuffled sums.
-
-Guest learns: for each node, those sums, with no column or order. For each split that it picks,
-              the column, and which of the node's rows go left. It never gets a threshold.
-              Held-out rows are in no node (`boost_loss`).
-Host learns:  the sampled rows, those of each node that may be split, all rows of a node that it
-              splits, its own splits, who owns the splits above a host's, and the rounds kept.
-Not covered:  rows that share nodes tend to share labels. The sides of a column's splits rank the
-              rows. The guest knows every gradient, so sums that differ in few rows expose those.
 """
 
 from typing import Annotated
@@ -22,20 +14,29 @@ from vfl._data.party import MAX_ROWS
 from vfl._vertical.boost import gradients
 from vfl._vertical.boost.bins import MAX_BINS, Binned, Candidate
 from vfl._vertical.boost.booster import Booster
-from vfl._vertical.boost.growing import Histograms, Level, Outcome, OwnSplitter, Splitter
+from vfl._vertical.boost.growing import Histograms, Level, OwnSplitter, Partition, Splitter
 from vfl._vertical.boost.held_out_loss import HeldOutLoss
 from vfl._vertical.boost.planning import BoostPlan, BoostTerms
-from vfl._vertical.boost.saved_trees import from_arrays, to_arrays
-from vfl._vertical.boost.trees import GUEST, Split, Tree, is_a_tree
+from vfl._vertical.boost.trees import Split, Tree, from_arrays, is_a_tree, to_arrays
 from vfl._vertical.job.epochs import Journal
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES
+from vfl._vertical.mpc.group import GUEST
 from vfl_crypto import randomness, shares
 from vfl_crypto.bin_sums import EncryptedSums, Evaluator, Holder, Layout, MaskedBinSums
-from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+from vfl_crypto.channel import (
+    Channel,
+    Message,
+    pack_array,
+    pack_bits,
+    require,
+    unpack_array,
+    unpack_bits,
+)
 from vfl_crypto.paillier.batches import PaillierKey
 from vfl_crypto.shares import Integers, Share
-from vfl_crypto.workers import Tick, Workers
 
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)]
 
@@ -65,7 +66,7 @@ class Offers(Message, tag="boost/offers/1"):
 
 
 class OfferShare(Share, tag="boost/offer-share/1"):
-    """Host to guest: what takes the masks off those sums."""
+    """Host to guest: its share of those sums, which removes their masks."""
 
 
 class Choice(Message, tag="boost/choice/1"):
@@ -96,16 +97,11 @@ class Kept(Message, tag="boost/kept/1"):
     rounds: _Natural
 
 
-def guest_train_boost(
-    hosts: list[Channel],
-    plan: BoostPlan,
-    booster: Booster,
-    loss: HeldOutLoss | None,
-    journal: Journal,
-    workers: Workers,
-    tick: Tick,
+def guest_boost(
+    job: GuestJob, plan: BoostPlan, booster: Booster, loss: HeldOutLoss | None, journal: Journal
 ) -> None:
-    terms, holder = plan.terms, Holder(_layout(plan.terms), workers)
+    hosts, terms, tick = job.channels, plan.terms, job.progress.stage("Growing trees")
+    holder = Holder(_layout(terms), job.workers)
     if journal.latest:
         booster.restore(journal.latest.arrays)
     else:
@@ -122,7 +118,7 @@ def guest_train_boost(
         for host in hosts:
             host.send(Round(joins=host in joining))
         for host in joining:
-            host.send(Sampled(_bits(sampled)))
+            host.send(Sampled(pack_bits(sampled)))
         for _ in range(terms.outputs):
             packed = booster.gradients(sampled)
             for message in holder.encrypt(packed.values[:, None]) if joining else ():
@@ -140,26 +136,21 @@ def guest_train_boost(
         host.send(Kept(booster.best_rounds))
 
 
-def host_train_boost(
-    guest: Channel,
-    request: Request,
-    terms: BoostTerms,
-    binned: Binned,
-    loss: HeldOutLoss | None,
-    journal: Journal,
-    workers: Workers,
+def host_boost(
+    job: HostJob, terms: BoostTerms, binned: Binned, loss: HeldOutLoss | None, journal: Journal
 ) -> list[Tree]:
+    guest = job.guest
     trees = from_arrays(journal.latest.arrays) if journal.latest else []
     if not journal.latest:
         journal.host_save(guest, to_arrays(trees))
-    evaluator = Evaluator(_layout(terms), guest.receive(PaillierKey), workers)
+    evaluator = Evaluator(_layout(terms), guest.receive(PaillierKey), job.workers)
 
     joined = 0
     while isinstance(step := guest.receive(Round, Kept), Round):
         joined += step.joins
         require(journal.epoch < terms.rounds and joined <= terms.host_rounds, "too many rounds")
         if step.joins:
-            sampled = np.flatnonzero(_mask(guest.receive(Sampled).rows, len(binned.codes)))
+            sampled = np.flatnonzero(unpack_bits(guest.receive(Sampled).rows, len(binned.codes)))
             require(len(sampled) == terms.sampled, "a sample of another size than was agreed")
         for _ in range(terms.outputs):
             if step.joins:
@@ -167,7 +158,7 @@ def host_train_boost(
                 chosen, outline = _host_tree(guest, terms, binned, evaluator, sampled)
             else:
                 chosen, outline = {}, guest.receive(Outline)
-            trees.append(_outlined(outline, chosen, request, terms))
+            trees.append(_outlined(outline, chosen, job.request, terms))
         if loss:
             loss.host_loss(trees, journal)
         journal.host_save(guest, to_arrays(trees))
@@ -203,12 +194,12 @@ class _HostSplitter:
                 offers[node] = shares.signed(shares.add(ours, theirs))
         return offers
 
-    def split(self, node: int, best: Rows, rows: Rows) -> Outcome:
+    def split(self, node: int, best: Rows, rows: Rows) -> Partition:
         marked = _marked(best, self._counts[node]), _marked(rows, self._rows)
-        self._host.send(Choice(node, *map(_bits, marked)))
+        self._host.send(Choice(node, *map(pack_bits, marked)))
         sides = self._host.receive(Sides)
         require(sides.column < self._columns, "a split of a column that it does not have")
-        return Outcome(sides.column, None, _mask(sides.left, len(rows)))
+        return Partition(sides.column, None, unpack_bits(sides.left, len(rows)))
 
 
 def _host_tree(
@@ -222,8 +213,8 @@ def _host_tree(
         if isinstance(step, Nodes):
             above, nodes = nodes, unpack_array(step.nodes, "<i2", len(sampled))
             descends = (nodes == -1) | ((nodes > 0) & ((nodes - 1) // 2 == above))
-            sound = descends if depth else nodes == 0
-            require(depth < terms.max_depth and sound.all(), "nodes that do not make a tree")
+            valid = descends if depth else nodes == 0
+            require(depth < terms.max_depth and valid.all(), "nodes that do not make a tree")
             level = {n: np.flatnonzero(nodes == n) for n in np.unique(nodes[nodes >= 0]).tolist()}
             depth, offered = depth + 1, {}
             for node, sums in histograms.descend(level).items():
@@ -233,18 +224,23 @@ def _host_tree(
             assert isinstance(step, Choice)
             require(step.node in offered, "a choice for a node that is not open")
             candidates, order = offered.pop(step.node)
-            best, rows = order[_mask(step.best, len(order))], _mask(step.rows, len(binned.codes))
+            best, rows = (
+                order[unpack_bits(step.best, len(order))],
+                unpack_bits(step.rows, len(binned.codes)),
+            )
             same_rows = np.array_equal(rows[sampled], nodes == step.node)
             require(len(best) and same_rows, "a choice that does not fit its node")
             chosen[step.node] = split = candidates[best.min()]
-            guest.send(Sides(split.column, _bits(binned.goes_left(split, np.flatnonzero(rows)))))
+            guest.send(
+                Sides(split.column, pack_bits(binned.goes_left(split, np.flatnonzero(rows))))
+            )
     return chosen, step
 
 
 def _offer(
     guest: Channel, evaluator: Evaluator, sums: EncryptedSums, splits: list[Candidate]
 ) -> Rows:
-    """Return the secret order. In their own, the sums would give each bin of each column."""
+    """Return the secret order. Unshuffled, the sums would give each column's histogram."""
     order = randomness.permutation(len(splits))
     guest.send(Offers(len(order)))
     if len(order):
@@ -278,11 +274,3 @@ def _marked(places: Rows, count: int) -> Mask:
     mask = np.zeros(count, bool)
     mask[places] = True
     return mask
-
-
-def _bits(mask: Mask) -> bytes:
-    return np.packbits(mask).tobytes()
-
-
-def _mask(bits: bytes, count: int) -> Mask:
-    return np.unpackbits(unpack_array(bits, "u1", -(-count // 8)), count=count).astype(bool)

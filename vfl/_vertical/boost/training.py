@@ -1,4 +1,4 @@
-"""Each side of a whole job that trains boosted trees."""
+"""Both roles of a job that trains boosted trees: plan, resume or start, boost, and store."""
 
 from vfl._base.checkpoints import fingerprint
 from vfl._data.encoding import Categories, CodedNumbers
@@ -8,25 +8,25 @@ from vfl._vertical.boost.booster import Booster
 from vfl._vertical.boost.held_out_loss import HeldOutLoss
 from vfl._vertical.boost.leakage import figures
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings, Forest
-from vfl._vertical.boost.planning import BoostPlan, guest_boost_plan, host_boost_plan
-from vfl._vertical.boost.secure_boost import guest_train_boost, host_train_boost
-from vfl._vertical.boost.trees import GUEST
+from vfl._vertical.boost.planning import BoostPlan, guest_plan, host_plan
+from vfl._vertical.boost.scoring import OwnRows
+from vfl._vertical.boost.secure_boost import guest_boost, host_boost
 from vfl._vertical.job import forecast
 from vfl._vertical.job.epochs import EpochCheckpoint, Journal
 from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.shared_rows import SharedRows, batch_order
-from vfl._vertical.mpc.group import Group
+from vfl._vertical.mpc.group import GUEST, Group
 
 
 def guest_train(
     job: GuestJob, settings: BoostSettings, labels: Labels | RegressionTarget
 ) -> Fitted[BoostGuestPart]:
-    hosts, columns, floors = job.channels, job.columns, job.agree_floors()
+    columns, floors = job.columns, job.agree_floors()
     rows = batch_order(job.inputs.keys, job.rows)
     outputs = Outputs.of_label(labels.subset(rows))
-    plan = guest_boost_plan(hosts, settings, floors, job.party.name, columns, rows, outputs)
+    plan = guest_plan(job, settings, floors, rows, outputs)
     job.announce("Training", _cost(plan), len(rows), max(map(len, [columns, *plan.host_columns])))
 
     shared, sources = SharedRows(job.inputs.keys, rows), [labels.values, *columns.values()]
@@ -37,11 +37,12 @@ def guest_train(
     )
     journal = Journal(job.resume(EpochCheckpoint, state))
     booster = Booster(settings, outputs, plan.terms.leaf_rows, shared.seed(sources))
-    tick, loss = job.progress.stage("Growing trees"), None
+    loss = None
     if count := plan.terms.held_out:
-        group, encoders = Group.at_guest(hosts, job.workers), plan.binned.encoders
-        loss = HeldOutLoss(group, encoders, outputs.count, columns, rows[-count:], outputs)
-    guest_train_boost(hosts, plan, booster, loss, journal, job.workers, tick)
+        held_out = OwnRows.of(plan.binned.encoders, columns, rows[-count:])
+        group = Group.at_guest(job.channels, job.workers)
+        loss = HeldOutLoss(group, held_out, outputs.count, outputs)
+    guest_boost(job, plan, booster, loss, journal)
 
     kept = booster.trees[: booster.best_rounds * outputs.count]
     part = BoostGuestPart(
@@ -64,15 +65,16 @@ def host_train(job: HostJob) -> None:
     guest, request, columns = job.guest, job.request, job.columns
     job.offer_floors()
     rows = batch_order(job.inputs.keys, job.rows)
-    terms, binned = host_boost_plan(job, rows)
+    terms, binned = host_plan(job, rows)
 
     data = SharedRows(job.inputs.keys, rows).fingerprint(columns.values())
     journal = Journal(job.resume(EpochCheckpoint, fingerprint(data, terms, binned.encoders)))
     number, loss = 1 + request.position, None
     if count := terms.held_out:
         group = Group.at_host(guest, request.position, request.hosts, job.workers)
-        loss = HeldOutLoss(group, binned.encoders, terms.outputs, columns, rows[-count:])
-    trees = host_train_boost(guest, request, terms, binned, loss, journal, job.workers)
+        held_out = OwnRows.of(binned.encoders, columns, rows[-count:])
+        loss = HeldOutLoss(group, held_out, terms.outputs)
+    trees = host_boost(job, terms, binned, loss, journal)
 
     forest = Forest.of(number, binned.encoders, terms.outputs, trees)
     job.finish(BoostHostPart(**job.header(journal.run), forest=forest))
@@ -82,6 +84,6 @@ def _cost(plan: BoostPlan) -> Cost:
     terms, columns = plan.terms, sum(map(len, plan.host_columns))
     additions = terms.sampled * columns * (terms.max_depth + 1)
     results = 2**terms.max_depth * columns * terms.max_bins / 12
-    a_tree = forecast.paillier(terms.key_bits, terms.sampled, additions, results)
-    rounds = sum(plan.parties(number) != [0] for number in range(terms.rounds))
-    return rounds * terms.outputs * a_tree
+    per_tree = forecast.paillier(terms.key_bits, terms.sampled, additions, results)
+    rounds = sum(plan.parties(number) != [GUEST] for number in range(terms.rounds))
+    return rounds * terms.outputs * per_tree

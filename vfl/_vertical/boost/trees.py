@@ -1,5 +1,6 @@
 """A tree as one party knows it. The root is node 0, and node n has children 2n + 1 and 2n + 2."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -9,15 +10,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Mask, Matrix
+from vfl._base.storage import Array
 from vfl._data.columns import Cells
 from vfl._data.edges import reach
 from vfl._data.encoding import Categories, Encoder
+from vfl._vertical.mpc.group import GUEST
 
 MAX_DEPTH = 10
-GUEST = 0
-"""Parties are numbered from the guest. A host's number is one more than its position."""
 EVERY_NUMBER = 1e101
-"""A threshold above any cell, which parts the gaps from the rest."""
+"""A threshold above any cell, which separates missing values from the rest."""
 
 _Natural = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -51,7 +52,7 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Which rows go left: numbers up to `threshold`, or the category with that code."""
 
     threshold: float
-    gaps_left: bool = False
+    missing_left: bool = msgspec.field(default=False, name="gaps_left")
 
     def __repr__(self) -> str:
         return "<Rule>"
@@ -60,19 +61,20 @@ class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """`values` are numbers, or the codes of categories."""
         if isinstance(encoder, Categories):
             return np.asarray(values == self.threshold)
-        return np.where(np.isnan(values), self.gaps_left, values <= reach(self.threshold))
+        return np.where(np.isnan(values), self.missing_left, values <= reach(self.threshold))
 
     def text(self, encoder: Encoder) -> str:
         if isinstance(encoder, Categories):
             return encoder.features()[int(self.threshold)]
         if self.threshold == EVERY_NUMBER:
             return f"{encoder.name} is not missing"
-        return f"{encoder.name} <= {self.threshold:.12g}{' or missing' * self.gaps_left}"
+        return f"{encoder.name} <= {self.threshold:.12g}{' or missing' * self.missing_left}"
 
 
 class Split(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     node: Annotated[int, msgspec.Meta(ge=0, lt=2**MAX_DEPTH - 1)]
     party: _Natural
+    """0 is the guest. A host's number is one more than its position."""
     column: _Natural | None = None
     """Its place among that party's columns, which that party and the guest know."""
     rule: Rule | None = None
@@ -129,3 +131,31 @@ def lineage(node: int) -> Iterator[int]:
 def is_a_tree(nodes: list[int]) -> bool:
     known = {parent(0), *nodes}
     return nodes == sorted(set(nodes)) and all(parent(node) in known for node in nodes)
+
+
+def to_arrays(trees: list[Tree]) -> dict[str, Array]:
+    """For a checkpoint, which holds only arrays of numbers."""
+    splits, rules, leaves = [], [], []
+    for number, tree in enumerate(trees):
+        leaves += [(number, *leaf) for leaf in tree.leaves]
+        for split in tree.splits:
+            column = -1 if split.column is None else split.column
+            splits.append((number, split.node, split.party, column, split.gain))
+            if split.rule:
+                rules.append((number, split.node, split.rule.threshold, split.rule.missing_left))
+    tables = {"trees": [len(trees)], "splits": splits, "rules": rules, "leaves": leaves}
+    return {name: np.array(rows, np.float64) for name, rows in tables.items()}
+
+
+def from_arrays(arrays: dict[str, Array]) -> list[Tree]:
+    rules = {
+        (number, node): Rule(threshold, bool(missing_left))
+        for number, node, threshold, missing_left in arrays["rules"].tolist()
+    }
+    splits, leaves = defaultdict(list), defaultdict(list)
+    for number, node, party, column, gain in arrays["splits"].tolist():
+        known = None if column < 0 else int(column), rules.get((number, node))
+        splits[number].append(Split(int(node), int(party), *known, gain))
+    for number, node, value in arrays["leaves"].tolist():
+        leaves[number].append((int(node), value))
+    return [Tree(splits[number], leaves[number]) for number in range(int(arrays["trees"][0]))]

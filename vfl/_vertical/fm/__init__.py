@@ -1,1 +1,1 @@
-"""Factorization machines: what each party computes by itself, and the whole jobs."""
+"""Factorization machines (FMs) over columns that several parties hold."""

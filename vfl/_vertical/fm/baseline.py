@@ -1,4 +1,4 @@
-"""The guest's own factorization machine."""
+"""An FM on the guest's columns alone, for the report to compare with."""
 
 import numpy as np
 from scipy import sparse
@@ -9,8 +9,8 @@ from vfl._base.floors import Floors
 from vfl._ml import fm
 from vfl._ml.fm import FmState
 from vfl._ml.outputs import Outputs
-from vfl._vertical.fm.batches import batch_counts, cut
 from vfl._vertical.fm.parts import FmGuestPart, FmSettings
+from vfl._vertical.fm.planning import batch_counts, batch_slices
 from vfl._vertical.job.baseline import GuestRows, predictions
 
 _ROWS_FOR_FACTORS = 100
@@ -42,7 +42,9 @@ def _fit(
     size = settings.batch_size
     count = max(1, rows // size) if size else batch_counts(rows, None, Floors())[0]
     order = generator.permutation(rows)
-    batches = [(features[order[at]], outputs.targets[order[at]]) for at in cut(rows, count)]
+    batches = [
+        (features[order[at]], outputs.targets[order[at]]) for at in batch_slices(rows, count)
+    ]
     state, every = FmState.starting_at(weights), np.arange(width + 1)
     for batch, targets in batches * epochs:
         terms = state.terms(batch)

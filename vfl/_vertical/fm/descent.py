@@ -1,37 +1,53 @@
-"""Train an FM, batch by batch. Each party runs its own optimiser.
+"""Minibatch gradient descent for an FM. Each party runs its own optimiser.
 
-In a step, `score_shares` gives shares of the scores, these become shares of the residuals, and
-`gradients` opens each party's own sums of them. Those two modules say what they open.
-
-Guest learns: with early stopping, one loss an epoch, summed over the held-out rows.
+In a step, the parties agree on a bound, compute shares of the scores and then of the residuals,
+and open to each party its own gradient.
 """
 
+import itertools
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
+import msgspec
 import numpy as np
 
 from vfl._base.arrays import Matrix
 from vfl._ml.fm import PartialScore
 from vfl._ml.losses import LOGISTIC
-from vfl._vertical.fm.gradients import PaddedGradients
-from vfl._vertical.fm.learner import Learner
-from vfl._vertical.fm.score_shares import agreed_bound, shared_scores
+from vfl._vertical.fm.gradients import Learner, PaddedGradients
+from vfl._vertical.fm.scales import Scales
+from vfl._vertical.fm.scoring import shared_scores
 from vfl._vertical.job.epochs import Journal, Next
 from vfl._vertical.mpc import summed_losses
 from vfl._vertical.mpc.group import Group, Shared
-from vfl._vertical.mpc.sigmoid import WAVE, SineSeries
-from vfl_crypto.channel import require
+from vfl._vertical.mpc.sigmoid import MAX_BOUND, WAVE, SineSeries, coarse_bound
+from vfl_crypto.channel import Message, require
 from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Share
 from vfl_crypto.workers import Tick, no_tick
+
+_LEAST_BOUND = 0.25
+_Bound = Annotated[float, msgspec.Meta(ge=_LEAST_BOUND, le=2 * MAX_BOUND)]
+
+
+class TermBounds(Message, tag="fm/term-bounds/1"):
+    """Host to guest: on its own scores and on the norms of its factor sums, over many rows."""
+
+    score: _Bound
+    norm: _Bound
+
+
+class ScoreRange(Message, tag="fm/score-range/1"):
+    """Guest to host: a bound on the whole score. None says that training has diverged."""
+
+    bound: Annotated[float, msgspec.Meta(ge=_LEAST_BOUND, le=MAX_BOUND)] | None
 
 
 class LossShare(Share, tag="fm/loss-share/1"):
     """Lead to guest: its share of the loss, summed over the held-out rows."""
 
 
-def guest_train_fm(
+def guest_descend(
     group: Group, learner: Learner, targets: Matrix, patience: int, journal: Journal, tick: Tick
 ) -> None:
     """Leave the result in `learner.state`."""
@@ -39,12 +55,11 @@ def guest_train_fm(
     steps = _Steps(group, learner, lambda: journal.guest_diverged(hosts), targets)
     while True:
         since_best = len(state.losses) - 1 - state.losses.argmin() if state.losses.size else 0
-        verdict = Next(
-            bool(since_best == 0), bool(since_best < patience) and journal.epoch < plan.epochs
-        )
+        another = bool(since_best < patience) and journal.epoch < plan.epochs
+        decision = Next(bool(since_best == 0), another)
         for host in hosts:
-            host.send(verdict)
-        if not _follow(learner, verdict):
+            host.send(decision)
+        if not _continues(learner, decision):
             break
         steps.epoch(lambda done: tick((journal.epoch + done) / plan.epochs))
         if plan.terms.held_out:
@@ -53,10 +68,10 @@ def guest_train_fm(
     steps.check_weights()
 
 
-def host_train_fm(group: Group, learner: Learner, journal: Journal) -> None:
+def host_descend(group: Group, learner: Learner, journal: Journal) -> None:
     [guest], plan = group.peers, learner.plan
     steps = _Steps(group, learner, lambda: journal.host_diverged(guest))
-    while _follow(learner, guest.receive(Next)):
+    while _continues(learner, guest.receive(Next)):
         require(journal.epoch < plan.epochs, "more epochs than were agreed")
         steps.epoch(no_tick)
         if plan.terms.held_out:
@@ -108,7 +123,7 @@ class _Steps:
 
     def _bounded_terms(self, rows: slice) -> tuple[PartialScore, float]:
         own = self._learner.state.terms(self._plan.own.matrix[rows])
-        bound = agreed_bound(self._group, own, self._scales, self._targets[rows])
+        bound = _agreed_bound(self._group, own, self._scales, self._targets[rows])
         if bound is None:
             self._diverged()
         return own, bound
@@ -122,11 +137,30 @@ class _Steps:
         return group.truncate(residuals, self._scales.residual_bits)
 
 
-def _follow(learner: Learner, verdict: Next) -> bool:
-    """Note the best weights, and at the end go back to them. Return whether to go on."""
+def _continues(learner: Learner, decision: Next) -> bool:
+    """Whether another epoch follows. Keeps the best weights, and restores them at the end."""
     state = learner.state
-    if verdict.best_so_far:
+    if decision.best_so_far:
         state.best = state.weights.copy()
-    if not verdict.another:
+    if not decision.another:
         state.weights = state.best
-    return verdict.another
+    return decision.another
+
+
+def _agreed_bound(group: Group, own: PartialScore, scales: Scales, targets: Matrix) -> float | None:
+    """A bound on the scores, if every value of the step is then sure not to wrap."""
+
+    def decide(offers: list[TermBounds]) -> ScoreRange:
+        norms = [offer.norm for offer in offers]
+        bound = sum(offer.score for offer in offers)
+        bound += sum(first * second for first, second in itertools.combinations(norms, 2))
+        residual = 1.0 if scales.loss is LOGISTIC else bound + float(np.abs(targets).max())
+        fits = (
+            bound <= MAX_BOUND
+            and max(norms) <= scales.terms.norm_limit - 1
+            and residual * max(1, sum(norms)) <= scales.product_limit
+        )
+        return ScoreRange(bound if fits else None)
+
+    bounds = coarse_bound(own.scores, _LEAST_BOUND), coarse_bound(own.norms, _LEAST_BOUND)
+    return group.agree(TermBounds(*bounds), decide, ScoreRange).bound

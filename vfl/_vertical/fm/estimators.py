@@ -1,4 +1,4 @@
-"""The vertical factorization machines, as their user calls them."""
+"""The vertical factorization machine (FM) estimators."""
 
 import functools
 from typing import Literal
@@ -30,20 +30,25 @@ _REFERENCE = """
     Parameters
     ----------
     n_factors
-        The length of each feature's vector.
+        The length of each feature's factor vector.
     epochs
         Passes over the batches. None takes 6, or more if that makes fewer than 72 steps.
     batch_size
-        The least rows in a batch. None takes 2,000, or more if the privacy floors need it.
-    learning_rate, optimizer
-        The step, for "adam" or plain "sgd".
+        The fewest rows in a batch. None takes 2,000, or more if the privacy floors need it.
+    learning_rate
+        The step size.
+    optimizer
+        "adam", or "sgd" for plain stochastic gradient descent.
     alpha
         The L2 penalty: alpha / 2 times the squared weights and factors is added to the mean loss.
     start
-        "linear" fits the linear model first and begins there. "zero" skips that.
+        "linear" fits the linear model first, as a warm start. "zero" skips that.
     early_stopping
-        Hold out `validation_fraction` of the rows, stop once `n_iter_no_change` epochs have not
-        lowered their loss, and keep the best epoch's weights.
+        Stop when the loss on held-out rows stops falling, and keep the best epoch's weights.
+    validation_fraction
+        The share of the rows that early stopping holds out.
+    n_iter_no_change
+        The epochs without a lower held-out loss after which it stops.
     gradients
         The encryption of the gradient step: "paillier", or "bfv", which opens the same sums and is
         faster unless the features are many and sparse.
@@ -61,6 +66,8 @@ _REFERENCE = """
     coef_, intercept_, factors_
         The weights of the standardised features, for the parties in this process. `factors_` is a
         DataFrame indexed like `coef_`, by (party, feature).
+    classes_
+        A classifier's classes.
     n_iter_
         The epochs that were run.
     validation_loss_
@@ -155,8 +162,10 @@ class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
 
 
 class HeteroFMClassifier(_FactorizationMachine, Classifier[FmGuestPart, FmHostPart]):
-    __doc__ = "A factorization machine for classes, trained on the true logistic loss." + _REFERENCE
+    __doc__ = "A factorization machine (FM) classifier, trained on the exact log-loss." + _REFERENCE
 
 
 class HeteroFMRegressor(_FactorizationMachine, Regressor[FmGuestPart, FmHostPart]):
-    __doc__ = "A factorization machine for amounts, trained on half the squared error." + _REFERENCE
+    __doc__ = (
+        "A factorization machine (FM) regressor, trained on half the squared error." + _REFERENCE
+    )

@@ -1,4 +1,4 @@
-"""Factorization machines (FMs), as shared code knows them."""
+"""The family of factorization machines (FMs)."""
 
 from vfl._vertical.fm.baseline import guest_alone
 from vfl._vertical.fm.leakage import leakage

@@ -36,9 +36,11 @@ class Features(msgspec.Struct, forbid_unknown_fields=True):
         return "<Features>"
 
     @classmethod
-    def fit(cls, party: str, columns: dict[str, Cells], floors: Floors, *, flags: bool) -> Self:
+    def fit(
+        cls, party: str, columns: dict[str, Cells], floors: Floors, *, indicators: bool
+    ) -> Self:
         encoders = [
-            fit_encoder(name, cells, floors.rows_per_value, indicators=flags)
+            fit_encoder(name, cells, floors.rows_per_value, indicators=indicators)
             for name, cells in columns.items()
         ]
         count = sum(len(encoder.features()) for encoder in encoders)
@@ -64,7 +66,7 @@ class Features(msgspec.Struct, forbid_unknown_fields=True):
         return np.array([s.start for e, s in spans if isinstance(e, Numbers)], np.intp)
 
     def categorical(self) -> list[slice]:
-        """The features of each text column. Exactly one of them is 1 in every row."""
+        """The features of each categorical column. Exactly one of them is 1 in every row."""
         return [span for encoder, span in _spans(self.encoders) if isinstance(encoder, Categories)]
 
     def commonest(self) -> list[int]:

@@ -1,19 +1,17 @@
-"""Open to each party its own sums of the vectors that the guest and the lead host share.
+"""Open to each party its own gradient, from vectors that the guest and the lead host share.
 
-Those two each hold pads, and every party is an owner of sums, in the sense of
-`vfl_crypto.padded_sums`, or with BFV of `bfv_pads`. The guest passes on what the lead and the
-other hosts exchange.
-
-Each party learns: its own sums, and nothing of another's but their number. Everything else that
-                   it receives is a ciphertext, or is uniform under a pad or a mask.
-Not covered:       the guest and the lead host together can read the vectors.
+The vectors are the residuals and their products with the factor sums. The guest and the lead each
+hold pads, and every party owns sums, in the sense of `vfl_crypto.padded_sums`, or with BFV of
+`bfv_pads`. The guest relays what the lead and the other hosts exchange.
 """
 
 import itertools
 
 import numpy as np
+from numpy.typing import NDArray
 
-from vfl._vertical.fm.learner import Learner
+from vfl._base.arrays import Matrix
+from vfl._ml.fm import FmState
 from vfl._vertical.fm.planning import FmAgreement, Shape
 from vfl._vertical.fm.scales import Scales
 from vfl._vertical.mpc.group import LEAD, Group
@@ -28,6 +26,51 @@ class PadSumShare(Share, tag="fm/pad-sum-share/1"):
 
 class PaddedShare(Share, tag="fm/padded-share/1"):
     """Holder to owners, in each step: its share of one vector, less that vector's pad."""
+
+
+class Learner:
+    """One party's weights, and the steps that it takes from its opened sums."""
+
+    def __init__(self, plan: FmAgreement, state: FmState) -> None:
+        self.plan, self.state = plan, state
+        self.scales = Scales(plan.terms.loss, plan.rows, len(plan.batches))
+        self.weights, self._factors = self.scales.quantised(plan.own.sums.weights)
+
+    def learn(self, batch: int, padded: Integers, pad_sums: Integers) -> None:
+        """Take a step for each feature whose sum ends with this batch.
+
+        `padded` has each row's residuals and products less their pads, and `pad_sums` makes up
+        for the pads in each sum.
+        """
+        terms, sums, state = self.plan.terms, self.plan.own.sums, self.state
+        for closed, places, rows in sums.closing(batch):
+            total = shares.weighted_sums(self.weights[places][:, rows], padded[rows])
+            opened = np.zeros((sums.features + len(sums.numeric) + 1, *state.weights.shape[1:]))
+            opened[closed] = self._decoded(shares.add(total, pad_sums[places]), places)
+
+            # An indicator is its own square.
+            squares = opened[: sums.features, :, :1].copy()
+            squares[sums.numeric] = opened[sums.features : -1, :, :1]
+            gradient = np.concatenate([opened[: sums.features], opened[-1:]])
+            gradient[:-1, :, 1:] -= state.weights[:-1, :, 1:] * squares
+            gradient /= rows.stop - rows.start
+            gradient[:-1] += terms.alpha * state.weights[:-1]
+            if rows != sums.batches[batch]:  # Accumulated over the epoch.
+                gradient *= len(sums.batches)
+
+            moved = closed[closed < sums.features]
+            if len(opened) - 1 in closed:
+                moved = np.r_[moved, sums.features]
+            state.step(moved, gradient[moved], terms.optimizer, terms.learning_rate)
+
+    def _decoded(self, totals: Integers, places: NDArray[np.intp]) -> Matrix:
+        outputs, factors = self.plan.terms.outputs, self.plan.terms.n_factors
+        full = places < self.plan.own.sums.full
+        decoded = np.zeros((len(places), outputs, 1 + factors))
+        decoded[:, :, 0] = self.scales.residual_sum.decode(totals[:, :outputs])
+        products = self.scales.product_sum.decode(totals[full, outputs:])
+        decoded[full, :, 1:] = products.reshape(-1, outputs, factors)
+        return np.asarray(decoded / self._factors[places, None, None])
 
 
 class PaddedGradients:

@@ -3,7 +3,8 @@
 import dataclasses
 
 from vfl._base.leakage import Content, Figures, Form, Leakage, When, clear, on
-from vfl._vertical.fm import descent, gradients, planning, score_shares
+from vfl._vertical.fm import descent, gradients, planning
+from vfl._vertical.fm.scoring import FinalShare
 from vfl._vertical.job import epochs
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.leakage import FLOORS, RESUMING, at_prediction
@@ -37,7 +38,7 @@ TRAINING = Leakage(
             _BY_BATCH,
         ),
         gradients.PaddedShare: _own_gradient("host_opened"),
-        score_shares.ScoreRange: clear("In each step, a coarse bound on the scores."),
+        descent.ScoreRange: clear("In each step, a coarse bound on the scores."),
         epochs.Next: clear(
             "When training ends.",
             When("held_out", "With early stopping, whether each epoch lowered the held-out loss."),
@@ -51,7 +52,7 @@ TRAINING = Leakage(
             _BY_BATCH,
         ),
         gradients.PaddedShare: _own_gradient("guest_opened"),
-        score_shares.TermBounds: clear(
+        descent.TermBounds: clear(
             "In each step, coarse bounds on the scores and factor sums of {hosts}."
         ),
     },
@@ -73,7 +74,7 @@ EARLY_STOPPING = Leakage(
 )
 SCORES = Leakage(
     to_guest={
-        score_shares.FinalShare: Content(
+        FinalShare: Content(
             Form.SHARE,
             "Each scored row's score, but no factor sum and no single party's term.",
             "Scoring one id [{solving_scores}|`n_factors` + 1] times with different columns of its "

@@ -5,8 +5,8 @@ from typing import ClassVar, Literal
 import msgspec
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from vfl._base.arrays import Rows
 from vfl._base.errors import InputError
 from vfl._base.storage import Array
 from vfl._data.columns import Cells
@@ -47,16 +47,16 @@ class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
     def __repr__(self) -> str:
         return "<FactorPart>"
 
-    def terms(self, party: str, columns: dict[str, Cells], rows: NDArray[np.intp]) -> PartialScore:
+    def terms(self, party: str, columns: dict[str, Cells], rows: Rows) -> PartialScore:
         matrix = self.features.matrix(columns, rows)
         terms = PartialScore.of(matrix, self.weights)
         fits = (np.abs(terms.linear) <= PREDICTION.linear_limit) & (
             terms.norms <= PREDICTION.norm_limit
         )
-        if len(wild := rows[~fits.all(axis=1)]):
+        if len(overflowing := rows[~fits.all(axis=1)]):
             fault = "the score is too large to compute. Train with a lower learning_rate."
             raise InputError(
-                f"{party}: in data row {wild.min() + 1:,}, {fault}",
+                f"{party}: in data row {overflowing.min() + 1:,}, {fault}",
                 for_peers=f"In one of its rows, {fault}",
             )
         return terms
@@ -65,7 +65,11 @@ class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
         """A row for each feature, and a column for each output's weight and factors."""
         features, outputs, width = self.weights[:-1].shape
         names = ["coef", *(f"factor {number}" for number in range(1, width))]
-        columns = names if outputs == 1 else [f"{p}: {n}" for p in range(outputs) for n in names]
+        columns = (
+            names
+            if outputs == 1
+            else [f"{output}: {n}" for output in range(outputs) for n in names]
+        )
         values = self.weights[:-1].reshape(features, outputs * width)
         return pd.DataFrame(values, self.features.names(), columns)
 

@@ -1,11 +1,9 @@
-"""Agree on a factorization machine's settings and batches, within every party's privacy floors.
+"""Agree on an FM's settings and batches, within every party's privacy floors.
 
-The guest proposes ever fewer batches, and last of all no flags for gaps, until the floors hold.
+The guest proposes ever fewer batches, and lastly no missing indicators, until the floors hold.
 
-Guest learns: for each proposal, each host's numbers of features and of sums, and with BFV how many
-              sums are for single batches.
-Host learns:  the settings, the joint floors, every party's numbers of features and sums, and
-              which proposal held, which puts a bound on the size of the rarest class.
+Sums over reshuffled batches would be new equations in the same labels. So every epoch, and every
+later job on the same rows, takes the same batches, whatever its `random_state`.
 """
 
 import math
@@ -15,34 +13,32 @@ from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from vfl._base.arrays import Rows
 from vfl._base.errors import InputError, PrivacyFloorError, PrivacyWarning
 from vfl._base.floors import Floors, warn_if_close
-from vfl._data.columns import Cells
 from vfl._data.encoding import may_have_indicators
 from vfl._data.labels import MAX_CLASSES
 from vfl._data.party import MAX_ROWS
 from vfl._ml.fm import Optimizer
 from vfl._ml.losses import LOSSES, SQUARED, Loss
 from vfl._ml.outputs import Outputs
-from vfl._vertical.fm.batches import batch_counts, check_batches, cut
 from vfl._vertical.fm.features import MAX_FEATURES, Features
-from vfl._vertical.fm.sums import Sums
+from vfl._vertical.fm.opened_sums import Sums
+from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.leverage import check_label
 from vfl._vertical.job.preparation import encoder_notices, widest_columns
 from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl._vertical.linear.scales import Gradients
-from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
+from vfl_crypto.channel import Message, pack_array, require, unpack_array
 from vfl_crypto.padded_sums import Places
 from vfl_crypto.paillier.keys import check_key_bits
 
 MAX_FACTORS = 64
 MAX_LEARNING_RATE = MAX_ALPHA = 1e6
-MAX_SEED = 2**32 - 1
+_MAX_SEED = 2**32 - 1
 _DEFAULT_EPOCHS, _DEFAULT_STEPS = 6, 72
 _MAX_SUMS = 1 << 17
 """A party's sums in an epoch travel in one message."""
@@ -64,7 +60,7 @@ class FmTerms(Message, tag="fm/terms/1", omit_defaults=True):
     linear_start: bool
     held_out: _Count
     """Rows, which are the last in the order of the batches."""
-    seed: Annotated[int, msgspec.Meta(ge=0, le=MAX_SEED)] | None
+    seed: Annotated[int, msgspec.Meta(ge=0, le=_MAX_SEED)] | None
     key_bits: int
     floors: Floors
     gradients: Gradients = "paillier"
@@ -89,7 +85,8 @@ class Proposal(Message, tag="fm/proposal/1"):
     """Guest to host."""
 
     batches: Annotated[int, msgspec.Meta(ge=1, le=MAX_ROWS)]
-    flags: bool
+    indicators: bool
+    """Whether columns with missing values get missing indicators."""
 
 
 class Shape(Message, tag="fm/shape/1", omit_defaults=True):
@@ -132,24 +129,20 @@ class Prepared:
     """A party's features and sums under one proposal. `rows` ends with the held-out ones."""
 
     def __init__(
-        self,
-        party: str,
-        columns: dict[str, Cells],
-        rows: NDArray[np.intp],
-        terms: FmTerms,
-        proposal: Proposal,
-        *,
-        guest: bool,
+        self, job: GuestJob | HostJob, rows: Rows, terms: FmTerms, proposal: Proposal
     ) -> None:
+        party, columns, guest = job.party.name, job.columns, isinstance(job, GuestJob)
         training = rows[: len(rows) - terms.held_out]
         self._party, self._floors = party, terms.floors
         self._seen = {name: cells[training] for name, cells in columns.items()}
-        self._dropped_flags = not proposal.flags and any(
+        self._dropped_indicators = not proposal.indicators and any(
             map(may_have_indicators, self._seen.values())
         )
-        self.features = Features.fit(party, self._seen, terms.floors, flags=proposal.flags)
+        self.features = Features.fit(
+            party, self._seen, terms.floors, indicators=proposal.indicators
+        )
         self.matrix: sparse.csr_array = self.features.matrix(columns, rows)
-        batches, seen = cut(len(training), proposal.batches), self.matrix[: len(training)]
+        batches, seen = batch_slices(len(training), proposal.batches), self.matrix[: len(training)]
         self.sums = Sums(
             party, self.features, seen, batches, terms.floors, terms.n_factors, constant=guest
         )
@@ -158,8 +151,11 @@ class Prepared:
 
     def warn(self) -> None:
         notices = encoder_notices(self.features.encoders, self._seen, self._floors)
-        if self._dropped_flags:
-            text = "gaps are filled but not flagged, since flags would breach a privacy floor."
+        if self._dropped_indicators:
+            text = (
+                "missing values are imputed but get no missing indicators, since the extra "
+                "features would breach a privacy floor. Use more rows or fewer columns."
+            )
             notices.append((text, PrivacyWarning))
         for text, category in notices:
             warnings.warn(f"{self._party}: {text}", category, stacklevel=2)
@@ -176,17 +172,17 @@ class FmAgreement:
     def __post_init__(self) -> None:
         if sum(shape.full > 0 for shape in self.shapes) == 1:
             message = (
-                "Only one party has a column that is common enough for factors. With no other's "
-                "factor sum to blur them, its sums could be solved for single rows, and there is "
-                "no interaction across parties to learn. Use a linear model."
+                "Only one party has a column with enough rows for factors, so there is no "
+                "interaction across parties to learn, and with no other party's factors in it, "
+                "that party's gradient could be solved for single rows. Use a linear model."
             )
             raise PrivacyFloorError(message, for_peers=message)
         if not self.epochs:
             message = (
-                "A party has too few cells for even one epoch. The privacy floor is "
-                f"{self.terms.floors.cells_per_sum} of them for each sum opened to another "
-                "(cells_per_sum), or its columns could be solved for. Use more rows, larger "
-                "batches, fewer factors, or fewer columns at the other parties."
+                "A party has too few cells (rows times columns) for even one epoch: another "
+                "party's gradients could be solved for its columns. The privacy floor is "
+                f"{self.terms.floors.cells_per_sum} cells for each opened sum (cells_per_sum). Use "
+                "more rows, larger batches, fewer factors, or fewer columns at the other parties."
             )
             raise PrivacyFloorError(message, for_peers=message)
 
@@ -220,16 +216,11 @@ class FmAgreement:
         return epochs
 
 
-def guest_fm_plan(
-    hosts: list[Channel],
-    terms: FmTerms,
-    name: str,
-    columns: dict[str, Cells],
-    rows: NDArray[np.intp],
-    outputs: Outputs,
-    batch_size: int | None,
+def guest_plan(
+    job: GuestJob, terms: FmTerms, rows: Rows, outputs: Outputs, batch_size: int | None
 ) -> FmAgreement:
-    training, floors = _check_rows(len(rows), terms), terms.floors
+    hosts, name = job.channels, job.party.name
+    training, floors = _training_rows(len(rows), terms), terms.floors
     counts = batch_counts(training, batch_size, floors)
     names = [name, *(host.peer for host in hosts)]
     for host in hosts:
@@ -237,7 +228,7 @@ def guest_fm_plan(
     for proposal in [*(Proposal(count, True) for count in counts), Proposal(counts[-1], False)]:
         for host in hosts:
             host.send(proposal)
-        own = Prepared(name, columns, rows, terms, proposal, guest=True)
+        own = Prepared(job, rows, terms, proposal)
         shapes = [own.shape, *(host.receive(Shape) for host in hosts)]
         require(all(s.features and s.fits(proposal.batches) for s in shapes[1:]), "unusable counts")
         rarer = min(int(outputs.rare[batch].sum(axis=0).min()) for batch in own.sums.batches)
@@ -248,10 +239,9 @@ def guest_fm_plan(
             floors.check_rarer(label, rarer, outputs.rare_rows, widest)
             break
         except PrivacyFloorError as error:
-            if not proposal.flags:
-                advice = " A number and its square count as two." + " Or raise batch_size." * (
-                    proposal.batches > 1
-                )
+            if not proposal.indicators:
+                advice = " A numeric column counts twice, since its square is summed too."
+                advice += " You can also raise batch_size." * (proposal.batches > 1)
                 raise PrivacyFloorError(f"{error}{advice}", for_peers=error.for_peers) from None
 
     plan = FmAgreement(terms, own, shapes)
@@ -259,12 +249,12 @@ def guest_fm_plan(
         groups = [*plan.batches, *[slice(training, None)] * bool(terms.held_out)]
         check_label(name, outputs.label, [outputs.targets[b, 0] for b in groups], floors)
     own.warn()
-    columns_a_batch = math.ceil(max(max(s.full, s.features) for s in shapes) / proposal.batches)
+    columns_per_batch = math.ceil(max(max(s.full, s.features) for s in shapes) / proposal.batches)
     warn_if_close(
         training // proposal.batches,
         rarer,
         outputs.rare_rows,
-        columns_a_batch,
+        columns_per_batch,
         batched=proposal.batches > 1,
     )
     table = np.array(list(map(msgspec.structs.astuple, shapes)))
@@ -273,18 +263,18 @@ def guest_fm_plan(
     return plan
 
 
-def host_fm_plan(job: HostJob, rows: Rows) -> FmAgreement:
-    guest, request, name, columns = job.guest, job.request, job.party.name, job.columns
+def host_plan(job: HostJob, rows: Rows) -> FmAgreement:
+    guest, request, name = job.guest, job.request, job.party.name
     terms = guest.receive(FmTerms)
     check_key_bits(terms.key_bits)
     job.check_floors(terms.floors)
-    training = _check_rows(len(rows), terms)
+    training = _training_rows(len(rows), terms)
     message: Proposal | FmPlan = guest.receive(Proposal)
     for _ in range(_MOST_PROPOSALS):
         if isinstance(message, FmPlan):
             break
-        check_batches(training, message.batches, terms.floors)
-        own = Prepared(name, columns, rows, terms, message, guest=False)
+        _check_batches(training, message.batches, terms.floors)
+        own = Prepared(job, rows, terms, message)
         if not own.shape.features:
             own.warn()
             text = f"{name} has no column that varies enough over the shared rows to train on."
@@ -306,10 +296,32 @@ def host_fm_plan(job: HostJob, rows: Rows) -> FmAgreement:
     return FmAgreement(terms, own, shapes)
 
 
-def _check_rows(shared: int, terms: FmTerms) -> int:
-    """Return the number of rows to train on."""
+def batch_slices(rows: int, count: int) -> list[slice]:
+    """Near-equal batches, so that none is a small remainder."""
+    return [slice(rows * at // count, rows * (at + 1) // count) for at in range(count)]
+
+
+def batch_counts(rows: int, batch_size: int | None, floors: Floors) -> list[int]:
+    """The numbers of batches to try against the floors, in order."""
+    if batch_size is None:
+        most = max(1, rows // max(floors.min_batch_rows, Floors().min_batch_rows))
+        return [most >> halvings for halvings in range(most.bit_length())]
+    _check_batches(rows, count := max(1, rows // batch_size), floors)
+    return [count]
+
+
+def _check_batches(rows: int, count: int, floors: Floors) -> None:
+    if count > 1 and rows // count < max(floors.min_batch_rows, floors.min_rows):
+        message = (
+            f"Batches of {rows // count:,} rows are refused. The privacy floor is "
+            f"{floors.min_batch_rows:,} (min_batch_rows) and {floors.min_rows:,} (min_rows): the "
+            "gradients of smaller ones can be solved for the labels. Raise batch_size."
+        )
+        raise PrivacyFloorError(message, for_peers=message)
+
+
+def _training_rows(shared: int, terms: FmTerms) -> int:
     floor = terms.floors.min_rows
-    terms.floors.check_rows(shared)
     if terms.held_out and min(terms.held_out, shared - terms.held_out) < floor:
         message = (
             f"Early stopping would hold out {terms.held_out:,} of the {shared:,} shared rows. The "
@@ -323,15 +335,18 @@ def _check_rows(shared: int, terms: FmTerms) -> int:
 def _check_sums(names: list[str], shapes: list[Shape], own: Prepared, floors: Floors) -> None:
     batches = own.sums.batches
     most, name = max((shape.sums, name) for shape, name in zip(shapes, names, strict=True))
-    rows, a_batch = batches[-1].stop // len(batches), math.ceil(most / len(batches))
-    if rows < floors.rows_per_column * a_batch:
+    rows, per_batch = batches[-1].stop // len(batches), math.ceil(most / len(batches))
+    if rows < floors.rows_per_column * per_batch:
         message = (
-            f"{name} has {a_batch:,} columns to sum for each batch of {rows:,} rows. The privacy "
-            f"floor is {floors.rows_per_column} rows a column (rows_per_column), or a gradient "
-            "could be solved for single rows. Use more rows or fewer columns."
+            f"{name}'s gradient has {per_batch:,} sums in each batch of {rows:,} rows, and could "
+            f"be solved for single rows. The privacy floor is {floors.rows_per_column} rows for "
+            "each sum (rows_per_column). Use more rows or fewer columns."
         )
         advice = widest_columns(name, own.features.encoders) * (most == own.shape.sums)
         raise PrivacyFloorError(f"{message} {advice}".strip(), for_peers=message)
     if most > _MAX_SUMS:
-        message = f"{name} has {most:,} sums an epoch, over the limit of {_MAX_SUMS:,}."
+        message = (
+            f"{name}'s gradients have {most:,} sums in an epoch, over the limit of {_MAX_SUMS:,}. "
+            "Raise batch_size, or use fewer columns."
+        )
         raise PrivacyFloorError(message, for_peers=message)

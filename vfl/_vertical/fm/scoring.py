@@ -1,20 +1,42 @@
-"""Open to the guest each row's score under an FM."""
+"""Compute an FM's scores on shares, and at prediction open them to the guest.
+
+The score is the sum of the parties' linear terms, plus half the squared norm of the sum of their
+factor sums. That square is one row product.
+"""
 
 from vfl._base.arrays import Matrix
+from vfl._ml.fm import PartialScore
 from vfl._vertical.fm.parts import FmGuestPart
-from vfl._vertical.fm.score_shares import revealed_scores
+from vfl._vertical.fm.scales import PREDICTION, TermScales
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
-from vfl._vertical.mpc.group import Group
+from vfl._vertical.mpc.group import Group, Shared
+from vfl_crypto.shares import Share
+
+
+class FinalShare(Share, tag="fm/score-share/1"):
+    """Lead to guest, at prediction: its share of each row's score."""
 
 
 def guest_score(job: GuestJob, part: FmGuestPart) -> Matrix:
     own = part.factors.terms(part.party, job.columns, job.rows)
-    return part.unit * revealed_scores(Group.at_guest(job.channels, job.workers), own) + part.shift
+    return part.unit * _revealed_scores(Group.at_guest(job.channels, job.workers), own) + part.shift
 
 
 def host_score(job: HostJob) -> None:
     job.report_out_of_range()
     own = job.part.factors.terms(job.party.name, job.columns, job.rows)
     group = Group.at_host(job.guest, job.request.position, job.request.hosts, job.workers)
-    revealed_scores(group, own)
+    _revealed_scores(group, own)
+
+
+def shared_scores(group: Group, own: PartialScore, scales: TermScales) -> tuple[Shared, Shared]:
+    """The scores, and the sums of all parties' factor sums."""
+    linear = group.sum(own.linear, scales.linear)
+    factor_sums = group.sum(own.factor_sums, scales.factor_sum)
+    return linear + group.squared_norms(factor_sums).halved(), factor_sums
+
+
+def _revealed_scores(group: Group, own: PartialScore) -> Matrix:
+    scores, _ = shared_scores(group, own, PREDICTION)
+    return group.reveal(scores, PREDICTION.score.limit, FinalShare)

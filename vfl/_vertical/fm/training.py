@@ -1,23 +1,26 @@
-"""Each side of a whole job that trains a factorization machine."""
+"""Both roles of a job that trains an FM: plan, resume or start, descend, and store."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 
 import msgspec
 import numpy as np
+from scipy import sparse
 
 from vfl._base.arrays import Matrix, Rows
 from vfl._base.checkpoints import fingerprint
+from vfl._data.columns import Cells
 from vfl._data.labels import Labels, RegressionTarget
-from vfl._ml.fm import FmState
+from vfl._ml.fm import FmState, initial_deviation
 from vfl._ml.losses import LOGISTIC, SQUARED
 from vfl._ml.outputs import Outputs
-from vfl._vertical.fm.descent import guest_train_fm, host_train_fm
-from vfl._vertical.fm.gradients import pads_layout
+from vfl._vertical.fm.descent import guest_descend, host_descend
+from vfl._vertical.fm.gradients import Learner, pads_layout
 from vfl._vertical.fm.leakage import figures
-from vfl._vertical.fm.learner import Learner, random_start, start_columns
 from vfl._vertical.fm.parts import FactorPart, FmGuestPart, FmHostPart, FmSettings
-from vfl._vertical.fm.planning import FmAgreement, FmTerms, guest_fm_plan, host_fm_plan
+from vfl._vertical.fm.planning import FmAgreement, FmTerms, guest_plan, host_plan
 from vfl._vertical.job import forecast
 from vfl._vertical.job.epochs import EpochCheckpoint, Journal
 from vfl._vertical.job.forecast import Cost
@@ -25,7 +28,7 @@ from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.parties import Inputs
 from vfl._vertical.job.preparation import Table
-from vfl._vertical.job.shared_rows import SharedRows, batch_order
+from vfl._vertical.job.shared_rows import SharedRows, batch_order, private_generator
 from vfl._vertical.linear import regression as linear
 from vfl._vertical.linear.planning import host_terms
 from vfl._vertical.mpc.group import Group
@@ -33,7 +36,7 @@ from vfl_crypto import bfv_pads
 
 _START_PASSES = 30
 """Enough to converge, but for classes that are nearly separable, where a start need not."""
-_MOST_VALUES_A_ROW = 40
+_MOST_VALUES_PER_ROW = 40
 """A table with more sums than this in a batch is taken to be sparse."""
 
 
@@ -54,35 +57,29 @@ def guest_train(
         floors=floors,
         gradients=settings.gradients,
     )
-    plan = guest_fm_plan(hosts, terms, job.party.name, columns, rows, outputs, settings.batch_size)
+    plan = guest_plan(job, terms, rows, outputs, settings.batch_size)
     step = "After the linear start, training" if terms.linear_start else "Training"
     job.announce(step, _cost(plan), plan.rows, len(columns) + terms.vectors)
 
-    shared, sources = SharedRows(job.inputs.keys, rows), [labels.values, *columns.values()]
-    journal = Journal(job.resume(EpochCheckpoint, _state(shared.fingerprint(sources), plan)))
-    if journal.latest:
-        fm_state = FmState(**{k: v.copy() for k, v in journal.latest.arrays.items()})
-    else:
-        weights = random_start(plan, shared.seed(sources))
-        if terms.linear_start:
-            _guest_start(job, rows, plan, outputs, weights)
-        fm_state = FmState.starting_at(weights)
-        journal.guest_save(hosts, fm_state.arrays())
-    learner, tick = Learner(plan, fm_state), job.progress.stage("Training factors")
+    start = functools.partial(_guest_start, job, rows, plan, outputs)
+    journal, state = _resume_or_start(job, rows, plan, [labels.values, *columns.values()], start)
+    if not journal.latest:
+        journal.guest_save(hosts, state.arrays())
+    learner, tick = Learner(plan, state), job.progress.stage("Training factors")
     patience = settings.n_iter_no_change
     group = Group.at_guest(hosts, job.workers)
-    guest_train_fm(group, learner, outputs.targets, patience, journal, tick)
+    guest_descend(group, learner, outputs.targets, patience, journal, tick)
 
     part = FmGuestPart(
         **job.header(journal.run),
         label=labels.name,
         classes=outputs.classes.tolist(),
         settings=settings,
-        factors=FactorPart(plan.own.features, fm_state.weights),
+        factors=FactorPart(plan.own.features, state.weights),
         unit=outputs.unit,
         shift=outputs.shift,
         epochs=journal.epoch,
-        losses=(fm_state.losses * outputs.unit**2).tolist(),
+        losses=(state.losses * outputs.unit**2).tolist(),
     )
     warning = (
         f"Training ended early: the privacy floor cells_per_sum allows only {plan.epochs} "
@@ -95,23 +92,48 @@ def guest_train(
 def host_train(job: HostJob) -> None:
     job.offer_floors()
     rows = batch_order(job.inputs.keys, job.rows)
-    plan = host_fm_plan(job, rows)
+    plan = host_plan(job, rows)
 
-    shared, sources = SharedRows(job.inputs.keys, rows), job.columns.values()
-    journal = Journal(job.resume(EpochCheckpoint, _state(shared.fingerprint(sources), plan)))
-    if journal.latest:
-        fm_state = FmState(**{k: v.copy() for k, v in journal.latest.arrays.items()})
-    else:
-        weights = random_start(plan, shared.seed(sources))
-        if plan.terms.linear_start:
-            _host_start(job, rows, plan, weights)
-        fm_state = FmState.starting_at(weights)
-        journal.host_save(job.guest, fm_state.arrays())
+    start = functools.partial(_host_start, job, rows, plan)
+    journal, state = _resume_or_start(job, rows, plan, list(job.columns.values()), start)
+    if not journal.latest:
+        journal.host_save(job.guest, state.arrays())
     group = Group.at_host(job.guest, job.request.position, job.request.hosts, job.workers)
-    host_train_fm(group, Learner(plan, fm_state), journal)
+    host_descend(group, Learner(plan, state), journal)
 
-    factors = FactorPart(plan.own.features, fm_state.weights)
+    factors = FactorPart(plan.own.features, state.weights)
     job.finish(FmHostPart(**job.header(journal.run), factors=factors))
+
+
+def _resume_or_start(
+    job: GuestJob | HostJob,
+    rows: Rows,
+    plan: FmAgreement,
+    own_data: list[Cells],
+    linear_start: Callable[[Matrix], None],
+) -> tuple[Journal, FmState]:
+    shared = SharedRows(job.inputs.keys, rows)
+    agreed = plan.terms, plan.shapes, len(plan.batches), plan.own.features.encoders
+    digest = fingerprint(shared.fingerprint(own_data), *agreed)
+    journal = Journal(job.resume(EpochCheckpoint, digest))
+    if journal.latest:
+        return journal, FmState(**{k: v.copy() for k, v in journal.latest.arrays.items()})
+    weights = _random_start(plan, shared.seed(own_data))
+    if plan.terms.linear_start:
+        linear_start(weights)
+    return journal, FmState.starting_at(weights)
+
+
+def _random_start(plan: FmAgreement, own_seed: str) -> Matrix:
+    """Small random factors, and zero for the linear weights and the intercept."""
+    terms, own = plan.terms, plan.own
+    weights = np.zeros((own.sums.features + 1, terms.outputs, 1 + terms.n_factors))
+    deviation = initial_deviation(len(own.features.encoders))
+    # By name, so that the order of the columns does not matter.
+    rows = sorted(own.sums.with_factors.tolist(), key=own.features.names().__getitem__)
+    shape = len(rows), terms.outputs, terms.n_factors
+    weights[rows, :, 1:] = private_generator(terms.seed, own_seed).normal(0, deviation, shape)
+    return weights
 
 
 def _guest_start(
@@ -139,35 +161,39 @@ def _host_start(job: HostJob, rows: Rows, plan: FmAgreement, weights: Matrix) ->
 
 
 def _start_table(inputs: Inputs, rows: Rows, plan: FmAgreement) -> tuple[list[int], Table]:
-    chosen, columns = start_columns(plan)
+    """The features that a linear start takes, and their values as plain columns."""
+    own, names = plan.own, plan.own.features.names()
+    chosen = sorted(set(own.features.commonest()) & set(own.sums.used.tolist()))
+    values = sparse.csc_array(own.matrix[: plan.rows])[:, chosen].toarray()
+    columns = dict(zip((names[at] for at in chosen), values.T, strict=True))
     training = SharedRows([inputs.keys[row] for row in rows[: plan.rows]], np.arange(plan.rows))
     return chosen, Table(inputs.party.name, columns, training, derived=True)
-
-
-def _state(data: str, plan: FmAgreement) -> str:
-    return fingerprint(data, plan.terms, plan.shapes, len(plan.batches), plan.own.features.encoders)
 
 
 def _cost(plan: FmAgreement) -> Cost:
     """Without its linear start, which has a forecast of its own."""
     terms, batches = plan.terms, len(plan.batches)
     scores = terms.outputs * math.ceil(plan.rows / batches)
-    a_step = forecast.row_product(scores, terms.n_factors) + forecast.row_product(scores, 1)
-    a_step += forecast.row_product(scores * terms.n_factors, 2)
-    a_step += (terms.loss is LOGISTIC) * forecast.row_product(scores, forecast.SERIES_TERMS)
+    per_step = forecast.row_product(scores, terms.n_factors) + forecast.row_product(scores, 1)
+    per_step += forecast.row_product(scores * terms.n_factors, 2)
+    per_step += (terms.loss is LOGISTIC) * forecast.row_product(scores, forecast.SERIES_TERMS)
     padded = Cost(traffic=8 * plan.rows * terms.vectors * len(plan.shapes))
 
     layout, owners = pads_layout(plan), [*plan.shapes, *plan.shapes[2:]]
     if isinstance(layout, bfv_pads.Layout):
-        pads, a_stock = layout.pads, Cost()
+        pads, per_precomputation = layout.pads, Cost()
         places = [owner.places(batches) for owner in owners]
         for product in layout.products:
-            a_stock += 2 * forecast.encrypting(product.layout)
+            per_precomputation += 2 * forecast.encrypting(product.layout)
             for each in places:
-                a_stock += forecast.multiplying(product.layout, len(product.sums(each)), 0)
+                per_precomputation += forecast.multiplying(
+                    product.layout, len(product.sums(each)), 0
+                )
     else:
-        values = plan.rows * sum(min(owner.sums / batches, _MOST_VALUES_A_ROW) for owner in owners)
+        values = plan.rows * sum(
+            min(owner.sums / batches, _MOST_VALUES_PER_ROW) for owner in owners
+        )
         pads, sums = layout.packing.slots, sum(owner.sums for owner in owners)
-        a_stock = forecast.paillier(terms.key_bits, 2 * plan.rows, 4 * values, sums)
-    stocks = math.ceil(plan.epochs * terms.vectors / pads)
-    return plan.epochs * (batches * a_step + padded) + stocks * a_stock
+        per_precomputation = forecast.paillier(terms.key_bits, 2 * plan.rows, 4 * values, sums)
+    precomputations = math.ceil(plan.epochs * terms.vectors / pads)
+    return plan.epochs * (batches * per_step + padded) + precomputations * per_precomputation

@@ -1,4 +1,4 @@
-"""The rating model, as its user calls it."""
+"""The estimator of ratings."""
 
 import functools
 from collections.abc import Sequence
@@ -16,31 +16,32 @@ from vfl._vertical.job.estimators import Estimator
 from vfl._vertical.job.guest import Task
 from vfl._vertical.job.parts import Part
 from vfl._vertical.job.resuming import MAX_EPOCHS
-from vfl._vertical.svd.averaging import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE
 from vfl._vertical.svd.family import SVD
 from vfl._vertical.svd.parts import RatingsPart, SvdGuestPart, SvdHostPart, SvdSettings
 from vfl._vertical.svd.ratings import RatingInputs
-from vfl._vertical.svd.training import guest_train
+from vfl._vertical.svd.training import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE, guest_train
 
 
 class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
     """Matrix factorization over parties that share users and hold ratings of different items.
 
-    Each party is a `Party(..., id=user, item=item, label=rating)`. Items and their factors stay
-    home, and shared users' factors are averaged after each epoch. This reveals more than the other
-    models do: with two parties, each can work out the other's user factors. The first local party
-    is the guest.
+    Each party is a `Party(..., id=user, item=item, label=rating)`. Items and their factors are
+    never sent, and shared users' factors are averaged after each epoch. This reveals more than the
+    other models do: with two parties, each can work out the other's user factors. The first local
+    party is the guest.
 
     Parameters
     ----------
     n_factors
-        The length of each user's and item's vector.
+        The length of each user's and item's factor vector.
     implicit
         SVD++: which of a party's items a user has rated also shapes that user's vector there.
     epochs
         Passes over the ratings, each followed by one averaging.
-    learning_rate, alpha
-        The step and the L2 penalty for each rating, on ratings scaled to unit variance.
+    learning_rate
+        The step size, on ratings scaled to unit variance.
+    alpha
+        The L2 penalty for each rating, on the same scale.
     n_jobs
         Worker processes for matching users. None and -1 use every core.
     random_state
@@ -82,18 +83,26 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
         self.verbose = verbose
 
     def predict(self, parties: Party | Sequence[AnyParty]) -> pd.Series:
-        """A rating for each row of each local party, in the order given, indexed by user and item.
+        """Predict ratings. Each party predicts its own items by itself, so nothing is sent.
 
-        Each party predicts its own items by itself, so nothing is sent and a remote one is skipped.
+        Parameters
+        ----------
+        parties
+            One or more parties with `id` and `item` columns. A remote one is skipped.
+
+        Returns
+        -------
+        pandas.Series
+            A rating for each row of each local party, in the order given, indexed by user and item.
         """
         self._require_fitted()
         given = list(parties) if isinstance(parties, list | tuple) else [parties]
         local = [party for party in given if isinstance(party, Party)]
         if not local or not all(isinstance(party, AnyParty) for party in given):
             raise InputError("Pass a vfl.Party, or a list with at least one that is local.")
-        if strangers := [party.name for party in local if party.name not in self._ratings]:
+        if unknown := [party.name for party in local if party.name not in self._ratings]:
             raise InputError(
-                f"This model has the parts of {listing(self._ratings)}, not {listing(strangers)}."
+                f"This model has the parts of {listing(self._ratings)}, not {listing(unknown)}."
             )
         predictions = [self._ratings[party.name].predict(party) for party in local]
         return pd.Series(pd.concat(predictions), name="rating")

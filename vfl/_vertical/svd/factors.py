@@ -12,9 +12,9 @@ from vfl._base.storage import Array
 from vfl._vertical.svd.ratings import Ratings
 
 LIMIT = 100.0
-"""On any factor. Ratings are standardised, so a sound one is near 1 or below."""
+"""On any factor. Ratings are standardised, so a healthy one is near 1 or below."""
 _MINIBATCHES = 32
-_START_SPREAD = 0.05
+_INITIAL_DEVIATION = 0.05
 
 
 @dataclass(repr=False)
@@ -28,8 +28,8 @@ class Factors:
 
     @classmethod
     def start(cls, ratings: Ratings, n_factors: int, generator: np.random.Generator) -> Self:
-        """Users start at zero, so that the parties agree on them without a word."""
-        items = generator.normal(0, _START_SPREAD, (len(ratings.items), n_factors))
+        """Users start at zero, so that the parties agree on them without a shared seed."""
+        items = generator.normal(0, _INITIAL_DEVIATION, (len(ratings.items), n_factors))
         users = np.zeros((len(ratings.users), 1 + n_factors))
         return cls(users, np.pad(items, [(0, 0), (1, 0)]), np.zeros_like(items))
 
@@ -54,23 +54,27 @@ class Factors:
             if not len(batch) or not self.are_bounded():
                 return
             user, item = ratings.user_of[batch], ratings.item_of[batch]
-            tastes, traits = self.users[user, 1:], self.items[item, 1:]
+            user_vectors, item_vectors = self.users[user, 1:], self.items[item, 1:]
             if history is not None:
-                tastes = tastes + (history @ self.implicit)[user]
-            fitted = self.users[user, 0] + self.items[item, 0] + (tastes * traits).sum(axis=1)
-            errors = targets[batch] - fitted
+                user_vectors = user_vectors + (history @ self.implicit)[user]
+            biases = self.users[user, 0] + self.items[item, 0]
+            errors = targets[batch] - (biases + (user_vectors * item_vectors).sum(axis=1))
 
-            user_pull, user_visits = _gather(user, errors, traits, len(self.users))
-            item_pull, item_visits = _gather(item, errors, tastes, len(self.items))
-            _move(self.users, user_pull, user_visits, user_rates, alpha, 1)
-            _move(self.items, item_pull, item_visits, rate, alpha, 1)
+            user_descent, user_counts = _descent_directions(
+                user, errors, item_vectors, len(self.users)
+            )
+            item_descent, item_counts = _descent_directions(
+                item, errors, user_vectors, len(self.items)
+            )
+            _step(self.users, user_descent, user_counts, user_rates, alpha, 1)
+            _step(self.items, item_descent, item_counts, rate, alpha, 1)
             if history is not None:
-                pull, visits = history.T @ user_pull[:, 1:], (history > 0).T @ user_visits
-                curvature = float(np.square(traits).sum(axis=1).mean())
-                _move(self.implicit, pull, visits, rate, alpha, curvature)
+                descent, counts = history.T @ user_descent[:, 1:], (history > 0).T @ user_counts
+                curvature = float(np.square(item_vectors).sum(axis=1).mean())
+                _step(self.implicit, descent, counts, rate, alpha, curvature)
 
 
-def _gather(
+def _descent_directions(
     owners: NDArray[np.intp], errors: Matrix, partners: Matrix, count: int
 ) -> tuple[Matrix, Matrix]:
     """For each owner, minus the gradient of its ratings' squared errors, and their number."""
@@ -79,10 +83,15 @@ def _gather(
     return by_owner @ with_bias, np.bincount(owners, minlength=count).astype(np.float64)
 
 
-def _move(
-    values: Matrix, pull: Matrix, visits: Matrix, rate: Matrix | float, alpha: float, curve: float
+def _step(
+    values: Matrix,
+    descent: Matrix,
+    counts: Matrix,
+    rate: Matrix | float,
+    alpha: float,
+    curvature: float,
 ) -> None:
     # One rating at a time, each step would shrink the next. Without this damping, a popular
     # item's many steps in one minibatch would overshoot.
-    damped = rate / (1 + rate * visits * (curve + alpha))
-    values += damped[:, None] * (pull - alpha * visits[:, None] * values)
+    damped = rate / (1 + rate * counts * (curvature + alpha))
+    values += damped[:, None] * (descent - alpha * counts[:, None] * values)

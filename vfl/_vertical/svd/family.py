@@ -1,4 +1,4 @@
-"""Rating models, as shared code knows them."""
+"""The family of rating models."""
 
 from vfl._vertical.job.family import Family
 from vfl._vertical.svd.leakage import leakage

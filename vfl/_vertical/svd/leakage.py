@@ -4,7 +4,7 @@ from vfl._base.leakage import Content, Form, Leakage, When, clear
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.leakage import RESUMING
 from vfl._vertical.mpc.leakage import other_hosts
-from vfl._vertical.svd.averaging import Bounded, SvdTerms, UserShare, UserTotal
+from vfl._vertical.svd.training import Bounded, SvdTerms, UserShare, UserTotal
 
 
 def _user_values(form: Form, other: str) -> Content:

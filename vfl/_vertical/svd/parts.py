@@ -60,9 +60,9 @@ class RatingsPart(msgspec.Struct, forbid_unknown_fields=True):
                 stacklevel=4,
             )
         # An unknown key's position is -1, which picks this row of zeros.
-        tastes = np.pad(self.user_factors, [(0, 1), (0, 0)])[user]
-        traits = np.pad(self.item_factors, [(0, 1), (0, 0)])[item]
-        scores = tastes[:, 0] + traits[:, 0] + (tastes[:, 1:] * traits[:, 1:]).sum(axis=1)
+        users = np.pad(self.user_factors, [(0, 1), (0, 0)])[user]
+        items = np.pad(self.item_factors, [(0, 1), (0, 0)])[item]
+        scores = users[:, 0] + items[:, 0] + (users[:, 1:] * items[:, 1:]).sum(axis=1)
         columns = [*party._id_columns, *party._item_columns]
         index = pd.MultiIndex.from_frame(party._frame()[columns])
         return pd.Series(

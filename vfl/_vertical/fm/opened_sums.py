@@ -12,17 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from vfl._base.arrays import Mask
 from vfl._base.errors import PrivacyFloorError, PrivacyWarning
 from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
+from vfl._vertical.fm.feature_pairs import Pairs
 from vfl._vertical.fm.features import Features
 from vfl._vertical.fm.leverage import leverages_above
-from vfl._vertical.fm.pairs import Pairs
 
 _FOR_FACTORS = 10
 """Times `rows_per_value`. Factors take several sums of the same rows in every epoch, and the owner
 knows its own part of each. Over 10 rows, those can be solved for the labels."""
 _MOST_ROUNDS = 30
-Flags = NDArray[np.bool_]
 
 
 class Sums:
@@ -78,9 +78,10 @@ class Sums:
         withheld = int(self._withheld[self.used].sum())
         if rare := len(self.used) - len(self.with_factors) - withheld:
             self._warn(
-                f"{rare:,} feature(s) get a weight but no factors, because a sum would rest on "
-                f"fewer than {_FOR_FACTORS * self._floors.rows_per_value} rows. Even a weight "
-                "shows the mean residual of its rows. Raise rows_per_value to merge such values."
+                f"{rare:,} feature(s) get a weight but no factors, because factors need "
+                f"{_FOR_FACTORS * self._floors.rows_per_value} rows to keep labels private. Even "
+                "a weight's gradient shows the mean residual of its rows. Raise rows_per_value to "
+                "merge such rare values."
             )
         if withheld:
             self._warn(
@@ -90,13 +91,13 @@ class Sums:
             )
         if left_out := int((~self._kept).sum()):
             self._warn(
-                f"{left_out:,} row(s) are left out of its own gradient, because a sum would "
-                "single them out (max_leverage, rows_per_value)."
+                f"{left_out:,} row(s) are left out of this party's gradient, which would single "
+                "them out (max_leverage, rows_per_value). They still count for the other parties."
             )
         if self._leverage > COMFORTABLE_LEVERAGE:
             self._warn(
-                f"one row dominates a sum (leverage {self._leverage:.2f}), which tells much about "
-                "it. Raise batch_size, or remove columns that nearly repeat each other."
+                f"one row dominates a sum in the gradient (leverage {self._leverage:.2f}), which "
+                "hints at its label. Raise batch_size, or remove nearly collinear columns."
             )
 
     def _warn(self, text: str) -> None:
@@ -115,11 +116,11 @@ class Sums:
                 return
             self._kept &= ~exposed
         raise PrivacyFloorError(
-            f"{self._party}: each row that is left out of the sums exposes another (max_leverage). "
-            "Remove categorical columns that nearly repeat each other."
+            f"{self._party}: the gradient would single out rows, and leaving those out singles out "
+            "others (max_leverage). Remove categorical columns that nearly duplicate each other."
         )
 
-    def _arrange(self) -> Flags:
+    def _arrange(self) -> Mask:
         """Set the sums for the kept rows. Return those of them that have too rare a value."""
         fewest, batches, kept = self._floors.rows_per_value, len(self.batches), self._kept
         by_batch = sparse.csr_array((kept * 1.0, (self._batch_of, np.arange(len(kept)))))
@@ -127,9 +128,9 @@ class Sums:
         used = counts.sum(axis=0) >= fewest
         many = _FOR_FACTORS * fewest
         factors = (counts.sum(axis=0) >= many) & ~self._withheld
-        self._hold_back(factors, sparse.csr_array(kept[None] * 1.0), many)
+        self._keep_remainder_large(factors, sparse.csr_array(kept[None] * 1.0), many)
         common = factors & ((counts >= many).sum(axis=0) == batches)
-        self._hold_back(common, by_batch, many)
+        self._keep_remainder_large(common, by_batch, many)
         self.used, self.with_factors = np.flatnonzero(used), np.flatnonzero(factors)
 
         constant = np.ones(self._terms.shape[1] - self.features - len(self.numeric), bool)
@@ -151,7 +152,7 @@ class Sums:
         )
         return np.asarray(kept & (self._unusual @ ~used > 0))
 
-    def _hold_back(self, chosen: Flags, groups: sparse.csr_array, fewest: int) -> None:
+    def _keep_remainder_large(self, chosen: Mask, groups: sparse.csr_array, fewest: int) -> None:
         """A group's total, less a column's chosen values, is a sum over the rest: keep it large."""
         terms = sparse.csc_array(self._terms)
         for levels in self._features.categorical():
@@ -164,7 +165,7 @@ class Sums:
                 chosen[picked[at]] = False
                 rest = rest + members[:, at]
 
-    def _dominant_rows(self) -> Flags:
+    def _dominant_rows(self) -> Mask:
         most = self._floors.max_leverage
         leverages = np.minimum(1, leverages_above(self.weights, min(most, COMFORTABLE_LEVERAGE)))
         self._leverage = float(leverages.max())
@@ -174,13 +175,13 @@ class Sums:
         chosen, terms = self.with_factors, sparse.csc_array(self._terms)
         if len(chosen) < 2:
             return chosen[:0]
-        text_columns = np.full(self.features, -1)
+        column_of = np.full(self.features, -1)
         for column, levels in enumerate(self._features.categorical()):
-            text_columns[levels] = column
+            column_of[levels] = column
         pairs = Pairs(
             terms[:, chosen],
             self._unusual[:, chosen],
-            text_columns[chosen],
+            column_of[chosen],
             self._each_batch[chosen],
             [batch.start + np.flatnonzero(self._kept[batch]) for batch in self.batches],
             self._n_factors,
