@@ -68,6 +68,7 @@ def test_held_out_rows_are_in_no_node_and_open_one_loss_a_round():
     assert [len(m["share"]) for m in received(views["bank"], held_out_loss.LossShare)] == [8, 8]
     assert not received(views["bank"], scoring.SumShare)
     told = " ".join(model.disclosures_["bank"])
+    told = " ".join(model.disclosures_["bank"])
     assert "one loss after each round, summed over the 220 held-out rows" in told
 
 

@@ -115,10 +115,8 @@ class Binned:
         else:
             numbers = fit_codes(name, cells, fewest)
             cells = comparable(numbers, cells)
-            thresholds, missing = (
-                _thresholds(numbers, cells, self.sizes),
-                int(np.isnan(cells).sum()),
-            )
+            thresholds = _thresholds(numbers, cells, self.sizes)
+            missing = int(np.isnan(cells).sum())
             many_missing = min(missing, len(cells) - missing) >= fewest
             if thresholds or many_missing:
                 encoder = numbers
@@ -161,10 +159,8 @@ def _categories(name: str, cells: Cells, sizes: Sizes) -> Encoder:
         groups.append(count)
         count, run = (count + 1, 0) if run + rows >= fewest else (count, run + rows)
     groups = [group for group in groups if group < count]
-    levels, other = (
-        [*map(str, kept.index[: len(groups)])],
-        bool(counts[len(groups) :].sum() >= sizes.bin_rows),
-    )
+    levels = [*map(str, kept.index[: len(groups)])]
+    other = bool(counts[len(groups) :].sum() >= sizes.bin_rows)
     if count + other < 2:
         return Unused(name)
     if count == len(levels):

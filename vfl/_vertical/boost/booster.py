@@ -10,7 +10,7 @@ from vfl._base.checkpoints import fingerprint
 from vfl._base.storage import Array
 from vfl._ml.outputs import Outputs
 from vfl._vertical.boost.gradients import Packed
-from vfl._vertical.boost.growing import LEAST_HESSIAN, Splitter, TreeParameters, grow
+from vfl._vertical.boost.growing import LEAST_HESSIAN, Splitter, TreeSettings, grow
 from vfl._vertical.boost.parts import LARGEST_LEAF, SCORE, BoostSettings
 from vfl._vertical.boost.trees import Tree, from_arrays, to_arrays
 from vfl._vertical.job.shared_rows import private_generator
@@ -30,7 +30,9 @@ class Booster:
     ) -> None:
         training, self._sampled = row_counts(settings, len(outputs.targets))
         self._settings, self._targets = settings, outputs.targets[:training]
-        self._parameters = TreeParameters(settings.max_depth, leaf_rows, settings.l2_regularization)
+        self._tree_settings = TreeSettings(
+            settings.max_depth, leaf_rows, settings.l2_regularization
+        )
         self._loss, self._own_data = outputs.loss, own_data
         self.base = self._loss.link(self._targets.mean(axis=0))
         self.scores: Matrix = np.tile(self.base, (len(self._targets), 1))
@@ -65,7 +67,7 @@ class Booster:
 
     def add_tree(self, splitters: Mapping[int, Splitter], sampled: Mask, packed: Packed) -> Tree:
         output, (gradients, hessians) = self._output, self._derivatives()
-        splits, leaves = grow(splitters, sampled, packed, self._parameters)
+        splits, leaves = grow(splitters, sampled, packed, self._tree_settings)
         values = []
         for node, rows in sorted(leaves.items()):
             own = rows[sampled[rows]]
@@ -92,7 +94,7 @@ class Booster:
     def _leaf(self, gradient: float, hessian: float) -> float:
         """One Newton step, rounded as prediction will round it."""
         step = -self._settings.learning_rate * gradient
-        step /= max(hessian + self._parameters.l2, LEAST_HESSIAN)
+        step /= max(hessian + self._tree_settings.l2, LEAST_HESSIAN)
         return float(SCORE.decode(SCORE.encode(np.clip(step, -LARGEST_LEAF, LARGEST_LEAF))))
 
     def _generator(self, purpose: str) -> np.random.Generator:

@@ -101,25 +101,23 @@ class OwnSplitter:
 
 
 @dataclass(frozen=True)
-class TreeParameters:
+class TreeSettings:
     max_depth: int
     leaf_rows: int
     l2: float
 
 
 def grow(
-    splitters: Mapping[int, Splitter], sampled: Mask, packed: Packed, parameters: TreeParameters
+    splitters: Mapping[int, Splitter], sampled: Mask, packed: Packed, settings: TreeSettings
 ) -> tuple[list[Split], Level]:
     """Return the splits, and every row of each leaf. `packed` has the sampled rows alone."""
     values = np.zeros(len(sampled), np.int64)
     values[sampled] = packed.values
     splits, leaves = [], {0: np.arange(len(sampled))}
     newest = [0]
-    for _ in range(parameters.max_depth):
+    for _ in range(settings.max_depth):
         level = {node: leaves[node][sampled[leaves[node]]] for node in newest}
-        level = {
-            node: rows for node, rows in level.items() if len(rows) >= 2 * parameters.leaf_rows
-        }
+        level = {node: rows for node, rows in level.items() if len(rows) >= 2 * settings.leaf_rows}
         if not level:
             break
         for splitter in splitters.values():
@@ -127,9 +125,7 @@ def grow(
         offers, newest = {party: splitter.offers() for party, splitter in splitters.items()}, []
         for node, rows in level.items():
             total = values[rows].sum()
-            gains = {
-                p: _gains(sums[node], total, packed, parameters.l2) for p, sums in offers.items()
-            }
+            gains = {p: _gains(offers[p][node], total, packed, settings.l2) for p in offers}
             party = max(gains, key=lambda p: gains[p].max(initial=0))
             if (gain := float(gains[party].max(initial=0))) > packed.noise_gain:
                 all_rows = leaves.pop(node)

@@ -92,7 +92,7 @@ def _revealed_scores(job: GuestJob | HostJob, group: Group, forest: Forest, tick
 def shared_scores(group: Group, trees: list[Tree], rows: OwnRows) -> Shared:
     """If no host has a split, the guest's share is the whole score."""
     if group.is_guest:
-        score, own = _guest_factors(trees, rows, SCORE.bits)
+        score, own = _guest_factors(trees, rows)
     else:
         score, own = np.zeros(rows.count, np.int64), _host_factors(trees, rows)
     products = own if group.is_guest else np.zeros_like(own)
@@ -100,9 +100,8 @@ def shared_scores(group: Group, trees: list[Tree], rows: OwnRows) -> Shared:
         if terms := _terms_with(trees, host):
             # As one column, since a message for each term would dwarf a single row's factors.
             theirs = group.from_other_host(host, own[:, terms].ravel(), 0).reshape(-1, len(terms))
-            products[:, terms] = group.multiply(
-                Shared(products[:, terms], SCORE.bits), theirs
-            ).share
+            so_far = Shared(products[:, terms], SCORE.bits)
+            products[:, terms] = group.multiply(so_far, theirs).share
     result = Shared(score, SCORE.bits)
     if group.party == LEAD:  # Its factors are 0 or 1, so they weigh its own share as they are.
         result += Shared(products * own, SCORE.bits).sum(axis=1)
@@ -140,12 +139,12 @@ def _host_factors(trees: list[Tree], rows: OwnRows) -> Integers:
     return _by_row(factors, rows.count)
 
 
-def _guest_factors(trees: list[Tree], rows: OwnRows, bits: int) -> tuple[Integers, Integers]:
-    """The score if hosts send every row right, and the factors, with that many binary places."""
-    score, factors = np.zeros(rows.count, np.int64), []
+def _guest_factors(trees: list[Tree], rows: OwnRows) -> tuple[Integers, Integers]:
+    """The score if hosts send every row right, and the factors, both in fixed point."""
+    score, factors, unit = np.zeros(rows.count, np.int64), [], 2**SCORE.bits
     for tree in trees:
         lefts = rows.lefts(tree)
-        values = {node: np.full(rows.count, round(value * 2**bits)) for node, value in tree.leaves}
+        values = {node: np.full(rows.count, round(value * unit)) for node, value in tree.leaves}
         changes = {}
         for split in reversed(tree.splits):
             left, right = (values[child] for child in children(split.node))

@@ -224,16 +224,13 @@ def _host_tree(
             assert isinstance(step, Choice)
             require(step.node in offered, "a choice for a node that is not open")
             candidates, order = offered.pop(step.node)
-            best, rows = (
-                order[unpack_bits(step.best, len(order))],
-                unpack_bits(step.rows, len(binned.codes)),
-            )
+            best = order[unpack_bits(step.best, len(order))]
+            rows = unpack_bits(step.rows, len(binned.codes))
             same_rows = np.array_equal(rows[sampled], nodes == step.node)
             require(len(best) and same_rows, "a choice that does not fit its node")
             chosen[step.node] = split = candidates[best.min()]
-            guest.send(
-                Sides(split.column, pack_bits(binned.goes_left(split, np.flatnonzero(rows))))
-            )
+            left = binned.goes_left(split, np.flatnonzero(rows))
+            guest.send(Sides(split.column, pack_bits(left)))
     return chosen, step
 
 

@@ -42,9 +42,8 @@ def _fit(
     size = settings.batch_size
     count = max(1, rows // size) if size else batch_counts(rows, None, Floors())[0]
     order = generator.permutation(rows)
-    batches = [
-        (features[order[at]], outputs.targets[order[at]]) for at in batch_slices(rows, count)
-    ]
+    batch_rows = [order[at] for at in batch_slices(rows, count)]
+    batches = [(features[at], outputs.targets[at]) for at in batch_rows]
     state, every = FmState.starting_at(weights), np.arange(width + 1)
     for batch, targets in batches * epochs:
         terms = state.terms(batch)

@@ -87,9 +87,8 @@ class Pairs:
         counts, shifted = self._present.sum(axis=0), self._shifted
         two_valued = np.isclose((shifted**2).sum(axis=0) * counts, shifted.sum(axis=0) ** 2)
         column_of = self._column_of
-        groups = [
-            np.flatnonzero(column_of == column) for column in np.unique(column_of[column_of >= 0])
-        ]
+        categorical = np.unique(column_of[column_of >= 0])
+        groups = [np.flatnonzero(column_of == column) for column in categorical]
         groups += list(np.flatnonzero(two_valued & (column_of < 0))[:, None])
         present = sparse.csc_array(self._present)
         rests = [sparse.csc_array(1 - present[:, group].sum(axis=1)[:, None]) for group in groups]

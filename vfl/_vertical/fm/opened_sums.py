@@ -78,10 +78,10 @@ class Sums:
         withheld = int(self._withheld[self.used].sum())
         if rare := len(self.used) - len(self.with_factors) - withheld:
             self._warn(
-                f"{rare:,} feature(s) get a weight but no factors, because factors need "
-                f"{_FOR_FACTORS * self._floors.rows_per_value} rows to keep labels private. Even "
-                "a weight's gradient shows the mean residual of its rows. Raise rows_per_value to "
-                "merge such rare values."
+                f"{rare:,} feature(s) get a weight but no factors, because over fewer than "
+                f"{_FOR_FACTORS * self._floors.rows_per_value} rows, gradients of factors could "
+                "be solved for labels. Even a weight's gradient shows the mean residual of its "
+                "rows. Raise rows_per_value to merge such rare values."
             )
         if withheld:
             self._warn(
@@ -97,7 +97,7 @@ class Sums:
         if self._leverage > COMFORTABLE_LEVERAGE:
             self._warn(
                 f"one row dominates a sum in the gradient (leverage {self._leverage:.2f}), which "
-                "hints at its label. Raise batch_size, or remove nearly collinear columns."
+                "reveals much about it. Raise batch_size, or remove nearly collinear columns."
             )
 
     def _warn(self, text: str) -> None:

@@ -65,13 +65,10 @@ class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
         """A row for each feature, and a column for each output's weight and factors."""
         features, outputs, width = self.weights[:-1].shape
         names = ["coef", *(f"factor {number}" for number in range(1, width))]
-        columns = (
-            names
-            if outputs == 1
-            else [f"{output}: {n}" for output in range(outputs) for n in names]
-        )
+        if outputs > 1:
+            names = [f"{output}: {name}" for output in range(outputs) for name in names]
         values = self.weights[:-1].reshape(features, outputs * width)
-        return pd.DataFrame(values, self.features.names(), columns)
+        return pd.DataFrame(values, self.features.names(), names)
 
 
 class FmHostPart(BaseHostPart, tag="vfl/fm-host-part"):

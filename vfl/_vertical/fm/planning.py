@@ -131,20 +131,18 @@ class Prepared:
     def __init__(
         self, job: GuestJob | HostJob, rows: Rows, terms: FmTerms, proposal: Proposal
     ) -> None:
-        party, columns, guest = job.party.name, job.columns, isinstance(job, GuestJob)
+        party, columns, is_guest = job.party.name, job.columns, isinstance(job, GuestJob)
         training = rows[: len(rows) - terms.held_out]
         self._party, self._floors = party, terms.floors
         self._seen = {name: cells[training] for name, cells in columns.items()}
-        self._dropped_indicators = not proposal.indicators and any(
-            map(may_have_indicators, self._seen.values())
-        )
-        self.features = Features.fit(
-            party, self._seen, terms.floors, indicators=proposal.indicators
-        )
+        indicators = proposal.indicators
+        incomplete = map(may_have_indicators, self._seen.values())
+        self._dropped_indicators = not indicators and any(incomplete)
+        self.features = Features.fit(party, self._seen, terms.floors, indicators=indicators)
         self.matrix: sparse.csr_array = self.features.matrix(columns, rows)
         batches, seen = batch_slices(len(training), proposal.batches), self.matrix[: len(training)]
         self.sums = Sums(
-            party, self.features, seen, batches, terms.floors, terms.n_factors, constant=guest
+            party, self.features, seen, batches, terms.floors, terms.n_factors, constant=is_guest
         )
         common = self.sums.common if terms.gradients == "bfv" else ()
         self.shape = Shape(len(self.sums.used), self.sums.count, self.sums.full, *common)

@@ -60,12 +60,8 @@ class Factors:
             biases = self.users[user, 0] + self.items[item, 0]
             errors = targets[batch] - (biases + (user_vectors * item_vectors).sum(axis=1))
 
-            user_descent, user_counts = _descent_directions(
-                user, errors, item_vectors, len(self.users)
-            )
-            item_descent, item_counts = _descent_directions(
-                item, errors, user_vectors, len(self.items)
-            )
+            user_descent, user_counts = _directions(user, errors, item_vectors, len(self.users))
+            item_descent, item_counts = _directions(item, errors, user_vectors, len(self.items))
             _step(self.users, user_descent, user_counts, user_rates, alpha, 1)
             _step(self.items, item_descent, item_counts, rate, alpha, 1)
             if history is not None:
@@ -74,7 +70,7 @@ class Factors:
                 _step(self.implicit, descent, counts, rate, alpha, curvature)
 
 
-def _descent_directions(
+def _directions(
     owners: NDArray[np.intp], errors: Matrix, partners: Matrix, count: int
 ) -> tuple[Matrix, Matrix]:
     """For each owner, minus the gradient of its ratings' squared errors, and their number."""
