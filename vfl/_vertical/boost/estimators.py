@@ -125,7 +125,9 @@ class _BoostedTrees(TabularEstimator[BoostGuestPart, BoostHostPart]):
     def _task(self, settings: BoostSettings, parties: list[AnyParty]) -> Task[BoostGuestPart]:
         labels = self._read_label(guest := labelled(parties))
         train = functools.partial(guest_train, settings=settings, labels=labels)
-        return Task(read_table(guest), train, ("boost", type(labels).__name__))
+        # A stored checkpoint's file name is a hash of these words.
+        kind = "Labels" if self._TYPE == "classifier" else "Amounts"
+        return Task(read_table(guest), train, ("boost", kind))
 
     def _score(self, job: GuestJob) -> Matrix:
         return guest_score(job, self._part)

@@ -118,7 +118,9 @@ class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
     def _task(self, settings: FmSettings, parties: list[AnyParty]) -> Task[FmGuestPart]:
         labels = self._read_label(guest := labelled(parties))
         train = functools.partial(guest_train, settings=settings, labels=labels)
-        return Task(read_table(guest), train, ("fm", type(labels).__name__))
+        # A stored checkpoint's file name is a hash of these words.
+        kind = "Labels" if self._TYPE == "classifier" else "Amounts"
+        return Task(read_table(guest), train, ("fm", kind))
 
     def _score(self, job: GuestJob) -> Matrix:
         return guest_score(job, self._part)
