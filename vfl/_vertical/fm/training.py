@@ -179,21 +179,19 @@ def _cost(plan: FmAgreement) -> Cost:
     per_step += (terms.loss is LOGISTIC) * forecast.row_product(scores, forecast.SERIES_TERMS)
     padded = Cost(traffic=8 * plan.rows * terms.vectors * len(plan.shapes))
 
+    # Pads are precomputed a draw at a time, and one draw serves several vectors.
     layout, owners = pads_layout(plan), [*plan.shapes, *plan.shapes[2:]]
     if isinstance(layout, bfv_pads.Layout):
-        pads, per_precomputation = layout.pads, Cost()
+        pads, per_draw = layout.pads, Cost()
         places = [owner.places(batches) for owner in owners]
         for product in layout.products:
-            per_precomputation += 2 * forecast.encrypting(product.layout)
+            per_draw += 2 * forecast.encrypting(product.layout)
             for each in places:
-                per_precomputation += forecast.multiplying(
-                    product.layout, len(product.sums(each)), 0
-                )
+                per_draw += forecast.multiplying(product.layout, len(product.sums(each)), 0)
     else:
-        values = plan.rows * sum(
-            min(owner.sums / batches, _MOST_VALUES_PER_ROW) for owner in owners
-        )
+        per_row = sum(min(owner.sums / batches, _MOST_VALUES_PER_ROW) for owner in owners)
+        values = plan.rows * per_row
         pads, sums = layout.packing.slots, sum(owner.sums for owner in owners)
-        per_precomputation = forecast.paillier(terms.key_bits, 2 * plan.rows, 4 * values, sums)
-    precomputations = math.ceil(plan.epochs * terms.vectors / pads)
-    return plan.epochs * (batches * per_step + padded) + precomputations * per_precomputation
+        per_draw = forecast.paillier(terms.key_bits, 2 * plan.rows, 4 * values, sums)
+    draws = math.ceil(plan.epochs * terms.vectors / pads)
+    return plan.epochs * (batches * per_step + padded) + draws * per_draw
