@@ -8,15 +8,14 @@ import pkgutil
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import typer
 
 import vfl
 from vfl._cli.app import app
-from vfl._serving.policy import Limits, Policy
-from vfl._vertical.families import families
+from vfl._serving.policy import Policy, all_limits
 
 MARKER = re.compile(r"<!-- generated: (\S+) -->")
 SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.M)
@@ -140,13 +139,7 @@ def _options(options: dict[str, str]) -> str:
 
 def policy_keys() -> dict[str, msgspec.inspect.Field]:
     """By dotted name. The keys of `[floors]` are listed, and serve `[unsafe_floors]` too."""
-    own_limits = [
-        (limit.rule, Annotated[int, msgspec.Meta(ge=0)] | None, None)
-        for family in families().values()
-        if (limit := family.per_id_limit)
-    ]
-    limits = msgspec.defstruct("Limits", own_limits, bases=(Limits,))
-    tables = {"floors": type(Policy().privacy_floors()), "limits": limits}
+    tables = {"floors": type(Policy().privacy_floors()), "limits": all_limits()}
     keys = {}
     for field in msgspec.inspect.type_info(Policy).fields:
         inner = _struct_in(
@@ -156,7 +149,6 @@ def policy_keys() -> dict[str, msgspec.inspect.Field]:
             keys |= {f"{field.name}.{key.name}": key for key in inner.fields}
         else:
             keys[field.name] = field
-    del keys["limits.per_id"]
     return keys
 
 

@@ -6,6 +6,7 @@ import pytest
 import vfl
 from tests.network.sites import Site
 from tests.support import fit, made_table, parties_of
+from vfl._serving.policy import Policy
 from vfl._session.recording import recorded_views
 from vfl._vertical.linear import training
 
@@ -139,6 +140,40 @@ def test_a_bad_policy_stops_the_server_from_starting(bureau, text, cause):
     bureau.write_policy(text)
     with pytest.raises(vfl.Error, match=f"policy.toml.*{cause}"):
         bureau.server(customers=HOST.table)
+
+
+_RULES = '[[allow]]\npeer = "b"\ntables = []\nalgorithms = ["lr"]\n' * 2
+
+
+@pytest.mark.parametrize(
+    ("start", "place"), [("", "limits"), (_RULES, "allow[1].limits")], ids=["top", "rule"]
+)
+@pytest.mark.parametrize("key", ["max_trainings", "max_fm_scores_per_id"])
+@pytest.mark.parametrize("value", ["-1", "1.5", '"3"', "true"])
+def test_a_bad_limit_is_named_with_its_place(tmp_path, start, place, key, value):
+    error = policy_error(tmp_path, f"{start}limits = {{{key} = {value}}}")
+    assert error.endswith(f"at `$.{place}.{key}`.")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("limits = {max_training = 3}", "field `max_training` - at `$.limits`"),
+        (_RULES + "limits = {max_training = 3}", "field `max_training` - at `$.allow[1].limits`"),
+        (_RULES.replace("lr", "ridge"), "algorithm 'ridge' - at `$.allow[0].algorithms`"),
+        ('floors = {min_rows = "300"}', "got `str` - at `$.floors.min_rows`"),
+        ("unsafe_floors = {min_rows = 0}", ">= 1 - at `$.unsafe_floors.min_rows`"),
+    ],
+)
+def test_another_typo_is_named_with_its_place(tmp_path, text, cause):
+    assert cause in policy_error(tmp_path, text)
+
+
+def policy_error(folder, text):
+    (folder / "policy.toml").write_text(text)
+    with pytest.raises(vfl.Error) as caught:
+        Policy.read(folder / "policy.toml")
+    return str(caught.value)
 
 
 def test_a_policy_broken_while_serving_refuses_every_job(bureau, remote):

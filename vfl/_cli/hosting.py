@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+import vfl
 from vfl._base.errors import DataWarning, InputError
 from vfl._cli.arguments import Ids, Jobs, OwnCluster, Transcript, reads_files
 from vfl._cli.file_options import File, FileOptions, read_files
@@ -17,7 +18,6 @@ from vfl._data.columns import read_features
 from vfl._data.party import Party
 from vfl._net.home import Home, check_address, check_name
 from vfl._serving.part_store import PartStore
-from vfl._vertical.svd.ratings import Ratings
 
 _Model = Annotated[str, typer.Argument(metavar="MODEL", help="The id that `vfl parts list` shows.")]
 _Guest = Annotated[
@@ -63,9 +63,7 @@ def serve(
     try:
         with Server(home, parties, listen, max_jobs, jobs, cluster) as server:
             offered = ", ".join(f"{table} ({len(p.table):,} rows)" for table, p in parties.items())
-            print(
-                f"{name} serves {offered} on {listen.rpartition(':')[0]}:{server.port}", flush=True
-            )
+            print(f"{name} serves {offered} on {server.address}", flush=True)
             while True:
                 time.sleep(1)
     except KeyboardInterrupt:
@@ -93,7 +91,7 @@ def _read_tables(
     for name, sheet in zip(files, read_files(list(files.values()), options), strict=True):
         if item in sheet.cells.columns:
             tables[name] = for_a_model(party, sheet, ids, label, item)
-            Ratings.read(tables[name])
+            vfl.HeteroSVD._FAMILY.read(tables[name])
             continue
         tables[name] = for_a_model(
             party, sheet, ids, label if label in sheet.cells.columns else None

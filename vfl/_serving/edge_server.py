@@ -48,14 +48,14 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
 
     with hierarchy._as_edge(name, clients) as edge:
         with Server(home, {table: learner}, listen, max_jobs=2, n_jobs=hierarchy.n_jobs) as server:
-            address, count = f"{listen.rpartition(':')[0]}:{server.port}", len(clients)
-            print(f"{name} serves {table} ({count:,} clients) on {address}", file=sys.stderr)
+            offered = f"{table} ({len(clients):,} clients)"
+            print(f"{name} serves {offered} on {server.address}", file=sys.stderr)
             try:
                 while not ((taken.locked() or agreement.refusal) and server.is_idle):
                     time.sleep(POLL_SECONDS)
             finally:
                 edge.stopped.trip(SharedError("Its server is shutting down."))
         if not edge.finished:
-            unfinished = Error("The cloud's job ended unfinished. The log has the reason.")
+            unfinished = Error("The cloud's job ended unfinished. log.jsonl has the reason.")
             raise agreement.refusal or unfinished
     return hierarchy

@@ -53,8 +53,8 @@ class Usage:
     """The scores that each model gives a row."""
 
 
-class _Tally:
-    """Running totals by time. An open connection logs many calls, and each one asks for a sum."""
+class _RunningTotal:
+    """Totals by time. An open connection logs many calls, and each one asks for a sum."""
 
     def __init__(self) -> None:
         self._times: list[float] = []
@@ -70,10 +70,10 @@ class _Tally:
 
 
 class _Account:
-    """One peer's."""
+    """One peer's usage."""
 
     def __init__(self) -> None:
-        self.ids, self.rows, self.trainings = _Tally(), _Tally(), _Tally()
+        self.ids, self.rows, self.trainings = _RunningTotal(), _RunningTotal(), _RunningTotal()
         self.latest_scoring: dict[str, Entry] = {}
 
 

@@ -98,8 +98,8 @@ def serve(
         trained.append(unused.module)
 
     with Server(home, {table: learner}, listen, max_jobs=2, n_jobs=None) as server:
-        address = f"{listen.rpartition(':')[0]}:{server.port}"
-        print(f"{name} serves {table} ({len(dataset):,} examples) on {address}", file=sys.stderr)
+        offered = f"{table} ({len(dataset):,} examples)"
+        print(f"{name} serves {offered} on {server.address}", file=sys.stderr)
         while not server.has_finished_a_job.wait(POLL_SECONDS):
             if agreement.refusal and server.is_idle:
                 break

@@ -15,8 +15,7 @@ from vfl._vertical.families import host_parts, read_host_part
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.parts import BaseHostPart
 
-_FINISHED, _UNFINISHED, _SCORED = ".json", ".checkpoint", ".scored"
-_SUMMARY = ".summary"
+_FINISHED, _UNFINISHED, _SCORED, _SUMMARY = ".json", ".checkpoint", ".scored", ".summary"
 
 
 @dataclass(frozen=True)
@@ -64,13 +63,13 @@ class PartStore:
         self._folder = home.path / "parts"
 
     def checkpoint_path(self, guest: str, run: str) -> Path:
-        return self._folder / guest / f"{run}{_UNFINISHED}"
+        return self._path(guest, run, _UNFINISHED)
 
     def scored_ids(self, guest: str, run: str) -> ScoredIds:
-        return ScoredIds(self._folder / guest / f"{run}{_SCORED}")
+        return ScoredIds(self._path(guest, run, _SCORED))
 
     def read(self, guest: str, run: str) -> BaseHostPart:
-        path = self._part_path(guest, run)
+        path = self._path(guest, run)
         if not path.is_file():
             raise SharedError(
                 f"It has no model {run} of {guest}'s. The model was deleted, or was trained by "
@@ -82,18 +81,18 @@ class PartStore:
         return part
 
     def add(self, part: BaseHostPart) -> None:
-        path = self._part_path(part.guest, part.run)
+        path = self._path(part.guest, part.run)
         # A run that lost its guest at the very end is resumed to the same part.
         if path.exists() and self.read(part.guest, part.run).to_json() != part.to_json():
             raise SharedError(f"Model {part.run} already exists, and is never replaced.")
         part.write(path)
 
     def add_estimates(self, guest: str, run: str, estimates: Estimates) -> None:
-        estimates.write(self._folder / guest / f"{run}{_SUMMARY}")
+        estimates.write(self._path(guest, run, _SUMMARY))
 
-    def add_whole(self, coordinator: str, model: HomoModel) -> None:
-        """A run that is resumed at its very end may tell of its parties' dropouts differently."""
-        path = self._part_path(coordinator, model.run)
+    def add_horizontal(self, coordinator: str, model: HomoModel) -> None:
+        """Keep the first copy of a horizontal model: a resumed run may list other dropouts."""
+        path = self._path(coordinator, model.run)
         if not path.exists():
             model.write(path)
 
@@ -110,5 +109,5 @@ class PartStore:
             raise InputError(f"Several guests have a model {run}. Choose one with --guest.")
         return sorted(found, key=lambda stored: not stored.finished)
 
-    def _part_path(self, guest: str, run: str) -> Path:
-        return self._folder / guest / f"{run}{_FINISHED}"
+    def _path(self, guest: str, run: str, suffix: str = _FINISHED) -> Path:
+        return self._folder / guest / f"{run}{suffix}"

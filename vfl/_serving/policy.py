@@ -1,8 +1,9 @@
 """The host's rules, from `policy.toml`."""
 
+import functools
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import msgspec
 
@@ -17,6 +18,7 @@ from vfl._vertical.families import families
 _EXTRAS = "prepared", "refits", "selection", "summary"
 """What a job of any family may open besides its algorithm's own."""
 _Limit = Annotated[int, msgspec.Meta(ge=0)]
+_Table = TypeVar("_Table", bound=msgspec.Struct)
 POLICY_FILE = "policy.toml"
 _MAX_FILE_BYTES = 1 << 20
 
@@ -35,7 +37,10 @@ def outcome_of(cause: BaseException) -> tuple[Literal["refused", "failed"], str]
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Each `max_` is for one peer, over all tables, in the last `window_days`."""
+    """Each `max_` is for one peer, over all tables, in the last `window_days`.
+
+    `all_limits` adds those that the families declare.
+    """
 
     min_shared_ids: _Limit = 200
     min_selected_columns: _Limit = 2
@@ -47,8 +52,6 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_stability_checks_per_id: _Limit = 4
     idle_seconds: Annotated[int, msgspec.Meta(ge=1)] = 600
     """How long an open connection may wait for its next call."""
-    per_id: dict[str, _Limit] = {}
-    """Those of the families' own limits that the policy sets."""
 
 
 class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,7 +67,7 @@ class Allow(msgspec.Struct, forbid_unknown_fields=True):
     peer: str
     tables: list[str]
     algorithms: list[str]
-    limits: dict[str, int] = {}
+    limits: dict[str, Any] = {}
 
 
 class Policy(msgspec.Struct, forbid_unknown_fields=True):
@@ -72,13 +75,13 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
     allow: list[Allow] | None = None
     """With no rule written, every trusted peer may use every table."""
     publish: list[Published] = []
-    limits: dict[str, int] = {}
+    limits: dict[str, Any] = {}
     horizontal: HorizontalRules = HorizontalRules()
-    floors: dict[str, int | float] = {}
-    unsafe_floors: dict[str, int | float] = {}
+    floors: dict[str, Any] = {}
+    unsafe_floors: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
-        raised, default = msgspec.convert(self.floors, Floors), Floors()
+        raised, default = _converted(self.floors, Floors, "floors"), Floors()
         for name in self.floors:
             change = getattr(raised, name) - getattr(default, name)
             if change > 0 if name == "max_leverage" else change < 0:
@@ -87,13 +90,15 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
                 )
         if twice := self.floors.keys() & self.unsafe_floors.keys():
             raise ValueError(f"{listing(twice)} is in both [floors] and [unsafe_floors]")
-        self.privacy_floors()
-        self._limits_with({})
-        for rule in self.allow or []:
-            self._limits_with(rule.limits)
+        _converted(self.unsafe_floors, Floors, "unsafe_floors")
+        _converted(self.limits, all_limits(), "limits")
+        for at, rule in enumerate(self.allow or []):
+            _converted(rule.limits, all_limits(), f"allow[{at}].limits")
             if unknown := [name for name in rule.algorithms if name not in algorithms()]:
-                known = ", ".join(algorithms())
-                raise ValueError(f"algorithms has {listing(unknown)}, but can only have {known}")
+                raise ValueError(
+                    f"Unknown algorithm {listing(unknown)} - at `$.allow[{at}].algorithms`. The "
+                    f"algorithms are {', '.join(algorithms())}"
+                )
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -123,17 +128,31 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
             raise Refusal("allow.tables", f"{peer} may not use a table named {table!r}. {others}")
         for rule in rules:
             if table in rule.tables and algorithm in rule.algorithms:
-                return self._limits_with(rule.limits)
+                return msgspec.convert(self.limits | rule.limits, all_limits())
         raise Refusal("allow.algorithms", f"{peer} may not run {algorithm!r} on table {table!r}.")
-
-    def _limits_with(self, overrides: dict[str, int]) -> Limits:
-        given = self.limits | overrides
-        rules = {limit.rule for each in families().values() if (limit := each.per_id_limit)}
-        per_id = {rule: given.pop(rule) for rule in rules if rule in given}
-        return msgspec.convert({"per_id": per_id} | given, Limits)
 
 
 def algorithms() -> list[str]:
     """Every name that a rule can allow."""
     extras = {*_EXTRAS, *(extra for family in families().values() for extra in family.extras)}
     return ["align", *families(), *sorted(extras), *get_args(membership.Algorithm)]
+
+
+def all_limits() -> type[Limits]:
+    """`Limits` with a field for each family's limit on one id, which is None unless it is set."""
+    rules = {limit.rule for family in families().values() if (limit := family.per_id_limit)}
+    return _limits_with(*sorted(rules))
+
+
+@functools.cache
+def _limits_with(*rules: str) -> Any:
+    return msgspec.defstruct("Limits", [(r, _Limit | None, None) for r in rules], bases=(Limits,))
+
+
+def _converted(values: dict[str, Any], kind: type[_Table], place: str) -> _Table:
+    """Check one of the file's tables. An error gives the key's path from the top of the file."""
+    try:
+        return msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        mistake, _, key = str(error).partition(" - at `$")
+        raise ValueError(f"{mistake} - at `$.{place}{key.rstrip('`')}`") from None

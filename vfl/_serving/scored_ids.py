@@ -1,7 +1,7 @@
 """When each id was scored under one model, in an SQLite file beside its part.
 
-For a model with a limit for each id, it counts scores. For one with bins it counts checks of
-stability, each of which is an equation in the id's bins.
+For a model with a limit for each id, it counts scores. For one with bins it counts stability
+checks, each of which is an equation in the id's bins.
 """
 
 import contextlib

@@ -17,7 +17,7 @@ from vfl._data.party import Party
 from vfl._horizontal.membership import Join
 from vfl._horizontal.protocol import Learner
 from vfl._net.home import Home
-from vfl._serving.job_log import SCORING, TRAINING, Entry, Event, JobLog
+from vfl._serving.job_log import SCORING, TRAINING, Entry, Event, JobLog, Usage
 from vfl._serving.part_store import PartStore
 from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal, outcome_of
 from vfl._vertical.families import families
@@ -30,8 +30,14 @@ from vfl_crypto.errors import ProtocolError
 from vfl_psi.prepared import HostHalf, Store
 
 Served = Party | Callable[[Join], Learner]
-"""A table, or what makes a learner of a torch module and its examples."""
+"""A table, or a factory of learners for a torch module and its examples."""
 Tables = Mapping[str, Served]
+_COUNTED = {
+    "max_ids_probed": "ids probed",
+    "max_trainings": "training jobs",
+    "max_models_scored": "different models scored",
+    "max_rows_scored": "rows scored",
+}
 
 
 class ServedJob:
@@ -82,28 +88,26 @@ class ServedJob:
 
     def approve_start(self, request: Request) -> None:
         with self._log.lock:
-            used = self._log.usage(self._peer, self._limits.window_days)
-            self._check("max_ids_probed", used.ids_probed + request.ids, "ids probed")
+            used = self._usage()
+            self._check("max_ids_probed", used.ids_probed + request.ids)
             if request.action in TRAINING:
-                self._check("max_trainings", used.trainings + 1, "training jobs")
+                self._check("max_trainings", used.trainings + 1)
             if request.action in SCORING:
                 # Each class's score is one more equation in a row's values, like another model.
                 models = used.models_scored | {self.entry.model: self.entry.scores_per_row}
-                self._check("max_models_scored", sum(models.values()), "different models scored")
+                self._check("max_models_scored", sum(models.values()))
             self.record("started")
         if request.action == "connect":
             self._idle_since = time.monotonic()
 
     def approve_extra(self, request: Request, extra: str) -> None:
-        policy = Policy.read(self._home.path / POLICY_FILE)
-        policy.grant(self._peer, request.table, extra, [*self._tables])
+        self._policy().grant(self._peer, request.table, extra, [*self._tables])
 
     def approve_matches(self, request: Request, count: int) -> None:
         self._check_overlap(request, count)
         with self._log.lock:
             if request.action in SCORING:
-                used = self._log.usage(self._peer, self._limits.window_days)
-                self._check("max_rows_scored", used.rows_scored + count, "rows scored")
+                self._check("max_rows_scored", self._usage().rows_scored + count)
             self.record("matched", rows=count)
 
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
@@ -111,7 +115,8 @@ class ServedJob:
         self._note(rows=len(rows))
         if request.purpose == "score" and (limit := families()[request.algorithm].per_id_limit):
             rule = limit.rule
-            most = self._limits.per_id.get(rule, limit.default(self._part))
+            if (most := getattr(self._limits, rule)) is None:
+                most = limit.default(self._part)
             excess = f"score an id more than {most} time(s) under one {limit.model}"
             self._count_uses(request, [keys[row] for row in rows], rule, most, excess, "scores")
 
@@ -121,7 +126,7 @@ class ServedJob:
             raise Refusal(
                 "min_selected_columns",
                 f"the job would use {count} of its columns, and scores from fewer than {fewest} "
-                "give their values away. Keep more columns, for instance with a lower min_iv or a "
+                "reveal their values. Keep more columns, for instance with a lower min_iv or a "
                 "weaker L1 penalty.",
             )
 
@@ -129,35 +134,26 @@ class ServedJob:
         limits = self._limits
         if len(rows) < limits.min_shared_ids:
             fewest = f"{limits.min_shared_ids:,}"
-            raise Refusal("min_shared_ids", f"a check of stability needs {fewest} shared ids.")
+            raise Refusal("min_shared_ids", f"a stability check needs {fewest} shared ids or more.")
         rule, most = "max_stability_checks_per_id", limits.max_stability_checks_per_id
-        excess = f"put an id in more than {most} check(s) of one model's stability"
-        self._count_uses(request, [keys[row] for row in rows], rule, most, excess, "indices")
+        excess = f"put an id in more than {most} stability check(s) of one model"
+        self._count_uses(request, [keys[row] for row in rows], rule, most, excess, "results")
 
     def approve_refits(self, request: Request, workload: Workload) -> None:
         """Refuse now what would be refused after some folds. Each job is counted as it runs."""
-        policy = Policy.read(self._home.path / POLICY_FILE)
+        policy = self._policy()
         for algorithm in {"refits", *workload.algorithms}:
             self._limits = policy.grant(self._peer, request.table, algorithm, [*self._tables])
             self._check_overlap(request, workload.fewest_rows)
-            used = self._log.usage(self._peer, self._limits.window_days)
-            named, scored = (
-                workload.rows_trained + workload.rows_scored,
-                used.models_scored.values(),
-            )
-            for rule, spent, needed, what in [
-                ("max_trainings", used.trainings, workload.fits, "training jobs"),
-                (
-                    "max_models_scored",
-                    sum(scored),
-                    workload.models_scored,
-                    "different models scored",
-                ),
-                ("max_rows_scored", used.rows_scored, workload.rows_scored, "rows scored"),
-                ("max_ids_probed", used.ids_probed, named, "ids probed"),
+            used, rows = self._usage(), workload.rows_trained + workload.rows_scored
+            for rule, spent, needed in [
+                ("max_trainings", used.trainings, workload.fits),
+                ("max_models_scored", sum(used.models_scored.values()), workload.models_scored),
+                ("max_rows_scored", used.rows_scored, workload.rows_scored),
+                ("max_ids_probed", used.ids_probed, rows),
             ]:
                 advice = f" Its folds need {needed:,}. Use fewer folds or models."
-                self._check(rule, spent + needed, what, advice)
+                self._check(rule, spent + needed, advice)
 
     def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting:
         raise ProtocolError("A peer asked for a cross-validation inside another job.")
@@ -197,10 +193,16 @@ class ServedJob:
 
     def _grant(self, action: str, algorithm: str, table: str) -> tuple[Served, Policy]:
         self._note(action=action, algorithm=algorithm, table=table if table in self._tables else "")
-        # Read for each job, so that an edit needs no restart.
-        policy = Policy.read(self._home.path / POLICY_FILE)
+        policy = self._policy()
         self._limits = policy.grant(self._peer, table, algorithm, [*self._tables])
         return self._tables[table], policy
+
+    def _policy(self) -> Policy:
+        """Read each time, so that an edit needs no restart."""
+        return Policy.read(self._home.path / POLICY_FILE)
+
+    def _usage(self) -> Usage:
+        return self._log.usage(self._peer, self._limits.window_days)
 
     def _note(self, **facts: object) -> None:
         self.entry = msgspec.structs.replace(self.entry, **facts)
@@ -220,12 +222,12 @@ class ServedJob:
                 "min_shared_ids", f"fewer than {fewest:,} ids are shared. {NO_OVERLAP_CAUSES}"
             )
 
-    def _check(self, rule: str, total: int, what: str, advice: str = "") -> None:
+    def _check(self, rule: str, total: int, advice: str = "") -> None:
         limit, days = getattr(self._limits, rule), self._limits.window_days
         # The total stays out of the message: for rows scored, it would count the matches.
         if total > limit:
-            text = f"this job would take {self._peer} past {limit:,} {what} in {days} day(s)."
-            raise Refusal(rule, text + advice)
+            excess = f"past {limit:,} {_COUNTED[rule]} in {days} day(s)"
+            raise Refusal(rule, f"this job would take {self._peer} {excess}.{advice}")
 
 
 def _digest(keys: list[bytes]) -> str:

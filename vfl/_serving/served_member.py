@@ -16,8 +16,8 @@ from vfl._serving.policy import HorizontalRules, Policy, Refusal
 from vfl._serving.served_refit import ServedConnection
 from vfl_crypto.channel import require
 
-_MOST_FOR_PLAIN_SUMS = 10.0
-"""Unless the policy has its own. With no limit, a token budget would lift the refusal."""
+_MAX_EPSILON_FOR_PLAIN_SUMS = 10.0
+"""Unless the policy sets max_epsilon. With no limit, a token budget would lift the refusal."""
 
 
 class ServedMember(ServedConnection):
@@ -39,8 +39,7 @@ class ServedMember(ServedConnection):
         else:
             learner = served(join)
         with self._log.lock:
-            used = self._log.usage(self._peer, self._limits.window_days)
-            self._check("max_trainings", used.trainings + 1, "training jobs")
+            self._check("max_trainings", self._usage().trainings + 1)
             self.record("started")
         return learner
 
@@ -56,8 +55,8 @@ class ServedMember(ServedConnection):
         if others < (fewest := self._rules.min_other_parties):
             raise Refusal(
                 "horizontal.min_other_parties",
-                f"every sum needs {fewest} part(ies) besides this one and the coordinator's own. "
-                "Use secure aggregation, with more parties or a higher threshold.",
+                f"every sum needs {fewest} or more parties besides this one and the coordinator's "
+                "own. Use secure aggregation, with more parties or a higher threshold.",
             )
 
     def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]:
@@ -78,21 +77,23 @@ class ServedMember(ServedConnection):
             )
         if rules.level and not (budget and budget.level == rules.level):
             raise Refusal("horizontal.level", f"a job needs a budget with level={rules.level!r}.")
-        hidden = join.aggregation != "plain" or within(most or _MOST_FOR_PLAIN_SUMS)
+        hidden = join.aggregation != "plain" or within(most or _MAX_EPSILON_FOR_PLAIN_SUMS)
         if not (hidden or rules.unsafe_plain_sums):
             raise Refusal(
                 "horizontal.unsafe_plain_sums",
-                "plain sums would show this party's own. Use another aggregation, or a budget of "
-                f"at most epsilon {_MOST_FOR_PLAIN_SUMS:g} and delta {rules.max_delta:g}.",
+                "plain aggregation would reveal this party's own sums. Use another aggregation, or "
+                f"a budget of at most epsilon {_MAX_EPSILON_FOR_PLAIN_SUMS:g} and delta "
+                f"{rules.max_delta:g}.",
             )
         if budget and join.aggregation == "secure" and budget.colluders < rules.min_colluders:
             raise Refusal(
                 "horizontal.min_colluders",
-                f"the noise must allow for at least {rules.min_colluders} colluder(s).",
+                f"the noise must allow for at least {rules.min_colluders} colluder(s). Raise "
+                "the budget's colluders=.",
             )
 
     def _keep_model(self, data: bytes, run: str) -> None:
         model = decode_document(data, [HomoModel], "The finished model", "vfl/homo-model")
         require(model.run == run, "the model of another run")
         self._note(model=run)
-        self._store.add_whole(self._peer, model)
+        self._store.add_horizontal(self._peer, model)

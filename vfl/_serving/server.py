@@ -59,6 +59,7 @@ class Server:
         self._listener = Listener(home, address, max_jobs, self._serve)
         self._blas = threadpool_limits(1, user_api="blas")
         self.port = self._listener.port
+        self.address = f"{address.rpartition(':')[0]}:{self.port}"
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +83,7 @@ class Server:
         try:
             with workers_at(self._cluster, self._processes, alarm) as workers:
                 try:
-                    self._check_share(peer)
+                    self._check_peer_limit(peer)
                     recorders = [start(self._name) for start in self._starters]
                     _answer(Channel(link, peer, recorders), job, workers)
                     job.record("finished")
@@ -95,8 +96,8 @@ class Server:
             if job.entry.event == "finished":
                 self.has_finished_a_job.set()
 
-    def _check_share(self, peer: str) -> None:
-        """One peer never takes the last place from the others."""
+    def _check_peer_limit(self, peer: str) -> None:
+        """One peer never takes the last free slot from the others."""
         # A job that has ended or been given up stays listed for a while, and the next may begin.
         jobs = list(self._running.items())
         entries = [job.entry for alarm, (job, _) in jobs if alarm.cause is None]
@@ -105,7 +106,7 @@ class Server:
             raise SharedError(f"It already runs as many jobs for {peer} as it allows one peer.")
 
     def _watch(self, peer: str, job: ServedJob, alarm: Alarm) -> None:
-        """End a job that never says what it wants, lies idle, or loses the host's trust."""
+        """End a job that sends no request, lies idle, or whose peer is no longer trusted."""
         deadline = time.monotonic() + _REQUEST_SECONDS
         while alarm in self._running:
             if not job.entry.action and time.monotonic() > deadline:
