@@ -18,9 +18,9 @@ scanners = {
     "grainy": lambda x: x + 0.25 * torch.randn_like(x),
     "dim": lambda x: 0.2 * x,
 }
-*shares, held_out = torch.randperm(len(labels)).split([250] * 5 + [547])
+*splits, held_out = torch.randperm(len(labels)).split([250] * 5 + [547])
 clients, tests = {}, {}
-for (name, scan), rows in zip(scanners.items(), shares, strict=True):
+for (name, scan), rows in zip(scanners.items(), splits, strict=True):
     clients[name] = scan(images[rows]), labels[rows]
     tests[name] = scan(images[held_out])
 newcomer, _ = clients.pop("dim")
@@ -40,6 +40,6 @@ for batch_norm in ("averaged", "pooled", "local"):
     scores[batch_norm] = [accuracy(federation.client_module(name), name) for name in clients]
 print(f"Test accuracy on each client's kind of image:\n{scores.round(3)}")
 
-# A client that was not there needs statistics of its own, and no labels.
+# A client that took no part in training needs statistics of its own, and no labels.
 adapted = adapt_batch_norm(federation.module_, newcomer)
 print(f"A new client, after FedBN: {accuracy(adapted, 'dim'):.3f}")

@@ -1,6 +1,6 @@
-"""Six workshops learn to name a machine's state from its sound and its vibration.
+"""Six workshops learn to classify a motor's faults from its sound and its vibration.
 
-The sound tells a worn bearing and the vibration a loose mount, so neither is enough alone. The
+The sound reveals a worn bearing and the vibration a loose mount, so neither is enough alone. The
 script trains under secure aggregation, prints a table, and writes multimodal.png.
 """
 

@@ -1,4 +1,4 @@
-"""Train and score from pandas, with a text column, gaps and unscaled amounts."""
+"""Train and score from pandas, with a text column, missing values and unscaled numbers."""
 
 from importlib import resources
 

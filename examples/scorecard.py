@@ -9,7 +9,7 @@ import vfl
 
 bank_file, bureau_file = sys.argv[1:] or ["demo/bank.csv", "demo/bureau.csv"]
 bank = vfl.Party("bank", vfl.read_table(bank_file, id="id"), id="id", label="default")
-# On its own machine the bureau is vfl.connect("bureau", table=...), and its policy publishes.
+# A remote bureau is vfl.connect("bureau", table=...), and sets `publish` in its policy.
 bureau_table = vfl.read_table(bureau_file, id="id")
 bureau = vfl.Party("bureau", bureau_table, id="id", publish=["names", "reasons"])
 train, test = vfl.train_test_split([bank, bureau], test_size=0.2, random_state=0)

@@ -1,4 +1,4 @@
-"""Four clients teach a small GPT-2 their reviews, and then tune it to tell good ones from bad.
+"""Four clients pretrain a small GPT-2 on their reviews, then fine-tune it to classify them.
 
 With a pretrained model from the Hugging Face hub, only the last loop is needed.
 """
@@ -42,7 +42,7 @@ model = GPT2LMHeadModel(GPT2Config(n_positions=16, n_embd=32, n_layer=1, n_head=
 with tempfile.TemporaryDirectory() as folder:
     clients = iid_partition([texts[at] for at in order[:240]], 4, random_state=0)
     federation = Federation(Transformer(model), rounds=8, local_epochs=3, **settings).fit(clients)
-    print(f"Loss for each next word: {federation.history_.loss.iloc[-1]:.2f}")
+    print(f"Next-token loss: {federation.history_.loss.iloc[-1]:.2f}")
     federation.module_.save_pretrained(folder)
     model = AutoModelForSequenceClassification.from_pretrained(folder, num_labels=2)
 

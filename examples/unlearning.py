@@ -1,4 +1,4 @@
-"""A client asks that the digit 9 be forgotten. FedAU hides it at once, and does not erase it."""
+"""A client asks that the digit 9 be forgotten. FedAU hides it at once, but does not erase it."""
 
 import time
 

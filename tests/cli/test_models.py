@@ -51,7 +51,7 @@ def test_an_option_of_another_model_and_a_rating_model_are_refused(tmp_path, cap
     assert cli("train", *files, "--id", "id", "--label", "y", "--model", "fm", "--C", 2) == 1
     assert "--C is not an option of --model fm" in capsys.readouterr().err
     assert cli("predict", SAMPLES / "svd-v1", *files) == 1
-    assert "rating model" in capsys.readouterr().err
+    assert "HeteroSVD, which does not give one score" in capsys.readouterr().err
 
 
 def test_horizontal_training_reads_each_partys_file_as_it_was_saved(tmp_path, capsys):

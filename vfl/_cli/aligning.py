@@ -42,7 +42,7 @@ def align(
         bool,
         typer.Option(
             "--escape-formulas",
-            help="For a spreadsheet: put ' before text that it would run as a formula.",
+            help="Put ' before text that a spreadsheet would run as a formula.",
         ),
     ] = False,
     jobs: Jobs = None,
@@ -51,7 +51,11 @@ def align(
     *,
     file_options: FileOptions,
 ) -> None:
-    """Find the rows that the parties share, and write each local party's in one agreed order."""
+    """Find the rows that the parties share.
+
+    It runs private set intersection (PSI) on the ids, and writes each local party's shared rows in
+    one agreed order.
+    """
     sources = [guest, *map(source, hosts)]
     named = list(zip(party_names(sources), sources, strict=True))
     files = [
@@ -66,7 +70,7 @@ def align(
     parties = [place if isinstance(place, RemoteParty) else next(local) for _, place in named]
     protect_inputs(sheets, sources)
 
-    def written(parties: list[AnyParty], rows: slice) -> list[pd.DataFrame]:
+    def local_tables(parties: list[AnyParty], rows: slice) -> list[pd.DataFrame]:
         tables = [party.table[rows] for party in parties if isinstance(party, vfl.Party)]
         if not escape_formulas:
             return tables
@@ -78,11 +82,11 @@ def align(
             for (path, sheet), table in zip(sheets.items(), tables, strict=True)
         }
 
-    earlier = check_aligned_files(out, contents(written(parties, slice(0))))
+    earlier = check_aligned_files(out, contents(local_tables(parties, slice(0))))
     inputs = {place.resolve() for place in sources if isinstance(place, Path)}
     earlier = [name for name in earlier if (out / name).resolve() not in inputs]
     aligned = vfl.align(with_guest_on(cluster, parties), n_jobs=jobs, verbose=True)
-    tables = written(aligned, slice(None))
+    tables = local_tables(aligned, slice(None))
     replace_alignment(out, contents(tables), earlier)
     for path, table in zip(sheets, tables, strict=True):
         if any(map(is_formula, {*table.columns, *table.to_numpy().ravel()})):
@@ -100,16 +104,20 @@ def prepare(
         int,
         typer.Option(
             metavar="N",
-            help="For how long the host can tell that an id has come before. 0 deletes the key.",
+            help="Days for which one key is reused, so that the host can tell when an id comes "
+            "again. 0 deletes the key.",
         ),
     ],
     jobs: Jobs = None,
     cluster: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Your own Dask scheduler.")
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler for your heavy work.")
     ] = None,
     transcript: Transcript = None,
 ) -> None:
-    """Blind a host's ids once, so that later jobs cost in proportion to your own."""
+    """Prepare a host's table for many small jobs.
+
+    The host's ids are blinded once, so that later jobs cost in proportion to your own ids alone.
+    """
     remote = source(host)
     if not isinstance(remote, RemoteParty):
         raise InputError(f"{host!r} is not PEER:TABLE. Only a served table can be prepared.")

@@ -59,7 +59,10 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Train on other organisations' columns without anyone sharing a table."""
+    """Train models across organisations without anyone sharing a table.
+
+    The guest is the party with the labels, and a host holds further columns. Start with `vfl demo`.
+    """
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:

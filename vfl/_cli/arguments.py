@@ -17,7 +17,9 @@ from vfl._transcripts.files import keep_transcripts
 
 Source = Path | RemoteParty
 
-Guest = Annotated[Path, typer.Option(metavar="FILE", help="The file of the party with labels.")]
+Guest = Annotated[
+    Path, typer.Option(metavar="FILE", help="The guest's file, which has the labels.")
+]
 _HOST = typer.Option(
     "--host",
     metavar="FILE|PEER:TABLE",
@@ -26,16 +28,17 @@ _HOST = typer.Option(
 Hosts = Annotated[list[str], _HOST]
 OptionalHosts = Annotated[list[str] | None, _HOST]
 Ids = Annotated[
-    list[str], typer.Option("--id", metavar="COL", help="The id column. Repeat for a composite id.")
+    list[str],
+    typer.Option("--id", metavar="COL", help="The id column. Repeat if the id has several."),
 ]
 HostIds = Annotated[
     list[str] | None,
-    typer.Option("--host-id", metavar="COL", help="The id column in hosts' files, if it differs."),
+    typer.Option("--host-id", metavar="COL", help="The hosts' id column, if it differs from --id."),
 ]
-OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
+OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Jobs = Annotated[
     int | None,
-    typer.Option(metavar="N", help="Worker processes. The default is one for each core."),
+    typer.Option(metavar="N", help="Worker processes. Default: one for each core."),
 ]
 
 
@@ -51,7 +54,7 @@ OwnCluster = Annotated[
     typer.Option(
         metavar="ADDRESS",
         parser=_cluster,
-        help="This party's own Dask scheduler, which gets its keys and its heavy work.",
+        help="A Dask scheduler for this party's heavy work. It gets the party's keys.",
     ),
 ]
 
@@ -66,20 +69,20 @@ Transcript = Annotated[
     typer.Option(
         metavar="DIR",
         callback=_keep_transcripts,
-        help="Keep each local party's messages there, for `vfl transcript`.",
+        help="Keep each local party's messages in this folder, for `vfl transcript`.",
     ),
 ]
 
 
 _FILE_OPTIONS = {
-    "sheet": ("NAME", "A workbook's sheet. FILE= gives this or a later option to one file alone."),
+    "sheet": ("NAME", "A workbook's sheet. FILE= limits this or any option below to one file."),
     "header_row": ("N", "The row of column names, counted from 1."),
-    "separator": ("CHAR", "What is between cells: one character, or 'tab'."),
-    "decimal": ("MARK", "'.' or ',', for numbers like 1.234 that can be read two ways."),
+    "separator": ("CHAR", "The separator of cells: one character, or 'tab'."),
+    "decimal": ("MARK", "The decimal mark, '.' or ',', if numbers like 1.234 are ambiguous."),
     "encoding": ("NAME", "A text file's encoding, such as cp1252 or utf-16. Default: UTF-8."),
     "drop": ("COL", "Leave a column out. Repeat for several."),
-    "text": ("COL", "Take a column as categories, even if it looks like numbers."),
-    "gap": ("WORD", "A word or number that means a gap."),
+    "text": ("COL", "Treat a column as categorical, even if it looks like numbers."),
+    "gap": ("WORD", "A word or number that means a missing value. Repeat for several."),
 }
 
 

@@ -24,21 +24,26 @@ _LONGEST_VALUE = 300
 def audit(
     json: Annotated[
         Path | None,
-        typer.Option("--json", metavar="FILE", help="Also write every finding to this file."),
+        typer.Option("--json", metavar="FILE", help="Also write every finding there, as JSON."),
     ] = None,
     only: Annotated[
         str,
-        typer.Option(metavar="TEXT", help="Only the claims or samples with this in their name."),
+        typer.Option(metavar="TEXT", help="Check only the claims or samples whose name has this."),
     ] = "",
     jobs: Jobs = None,
 ) -> None:
-    """Run each protocol on made data, and check the privacy claims against what crossed."""
+    """Check the privacy claims against real messages.
+
+    It runs each protocol on synthetic data, and exits with 1 if a claim fails.
+    """
     from vfl._audit import auditing, report  # Other commands need not load the audit.
 
     plan, processes = auditing.plan_for(only), process_count(jobs)
     if not plan:
         samples = "; ".join(auditing.SAMPLES)
-        raise InputError(f"No claim or sample has {only!r} in its name. The samples: {samples}.")
+        raise InputError(
+            f"No claim or sample has {only!r} in its name. The samples are: {samples}."
+        )
     if json:
         check_writable(json)
     start, findings = time.monotonic(), []
@@ -55,12 +60,16 @@ def audit(
 
 
 def transcript(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="One that --transcript wrote.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file that --transcript wrote.")],
     messages: Annotated[
-        bool, typer.Option("--messages", help="First list every message, with its plain fields.")
+        bool,
+        typer.Option("--messages", help="First list every message, with its plaintext fields."),
     ] = False,
 ) -> None:
-    """Summarise one party's job: its messages, their sizes, and what they opened."""
+    """Summarise the messages of one party in one job.
+
+    It lists their sizes, and what they opened to whom.
+    """
     if file.is_dir():
         kept = sorted(file.glob("*.transcript"))
         latest = f"It has {len(kept):,}, and the latest is {kept[-1]}." if kept else "It has none."

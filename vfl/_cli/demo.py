@@ -62,7 +62,11 @@ def demo(
         ),
     ] = False,
 ) -> None:
-    """Watch a bank and a bureau train a credit-default model without sharing their tables."""
+    """Train a credit model between a bank and a bureau.
+
+    It runs on public data that comes with vfl. Neither party sees the other's table, and the result
+    is compared with scikit-learn's on the pooled one.
+    """
     if horizontal:
         _horizontal_demo(out, kind)
     else:

@@ -68,7 +68,7 @@ def for_a_model(
     encoders: Sequence[Encoder] = (),
 ) -> Party:
     """`encoders` are those of the model that will score it."""
-    words = [e.name for e in encoders if isinstance(e, Categories) and _were_written(e, sheet)]
+    words = [e.name for e in encoders if isinstance(e, Categories) and _was_text(e, sheet)]
     table = tidy(sheet, [*id_columns, *([item] if item else [])], words)
     _check_rows(sheet, table, id_columns)
     if label in table.columns and number_cells(table[label]) is not None:
@@ -106,8 +106,8 @@ def _check_spellings(party: Party, encoder: Categories) -> None:
         warnings.warn(text, DataWarning, stacklevel=1)
 
 
-def _were_written(encoder: Categories, sheet: Sheet) -> bool:
-    """Whether training took the cells as they were, however like numbers these few look."""
+def _was_text(encoder: Categories, sheet: Sheet) -> bool:
+    """Whether training kept the cells as text, however much these few look like numbers."""
     if np.isnan(parse_numbers(encoder.levels)).all():
         return True
     marked = [level for level in encoder.levels if _MARKED.search(level)]
@@ -181,7 +181,7 @@ def with_guest_on(cluster: Cluster | None, parties: list[AnyParty]) -> list[AnyP
 def read_screening(folder: Path, out: Path) -> vfl.HeteroScreening:
     screening = vfl.load(folder)
     if not isinstance(screening, vfl.HeteroScreening):
-        raise InputError(f"--select takes a folder that `vfl screen` wrote, and {folder} is none.")
+        raise InputError(f"--select takes a folder that `vfl screen` wrote, not {folder}.")
     if out.exists() and out.samefile(folder):
         raise InputError(f"The model would replace the screening in {out}. Choose another --out.")
     return screening
@@ -189,6 +189,8 @@ def read_screening(folder: Path, out: Path) -> vfl.HeteroScreening:
 
 def selected(screening: vfl.HeteroScreening, parties: list[AnyParty]) -> list[AnyParty]:
     chosen = screening.transform(parties)
-    if idle := {party.name for party in parties} - {party.name for party in chosen}:
-        raise InputError(f"No column of {listing(sorted(idle))} is selected. Leave out its --host.")
+    if unused := {party.name for party in parties} - {party.name for party in chosen}:
+        raise InputError(
+            f"No column of {listing(sorted(unused))} is selected. Leave out its --host."
+        )
     return chosen

@@ -1,4 +1,4 @@
-"""The test rows of `vfl train`: a share of the guest's, or files of their own."""
+"""The test rows of `vfl train`: a fraction of the guest's, or files of their own."""
 
 import warnings
 from collections.abc import Sequence
@@ -25,12 +25,14 @@ TestSize = Annotated[
     float | None,
     typer.Option(
         metavar="FRACTION",
-        help="Keep this share of the rows out of training, and measure the model on them.",
+        help="Hold this fraction of the rows out of training, and evaluate the model on them.",
     ),
 ]
 TestFile = Annotated[
     Path | None,
-    typer.Option("--test", metavar="FILE", help="Or measure it on this file's labelled rows."),
+    typer.Option(
+        "--test", metavar="FILE", help="Evaluate the model on this file's labelled rows instead."
+    ),
 ]
 TestHosts = Annotated[
     list[str] | None,
@@ -47,19 +49,19 @@ class HeldOut:
 
     def __init__(
         self,
-        share: float | None,
+        fraction: float | None,
         file: Path | None,
         hosts: list[str] | None,
         random_state: int | None,
     ) -> None:
-        if share is not None and file:
+        if fraction is not None and file:
             raise InputError("Give --test-size or --test, not both.")
-        if share is not None and not 0 < share < 1:
-            raise InputError(f"--test-size takes a fraction between 0 and 1, not {share:g}.")
+        if fraction is not None and not 0 < fraction < 1:
+            raise InputError(f"--test-size takes a fraction between 0 and 1, not {fraction:g}.")
         if hosts and not file:
             raise InputError("--test-host needs --test, the guest's file of test rows.")
-        self.wanted = share is not None or file is not None
-        self._share, self._seed = share, (seed(random_state) or 0) if share else 0
+        self.wanted = fraction is not None or file is not None
+        self._fraction, self._seed = fraction, (seed(random_state) or 0) if fraction else 0
         self._sources: list[Source] = [file, *map(source, hosts or [])] if file else []
 
     def read(
@@ -99,20 +101,20 @@ class HeldOut:
                 tested = [self._party(at, str(file.path)) for at, file in self._files.items()]
                 _strata(tested[0], estimator)
             _require_enough(len(tested[0].table), f"{self._sources[0]} has")
-        elif self._share:
+        elif self._fraction:
             held = []
             for at, party in enumerate(parties):
                 if isinstance(party, Party) and party.label is not None:
                     training[at], self._parties[at] = _split(
-                        party, self._share, self._seed, estimator
+                        party, self._fraction, self._seed, estimator
                     )
                     held.append(self._parties[at])
             count = sum(len(party.table) for party in held if isinstance(party, Party))
-            _require_enough(count, f"Of the local files, --test-size {self._share:g} holds out")
+            _require_enough(count, f"Of the local files, --test-size {self._fraction:g} holds out")
         return training
 
     def parties(self, model: Any) -> list[AnyParty]:
-        """To test the fitted model on. It says how each of a file's columns is to be read."""
+        """Those to test the fitted model on, with each file's columns read as the model's were."""
         if isinstance(model, HomoEstimator):
             if self._sources:
                 return [self._party(0, "test", model._model.schema.encoders)]
@@ -144,23 +146,23 @@ def _check_hosts(given: Sequence[Source], training: Sequence[Source]) -> None:
         )
 
 
-def _split(party: Party, share: float, random_state: int, estimator: Any) -> tuple[Party, Party]:
-    """Of the whole table, since `train_test_split` would cost the hosts another alignment."""
+def _split(party: Party, fraction: float, random_state: int, estimator: Any) -> tuple[Party, Party]:
+    """Split the whole table, since `train_test_split` would cost the hosts another alignment."""
     if isinstance(estimator, HomoEstimator):
         # Each id decides for itself. If one row could move others, a privacy budget would not hold.
         draws = (int(fingerprint(random_state, key)[:8], 16) for key in party._keys())
-        held = np.array([draw < share * 16**8 for draw in draws], bool)
+        held = np.array([draw < fraction * 16**8 for draw in draws], bool)
     else:
         strata, held = _strata(party, estimator), np.zeros(len(party.table), bool)
         order = shuffled_order(party._keys(), np.arange(len(held)), random_state, strata)
         for stratum in np.unique(strata):
             rows = order[strata[order] == stratum]
-            held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
+            held[rows[: min(round(fraction * len(rows)), len(rows) - 1)]] = True
     return party._subset(np.flatnonzero(~held)), party._subset(np.flatnonzero(held))
 
 
 def _strata(party: Party, estimator: Any) -> Codes:
-    """Reading them also checks the label."""
+    """Each row's class, or one stratum for a regressor. This also checks the label."""
     if not hasattr(estimator, "predict_proba"):
         return np.zeros(len(RegressionTarget.read(party).values), np.intp)
     labels = Labels.read(party)

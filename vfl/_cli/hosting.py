@@ -21,34 +21,46 @@ from vfl._serving.part_store import PartStore
 
 _Model = Annotated[str, typer.Argument(metavar="MODEL", help="The id that `vfl parts list` shows.")]
 _Guest = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Whose model, if several have it.")
+    str | None,
+    typer.Option(metavar="NAME", help="The model's guest, if several guests have that id."),
 ]
 
 
 @reads_files
 def serve(
     tables: Annotated[
-        list[str], typer.Option("--table", metavar="NAME=FILE", help="Repeat for several tables.")
+        list[str],
+        typer.Option(
+            "--table", metavar="NAME=FILE", help="A file to serve as NAME. Repeat for several."
+        ),
     ],
     ids: Ids,
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 picks a free one.")],
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to listen. Port 0 picks a free one.")
+    ],
     item: Annotated[
-        str | None, typer.Option(metavar="COL", help="A table with this column holds ratings.")
+        str | None,
+        typer.Option(metavar="COL", help="The item column, which marks a table of ratings."),
     ] = None,
     label: Annotated[
         str | None,
         typer.Option(
-            metavar="COL", help="The label, for horizontal jobs. With --item, the rating."
+            metavar="COL", help="The label column for horizontal jobs, or with --item the rating."
         ),
     ] = None,
-    max_jobs: Annotated[int, typer.Option(min=1, max=64, help="Jobs that may run at once.")] = 4,
+    max_jobs: Annotated[
+        int, typer.Option(min=1, max=64, help="The most jobs that run at once.")
+    ] = 4,
     jobs: Jobs = None,
     cluster: OwnCluster = None,
     transcript: Transcript = None,
     *,
     file_options: FileOptions,
 ) -> None:
-    """Offer tables to trusted guests, within the policy, until stopped."""
+    """Serve tables to trusted peers until stopped.
+
+    policy.toml in the home folder says who may run what, and log.jsonl records each job.
+    """
     from vfl._serving.server import Server  # Local jobs need not load gRPC.
 
     home = Home.locate()
@@ -84,7 +96,7 @@ def _read_tables(
     for argument in arguments:
         name, _, file = argument.partition("=")
         if not file or name in files:
-            raise InputError(f"--table {argument!r} must be NAME=FILE, with a name of its own.")
+            raise InputError(f"--table {argument!r} must be NAME=FILE, with a NAME not yet used.")
         check_name(name, "table")
         files[name] = File(name, Path(file).expanduser(), ids, [item, label])
     tables: dict[str, Party] = {}
@@ -108,7 +120,7 @@ def _read_tables(
 
 
 def list_parts() -> None:
-    """List this host's parts of guests' models, and its checkpoints of unfinished ones."""
+    """List the stored parts and unfinished checkpoints."""
     lines = [
         f"{part.run}  {part.written:%Y-%m-%d %H:%M} UTC  "
         f"{'finished  ' if part.finished else 'unfinished'}  {part.guest}"
@@ -118,7 +130,10 @@ def list_parts() -> None:
 
 
 def show_part(model: _Model, guest: _Guest = None) -> None:
-    """Show this host's columns and weights, or its splits, in one model, and any summary."""
+    """Show this host's weights or splits in one model.
+
+    If the guest has asked for a summary, this host's standard errors follow.
+    """
     stored = PartStore(Home.locate()).find(model, guest)[0]
     if not stored.finished:
         raise InputError(f"Model {model} is unfinished, and has no weights yet.")
@@ -130,7 +145,10 @@ def show_part(model: _Model, guest: _Guest = None) -> None:
 
 
 def delete_part(model: _Model, guest: _Guest = None) -> None:
-    """Delete this host's part of a model for good. Its guest can no longer score with it."""
+    """Delete this host's part of a model for good.
+
+    Its guest can then no longer score with the model.
+    """
     for stored in PartStore(Home.locate()).find(model, guest):
         stored.delete()
     print(f"Deleted {stored.guest}'s model {model}.")

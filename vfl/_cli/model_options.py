@@ -29,13 +29,15 @@ def setting(name: str, text: str, *flags: str) -> Any:
         for model, estimator in VERTICAL.items()
         if name in estimator().get_params() and not model.endswith("-regressor")
     }
-    values = {str(value) for value in defaults.values()}
-    each = ", ".join(f"{value} for {model}" for model, value in defaults.items())
-    default = (
-        ""
-        if values <= {"None", "False"}
-        else f" Default: {each if len(values) > 1 else min(values)}."
+    by_value = defaultdict(list)
+    for model, value in defaults.items():
+        if value is not None and value is not False:
+            by_value[value].append(model)
+    stated = "; ".join(
+        str(value) if len(models) == len(defaults) else f"{value} for {', '.join(models)}"
+        for value, models in by_value.items()
     )
+    default = f" Default: {stated}." if stated else ""
     return typer.Option(*flags, help=f"{', '.join(defaults)}: {text}{default}")
 
 
@@ -70,8 +72,8 @@ def settings_of(models: dict[str, Any], model: str, options: dict[str, Any]) -> 
     every = [*VERTICAL.values(), *HORIZONTAL.values()]
     arguments = {name for estimator in every for name in estimator().get_params()}
     given = {name: v for name, v in options.items() if name in arguments and v is not None}
-    if strays := sorted(given.keys() - models[model]().get_params().keys()):
+    if foreign := sorted(given.keys() - models[model]().get_params().keys()):
         spelled = {"privacy": "epsilon", "classes": "class", "categories": "category"}
-        flag = spelled.get(strays[0], strays[0].replace("_", "-"))
+        flag = spelled.get(foreign[0], foreign[0].replace("_", "-"))
         raise InputError(f"--{flag} is not an option of {job}.")
     return given

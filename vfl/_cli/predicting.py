@@ -33,14 +33,17 @@ from vfl._vertical.scorecard.scoring import MAX_REASONS
 
 @reads_files
 def predict(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that train wrote.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `vfl train` wrote.")],
     guest: Annotated[
         Path, typer.Option("--guest", "--party", metavar="FILE", help="The file to score.")
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file of scores to write.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file for the scores.")],
     hosts: OptionalHosts = None,
     reasons: Annotated[
-        int, typer.Option(min=0, max=MAX_REASONS, help="A scorecard's reason codes for each row.")
+        int,
+        typer.Option(
+            min=0, max=MAX_REASONS, help="For a scorecard: how many reason codes to give each row."
+        ),
     ] = 0,
     jobs: Jobs = None,
     cluster: OwnCluster = None,
@@ -48,10 +51,13 @@ def predict(
     *,
     file_options: FileOptions,
 ) -> None:
-    """Score rows. For a vertical model, give hosts' files in their order in training."""
+    """Score rows with a trained model.
+
+    For a vertical model, give the hosts in the order that they had in training.
+    """
     model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
     if reasons and not isinstance(model, vfl.HeteroScorecard):
-        raise InputError(f"--reasons needs a scorecard, and {folder} holds another model.")
+        raise InputError(f"--reasons needs a scorecard, but {folder} holds another model.")
     if isinstance(model, vfl.HeteroScreening):
         raise InputError(f"{folder} holds a screening. Train on it with `vfl train --select`.")
     if isinstance(model, HomoEstimator):
@@ -67,7 +73,10 @@ def predict(
         _write_scores(out, probabilities_file(probabilities, status), status)
         return
     if not isinstance(model, TabularEstimator):
-        raise InputError(f"{folder} holds a rating model. Use it from Python, with vfl.load.")
+        raise InputError(
+            f"{folder} holds a {type(model).__name__}, which does not give one score for each id. "
+            "Use it from Python, with vfl.load."
+        )
     sources = [*map(source, hosts or [])]
     parties = to_score(model, guest, sources, file_options, cluster)
     protect_inputs([out], [guest, *sources, *folder.glob("*.json")])

@@ -37,36 +37,43 @@ def screen(
     guest: Guest,
     hosts: Hosts,
     ids: Ids,
-    label: Annotated[str, typer.Option(metavar="COL", help="The column of two classes.")],
+    label: Annotated[str, typer.Option(metavar="COL", help="The label column, with two classes.")],
     out: OutFolder,
-    bins: Annotated[int, typer.Option(help="The most bins of a column.")] = _DEFAULTS.bins,
+    bins: Annotated[int, typer.Option(help="The most bins for each column.")] = _DEFAULTS.bins,
     binning: Annotated[
-        Literal["quantile", "monotone"], typer.Option(help="monotone merges bins against a trend.")
+        Literal["quantile", "monotone"],
+        typer.Option(help="monotone merges bins until the event rate moves one way."),
     ] = _DEFAULTS.binning,
     min_bin_fraction: Annotated[
-        float, typer.Option(help="The least share of rows in a bin.")
+        float, typer.Option(help="The smallest fraction of the rows in a bin.")
     ] = _DEFAULTS.min_bin_fraction,
     correlations: Annotated[
-        bool, typer.Option(help="Open the correlations of all columns of numbers.")
+        bool, typer.Option(help="Compute the correlations of all numeric columns, and open them.")
     ] = _DEFAULTS.correlations,
     min_iv: Annotated[
-        float, typer.Option(help="The least information value to select.")
+        float, typer.Option(help="The lowest information value of a selected column.")
     ] = _DEFAULTS.min_iv,
     max_correlation: Annotated[
-        float, typer.Option(help="Between two selected columns.")
+        float, typer.Option(help="The highest correlation between two selected columns.")
     ] = _DEFAULTS.max_correlation,
-    max_vif: Annotated[float, typer.Option(help="Among the selected columns.")] = _DEFAULTS.max_vif,
+    max_vif: Annotated[
+        float, typer.Option(help="The highest variance inflation factor of a selected column.")
+    ] = _DEFAULTS.max_vif,
     gradients: Annotated[
         Literal["paillier", "bfv"], typer.Option(help="The encryption for the correlations.")
     ] = _DEFAULTS.gradients,
-    key_bits: Annotated[int, typer.Option(help="Size of the Paillier keys.")] = _DEFAULTS.key_bits,
+    key_bits: Annotated[
+        int, typer.Option(help="The size of the Paillier keys.")
+    ] = _DEFAULTS.key_bits,
     test_size: Annotated[
         float | None,
         typer.Option(
-            metavar="FRACTION", help="Leave out the test rows of `vfl train --test-size`."
+            metavar="FRACTION", help="Leave out the rows that `vfl train --test-size` holds out."
         ),
     ] = None,
-    random_state: Annotated[int | None, typer.Option(help="As given to `vfl train`.")] = None,
+    random_state: Annotated[
+        int | None, typer.Option(help="The seed of --test-size, as given to `vfl train`.")
+    ] = None,
     host_ids: HostIds = None,
     jobs: Jobs = None,
     cluster: OwnCluster = None,
@@ -74,7 +81,10 @@ def screen(
     *,
     file_options: FileOptions,
 ) -> None:
-    """Find which columns tell about the label, and select them for `vfl train --select`."""
+    """Select columns by information value and correlation.
+
+    `vfl train --select` then trains on the selected columns.
+    """
     sources = [guest, *map(source, hosts)]
     parties = vertical(sources, ids, host_ids or ids, label, None, file_options, cluster)
     held_out = HeldOut(test_size, None, None, random_state)
@@ -103,7 +113,9 @@ def screen(
 
 @reads_files
 def stability(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A screening's or a scorecard's.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder of a screening or a scorecard.")
+    ],
     guest: Annotated[Path, typer.Option(metavar="FILE", help="The guest's newer rows.")],
     hosts: Hosts,
     jobs: Jobs = None,
@@ -112,7 +124,10 @@ def stability(
     *,
     file_options: FileOptions,
 ) -> None:
-    """Show how far each column has shifted since training, as a population stability index."""
+    """Show how far each column has shifted since training.
+
+    It prints each column's population stability index, over the bins of a screening or a scorecard.
+    """
     model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
     if not isinstance(model, vfl.HeteroScreening | vfl.HeteroScorecard):
         raise InputError(f"{folder} holds neither a screening nor a scorecard, so it has no bins.")

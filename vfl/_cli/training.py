@@ -44,7 +44,7 @@ from vfl._vertical.job.parts import part_names
 
 _POINTS_FILE = "points.csv"
 _MOST_PRINTED = 200
-_UNTESTED = "To measure the model, run vfl train with --test-size FRACTION or --test FILE."
+_UNTESTED = "To evaluate the model, run vfl train with --test-size FRACTION or --test FILE."
 _UNSCORED = "The test rows could not be scored, for the reason that vfl train printed."
 
 
@@ -55,7 +55,8 @@ def train(
     label: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
     out: OutFolder,
     guest: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Vertical: the file with the labels.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Vertical: the guest's file, with the labels."),
     ] = None,
     hosts: OptionalHosts = None,
     peers: Annotated[
@@ -71,9 +72,9 @@ def train(
             "lr", "linear", "poisson", "fm", "fm-regressor", "boost", "boost-regressor", "scorecard"
         ],
         typer.Option(
-            help="Logistic, linear or Poisson regression, a factorization machine or boosted "
-            "trees for classes or for amounts, or a scorecard. A regressor takes the options "
-            "marked fm or boost."
+            help="Logistic (lr), linear or Poisson regression, a factorization machine (fm), "
+            "boosted trees (boost) or a scorecard. The options below name the models that take "
+            "them, and fm-regressor and boost-regressor take those of fm and boost."
         ),
     ] = "lr",
     select: Annotated[
@@ -82,10 +83,12 @@ def train(
     test_size: TestSize = None,
     test: TestFile = None,
     test_hosts: TestHosts = None,
-    c: Annotated[float | None, setting("C", "inverse strength of the penalty.", "--C")] = None,
+    c: Annotated[float | None, setting("C", "the inverse strength of the penalty.", "--C")] = None,
     l1_ratio: Annotated[
         float | None,
-        setting("l1_ratio", "the penalty's L1 share. For linear, alpha is then ElasticNet's."),
+        setting(
+            "l1_ratio", "the penalty's L1 share. With it, linear scales alpha as ElasticNet does."
+        ),
     ] = None,
     class_weight: Annotated[
         Literal["balanced"] | None, setting("class_weight", "give each class the same weight.")
@@ -93,70 +96,93 @@ def train(
     sigmoid: Annotated[
         Literal["exact", "taylor"] | None, setting("sigmoid", "taylor is faster and approximate.")
     ] = None,
-    max_iter: Annotated[int | None, setting("max_iter", "the most encrypted passes.")] = None,
-    alpha: Annotated[float | None, setting("alpha", "strength of the penalty.")] = None,
-    exposure: Annotated[
-        str | None, setting("exposure", "the guest's column of time or size at risk.")
+    max_iter: Annotated[
+        int | None, setting("max_iter", "the most encrypted passes over the rows.")
     ] = None,
-    n_factors: Annotated[int | None, setting("n_factors", "factors for each feature.")] = None,
-    epochs: Annotated[int | None, setting("epochs", "passes over the batches.")] = None,
-    batch_size: Annotated[int | None, setting("batch_size", "rows in a batch, from 2000.")] = None,
-    n_estimators: Annotated[int | None, setting("n_estimators", "rounds of trees.")] = None,
-    max_depth: Annotated[int | None, setting("max_depth", "the depth of a tree.")] = None,
+    alpha: Annotated[float | None, setting("alpha", "the strength of the penalty.")] = None,
+    exposure: Annotated[
+        str | None, setting("exposure", "the guest's exposure column, such as time at risk.")
+    ] = None,
+    n_factors: Annotated[
+        int | None, setting("n_factors", "the number of factors for each feature.")
+    ] = None,
+    epochs: Annotated[int | None, setting("epochs", "the number of passes over the rows.")] = None,
+    batch_size: Annotated[
+        int | None, setting("batch_size", "the fewest rows in a batch, 2000 or more.")
+    ] = None,
+    n_estimators: Annotated[
+        int | None, setting("n_estimators", "the number of boosting rounds.")
+    ] = None,
+    max_depth: Annotated[int | None, setting("max_depth", "the greatest depth of a tree.")] = None,
     min_samples_leaf: Annotated[
         int | None, setting("min_samples_leaf", "the fewest rows in a leaf.")
     ] = None,
-    max_bins: Annotated[int | None, setting("max_bins", "the most bins of a column.")] = None,
+    max_bins: Annotated[int | None, setting("max_bins", "the most bins for each column.")] = None,
     l2_regularization: Annotated[
-        float | None, setting("l2_regularization", "the penalty on leaf values.")
+        float | None, setting("l2_regularization", "the L2 penalty on leaf values.")
     ] = None,
-    subsample: Annotated[float | None, setting("subsample", "the share of rows a round.")] = None,
+    subsample: Annotated[
+        float | None, setting("subsample", "the fraction of the rows that each round samples.")
+    ] = None,
     guest_trees: Annotated[
-        int | None, setting("guest_trees", "first rounds on the guest's columns alone.")
+        int | None, setting("guest_trees", "how many first rounds use the guest's columns alone.")
     ] = None,
     mixed_trees: Annotated[
         bool | None, setting("mixed_trees", "let one tree use several parties' columns.")
     ] = None,
-    base_score: Annotated[float | None, setting("base_score", "the score at --odds.")] = None,
-    odds: Annotated[float | None, setting("odds", "other rows to one event there.")] = None,
+    base_score: Annotated[
+        float | None, setting("base_score", "the score at which the odds are --odds.")
+    ] = None,
+    odds: Annotated[
+        float | None, setting("odds", "the non-events for each event at --base-score.")
+    ] = None,
     pdo: Annotated[float | None, setting("pdo", "the points that double the odds.")] = None,
-    bins: Annotated[int | None, setting("bins", "the most bins of a column.")] = None,
+    bins: Annotated[int | None, setting("bins", "the most bins for each column.")] = None,
     binning: Annotated[
-        Literal["quantile", "monotone"] | None, setting("binning", "how bins are merged.")
+        Literal["quantile", "monotone"] | None,
+        setting("binning", "monotone merges bins until the event rate moves one way."),
     ] = None,
     min_bin_fraction: Annotated[
-        float | None, setting("min_bin_fraction", "the least share of rows in a bin.")
+        float | None, setting("min_bin_fraction", "the smallest fraction of the rows in a bin.")
     ] = None,
-    min_iv: Annotated[float | None, setting("min_iv", "the least information value.")] = None,
-    learning_rate: Annotated[float | None, setting("learning_rate", "the step.")] = None,
+    min_iv: Annotated[
+        float | None, setting("min_iv", "drop columns of lower information value.")
+    ] = None,
+    learning_rate: Annotated[float | None, setting("learning_rate", "the step size.")] = None,
     optimizer: Annotated[
-        Literal["adam", "sgd"] | None, setting("optimizer", "how to step.")
+        Literal["adam", "sgd"] | None, setting("optimizer", "the optimiser.")
     ] = None,
     start: Annotated[
-        Literal["linear", "zero"] | None, setting("start", "where the linear weights begin.")
+        Literal["linear", "zero"] | None,
+        setting("start", "linear warm-starts from a fitted linear model."),
     ] = None,
     early_stopping: Annotated[
         bool | None,
-        setting("early_stopping", "stop by the loss on held-out rows.", "--early-stopping"),
+        setting(
+            "early_stopping", "stop when the validation loss stops falling.", "--early-stopping"
+        ),
     ] = None,
     random_state: Annotated[
-        int | None, setting("random_state", "seeds factors, samples and --test-size.")
+        int | None, setting("random_state", "the seed of factors, sampling and --test-size.")
     ] = None,
     gradients: Annotated[
-        Literal["paillier", "bfv"] | None, setting("gradients", "bfv is faster, and as private.")
+        Literal["paillier", "bfv"] | None,
+        setting("gradients", "the encryption. bfv is usually faster, and opens the same."),
     ] = None,
-    key_bits: Annotated[int | None, setting("key_bits", "size of the Paillier keys.")] = None,
+    key_bits: Annotated[int | None, setting("key_bits", "the size of the Paillier keys.")] = None,
     aggregation: Annotated[
         Literal["secure", "paillier", "ckks", "plain"] | None,
         typer.Option(help="Horizontal: how the sums are protected. Default: secure."),
     ] = None,
     epsilon: Annotated[
-        float | None, typer.Option(help="Horizontal: train under this privacy budget.")
+        float | None, typer.Option(help="Horizontal: train under this differential-privacy budget.")
     ] = None,
-    delta: Annotated[float | None, typer.Option(help="With --epsilon. Default: 1e-6.")] = None,
+    delta: Annotated[
+        float | None, typer.Option(help="With --epsilon: the budget's delta. Default: 1e-6.")
+    ] = None,
     level: Annotated[
         Literal["record", "client"] | None,
-        typer.Option(help="With --epsilon: the unit that is hidden. Default: record."),
+        typer.Option(help="With --epsilon: the unit of privacy. Default: record."),
     ] = None,
     threshold: Annotated[
         int | None, typer.Option(help="Horizontal: the fewest parties in a sum.")
@@ -170,19 +196,21 @@ def train(
     bounds: Annotated[
         list[str] | None,
         typer.Option(
-            "--bounds", metavar="COL=LOW:HIGH", help="Horizontal: a number's known range."
+            "--bounds", metavar="COL=LOW:HIGH", help="Horizontal: a numeric column's known range."
         ),
     ] = None,
     categories: Annotated[
         list[str] | None,
-        typer.Option("--category", metavar="COL=VALUE", help="Horizontal: a known text value."),
+        typer.Option("--category", metavar="COL=VALUE", help="Horizontal: a known category."),
     ] = None,
-    rounds: Annotated[int | None, typer.Option(help="Horizontal fm: steps. Default: 150.")] = None,
+    rounds: Annotated[
+        int | None, typer.Option(help="Horizontal fm: the number of steps. Default: 150.")
+    ] = None,
     summary: Annotated[
         bool,
         typer.Option(
             "--summary",
-            help="lr, linear, poisson, scorecard: print standard errors and tests.",
+            help="lr, linear, poisson, scorecard: print standard errors and p-values.",
         ),
     ] = False,
     host_ids: HostIds = None,
@@ -192,7 +220,12 @@ def train(
     *,
     file_options: FileOptions,
 ) -> None:
-    """Train a model and report on it. An interrupted networked job resumes when run again."""
+    """Train a model and write a report on it.
+
+    For a vertical model, whose parties hold different columns, give --guest and --host. For a
+    horizontal one, whose parties hold different rows, give --party for each. An interrupted
+    networked job resumes when you run it again.
+    """
     if not (peers or (guest and hosts)) or (peers and (guest or hosts or host_ids or select)):
         raise InputError("Give --guest and --host for a vertical job, or --party for each party.")
     options = context.params | {"C": c, "privacy": budget_of(epsilon, delta, level)}
@@ -218,7 +251,9 @@ def train(
         assert isinstance(own, vfl.Party)
         if model in ("fm", "boost") and own.table.get(label, pd.Series()).nunique() > MAX_CLASSES:
             chosen += "-regressor"
-            text = f"{label!r} has too many values to be classes, so the model is {chosen}."
+            text = (
+                f"{label!r} has too many distinct values to be classes, so the model is {chosen}."
+            )
             warnings.warn(text, DataWarning, stacklevel=1)
     else:
         parties = file_parties.horizontal(sources, ids, label, file_options, cluster)
@@ -247,13 +282,13 @@ def train(
 def _check_summary(estimator: Any) -> None:
     """Refuse before a long fit what would be refused after it."""
     if not hasattr(estimator, "summary"):
-        raise InputError("--summary takes --guest, and --model lr, linear, poisson or scorecard.")
+        raise InputError("--summary needs --guest, and --model lr, linear, poisson or scorecard.")
     if reason := estimator._why_no_summary():
-        raise InputError(f"This model can have no --summary: {reason}")
+        raise InputError(f"--summary is not available for this model: {reason}")
 
 
 def _try_summary(model: Any, out: Path) -> tuple[str | None, Error | None]:
-    """The table or else the failure, which must not cost the user the model and its report."""
+    """The table, or else the error, which must not cost the user the model and its report."""
     try:
         table = summary_table(model.summary())
     except Error as error:

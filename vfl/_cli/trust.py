@@ -14,16 +14,20 @@ from vfl._net.home import Home, Identity, Peer, check_address, check_name
 def init(
     name: Annotated[str, typer.Argument(metavar="NAME", help="What other parties will call you.")],
     key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A key that your own CA has certified.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Use this key, which your own CA has certified."),
     ] = None,
     certificate: Annotated[
         Path | None, typer.Option(metavar="FILE", help="That key's certificate, with its chain.")
     ] = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Discard the present key for good.")
+        bool, typer.Option("--replace", help="Discard the current key for good.")
     ] = False,
 ) -> None:
-    """Make this party's key, and NAME.crt to hand to the others."""
+    """Make this party's key and certificate.
+
+    The key stays in the home folder, which VFL_HOME can name. Hand NAME.crt to the other parties.
+    """
     check_name(name, "party")
     if (key is None) != (certificate is None):
         raise InputError("Give both --key and --certificate, or neither.")
@@ -37,7 +41,10 @@ def init(
     if key and certificate:
         identity = Identity(name, *certificates.issued_pair(name, key, certificate))
         home.set_identity(identity)
-        print(f"{name}'s key is in {home.path}. Others trust your CA's certificate for this name.")
+        print(
+            f"{name}'s key is in {home.path}. Hand your CA's certificate to the other parties, who "
+            f"trust it with --name {name}."
+        )
         return
     identity = old if old and not replace else Identity(name, *certificates.self_signed(name))
     with explained("read", export):
@@ -51,19 +58,25 @@ def init(
 
 
 def trust(
-    file: Annotated[Path, typer.Argument(metavar="PEER.crt", help="The peer's or its CA's.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="PEER.crt", help="The peer's certificate, or its CA's.")
+    ],
     address: Annotated[
         str | None,
         typer.Option(metavar="HOST:PORT", help="Where the peer serves, if it is a host."),
     ] = None,
     name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="For a CA: the one name to accept.")
+        str | None,
+        typer.Option("--name", metavar="NAME", help="With a CA's certificate: the peer's name."),
     ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Accept a new certificate for a known name.")
     ] = False,
 ) -> None:
-    """Trust a peer's certificate. Compare the fingerprint with the peer's by another channel."""
+    """Trust a peer's certificate.
+
+    Confirm its fingerprint with the peer through another channel, such as a phone call.
+    """
     chain = certificates.read_chain(file, own=False)
     names = certificates.dns_names(chain[0])
     if not certificates.is_issued_by(chain[-1], chain[-1]) or (
@@ -97,7 +110,9 @@ def trust(
     print(f"Now trusting {_describe(peer)}")
 
 
-def untrust(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
+def untrust(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The peer's name.")],
+) -> None:
     """Stop trusting a peer. A running server ends its jobs and refuses new ones."""
     Home.locate().untrust(name)
     print(f"{name} is no longer trusted.")

@@ -60,14 +60,14 @@ def cross_validate(
         typer.Option(
             metavar="METRIC",
             help="ks, gini or a scikit-learn scorer's name. Repeat for several: the first picks "
-            "the best model. Default: the AUC, or r2 for amounts.",
+            "the best model. Default: the AUC, or r2 for a regressor.",
         ),
     ] = None,
     groups: Annotated[
         str | None,
-        typer.Option(metavar="COL", help="The guest's column whose equal rows share a fold."),
+        typer.Option(metavar="COL", help="A guest's column: rows with equal values share a fold."),
     ] = None,
-    random_state: Annotated[int, typer.Option(help="Seeds the folds.")] = 0,
+    random_state: Annotated[int, typer.Option(help="The seed of the folds.")] = 0,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each fold's scores as CSV.")
     ] = None,
@@ -78,7 +78,10 @@ def cross_validate(
     *,
     file_options: FileOptions,
 ) -> None:
-    """Score vertical models and settings on the same folds, after one alignment."""
+    """Compare vertical models and settings on the same folds.
+
+    The parties are aligned only once.
+    """
     grid = _grid(settings or [])
     candidates, sources = _candidates(models or ["lr"], grid), [guest, *map(source, hosts)]
     exposure = next(iter(grid.get("exposure", [])), None)
@@ -138,9 +141,9 @@ def _candidates(models: list[str], grid: Grid) -> dict[str, Any]:
         for chosen in ParameterGrid({n: grid[n.lower()] for n in own if n.lower() in grid}):
             name = " ".join([model, *(f"{key}={value}" for key, value in chosen.items())])
             candidates[name] = VERTICAL[model](**chosen)
-    if strays := sorted(grid.keys() - {name.lower() for name in arguments}):
+    if unknown := sorted(grid.keys() - {name.lower() for name in arguments}):
         raise InputError(
-            f"--set names {listing(strays)}, but the arguments of {' and '.join(models)} are "
+            f"--set names {listing(unknown)}, but the arguments of {' and '.join(models)} are "
             f"{listing(sorted(arguments), 40)}."
         )
     return candidates
