@@ -8,7 +8,7 @@ import vfl
 from tests.support import SAMPLES, banks_of, cli, made_table, parties_of, pooled, write_files
 
 TABLE = made_table(200)
-AMOUNTS = TABLE.assign(y=100 + TABLE.g0 - TABLE.h0)
+NUMERIC = TABLE.assign(y=100 + TABLE.g0 - TABLE.h0)
 FM = ["--model", "fm", "--epochs", 1, "--n-factors", 2, "--start", "zero"]
 BOOST = ["--model", "boost", "--n-estimators", 2, "--max-depth", 2, "--no-mixed-trees"]
 
@@ -16,7 +16,7 @@ BOOST = ["--model", "boost", "--n-estimators", 2, "--max-depth", 2, "--no-mixed-
 @pytest.mark.parametrize(
     ("table", "options", "kind", "settings"),
     [
-        (AMOUNTS, ["--model", "linear", "--alpha", 3], vfl.HeteroLinearRegression, {"alpha": 3}),
+        (NUMERIC, ["--model", "linear", "--alpha", 3], vfl.HeteroLinearRegression, {"alpha": 3}),
         (
             TABLE.assign(g_years=np.arange(200) % 3 + 1),
             ["--model", "poisson", "--exposure", "g_years"],
@@ -24,8 +24,8 @@ BOOST = ["--model", "boost", "--n-estimators", 2, "--max-depth", 2, "--no-mixed-
             {"exposure": "g_years"},
         ),
         (TABLE, FM, vfl.HeteroFMClassifier, {"n_factors": 2}),
-        (AMOUNTS, FM, vfl.HeteroFMRegressor, {"start": "zero"}),
-        (AMOUNTS, BOOST, vfl.HeteroBoostRegressor, {"max_depth": 2, "mixed_trees": False}),
+        (NUMERIC, FM, vfl.HeteroFMRegressor, {"start": "zero"}),
+        (NUMERIC, BOOST, vfl.HeteroBoostRegressor, {"max_depth": 2, "mixed_trees": False}),
     ],
 )
 def test_train_and_predict(tmp_path, table, options, kind, settings):

@@ -19,11 +19,7 @@ from vfl._cli.arguments import (
     reads_files,
     source,
 )
-from vfl._cli.csv_files import (
-    points_file,
-    predictions_file,
-    probabilities_file,
-)
+from vfl._cli.csv_files import points_file, predictions_file, probabilities_file
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model, to_score
 from vfl._horizontal.tabular.estimators import HomoEstimator
