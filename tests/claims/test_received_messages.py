@@ -85,7 +85,7 @@ CHEAPEST_FIRST = [
 
 @functools.cache
 def tags_in(sample):
-    return {read.tag for read in Run.of(SAMPLES[sample].play).made()}
+    return {read.tag for view in Run.of(SAMPLES[sample].play).views for read in view.reads}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
