@@ -53,13 +53,13 @@ def test_two_hosts_intersect_once_log_every_fold_and_store_nothing(bank, bureau,
         assert not stored(site)
 
 
-def test_a_machine_and_trees_write_no_checkpoint_even_while_they_train(bank, bureau, monkeypatch):
+def test_an_fm_and_trees_write_no_checkpoint_even_while_they_train(bank, bureau, monkeypatch):
     written = []
     monkeypatch.setattr(
         "vfl._base.checkpoints.Checkpoint.write", lambda _, path: written.append(path)
     )
-    machine = vfl.HeteroFMRegressor(n_factors=1, epochs=1, start="zero", n_jobs=1)
-    models = [machine, vfl.HeteroBoostRegressor(n_estimators=1, max_depth=1)]
+    fm = vfl.HeteroFMRegressor(n_factors=1, epochs=1, start="zero", n_jobs=1)
+    models = [fm, vfl.HeteroBoostRegressor(n_estimators=1, max_depth=1)]
     with bureau.server(customers=BUREAU) as server:
         parties = [guest(), bank.connect(bureau, server.port)]
         result = vfl.cross_validate(models, parties, cv=[(range(200), range(200, 400))])

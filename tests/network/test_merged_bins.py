@@ -11,7 +11,7 @@ from tests.support import in_one_process, made_table
 from vfl._session.recording import recorded_views
 
 
-def test_each_owner_alone_is_told_of_its_merged_gaps_and_categories(bank, bureau):
+def test_each_owner_alone_is_told_of_its_merged_missing_values_and_categories(bank, bureau):
     table = made_table(400)[["id", "y", "g0", "h0", "k0"]]
     nearly_all_bad = [*table.index[table.y == 1][:59], table.index[table.y == 0][0]]
     table.loc[nearly_all_bad, ["g0", "h0"]] = np.nan

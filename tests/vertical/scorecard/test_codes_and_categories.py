@@ -180,10 +180,10 @@ def test_no_two_categories_that_go_by_rate_differ_in_a_few_rows(monkeypatch):
         raise vfl.Error("counted")
 
     monkeypatch.setattr("vfl._vertical.scorecard.counting._host_count", stop)
-    for estimator, has_twins in (vfl.HeteroScreening, True), (vfl.HeteroScorecard, False):
+    for estimator, has_near_duplicates in (vfl.HeteroScreening, True), (vfl.HeteroScorecard, False):
         with pytest.raises(vfl.Error):
             in_one_process(estimator, parties_of(table))
         branch, area = counted.pop(), counted.pop()
         differing = (area[:, :, None] != branch[:, None]).sum(axis=0)
-        assert ((differing > 0) & (differing < 10)).any() == has_twins
+        assert ((differing > 0) & (differing < 10)).any() == has_near_duplicates
         assert min(differing.shape) > 30

@@ -53,10 +53,10 @@ def test_the_printed_tables_give_the_score_and_the_score_gives_the_odds(card):
     rows, parties = table(), parties_of(table(), 2)
     points = card.predict_points(parties)
     assert points.tolist() == (card.base_points_ + looked_up(card, rows).sum(axis=1)).tolist()
-    chances = card.predict_proba(parties)
-    np.testing.assert_allclose(chances[0] / chances[1], 4 * 2 ** ((points - 500) / 40))
-    gaps = card.points_.xs(("bureau", "h0", "missing"))
-    assert (gaps.rows, gaps.event_rate) == pytest.approx((120, rows.y[::5].mean()))
+    probabilities = card.predict_proba(parties)
+    np.testing.assert_allclose(probabilities[0] / probabilities[1], 4 * 2 ** ((points - 500) / 40))
+    missing = card.points_.xs(("bureau", "h0", "missing"))
+    assert (missing.rows, missing.event_rate) == pytest.approx((120, rows.y[::5].mean()))
 
 
 @pytest.mark.parametrize("publishing", [[], ["bureau"], ["bureau", "telco"]])

@@ -49,8 +49,8 @@ def test_information_values_are_the_plain_ones_and_stay_with_their_columns(scree
         shares = pd.crosstab(plain_bins(table[name]), table.y, normalize="columns")
         expected = ((shares[0] - shares[1]) * np.log(shares[0] / shares[1])).sum()
         assert found.iv[name] == pytest.approx(expected, abs=1e-12)
-    gaps = screening.bins_.xs(("bureau", "h0", "missing"))
-    assert (gaps.rows, gaps.events) == (len(table[::7]), table.y[::7].sum())
+    missing = screening.bins_.xs(("bureau", "h0", "missing"))
+    assert (missing.rows, missing.events) == (len(table[::7]), table.y[::7].sum())
 
 
 def test_correlations_and_inflation_are_the_plain_ones(screening):
@@ -91,7 +91,7 @@ def test_transform_keeps_the_selected_columns_and_leaves_out_a_host_with_none(sc
         screening.set_params(min_iv=50).transform(parties)
 
 
-def test_stability_is_the_plain_index_and_sees_gaps_that_training_lacked(screening):
+def test_stability_is_the_plain_index_and_sees_missing_values_that_training_lacked(screening):
     then = awkward_table()
     now = then.assign(k0=then.k0 + 0.5, h1=then.h1.mask(then.index < 60))
     found = screening.stability(published(now)).droplevel("party")

@@ -50,9 +50,11 @@ def test_scores_equal_scikit_learns_on_the_same_folds_after_one_intersection():
 
     test = table.iloc[result.folds[0][1]]
     assert abs((test["y"] == "poor").sum() - TABLE["y"].sum() / 2) <= 0.5
-    chances = result.predictions["poor"].xs(1, level="fold").droplevel("model")[test["id"]]
+    probabilities = result.predictions["poor"].xs(1, level="fold").droplevel("model")[test["id"]]
     poor = (test["y"] == "poor").to_numpy()
-    assert result["test_ks"].iloc[0] == pytest.approx(ks_2samp(chances[poor], chances[~poor])[0])
+    assert result["test_ks"].iloc[0] == pytest.approx(
+        ks_2samp(probabilities[poor], probabilities[~poor])[0]
+    )
     assert tags(views["bureau"]).count("psi/selection/1") == 1
     for party in ("bank", "bureau"):
         assert "as few as 200 rows" in " ".join(result.disclosures_[party])
@@ -201,7 +203,7 @@ def test_folds_under_a_floor_are_refused_before_a_host_sees_them(table, floors, 
         (LOGISTIC, {"param_grid": {"C": 1}}, "param_grid cannot be used"),
         (LOGISTIC, {"cv": 1}, "cv must be a whole number"),
         (LOGISTIC, {"cv": "5"}, "cv takes a number"),
-        (LOGISTIC, {"cv": sk.LeaveOneOut()}, "Leaving out a few rows"),
+        (LOGISTIC, {"cv": sk.LeaveOneOut()}, "two fits would differ in so few rows"),
         (LOGISTIC, {"cv": [([0, 1], [1, 2])]}, "both to train and to test"),
         (LOGISTIC, {"cv": [([0], [400])]}, "cannot split"),
         (LOGISTIC, {"cv": sk.GroupKFold(2)}, "'groups' parameter"),

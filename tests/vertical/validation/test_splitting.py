@@ -77,7 +77,7 @@ def test_without_shuffling_the_last_rows_are_held_out_unless_that_shows_the_labe
         halves(parties_of(TABLE.sort_values("y")), shuffle=False)
 
 
-def test_a_table_sorted_by_an_amount_that_is_mostly_zero_is_refused_too():
+def test_a_table_sorted_by_a_target_that_is_mostly_zero_is_refused_too():
     claims = TABLE.assign(y=(TABLE["g0"] - 1).clip(lower=0))
     assert (claims["y"] == 0).mean() > 0.75
     halves(parties_of(claims), shuffle=False)

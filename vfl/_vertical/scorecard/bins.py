@@ -111,17 +111,17 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         a shift to them would not show. No count of under `floor` rows does.
         """
         pieces, trained = self._pieces(cells), self.sizes.tolist()
-        places, special = np.array(self.bin_of)[pieces], self._special_pieces
+        places, separate = np.array(self.bin_of)[pieces], self._special_pieces
         unseen = floor / sum(trained)
         if isinstance(self.encoder, Categories):
             if self.encoder.other:
-                special = [*special, len(self.encoder.levels)]
+                separate = [*separate, len(self.encoder.levels)]
             else:
                 novel = ~pd.Index(cells, dtype=object).isin(self.encoder.levels)
         # Format 1 counted up to `min_bin_fraction` of rare values as the commonest one.
         allowed = max(unseen, 0.04) if self.version == 1 else unseen
         new = [(novel, allowed)]
-        for piece in special:
+        for piece in separate:
             at, rows = self.bin_of[piece], self.rows[piece]
             if rows < floor:
                 new.append((pieces == piece, unseen))
@@ -195,7 +195,7 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         found = ranges_of(self.edges, values)
         if self.version > 1:
             return found
-        # In format 1 the edge 0.2 came of a float64 0.2 below it, or of a float32 0.2 above it.
+        # In format 1 the edge 0.2 came from a float64 0.2 below it, or of a float32 0.2 above it.
         # Only the training counts tell which, so the exact comparison stands unless they refute it.
         exact = np.searchsorted(self.edges, values)
         doubtful = values[exact != found]

@@ -74,9 +74,8 @@ def safe_merges(
         row, by_bin = greatest_leverage(np.hstack(indicators))
         if by_bin.sum() <= limit:
             break
-        worst = int(
-            np.repeat(np.arange(len(merged)), [each.count for each in merged])[by_bin.argmax()]
-        )
+        column_of = np.repeat(np.arange(len(merged)), [each.count for each in merged])
+        worst = int(column_of[by_bin.argmax()])
         column, at = merged[worst], int(assigned[worst][row])
         near = neighbours(at, column)
         groups[used[worst]] = joined(groups[used[worst]], at, near[column.sizes[near].argmax()])

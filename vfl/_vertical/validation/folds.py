@@ -46,8 +46,8 @@ class Folds:
         if fewest < floors.min_rows:
             floor = f"{floors.min_rows:,} rows (min_rows)"
         elif fewest < floors.rows_per_column * columns:
-            floor = f"{floors.rows_per_column} rows per column (rows_per_column), and a party has "
-            floor += f"{columns} columns"
+            floor = f"{floors.rows_per_column} rows for each of a party's {columns} columns "
+            floor += "(rows_per_column)"
         else:
             return
         message = (
