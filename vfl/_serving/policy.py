@@ -3,7 +3,7 @@
 import functools
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
 
 import msgspec
 
@@ -145,8 +145,9 @@ def all_limits() -> type[Limits]:
 
 
 @functools.cache
-def _limits_with(*rules: str) -> Any:
-    return msgspec.defstruct("Limits", [(r, _Limit | None, None) for r in rules], bases=(Limits,))
+def _limits_with(*rules: str) -> type[Limits]:
+    fields: Any = [(rule, _Limit | None, None) for rule in rules]
+    return cast(type[Limits], msgspec.defstruct("Limits", fields, bases=(Limits,)))
 
 
 def _converted(values: dict[str, Any], kind: type[_Table], place: str) -> _Table:
