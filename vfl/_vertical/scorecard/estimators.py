@@ -398,7 +398,7 @@ class HeteroScorecard(_BinnedEstimator, WithSummary, Classifier[CardGuestPart, C
 
     def _points_at(self, log_odds: Matrix) -> Matrix:
         settings = self._part.settings
-        return settings.even_odds + points_per_logit(settings.pdo) * log_odds
+        return np.asarray(settings.even_odds + points_per_logit(settings.pdo) * log_odds)
 
     def _log_odds(self, points: pd.Series) -> pd.Series:
         settings = self._part.settings
