@@ -101,10 +101,10 @@ def guest_iterate(
         bound = collinearity.score_bound(weights, certain=error == EXACT_ERROR)
         return guest_gradient(group, side, terms, outputs, output, blocks, bound, error)
 
-    final, converged = [], True
+    final, converged, null = [], True, outputs.null_model()
     for output, search in enumerate(saved.searches):
         noise = scales.residual_noise**2 * plan.rows * saved.correlations
-        accelerator, residuals = accelerators[output], outputs.null_model().residuals[:, output]
+        accelerator, residuals = accelerators[output], null.residuals[:, output]
         if warmed:
             # A sample's optimum is more than a standard error off in each direction.
             decrement = math.sqrt(len(search.weights))

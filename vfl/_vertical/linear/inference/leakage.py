@@ -71,5 +71,6 @@ POISSON = Leakage(
 
 def leakage(request: Request) -> list[Leakage]:
     loss = {"linear": LEAST_SQUARES, "poisson": POISSON}.get(request.algorithm, LOGISTIC)
-    hosts = other_hosts(request.hosts, "the other hosts' columns, in secretly rotated coordinates")
+    exposed = "the other hosts' scores, and their columns in secretly rotated coordinates"
+    hosts = other_hosts(request.hosts, exposed)
     return [FLOORS, *on("For a summary", SUMMARY, loss, ROW_PRODUCTS, *hosts)]
