@@ -206,7 +206,8 @@ def documents() -> dict[str, Any]:
         waiting += (kinds := waiting.popleft().__subclasses__())
         for kind in kinds:
             config = kind.__struct_config__
-            if config.tag_field == "format" and str(config.tag).startswith("vfl/"):
+            is_ours = kind.__module__.startswith("vfl.") and str(config.tag).startswith("vfl/")
+            if is_ours and config.tag_field == "format":
                 found[config.tag] = kind
     return dict(sorted(found.items()))
 

@@ -16,6 +16,13 @@ Array = np.ndarray
 """An array of floats in a document, stored as nested lists."""
 
 
+class Record(msgspec.Struct, forbid_unknown_fields=True):
+    """Base of what documents hold. Its `repr` shows no field, since any may be private."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
 class Document(msgspec.Struct, forbid_unknown_fields=True, tag_field="format"):
     """Base of stored formats. A subclass's tag names the format."""
 

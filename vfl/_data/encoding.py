@@ -10,17 +10,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Matrix
+from vfl._base.storage import Record
 from vfl._data.columns import Cells, as_levels, as_numbers, is_missing
 from vfl._data.contents import without_markers
 from vfl._data.party import Party
 from vfl._data.special_values import special_values
 
 
-class _Encoder(msgspec.Struct, forbid_unknown_fields=True, tag_field="kind"):
+class _Encoder(Record, tag_field="kind"):
     name: str
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} encoder>"
 
 
 class Unused(_Encoder, tag="unused"):

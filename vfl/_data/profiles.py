@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from vfl._base.arrays import Mask
 from vfl._base.errors import InputError
+from vfl._base.storage import Record
 from vfl._data.columns import Cells, is_missing, warn_of_column
 from vfl._data.contents import parse_numbers, unit_of
 from vfl._data.encoding import Categories, CodedNumbers, Encoder, Numbers, Unused, read_columns
@@ -150,15 +151,12 @@ class ColumnProfile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
         return None
 
 
-class TableProfile(msgspec.Struct, forbid_unknown_fields=True):
+class TableProfile(Record):
     """Empty in a part of format 1, whose tables cannot be checked."""
 
     missing_markers: list[str] = msgspec.field(default_factory=list, name="gap_words")
     decimal: str | None = None
-    columns: dict[str, ColumnProfile] = {}
-
-    def __repr__(self) -> str:
-        return "<TableProfile>"
+    columns: dict[str, ColumnProfile] = msgspec.field(default_factory=dict)
 
     @classmethod
     def of(cls, party: Party, encoders: list[Encoder], rows: NDArray[np.intp]) -> Self:

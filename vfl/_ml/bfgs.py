@@ -9,7 +9,7 @@ import math
 import msgspec
 import numpy as np
 
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 
 _OVERSHOOT = 0.8
 """A step is too long if the slope at its end is above this fraction of the starting descent."""
@@ -22,7 +22,7 @@ _ACCEPTABLE_NOISE = 10
 """Stopping at the noise floor counts as converged within this many tolerances."""
 
 
-class Search(msgspec.Struct, forbid_unknown_fields=True):
+class Search(Record):
     weights: Array
     gradient: Array
     inverse_hessian: Array
@@ -36,9 +36,6 @@ class Search(msgspec.Struct, forbid_unknown_fields=True):
     """The error that a truncated sigmoid series left in `gradient`, on the decrement's scale."""
     curvature_pairs: list[tuple[Array, Array]] = msgspec.field(default_factory=list, name="lessons")
     """The latest steps s, each with its change of gradient y."""
-
-    def __repr__(self) -> str:
-        return f"<search after {self.passes} passes>"
 
     def __post_init__(self) -> None:
         self.first_decrement = self.first_decrement or self.decrement

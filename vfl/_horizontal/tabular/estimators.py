@@ -6,6 +6,7 @@ import os
 import time
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -199,6 +200,7 @@ def _spelled(values: Iterable[object]) -> list[str]:
     return list(dict.fromkeys(as_text(_Unkeyed("categories", pd.DataFrame(), []), "", column)))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HomoLogisticRegression(HomoEstimator):
     __doc__ = (
         """Logistic regression over parties that hold the same columns for different people.
@@ -214,34 +216,18 @@ class HomoLogisticRegression(HomoEstimator):
         + _SHARED_REFERENCE
     )
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        max_iter: int = 60,
-        aggregation: Aggregation = "secure",
-        privacy: DP | None = None,
-        threshold: int | None = None,
-        bounds: _Bounds = None,
-        categories: _Categories = None,
-        classes: Sequence[Label] | None = None,
-        key_bits: int = 2048,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.C = C
-        self.max_iter = max_iter
-        self.aggregation = aggregation
-        self.privacy = privacy
-        self.threshold = threshold
-        self.bounds = bounds
-        self.categories = categories
-        self.classes = classes
-        self.key_bits = key_bits
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    C: float = 1.0
+    max_iter: int = 60
+    aggregation: Aggregation = "secure"
+    privacy: DP | None = None
+    threshold: int | None = None
+    bounds: _Bounds = None
+    categories: _Categories = None
+    classes: Sequence[Label] | None = None
+    key_bits: int = 2048
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def _settings(self) -> LogisticSettings:
         strength = real("C", self.C, 1e-50, math.inf)
@@ -251,6 +237,7 @@ class HomoLogisticRegression(HomoEstimator):
         )
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HomoFMClassifier(HomoEstimator):
     __doc__ = (
         """A factorization machine over parties with the same columns for different people.
@@ -269,38 +256,20 @@ class HomoFMClassifier(HomoEstimator):
         + _SHARED_REFERENCE
     )
 
-    def __init__(
-        self,
-        *,
-        n_factors: int = 4,
-        rounds: int = 150,
-        learning_rate: float = 0.05,
-        alpha: float = 1e-4,
-        aggregation: Aggregation = "secure",
-        privacy: DP | None = None,
-        threshold: int | None = None,
-        bounds: _Bounds = None,
-        categories: _Categories = None,
-        classes: Sequence[Label] | None = None,
-        key_bits: int = 2048,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_factors = n_factors
-        self.rounds = rounds
-        self.learning_rate = learning_rate
-        self.alpha = alpha
-        self.aggregation = aggregation
-        self.privacy = privacy
-        self.threshold = threshold
-        self.bounds = bounds
-        self.categories = categories
-        self.classes = classes
-        self.key_bits = key_bits
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    n_factors: int = 4
+    rounds: int = 150
+    learning_rate: float = 0.05
+    alpha: float = 1e-4
+    aggregation: Aggregation = "secure"
+    privacy: DP | None = None
+    threshold: int | None = None
+    bounds: _Bounds = None
+    categories: _Categories = None
+    classes: Sequence[Label] | None = None
+    key_bits: int = 2048
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def _settings(self) -> FmSettings:
         return FmSettings(

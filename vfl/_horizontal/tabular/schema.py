@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, InputError, PrivacyFloorError, PrivacyWarning, listing
 from vfl._base.floors import Floors
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 from vfl._data.columns import Cells
 from vfl._data.encoding import (
     Categories,
@@ -54,7 +54,7 @@ from vfl._horizontal.tabular.rows import (
 from vfl._horizontal.tabular.statistics import Statistics
 
 
-class Schema(msgspec.Struct, forbid_unknown_fields=True):
+class Schema(Record):
     encoders: list[Encoder]
     center: Array
     scale: Array
@@ -72,9 +72,6 @@ class Schema(msgspec.Struct, forbid_unknown_fields=True):
         # The clip holds for a row in one class, and a row in several would pass it.
         if len({*map(spell_label, self.classes)}) < len(self.classes):
             raise ValueError("a class is listed twice")
-
-    def __repr__(self) -> str:
-        return "<Schema>"
 
     @property
     def outputs(self) -> int:

@@ -1,6 +1,7 @@
 """The gradient-boosted tree estimators."""
 
 import functools
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -82,45 +83,26 @@ _REFERENCE = """
     """
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _BoostedTrees(TabularEstimator[BoostGuestPart, BoostHostPart]):
     _FAMILY, _ALGORITHM = BOOST, "boost"
 
-    def __init__(
-        self,
-        *,
-        n_estimators: int = 50,
-        max_depth: int = 3,
-        learning_rate: float = 0.2,
-        min_samples_leaf: int = 20,
-        max_bins: int = 32,
-        l2_regularization: float = 1.0,
-        subsample: float = 1.0,
-        guest_trees: int = 0,
-        mixed_trees: bool = True,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        key_bits: int = 2048,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.max_depth = max_depth
-        self.learning_rate = learning_rate
-        self.min_samples_leaf = min_samples_leaf
-        self.max_bins = max_bins
-        self.l2_regularization = l2_regularization
-        self.subsample = subsample
-        self.guest_trees = guest_trees
-        self.mixed_trees = mixed_trees
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.key_bits = key_bits
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    n_estimators: int = 50
+    max_depth: int = 3
+    learning_rate: float = 0.2
+    min_samples_leaf: int = 20
+    max_bins: int = 32
+    l2_regularization: float = 1.0
+    subsample: float = 1.0
+    guest_trees: int = 0
+    mixed_trees: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    key_bits: int = 2048
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def _task(self, settings: BoostSettings, parties: list[AnyParty]) -> Task[BoostGuestPart]:
         labels = self._read_label(guest := labelled(parties))

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Self
 import msgspec
 import pandas as pd
 
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 from vfl._data.encoding import Categories, Encoder, Unused
 from vfl._vertical.boost.trees import GroupedCategories, Split, Tree
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
@@ -34,7 +34,7 @@ class BoostSettings(msgspec.Struct, forbid_unknown_fields=True):
     random_state: int | None
 
 
-class Forest(msgspec.Struct, forbid_unknown_fields=True):
+class Forest(Record):
     """What one party knows of the trees. They take turns among the outputs."""
 
     party: Annotated[int, msgspec.Meta(ge=0)]
@@ -46,9 +46,6 @@ class Forest(msgspec.Struct, forbid_unknown_fields=True):
         splits = (split for tree in self.trees for split in tree.splits)
         if len(self.trees) % self.outputs or not all(map(self._is_valid, splits)):
             raise ValueError("the trees do not fit the columns")
-
-    def __repr__(self) -> str:
-        return "<Forest>"
 
     @classmethod
     def of(cls, party: int, encoders: list[Encoder], outputs: int, trees: list[Tree]) -> Self:

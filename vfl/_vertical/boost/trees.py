@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Mask, Matrix
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 from vfl._data.columns import Cells
 from vfl._data.edges import reach
 from vfl._data.encoding import Categories, Encoder
@@ -86,10 +86,10 @@ class Split(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
         return "<Split>"
 
 
-class Tree(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class Tree(Record, omit_defaults=True):
     splits: list[Split]
     """By rising node."""
-    leaves: list[tuple[int, float]] = []
+    leaves: list[tuple[int, float]] = msgspec.field(default_factory=list)
     """Each one's node and value, which the guest alone knows."""
 
     def __post_init__(self) -> None:
@@ -99,9 +99,6 @@ class Tree(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         ends = {0, *(child for node in nodes for child in children(node))} - set(nodes)
         if self.leaves and sorted(node for node, _ in self.leaves) != sorted(ends):
             raise ValueError("the leaves do not fit the splits")
-
-    def __repr__(self) -> str:
-        return "<Tree>"
 
     @property
     def host_splits(self) -> list[Split]:

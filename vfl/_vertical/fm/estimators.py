@@ -1,6 +1,7 @@
 """The vertical factorization machine (FM) estimators."""
 
 import functools
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -77,43 +78,25 @@ _REFERENCE = """
     """
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
     _FAMILY, _ALGORITHM = FM, "fm"
 
-    def __init__(
-        self,
-        *,
-        n_factors: int = 4,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float = 0.02,
-        optimizer: Literal["adam", "sgd"] = "adam",
-        alpha: float = 1e-4,
-        start: Literal["linear", "zero"] = "linear",
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 2,
-        gradients: Literal["paillier", "bfv"] = "paillier",
-        key_bits: int = 2048,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_factors = n_factors
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.optimizer = optimizer
-        self.alpha = alpha
-        self.start = start
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.gradients = gradients
-        self.key_bits = key_bits
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    n_factors: int = 4
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 0.02
+    optimizer: Literal["adam", "sgd"] = "adam"
+    alpha: float = 1e-4
+    start: Literal["linear", "zero"] = "linear"
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 2
+    gradients: Literal["paillier", "bfv"] = "paillier"
+    key_bits: int = 2048
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def _task(self, settings: FmSettings, parties: list[AnyParty]) -> Task[FmGuestPart]:
         labels = self._read_label(guest := labelled(parties))

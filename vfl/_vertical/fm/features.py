@@ -2,14 +2,13 @@
 
 from typing import Self
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from vfl._base.errors import InputError
 from vfl._base.floors import Floors
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 from vfl._data.columns import Cells
 from vfl._data.encoding import Categories, Encoder, Numbers, feature_names, fit_encoder
 from vfl._vertical.job.preparation import widest_columns
@@ -20,7 +19,7 @@ CLIP = 4.0
 _LEVELS_IN_START = 16
 
 
-class Features(msgspec.Struct, forbid_unknown_fields=True):
+class Features(Record):
     """Numbers are standardised and clipped. Indicators stay 0 or 1."""
 
     encoders: list[Encoder]
@@ -31,9 +30,6 @@ class Features(msgspec.Struct, forbid_unknown_fields=True):
         shape = (len(self.names()),)
         if not (self.center.shape == self.scale.shape == shape and (self.scale > 0).all()):
             raise ValueError("scales do not fit the columns")
-
-    def __repr__(self) -> str:
-        return "<Features>"
 
     @classmethod
     def fit(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from vfl._base.arrays import Rows
 from vfl._base.errors import InputError
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder
 from vfl._ml.fm import Optimizer, PartialScore
@@ -34,7 +34,7 @@ class FmSettings(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True)
     gradients: Gradients = "paillier"
 
 
-class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
+class FactorPart(Record):
     features: Features
     weights: Array
     """Features and then the intercept, by outputs, by the linear weight and then the factors."""
@@ -43,9 +43,6 @@ class FactorPart(msgspec.Struct, forbid_unknown_fields=True):
         shape = self.weights.shape
         if len(shape) != 3 or shape[0] != len(self.features.names()) + 1 or shape[2] < 2:
             raise ValueError("weights do not fit the columns")
-
-    def __repr__(self) -> str:
-        return "<FactorPart>"
 
     def terms(self, party: str, columns: dict[str, Cells], rows: Rows) -> PartialScore:
         matrix = self.features.matrix(columns, rows)

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn, Self
 import msgspec
 
 from vfl._base.errors import DivergedError
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 from vfl._vertical.job.resuming import Finished, Resumable, Resumption, Saved
 from vfl_crypto.channel import Channel, Message
 
@@ -21,12 +21,9 @@ class Next(Message, tag="epochs/next/1"):
     another: bool
 
 
-class Epoch(msgspec.Struct, forbid_unknown_fields=True):
+class Epoch(Record):
     number: int
     arrays: dict[str, Array]
-
-    def __repr__(self) -> str:
-        return f"<epoch {self.number}>"
 
 
 class EpochCheckpoint(Resumable, tag="vfl/epoch-checkpoint"):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from vfl._base.arrays import Rows
 from vfl._base.output_folders import GUEST_FILE
-from vfl._base.storage import Array, Document
+from vfl._base.storage import Array, Document, Record
 from vfl._data.encoding import Encoder
 from vfl._data.labels import Label
 from vfl._data.party import Party
@@ -17,14 +17,11 @@ from vfl._data.profiles import TableProfile
 from vfl._session.remote import RemoteParty
 
 
-class HostEntry(msgspec.Struct, forbid_unknown_fields=True):
+class HostEntry(Record):
     name: str
     remote: bool
     intercept_share: Array | None
     """Where the host's columns add to the intercept."""
-
-    def __repr__(self) -> str:
-        return f"<host {self.name!r}>"
 
 
 class Part(Document, kw_only=True):

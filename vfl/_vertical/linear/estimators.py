@@ -4,6 +4,7 @@ import functools
 import math
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -200,6 +201,7 @@ class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
         self._expose_weights(index, weights.reshape(len(index), len(intercept)), intercept)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
     """Logistic regression over parties that hold different columns of the same rows.
 
@@ -247,30 +249,16 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
 
     _ALGORITHM = "lr"
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        l1_ratio: float = 0.0,
-        class_weight: ClassWeight = None,
-        sigmoid: Literal["exact", "taylor"] = "exact",
-        gradients: Literal["paillier", "bfv"] = "paillier",
-        key_bits: int = 2048,
-        max_iter: int = 200,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.class_weight = class_weight
-        self.sigmoid = sigmoid
-        self.gradients = gradients
-        self.key_bits = key_bits
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    C: float = 1.0
+    l1_ratio: float = 0.0
+    class_weight: ClassWeight = None
+    sigmoid: Literal["exact", "taylor"] = "exact"
+    gradients: Literal["paillier", "bfv"] = "paillier"
+    key_bits: int = 2048
+    max_iter: int = 200
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def _settings(self) -> LogisticSettings:
         if not (isinstance(self.C, numbers.Real) and self.C >= 1e-50):
@@ -296,6 +284,7 @@ class HeteroLogisticRegression(_LinearModel, Classifier[GuestPart, HostPart]):
         return model
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HeteroLinearRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     """Ridge regression over parties that hold different columns of the same rows.
 
@@ -325,24 +314,13 @@ class HeteroLinearRegression(_LinearModel, Regressor[GuestPart, HostPart]):
 
     _ALGORITHM = "linear"
 
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        l1_ratio: float | None = None,
-        gradients: Literal["paillier", "bfv"] = "paillier",
-        key_bits: int = 2048,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.gradients = gradients
-        self.key_bits = key_bits
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    alpha: float = 1.0
+    l1_ratio: float | None = None
+    gradients: Literal["paillier", "bfv"] = "paillier"
+    key_bits: int = 2048
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def _settings(self) -> RidgeSettings:
         alpha = real("alpha", self.alpha, 0, _MAX_ALPHA)
@@ -350,6 +328,7 @@ class HeteroLinearRegression(_LinearModel, Regressor[GuestPart, HostPart]):
         return RidgeSettings(alpha, self._key_bits, self._seed, ratio, self._gradients)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
     """Poisson regression over parties that hold different columns of the same rows.
 
@@ -378,28 +357,15 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
 
     _ALGORITHM = "poisson"
 
-    def __init__(
-        self,
-        *,
-        alpha: float = 1.0,
-        l1_ratio: float = 0.0,
-        exposure: Hashable | None = None,
-        gradients: Literal["paillier", "bfv"] = "paillier",
-        key_bits: int = 2048,
-        max_iter: int = 200,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.exposure = exposure
-        self.gradients = gradients
-        self.key_bits = key_bits
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    alpha: float = 1.0
+    l1_ratio: float = 0.0
+    exposure: Hashable | None = None
+    gradients: Literal["paillier", "bfv"] = "paillier"
+    key_bits: int = 2048
+    max_iter: int = 200
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

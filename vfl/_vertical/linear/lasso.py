@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from vfl._base.arrays import Matrix
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 
 _TIE_BREAK = 1e-9
 """Later columns cost this much more, so that of two equal ones the first gets the weight."""
@@ -70,7 +70,7 @@ class OwnPenalty:
         return solve_lasso(design, np.pad(target, (0, len(self._null_space))), self._l1)
 
 
-class Splitting(msgspec.Struct, forbid_unknown_fields=True):
+class Splitting(Record):
     """Where the guest's rounds for one output stand. The state can be stored."""
 
     subgradient: Array
@@ -78,9 +78,6 @@ class Splitting(msgspec.Struct, forbid_unknown_fields=True):
     inverse_step: float = msgspec.field(default=1.0, name="stiffness")
     rounds: int = 0
     exhausted: bool = False
-
-    def __repr__(self) -> str:
-        return f"<splitting state after {self.rounds} rounds>"
 
     def target(self, weights: Matrix) -> Matrix:
         """The point from which each party's proximal step leads back to `weights`."""

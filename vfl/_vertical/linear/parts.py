@@ -2,12 +2,11 @@
 
 from typing import Literal, Protocol, Self
 
-import msgspec
 import numpy as np
 import pandas as pd
 
 from vfl._base.arrays import Matrix, Rows
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, encode, feature_names
 from vfl._ml.losses import LOGISTIC, POISSON, SQUARED, TAYLOR, Loss
@@ -23,7 +22,7 @@ ALGORITHM_LOSSES: dict[str, list[Loss]] = {
 """By algorithm, the exact one first."""
 
 
-class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
+class LinearPart(Record):
     """One party's term of the score: its encoded columns, less `center`, times `coefficients`."""
 
     encoders: list[Encoder]
@@ -36,9 +35,6 @@ class LinearPart(msgspec.Struct, forbid_unknown_fields=True):
             self.coefficients = self.coefficients.reshape(0, 1)
         if self.center.shape != (count,) or self.coefficients.shape[:-1] != (count,):
             raise ValueError("weights do not fit the columns")
-
-    def __repr__(self) -> str:
-        return "<LinearPart>"
 
     @classmethod
     def of(cls, block: Block, weights: Matrix) -> Self:

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Mask
+from vfl._base.storage import Record
 from vfl._data.columns import Cells, is_missing
 from vfl._data.edges import ranges_of, reach, round_quantile_edges
 from vfl._data.encoding import (
@@ -30,7 +31,7 @@ EMPTY_BIN_ROWS = 0.5
 """Stands in for a count of zero, whose logarithm is infinite."""
 
 
-class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class Binning(Record, omit_defaults=True):
     """A value falls in one piece, and each piece belongs to a bin. Merges change only the bins.
 
     A numeric column's pieces are the ranges that end at the edges, the range above them, each
@@ -60,9 +61,6 @@ class Binning(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         limits = self.edges if self.version == 1 else [*map(reach, self.edges)]
         if limits != sorted(limits):
             raise ValueError("edges out of order")
-
-    def __repr__(self) -> str:
-        return "<Binning>"
 
     @property
     def name(self) -> str:

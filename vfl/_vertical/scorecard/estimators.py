@@ -5,6 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import msgspec
@@ -91,6 +92,7 @@ class _BinnedEstimator(Estimator[Any, Any]):
         }
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HeteroScreening(_BinnedEstimator, Estimator[ScreenGuestPart, ScreenHostPart]):
     """Selects the parties' columns for a binary label, by information value and correlation.
 
@@ -129,34 +131,18 @@ class HeteroScreening(_BinnedEstimator, Estimator[ScreenGuestPart, ScreenHostPar
     _TYPE = "transformer"
     _FAMILY, _ALGORITHM = SCREENING, "screen"
 
-    def __init__(
-        self,
-        *,
-        bins: int = 10,
-        binning: Literal["quantile", "monotone"] = "quantile",
-        min_bin_fraction: float = 0.02,
-        correlations: bool = True,
-        min_iv: float = 0.02,
-        max_correlation: float = 0.9,
-        max_vif: float = 10.0,
-        gradients: Literal["paillier", "bfv"] = "paillier",
-        key_bits: int = 2048,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.bins = bins
-        self.binning = binning
-        self.min_bin_fraction = min_bin_fraction
-        self.correlations = correlations
-        self.min_iv = min_iv
-        self.max_correlation = max_correlation
-        self.max_vif = max_vif
-        self.gradients = gradients
-        self.key_bits = key_bits
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    bins: int = 10
+    binning: Literal["quantile", "monotone"] = "quantile"
+    min_bin_fraction: float = 0.02
+    correlations: bool = True
+    min_iv: float = 0.02
+    max_correlation: float = 0.9
+    max_vif: float = 10.0
+    gradients: Literal["paillier", "bfv"] = "paillier"
+    key_bits: int = 2048
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def transform(
         self, parties: Sequence[AnyParty], *, drop: Collection[tuple[str, str]] = ()
@@ -273,6 +259,7 @@ class CardScorer(Scorer):
         return self._call(rows, functools.partial(self._model._points, reasons=reasons))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HeteroScorecard(_BinnedEstimator, WithSummary, Classifier[CardGuestPart, CardHostPart]):
     """A credit scorecard in which each party holds the points table of its own columns.
 
@@ -304,38 +291,20 @@ class HeteroScorecard(_BinnedEstimator, WithSummary, Classifier[CardGuestPart, C
 
     _FAMILY, _ALGORITHM, _SCORER = SCORECARD, "scorecard", CardScorer
 
-    def __init__(
-        self,
-        *,
-        base_score: float = 600,
-        odds: float = 50,
-        pdo: float = 20,
-        bins: int = 10,
-        binning: Literal["quantile", "monotone"] = "monotone",
-        min_bin_fraction: float = 0.02,
-        min_iv: float = 0.02,
-        C: float = 1.0,
-        gradients: Literal["paillier", "bfv"] = "paillier",
-        key_bits: int = 2048,
-        max_iter: int = 200,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.base_score = base_score
-        self.odds = odds
-        self.pdo = pdo
-        self.bins = bins
-        self.binning = binning
-        self.min_bin_fraction = min_bin_fraction
-        self.min_iv = min_iv
-        self.C = C
-        self.gradients = gradients
-        self.key_bits = key_bits
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    base_score: float = 600
+    odds: float = 50
+    pdo: float = 20
+    bins: int = 10
+    binning: Literal["quantile", "monotone"] = "monotone"
+    min_bin_fraction: float = 0.02
+    min_iv: float = 0.02
+    C: float = 1.0
+    gradients: Literal["paillier", "bfv"] = "paillier"
+    key_bits: int = 2048
+    max_iter: int = 200
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def predict_points(self, parties: Sequence[AnyParty]) -> pd.Series:
         """The score of each of the guest's ids, in whole points; NaN if a host lacks it."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from vfl._base.arrays import Matrix, Rows
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, Numbers
 from vfl._data.labels import Label
@@ -64,7 +64,7 @@ def points_per_logit(pdo: float) -> float:
     return -pdo / math.log(2)
 
 
-class Screened(msgspec.Struct, forbid_unknown_fields=True):
+class Screened(Record):
     """One party's column, as the guest knows it."""
 
     party: str
@@ -78,11 +78,8 @@ class Screened(msgspec.Struct, forbid_unknown_fields=True):
         if len(self.bins) != len(self.tally.rows):
             raise ValueError("counts do not fit the bins")
 
-    def __repr__(self) -> str:
-        return "<Screened>"
 
-
-class Card(msgspec.Struct, forbid_unknown_fields=True):
+class Card(Record):
     """One party's points table, and the regression on weights of evidence that it came from."""
 
     binnings: list[Binning]
@@ -98,9 +95,6 @@ class Card(msgspec.Struct, forbid_unknown_fields=True):
         names, outputs = [each.name for each in self.binnings], self.linear.coefficients.shape[1]
         if self.linear.features() != names or outputs != 1:
             raise ValueError("weights do not fit the columns")
-
-    def __repr__(self) -> str:
-        return "<Card>"
 
     @classmethod
     def of(cls, binnings: list[Binning], woe: list[Matrix], linear: LinearPart, pdo: float) -> Self:

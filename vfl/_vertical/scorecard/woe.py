@@ -6,11 +6,12 @@ import msgspec
 import numpy as np
 
 from vfl._base.arrays import Matrix
+from vfl._base.storage import Record
 from vfl._data.party import MAX_ROWS
 from vfl._vertical.scorecard.bins import EMPTY_BIN_ROWS, Binning, Ints
 
 
-class Tally(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class Tally(Record, omit_defaults=True):
     """Each bin's numbers of rows and events. An event is a row with the greater label."""
 
     rows: list[int]
@@ -29,9 +30,6 @@ class Tally(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
             raise ValueError("one class alone")
         if not 0 <= self.code_bins <= self.special_bins < len(self.rows):
             raise ValueError("no bin of values")
-
-    def __repr__(self) -> str:
-        return "<Tally>"
 
     @classmethod
     def of(cls, binning: Binning, assigned: Ints, labels: Ints) -> Self:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import msgspec
@@ -22,6 +23,7 @@ from vfl._vertical.svd.ratings import RatingInputs
 from vfl._vertical.svd.training import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE, guest_train
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
     """Matrix factorization over parties that share users and hold ratings of different items.
 
@@ -61,26 +63,14 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
     _FAMILY, _ALGORITHM = SVD, "svd"
     _SAVED = *Estimator._SAVED, "_ratings"
 
-    def __init__(
-        self,
-        *,
-        n_factors: int = 20,
-        implicit: bool = False,
-        epochs: int = 20,
-        learning_rate: float = 0.02,
-        alpha: float = 0.08,
-        n_jobs: int | None = None,
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.n_factors = n_factors
-        self.implicit = implicit
-        self.epochs = epochs
-        self.learning_rate = learning_rate
-        self.alpha = alpha
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    n_factors: int = 20
+    implicit: bool = False
+    epochs: int = 20
+    learning_rate: float = 0.02
+    alpha: float = 0.08
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def predict(self, parties: Party | Sequence[AnyParty]) -> pd.Series:
         """Predict ratings. Each party predicts its own items by itself, so nothing is sent.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from vfl._base.errors import DataWarning, InputError
-from vfl._base.storage import Array
+from vfl._base.storage import Array, Record
 from vfl._data.ids import id_index
 from vfl._data.party import Party
 from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart
@@ -23,7 +23,7 @@ class SvdSettings(msgspec.Struct, forbid_unknown_fields=True):
     random_state: int | None
 
 
-class RatingsPart(msgspec.Struct, forbid_unknown_fields=True):
+class RatingsPart(Record):
     """A rating is `mean + spread * (user's bias + item's bias + their factors' product)`."""
 
     users: list[bytes]
@@ -41,9 +41,6 @@ class RatingsPart(msgspec.Struct, forbid_unknown_fields=True):
         shapes = (len(self.users), *width), (len(self.items), *width)
         if len(width) != 1 or (self.user_factors.shape, self.item_factors.shape) != shapes:
             raise ValueError("factors do not fit the users and items")
-
-    def __repr__(self) -> str:
-        return "<RatingsPart>"
 
     def predict(self, party: Party) -> pd.Series:
         if party.item is None:
