@@ -191,12 +191,15 @@ def planned(table, batch_size=None):
     outputs = Outputs.of_classes(Labels.read(guest))
     request = Request("train", "fm", "", "", 1, len(table), 1, 0)
 
+    def aligned(party, workers):
+        return {"inputs": read_table(party), "rows": rows, "workers": workers, "out_of_range": None}
+
     def guest_role(hosts, workers):
-        job = GuestJob(read_table(guest), [], hosts, [], [request], FM, rows, workers, None, 0)
+        job = GuestJob([], hosts, [], [request], FM, None, 0, **aligned(guest, workers))
         return guest_plan(job, terms, rows, outputs, batch_size)
 
     def host_role(peer, workers):
-        job = HostJob(peer, request, None, read_table(host), rows, workers, None, None, None, [])
+        job = HostJob(peer, request, None, None, None, [], **aligned(host, workers))
         return host_plan(job, rows)
 
     return run_roles(guest_role, host_role)

@@ -36,7 +36,7 @@ def test_bfv_gives_the_pooled_model_with_short_passes_first(as_if_long, tmp_path
         model = fit(parties_of(table), gradients="bfv", class_weight={1: 3})
     assert gap_to_pooled(model, parties_of(table), table, class_weight={1: 3}) < 1e-3
     assert not sent(views, "paillier/key/1")
-    assert not sent(views, "sample/fits/1")  # It would be below min_batch_rows.
+    assert not sent(views, "sample/fits/2")  # It would be below min_batch_rows.
     terms = [message["terms"] for message in sent(views, "train/expansion/1")]
     assert 1.5 * terms[0] < terms[-1]
     model.save(tmp_path / "model")
@@ -68,7 +68,7 @@ def test_a_sparse_column_or_an_outlier_rules_the_sample_out(as_if_long, column, 
     table = TABLE.assign(**{column: (TABLE.index < rows) * size + (size > 1) * TABLE[column]})
     with recorded_views() as views:
         fit(parties_of(table, **SMALL_BATCHES), gradients="bfv", max_iter=1)
-    assert [message["yes"] for message in sent(views, "sample/fits/1")] == [column < "h", False]
+    assert [message["yes"] for message in sent(views, "sample/fits/2")] == [column < "h", False]
     assert len(sent(views, "train/step/1")) == 1
 
 

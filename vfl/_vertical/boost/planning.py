@@ -21,6 +21,7 @@ from vfl._vertical.job.column_labels import guest_labels, host_labels
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.leverage import check_label
+from vfl._vertical.job.parties import Job
 from vfl._vertical.job.preparation import MAX_FEATURES
 from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl._vertical.mpc.group import GUEST
@@ -132,7 +133,7 @@ def host_plan(job: HostJob, rows: Rows) -> tuple[BoostTerms, Binned]:
     return terms, binned
 
 
-def _binned(job: GuestJob | HostJob, rows: Rows, terms: BoostTerms, sizes: Sizes) -> Binned:
+def _binned(job: Job, rows: Rows, terms: BoostTerms, sizes: Sizes) -> Binned:
     """A party's own columns, if the job's shape meets the floors."""
     name, columns, fewest = job.party.name, job.columns, terms.floors.min_rows
     if terms.sampled < fewest:

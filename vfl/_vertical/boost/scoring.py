@@ -21,6 +21,7 @@ from vfl._vertical.boost.parts import SCORE, BoostGuestPart, Forest
 from vfl._vertical.boost.trees import Tree, children, lineage
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.parties import Job
 from vfl._vertical.mpc.group import GUEST, LEAD, Group, Shared
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers, Share
@@ -63,21 +64,18 @@ class OwnRows:
 
 
 def guest_score(job: GuestJob, part: BoostGuestPart) -> Matrix:
-    group, tick = Group.at_guest(job.channels, job.workers), job.progress.stage("Scoring")
-    scores = _revealed_scores(job, group, part.forest, tick)
+    scores = _revealed_scores(job, part.forest, job.progress.stage("Scoring"))
     return np.asarray(part.unit * (scores + part.base) + part.shift)
 
 
 def host_score(job: HostJob) -> None:
-    request, forest = job.request, job.part.forest
     job.report_out_of_range()
-    require(forest.party == 1 + request.position, "another position than in training")
-    group = Group.at_host(job.guest, request.position, request.hosts, job.workers)
-    _revealed_scores(job, group, forest, no_tick)
+    require(job.part.forest.party == 1 + job.request.position, "another position than in training")
+    _revealed_scores(job, job.part.forest, no_tick)
 
 
-def _revealed_scores(job: GuestJob | HostJob, group: Group, forest: Forest, tick: Tick) -> Matrix:
-    own = OwnRows.of(forest.encoders, job.columns, job.rows)
+def _revealed_scores(job: Job, forest: Forest, tick: Tick) -> Matrix:
+    group, own = job.group(), OwnRows.of(forest.encoders, job.columns, job.rows)
     scores = np.zeros((own.count, forest.outputs))
     for output, trees, rows in blocks(forest.trees, forest.outputs, own.count):
         score = shared_scores(group, trees, own.block(rows))

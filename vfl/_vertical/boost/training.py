@@ -17,7 +17,7 @@ from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.shared_rows import SharedRows, batch_order
-from vfl._vertical.mpc.group import GUEST, Group
+from vfl._vertical.mpc.group import GUEST
 
 
 def guest_train(
@@ -40,8 +40,7 @@ def guest_train(
     loss = None
     if count := plan.terms.held_out:
         held_out = OwnRows.of(plan.binned.encoders, columns, rows[-count:])
-        group = Group.at_guest(job.channels, job.workers)
-        loss = HeldOutLoss(group, held_out, outputs.count, outputs)
+        loss = HeldOutLoss(job.group(), held_out, outputs.count, outputs)
     guest_boost(job, plan, booster, loss, journal)
 
     kept = booster.trees[: booster.best_rounds * outputs.count]
@@ -62,18 +61,16 @@ def guest_train(
 
 
 def host_train(job: HostJob) -> None:
-    guest, request, columns = job.guest, job.request, job.columns
     job.offer_floors()
     rows = batch_order(job.inputs.keys, job.rows)
     terms, binned = host_plan(job, rows)
 
-    data = SharedRows(job.inputs.keys, rows).fingerprint(columns.values())
+    data = SharedRows(job.inputs.keys, rows).fingerprint(job.columns.values())
     journal = Journal(job.resume(EpochCheckpoint, fingerprint(data, terms, binned.encoders)))
-    number, loss = 1 + request.position, None
+    number, loss = 1 + job.request.position, None
     if count := terms.held_out:
-        group = Group.at_host(guest, request.position, request.hosts, job.workers)
-        held_out = OwnRows.of(binned.encoders, columns, rows[-count:])
-        loss = HeldOutLoss(group, held_out, terms.outputs)
+        held_out = OwnRows.of(binned.encoders, job.columns, rows[-count:])
+        loss = HeldOutLoss(job.group(), held_out, terms.outputs)
     trees = host_boost(job, terms, binned, loss, journal)
 
     forest = Forest.of(number, binned.encoders, terms.outputs, trees)

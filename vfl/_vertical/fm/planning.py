@@ -29,6 +29,7 @@ from vfl._vertical.fm.opened_sums import Sums
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.leverage import check_label
+from vfl._vertical.job.parties import Job
 from vfl._vertical.job.preparation import encoder_notices, widest_columns
 from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl._vertical.linear.scales import Gradients
@@ -128,9 +129,7 @@ class FmPlan(Message, tag="fm/plan/1"):
 class Prepared:
     """A party's features and sums under one proposal. `rows` ends with the held-out ones."""
 
-    def __init__(
-        self, job: GuestJob | HostJob, rows: Rows, terms: FmTerms, proposal: Proposal
-    ) -> None:
+    def __init__(self, job: Job, rows: Rows, terms: FmTerms, proposal: Proposal) -> None:
         party, columns, is_guest = job.party.name, job.columns, isinstance(job, GuestJob)
         training = rows[: len(rows) - terms.held_out]
         self._party, self._floors = party, terms.floors

@@ -6,10 +6,11 @@ factor sums. That square is one row product.
 
 from vfl._base.arrays import Matrix
 from vfl._ml.fm import PartialScore
-from vfl._vertical.fm.parts import FmGuestPart
+from vfl._vertical.fm.parts import FmGuestPart, FmHostPart
 from vfl._vertical.fm.scales import PREDICTION, TermScales
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.parties import Job
 from vfl._vertical.mpc.group import Group, Shared
 from vfl_crypto.shares import Share
 
@@ -19,15 +20,12 @@ class FinalShare(Share, tag="fm/score-share/1"):
 
 
 def guest_score(job: GuestJob, part: FmGuestPart) -> Matrix:
-    own = part.factors.terms(part.party, job.columns, job.rows)
-    return part.unit * _revealed_scores(Group.at_guest(job.channels, job.workers), own) + part.shift
+    return part.unit * _revealed_scores(job, part) + part.shift
 
 
 def host_score(job: HostJob) -> None:
     job.report_out_of_range()
-    own = job.part.factors.terms(job.party.name, job.columns, job.rows)
-    group = Group.at_host(job.guest, job.request.position, job.request.hosts, job.workers)
-    _revealed_scores(group, own)
+    _revealed_scores(job, job.part)
 
 
 def shared_scores(group: Group, own: PartialScore, scales: TermScales) -> tuple[Shared, Shared]:
@@ -37,6 +35,8 @@ def shared_scores(group: Group, own: PartialScore, scales: TermScales) -> tuple[
     return linear + group.squared_norms(factor_sums).halved(), factor_sums
 
 
-def _revealed_scores(group: Group, own: PartialScore) -> Matrix:
+def _revealed_scores(job: Job, part: FmGuestPart | FmHostPart) -> Matrix:
+    own = part.factors.terms(part.party, job.columns, job.rows)
+    group = job.group()
     scores, _ = shared_scores(group, own, PREDICTION)
     return group.reveal(scores, PREDICTION.score.limit, FinalShare)

@@ -26,12 +26,11 @@ from vfl._vertical.job.epochs import EpochCheckpoint, Journal
 from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
-from vfl._vertical.job.parties import Inputs
+from vfl._vertical.job.parties import Inputs, Job
 from vfl._vertical.job.preparation import Table
 from vfl._vertical.job.shared_rows import SharedRows, batch_order, private_generator
 from vfl._vertical.linear import regression as linear
 from vfl._vertical.linear.planning import host_terms
-from vfl._vertical.mpc.group import Group
 from vfl_crypto import bfv_pads
 
 _START_PASSES = 30
@@ -67,8 +66,7 @@ def guest_train(
         journal.guest_save(hosts, state.arrays())
     learner, tick = Learner(plan, state), job.progress.stage("Training factors")
     patience = settings.n_iter_no_change
-    group = Group.at_guest(hosts, job.workers)
-    guest_descend(group, learner, outputs.targets, patience, journal, tick)
+    guest_descend(job.group(), learner, outputs.targets, patience, journal, tick)
 
     part = FmGuestPart(
         **job.header(journal.run),
@@ -98,15 +96,14 @@ def host_train(job: HostJob) -> None:
     journal, state = _resume_or_start(job, rows, plan, list(job.columns.values()), start)
     if not journal.latest:
         journal.host_save(job.guest, state.arrays())
-    group = Group.at_host(job.guest, job.request.position, job.request.hosts, job.workers)
-    host_descend(group, Learner(plan, state), journal)
+    host_descend(job.group(), Learner(plan, state), journal)
 
     factors = FactorPart(plan.own.features, state.weights)
     job.finish(FmHostPart(**job.header(journal.run), factors=factors))
 
 
 def _resume_or_start(
-    job: GuestJob | HostJob,
+    job: Job,
     rows: Rows,
     plan: FmAgreement,
     own_data: list[Cells],

@@ -64,8 +64,8 @@ def answer(
     )
     scorable = admitted.scorable
     out_of_range = scorable.out_of_range(rows) if scorable else np.zeros(len(rows), bool)
-    aligned = inputs, rows, workers, admitted.part, out_of_range
-    job = HostJob(guest, request, hosting, *aligned, run_nested, leakages)
+    own = guest, request, hosting, admitted.part, run_nested, leakages
+    job = HostJob(*own, inputs=inputs, rows=rows, workers=workers, out_of_range=out_of_range)
     service.host_roles[request.purpose](job)
 
 

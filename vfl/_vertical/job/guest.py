@@ -4,7 +4,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -17,7 +17,6 @@ from vfl._base.errors import InputError, listing
 from vfl._base.floors import Floors
 from vfl._base.leakage import Figures
 from vfl._base.progress import Progress
-from vfl._data.columns import Cells
 from vfl._data.party import Party
 from vfl._net.handshake import greet
 from vfl._session.remote import AnyParty, RemoteParty
@@ -34,10 +33,11 @@ from vfl._vertical.job.handshake import (
     guest_open,
 )
 from vfl._vertical.job.host import LocalHosting
-from vfl._vertical.job.parties import Inputs
+from vfl._vertical.job.parties import Inputs, Job
 from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, HostEntry
 from vfl._vertical.job.prepared_tables import days_prepared, store_for
 from vfl._vertical.job.resuming import Finished, R, Resumption, Saved, guest_resume
+from vfl._vertical.mpc.group import Group
 from vfl_crypto.channel import Channel, unpack_bits
 from vfl_crypto.workers import Workers
 from vfl_psi.intersection import guest_intersect
@@ -81,35 +81,23 @@ class Fitted(Generic[G]):
 
 
 @dataclass(repr=False)
-class GuestJob:
-    inputs: Inputs
+class GuestJob(Job):
     hosts: list[Host]
     channels: list[Channel]
     host_sizes: list[int]
     requests: list[Request]
     service: Service
-    rows: Rows
-    """The shared ones, in the agreed order."""
-    workers: Workers
     progress: Progress
     started: float
     checkpoint_stem: Path | None = None
-    out_of_range: Mask = field(default_factory=lambda: np.zeros(0, bool))
-    """When scoring, the shared rows that some party cannot score."""
-    _checkpoints: list[Slot[Any]] = field(default_factory=list)
     _resumed: bool = False
-
-    @property
-    def party(self) -> Party:
-        return self.inputs.party
-
-    @property
-    def columns(self) -> dict[str, Cells]:
-        return self.inputs.columns
 
     @property
     def parties(self) -> list[AnyParty]:
         return [self.party, *map(_party_of, self.hosts)]
+
+    def group(self) -> Group:
+        return Group.at_guest(self.channels, self.workers)
 
     def require_rows(self) -> None:
         if not len(self.rows):
@@ -167,8 +155,7 @@ class GuestJob:
             host.receive(Saved)
         for host in self.channels:
             host.send(Finished())
-        for slot in self._checkpoints:
-            slot.clear()
+        self._clear_checkpoints()
         part.remember(self.party, self.rows)
         part.disclosures.update(self.disclosures(figures))
         received = {host.peer: host.bytes_sent for host in self.channels}
@@ -224,9 +211,9 @@ def open_job(session: Session, order: Order, inputs: Inputs, hosts: list[Host]) 
             cost = forecast.alignment(len(keys), sizes)
             forecast.announce("Matching ids", cost, max(len(keys), *sizes), 0, workers, progress)
         rows = guest_intersect(channels, sizes, keys, workers, tick, stores)
-    return GuestJob(
-        inputs, hosts, channels, sizes, requests, order.service, rows, workers, progress, started
-    )
+    common = hosts, channels, sizes, requests, order.service, progress, started
+    nothing = np.zeros(len(rows), bool)
+    return GuestJob(*common, inputs=inputs, rows=rows, workers=workers, out_of_range=nothing)
 
 
 def request_job(

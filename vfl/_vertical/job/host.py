@@ -4,26 +4,25 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from vfl._base.arrays import Mask, Rows
+from vfl._base.arrays import Rows
 from vfl._base.checkpoints import D, Slot
 from vfl._base.disclosures import Exchange, learned
 from vfl._base.errors import SharedError
 from vfl._base.floors import Floors
 from vfl._base.leakage import Figures, Leakage
-from vfl._data.columns import Cells
 from vfl._data.party import Party
 from vfl._vertical.job import leakage
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.handshake import HostFloors, OutOfRange, Request
-from vfl._vertical.job.parties import Inputs
+from vfl._vertical.job.parties import Job
 from vfl._vertical.job.parts import BaseHostPart
 from vfl._vertical.job.resuming import Finished, R, Resumption, Saved, host_resume
+from vfl._vertical.mpc.group import Group
 from vfl_crypto.channel import Channel, pack_bits, require
-from vfl_crypto.workers import Workers
 from vfl_psi.prepared import HostHalf, MemoryStore, Store
 
 NestedHosting = Callable[[], AbstractContextManager["Hosting"]]
@@ -120,29 +119,17 @@ class LocalHosting:
 
 
 @dataclass(repr=False)
-class HostJob:
+class HostJob(Job):
     guest: Channel
     request: Request
     hosting: Hosting
-    inputs: Inputs
-    rows: Rows
-    """The shared ones, in the agreed order."""
-    workers: Workers
     part: Any
     """The stored part that the request names, which is of the role's own family."""
-    out_of_range: Mask
-    """When scoring, the shared rows with a value far outside its range in training."""
     run_nested: Callable[[Request, Hosting], None]
     leakages: list[Leakage]
-    _checkpoints: list[Slot[Any]] = field(default_factory=list)
 
-    @property
-    def party(self) -> Party:
-        return self.inputs.party
-
-    @property
-    def columns(self) -> dict[str, Cells]:
-        return self.inputs.columns
+    def group(self) -> Group:
+        return Group.at_host(self.guest, self.request.position, self.request.hosts, self.workers)
 
     def offer_floors(self) -> None:
         self.guest.send(HostFloors(self.party._floors))
@@ -198,7 +185,3 @@ class HostJob:
         except SharedError:
             self._clear_checkpoints()
             raise
-
-    def _clear_checkpoints(self) -> None:
-        for slot in self._checkpoints:
-            slot.clear()

@@ -1,14 +1,20 @@
-"""The parties that a user passes to a job, and what each has read of its own table."""
+"""The parties that a user passes to a job, and what each of them has in it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from vfl._base.arrays import Mask, Rows
+from vfl._base.checkpoints import Slot
 from vfl._base.errors import InputError, listing
 from vfl._data.columns import Cells, read_features
 from vfl._data.party import Party
 from vfl._session.remote import AnyParty, own_name
 from vfl._vertical.job.handshake import MAX_HOSTS
 from vfl._vertical.job.parts import BaseGuestPart
+from vfl._vertical.job.resuming import R, Resumption
+from vfl._vertical.mpc.group import Group
+from vfl_crypto.workers import Workers
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,6 +25,39 @@ class Inputs:
     keys: list[bytes]
     """The ids to intersect. A job's rows are positions in this list."""
     columns: dict[str, Cells]
+
+
+@dataclass(kw_only=True, repr=False)
+class Job:
+    """What the guest's and a host's role both have, once the rows are aligned."""
+
+    inputs: Inputs
+    rows: Rows
+    """The shared ones, in the agreed order."""
+    workers: Workers
+    out_of_range: Mask
+    """When scoring, the shared rows that cannot be scored: a host's own, or all at the guest."""
+    _checkpoints: list[Slot[Any]] = field(default_factory=list)
+
+    @property
+    def party(self) -> Party:
+        return self.inputs.party
+
+    @property
+    def columns(self) -> dict[str, Cells]:
+        return self.inputs.columns
+
+    def group(self) -> Group:
+        """Begin to compute on secret shares. Every party calls this at the same point."""
+        raise NotImplementedError
+
+    def resume(self, kind: type[R], fingerprint: str) -> Resumption[R]:
+        """Agree on the run, which goes on from a checkpoint if every party has one that fits."""
+        raise NotImplementedError
+
+    def _clear_checkpoints(self) -> None:
+        for slot in self._checkpoints:
+            slot.clear()
 
 
 def read_ids(party: Party) -> Inputs:

@@ -33,7 +33,6 @@ from vfl._vertical.linear.proximal_rounds import GuestRounds, HostRounds, LastSt
 from vfl._vertical.linear.scales import Scales
 from vfl._vertical.linear.warm_start import guest_warm_start, host_warm_start
 from vfl._vertical.linear.whitening import Block, secret_transform
-from vfl._vertical.mpc.group import Group
 from vfl._vertical.mpc.sigmoid import EXACT_ERROR
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.workers import Tick
@@ -80,7 +79,7 @@ def guest_iterate(
         saved = GuestCheckpoint(resumption.run, resumption.fingerprint, transform, *start)
         resumption.slot.write(saved)
 
-    group = Group.at_guest(hosts, workers)
+    group = job.group()
     accelerators = [Accelerator(plan, block, w, saved.correlations) for w in outputs.weights.T]
     names = [party.name for party in job.parties]
     collinearity = Collinearity(plan, block, names, saved.correlations)
@@ -174,7 +173,7 @@ def host_iterate(
         cross.host_cross(guest, side, plan.guest_width + terms.outputs)
         cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
 
-    group = Group.at_host(guest, request.position, request.hosts, workers)
+    group = job.group()
     if plan.sample_rows and not resumption.saved:
         host_warm_start(group, side, plan, rows.sample(plan.sample_rows))
     passes_left = plan.max_passes * terms.outputs

@@ -27,7 +27,7 @@ _SAMPLE_ONE_IN, _FEWEST_SAMPLE_ROWS = 16, 4000
 _Width = Annotated[int, msgspec.Meta(ge=1, le=MAX_FEATURES)]
 
 
-class Terms(Message, tag="train/terms/3"):
+class Terms(Message, tag="train/terms/4"):
     """Guest to host."""
 
     loss_name: LossName

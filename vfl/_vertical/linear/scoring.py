@@ -7,7 +7,6 @@ from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.handshake import MAX_HOSTS
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.linear.parts import GuestPart
-from vfl._vertical.mpc.group import Group
 from vfl_crypto import shares
 from vfl_crypto.fixed_point import FixedPoint
 from vfl_crypto.shares import Share
@@ -39,15 +38,15 @@ def host_score(job: HostJob) -> None:
 
 def guest_sum_terms(job: GuestJob, outputs: int) -> list[Matrix]:
     """The hosts' joint terms, or zero in the rows that are out of range."""
-    group, nothing = Group.at_guest(job.channels, job.workers), np.zeros((len(job.rows), outputs))
+    group, nothing = job.group(), np.zeros((len(job.rows), outputs))
     totals = group.reveal_encoded(group.sum(nothing, _TERM), ScoreTerms)
     return list(_TOTAL.decode(np.where(job.out_of_range, 0, totals.T)))
 
 
 def host_add_terms(job: HostJob, scores: Matrix) -> None:
-    guest, request, out_of_range = job.guest, job.request, job.out_of_range
+    out_of_range = job.out_of_range
     # Any stand-in that the guest could guess would open the other hosts' part of the joint term.
     terms = shares.uniform(*scores.shape)
     terms[~out_of_range] = _TERM.encode(scores[~out_of_range])
-    group = Group.at_host(guest, request.position, request.hosts, job.workers)
+    group = job.group()
     group.reveal_encoded(group.sum_encoded(terms, _TERM.bits), ScoreTerms)

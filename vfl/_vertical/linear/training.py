@@ -9,6 +9,7 @@ from vfl._data.columns import Cells
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.parties import Job
 from vfl._vertical.job.preparation import Table
 from vfl._vertical.job.shared_rows import SharedRows
 from vfl._vertical.linear.leakage import figures
@@ -56,5 +57,5 @@ def host_train(job: HostJob) -> None:
     job.finish(HostPart(**header, linear=linear, unit=terms.unit))
 
 
-def _table(job: GuestJob | HostJob) -> Table:
+def _table(job: Job) -> Table:
     return Table(job.party.name, job.columns, SharedRows(job.inputs.keys, job.rows))

@@ -33,7 +33,7 @@ _DAMPING = 0.03
 """The share of the start's curvature that stays, so that the sample's loss has a minimum."""
 
 
-class SampleFits(Vote, tag="sample/fits/1"):
+class SampleFits(Vote, tag="sample/fits/2"):
     """Host to guest, for its own columns, and then guest to host, for everyone's."""
 
 

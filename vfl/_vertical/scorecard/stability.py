@@ -9,6 +9,7 @@ from vfl._data.profiles import TableProfile
 from vfl._vertical.job.column_labels import guest_labels, host_labels
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.parties import Job
 from vfl._vertical.scorecard.bins import Binning
 from vfl._vertical.scorecard.parts import CardGuestPart, ScreenGuestPart
 from vfl_crypto.channel import Message, pack_array, unpack_array
@@ -49,7 +50,7 @@ def host_stability(job: HostJob) -> None:
     guest.send(Stability(pack_array(_indices(job, part.binnings, part.profile), "<f8")))
 
 
-def _indices(job: GuestJob | HostJob, binnings: list[Binning], profile: TableProfile) -> Matrix:
+def _indices(job: Job, binnings: list[Binning], profile: TableProfile) -> Matrix:
     """A column that was constant is not read, and its index is 0."""
     found = np.zeros(len(binnings))
     for at, each in enumerate(binnings):

@@ -12,6 +12,7 @@ from vfl._ml.losses import LOGISTIC
 from vfl._ml.outputs import Outputs
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.parties import Job
 from vfl._vertical.job.preparation import Table
 from vfl._vertical.job.shared_rows import SharedRows
 from vfl._vertical.linear import regression as linear
@@ -87,7 +88,7 @@ def host_train(job: HostJob) -> None:
     job.finish(CardHostPart(**job.header(resumption.run), card=card, aliases=used))
 
 
-def _table(job: GuestJob | HostJob, binnings: list[Binning], woe: list[Matrix]) -> Table:
+def _table(job: Job, binnings: list[Binning], woe: list[Matrix]) -> Table:
     columns = woe_columns(binnings, woe, job.columns)
     rows = SharedRows(job.inputs.keys, job.rows)
     return Table(job.party.name, columns, rows, derived=True)

@@ -17,6 +17,7 @@ from vfl._vertical.job.epochs import EpochCheckpoint, Journal
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.handshake import MAX_HOSTS
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.parties import Job
 from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl._vertical.job.shared_rows import private_generator
 from vfl._vertical.mpc.group import Group, Vote
@@ -46,7 +47,7 @@ class SvdTerms(Message, tag="svd/terms/1"):
     random_state: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] | None
 
 
-class Bounded(Vote, tag="svd/bounded/1"):
+class Bounded(Vote, tag="svd/bounded/2"):
     """Host to guest: whether its factors are in bounds. Then back: whether everyone's are."""
 
 
@@ -116,17 +117,17 @@ def guest_train(job: GuestJob, settings: SvdSettings) -> Fitted[SvdGuestPart]:
     for host in hosts:
         host.send(local.terms)
     journal = Journal(job.resume(EpochCheckpoint, local.fingerprint))
-    _train(Group.at_guest(hosts, job.workers), local, journal, job.progress.stage("Training"))
+    _train(job.group(), local, journal, job.progress.stage("Training"))
     part = SvdGuestPart(**job.header(journal.run), settings=settings, ratings=local.part())
     return job.finish(part, values)
 
 
 def host_train(job: HostJob) -> None:
-    guest, request = job.guest, job.request
+    guest = job.guest
     local = _local_model(job, guest.receive(SvdTerms))
     journal = Journal(job.resume(EpochCheckpoint, local.fingerprint))
     resumed, values = journal.latest is not None, msgspec.structs.asdict(local.terms)
-    group = Group.at_host(guest, request.position, request.hosts, job.workers)
+    group = job.group()
     _train(group, local, journal, no_tick)
     part = SvdHostPart(
         **job.header(journal.run),
@@ -137,7 +138,7 @@ def host_train(job: HostJob) -> None:
     job.finish(part)
 
 
-def _local_model(job: GuestJob | HostJob, terms: SvdTerms) -> LocalModel:
+def _local_model(job: Job, terms: SvdTerms) -> LocalModel:
     assert isinstance(job.inputs, RatingInputs)
     return LocalModel(job.inputs.ratings, job.rows, terms, job.party._floors.rows_per_value)
 

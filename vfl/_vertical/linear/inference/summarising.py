@@ -75,7 +75,7 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
         counts = loss is POISSON
         left_out = rows_to_leave_out(model.guest, own.features.matrix, floors, counts=counts)
 
-    group = Group.at_guest(hosts, workers)
+    group = job.group()
     block = Block(own.features, transform, penalty=0, intercept=True)
     shared = hessian.SharedColumns(group, block, widths)
     scores = model.intercept - outputs.shift + part.linear.scores(columns, rows)
@@ -99,7 +99,7 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
 
 
 def host_summarise(job: HostJob) -> None:
-    guest, request, part, rows, workers = job.guest, job.request, job.part, job.rows, job.workers
+    guest, part, rows, workers = job.guest, job.part, job.rows, job.workers
     job.party._floors.check_rows(len(rows))
     loss, columns = part.loss, part.design(job.columns)
     own = Contrasts(job.party.name, part.linear, columns, rows)
@@ -107,7 +107,7 @@ def host_summarise(job: HostJob) -> None:
     transform = secret_transform(own.features, ridge=0)
     planning.host_origin(guest, Place.of(own, transform))
 
-    group = Group.at_host(guest, request.position, request.hosts, workers)
+    group = job.group()
     block = Block(own.features, transform, penalty=0, intercept=False)
     shared = hessian.SharedColumns(group, block, widths)
     scores = part.linear.scores(columns, rows)
