@@ -94,14 +94,14 @@ def test_a_rating_model_resumes_wherever_the_hosts_had_got_to(bank, bureau, done
 def cut_off(parties, done):
     """Stop the guest once the hosts have saved an epoch that it has not."""
 
-    def guest_save(self, hosts, arrays, save=epochs.Journal.guest_save):
-        if self.epoch == done:
-            [host.receive(epochs.Saved) for host in hosts]
+    def stopping(self, arrays, save=epochs.Journal.save):
+        if self.epoch == done and isinstance(self._job, epochs.GuestJob):
+            self._job.await_saved()
             raise KeyboardInterrupt
-        save(self, hosts, arrays)
+        save(self, arrays)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(epochs.Journal, "guest_save", guest_save)
+        patch.setattr(epochs.Journal, "save", stopping)
         SVD(parties)
 
 

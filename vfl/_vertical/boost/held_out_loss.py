@@ -64,7 +64,7 @@ class HeldOutLoss:
         for host in group.peers:
             host.send(LossTerms(logistic, bound if fits else None))
         if not fits:
-            journal.guest_diverged(group.peers)
+            journal.diverged()
         if logistic:
             scores += group.from_guest(base, SCORE)
             return summed_losses.log_loss(group, scores, bound, targets, LossShare)
@@ -76,7 +76,7 @@ class HeldOutLoss:
             return
         terms = guest.receive(LossTerms)
         if terms.bound is None:
-            journal.host_diverged(guest)
+            journal.diverged()
         if terms.logistic:
             summed_losses.log_loss(self._group, scores, terms.bound, 0.0, LossShare)
         else:

@@ -105,7 +105,7 @@ def guest_boost(
     if journal.latest:
         booster.restore(journal.latest.arrays)
     else:
-        journal.guest_save(hosts, booster.arrays())
+        journal.save(booster.arrays())
     for host in hosts:
         host.send(holder.offer)
     splitters: list[Splitter] = [OwnSplitter(plan.binned)]
@@ -131,7 +131,7 @@ def guest_boost(
             tick(len(booster.trees) / (terms.rounds * terms.outputs))
         if loss:
             booster.losses.append(loss.guest_loss(booster.trees, booster.base, journal))
-        journal.guest_save(hosts, booster.arrays())
+        journal.save(booster.arrays())
     for host in hosts:
         host.send(Kept(booster.best_rounds))
 
@@ -142,7 +142,7 @@ def host_boost(
     guest = job.guest
     trees = from_arrays(journal.latest.arrays) if journal.latest else []
     if not journal.latest:
-        journal.host_save(guest, to_arrays(trees))
+        journal.save(to_arrays(trees))
     evaluator = Evaluator(_layout(terms), guest.receive(PaillierKey), job.workers)
 
     joined = 0
@@ -161,7 +161,7 @@ def host_boost(
             trees.append(_outlined(outline, chosen, job.request, terms))
         if loss:
             loss.host_loss(trees, journal)
-        journal.host_save(guest, to_arrays(trees))
+        journal.save(to_arrays(trees))
     assert isinstance(step, Kept)
     require(0 < step.rounds <= journal.epoch, "a number of rounds that were not run")
     return trees[: step.rounds * terms.outputs]

@@ -12,7 +12,7 @@ from vfl._vertical.boost.planning import BoostPlan, guest_plan, host_plan
 from vfl._vertical.boost.scoring import OwnRows
 from vfl._vertical.boost.secure_boost import guest_boost, host_boost
 from vfl._vertical.job import forecast
-from vfl._vertical.job.epochs import EpochCheckpoint, Journal
+from vfl._vertical.job.epochs import Journal
 from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
@@ -35,7 +35,7 @@ def guest_train(
     state = fingerprint(
         shared.fingerprint(sources), settings, plan.terms, plan.host_columns, *coded
     )
-    journal = Journal(job.resume(EpochCheckpoint, state))
+    journal = Journal(job, state)
     booster = Booster(settings, outputs, plan.terms.leaf_rows, shared.seed(sources))
     loss = None
     if count := plan.terms.held_out:
@@ -66,7 +66,7 @@ def host_train(job: HostJob) -> None:
     terms, binned = host_plan(job, rows)
 
     data = SharedRows(job.inputs.keys, rows).fingerprint(job.columns.values())
-    journal = Journal(job.resume(EpochCheckpoint, fingerprint(data, terms, binned.encoders)))
+    journal = Journal(job, fingerprint(data, terms, binned.encoders))
     number, loss = 1 + job.request.position, None
     if count := terms.held_out:
         held_out = OwnRows.of(binned.encoders, job.columns, rows[-count:])

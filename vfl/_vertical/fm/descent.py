@@ -52,7 +52,7 @@ def guest_descend(
 ) -> None:
     """Leave the result in `learner.state`."""
     hosts, plan, state = group.peers, learner.plan, learner.state
-    steps = _Steps(group, learner, lambda: journal.guest_diverged(hosts), targets)
+    steps = _Steps(group, learner, journal.diverged, targets)
     while True:
         since_best = len(state.losses) - 1 - state.losses.argmin() if state.losses.size else 0
         another = bool(since_best < patience) and journal.epoch < plan.epochs
@@ -64,19 +64,19 @@ def guest_descend(
         steps.epoch(lambda done: tick((journal.epoch + done) / plan.epochs))
         if plan.terms.held_out:
             state.losses = np.append(state.losses, steps.held_out_loss())
-        journal.guest_save(hosts, state.arrays())
+        journal.save(state.arrays())
     steps.check_weights()
 
 
 def host_descend(group: Group, learner: Learner, journal: Journal) -> None:
     [guest], plan = group.peers, learner.plan
-    steps = _Steps(group, learner, lambda: journal.host_diverged(guest))
+    steps = _Steps(group, learner, journal.diverged)
     while _continues(learner, guest.receive(Next)):
         require(journal.epoch < plan.epochs, "more epochs than were agreed")
         steps.epoch(no_tick)
         if plan.terms.held_out:
             steps.held_out_loss()
-        journal.host_save(guest, learner.state.arrays())
+        journal.save(learner.state.arrays())
     steps.check_weights()
 
 

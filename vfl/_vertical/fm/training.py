@@ -22,11 +22,11 @@ from vfl._vertical.fm.leakage import figures
 from vfl._vertical.fm.parts import FactorPart, FmGuestPart, FmHostPart, FmSettings
 from vfl._vertical.fm.planning import FmAgreement, FmTerms, guest_plan, host_plan
 from vfl._vertical.job import forecast
-from vfl._vertical.job.epochs import EpochCheckpoint, Journal
+from vfl._vertical.job.epochs import Journal
 from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
-from vfl._vertical.job.parties import Inputs, Job
+from vfl._vertical.job.parties import Inputs
 from vfl._vertical.job.preparation import Table
 from vfl._vertical.job.shared_rows import SharedRows, batch_order, private_generator
 from vfl._vertical.linear import regression as linear
@@ -42,7 +42,7 @@ _MOST_VALUES_PER_ROW = 40
 def guest_train(
     job: GuestJob, settings: FmSettings, labels: Labels | RegressionTarget
 ) -> Fitted[FmGuestPart]:
-    hosts, columns, floors = job.channels, job.columns, job.agree_floors()
+    columns, floors = job.columns, job.agree_floors()
     rows = batch_order(job.inputs.keys, job.rows)
     outputs = Outputs.of_label(labels.subset(rows))
     terms = FmTerms(
@@ -62,8 +62,6 @@ def guest_train(
 
     start = functools.partial(_guest_start, job, rows, plan, outputs)
     journal, state = _resume_or_start(job, rows, plan, [labels.values, *columns.values()], start)
-    if not journal.latest:
-        journal.guest_save(hosts, state.arrays())
     learner, tick = Learner(plan, state), job.progress.stage("Training factors")
     patience = settings.n_iter_no_change
     guest_descend(job.group(), learner, outputs.targets, patience, journal, tick)
@@ -94,8 +92,6 @@ def host_train(job: HostJob) -> None:
 
     start = functools.partial(_host_start, job, rows, plan)
     journal, state = _resume_or_start(job, rows, plan, list(job.columns.values()), start)
-    if not journal.latest:
-        journal.host_save(job.guest, state.arrays())
     host_descend(job.group(), Learner(plan, state), journal)
 
     factors = FactorPart(plan.own.features, state.weights)
@@ -103,7 +99,7 @@ def host_train(job: HostJob) -> None:
 
 
 def _resume_or_start(
-    job: Job,
+    job: GuestJob | HostJob,
     rows: Rows,
     plan: FmAgreement,
     own_data: list[Cells],
@@ -112,13 +108,15 @@ def _resume_or_start(
     shared = SharedRows(job.inputs.keys, rows)
     agreed = plan.terms, plan.shapes, len(plan.batches), plan.own.features.encoders
     digest = fingerprint(shared.fingerprint(own_data), *agreed)
-    journal = Journal(job.resume(EpochCheckpoint, digest))
+    journal = Journal(job, digest)
     if journal.latest:
         return journal, FmState(**{k: v.copy() for k, v in journal.latest.arrays.items()})
     weights = _random_start(plan, shared.seed(own_data))
     if plan.terms.linear_start:
         linear_start(weights)
-    return journal, FmState.starting_at(weights)
+    state = FmState.starting_at(weights)
+    journal.save(state.arrays())
+    return journal, state
 
 
 def _random_start(plan: FmAgreement, own_seed: str) -> Matrix:

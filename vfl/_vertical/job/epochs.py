@@ -10,8 +10,10 @@ import msgspec
 
 from vfl._base.errors import DivergedError
 from vfl._base.storage import Array, Record
-from vfl._vertical.job.resuming import Finished, Resumable, Resumption, Saved
-from vfl_crypto.channel import Channel, Message
+from vfl._vertical.job.guest import GuestJob
+from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.resuming import Finished, Resumable, Saved
+from vfl_crypto.channel import Message
 
 
 class Next(Message, tag="epochs/next/1"):
@@ -42,39 +44,38 @@ class EpochCheckpoint(Resumable, tag="vfl/epoch-checkpoint"):
 
 
 class Journal:
-    def __init__(self, resumption: Resumption[EpochCheckpoint]) -> None:
-        self.run, self._slot = resumption.run, resumption.slot
-        self._fingerprint = resumption.fingerprint
-        self.latest = resumption.saved.epochs[-1] if resumption.saved else None
+    """Agrees on the run when it is made. Every party then makes the same calls."""
+
+    def __init__(self, job: GuestJob | HostJob, fingerprint: str) -> None:
+        self._job, self._resumption = job, job.resume(EpochCheckpoint, fingerprint)
+        self.run, saved = self._resumption.run, self._resumption.saved
+        self.latest = saved.epochs[-1] if saved else None
 
     @property
     def epoch(self) -> int:
         return self.latest.number if self.latest else 0
 
-    def guest_save(self, hosts: list[Channel], arrays: dict[str, Array]) -> None:
-        for host in hosts:
-            host.receive(Saved)
-        self._save(arrays, keep=[])
-
-    def host_save(self, guest: Channel, arrays: dict[str, Array]) -> None:
-        self._save(arrays, keep=[self.latest] if self.latest else [])
-        guest.send(Saved())
-
-    def guest_diverged(self, hosts: list[Channel]) -> NoReturn:
-        """Resuming would only diverge again. Call this once the hosts have been told."""
-        self._slot.clear()
-        for host in hosts:
-            host.receive(Saved)
-        raise DivergedError
-
-    def host_diverged(self, guest: Channel) -> NoReturn:
-        self._slot.clear()
-        guest.send(Saved())
-        guest.receive(Finished)  # Waits for the guest's error, so that every host gets this far.
-        raise DivergedError
-
-    def _save(self, arrays: dict[str, Array], keep: list[Epoch]) -> None:
+    def save(self, arrays: dict[str, Array]) -> None:
         """The first call saves the start, as epoch 0."""
+        if isinstance(self._job, GuestJob):
+            self._job.await_saved()
+            self._write(arrays, keep=[])
+        else:
+            self._write(arrays, keep=[self.latest] if self.latest else [])
+            self._job.guest.send(Saved())
+
+    def diverged(self) -> NoReturn:
+        """Resuming would only diverge again. Call this once every party knows."""
+        self._resumption.slot.clear()
+        if isinstance(self._job, GuestJob):
+            self._job.await_saved()
+        else:
+            self._job.guest.send(Saved())
+            self._job.guest.receive(Finished)  # The guest's error comes once every host is here.
+        raise DivergedError
+
+    def _write(self, arrays: dict[str, Array], keep: list[Epoch]) -> None:
         copies = {name: values.copy() for name, values in arrays.items()}
         self.latest = Epoch(self.epoch + 1 if self.latest else 0, copies)
-        self._slot.write(EpochCheckpoint(self.run, self._fingerprint, [*keep, self.latest]))
+        fingerprint, slot = self._resumption.fingerprint, self._resumption.slot
+        slot.write(EpochCheckpoint(self.run, fingerprint, [*keep, self.latest]))

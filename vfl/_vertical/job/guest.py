@@ -149,10 +149,13 @@ class GuestJob(Job):
         own = {"party": self.party.name, "id_columns": self.party._id_columns}
         return {"run": run, **own, "hosts": hosts, "disclosures": {}}
 
-    def finish(self, part: G, figures: Figures, warning: str | None = None) -> Fitted[G]:
-        """Wait until every host has stored its part, and end the run."""
+    def await_saved(self) -> None:
         for host in self.channels:
             host.receive(Saved)
+
+    def finish(self, part: G, figures: Figures, warning: str | None = None) -> Fitted[G]:
+        """Wait until every host has stored its part, and end the run."""
+        self.await_saved()
         for host in self.channels:
             host.send(Finished())
         self._clear_checkpoints()

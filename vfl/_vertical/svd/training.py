@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import fingerprint
 from vfl._data.party import MAX_ROWS
-from vfl._vertical.job.epochs import EpochCheckpoint, Journal
+from vfl._vertical.job.epochs import Journal
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.handshake import MAX_HOSTS
 from vfl._vertical.job.host import HostJob
@@ -116,7 +116,7 @@ def guest_train(job: GuestJob, settings: SvdSettings) -> Fitted[SvdGuestPart]:
     local = _local_model(job, SvdTerms(**values))
     for host in hosts:
         host.send(local.terms)
-    journal = Journal(job.resume(EpochCheckpoint, local.fingerprint))
+    journal = Journal(job, local.fingerprint)
     _train(job.group(), local, journal, job.progress.stage("Training"))
     part = SvdGuestPart(**job.header(journal.run), settings=settings, ratings=local.part())
     return job.finish(part, values)
@@ -125,7 +125,7 @@ def guest_train(job: GuestJob, settings: SvdSettings) -> Fitted[SvdGuestPart]:
 def host_train(job: HostJob) -> None:
     guest = job.guest
     local = _local_model(job, guest.receive(SvdTerms))
-    journal = Journal(job.resume(EpochCheckpoint, local.fingerprint))
+    journal = Journal(job, local.fingerprint)
     resumed, values = journal.latest is not None, msgspec.structs.asdict(local.terms)
     group = job.group()
     _train(group, local, journal, no_tick)
@@ -144,24 +144,16 @@ def _local_model(job: Job, terms: SvdTerms) -> LocalModel:
 
 
 def _train(group: Group, local: LocalModel, journal: Journal, tick: Tick) -> None:
-    def save() -> None:
-        if group.is_guest:
-            journal.guest_save(group.peers, local.factors.arrays())
-        else:
-            journal.host_save(group.peers[0], local.factors.arrays())
-
     local.weigh_users(_total(group, local.counts, _COUNT))
     if journal.latest:
         local.factors = Factors(**journal.latest.arrays)
     else:
-        save()
+        journal.save(local.factors.arrays())
     while journal.epoch < local.terms.epochs:
         if not group.unanimous(Bounded(local.descend(journal.epoch + 1))):
-            if group.is_guest:
-                journal.guest_diverged(group.peers)
-            journal.host_diverged(group.peers[0])
+            journal.diverged()
         local.factors.users[local.shared] = _total(group, local.weighted_users(), _FACTOR)
-        save()
+        journal.save(local.factors.arrays())
         tick(journal.epoch / local.terms.epochs)
 
 
