@@ -60,13 +60,8 @@ nav:
       - reference/python-horizontal.md
       - reference/commands.md
       - reference/policy.md
-      - Vertical models:
-          - Overview: reference/models/index.md
-          - reference/models/linear.md
-          - reference/models/fm.md
-          - reference/models/boosting.md
-          - reference/models/scorecards.md
-          - reference/models/ratings.md
+      - reference/models.md
+      - reference/scorecards.md
       - reference/validation.md
       - reference/report.md
       - reference/files.md
