@@ -22,8 +22,9 @@ INTRODUCTION = """\
 
 This page lists everything that each party learns, model by model. It is generated from the
 declarations that vfl enforces: a party refuses to send any message that its job does not declare.
-A fitted model's `disclosures_` has the same sentences, with that job's names and counts, and only
-for the messages that crossed.
+A fitted model's `disclosures_` has the same sentences, with that job's names and counts, for the
+messages that crossed, or may have in a run that it resumed, and for later predictions. Every party
+also learns how far a job has got. When a job fails, the reason can name the other parties.
 
 The lists assume semi-honest parties that do not collude, unless they say otherwise. The
 [overview](overview.md) explains these assumptions, and the [glossary](../glossary.md) the terms.
@@ -67,7 +68,7 @@ def _options() -> Iterator[str]:
 
 def _horizontal() -> Iterator[str]:
     yield "## Horizontal jobs"
-    yield "A job reveals what its model does, and what its aggregation does."
+    yield "A job reveals all that is listed under its model and under its aggregation."
     for title, model in [
         ("HomoLogisticRegression and HomoFMClassifier", horizontal.TABLES),
         ("Federation", horizontal.MODULES),

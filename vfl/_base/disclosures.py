@@ -56,7 +56,7 @@ def disclose(
 
 
 def learned(receiver: Role, *exchanges: Exchange) -> list[str]:
-    """A paragraph for each message that opened something, with no sentence twice."""
+    """A paragraph for each message that opened something, with none that says nothing new."""
     said: set[tuple[str, str]] = set()
     paragraphs: dict[tuple[str, type[Message]], list[str]] = {}
     for exchange in exchanges:
@@ -66,7 +66,9 @@ def learned(receiver: Role, *exchanges: Exchange) -> list[str]:
                 crossed = kind in exchange.received and not leakage.is_later
                 if not crossed and (is_counted or not may_hold(leakage.when, exchange.figures)):
                     continue
-                new = [s for s in content.sentences(exchange.figures) if (occasion, s) not in said]
+                # A caveat that two peers share is stated with each, so neither looks safer.
+                sentences = content.sentences(exchange.figures)
+                new = [] if all((occasion, s) in said for s in sentences) else sentences
                 said.update((occasion, sentence) for sentence in new)
                 if text := " ".join(new):
                     text = f"{occasion}: {text[0].lower()}{text[1:]}" if occasion else text

@@ -219,3 +219,15 @@ def test_bad_arguments_are_refused_before_anything_is_sent(estimator, options, m
     with recorded_views() as views, pytest.raises(vfl.Error, match=message):
         vfl.cross_validate(estimator, parties_of(TABLE), **options)
     assert not any(views.values())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_disclosures_have_what_only_a_later_fold_opened():
+    table, early = made_table(), np.arange(400) < 200
+    table = table.assign(y=table.g0.where(early, table.h0))[["id", "y", "g0", "h0"]]
+    stumps = vfl.HeteroBoostRegressor(n_estimators=1, max_depth=1, max_bins=4, n_jobs=1)
+    folds = [(np.flatnonzero(rows), np.flatnonzero(~rows)) for rows in (early, ~early)]
+    with recorded_views() as views:
+        result = vfl.cross_validate(stumps, parties_of(table), cv=folds)
+    assert sum(b"boost/sides/1" in crossing.data for crossing in views["bureau"]) == 1
+    assert any("go left" in sentence for sentence in result.disclosures_["bank"])

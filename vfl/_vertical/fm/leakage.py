@@ -28,9 +28,9 @@ def _own_gradient(sums: str) -> Content:
 
 TRAINING = Leakage(
     to_host={
-        planning.FmTerms: clear("The settings, the joint floors and the number of classes."),
+        planning.FmTerms: clear("The settings, the joint floors and any number of classes."),
         planning.Proposal: clear(
-            "The number of batches, which puts a bound on the size of the rarest class."
+            "The number of batches, which puts a bound on the number of rows with a rare label."
         ),
         planning.FmPlan: clear(
             "Each party's number of features and of gradient sums in an epoch[ ({guest} has "
@@ -95,7 +95,7 @@ def leakage(request: Request) -> list[Leakage]:
     start = [
         dataclasses.replace(one, when=f"linear_start and {condition}")
         for kind, condition in [("lr", "classes"), ("linear", "not classes")]
-        for one in regression(kind, request.hosts)
+        for one in regression(kind, request.hosts, standardised=True)
     ]
     return [
         *(FLOORS, RESUMING, *on("For the linear start", *start)),

@@ -82,7 +82,7 @@ class FmTerms(Message, tag="fm/terms/1", omit_defaults=True):
         return msgspec.structs.replace(self.floors, cells_per_sum=cells)
 
 
-class Proposal(Message, tag="fm/proposal/1"):
+class Proposal(Message, tag="fm/proposal/2"):
     """Guest to host."""
 
     batches: Annotated[int, msgspec.Meta(ge=1, le=MAX_ROWS)]

@@ -90,7 +90,9 @@ class GuestJob(Job):
     progress: Progress
     started: float
     checkpoint_stem: Path | None = None
-    _resumed: bool = False
+    is_one_of_several: bool = False
+    """Whether its disclosures also stand for runs that were not counted: an interrupted one that
+    it resumes, or a cross-validation's other folds."""
 
     @property
     def parties(self) -> list[AnyParty]:
@@ -123,7 +125,7 @@ class GuestJob(Job):
     def resume(self, kind: type[R], fingerprint: str) -> Resumption[R]:
         self._checkpoints.append(slot := Slot.at(kind, self.checkpoint_stem))
         resumption = guest_resume(self.channels, slot, fingerprint)
-        self._resumed |= resumption.saved is not None
+        self.is_one_of_several |= resumption.saved is not None
         return resumption
 
     def disclosures(self, figures: Figures) -> Disclosures:
@@ -137,7 +139,7 @@ class GuestJob(Job):
         known = {name: [own[name] for own in each] for name in each[0]}
         known |= {"host_ids": [*self.host_sizes], "days": [*days]}
         guest, figures = self.party.name, {**known, **figures}
-        return disclose(guest, self.channels, leakages, figures, resumed=self._resumed)
+        return disclose(guest, self.channels, leakages, figures, resumed=self.is_one_of_several)
 
     def header(self, run: str, intercept_shares: Sequence[Matrix] = ()) -> dict[str, Any]:
         """The fields that every guest's part has."""
@@ -189,7 +191,7 @@ class Task(Generic[G]):
         with _checkpoint_stem(self.inputs.party, hosts, name) as stem:
             job = open_job(session, order, self.inputs, hosts)
             job.require_rows()
-            job.checkpoint_stem = stem
+            job.checkpoint_stem, job.is_one_of_several = stem, session.outer is not None
             return self.train(job)
 
 

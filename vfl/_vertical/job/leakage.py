@@ -110,7 +110,7 @@ HANDSHAKE = Leakage(
     to_host={
         Request: clear(
             "The kind of job, the number of hosts, and {guest}'s release of vfl.",
-            When("guest_ids", "How many ids {guest} has[ ({guest_ids})]."),
+            When("guest_ids", "How many ids {guest} brings to the job[ ({guest_ids})]."),
         )
     },
     to_guest={Accepted: clear("How many ids {host} has[ ({host_ids})], and its release of vfl.")},

@@ -25,7 +25,7 @@ LEAST_SQUARES = Leakage(
             "Each party's number of independent columns[ ({guest} has {guest_width})], but not "
             "their names.",
             "If it or {guest} has missing values, whether the floors allow missing indicators, "
-            "which puts a bound on the size of the rarest class.",
+            "which puts a bound on the number of rows with a rare label.",
         ),
         final_weights.FinalWeights: clear("Its own final weights."),
     },
@@ -45,7 +45,10 @@ LEAST_SQUARES = Leakage(
                 "most a change of sign.",
             ),
         ),
-        final_weights.InterceptShare: clear("One number from {hosts} for each intercept."),
+        final_weights.InterceptShare: clear(
+            "From each host, one number for each intercept: its term of the score when its columns "
+            "are zero."
+        ),
     },
 )
 PASSES = Leakage(
@@ -118,7 +121,7 @@ WARM_START = Leakage(
     },
     to_guest={
         warm_start.SampleFits: clear(
-            f"On a long table, whether the columns of {{hosts}} clear the floors on {_SAMPLE}.",
+            f"On a long table, whether each host's columns clear the floors on {_SAMPLE}.",
             When(
                 "sample_passes",
                 "If so, [{sample_passes}|a few] more gradients, each summed over that sample.",
@@ -168,11 +171,12 @@ _SETTINGS = {
 }
 
 
-def regression(kind: str, hosts: int) -> list[Leakage]:
+def regression(kind: str, hosts: int, *, standardised: bool = False) -> list[Leakage]:
     """Training alone, as other models also run it. `kind` is "lr", "linear" or "poisson"."""
     settings = Leakage(to_host={Terms: also(_SETTINGS[kind])})
     if kind == "linear":
-        return [LEAST_SQUARES, settings, COLUMNS if hosts > 1 else HOST_COLUMNS, BFV_COLUMNS]
+        columns = COLUMNS if hosts > 1 else HOST_COLUMNS
+        return [LEAST_SQUARES, Leakage() if standardised else settings, columns, BFV_COLUMNS]
     bounds = EXPONENTIAL if kind == "poisson" else SIGMOID_HOSTS if hosts > 1 else SIGMOID
     return [LEAST_SQUARES, settings, PASSES, bounds, COLUMNS, BFV_COLUMNS, ROW_PRODUCTS]
 

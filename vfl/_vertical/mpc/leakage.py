@@ -34,6 +34,8 @@ _OTHER_HOSTS = Leakage(
     not_covered=(
         "With several hosts, the guest passes their public keys between them. A malicious guest "
         "could swap in its own, and so remove the hosts' masks.",
+        "The guest and the first host together can read the other hosts' inputs to a computation "
+        "on shares. No other pair of parties can.",
     ),
 )
 

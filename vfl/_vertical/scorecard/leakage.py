@@ -24,7 +24,9 @@ BINS = Leakage(
     to_host={
         counting.BinTerms: clear("The settings for bins, and the joint floors."),
         PaillierKey: Content(Form.KEY),
-        bin_sums.EncryptedValues: Content(Form.PAILLIER, "", "The labels only as ciphertexts."),
+        bin_sums.EncryptedValues: Content(
+            Form.PAILLIER, "", "Each row's label, only as a ciphertext."
+        ),
     },
     to_guest={
         ColumnLabels: _LABELS,
@@ -36,7 +38,8 @@ BINS = Leakage(
         ),
         bin_sums.MaskedBinSums: Content(Form.MASKED_PAILLIER),
         counting.EventShare: clear(
-            "The number of events in each of those bins. Other models open no such counts."
+            "The number of events in each of those bins. Only screening and scorecards open "
+            "such counts."
         ),
     },
 )
@@ -49,11 +52,13 @@ CORRELATIONS = Leakage(
     },
     to_guest={
         correlations.OwnCorrelations: clear(
-            "With correlations, that of every two numeric columns within each host."
+            "If correlations are asked for, the correlation of every two numeric columns within "
+            "each host."
         ),
         CrossShare: clear(
-            "With correlations, that of every two numeric columns of different parties. Unlike in "
-            "other models, no secret rotation hides the hosts' columns."
+            "If correlations are asked for, the correlation of every two numeric columns of "
+            "different parties. Unlike in other models, no secret rotation hides the hosts' "
+            "columns."
         ),
     },
     when="correlations",
@@ -68,7 +73,7 @@ EVIDENCE = Leakage(
         ),
         woe_exchange.Evidence: clear(
             "The weight of evidence of each of its[ {used_bins}] bins, from which the bin's number "
-            "of events follows. Other models open no such counts.",
+            "of events follows. Only scorecards give a host such counts.",
             "No bin has fewer than [{rows_per_value}|`rows_per_value`] rows of either class, but "
             "the rows in which two bins differ may all be of one. With the counts, its weights "
             "give sums of {guest}'s own scores.",

@@ -27,8 +27,7 @@ SUMMARY = Leakage(
     to_guest={
         Width: clear("Each host's number of independent columns."),
         Origin: clear(
-            "Where the all-zero row of {hosts} lies in the rotated coordinates, and that row's "
-            "score."
+            "Where each host's all-zero row lies in its rotated coordinates, and that row's score."
         ),
         HessianShare: Content(
             Form.SHARE,
