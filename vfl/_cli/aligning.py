@@ -1,8 +1,7 @@
 """`vfl align` and `vfl prepare`."""
 
 import warnings
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
 import typer
@@ -10,34 +9,20 @@ import typer
 import vfl
 from vfl._base.errors import DataWarning, InputError
 from vfl._base.output_folders import check_aligned_files, replace_alignment
-from vfl._cli.arguments import (
-    Guest,
-    HostIds,
-    Hosts,
-    Ids,
-    Jobs,
-    OutFolder,
-    OwnCluster,
-    Transcript,
-    file_names,
-    party_names,
-    protect_inputs,
-    reads_files,
-    source,
-)
+from vfl._cli import arguments
+from vfl._cli.arguments import file_names, protect_inputs, source
 from vfl._cli.csv_files import is_formula, to_bytes, without_formula
-from vfl._cli.file_options import File, FileOptions, read_files
-from vfl._cli.file_parties import as_written, with_guest_on
+from vfl._cli.file_options import read_files
+from vfl._cli.file_parties import as_written, files_of, with_guest_on
 from vfl._session.remote import AnyParty, RemoteParty
 
 
-@reads_files
 def align(
-    guest: Guest,
-    hosts: Hosts,
-    ids: Ids,
-    out: OutFolder,
-    host_ids: HostIds = None,
+    guest: arguments.Guest,
+    hosts: arguments.Hosts,
+    ids: arguments.Ids,
+    out: arguments.OutFolder,
+    host_ids: arguments.HostIds = None,
     escape_formulas: Annotated[
         bool,
         typer.Option(
@@ -45,11 +30,8 @@ def align(
             help="Put ' before text that a spreadsheet would run as a formula.",
         ),
     ] = False,
-    jobs: Jobs = None,
-    cluster: OwnCluster = None,
-    transcript: Transcript = None,
     *,
-    file_options: FileOptions,
+    setup: arguments.SetupOptions,
 ) -> None:
     """Find the rows that the parties share.
 
@@ -57,17 +39,11 @@ def align(
     one agreed order.
     """
     sources = [guest, *map(source, hosts)]
-    named = list(zip(party_names(sources), sources, strict=True))
-    files = [
-        File(name, place, host_ids if at and host_ids else ids)
-        for at, (name, place) in enumerate(named)
-        if isinstance(place, Path)
-    ]
-    read = list(zip(files, read_files(files, file_options), strict=True))
-    stems = (n for n, s in zip(file_names(sources), sources, strict=True) if isinstance(s, Path))
-    sheets = {out / f"{name}.csv": sheet for name, (_, sheet) in zip(stems, read, strict=True)}
-    local = (as_written(file.name, sheet, file.ids) for file, sheet in read)
-    parties = [place if isinstance(place, RemoteParty) else next(local) for _, place in named]
+    files, names = files_of(sources, ids, host_ids), file_names(sources)
+    parties, sheets = list[Any](sources), {}
+    for at, sheet in zip(files, read_files(list(files.values()), setup.files), strict=True):
+        parties[at] = as_written(files[at].name, sheet, files[at].ids)
+        sheets[out / f"{names[at]}.csv"] = sheet
     protect_inputs(sheets, sources)
 
     def local_tables(parties: list[AnyParty], rows: slice) -> list[pd.DataFrame]:
@@ -83,9 +59,9 @@ def align(
         }
 
     earlier = check_aligned_files(out, contents(local_tables(parties, slice(0))))
-    inputs = {place.resolve() for place in sources if isinstance(place, Path)}
+    inputs = {file.path.resolve() for file in files.values()}
     earlier = [name for name in earlier if (out / name).resolve() not in inputs]
-    aligned = vfl.align(with_guest_on(cluster, parties), n_jobs=jobs, verbose=True)
+    aligned = vfl.align(with_guest_on(setup.cluster, parties), n_jobs=setup.jobs, verbose=True)
     tables = local_tables(aligned, slice(None))
     replace_alignment(out, contents(tables), earlier)
     for path, table in zip(sheets, tables, strict=True):
@@ -108,11 +84,11 @@ def prepare(
             "again. 0 deletes the key.",
         ),
     ],
-    jobs: Jobs = None,
+    jobs: arguments.Jobs = None,
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler for your heavy work.")
     ] = None,
-    transcript: Transcript = None,
+    transcript: arguments.Transcript = None,
 ) -> None:
     """Prepare a host's table for many small jobs.
 

@@ -23,6 +23,7 @@ from vfl._cli import (
     trust,
     validating,
 )
+from vfl._cli.arguments import with_groups_expanded
 
 # Typer's own tracebacks can print local variables, which here include keys and data.
 app = typer.Typer(
@@ -38,7 +39,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(audit.audit, audit.transcript),
 ]
 for command in _COMMANDS:
-    app.command()(command)
+    app.command()(with_groups_expanded(command))
 
 parts = typer.Typer(no_args_is_help=True, help="Manage a host's parts of its guests' models.")
 parts.command("list")(hosting.list_parts)

@@ -3,12 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
 
 from vfl._base.errors import InputError
+from vfl._cli.file_options import FileOptions
 from vfl._data.files.sheets import stem
 from vfl._net.cluster.address import Cluster, cluster_at
 from vfl._net.home import is_name
@@ -16,6 +18,42 @@ from vfl._session.remote import RemoteParty, connect, own_name
 from vfl._transcripts.files import keep_transcripts
 
 Source = Path | RemoteParty
+
+
+@dataclass(frozen=True, eq=False)
+class OptionGroup:
+    """In a parameter's annotation: the options that stand in for it, which Typer cannot group."""
+
+    options: Mapping[str, tuple[Any, object]]
+    """Each one's annotation and default."""
+    gather: Callable[..., object] = dict
+    """Makes the parameter's value from theirs."""
+
+
+def with_groups_expanded(command: Callable[..., None]) -> Callable[..., None]:
+    groups, parameters = {}, []
+    for name, parameter in inspect.signature(command).parameters.items():
+        match getattr(parameter.annotation, "__metadata__", ()):
+            case [OptionGroup() as group]:
+                groups[name] = group
+                parameters += [
+                    parameter.replace(name=option, annotation=annotation, default=default)
+                    for option, (annotation, default) in group.options.items()
+                ]
+            case _:
+                parameters.append(parameter)
+
+    @functools.wraps(command)
+    def expanded(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group.gather(**{option: given.pop(option) for option in group.options})
+        command(**given)
+
+    # Typer reads both.
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded
+
 
 Guest = Annotated[
     Path, typer.Option(metavar="FILE", help="The guest's file, which has the labels.")
@@ -35,6 +73,7 @@ HostIds = Annotated[
     list[str] | None,
     typer.Option("--host-id", metavar="COL", help="The hosts' id column, if it differs from --id."),
 ]
+Label = Annotated[str, typer.Option(metavar="COL", help="The column to predict.")]
 OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Jobs = Annotated[
     int | None,
@@ -49,7 +88,7 @@ def _cluster(address: str) -> Cluster | None:
         raise typer.BadParameter(str(error)) from None
 
 
-OwnCluster = Annotated[
+_OwnCluster = Annotated[
     Cluster | None,
     typer.Option(
         metavar="ADDRESS",
@@ -86,24 +125,31 @@ _FILE_OPTIONS = {
 }
 
 
-def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options for reading files, which the command gets together as `file_options`."""
+@dataclass(frozen=True)
+class Setup:
+    """Where a command does its heavy work, and how it reads its files."""
 
-    @functools.wraps(command)
-    def with_options(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) or [] for name in _FILE_OPTIONS}
-        command(**arguments, file_options=given)
+    jobs: int | None
+    cluster: Cluster | None
+    files: FileOptions
 
-    signature = inspect.signature(command)
-    parameters = [each for name, each in signature.parameters.items() if name != "file_options"]
-    for name, (value, text) in _FILE_OPTIONS.items():
-        flag = typer.Option(f"--{name.replace('_', '-')}", metavar=f"[FILE=]{value}", help=text)
-        kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[list[str] | None, flag]
-        parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
-    # Typer reads both.
-    with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_options
+
+def _setup(
+    jobs: int | None, cluster: Cluster | None, transcript: Path | None, **files: list[str] | None
+) -> Setup:
+    return Setup(jobs, cluster, {name: values or [] for name, values in files.items()})
+
+
+_SETUP = {"jobs": Jobs, "cluster": _OwnCluster, "transcript": Transcript} | {
+    name: Annotated[
+        list[str] | None,
+        typer.Option(f"--{name.replace('_', '-')}", metavar=f"[FILE=]{value}", help=text),
+    ]
+    for name, (value, text) in _FILE_OPTIONS.items()
+}
+SetupOptions = Annotated[
+    Setup, OptionGroup({name: (option, None) for name, option in _SETUP.items()}, _setup)
+]
 
 
 def source(host: str) -> Source:

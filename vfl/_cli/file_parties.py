@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 import vfl
 from vfl._base.errors import DataWarning, InputError, listing
-from vfl._cli.arguments import Source, party_names
-from vfl._cli.file_options import File, FileOptions, read_files
+from vfl._cli.arguments import Setup, Source, party_names
+from vfl._cli.file_options import File, read_files
 from vfl._data.columns import as_levels
 from vfl._data.contents import likeness, parse_numbers
 from vfl._data.encoding import Categories, Encoder
@@ -115,46 +115,52 @@ def _was_text(encoder: Categories, sheet: Sheet) -> bool:
     return not {cell.strip() for cell in cells}.isdisjoint(marked)
 
 
+def files_of(
+    sources: Sequence[Source],
+    ids: list[str],
+    host_ids: list[str] | None = None,
+    known: Sequence[str | None] = (),
+    *,
+    horizontal: bool = False,
+) -> dict[int, File]:
+    """By position among the sources. `known` are further columns of each file with labels."""
+    names = party_names(sources, horizontal=horizontal)
+    return {
+        at: File(names[at], place, host_ids or ids)
+        if at and not horizontal
+        else File(names[at], place, ids, known)
+        for at, place in enumerate(sources)
+        if isinstance(place, Path)
+    }
+
+
 def vertical(
     sources: list[Source],
     ids: list[str],
-    host_ids: list[str],
+    host_ids: list[str] | None,
     label: str,
     exposure: str | None,
-    options: FileOptions,
-    cluster: Cluster | None,
+    setup: Setup,
 ) -> list[AnyParty]:
-    files = [
-        File(name, place, host_ids) if at else File(name, place, ids, [label, exposure])
-        for at, (name, place) in enumerate(zip(party_names(sources), sources, strict=True))
-        if isinstance(place, Path)
-    ]
-    local = (
-        for_a_model(file.name, sheet, file.ids, None if at else label)
-        for at, (file, sheet) in enumerate(zip(files, read_files(files, options), strict=True))
-    )
-    return with_guest_on(cluster, [next(local) if isinstance(p, Path) else p for p in sources])
+    files, parties = files_of(sources, ids, host_ids, [label, exposure]), list[Any](sources)
+    for at, sheet in zip(files, read_files(list(files.values()), setup.files), strict=True):
+        parties[at] = for_a_model(files[at].name, sheet, files[at].ids, None if at else label)
+    return with_guest_on(setup.cluster, parties)
 
 
-def horizontal(
-    sources: list[Source], ids: list[str], label: str, options: FileOptions, cluster: Cluster | None
-) -> list[AnyParty]:
+def horizontal(sources: list[Source], ids: list[str], label: str, setup: Setup) -> list[AnyParty]:
     """A name that differs from the first file's only in case or padding is the same column."""
-    named = zip(party_names(sources, horizontal=True), sources, strict=True)
-    files = [File(name, place, ids, [label]) for name, place in named if isinstance(place, Path)]
-    sheets, parties = read_files(files, options), []
-    for file, sheet in zip(files, sheets, strict=True):
+    files = files_of(sources, ids, known=[label], horizontal=True)
+    sheets, parties = read_files(list(files.values()), setup.files), list[Any](sources)
+    for at, sheet in zip(files, sheets, strict=True):
         names = respelled(list(sheet.cells.columns), sheets[0].cells.columns)
         alike = dataclasses.replace(sheet, cells=sheet.cells.set_axis(names, axis=1))
-        parties.append(for_a_model(file.name, alike, ids, label))
-        parties[-1]._cluster = cluster
-    local = iter(parties)
-    return [next(local) if isinstance(place, Path) else place for place in sources]
+        parties[at] = for_a_model(files[at].name, alike, ids, label)
+        parties[at]._cluster = setup.cluster
+    return parties
 
 
-def to_score(
-    model: Any, guest: Path, hosts: list[Source], options: FileOptions, cluster: Cluster | None
-) -> list[AnyParty]:
+def to_score(model: Any, guest: Path, hosts: list[Source], setup: Setup) -> list[AnyParty]:
     """A vertical model names its parties, and says how each of their columns is to be read."""
     files = [guest, *(place for place in hosts if isinstance(place, Path))]
     parts = [model._part, *model._host_parts.values()]
@@ -167,9 +173,9 @@ def to_score(
         File(part.party, path, part.id_columns, [*(e.name for e in part.encoders), exposure])
         for path, part in zip(files, parts, strict=True)
     ]
-    for sheet, part in zip(read_files(wanted, options), parts, strict=True):
+    for sheet, part in zip(read_files(wanted, setup.files), parts, strict=True):
         parties.append(for_a_model(part.party, sheet, part.id_columns, encoders=part.encoders))
-    return with_guest_on(cluster, parties)
+    return with_guest_on(setup.cluster, parties)
 
 
 def with_guest_on(cluster: Cluster | None, parties: list[AnyParty]) -> list[AnyParty]:

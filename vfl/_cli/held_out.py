@@ -13,7 +13,7 @@ from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import InputError
 from vfl._cli.arguments import Source, party_names, source
 from vfl._cli.file_options import File, FileOptions, read_test_files
-from vfl._cli.file_parties import for_a_model
+from vfl._cli.file_parties import files_of, for_a_model
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
@@ -77,12 +77,8 @@ class HeldOut:
         """Read any test files, and return the options that are left for the training files."""
         if len(self._sources) > 1:
             _check_hosts(self._sources[1:], [] if horizontal else training[1:])
-        self._names = names = party_names(training, horizontal=horizontal)
-        trained = {
-            at: File(names[at], place, ())
-            for at, place in enumerate(training)
-            if isinstance(place, Path)
-        }
+        self._names = party_names(training, horizontal=horizontal)
+        trained = files_of(training, ids, horizontal=horizontal)
         self._files = {
             at: File("test", place, host_ids) if at else File("test", place, ids, [label])
             for at, place in enumerate(self._sources)
@@ -102,14 +98,12 @@ class HeldOut:
                 _strata(tested[0], estimator)
             _require_enough(len(tested[0].table), f"{self._sources[0]} has")
         elif self._fraction:
-            held = []
+            count = 0
             for at, party in enumerate(parties):
                 if isinstance(party, Party) and party.label is not None:
-                    training[at], self._parties[at] = _split(
-                        party, self._fraction, self._seed, estimator
-                    )
-                    held.append(self._parties[at])
-            count = sum(len(party.table) for party in held if isinstance(party, Party))
+                    training[at], held = _split(party, self._fraction, self._seed, estimator)
+                    self._parties[at] = held
+                    count += len(held.table)
             _require_enough(count, f"Of the local files, --test-size {self._fraction:g} holds out")
         return training
 

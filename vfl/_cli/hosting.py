@@ -10,7 +10,10 @@ import typer
 
 import vfl
 from vfl._base.errors import DataWarning, InputError
-from vfl._cli.arguments import Ids, Jobs, OwnCluster, Transcript, reads_files
+from vfl._cli.arguments import (
+    Ids,
+    SetupOptions,
+)
 from vfl._cli.file_options import File, FileOptions, read_files
 from vfl._cli.file_parties import for_a_model
 from vfl._cli.printing import summary_table, weights_table
@@ -26,7 +29,6 @@ _Guest = Annotated[
 ]
 
 
-@reads_files
 def serve(
     tables: Annotated[
         list[str],
@@ -51,11 +53,8 @@ def serve(
     max_jobs: Annotated[
         int, typer.Option(min=1, max=64, help="The most jobs that run at once.")
     ] = 4,
-    jobs: Jobs = None,
-    cluster: OwnCluster = None,
-    transcript: Transcript = None,
     *,
-    file_options: FileOptions,
+    setup: SetupOptions,
 ) -> None:
     """Serve tables to trusted peers until stopped.
 
@@ -66,14 +65,14 @@ def serve(
     home = Home.locate()
     name = home.identity().name
     check_address(listen)
-    parties = _read_tables(name, tables, ids, item, label, file_options)
+    parties = _read_tables(name, tables, ids, item, label, setup.files)
     if not home.peers():
         warnings.warn(
             "No peer is trusted yet: run `vfl trust PEER.crt`.", DataWarning, stacklevel=1
         )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with Server(home, parties, listen, max_jobs, jobs, cluster) as server:
+        with Server(home, parties, listen, max_jobs, setup.jobs, setup.cluster) as server:
             offered = ", ".join(f"{table} ({len(p.table):,} rows)" for table, p in parties.items())
             print(f"{name} serves {offered} on {server.address}", flush=True)
             while True:

@@ -10,48 +10,37 @@ from scipy.special import expit
 import vfl
 from vfl._base.errors import InputError
 from vfl._base.storage import check_writable, write_files
-from vfl._cli.arguments import (
-    Jobs,
-    OptionalHosts,
-    OwnCluster,
-    Transcript,
-    protect_inputs,
-    reads_files,
-    source,
-)
+from vfl._cli import arguments
+from vfl._cli.arguments import protect_inputs, source
 from vfl._cli.csv_files import points_file, predictions_file, probabilities_file
-from vfl._cli.file_options import File, FileOptions, read_files
+from vfl._cli.file_options import File, read_files
 from vfl._cli.file_parties import for_a_model, to_score
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._vertical.job.estimators import TabularEstimator
 from vfl._vertical.scorecard.scoring import MAX_REASONS
 
 
-@reads_files
 def predict(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `vfl train` wrote.")],
     guest: Annotated[
         Path, typer.Option("--guest", "--party", metavar="FILE", help="The file to score.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file for the scores.")],
-    hosts: OptionalHosts = None,
+    hosts: arguments.OptionalHosts = None,
     reasons: Annotated[
         int,
         typer.Option(
             min=0, max=MAX_REASONS, help="For a scorecard: how many reason codes to give each row."
         ),
     ] = 0,
-    jobs: Jobs = None,
-    cluster: OwnCluster = None,
-    transcript: Transcript = None,
     *,
-    file_options: FileOptions,
+    setup: arguments.SetupOptions,
 ) -> None:
     """Score rows with a trained model.
 
     For a vertical model, give the hosts in the order that they had in training.
     """
-    model = vfl.load(folder).set_params(n_jobs=jobs, verbose=True)
+    model = vfl.load(folder).set_params(n_jobs=setup.jobs, verbose=True)
     if reasons and not isinstance(model, vfl.HeteroScorecard):
         raise InputError(f"--reasons needs a scorecard, but {folder} holds another model.")
     if isinstance(model, vfl.HeteroScreening):
@@ -61,7 +50,7 @@ def predict(
             raise InputError(f"{folder} holds a horizontal model, which needs no --host.")
         ids, encoders = model._model.id_columns, model._model.schema.encoders
         file = File(guest.stem, guest, ids, [encoder.name for encoder in encoders])
-        [sheet] = read_files([file], file_options)
+        [sheet] = read_files([file], setup.files)
         rows = for_a_model(file.name, sheet, ids, encoders=encoders)
         protect_inputs([out], [guest, folder, *folder.glob("*.json")])
         probabilities = model.predict_proba(rows)
@@ -74,7 +63,7 @@ def predict(
             "Use it from Python, with vfl.load."
         )
     sources = [*map(source, hosts or [])]
-    parties = to_score(model, guest, sources, file_options, cluster)
+    parties = to_score(model, guest, sources, setup)
     protect_inputs([out], [guest, *sources, *folder.glob("*.json")])
     check_writable(out)
     if isinstance(model, vfl.HeteroScorecard):

@@ -1,5 +1,6 @@
 """`vfl train`."""
 
+import dataclasses
 import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,29 +11,17 @@ import typer
 import vfl
 from vfl._base.errors import DataWarning, Error, InputError
 from vfl._base.output_folders import MODEL_FILE, REPORT_FILE, check_model_files, replace_model
-from vfl._cli import file_parties
-from vfl._cli.arguments import (
-    HostIds,
-    Ids,
-    Jobs,
-    OptionalHosts,
-    OutFolder,
-    OwnCluster,
-    Transcript,
-    protect_inputs,
-    reads_files,
-    source,
-)
+from vfl._cli import arguments, file_parties
+from vfl._cli.arguments import protect_inputs, source
 from vfl._cli.csv_files import table_file
-from vfl._cli.file_options import FileOptions
 from vfl._cli.held_out import HeldOut, TestFile, TestHosts, TestSize
 from vfl._cli.model_options import (
     HORIZONTAL,
     VERTICAL,
-    budget_of,
-    known_values,
-    setting,
-    settings_of,
+    HorizontalSettings,
+    Settings,
+    arguments_of,
+    horizontal_arguments,
 )
 from vfl._cli.printing import summary_table, weights_table
 from vfl._data.labels import MAX_CLASSES
@@ -48,17 +37,15 @@ _UNTESTED = "To evaluate the model, run vfl train with --test-size FRACTION or -
 _UNSCORED = "The test rows could not be scored, for the reason that vfl train printed."
 
 
-@reads_files
 def train(
-    context: typer.Context,
-    ids: Ids,
-    label: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
-    out: OutFolder,
+    ids: arguments.Ids,
+    label: arguments.Label,
+    out: arguments.OutFolder,
     guest: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Vertical: the guest's file, with the labels."),
     ] = None,
-    hosts: OptionalHosts = None,
+    hosts: arguments.OptionalHosts = None,
     peers: Annotated[
         list[str] | None,
         typer.Option(
@@ -83,129 +70,9 @@ def train(
     test_size: TestSize = None,
     test: TestFile = None,
     test_hosts: TestHosts = None,
-    c: Annotated[float | None, setting("C", "the inverse strength of the penalty.", "--C")] = None,
-    l1_ratio: Annotated[
-        float | None,
-        setting(
-            "l1_ratio", "the penalty's L1 share. With it, linear scales alpha as ElasticNet does."
-        ),
-    ] = None,
-    class_weight: Annotated[
-        Literal["balanced"] | None, setting("class_weight", "give each class the same weight.")
-    ] = None,
-    sigmoid: Annotated[
-        Literal["exact", "taylor"] | None, setting("sigmoid", "taylor is faster and approximate.")
-    ] = None,
-    max_iter: Annotated[
-        int | None, setting("max_iter", "the most encrypted passes over the rows.")
-    ] = None,
-    alpha: Annotated[float | None, setting("alpha", "the strength of the penalty.")] = None,
-    exposure: Annotated[
-        str | None, setting("exposure", "the guest's exposure column, such as time at risk.")
-    ] = None,
-    n_factors: Annotated[
-        int | None, setting("n_factors", "the number of factors for each feature.")
-    ] = None,
-    epochs: Annotated[int | None, setting("epochs", "the number of passes over the rows.")] = None,
-    batch_size: Annotated[
-        int | None, setting("batch_size", "the fewest rows in a batch, 2000 or more.")
-    ] = None,
-    n_estimators: Annotated[
-        int | None, setting("n_estimators", "the number of boosting rounds.")
-    ] = None,
-    max_depth: Annotated[int | None, setting("max_depth", "the greatest depth of a tree.")] = None,
-    min_samples_leaf: Annotated[
-        int | None, setting("min_samples_leaf", "the fewest rows in a leaf.")
-    ] = None,
-    max_bins: Annotated[int | None, setting("max_bins", "the most bins for each column.")] = None,
-    l2_regularization: Annotated[
-        float | None, setting("l2_regularization", "the L2 penalty on leaf values.")
-    ] = None,
-    subsample: Annotated[
-        float | None, setting("subsample", "the fraction of the rows that each round samples.")
-    ] = None,
-    guest_trees: Annotated[
-        int | None, setting("guest_trees", "how many first rounds use the guest's columns alone.")
-    ] = None,
-    mixed_trees: Annotated[
-        bool | None, setting("mixed_trees", "let one tree use several parties' columns.")
-    ] = None,
-    base_score: Annotated[
-        float | None, setting("base_score", "the score at which the odds are --odds.")
-    ] = None,
-    odds: Annotated[
-        float | None, setting("odds", "the non-events for each event at --base-score.")
-    ] = None,
-    pdo: Annotated[float | None, setting("pdo", "the points that double the odds.")] = None,
-    bins: Annotated[int | None, setting("bins", "the most bins for each column.")] = None,
-    binning: Annotated[
-        Literal["quantile", "monotone"] | None,
-        setting("binning", "monotone merges bins until the event rate moves one way."),
-    ] = None,
-    min_bin_fraction: Annotated[
-        float | None, setting("min_bin_fraction", "the smallest fraction of the rows in a bin.")
-    ] = None,
-    min_iv: Annotated[
-        float | None, setting("min_iv", "drop columns of lower information value.")
-    ] = None,
-    learning_rate: Annotated[float | None, setting("learning_rate", "the step size.")] = None,
-    optimizer: Annotated[
-        Literal["adam", "sgd"] | None, setting("optimizer", "the optimiser.")
-    ] = None,
-    start: Annotated[
-        Literal["linear", "zero"] | None,
-        setting("start", "linear warm-starts from a fitted linear model."),
-    ] = None,
-    early_stopping: Annotated[
-        bool | None,
-        setting(
-            "early_stopping", "stop when the validation loss stops falling.", "--early-stopping"
-        ),
-    ] = None,
-    random_state: Annotated[
-        int | None, setting("random_state", "the seed of factors, sampling and --test-size.")
-    ] = None,
-    gradients: Annotated[
-        Literal["paillier", "bfv"] | None,
-        setting("gradients", "the encryption. bfv is usually faster, and opens the same."),
-    ] = None,
-    key_bits: Annotated[int | None, setting("key_bits", "the size of the Paillier keys.")] = None,
-    aggregation: Annotated[
-        Literal["secure", "paillier", "ckks", "plain"] | None,
-        typer.Option(help="Horizontal: how the sums are protected. Default: secure."),
-    ] = None,
-    epsilon: Annotated[
-        float | None, typer.Option(help="Horizontal: train under this differential-privacy budget.")
-    ] = None,
-    delta: Annotated[
-        float | None, typer.Option(help="With --epsilon: the budget's delta. Default: 1e-6.")
-    ] = None,
-    level: Annotated[
-        Literal["record", "client"] | None,
-        typer.Option(help="With --epsilon: the unit of privacy. Default: record."),
-    ] = None,
-    threshold: Annotated[
-        int | None, typer.Option(help="Horizontal: the fewest parties in a sum.")
-    ] = None,
-    classes: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--class", metavar="LABEL", help="Horizontal: a known class. Repeat for each."
-        ),
-    ] = None,
-    bounds: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--bounds", metavar="COL=LOW:HIGH", help="Horizontal: a numeric column's known range."
-        ),
-    ] = None,
-    categories: Annotated[
-        list[str] | None,
-        typer.Option("--category", metavar="COL=VALUE", help="Horizontal: a known category."),
-    ] = None,
-    rounds: Annotated[
-        int | None, typer.Option(help="Horizontal fm: the number of steps. Default: 150.")
-    ] = None,
+    *,
+    settings: Settings,
+    horizontal: HorizontalSettings,
     summary: Annotated[
         bool,
         typer.Option(
@@ -213,12 +80,8 @@ def train(
             help="lr, linear, poisson, scorecard: print standard errors and p-values.",
         ),
     ] = False,
-    host_ids: HostIds = None,
-    jobs: Jobs = None,
-    cluster: OwnCluster = None,
-    transcript: Transcript = None,
-    *,
-    file_options: FileOptions,
+    host_ids: arguments.HostIds = None,
+    setup: arguments.SetupOptions,
 ) -> None:
     """Train a model and write a report on it.
 
@@ -228,23 +91,20 @@ def train(
     """
     if not (peers or (guest and hosts)) or (peers and (guest or hosts or host_ids or select)):
         raise InputError("Give --guest and --host for a vertical job, or --party for each party.")
-    options = context.params | {"C": c, "privacy": budget_of(epsilon, delta, level)}
-    options |= known_values(classes, bounds, categories)
+    options = settings | horizontal_arguments(horizontal)
     if test_size and model == "scorecard":  # Only the split takes it.
         del options["random_state"]
     sources = [guest, *map(source, hosts or [])] if guest else [*map(source, peers or [])]
-    settings = settings_of(HORIZONTAL if peers else VERTICAL, model, options)
+    models = HORIZONTAL if peers else VERTICAL
+    given = arguments_of(models, model, options)
     screening = file_parties.read_screening(select, out) if select else None
-    held_out = HeldOut(test_size, test, test_hosts, random_state)
-    file_options = held_out.read(
-        sources, ids, host_ids or ids, label, file_options, horizontal=not guest
-    )
+    held_out = HeldOut(test_size, test, test_hosts, settings["random_state"])
+    left = held_out.read(sources, ids, host_ids or ids, label, setup.files, horizontal=not guest)
+    setup = dataclasses.replace(setup, files=left)
     parties: list[AnyParty]
     chosen: str = model
     if guest and hosts:
-        parties = file_parties.vertical(
-            sources, ids, host_ids or ids, label, exposure, file_options, cluster
-        )
+        parties = file_parties.vertical(sources, ids, host_ids, label, settings["exposure"], setup)
         if screening:
             parties = file_parties.selected(screening, parties)
         own = parties[0]
@@ -256,12 +116,12 @@ def train(
             )
             warnings.warn(text, DataWarning, stacklevel=1)
     else:
-        parties = file_parties.horizontal(sources, ids, label, file_options, cluster)
+        parties = file_parties.horizontal(sources, ids, label, setup)
     names = [MODEL_FILE] if peers else part_names(parties[1:])
     outputs = [out / n for n in [*names, REPORT_FILE, *[_POINTS_FILE] * (model == "scorecard")]]
     protect_inputs(outputs, sources)
     check_model_files(outputs)
-    estimator = (HORIZONTAL if peers else VERTICAL)[chosen](**settings, n_jobs=jobs, verbose=True)
+    estimator = models[chosen](**given, n_jobs=setup.jobs, verbose=True)
     if summary:
         _check_summary(estimator)
     fitted = estimator.fit(held_out.take_from(parties, estimator))

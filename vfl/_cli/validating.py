@@ -10,20 +10,9 @@ from sklearn.model_selection import ParameterGrid
 import vfl
 from vfl._base.errors import InputError, listing
 from vfl._base.storage import check_writable, write_files
-from vfl._cli.arguments import (
-    Guest,
-    HostIds,
-    Hosts,
-    Ids,
-    Jobs,
-    OwnCluster,
-    Transcript,
-    protect_inputs,
-    reads_files,
-    source,
-)
+from vfl._cli import arguments
+from vfl._cli.arguments import protect_inputs, source
 from vfl._cli.csv_files import as_plain_text, to_bytes
-from vfl._cli.file_options import FileOptions
 from vfl._cli.file_parties import vertical
 from vfl._cli.model_options import VERTICAL
 from vfl._cli.printing import printable
@@ -32,12 +21,11 @@ Grid = dict[str, list[Any]]
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-@reads_files
 def cross_validate(
-    guest: Guest,
-    hosts: Hosts,
-    ids: Ids,
-    label: Annotated[str, typer.Option(metavar="COL", help="The column to predict.")],
+    guest: arguments.Guest,
+    hosts: arguments.Hosts,
+    ids: arguments.Ids,
+    label: arguments.Label,
     models: Annotated[
         list[str] | None,
         typer.Option(
@@ -71,12 +59,9 @@ def cross_validate(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each fold's scores as CSV.")
     ] = None,
-    host_ids: HostIds = None,
-    jobs: Jobs = None,
-    cluster: OwnCluster = None,
-    transcript: Transcript = None,
+    host_ids: arguments.HostIds = None,
     *,
-    file_options: FileOptions,
+    setup: arguments.SetupOptions,
 ) -> None:
     """Compare vertical models and settings on the same folds.
 
@@ -85,7 +70,7 @@ def cross_validate(
     grid = _grid(settings or [])
     candidates, sources = _candidates(models or ["lr"], grid), [guest, *map(source, hosts)]
     exposure = next(iter(grid.get("exposure", [])), None)
-    parties = vertical(sources, ids, host_ids or ids, label, exposure, file_options, cluster)
+    parties = vertical(sources, ids, host_ids, label, exposure, setup)
     if out:
         protect_inputs([out], sources)
         check_writable(out)
@@ -96,7 +81,7 @@ def cross_validate(
         scoring=scoring or None,
         groups=groups,
         random_state=random_state,
-        n_jobs=jobs,
+        n_jobs=setup.jobs,
         verbose=True,
     )
     for table in (result.scores, result.summary):
