@@ -17,7 +17,6 @@ from vfl._audit.checks import (
     noise,
     paillier,
     parameters,
-    prepared,
 )
 from vfl._audit.claims import BrokenClaimError, Claim, Scores, UncheckedError
 from vfl._audit.replays import (
@@ -36,8 +35,7 @@ from vfl._audit.runs import Evidence
 from vfl_crypto.workers import Workers
 
 _MODULES = [
-    *(messages, paillier, bfv_ciphertexts, masks, alignment, prepared),
-    *(noise, parameters, leftovers),
+    *(messages, paillier, bfv_ciphertexts, masks, alignment, noise, parameters, leftovers),
     *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
     *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
 ]

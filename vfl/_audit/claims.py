@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from vfl._audit.runs import Evidence, Sample
 
 FALSE_ALARM = 1e-9
-"""The chance that one statistical test fails on a sound protocol."""
+"""The probability that one statistical test fails on a sound protocol."""
 
 
 class BrokenClaimError(Exception):
@@ -59,6 +59,10 @@ def claim(check: str, samples: Sequence[Sample]) -> Callable[[Check], Claim]:
 def expect(condition: object, fault: str) -> None:
     if not condition:
         raise BrokenClaimError(fault)
+
+
+def expect_plausible(p_value: float, fault: str) -> None:
+    expect(p_value > FALSE_ALARM, fault)
 
 
 def counted(count: int, things: str) -> str:

@@ -47,8 +47,7 @@ class TextbookKey:
 
 def paillier_keys(run: Run) -> dict[int, TextbookKey]:
     """By modulus."""
-    made = (call.arguments[0] for call in run.calls[PrivateKey, "__init__"])
-    return {key.p * key.q: TextbookKey(key.p, key.q) for key in made}
+    return {k.p * k.q: TextbookKey(k.p, k.q) for k in run.owners((PrivateKey, "__init__"))}
 
 
 def paillier_ciphertexts(run: Run, *forms: Form) -> dict[TextbookKey, list[mpz]]:

@@ -1,13 +1,16 @@
 """A horizontal job's rounds as its coordinator can read them, once it has removed all it can."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from vfl._audit.runs import Run
+from vfl._horizontal.codec import unpack
 from vfl._horizontal.jobs import COORDINATOR
 from vfl._horizontal.membership import Join
 from vfl._horizontal.protocol import Piece, Task
+from vfl._horizontal.tabular.learner import TableLearner
 from vfl_crypto.channel import decode
 from vfl_crypto.shares import Integers
 from vfl_crypto.sums import masked, shamir
@@ -17,12 +20,16 @@ from vfl_crypto.sums.rounds import Round, Vector, unpack_records
 @dataclass(repr=False)
 class Summed:
     task: Task
-    question: bytes = b""
+    packed_query: bytes = b""
     terms: dict[str, Integers] = field(default_factory=dict)
     """Each party's vector. Under secure aggregation its pairwise masks remain."""
     revealed: dict[str, bytes] = field(default_factory=dict)
     self_shares: list[dict[int, bytes]] = field(default_factory=list)
     """Of each party's self mask, by holder."""
+
+    @property
+    def query(self) -> Any:
+        return unpack(self.packed_query, TableLearner.queries)
 
     @property
     def total(self) -> Integers:
@@ -40,7 +47,7 @@ def sums_of(run: Run) -> list[Summed]:
         elif tag == Task.tag() and read.fields["number"] > len(sums):
             sums.append(Summed(decode(read.crossing.data, Task)))
         elif tag == Piece.tag():
-            sums[-1].question = sums[-1].question or read.fields["data"]
+            sums[-1].packed_query = sums[-1].packed_query or read.fields["data"]
         elif tag == Vector.tag():
             sums[-1].terms[peer] = np.frombuffer(read.fields["values"], "<i8").copy()
         elif tag == masked.Revealed.tag():

@@ -4,10 +4,11 @@ import contextlib
 import functools
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 from typing import Any
 
+from vfl._audit.tables import ROWS
 from vfl._audit.watching import WATCHED, Call, Function, objects_in_use, watching
 from vfl._base.leakage import Form
 from vfl._session.recording import recording
@@ -15,13 +16,13 @@ from vfl._transcripts.reading import Read, read_view
 from vfl_crypto.channel import Crossing, Recorder
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     name: str
     play: Callable[[], Any]
-    forms: frozenset[Form] = frozenset()
+    forms: Set[Form] = frozenset()
     """The protections in its traffic, which decide the checks that it gets."""
-    rows: int = 0
+    rows: int = ROWS
     """The fewest that a party brings to the job."""
 
 
@@ -89,6 +90,10 @@ class Run:
 
     def results(self, function: Function, party: str | None) -> Iterator[Any]:
         return (call.result for call in self.calls[function] if call.party == party)
+
+    def owners(self, method: Function, *parties: str) -> list[Any]:
+        """The object of each call of a method, at those parties or else at all."""
+        return [c.arguments[0] for c in self.calls[method] if not parties or c.party in parties]
 
 
 class Evidence:

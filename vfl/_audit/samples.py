@@ -16,14 +16,14 @@ from vfl._base.leakage import Form
 from vfl._vertical.linear import acceleration, planning, warm_start
 from vfl_psi.intersection import KKRT_FROM
 
-_PSI = frozenset({Form.BLINDED})
+_PSI = {Form.BLINDED}
 _PAILLIER = _PSI | {Form.PAILLIER, Form.MASKED_PAILLIER}
 _BFV = _PSI | {Form.BFV, Form.MASKED_BFV}
-_BOTH = _PAILLIER | _BFV
 _SHARES = {Form.SHARE}
-_MASKED_SUMS = frozenset({Form.MASKED_VECTOR})
-TRANSFER_ROWS = KKRT_FROM // 2
-"""The fewest with which two equal parties match by oblivious transfer."""
+_ALL = _PAILLIER | _BFV | _SHARES
+_MASKED_SUMS = {Form.MASKED_VECTOR}
+KKRT_ROWS = KKRT_FROM // 2
+"""The fewest with which two equal parties match by KKRT, which uses oblivious transfer."""
 
 
 def overlapping_parties(rows: int = 2 * ROWS) -> list[vfl.Party]:
@@ -35,11 +35,11 @@ def overlapping_parties(rows: int = 2 * ROWS) -> list[vfl.Party]:
     ]
 
 
-def _transfers(name: str, hosts: int) -> Sample:
+def _kkrt(name: str, hosts: int) -> Sample:
     def play() -> Any:
-        return vfl.align(overlapping_parties(TRANSFER_ROWS)[: 1 + hosts], n_jobs=1)
+        return vfl.align(overlapping_parties(KKRT_ROWS)[: 1 + hosts], n_jobs=1)
 
-    return Sample(name, play, _PSI | {Form.TRANSFER}, TRANSFER_ROWS)
+    return Sample(name, play, _PSI | {Form.TRANSFER}, KKRT_ROWS)
 
 
 def _prepared() -> None:
@@ -131,114 +131,74 @@ def _gossip() -> Any:
     return Gossip(module, "line", unsafe_share_models=True, rounds=2).fit(nodes)
 
 
-_LR = vfl.HeteroLogisticRegression
-_FM_SETTINGS: dict[str, Any] = {"n_factors": 2, "start": "zero", "random_state": 0}
+_LR, _LINEAR = vfl.HeteroLogisticRegression, vfl.HeteroLinearRegression
+_FM: dict[str, Any] = {"n_factors": 2, "start": "zero", "random_state": 0}
+_HELD_OUT: dict[str, Any] = {"rows": 450, "early_stopping": True, "validation_fraction": 0.45}
+"""After the held-out rows, enough remain for the binary column to get factors."""
 
-ALIGNMENT = Sample("alignment", lambda: vfl.align(overlapping_parties(), n_jobs=1), _PSI, ROWS)
-TRANSFER = _transfers("oblivious transfer", 1)
-TRANSFERS = [TRANSFER, _transfers("oblivious transfer, two hosts", 2)]
-PREPARED = Sample("prepared tables", _prepared, _PSI, ROWS)
-LINEAR = Sample("linear regression", _vertical(vfl.HeteroLinearRegression, 1), _PAILLIER, ROWS)
-LOGISTIC_HOSTS = Sample(
-    "logistic regression, two hosts", _vertical(_LR, 2, max_iter=2), _BOTH | _SHARES, ROWS
-)
-FM = Sample(
-    "factorization machine",
-    _vertical(vfl.HeteroFMRegressor, 1, epochs=2, **_FM_SETTINGS),
-    _BOTH | _SHARES,
-    ROWS,
-)
+ALIGNMENT = Sample("alignment", lambda: vfl.align(overlapping_parties(), n_jobs=1), _PSI)
+KKRT = _kkrt("oblivious transfer", 1)
+KKRT_SAMPLES = [KKRT, _kkrt("oblivious transfer, two hosts", 2)]
+PREPARED = Sample("prepared tables", _prepared, _PSI)
+LINEAR = Sample("linear regression", _vertical(_LINEAR, 1), _PAILLIER)
+LOGISTIC_HOSTS = Sample("logistic regression, two hosts", _vertical(_LR, 2, max_iter=2), _ALL)
+FM = Sample("factorization machine", _vertical(vfl.HeteroFMRegressor, 1, epochs=2, **_FM), _ALL)
 FM_HOSTS = Sample(
     "factorization machine, two hosts",
-    # After the held-out rows, enough remain for the binary column to get factors.
-    _vertical(
-        vfl.HeteroFMClassifier,
-        2,
-        450,
-        epochs=1,
-        early_stopping=True,
-        validation_fraction=0.45,
-        **_FM_SETTINGS,
-    ),
-    _BOTH | _SHARES,
-    ROWS,
+    _vertical(vfl.HeteroFMClassifier, 2, epochs=1, **_HELD_OUT, **_FM),
+    _ALL,
 )
 FM_BFV = Sample(
     "factorization machine with BFV, two hosts",
-    _vertical(vfl.HeteroFMRegressor, 2, epochs=1, gradients="bfv", **_FM_SETTINGS),
+    _vertical(vfl.HeteroFMRegressor, 2, epochs=1, gradients="bfv", **_FM),
     _BFV | _SHARES,
-    ROWS,
 )
 TREES = Sample(
     "boosted trees, two hosts",
-    _vertical(
-        vfl.HeteroBoostClassifier,
-        2,
-        450,
-        n_estimators=1,
-        max_depth=3,
-        max_bins=4,
-        early_stopping=True,
-        validation_fraction=0.45,
-    ),
-    _BOTH | _SHARES,
-    ROWS,
+    _vertical(vfl.HeteroBoostClassifier, 2, n_estimators=1, max_depth=3, max_bins=4, **_HELD_OUT),
+    _ALL,
 )
-RATINGS_HOSTS = Sample("ratings, two hosts", _ratings(3), _PSI | _SHARES, ROWS)
-SECURE = Sample("secure aggregation", _horizontal(3), _MASKED_SUMS, ROWS)
+RATINGS_HOSTS = Sample("ratings, two hosts", _ratings(3), _PSI | _SHARES)
+SECURE = Sample("secure aggregation", _horizontal(3), _MASKED_SUMS)
 PRIVATE = Sample(
-    "differential privacy",
-    _horizontal(100, privacy=vfl.DP(3), classes=[0, 1]),
-    _MASKED_SUMS,
-    ROWS,
+    "differential privacy", _horizontal(100, privacy=vfl.DP(3), classes=[0, 1]), _MASKED_SUMS
 )
 HORIZONTAL = [
-    Sample("plain sums", _horizontal(aggregation="plain"), rows=ROWS),
+    Sample("plain sums", _horizontal(aggregation="plain")),
     *(SECURE, PRIVATE),
-    Sample("gossip", _gossip, rows=ROWS),
-    Sample("CKKS sums", _horizontal(aggregation="ckks"), frozenset({Form.CKKS}), ROWS),
-    Sample(
-        "Paillier sums",
-        _horizontal(aggregation="paillier", classes=[0, 1]),
-        frozenset({Form.PAILLIER}),
-        ROWS,
-    ),
+    Sample("gossip", _gossip),
+    Sample("CKKS sums", _horizontal(aggregation="ckks"), {Form.CKKS}),
+    Sample("Paillier sums", _horizontal(aggregation="paillier", classes=[0, 1]), {Form.PAILLIER}),
 ]
 VERTICAL = [
-    *(ALIGNMENT, *TRANSFERS, PREPARED),
-    Sample("ratings", _ratings(2), _PSI, ROWS),
+    *(ALIGNMENT, *KKRT_SAMPLES, PREPARED),
+    Sample("ratings", _ratings(2), _PSI),
     RATINGS_HOSTS,
     LINEAR,
-    Sample("summary, two hosts", _summary, _BOTH | _SHARES, ROWS),
+    Sample("summary, two hosts", _summary, _ALL),
     # The rounds' clear messages are many, though no more for a longer table.
-    Sample(
-        "lasso",
-        _vertical(vfl.HeteroLinearRegression, 1, 3 * ROWS, alpha=0.1, l1_ratio=1),
-        _PAILLIER,
-        3 * ROWS,
-    ),
+    Sample("lasso", _vertical(_LINEAR, 1, 3 * ROWS, alpha=0.1, l1_ratio=1), _PAILLIER, 3 * ROWS),
     Sample(
         "Taylor sigmoid, class weights",
         _vertical(_LR, 1, sigmoid="taylor", class_weight="balanced"),
         _PAILLIER,
-        ROWS,
     ),
-    Sample("logistic regression", _vertical(_LR, 1, max_iter=2, l1_ratio=0.5), _BOTH, ROWS),
+    Sample("logistic regression", _vertical(_LR, 1, max_iter=2, l1_ratio=0.5), _PAILLIER | _BFV),
     LOGISTIC_HOSTS,
-    Sample("Poisson regression, two hosts", _counts, _BOTH | _SHARES, ROWS),
+    Sample("Poisson regression, two hosts", _counts, _ALL),
     Sample("logistic regression with BFV, on a sample", _on_a_sample, _BFV, 4 * ROWS),
     *(FM, FM_HOSTS, FM_BFV),
     TREES,
-    Sample("cross-validation", _cross_validation, _PAILLIER, ROWS),
-    Sample("screening, two hosts", _screening, _PAILLIER, ROWS),
-    Sample("scorecard", _scorecard, _BOTH | _SHARES, ROWS),
+    Sample("cross-validation", _cross_validation, _PAILLIER),
+    Sample("screening, two hosts", _screening, _PAILLIER),
+    Sample("scorecard", _scorecard, _ALL),
 ]
 JOBS = [*HORIZONTAL, *VERTICAL]
-FITS = [sample for sample in JOBS if sample not in (ALIGNMENT, *TRANSFERS, PREPARED)]
+FITS = [sample for sample in JOBS if sample not in (ALIGNMENT, *KKRT_SAMPLES, PREPARED)]
 """Each returns something with `disclosures_`."""
 RUN_TWICE = [SECURE, RATINGS_HOSTS, LINEAR, FM]
 """Between them they draw every kind of key and mask."""
 
 
 def with_form(*forms: Form) -> list[Sample]:
-    return [sample for sample in JOBS if sample.forms.intersection(forms)]
+    return [sample for sample in JOBS if not sample.forms.isdisjoint(forms)]

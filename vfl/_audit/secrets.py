@@ -20,12 +20,12 @@ def key_traces(run: Run) -> Traces:
     traces: Traces = {}
     for key in paillier_keys(run).values():
         traces |= _of_integer(key.p, "a Paillier prime") | _of_integer(key.q, "a Paillier prime")
-    for call in run.calls[bfv.SecretKey, "decrypt"]:
-        traces |= _of_bytes(call.arguments[0].seed, "a BFV key")
-    for call in run.calls[BlindingKey, "blind"]:
-        traces |= _of_bytes(call.arguments[0].scalar, "a blinding key")
-    for call in run.calls[ExtensionSender, "__init__"]:
-        traces |= _of_bytes(call.arguments[0].secret.tobytes(), "the choice bits of an OT")
+    for secret in run.owners((bfv.SecretKey, "decrypt")):
+        traces |= _of_bytes(secret.seed, "a BFV key")
+    for blinding in run.owners((BlindingKey, "blind")):
+        traces |= _of_bytes(blinding.scalar, "a blinding key")
+    for sender in run.owners((ExtensionSender, "__init__")):
+        traces |= _of_bytes(sender.secret.tobytes(), "the choice bits of an OT")
     for call in run.calls[batches, "mask_results"] + run.calls[bfv, "masked_sum"]:
         traces[str(call.result[1].flat[0]).encode()] = "a mask"
     return traces

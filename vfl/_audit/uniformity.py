@@ -16,8 +16,7 @@ class Slots:
     values: NDArray[Any]
     modulus: int
 
-    def chance(self) -> float:
-        """How often uniform values would look at least this far from uniform."""
+    def p_value(self) -> float:
         values, modulus = self.values, self.modulus
         if values.min() < 0 or values.max() >= modulus:
             return 0.0

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from vfl._audit import samples
-from vfl._audit.claims import FALSE_ALARM, claim, counted, expect
+from vfl._audit.claims import FALSE_ALARM, claim, counted, expect, expect_plausible
 from vfl._audit.decrypting import masked_slots
 from vfl._audit.horizontal_sums import sums_of
 from vfl._audit.replays.labels import AT_THE_FLOORS
@@ -37,7 +37,7 @@ _COMPARED_MESSAGES, _COMPARED_SLOTS = 48, 256
 def every_masked_slot_is_uniform(evidence: Evidence) -> str:
     found = masked_slots(evidence.run)
     for slots in found:
-        expect(slots.chance() > FALSE_ALARM, f"{slots.place} is not uniform")
+        expect_plausible(slots.p_value(), f"{slots.place} is not uniform")
     for call in evidence.run.calls[batches, "decrypt_slots"]:
         packing = call.arguments[1]
         spare = packing.slot_bits - 1 - max(2 * packing.bound, MODULUS).bit_length()
@@ -68,7 +68,7 @@ def pads_hide_each_vector_from_every_party(evidence: Evidence) -> str:
         for (party, _), vectors in groups.items()
     ]
     for slots in found:
-        expect(slots.chance() > FALSE_ALARM, f"{slots.place} are not uniform")
+        expect_plausible(slots.p_value(), f"{slots.place} are not uniform")
     return _expect_unrelated(found)
 
 
@@ -100,7 +100,7 @@ def every_run_has_fresh_secrets(evidence: Evidence) -> str:
     ours, again = map(key_traces, runs)
     kept = {ours[trace] for trace in ours.keys() & again.keys()}
     expect(not kept, f"two runs share {' and '.join(sorted(kept))}")
-    for block in (call.arguments[0] for call in evidence.run.calls[Block, "__init__"]):
+    for block in evidence.run.owners((Block, "__init__")):
         mix = block.features.axes.T @ block._transform[:, block.width - block.features.width :]
         expect((np.abs(mix) > FALSE_ALARM / 100).all(), "a rotation leaves some columns unmixed")
     weights = [

@@ -11,7 +11,7 @@ from gmpy2 import invert, legendre, mpz
 from scipy import stats
 
 from vfl._audit import samples
-from vfl._audit.claims import FALSE_ALARM, UncheckedError, claim, counted, expect
+from vfl._audit.claims import UncheckedError, claim, counted, expect, expect_plausible
 from vfl._audit.decrypting import TextbookKey, paillier_ciphertexts, paillier_keys
 from vfl._audit.runs import Evidence
 from vfl._audit.uniformity import Slots
@@ -61,7 +61,7 @@ def returned_paillier_ciphertexts_are_rerandomised(evidence: Evidence) -> str:
 def paillier_draws_all_of_its_random_bits(evidence: Evidence) -> str:
     run = evidence.run
     steps: list[tuple[str, Callable[[], object], int]] = []
-    for key in (call.arguments[0] for call in run.calls[PrivateKey, "__init__"]):
+    for key in run.owners((PrivateKey, "__init__")):
         steps.append(("the key holder's encryption", partial(key.encrypt, [0]), key.public.bits))
         steps.append(("an encryption", partial(key.public.encrypt, 0), key.public.bits))
     with Workers(1) as workers:
@@ -112,12 +112,12 @@ def _expect_fresh(key: TextbookKey, ciphertexts: list[mpz], what: str) -> None:
         residues = [ciphertext % prime for ciphertext in ciphertexts]
         expect(len({1, *residues}) > len(residues), f"the {what} is missing or repeats")
         squares = sum(legendre(residue, prime) == 1 for residue in residues)
-        chance = stats.binomtest(squares, len(residues)).pvalue
-        expect(chance > FALSE_ALARM, f"the {what} keeps to a subgroup")
+        p_value = stats.binomtest(squares, len(residues)).pvalue
+        expect_plausible(p_value, f"the {what} keeps to a subgroup")
     found = np.array(
         [[key.randomness(c) * 2**256 // int(key.n)] for c in _some(ciphertexts)], object
     )
-    expect(Slots(what, found, 2**256).chance() > FALSE_ALARM, f"the {what} is not uniform")
+    expect_plausible(Slots(what, found, 2**256).p_value(), f"the {what} is not uniform")
 
 
 def _some(ciphertexts: list[mpz]) -> list[mpz]:

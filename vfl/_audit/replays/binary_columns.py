@@ -14,14 +14,13 @@ from scipy import linalg
 from vfl._audit import samples, tables
 from vfl._audit.claims import Scores, claim
 from vfl._audit.decrypting import bfv_key
-from vfl._audit.replays.scoring import by_chance
+from vfl._audit.replays.scoring import Measure, as_aligned
 from vfl._audit.runs import Evidence, Run
 from vfl._audit.tables import BINARY, GUEST, OTHER
 from vfl._base.arrays import Matrix
 from vfl._base.leakage import Form
 from vfl._ml.fm import FmState
 from vfl._vertical.fm import training
-from vfl._vertical.job import guest as guest_side
 from vfl._vertical.linear import residuals
 from vfl_crypto import shares
 
@@ -35,8 +34,7 @@ _MOST_VECTORS = 4
 )
 def scores_do_not_give_a_binary_column(evidence: Evidence) -> Scores:
     run = evidence.run
-    aligned = run.calls[guest_side, "guest_intersect"][0]
-    truth = tables.in_order(tables.people()[BINARY], aligned.arguments[2], aligned.result)
+    truth = as_aligned(run, tables.people()[BINARY])
     calls = run.calls[residuals.Scores, "__init__"]
     return _scores(run, truth, [call.arguments[1] for call in calls if call.party == OTHER])
 
@@ -56,15 +54,9 @@ def embeddings_do_not_give_a_binary_column(evidence: Evidence) -> Scores:
 
 def _scores(run: Run, truth: Matrix, leaked: list[Matrix]) -> Scores:
     seen = _per_row_vectors(run, len(truth))
-    guess = _most_binary(seen)
-    return Scores(
-        "share of rows right",
-        by_chance(_agreement, truth, guess),
-        _agreement(truth, guess),
-        _agreement(truth, _most_binary([*seen, leaked])),
-        real_at_most=0.72,
-        control_at_least=0.99,
-    )
+    real, control = (truth, _most_binary(seen)), (truth, _most_binary([*seen, leaked]))
+    measure = Measure("share of rows right", _agreement)
+    return measure.scores([real], [control], at_most=0.72, at_least=0.99)
 
 
 def _per_row_vectors(run: Run, rows: int) -> list[list[Matrix]]:

@@ -17,10 +17,8 @@ from vfl._audit.horizontal_sums import Summed, sums_of
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import BINARY, LABEL, ROWS
 from vfl._base.arrays import Matrix
-from vfl._horizontal.codec import unpack
 from vfl._horizontal.protocol import Coordinator, Total
 from vfl._horizontal.tabular.gradients import Gradient
-from vfl._horizontal.tabular.learner import TableLearner
 from vfl_crypto.shares import Integers
 
 _SMALL, _LARGE = 3, 4
@@ -34,9 +32,9 @@ def _train(**protection: Any) -> None:
     rounds = iter(range(_SMALL + 1))
     original = Coordinator.total
 
-    def total(self: Coordinator, question: Any, size: int, release: Any = None) -> Total:
-        gone = next(rounds) if isinstance(question, Gradient) else 0
-        return original(self, question, size, release, self.able(release)[gone:])
+    def total(self: Coordinator, query: Any, size: int, release: Any = None) -> Total:
+        gone = next(rounds) if isinstance(query, Gradient) else 0
+        return original(self, query, size, release, self.able(release)[gone:])
 
     model = vfl.HomoFMClassifier(
         n_factors=1, rounds=_SMALL + 1, learning_rate=1e-12, threshold=_LARGE, **protection
@@ -78,10 +76,10 @@ def _gradient_sums(run: Run) -> list[Summed]:
 
 
 def _recovered(summed: Summed, gradients: Iterable[Integers]) -> float:
-    question = unpack(summed.question, TableLearner.queries)
-    schema, rows = question.schema, []
+    query = summed.query
+    schema, rows = query.schema, []
     for gradient in gradients:
-        linear = gradient.reshape(question.weights.shape)[:, 0, 0].astype(float)
+        linear = gradient.reshape(query.weights.shape)[:, 0, 0].astype(float)
         features = linear[:-1] / linear[-1] * schema.scale + schema.center
         rows.append([features[schema.features().index(name)] for name in _TABLE if name != LABEL])
     return _share_close(np.array(rows))

@@ -9,12 +9,10 @@ import pandas as pd
 import vfl
 from vfl._audit import tables
 from vfl._audit.claims import Scores, claim
-from vfl._audit.replays.scoring import by_chance, share_found
+from vfl._audit.replays.scoring import Measure, Trial, as_aligned, share_found
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import LABEL, LEAD, ROWS
-from vfl._base.arrays import Matrix
 from vfl._ml.losses import TAYLOR
-from vfl._vertical.job import guest as guest_side
 from vfl._vertical.linear import cross_products
 from vfl._vertical.linear.final_weights import FinalWeights
 from vfl._vertical.linear.scales import Scales
@@ -41,22 +39,14 @@ def _train() -> None:
 def a_search_does_not_find_few_positives(evidence: Evidence) -> Scores:
     with mock.patch.object(cross_products, "DITHER", 0):
         control = _trials(Run.of(_train))
-    real = _trials(evidence.run)
-    return Scores(
-        "share of positives found",
-        float(np.mean([by_chance(share_found, *trial) for trial in real])),
-        float(np.mean([share_found(*trial) for trial in real])),
-        float(np.mean([share_found(*trial) for trial in control])),
-        real_at_most=0.25,
-        control_at_least=0.45,
-    )
+    measure = Measure("share of positives found", share_found)
+    return measure.scores(_trials(evidence.run), control, at_most=0.25, at_least=0.45)
 
 
-def _trials(run: Run) -> list[tuple[Matrix, Matrix]]:
+def _trials(run: Run) -> list[Trial]:
     """For each rare class: its rows, and the host's guess at them."""
-    [aligned] = run.calls[guest_side, "guest_intersect"]
-    classes = tables.in_order(_table()[LABEL], aligned.arguments[2], aligned.result)
-    [block] = (call.arguments[0] for call in run.calls[Block, "__init__"] if call.party == LEAD)
+    classes = as_aligned(run, _table()[LABEL])
+    [block] = run.owners((Block, "__init__"), LEAD)
     form = Scales(ROWS, 2048, TAYLOR).feature
     column = form.decode(form.encode(block.matrix[:, 0]))
     [final] = (read for read in run.view(LEAD).received() if read.tag == FinalWeights.tag())

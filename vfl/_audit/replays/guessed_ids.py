@@ -7,12 +7,11 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
 import vfl
 from vfl._audit import samples, tables
 from vfl._audit.claims import Scores, claim
-from vfl._audit.replays.scoring import by_chance
+from vfl._audit.replays.scoring import AUC
 from vfl._audit.runs import Evidence, Run
 from vfl._audit.tables import LEAD
 from vfl._base.arrays import Matrix
@@ -38,10 +37,10 @@ def guessed_ids_cannot_be_tested_against_psi_messages(evidence: Evidence) -> Sco
 @claim(
     "The host makes tags for guessed ids from its own rows, and looks for them and for the ids' "
     "fingerprints in its messages. Control: it knows the guest's secret choices",
-    [samples.TRANSFER],
+    [samples.KKRT],
 )
 def a_host_cannot_test_guessed_ids_against_kkrt_psi(evidence: Evidence) -> Scores:
-    guest, host, _ = samples.overlapping_parties(samples.TRANSFER_ROWS)
+    guest, host, _ = samples.overlapping_parties(samples.KKRT_ROWS)
     leak = mock.patch.object(matching, "secret_bits", lambda count: np.ones(count, bool))
     return _scores(evidence, host, guest, _tag_hits, leak)
 
@@ -49,10 +48,10 @@ def a_host_cannot_test_guessed_ids_against_kkrt_psi(evidence: Evidence) -> Score
 @claim(
     "The guest looks for guessed ids' code words in the host's rows, as they came and less its own "
     "streams. Control: both seeds of each OT are the same",
-    [samples.TRANSFER],
+    [samples.KKRT],
 )
 def a_guest_cannot_test_guessed_ids_against_kkrt_psi(evidence: Evidence) -> Scores:
-    guest, host, _ = samples.overlapping_parties(samples.TRANSFER_ROWS)
+    guest, host, _ = samples.overlapping_parties(samples.KKRT_ROWS)
     leak = mock.patch.object(base, "secret_bits", lambda count: np.zeros(count, bool))
     return _scores(evidence, guest, host, _word_hits, leak)
 
@@ -71,18 +70,12 @@ def _scores(
     with leak:
         control = hits(Run.of(evidence.sample.play), guesses)
     real = hits(evidence.run, guesses)
-    return Scores(
-        "AUC",
-        by_chance(roc_auc_score, truth, real),
-        *(roc_auc_score(truth, real), roc_auc_score(truth, control)),
-        real_at_most=0.5,
-        control_at_least=0.99,
-    )
+    return AUC.scores([(truth, real)], [(truth, control)], at_most=0.5, at_least=0.99)
 
 
 def _hits(run: Run, guesses: list[bytes]) -> Matrix:
     seen = b"".join(read.crossing.data for read in run.view(LEAD).received())
-    key = next(call.arguments[0] for call in run.calls[BlindingKey, "blind"] if call.party == LEAD)
+    key = run.owners((BlindingKey, "blind"), LEAD)[0]
 
     def spellings(id: bytes) -> list[bytes]:
         point = hash_to_curve(id, DOMAIN)

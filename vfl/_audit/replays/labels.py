@@ -10,18 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
 
 import vfl
 from vfl._audit import tables
 from vfl._audit.claims import Scores, claim, expect
-from vfl._audit.replays.scoring import by_chance
+from vfl._audit.replays.scoring import AUC, as_batched
 from vfl._audit.runs import Evidence, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD, ROWS
 from vfl._audit.watching import Call, watching
 from vfl._base.arrays import Matrix
 from vfl._base.errors import PrivacyFloorError
-from vfl._vertical.fm import training
 from vfl._vertical.fm.gradients import Learner
 
 _COLUMNS, _EPOCHS, _SMALL_BATCH = 10, 10, 16
@@ -90,8 +88,7 @@ def many_epochs_do_not_give_the_labels(evidence: Evidence) -> Scores:
 
 
 def _labels(evidence: Evidence) -> Matrix:
-    call = evidence.run.calls[training, "batch_order"][0]
-    labels = tables.in_order(_table()[LABEL], call.arguments[0], call.result)
+    labels = as_batched(evidence.run, _table()[LABEL])
     first: Gradient = evidence.run.result[0]
     fit = np.corrcoef(first.weights @ (labels.mean() - labels), first.sums)[0, 1]
     expect(fit > 0.9, "the gradients were misread")
@@ -118,12 +115,5 @@ def _guess(gradients: list[Gradient]) -> Matrix:
 
 
 def _scores(labels: Matrix, real: list[Gradient], control: list[Gradient]) -> Scores:
-    guess = _guess(real)
-    return Scores(
-        "AUC",
-        by_chance(roc_auc_score, labels, guess),
-        roc_auc_score(labels, guess),
-        roc_auc_score(labels, _guess(control)),
-        real_at_most=0.75,
-        control_at_least=0.9,
-    )
+    trials = [(labels, _guess(real))], [(labels, _guess(control))]
+    return AUC.scores(*trials, at_most=0.75, at_least=0.9)

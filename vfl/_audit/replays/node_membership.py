@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 import vfl
 from vfl._audit import tables
 from vfl._audit.claims import Scores, claim, expect
-from vfl._audit.replays.scoring import by_chance
+from vfl._audit.replays.scoring import Measure, Trial
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD, ROWS
 from vfl._base.arrays import Matrix
@@ -51,6 +51,7 @@ def _train(strength: float, **settings: Any) -> pd.DataFrame:
 
 
 _USUAL, _TELLING = 2, 50
+_AUC = Measure("AUC", either_way)
 MIXED_TREES = Sample("trees on both parties' columns", lambda: _train(_USUAL))
 
 
@@ -61,7 +62,7 @@ MIXED_TREES = Sample("trees on both parties' columns", lambda: _train(_USUAL))
 )
 def tree_nodes_hint_at_labels_no_more_than_declared(evidence: Evidence) -> Scores:
     control = Run.of(lambda: _train(_TELLING, n_estimators=1))
-    return _scores(evidence.run, control, real_at_most=0.85, control_at_least=0.9)
+    return _AUC.scores([_guessed(evidence.run)], [_guessed(control)], at_most=0.85, at_least=0.9)
 
 
 @claim(
@@ -70,10 +71,10 @@ def tree_nodes_hint_at_labels_no_more_than_declared(evidence: Evidence) -> Score
 )
 def unmixed_trees_do_not_group_rows_by_label(evidence: Evidence) -> Scores:
     unmixed = Run.of(lambda: _train(_USUAL, mixed_trees=False))
-    return _scores(unmixed, evidence.run, real_at_most=0.65, control_at_least=0.72)
+    return _AUC.scores([_guessed(unmixed)], [_guessed(evidence.run)], at_most=0.65, at_least=0.72)
 
 
-def _guessed(run: Run) -> tuple[Matrix, Matrix]:
+def _guessed(run: Run) -> Trial:
     """The labels, and the host's guess from its own view."""
     reads = [read for read in run.view(LEAD).received(Form.ROWS) if read.tag == Nodes.tag()]
     levels = [np.frombuffer(read.fields["nodes"], "<i2") for read in reads]
@@ -82,9 +83,3 @@ def _guessed(run: Run) -> tuple[Matrix, Matrix]:
     keys = id_keys(LEAD, run.result.index.to_frame(), "id")
     labels = tables.in_order(run.result[LABEL], keys, batch_order(keys, np.arange(ROWS)))
     return labels, cluster_scores(memberships)
-
-
-def _scores(real: Run, control: Run, *, real_at_most: float, control_at_least: float) -> Scores:
-    labels, guess = _guessed(real)
-    found = by_chance(either_way, labels, guess), either_way(labels, guess)
-    return Scores("AUC", *found, either_way(*_guessed(control)), real_at_most, control_at_least)

@@ -18,15 +18,13 @@ from vfl._audit.horizontal_sums import sums_of
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import LABEL, LEAD, ROWS
 from vfl._base.arrays import Matrix
-from vfl._horizontal.codec import unpack
 from vfl._horizontal.mechanism import UNIT
 from vfl._horizontal.tabular.gradients import Whitened, whitened
-from vfl._horizontal.tabular.learner import TableLearner
 from vfl_crypto import discrete_gaussian
 
 _EPSILON, _ROUNDS, _PLANTED, _COLUMNS = 1.0, 4, 120, 128
 _DOUBT = 1e-3
-"""The chance that the bound is above the true epsilon. Delta is far too small to matter here."""
+"""The probability that the bound exceeds the true epsilon. Delta is too small to matter here."""
 _COINS = np.random.default_rng(0).random(_PLANTED) < 0.5
 
 
@@ -72,17 +70,17 @@ def _guess(run: Run) -> Matrix:
     columns = {str(name): table[name].to_numpy(float) for name in table}
     labels = columns[LABEL][:, None]
     for summed in sums_of(run):
-        question = unpack(summed.question, TableLearner.queries)
-        if not isinstance(question, Whitened) or question.hessian:
+        query = summed.query
+        if not isinstance(query, Whitened) or query.hessian:
             continue
-        x = question.schema.matrix(columns, len(table))
+        x = query.schema.matrix(columns, len(table))
         *each, others = (
-            whitened(x[rows], labels[rows], question, each_row=True)
+            whitened(x[rows], labels[rows], query, each_row=True)
             for rows in np.split(np.arange(len(x)), range(1, _PLANTED + 1))
         )
         known = others + np.sum(each, axis=0) / 2
         effects.append(np.column_stack(each))
-        rest.append(summed.total / UNIT * question.clip - known)
+        rest.append(summed.total / UNIT * query.clip - known)
     return np.asarray(0.5 + np.linalg.lstsq(np.vstack(effects), np.concatenate(rest), None)[0])
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 import vfl
 from vfl._audit import tables
 from vfl._audit.claims import Scores, claim
-from vfl._audit.replays.scoring import by_chance
+from vfl._audit.replays.scoring import Measure
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import LABEL, LEAD, NAME_MARK, ROWS
 from vfl._audit.watching import Call, watching
@@ -48,14 +48,8 @@ def a_points_table_does_not_give_single_labels(evidence: Evidence) -> Scores:
     card = evidence.run.result._host_parts[LEAD].card
     real, control = _guesses(card.binnings, card.woe), _guesses(*_without_safe_merges())
     truth = _table()[LABEL].to_numpy(float)[:_TARGETS]
-    return Scores(
-        "share right",
-        by_chance(_share_right, truth, real),
-        _share_right(truth, real),
-        _share_right(truth, control),
-        real_at_most=0.7,
-        control_at_least=0.99,
-    )
+    measure = Measure("share right", _share_right)
+    return measure.scores([(truth, real)], [(truth, control)], at_most=0.7, at_least=0.99)
 
 
 def _without_safe_merges() -> tuple[list[Binning], list[Matrix]]:

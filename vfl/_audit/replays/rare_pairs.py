@@ -14,11 +14,11 @@ from scipy.optimize import least_squares
 import vfl
 from vfl._audit import tables
 from vfl._audit.claims import Scores, claim
+from vfl._audit.replays.scoring import as_batched
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD
 from vfl._audit.watching import Call, watching
 from vfl._base.arrays import Matrix
-from vfl._vertical.fm import training
 from vfl._vertical.fm.gradients import Learner
 from vfl._vertical.fm.opened_sums import Sums
 
@@ -69,21 +69,11 @@ def factor_sums_do_not_single_out_a_rare_pair(evidence: Evidence) -> Scores:
         return float(max(0, 1 - abs(estimate / residual - 1)))
 
     def first_row(run: Run) -> float:
-        order = run.calls[training, "batch_order"][0]
-        rows = tables.in_order(
-            pd.Series(range(_ROWS), labels.index), order.arguments[0], order.result
-        )
+        rows = as_batched(run, pd.Series(range(_ROWS), labels.index))
         return recovered(run.result[rows.argmin()])
 
-    guessed = recovered(0.5 - labels.mean())
-    return Scores(
-        "share of its residual found",
-        guessed,
-        first_row(evidence.run),
-        first_row(control),
-        0.3,
-        0.8,
-    )
+    found = recovered(0.5 - labels.mean()), first_row(evidence.run), first_row(control)
+    return Scores("share of its residual found", *found, real_at_most=0.3, control_at_least=0.8)
 
 
 def recovered_residuals(

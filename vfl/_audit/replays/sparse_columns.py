@@ -15,20 +15,19 @@ from scipy.special import expit
 import vfl
 from vfl._audit import tables
 from vfl._audit.claims import Scores, claim, expect
-from vfl._audit.replays.scoring import by_chance, share_found
+from vfl._audit.replays.scoring import Measure, Trial, as_aligned, share_found
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD, NAME_MARK
 from vfl._audit.watching import Call, watching
-from vfl._base.arrays import Matrix
 from vfl._base.errors import PrivacyFloorError
 from vfl._base.floors import Floors
-from vfl._vertical.job import guest as guest_side
 from vfl._vertical.linear import cross_products, iterative_training
 from vfl._vertical.linear.whitening import Block
 
 _ROWS, _GUEST_COLUMNS, _DIRECTIONS = 600, 60, 10
 _RAREST = Floors().rows_per_value
 _RAREST_KEPT = Floors().against(_GUEST_COLUMNS + 2).rows_per_value
+_ONES_FOUND = Measure("share of ones found", share_found)
 _SPARSE = {f"{LEAD}-{ones}-ones{NAME_MARK}": ones for ones in (_RAREST, _RAREST_KEPT)}
 
 
@@ -51,20 +50,11 @@ def _train(**floors: float) -> None:
 def cross_products_do_not_give_a_sparse_column(evidence: Evidence) -> Scores:
     real = _best_trial(evidence.run)
     control = _best_trial(Run.of(lambda: _train(cells_per_sum=0)))
-    return Scores(
-        "share of ones found",
-        by_chance(share_found, *real),
-        *(share_found(*real), share_found(*control)),
-        real_at_most=0.6,
-        control_at_least=0.99,
-    )
+    return _ONES_FOUND.scores([real], [control], at_most=0.6, at_least=0.99)
 
 
-def _best_trial(run: Run) -> tuple[Matrix, Matrix]:
-    [aligned], [opened] = (
-        run.calls[guest_side, "guest_intersect"],
-        run.calls[cross_products, "guest_cross"],
-    )
+def _best_trial(run: Run) -> Trial:
+    [opened] = run.calls[cross_products, "guest_cross"]
     own, [sums] = opened.arguments[2], opened.result
     rows, width = len(own), sums.shape[1]
     # Some mix of the host's centred columns is a sparse vector less its mean.
@@ -76,7 +66,7 @@ def _best_trial(run: Run) -> tuple[Matrix, Matrix]:
         along = np.r_[np.zeros(rows), [np.cos(angle), np.sin(angle)][:width]]
         solved = linprog(costs, A_eq=np.vstack([equations, along]), b_eq=wanted, bounds=bounds)
         guesses += [solved.x[:rows]] if solved.success else []
-    truths = [tables.in_order(_table()[n], aligned.arguments[2], aligned.result) for n in _SPARSE]
+    truths = [as_aligned(run, _table()[name]) for name in _SPARSE]
     return max(((t, guess) for t in truths for guess in guesses), key=lambda p: share_found(*p))
 
 
@@ -114,22 +104,13 @@ def gradients_do_not_give_a_sparse_column(evidence: Evidence) -> Scores:
     real = _from_passes(evidence.run, _RAREST_ALONE)
     leaky = Run.of(lambda: _passes(_ALWAYS_FOUND, cells_per_sum=0, rows_per_value=_ALWAYS_FOUND))
     control = _from_passes(leaky, _ALWAYS_FOUND)
-    return Scores(
-        "share of ones found",
-        by_chance(share_found, *real),
-        *(share_found(*real), share_found(*control)),
-        real_at_most=0.7,
-        control_at_least=0.9,
-    )
+    return _ONES_FOUND.scores([real], [control], at_most=0.7, at_least=0.9)
 
 
-def _from_passes(run: Run, ones: int) -> tuple[Matrix, Matrix]:
-    [aligned] = run.calls[guest_side, "guest_intersect"]
-    truth = tables.in_order(
-        _indicator_table(ones)[_INDICATOR], aligned.arguments[2], aligned.result
-    )
+def _from_passes(run: Run, ones: int) -> Trial:
+    truth = as_aligned(run, _indicator_table(ones)[_INDICATOR])
     # The column's two values follow from its count of ones and a sign, which the guest can try.
-    [host] = (call.arguments[0] for call in run.calls[Block, "__init__"] if call.party == LEAD)
+    [host] = run.owners((Block, "__init__"), LEAD)
     values = host.matrix[[truth.argmin(), truth.argmax()], 0]
     effects, rest = [], []
     for call in run.result:
