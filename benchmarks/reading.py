@@ -20,7 +20,7 @@ import vfl
 from benchmarks.processes import finish, start
 from vfl._cli.file_parties import for_a_model
 from vfl._data.columns import read_features
-from vfl._data.files.options import ReadOptions
+from vfl._data.files.grids import ReadOptions
 from vfl._data.files.sheets import read_sheet
 
 COLUMNS = 26

@@ -12,7 +12,7 @@ from vfl._loading import load
 from vfl._report.writing import write_report
 from vfl._session.remote import connect
 from vfl._transcripts.files import keep_transcripts
-from vfl._transcripts.summary import summarise_transcript
+from vfl._transcripts.reading import summarise_transcript
 from vfl._version import __version__
 from vfl._vertical.boost.estimators import HeteroBoostClassifier, HeteroBoostRegressor
 from vfl._vertical.fm.estimators import HeteroFMClassifier, HeteroFMRegressor

@@ -55,7 +55,7 @@ LINEAR, LOGISTIC, HOSTS = (
     "logistic regression, two hosts",
 )
 NETWORK = "over the network"
-TRANSFER, TRANSFER_HOSTS = "oblivious transfer", "oblivious transfer, two hosts"
+KKRT, KKRT_HOSTS = "oblivious transfer", "oblivious transfer, two hosts"
 
 
 def paillier_without_randomness(patch):
@@ -249,7 +249,7 @@ def a_prepared_key_that_is_never_replaced(patch):
 
 def transfers_without_shuffling(patch):
     patch(randomness, "permutation", np.arange)
-    return TRANSFER, "kkrt_psi_shuffles_every_list"
+    return KKRT, "kkrt_psi_shuffles_every_list"
 
 
 def several_hosts_that_see_which_bins_match(patch, shuffle=matching.shuffle.guest_shuffle):
@@ -258,12 +258,12 @@ def several_hosts_that_see_which_bins_match(patch, shuffle=matching.shuffle.gues
         return shuffle(host, chooser, order, tick)
 
     patch(matching.shuffle, "guest_shuffle", in_place)
-    return TRANSFER_HOSTS, "kkrt_psi_shuffles_every_list"
+    return KKRT_HOSTS, "kkrt_psi_shuffles_every_list"
 
 
 def tags_in_the_order_of_their_bins(patch):
     patch(matching, "_in_threes", lambda tags: tags)
-    return TRANSFER_HOSTS, "kkrt_psi_shuffles_every_list"
+    return KKRT_HOSTS, "kkrt_psi_shuffles_every_list"
 
 
 def a_guest_that_selects_every_bit(patch):
@@ -272,7 +272,7 @@ def a_guest_that_selects_every_bit(patch):
         "oblivious_transfers_are_uniform_and_fresh",
         "a_host_cannot_test_guessed_ids_against_kkrt_psi",
     )
-    return TRANSFER, *claims
+    return KKRT, *claims
 
 
 def transfers_of_two_equal_pads(patch, hashed=iknp._hashed):
@@ -281,7 +281,7 @@ def transfers_of_two_equal_pads(patch, hashed=iknp._hashed):
         "oblivious_transfers_are_uniform_and_fresh",
         "a_guest_cannot_test_guessed_ids_against_kkrt_psi",
     )
-    return TRANSFER, *claims
+    return KKRT, *claims
 
 
 def half_the_dp_noise(patch, sample=discrete_gaussian.sample):

@@ -8,7 +8,7 @@ import vfl
 from vfl._cli.file_parties import for_a_model
 from vfl._data.columns import as_numbers
 from vfl._data.contents import without_markers
-from vfl._data.files.options import ReadOptions
+from vfl._data.files.grids import ReadOptions
 from vfl._data.files.sheets import read_sheet
 
 

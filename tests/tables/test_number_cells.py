@@ -11,7 +11,7 @@ from vfl._cli.file_parties import as_written, for_a_model
 from vfl._data import number_cells
 from vfl._data.columns import as_text, read_features
 from vfl._data.files import sheets
-from vfl._data.files.options import ReadOptions
+from vfl._data.files.grids import ReadOptions
 
 PLAIN = ["1.50", "-0.0", "2.0", "", "NA", "1e-05", "0.00001", "1.5E7", "0.10000000000000001", "7"]
 

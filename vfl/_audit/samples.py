@@ -39,7 +39,7 @@ def _kkrt(name: str, hosts: int) -> Sample:
     def play() -> Any:
         return vfl.align(overlapping_parties(KKRT_ROWS)[: 1 + hosts], n_jobs=1)
 
-    return Sample(name, play, _PSI | {Form.TRANSFER}, KKRT_ROWS)
+    return Sample(name, play, _PSI | {Form.OT}, KKRT_ROWS)
 
 
 def _prepared() -> None:

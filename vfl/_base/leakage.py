@@ -41,7 +41,7 @@ class Form(enum.Enum):
     OWN_SUM = "clear, from one party"
     KEY = "public key"
     BLINDED = "blinded ids"
-    TRANSFER = "oblivious transfer"
+    OT = "oblivious transfer"
     PAILLIER = "Paillier"
     MASKED_PAILLIER = "masked Paillier"
     BFV = "BFV"

@@ -15,8 +15,7 @@ from vfl._cli.printing import printable
 from vfl._net.handshake import PROTOCOL
 from vfl._session.session import process_count
 from vfl._transcripts.files import opened
-from vfl._transcripts.reading import Read, read_view
-from vfl._transcripts.summary import UNDECLARED, summarise_transcript
+from vfl._transcripts.reading import UNDECLARED, Read, read_view, summarise_transcript
 
 _LONGEST_VALUE = 300
 

@@ -147,9 +147,8 @@ def _parties(bank: pd.DataFrame, bureau: pd.DataFrame) -> list[vfl.Party]:
 def _quality(name: str, found: Evaluation, probabilities: Matrix) -> str:
     events, scores = found.actual[:, 1], probabilities[:, 1]
     auc, ks = metrics.auc(events, scores).value, metrics.ks(events, scores).value
-    return (
-        f"{name:24}{auc:8.4f}{ks:8.4f}{metrics.log_loss(found.actual, probabilities).value:10.4f}"
-    )
+    loss = metrics.log_loss(found.actual, probabilities).value
+    return f"{name:24}{auc:8.4f}{ks:8.4f}{loss:10.4f}"
 
 
 def _horizontal_demo(out: Path | None, kind: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vfl._base.errors import InputError
-from vfl._data.files.options import ReadOptions
+from vfl._data.files.grids import ReadOptions
 from vfl._data.files.sheets import Sheet, check_named_columns, read_sheet, stem
 
 FileOptions = Mapping[str, Sequence[str]]
@@ -25,14 +25,14 @@ class File:
     known: Sequence[str | None] = ()
     """Other columns that the command will ask for."""
 
+    def read(self, options: ReadOptions) -> Sheet:
+        return read_sheet(self.path, options, self.ids, [name for name in self.known if name])
+
 
 def read_files(files: Sequence[File], given: FileOptions) -> list[Sheet]:
     values = {name: [_scoped(value, files) for value in each] for name, each in given.items()}
     options = [_options(at, file, values) for at, file in enumerate(files)]
-    sheets = [
-        read_sheet(file.path, own, file.ids, [name for name in file.known if name])
-        for file, own in zip(files, options, strict=True)
-    ]
+    sheets = [file.read(own) for file, own in zip(files, options, strict=True)]
     for name in ("drop", "text"):
         for places, column in values[name]:
             check_named_columns([sheets[at] for at in places] if places else sheets, name, [column])
@@ -58,8 +58,7 @@ def read_test_files(
                     ([at] if any(files[p] is original for p in places or ()) else places, value)
                     for places, value in values[name]
                 ]
-        known = [name for name in file.known if name]
-        sheets.append(read_sheet(file.path, _options(at, file, own), file.ids, known))
+        sheets.append(file.read(_options(at, file, own)))
     left = {
         name: [
             value

@@ -21,7 +21,7 @@ from vfl._data.encoding import Categories, Encoder
 from vfl._data.files.sheets import Sheet
 from vfl._data.files.tidying import tidy
 from vfl._data.files.totals import without_totals
-from vfl._data.names import respelled
+from vfl._data.ids import respelled
 from vfl._data.number_cells import number_cells
 from vfl._data.party import Party, Published
 from vfl._net.cluster.address import Cluster

@@ -26,7 +26,7 @@ from vfl._data.contents import (
     value_counts,
 )
 from vfl._data.dtypes import canonical, in_numpy, scalars
-from vfl._data.names import respelled
+from vfl._data.ids import spelling_in
 from vfl._data.number_cells import MISSING_MARKERS, NumberCells, number_cells
 from vfl._data.number_styles import Styles, usual_mark
 from vfl._data.party import Party
@@ -44,12 +44,9 @@ def is_missing(cells: Cells) -> NDArray[np.bool_]:
 
 
 def read_features(party: Party, but: str | None = None) -> dict[str, Cells]:
-    frame = party._frame()
-    names = party._feature_names()
-    if but is not None:
-        names = [
-            n for n, spelled in zip(names, respelled(names, [but]), strict=True) if spelled != but
-        ]
+    frame, names = party._frame(), party._feature_names()
+    if but is not None and (unwanted := spelling_in(names, but)) in names:
+        names.remove(unwanted)
     read = functools.partial(read_column, party)
     return {n: party._once(("column", n), functools.partial(read, n, frame[n])) for n in names}
 

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._data.dtypes import canonical, in_numpy, scalars
-from vfl._data.ids import normalise
-from vfl._data.names import folded
+from vfl._data.ids import folded, normalise
 from vfl._data.number_cells import MISSING_MARKERS, NumberCells, number_cells
 from vfl._data.number_styles import CURRENCY_SIGNS, Styles, noted, styles_of, usual_mark
 

@@ -1,11 +1,14 @@
-"""The one rule that turns id cells into the byte strings that parties compare."""
+"""Whether two ids, or two column names, are the same.
+
+Ids become the byte strings that parties compare. Names may differ in case or spacing.
+"""
 
 import datetime
 import decimal
 import re
 import unicodedata
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,6 +23,32 @@ _INVISIBLE = "\0\N{ZERO WIDTH SPACE}\ufeff"
 
 def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", unescaped(text).strip().strip(_INVISIBLE).strip())
+
+
+def folded(name: str) -> str:
+    return " ".join(normalise(name).casefold().split())
+
+
+def respelled(columns: Sequence[str], wanted: Iterable[str]) -> list[str]:
+    """The columns, with each wanted name given to its one near match if it has no exact one."""
+    names, exact = list(columns), dict.fromkeys(wanted)
+    if absent := [name for name in exact if name not in columns]:
+        near: dict[str, list[int]] = {}
+        for at, column in enumerate(columns):
+            if column not in exact:
+                near.setdefault(folded(column), []).append(at)
+        for name in absent:
+            if len(places := near.pop(folded(name), [])) == 1:
+                names[places[0]] = name
+    return names
+
+
+def spelling_in(columns: Collection[str], name: str) -> str:
+    """The column that a name means, or the name itself if there is no one such column."""
+    if name in columns:
+        return name
+    near = [column for column in columns if folded(column) == folded(name)]
+    return near[0] if len(near) == 1 else name
 
 
 def id_keys(party: str, table: pd.DataFrame, role: str = "id") -> list[bytes]:

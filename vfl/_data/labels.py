@@ -12,7 +12,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError, listing
 from vfl._data.columns import as_numbers, as_text, check_spellings, check_stray_classes
 from vfl._data.dtypes import canonical, in_numpy, scalars
-from vfl._data.names import folded
+from vfl._data.ids import folded
 from vfl._data.number_cells import MISSING_MARKERS
 from vfl._data.party import Party
 

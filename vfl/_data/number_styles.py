@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._data.names import folded
+from vfl._data.ids import folded
 from vfl._data.number_cells import MISSING_MARKERS, StoredNumber, number_cells
 
 CURRENCY_SIGNS = r"$¢£¥\u0e3f\u20a0-\u20c0"

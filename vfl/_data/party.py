@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from vfl._base.errors import InputError, listing
 from vfl._base.floors import Floors
-from vfl._data.ids import id_keys, refuse_repeats
-from vfl._data.names import folded, respelled
+from vfl._data.ids import folded, id_keys, refuse_repeats, respelled, spelling_in
 from vfl._net.cluster.address import Cluster, cluster_at
 
 MAX_ROWS = 1 << 24
@@ -190,10 +189,8 @@ class Party:
         """Each rating's user and item."""
         if set(self._id_columns) & set(self._item_columns):
             raise InputError(f"{self.name}: id and item must name different columns.")
-        users, items = (
-            self._encoded(self._id_columns, "id"),
-            self._encoded(self._item_columns, "item"),
-        )
+        users = self._encoded(self._id_columns, "id")
+        items = self._encoded(self._item_columns, "item")
         pairs = list(zip(users, items, strict=True))
         refuse_repeats(self.name, pairs, self._id_columns + self._item_columns)
         return users, items
@@ -244,8 +241,8 @@ class Party:
 
     def _without_feature(self, name: str) -> Self:
         names = self._feature_names()
-        spelled = zip(names, respelled(names, [name]), strict=True)
-        return self._with_features([own for own, given in spelled if given != name])
+        unwanted = spelling_in(names, name)
+        return self._with_features([own for own in names if own != unwanted])
 
     def _as_it_is(self) -> Self:
         kept = copy.copy(self)

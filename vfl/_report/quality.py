@@ -54,9 +54,9 @@ def _comparison_table(
 
 
 def _models(found: Evaluation, alone: str) -> list[Scored]:
-    predictions = {_MODEL: found.predicted} | (
-        {alone: found.alone.predicted} if found.alone else {}
-    )
+    predictions = {_MODEL: found.predicted}
+    if found.alone:
+        predictions[alone] = found.alone.predicted
     if found.actual.ndim == 1:
         return [Scored(name, found.actual, values) for name, values in predictions.items()]
     return [Scored(name, found.actual[:, 1], values[:, 1]) for name, values in predictions.items()]

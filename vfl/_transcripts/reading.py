@@ -1,11 +1,15 @@
 """Tells what each message of a party's view is, from its bytes and the declarations alone."""
 
+import collections
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
+import pandas as pd
 
 from vfl._base.disclosures import Exchange, learned
 from vfl._base.leakage import PROGRESS, Content, Leakage, Role, declared
@@ -14,12 +18,16 @@ from vfl._horizontal.membership import Join
 from vfl._horizontal.topologies.leakage import GOSSIP
 from vfl._horizontal.topologies.mixing import Weight
 from vfl._net.handshake import Hello
+from vfl._transcripts.files import opened
 from vfl._vertical.families import families, service_for
 from vfl._vertical.job.handshake import Action, Request
 from vfl._vertical.job.leakage import CALLS, HANDSHAKE
 from vfl._vertical.validation.leakage import REFITS
 from vfl_crypto.channel import Crossing, Message, decode
 from vfl_crypto.errors import ProtocolError
+
+UNDECLARED = "UNDECLARED"
+_COLUMNS = ["direction", "peer", "message", "form", "opens"]
 
 
 def every_leakage() -> Iterator[Leakage]:
@@ -77,6 +85,28 @@ def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
         if tag in KINDS and _decoded(crossing.data, KINDS[tag]) is not None:
             content = declared(leakages, receiver).get(KINDS[tag])
         yield Read(crossing, tag, fields, content, receiver, leakages)
+
+
+def summarise_transcript(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """A row for each kind of message that a party sent to or received from each peer.
+
+    The columns are `direction`, `peer`, `message`, `form` (how it is protected), `opens` (what its
+    receiver learns), `count` and `bytes`. The form is "UNDECLARED" if the job may not send it.
+    """
+    counts: collections.Counter[tuple[str, ...]] = collections.Counter()
+    sizes = counts.copy()
+    with opened(Path(path)) as (_, crossings):
+        for read in read_view(crossings):
+            crossing, content = read.crossing, read.content
+            kind = (
+                *("received" if crossing.received else "sent", crossing.peer, read.tag),
+                content.form.value if content and content.form else UNDECLARED,
+                read.opens(),
+            )
+            counts[kind] += 1
+            sizes[kind] += len(crossing.data)
+    rows = [(*kind, count, sizes[kind]) for kind, count in counts.items()]
+    return pd.DataFrame(rows, columns=[*_COLUMNS, "count", "bytes"])
 
 
 def _leakages(crossing: Crossing) -> list[Leakage]:

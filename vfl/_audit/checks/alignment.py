@@ -67,7 +67,7 @@ def kkrt_psi_shuffles_every_list(evidence: Evidence) -> str:
 def oblivious_transfers_are_uniform_and_fresh(evidence: Evidence) -> str:
     rows: dict[str, list[bytes]] = defaultdict(list)
     for run in (evidence.run, evidence.rerun):
-        for read in run.made(Form.TRANSFER, Form.BLINDED, Form.KEY):
+        for read in run.made(Form.OT, Form.BLINDED, Form.KEY):
             [data] = read.fields.values()
             rows[read.tag] += cut(data, _ROW_BYTES[KINDS[read.tag]])
         for call in run.calls[ExtensionReceiver, "__init__"]:

@@ -18,8 +18,7 @@ from typing import Any
 
 from vfl._base.errors import InputError
 from vfl._data.contents import option
-from vfl._data.files.grids import Grid, Row, check_bytes, check_count
-from vfl._data.files.options import ReadOptions
+from vfl._data.files.grids import Grid, ReadOptions, Row, check_bytes, check_count
 from vfl._data.party import MAX_ROWS
 
 _DAMAGE = (EOFError, RuntimeError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
@@ -106,10 +105,6 @@ def _encoded(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
-def _opened(text: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(text), "utf-8", "surrogatepass", newline="")
-
-
 def _rows(path: Path, text: bytes, separator: str, header: int | None) -> Iterator[Row]:
     lines = _lines(path, text)
     # After `, ` a quote opens a cell only if the space is skipped. Elsewhere spaces are kept.
@@ -137,7 +132,7 @@ def _rows(path: Path, text: bytes, separator: str, header: int | None) -> Iterat
 
 
 def _lines(path: Path, text: bytes) -> Iterator[str]:
-    with _opened(text) as file:
+    with io.TextIOWrapper(io.BytesIO(text), "utf-8", "surrogatepass", newline="") as file:
         while line := file.readline(_LONGEST_LINE + 1):
             check_count(path, len(line), _LONGEST_LINE, "characters in a line")
             yield line

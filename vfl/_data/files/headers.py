@@ -9,7 +9,7 @@ from pathlib import Path
 from vfl._base.errors import InputError, listing
 from vfl._data.contents import option
 from vfl._data.files.grids import MAX_COLUMNS, Grid, Row, check_count
-from vfl._data.names import folded
+from vfl._data.ids import folded
 from vfl._data.number_cells import MISSING_MARKERS
 from vfl._data.number_styles import is_number
 

@@ -13,9 +13,8 @@ import pandas as pd
 
 from vfl._base.errors import InputError
 from vfl._data.contents import option
-from vfl._data.files.grids import MAX_STORED_CELLS, check_bytes, check_count
-from vfl._data.files.options import ReadOptions
-from vfl._data.names import folded
+from vfl._data.files.grids import MAX_STORED_CELLS, ReadOptions, check_bytes, check_count
+from vfl._data.ids import folded
 from vfl._data.number_cells import BATCH, Packer, stored_floats
 from vfl._data.party import MAX_ROWS
 

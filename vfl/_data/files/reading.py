@@ -19,7 +19,7 @@ from vfl._data.contents import (
     styled_numbers,
     value_counts,
 )
-from vfl._data.files.options import ReadOptions
+from vfl._data.files.grids import ReadOptions
 from vfl._data.files.sheets import ROUNDED_ID, check_named_columns, read_sheet
 from vfl._data.files.tidying import tidy
 from vfl._data.number_cells import number_cells

@@ -12,13 +12,18 @@ from vfl._base.errors import InputError, listing
 from vfl._base.storage import explained
 from vfl._data.contents import option
 from vfl._data.files.delimited import UNPACKERS, open_text
-from vfl._data.files.grids import MAX_STORED_CELLS, UNCALCULATED, Row, check_bytes, check_count
+from vfl._data.files.grids import (
+    MAX_STORED_CELLS,
+    UNCALCULATED,
+    ReadOptions,
+    Row,
+    check_bytes,
+    check_count,
+)
 from vfl._data.files.headers import Header, find_header, fits, width_of
-from vfl._data.files.options import ReadOptions
 from vfl._data.files.parquet import read_parquet
 from vfl._data.files.workbooks import open_workbook
-from vfl._data.ids import normalise
-from vfl._data.names import folded, respelled
+from vfl._data.ids import folded, normalise, respelled
 from vfl._data.number_cells import BATCH, Packer
 
 ROUNDED_ID = r"\s*\d(?:[.,]\d+)?E\+\d+\s*"

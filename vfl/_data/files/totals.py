@@ -21,7 +21,7 @@ _STATISTIC = (
 _ENDING = r"\.?(?: \(.*\))? ?:?"
 _SUMMARY = re.compile(rf"(?:(?:grand|overall|sub)[- ]?)?(?:{_STATISTIC}){_ENDING}", re.IGNORECASE)
 _CAPTION = re.compile(rf"(?=.{{5}}){_SUMMARY.pattern}(?: .*)?", re.IGNORECASE)
-"""A word as short as "sum" may be a code by chance."""
+"""A word as short as "sum" may happen to be a code."""
 _CODE = re.compile(r"\S*\d\S*")
 _SUBTOTAL = re.compile(rf"(?:grand|sub)[- ]?total{_ENDING}", re.IGNORECASE)
 _MAY_BE_A_NAME = re.compile(rf"(?:min|max|std|n){_ENDING}", re.IGNORECASE)

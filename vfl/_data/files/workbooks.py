@@ -18,12 +18,12 @@ from vfl._data.files.grids import (
     MAX_STORED_CELLS,
     UNCALCULATED,
     Grid,
+    ReadOptions,
     Row,
     check_bytes,
     check_count,
 )
-from vfl._data.files.options import ReadOptions
-from vfl._data.names import respelled
+from vfl._data.ids import spelling_in
 from vfl._data.number_cells import stored_number
 
 _EXACT_BELOW = 1e15
@@ -48,13 +48,12 @@ def open_workbook(path: Path, options: ReadOptions) -> Iterator[list[Grid]]:
             sheets = _xls(data) if path.suffix.lower() == ".xls" else _xlsx(path, data)
         chosen = [name for name, (visible, _) in sheets.items() if visible]
         if options.sheet is not None:
-            names = dict(zip(respelled(list(sheets), [options.sheet]), sheets, strict=True))
-            if options.sheet not in names:
+            chosen = [spelling_in(sheets, options.sheet)]
+            if chosen[0] not in sheets:
                 raise InputError(
                     f"{path} has no sheet {options.sheet!r}. Give {option('sheet')} one of "
                     f"{listing(sheets)}."
                 )
-            chosen = [names[options.sheet]]
         yield [Grid(functools.partial(_rows, path, sheets[name][1]), name) for name in chosen]
 
 

@@ -12,8 +12,8 @@ from vfl._base.floors import Floors
 from vfl._data.columns import Cells, as_text, is_missing, read_features
 from vfl._data.contents import rows_with_a_unit, unit_of
 from vfl._data.encoding import is_among
+from vfl._data.ids import spelling_in
 from vfl._data.labels import MAX_CLASSES, Label, Labels
-from vfl._data.names import spelling_in
 from vfl._data.number_styles import rows_with_decimal_commas
 from vfl._data.party import Party
 from vfl._data.profiles import TableProfile

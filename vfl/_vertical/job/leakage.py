@@ -40,7 +40,7 @@ KKRT = Leakage(
     to_host={
         base.SenderKey: Content(Form.KEY),
         matching.Start: PROGRESS,
-        iknp.Choices: Content(Form.TRANSFER),
+        iknp.Choices: Content(Form.OT),
         matching.Selection: PROGRESS,
         matching.SharedIds: Content(Form.BLINDED, _SHARED),
         matching.Candidates: Content(
@@ -55,8 +55,8 @@ KKRT = Leakage(
     },
     to_guest={
         base.PointPairs: Content(Form.KEY),
-        shuffle.Switches: Content(Form.TRANSFER),
-        oprf.MaskedWords: Content(Form.TRANSFER),
+        shuffle.Switches: Content(Form.OT),
+        oprf.MaskedWords: Content(Form.OT),
         matching.Matches: _MATCHES,
     },
 )
