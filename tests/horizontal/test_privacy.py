@@ -161,7 +161,7 @@ def test_a_member_refuses_what_the_budget_does_not_pay_for(monkeypatch, question
     def agree_schema(coordinator, *_):
         coordinator.total(question, 1, release, coordinator.clients.live())
 
-    monkeypatch.setattr("vfl._horizontal.tabular.fitting.agree_schema", agree_schema)
+    monkeypatch.setattr("vfl._horizontal.tabular.estimators.agree_schema", agree_schema)
     with pytest.raises(vfl.Error, match=cause):
         fit(banks_of(TABLE), privacy=vfl.DP(1))
 

@@ -6,13 +6,13 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
+from vfl._base.storage import Record
 from vfl_crypto.channel import unpack_array
 from vfl_crypto.errors import ProtocolError
 
 
-class Payload(msgspec.Struct, forbid_unknown_fields=True, tag=True):
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}>"
+class Payload(Record, tag=True):
+    """Tagged with its class's name, so that a union of them can be decoded."""
 
 
 def pack(payload: Payload) -> bytes:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
@@ -52,11 +52,6 @@ class Protection(msgspec.Struct, forbid_unknown_fields=True):
             None if given is None else whole("threshold", given, 2, MAX_CLIENTS),
             int(model.key_bits),
         )
-
-    def arguments(self) -> dict[str, Any]:
-        arguments = msgspec.structs.asdict(self)
-        budget = arguments.pop("budget")
-        return arguments | {"privacy": budget and budget.as_given()}
 
     def threshold_for(self, cohort: int) -> int:
         threshold = self.threshold or 2 * cohort // 3 + 1
@@ -182,7 +177,6 @@ def coordinating(
                 channel, table = job.dial(member, dispensable=True), member._table_name
             else:
                 own_stem = stem and stem.with_name(f"{stem.name}-member-{position + 1}")
-                role: Callable[[Channel], None]
                 workers = job.pools.at(plan.clusters.get(name))
                 role = functools.partial(_LocalSite(member, identity, own_stem).run, workers)
                 channel, table = job.start_local(name, role), ""

@@ -75,9 +75,6 @@ class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             whole("colluders", privacy.colluders, 0, MAX_CLIENTS),
         )
 
-    def as_given(self) -> DP:
-        return DP(**msgspec.structs.asdict(self))
-
 
 class Release(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """`count` Gaussian mechanisms of sensitivity 1, each on a Poisson sample at `rate`."""

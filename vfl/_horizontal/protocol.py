@@ -11,7 +11,7 @@ import hashlib
 import secrets
 import warnings
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, runtime_checkable
+from typing import Annotated, Any, Protocol
 
 import msgspec
 
@@ -32,18 +32,12 @@ from vfl._net.handshake import RunId
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.shares import Integers
 from vfl_crypto.sums import encrypted, masked, plain, schemes
-from vfl_crypto.sums.rounds import (
-    Clients,
-    Collector,
-    Contributor,
-    Round,
-    Signer,
-    pack_clients,
-    unpack_records,
-)
+from vfl_crypto.sums.rounds import Clients, Round, Signer, pack_clients, unpack_records
 from vfl_crypto.workers import Workers, even_slices
 
 _PIECE_BYTES = 1 << 24
+_Collector = encrypted.Coordinator | masked.Coordinator | plain.Coordinator
+_Contributor = encrypted.Client | masked.Client | plain.Client
 _Length = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -102,16 +96,9 @@ class Learner(Protocol):
     def respond(self, query: Any, mechanism: Mechanism | None) -> Integers: ...
     def finish(self, model: bytes, run: str) -> None: ...
 
-
-@runtime_checkable
-class HasProvenance(Protocol):
-    """A learner with more to compare than its fingerprint. If `whole`, it reads all of its data."""
-
-    def provenance(self, *, whole: bool) -> Provenance: ...
-
-
-def provenance_of(learner: Learner, *, whole: bool) -> Provenance:
-    return learner.provenance(whole=whole) if isinstance(learner, HasProvenance) else {}
+    def provenance(self, *, whole: bool) -> Provenance:
+        """Any more to compare than its fingerprint. If `whole`, it reads all of its data."""
+        return {}
 
 
 class Site(Authenticator, Protocol):
@@ -126,8 +113,6 @@ class Site(Authenticator, Protocol):
 class Total:
     values: Integers
     counted: list[int]
-    honest: int
-    """The number of honest members whose noise adds up to the calibrated amount."""
 
 
 class Coordinator:
@@ -166,7 +151,7 @@ class Coordinator:
         self._collector = _collector(join, self.clients, workers)
         self._reported: set[int] = set()
         self.hid_terms, self.honest = True, 1
-        """Whether every sum so far hid its terms, and the last sum's `Total.honest`."""
+        """Whether every sum so far hid its terms, and `Membership.honest` for the last one."""
 
     @property
     def run(self) -> str:
@@ -193,6 +178,9 @@ class Coordinator:
         return [
             m for m in live if not (budget and release) or affords(self.ledgers[m], release, budget)
         ]
+
+    def affords(self, release: Release) -> bool:
+        return len(self.able(release)) >= self.join.threshold
 
     def restore(self, kind: Any) -> Any:
         return unpack(self._saved.state, kind) if self._saved.state else None
@@ -235,7 +223,7 @@ class Coordinator:
         self._warn_of_dropouts()
         self.hid_terms &= self.membership.hides_terms(len(cohort), threshold)
         self.honest = self.membership.honest(len(cohort), threshold)
-        return Total(values, counted, self.honest)
+        return Total(values, counted)
 
     def finish(self, model: bytes) -> None:
         clients = self.clients
@@ -258,7 +246,7 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
     membership, signer = member_enrol(coordinator, join, site)
     state, earlier = learner.fingerprint(), site.member_checkpoint(join.resume)
     saved = earlier.read() if join.resume else None
-    provenance = functools.cache(lambda: provenance_of(learner, whole=join.keep))
+    provenance = functools.cache(lambda: learner.provenance(whole=join.keep))
     can_resume = (
         saved is not None
         and (saved.run, saved.fingerprint) == (join.resume, state)
@@ -336,7 +324,7 @@ def receive_pieces(peer: Channel, length: int, most: int) -> bytes:
     return data
 
 
-def _collector(join: Join, clients: Clients, workers: Workers) -> Collector:
+def _collector(join: Join, clients: Clients, workers: Workers) -> _Collector:
     if join.encrypted:
         return encrypted.Coordinator(clients, join.key_holder, _scheme(join, workers))
     return (
@@ -344,12 +332,12 @@ def _collector(join: Join, clients: Clients, workers: Workers) -> Collector:
     )
 
 
-def _contributor(join: Join, coordinator: Channel, signer: Signer, workers: Workers) -> Contributor:
+def _contributor(join: Join, peer: Channel, signer: Signer, workers: Workers) -> _Contributor:
     if join.encrypted:
-        return encrypted.Client(coordinator, signer, join.key_holder, _scheme(join, workers))
+        return encrypted.Client(peer, signer, join.key_holder, _scheme(join, workers))
     if join.aggregation == "secure":
-        return masked.Client(coordinator, signer)
-    return plain.Client(coordinator)
+        return masked.Client(peer, signer)
+    return plain.Client(peer)
 
 
 def _scheme(join: Join, workers: Workers) -> encrypted.MakeScheme:

@@ -10,10 +10,9 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from vfl._horizontal.checkpoints import Provenance
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import Mechanism
-from vfl._horizontal.protocol import Learner, provenance_of
+from vfl._horizontal.protocol import Learner
 from vfl._net.cluster.workers import ClusterWorkers
 from vfl_crypto.shares import Integers
 from vfl_crypto.workers import Workers
@@ -60,7 +59,9 @@ class _Simulated:
 
     def __init__(self, name: str, learner: Learner, simulation: _Simulation) -> None:
         self._name, self._learner, self._simulation = name, learner, simulation
-        self.queries, self.most_bytes = learner.queries, learner.most_bytes
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._learner, name)
 
     @property
     def memory(self) -> bytes:
@@ -70,21 +71,9 @@ class _Simulated:
     def memory(self, memory: bytes) -> None:
         self._learner.memory = memory
 
-    def describe(self) -> Payload:
-        return self._learner.describe()
-
-    def fingerprint(self) -> str:
-        return self._learner.fingerprint()
-
-    def provenance(self, *, whole: bool) -> Provenance:
-        return provenance_of(self._learner, whole=whole)
-
     def respond(self, query: Payload, mechanism: Mechanism | None) -> Integers:
         response, self.memory = self._simulation.respond(self._name, self.memory, query, mechanism)
         return response
-
-    def finish(self, model: bytes, run: str) -> None:
-        self._learner.finish(model, run)
 
 
 def _respond(

@@ -6,8 +6,7 @@ Not covered:        the two together can read every vector, and so can a coordin
                     one client's ciphertexts off as the sum. Without the key holder, nothing opens.
 """
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -60,10 +59,8 @@ class Coordinator:
         scheme = self._scheme
         total: list[Any] = []
         counted: list[int] = []
-        receive = functools.partial(_receive, scheme, round.size)
-        for client, pieces in self._clients.each(
-            round.clients, lambda _, peer: list(receive(peer))
-        ):
+        arriving = self._clients.each(round.clients, lambda _, peer: _receive(scheme, round, peer))
+        for client, pieces in arriving:
             total = list(map(scheme.add, total, pieces)) if counted else pieces
             counted.append(client)
         self._clients.require_enough(len(counted), round.threshold)
@@ -89,10 +86,8 @@ class Client:
 
     def contribute(self, round: Round, vector: Integers) -> None:
         # All of it first, so that clients encrypt at the same time.
-        pieces = [
-            self._scheme.encrypt(vector[run])
-            for run in even_slices(len(vector), self._scheme.piece)
-        ]
+        runs = even_slices(len(vector), self._scheme.piece)
+        pieces = [self._scheme.encrypt(vector[run]) for run in runs]
         for piece in pieces:
             self._coordinator.send(EncryptedPiece(piece))
         if self.holds_key:
@@ -101,13 +96,14 @@ class Client:
     def decrypt(self, round: Round) -> None:
         """The key holder's part in a round, even if it is not among that round's clients."""
         require(self.holds_key, "a round to a client that is not in it")
-        pieces = list(_receive(self._scheme, round.size, self._coordinator))
-        sizes = [run.stop - run.start for run in even_slices(round.size, self._scheme.piece)]
-        send_vector(
-            self._coordinator, np.concatenate(list(map(self._scheme.decrypt, pieces, sizes)))
-        )
+        scheme, peer = self._scheme, self._coordinator
+        parts = map(scheme.decrypt, _receive(scheme, round, peer), _sizes(scheme, round))
+        send_vector(peer, np.concatenate(list(parts)))
 
 
-def _receive(scheme: Scheme, size: int, peer: Channel) -> Iterator[Any]:
-    for run in even_slices(size, scheme.piece):
-        yield scheme.load(peer.receive(EncryptedPiece).ciphertexts, run.stop - run.start)
+def _sizes(scheme: Scheme, round: Round) -> list[int]:
+    return [run.stop - run.start for run in even_slices(round.size, scheme.piece)]
+
+
+def _receive(scheme: Scheme, round: Round, peer: Channel) -> list[Any]:
+    return [scheme.load(peer.receive(EncryptedPiece).ciphertexts, n) for n in _sizes(scheme, round)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from cryptography.exceptions import InvalidSignature
@@ -98,15 +98,6 @@ class Clients:
             raise TooFewClientsError(f"{public} {reasons}", for_peers=public)
 
 
-class Collector(Protocol):
-    def collect(self, round: Round) -> tuple[Integers, list[int]]:
-        """Return the sum, and the clients that are in it."""
-
-
-class Contributor(Protocol):
-    def contribute(self, round: Round, vector: Integers) -> None: ...
-
-
 def send_vector(peer: Channel, values: Integers) -> None:
     for piece in even_slices(len(values), _VALUES_PER_MESSAGE):
         peer.send(Vector(values[piece].astype("<i8", copy=False).data))  # type: ignore[arg-type]
@@ -121,6 +112,7 @@ def receive_vector(peer: Channel, size: int) -> Integers:
 
 
 def add_vectors(clients: Clients, senders: Iterable[int], size: int) -> tuple[Integers, list[int]]:
+    """Return the sum, and the clients that are in it."""
     total, counted = np.zeros(size, np.int64), []
     for client, vector in clients.each(senders, lambda _, channel: receive_vector(channel, size)):
         total += vector

@@ -6,7 +6,6 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, get_args
 
 import pandas as pd
@@ -116,7 +115,7 @@ def run_grid(
         for strategy, fusion, (kind, rate) in itertools.product(arguments, fusions, faults):
             started = time.process_time()
             federation = Federation(modules[fusion], random_state=seed, **arguments[strategy])
-            best = _BestRound(federation, held_out, metric, every).train(noisy[kind, rate])
+            best = _fit(federation, noisy[kind, rate], held_out, metric, every)
             scores = classification_scores(federation.module_, test, device=federation.device)
             row = {"strategy": strategy, "fusion": fusion, "noise": kind, "rate": rate}
             row |= {"seed": seed, "round": best, **scores}
@@ -127,37 +126,27 @@ def run_grid(
     return GridResults(pd.DataFrame(rows), metric)
 
 
-@dataclass(repr=False)
-class _BestRound:
-    federation: Federation
-    validation: Any
-    metric: str
-    every: int
-    round: int = 0
-    score: float = -math.inf
-    state: Any = None
+def _fit(
+    federation: Federation, clients: LocalClients, validation: Any, metric: str, every: int
+) -> int:
+    """Leave `module_` as it was in the best round, and return that round."""
+    if validation is None:
+        return len(federation.fit(clients).history_)
+    best_round, best_score, best_state = 0, -math.inf, dict[str, Any]()
 
-    def train(self, clients: LocalClients) -> int:
-        """Leave `module_` as it was in the best round, and return that round."""
-        federation = self.federation
-        if self.validation is None:
-            return len(federation.fit(clients).history_)
-        last = len(federation.fit(clients, on_round=self._after).history_)
-        if last % self.every or not last:
-            self._consider(last, federation.module_)
-        federation.module_.load_state_dict(self.state)
-        return self.round
+    def consider(round: int, module: torch.nn.Module) -> None:
+        nonlocal best_round, best_score, best_state
+        score = classification_scores(module, validation, device=federation.device)[metric]
+        if math.isnan(score):
+            raise InputError(f"validation has too few classes to choose a round by {metric}.")
+        if score > best_score:
+            best_round, best_score, best_state = round, score, copy.deepcopy(module.state_dict())
 
-    def _after(self, round: int, module: torch.nn.Module) -> None:
-        if round % self.every == 0:
-            self._consider(round, module)
-
-    def _consider(self, round: int, module: torch.nn.Module) -> None:
-        scores = classification_scores(module, self.validation, device=self.federation.device)
-        if math.isnan(score := scores[self.metric]):
-            raise InputError(f"validation has too few classes to choose a round by {self.metric}.")
-        if score > self.score:
-            self.round, self.score, self.state = round, score, copy.deepcopy(module.state_dict())
+    federation.fit(clients, on_round=lambda n, module: None if n % every else consider(n, module))
+    if (last := len(federation.history_)) % every or not last:
+        consider(last, federation.module_)
+    federation.module_.load_state_dict(best_state)
+    return best_round
 
 
 def _listed(name: str, values: Any) -> list[Any]:

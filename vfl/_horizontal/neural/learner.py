@@ -135,15 +135,11 @@ class ModuleLearner:
         self._classes: list[int] = []
         self.own: Changes = {}
         """This client's local state in the finished module."""
-        self._request = request
+        self._request, self.is_forgettable = request, request is not None
         self._head_trainer = HeadTrainer(name, trainer, dataset, request) if request else None
         self.head: Head | None = None
         self.asks = False
         """Whether this client asks to be forgotten. Until it has asked, it never sends its head."""
-
-    @property
-    def is_forgettable(self) -> bool:
-        return self._request is not None
 
     def describe(self) -> Payload:
         return self._shape
@@ -211,9 +207,8 @@ class ModuleLearner:
                 with self._trainer.seeded(secrets.randbits(63)):
                     total = per_example.total_divisor(self._trainer, self._dataset)
                 return mechanism.noised(np.array([total]))
-            with self._trainer.training(
-                self._trainer.weights.checked(query.weights), secrets.randbits(63)
-            ):
+            weights = self._trainer.weights.checked(query.weights)
+            with self._trainer.training(weights, secrets.randbits(63)):
                 return mechanism.noised(self._clipped_sum(mechanism))
         if isinstance(query, Update):
             return self._update(query, mechanism)
@@ -248,11 +243,8 @@ class ModuleLearner:
         return batch_norm.as_limbs(sums)
 
     def _update(self, query: Update, mechanism: Mechanism | None) -> Integers:
-        trainer, config, start = (
-            self._trainer,
-            query.config,
-            self._trainer.weights.checked(query.weights),
-        )
+        trainer, config = self._trainer, query.config
+        start = trainer.weights.checked(query.weights)
         check_strategy(config, mechanism.budget if mechanism else None)
         if mechanism and trainer.weights.batch_norm == "local" and config.batch_size < 3:
             raise SharedError(

@@ -137,8 +137,7 @@ def without_statistics_warning(module: torch.nn.Module) -> torch.nn.Module:
     """Remove the hook in place. Its handle would not reach a copy of the module."""
     for part in module.modules():
         hooks = part._forward_pre_hooks
-        for key in [
-            key for key, hook in hooks.items() if isinstance(hook, _MissingStatisticsWarning)
-        ]:
-            del hooks[key]
+        for key, hook in list(hooks.items()):
+            if isinstance(hook, _MissingStatisticsWarning):
+                del hooks[key]
     return module

@@ -163,7 +163,7 @@ class RoundRunner:
         if not (self._budget and self.weighs_classes):
             return None
         coordinator, share = self.coordinator, share_of(self._budget, COUNT_SHARE)
-        if len(coordinator.able(share)) < coordinator.join.threshold:
+        if not coordinator.affords(share):
             return None
         noisy = coordinator.total(ClassWeights(), 1, share).values[0]
         return mean_class_weight(int(noisy), share, examples)

@@ -20,10 +20,10 @@ import pandas as pd
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._data.labels import MAX_CLASSES
-from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.rows import MAX_FEATURES, MAX_VALUE_BYTES, Column, Rows
-from vfl._horizontal.tabular.statistics import Statistics
+from vfl._horizontal.tabular.statistics import Question, Statistics
 from vfl_crypto.channel import require
+from vfl_crypto.shares import Integers
 
 _LENGTHS = MAX_VALUE_BYTES.bit_length()
 """Values are padded to 1, 2, 4 and so on bytes."""
@@ -32,7 +32,7 @@ _MOST_BUCKETS, _MOST_ROUNDS = 512, 60
 _MOST_CELLS = MAX_FEATURES + MAX_CLASSES
 
 
-class Tally(Payload):
+class Tally(Question):
     """With `cells`, spell the values in those cells. Without, count the values in every cell."""
 
     columns: Annotated[list[Column], msgspec.Meta(max_length=MAX_FEATURES + 1)]
@@ -68,13 +68,18 @@ class Tally(Payload):
             return math.sqrt((0.5 if others else 1) / (len(self.columns) - others))
         return math.sqrt((0.5 if others < len(self.columns) else 1) / others)
 
+    def exact(self, rows: Rows) -> Integers:
+        return _votes(rows, self, every_row=False).astype(np.int64)
 
-def answer_tally(rows: Rows, question: Tally, *, every_row: bool) -> Matrix:
+    def bounded(self, rows: Rows) -> Matrix:
+        return super().bounded(rows) if self.codes else _votes(rows, self, every_row=True)
+
+
+def _votes(rows: Rows, question: Tally, *, every_row: bool) -> Matrix:
     require(
         len(question.known) == len(question.columns),
         "a count of categories with lists of different lengths",
     )
-    require(not (question.codes and every_row), "an exact question under a DP budget")
     starts = dict(zip(question.cells or [], question.starts(), strict=False))
     votes = np.zeros(question.cell_count if question.cells is None else question.starts()[-1])
     for column, value, count in _values(rows, question, every_row=every_row):

@@ -19,7 +19,8 @@ from vfl._data.contents import likeness, parse_numbers
 from vfl._data.number_cells import MISSING_MARKERS
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.rows import MAX_FEATURES, Column, Rows
-from vfl._horizontal.tabular.statistics import Statistics
+from vfl._horizontal.tabular.statistics import Question, Statistics
+from vfl_crypto.shares import Integers
 
 _SHARE = 0.03
 _NUMERIC_CODINGS = [(["0", "1"], ["1", "2"]), (["-1", "1"], ["0", "1"])]
@@ -36,7 +37,7 @@ class Suspects(Payload):
     """Whether any further value clears them, as it does a number."""
 
 
-class Codings(Payload):
+class Codings(Question):
     """For each pair: how many rows use the first, the second, and both at one party."""
 
     suspects: Annotated[list[Suspects], msgspec.Meta(min_length=1, max_length=4 * MAX_FEATURES)]
@@ -45,23 +46,29 @@ class Codings(Payload):
     def sensitivity(self) -> float:
         return math.sqrt(2 * len(self.suspects))
 
+    def exact(self, rows: Rows) -> Integers:
+        """Only the number of parties is needed."""
+        return (self._counts(rows) > 0).astype(np.int64)
 
-def answer_codings(rows: Rows, question: Codings) -> Matrix:
-    """A row is in at most two of a pair's three counts, and moves each by at most 1."""
-    counts = []
-    for pair in question.suspects:
-        held = pd.Series(rows.text(pair.column)).value_counts()
-        first, second = (
-            held.reindex(sorted({*v}), fill_value=0) for v in (pair.first, pair.second)
-        )
-        both = min(
-            first.drop(pair.second, errors="ignore").sum(),
-            second.drop(pair.first, errors="ignore").sum(),
-        )
-        if pair.closed:
-            both += held.drop([*pair.first, *pair.second, ""], errors="ignore").sum()
-        counts += [_use(first, pair.needed), _use(second, pair.needed), both]
-    return np.array(counts, float)
+    def bounded(self, rows: Rows) -> Matrix:
+        return self._counts(rows) / self.sensitivity
+
+    def _counts(self, rows: Rows) -> Matrix:
+        """A row is in at most two of a pair's three counts, and moves each by at most 1."""
+        counts = []
+        for pair in self.suspects:
+            held = pd.Series(rows.text(pair.column)).value_counts()
+            first, second = (
+                held.reindex(sorted({*v}), fill_value=0) for v in (pair.first, pair.second)
+            )
+            both = min(
+                first.drop(pair.second, errors="ignore").sum(),
+                second.drop(pair.first, errors="ignore").sum(),
+            )
+            if pair.closed:
+                both += held.drop([*pair.first, *pair.second, ""], errors="ignore").sum()
+            counts += [_use(first, pair.needed), _use(second, pair.needed), both]
+        return np.array(counts, float)
 
 
 def _use(counts: pd.Series, needed: int) -> int:

@@ -13,27 +13,34 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 import pandas as pd
+from msgspec.structs import asdict
 from sklearn.exceptions import ConvergenceWarning
 
 from vfl._base.arguments import real, seed, whole
+from vfl._base.checkpoints import fingerprint
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._base.output_folders import MODEL_FILE, replace_model
 from vfl._data.columns import as_text
 from vfl._data.labels import Label
 from vfl._data.party import Party
-from vfl._horizontal.jobs import Protection
+from vfl._horizontal.codec import unpack
+from vfl._horizontal.jobs import COORDINATOR, Member, Plan, Protection, check_names, coordinating
+from vfl._horizontal.leakage import disclosures
 from vfl._horizontal.membership import Aggregation
-from vfl._horizontal.privacy import DP
-from vfl._horizontal.tabular.fitting import fit_tables
+from vfl._horizontal.privacy import DP, warn_if_delta_is_large
 from vfl._horizontal.tabular.gradients import MAX_FACTORS
-from vfl._horizontal.tabular.schema import Given
+from vfl._horizontal.tabular.learner import TableLearner
+from vfl._horizontal.tabular.rows import Description
+from vfl._horizontal.tabular.schema import Given, agree_schema
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
+from vfl._horizontal.tabular.training import State, train
 from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities
 from vfl._ml.fm import PartialScore
 from vfl._session.remote import AnyParty
 
 _MAX_ROUNDS = 100_000
+_FM_CLIP = 4.0
 _Bounds = Mapping[Hashable, tuple[float, float]] | None
 _Categories = Mapping[Hashable, Sequence[Any]] | None
 _SHARED_REFERENCE = """
@@ -73,25 +80,61 @@ class _Unkeyed(Party):
         return []
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class HomoEstimator(TableEstimator):
     _TYPE = "classifier"
     _SAVED = ("_model",)
-    bounds: _Bounds
-    categories: _Categories
-    classes: Sequence[Label] | None
-    n_jobs: int | None
-    verbose: bool
+
+    aggregation: Aggregation = "secure"
+    privacy: DP | None = None
+    threshold: int | None = None
+    bounds: _Bounds = None
+    categories: _Categories = None
+    classes: Sequence[Label] | None = None
+    key_bits: int = 2048
+    n_jobs: int | None = None
+    random_state: int | None = None
+    verbose: bool = False
 
     def fit(self, parties: Sequence[AnyParty]) -> Self:
         """Train on all the parties' rows. Each has the label, and this process coordinates."""
-        arguments = self._settings(), Protection.of(self), self._given(), self.n_jobs
+        settings, protection, given = self._settings(), Protection.of(self), self._given()
         started = time.perf_counter()
-        fitted = fit_tables(parties, *arguments, verbose=self.verbose)
-        self._adopt(fitted.model)
-        self._seconds, self._bytes_crossed = time.perf_counter() - started, fitted.bytes_crossed
-        if fitted.shortfall:
-            text = f"Training ended early: {fitted.shortfall}"
-            warnings.warn(text, ConvergenceWarning, stacklevel=2)
+        members, factors = _members(parties), settings.n_factors
+        plan = Plan(
+            "homo-fm" if factors else "homo-lr",
+            protection,
+            len(members),
+            fingerprint(settings, given),
+            clusters={party.name: party._cluster for party in parties if isinstance(party, Party)},
+        )
+
+        job = coordinating(members, plan, self.n_jobs, verbose=self.verbose)
+        with job as (coordinator, progress):
+            descriptions = [unpack(d, Description) for d in coordinator.descriptions]
+            state: State | None = coordinator.restore(State)
+            if state is None:
+                progress.stage("Agreeing on columns")
+                clip = _FM_CLIP if factors else None
+                agreed = agree_schema(coordinator, descriptions, given, clip)
+                state = State.start(*agreed, factors, settings.random_state)
+                coordinator.save(state)
+            warn_if_delta_is_large(protection.budget, state.units)
+            shortfall = train(coordinator, state, settings, progress.stage("Training"))
+            own = descriptions[next((i for i, p in enumerate(parties) if isinstance(p, Party)), 0)]
+            model = HomoModel(
+                *(coordinator.run, own.id_columns, own.label, settings, protection, given),
+                *(state.schema, state.weights, state.rounds),
+                coordinator.epsilon if protection.budget else None,
+                disclosures(coordinator, COORDINATOR, {"rounds": state.rounds, "fm": factors}),
+                state.profile,
+            )
+            coordinator.finish(msgspec.json.format(model.to_json(), indent=-1))
+        self._adopt(model)
+        self._seconds = time.perf_counter() - started
+        self._bytes_crossed = coordinator.bytes_crossed
+        if shortfall:
+            warnings.warn(f"Training ended early: {shortfall}", ConvergenceWarning, stacklevel=2)
         return self
 
     def predict_proba(self, table: pd.DataFrame | Party) -> pd.DataFrame:
@@ -128,8 +171,9 @@ class HomoEstimator(TableEstimator):
 
     @staticmethod
     def _of(model: HomoModel) -> "HomoEstimator":
-        arguments = msgspec.structs.asdict(model.settings) | model.protection.arguments()
-        arguments |= {name: v or None for name, v in msgspec.structs.asdict(model.given).items()}
+        arguments = asdict(model.settings) | asdict(model.protection)
+        arguments["privacy"] = (budget := arguments.pop("budget")) and DP(**asdict(budget))
+        arguments |= {name: value or None for name, value in asdict(model.given).items()}
         estimator: HomoEstimator
         if isinstance(model.settings, FmSettings):
             estimator = HomoFMClassifier(**arguments)
@@ -193,6 +237,13 @@ class HomoEstimator(TableEstimator):
         return given
 
 
+def _members(parties: Sequence[AnyParty]) -> dict[str, Member]:
+    if not isinstance(parties, list | tuple) or not all(isinstance(p, AnyParty) for p in parties):
+        raise InputError("Pass a list of vfl.Party objects, each with a label.")
+    check_names([party.name for party in parties])
+    return {p.name: TableLearner(p) if isinstance(p, Party) else p for p in parties}
+
+
 def _spelled(values: Iterable[object]) -> list[str]:
     if isinstance(values, str):
         raise TypeError
@@ -218,16 +269,6 @@ class HomoLogisticRegression(HomoEstimator):
 
     C: float = 1.0
     max_iter: int = 60
-    aggregation: Aggregation = "secure"
-    privacy: DP | None = None
-    threshold: int | None = None
-    bounds: _Bounds = None
-    categories: _Categories = None
-    classes: Sequence[Label] | None = None
-    key_bits: int = 2048
-    n_jobs: int | None = None
-    random_state: int | None = None
-    verbose: bool = False
 
     def _settings(self) -> LogisticSettings:
         strength = real("C", self.C, 1e-50, math.inf)
@@ -260,16 +301,6 @@ class HomoFMClassifier(HomoEstimator):
     rounds: int = 150
     learning_rate: float = 0.05
     alpha: float = 1e-4
-    aggregation: Aggregation = "secure"
-    privacy: DP | None = None
-    threshold: int | None = None
-    bounds: _Bounds = None
-    categories: _Categories = None
-    classes: Sequence[Label] | None = None
-    key_bits: int = 2048
-    n_jobs: int | None = None
-    random_state: int | None = None
-    verbose: bool = False
 
     def _settings(self) -> FmSettings:
         return FmSettings(

@@ -1,24 +1,35 @@
-"""Without DP: counts, means and variances that equal the pooled table's."""
+"""Without DP: special codes, and counts, means and variances that equal the pooled table's."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Annotated
 
+import msgspec
 import numpy as np
 import pandas as pd
 
+from vfl._base.arrays import Matrix
+from vfl._base.errors import InputError, PrivacyFloorError, PrivacyWarning, listing
+from vfl._base.floors import Floors
 from vfl._data.columns import Cells
-from vfl._data.encoding import CodedNumbers, Encoder, Numbers, is_among, is_constant
+from vfl._data.contents import parse_numbers
+from vfl._data.encoding import Categories, CodedNumbers, Encoder, Numbers, is_among, is_constant
 from vfl._data.profiles import ColumnProfile, Range, Sizes
-from vfl._horizontal.codec import Payload
+from vfl._data.special_values import special_values
 from vfl._horizontal.protocol import Coordinator
-from vfl._horizontal.tabular.rows import Column, Rows
+from vfl._horizontal.tabular.categories import find_values
+from vfl._horizontal.tabular.rows import MAX_FEATURES, Column, Rows
+from vfl._horizontal.tabular.statistics import Question, Statistics
+from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
 Bounds = tuple[float, float] | None
 _PLACES, _LIMB_BITS, _LIMBS = 700, 52, 27
 """Whole numbers in limbs hold a sum of squares exactly, from 1e-200 to 1e200 a row."""
+_ENOUGH_TO_OBJECT = 3
 _STEPS = 4
 """To each doubling, in the logarithm of a cell's magnitude."""
 
@@ -35,20 +46,67 @@ class Scaled:
     """Whether it may be a number whose only values are 0, 1 and 2, or -1, 0 and 1."""
 
 
-class Counts(Payload):
+class Codes(Question):
+    """For each number: whether the party finds a code in it, and objects to each of these.
+
+    A party proposes the codes in its own column, such as -999 for "unknown", and any other can
+    object that its ordinary values reach that far.
+    """
+
+    numbers: Annotated[list[tuple[str, list[float]]], msgspec.Meta(max_length=MAX_FEATURES)]
+
+    def exact(self, rows: Rows) -> Integers:
+        votes = []
+        for name, proposed in self.numbers:
+            votes += [bool(rows.codes(name)), *_objections(rows.numbers(name), proposed)]
+        return np.array(votes, np.int64)
+
+
+class Counts(Question):
     """Rows: in all; missing, off the mode or with each code, by column; and in each category."""
 
     numbers: list[tuple[str, list[float]]]
     values: list[tuple[Column, list[str]]]
 
+    def exact(self, rows: Rows) -> Integers:
+        counts = [rows.count]
+        for name, codes in self.numbers:
+            cells = rows.numbers(name)
+            ordinary, unusual = _ordinary(cells, codes), 0
+            if len(ordinary) and not is_constant(ordinary):
+                unusual = pd.Series(ordinary).value_counts().to_numpy()[1:].sum()
+            counts += [np.isnan(cells).sum(), unusual, *(is_among(cells, [c]).sum() for c in codes)]
+        for column, values in self.values:
+            counts += (
+                pd.Series(rows.text(column)).value_counts().reindex(values, fill_value=0).tolist()
+            )
+        return np.array(counts, np.int64)
 
-class Moments(Payload):
+
+class Moments(Question):
     """Each number's count, sum and sum of squares, within its bounds and without its codes.
 
     Before them, the same of the logarithm of its magnitude, and whether many cells are negative.
     """
 
     numbers: list[tuple[str, Bounds, list[float]]]
+
+    def exact(self, rows: Rows) -> Integers:
+        limbs = []
+        for name, bounds, codes in self.numbers:
+            cells = _ordinary(rows.numbers(name), codes)
+            logs = np.rint(_STEPS * np.log2(np.abs(cells[cells != 0]))).astype(np.int64)
+            signed = (cells < 0).sum() >= min(
+                rows.party._floors.rows_per_value, max(1, len(cells) / 4)
+            )
+            limbs += [signed, len(logs), logs.sum(), logs @ logs]
+            present = np.clip(cells, *(bounds or (-np.inf, np.inf)))
+            count = len(present)
+            # Squares are taken about the party's own mean, where floats lose nothing.
+            mean = float(present.mean() if count and np.ptp(present) else present[:1].sum())
+            squares = Fraction(float(np.square(present - mean).sum())) + count * Fraction(mean) ** 2
+            limbs += [count, *_to_limbs(count * Fraction(mean)), *_to_limbs(squares)]
+        return np.array(limbs, np.int64)
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,36 +173,139 @@ def numbers_encoder(
     return Numbers(name, fill, indicator, clip)
 
 
-def answer_counts(rows: Rows, question: Counts) -> Integers:
-    counts = [rows.count]
-    for name, codes in question.numbers:
-        cells = rows.numbers(name)
-        ordinary, unusual = _ordinary(cells, codes), 0
-        if len(ordinary) and not is_constant(ordinary):
-            unusual = pd.Series(ordinary).value_counts().to_numpy()[1:].sum()
-        counts += [np.isnan(cells).sum(), unusual, *(is_among(cells, [c]).sum() for c in codes)]
-    for column, values in question.values:
-        counts += pd.Series(rows.text(column)).value_counts().reindex(values, fill_value=0).tolist()
-    return np.array(counts, np.int64)
+def exact_scales(
+    statistics: Statistics,
+    numbers: dict[str, Bounds],
+    values: dict[Column, list[str]],
+    floors: Floors,
+) -> tuple[dict[str, Scaled], float]:
+    """Also return the number of rows."""
+    agreed = _agree_codes(statistics, [*numbers])
+    codes = {name: agreed.get(name, []) for name in numbers}
+    asked = {c: v if c is None or "" in v else [*v, ""] for c, v in values.items()}
+    size = 1 + 2 * len(numbers) + sum(map(len, codes.values())) + sum(map(len, asked.values()))
+    question = Counts(list(codes.items()), list(asked.items()))
+    counts = iter(statistics.coordinator.total(question, size).values.tolist())
+    rows, fewest = next(counts), floors.rows_per_value
+    if rows < floors.min_rows:
+        message = (
+            f"The parties have {rows:,} rows in all, and sums over so few could reveal single "
+            f"rows. The privacy floor is {floors.min_rows:,} (min_rows). Use more rows."
+        )
+        raise PrivacyFloorError(message, for_peers=message)
+    cells = {
+        name: (next(counts), next(counts), {code: next(counts) for code in codes[name]})
+        for name in numbers
+    }
+    # The curvature of a feature that few rows have is those rows' other features.
+    sparse = [name for name, (_, unusual, _) in cells.items() if 0 < unusual < fewest]
+
+    scaled: dict[str, Scaled] = {}
+    for column, levels in values.items():
+        by_level = {level: next(counts) for level in asked[column]}
+        if column is None:
+            _check_classes(by_level, rows, fewest)
+            continue
+        common = sorted(
+            (v for v in levels if by_level[v] >= fewest), key=lambda v: (-by_level[v], v)
+        )
+        other = rows - sum(map(by_level.__getitem__, common)) >= fewest
+        if len(common) + other > 1:
+            unknown = rows - sum(by_level[level] for level in {*common, ""})
+            profile = ColumnProfile(round(by_level[""] / rows, 2), round(unknown / rows, 2))
+            scaled[column] = Scaled(Categories(column, common, other), profile=profile)
+        elif not common:
+            sparse.append(column)
+
+    used = [(name, numbers[name], codes[name]) for name in numbers if name not in sparse]
+    moments = _pooled_moments(statistics.coordinator, Moments(used))
+    for (name, bounds, _), pooled in zip(used, moments, strict=True):
+        if number := _exact_number(name, bounds, pooled, *cells[name], rows, fewest):
+            scaled[name] = number
+    if sparse:
+        text = (
+            f"Left out {listing(sparse)}: fewer than {fewest} rows share a value or differ from "
+            "the rest (rows_per_value), so the sums could reveal those rows."
+        )
+        warnings.warn(text, PrivacyWarning, stacklevel=1)
+    return scaled, rows
 
 
-def answer_moments(rows: Rows, question: Moments) -> Integers:
-    limbs = []
-    for name, bounds, codes in question.numbers:
-        cells = _ordinary(rows.numbers(name), codes)
-        logs = np.rint(_STEPS * np.log2(np.abs(cells[cells != 0]))).astype(np.int64)
-        signed = (cells < 0).sum() >= min(rows.party._floors.rows_per_value, max(1, len(cells) / 4))
-        limbs += [signed, len(logs), logs.sum(), logs @ logs]
-        present = np.clip(cells, *(bounds or (-np.inf, np.inf)))
-        count = len(present)
-        # Squares are taken about the party's own mean, where floats lose nothing.
-        mean = float(present.mean() if count and np.ptp(present) else present[:1].sum())
-        squares = Fraction(float(np.square(present - mean).sum())) + count * Fraction(mean) ** 2
-        limbs += [count, *_to_limbs(count * Fraction(mean)), *_to_limbs(squares)]
-    return np.array(limbs, np.int64)
+def _exact_number(
+    name: str,
+    bounds: Bounds,
+    pooled: Pooled,
+    missing: int,
+    unusual: int,
+    codes: dict[float, int],
+    rows: int,
+    fewest: int,
+) -> Scaled | None:
+    """A missing value or a code is imputed with the mean, so the deviation is over all rows."""
+    mean, deviation = pooled.mean, math.sqrt(pooled.squares / rows)
+    # Each party finds it constant, and only rounding tells their constants apart.
+    constant = not deviation or (not unusual and deviation < 1e-6 * abs(mean) + 1e-9)
+    special = [code for code, count in codes.items() if fewest <= count <= rows - fewest]
+    rare = [code for code in codes if code not in special]
+    indicator = fewest <= missing + sum(codes[code] for code in rare) <= rows - fewest
+    if not pooled.count or (constant and not (indicator or special)):
+        return None
+    clip = (mean, mean) if constant else bounds
+    return Scaled(
+        numbers_encoder(name, mean, indicator, clip, special, rare),
+        mean,
+        1 if constant else deviation,
+        pooled.profile(round(missing / rows, 2), bounded=bool(bounds)),
+        pooled.may_mix_codings(),
+    )
 
 
-def pooled_moments(coordinator: Coordinator, question: Moments) -> list[Pooled]:
+def _check_classes(counts: dict[str, int], rows: int, fewest: int) -> None:
+    if strays := rows - sum(counts.values()):
+        raise InputError(
+            f"{strays:,} row(s) have a label that is not among the classes. List every class in "
+            "classes, or remove those rows."
+        )
+    if min(counts.values()) < fewest:
+        message = (
+            f"A class has fewer than {fewest} rows in all (rows_per_value), so the sums could "
+            "reveal those rows. Merge it into another class, or remove its rows."
+        )
+        raise PrivacyFloorError(message, for_peers=message)
+
+
+def _agree_codes(statistics: Statistics, numbers: list[str]) -> dict[str, list[float]]:
+    def votes(proposed: dict[str, list[float]]) -> list[Matrix]:
+        sizes = [1 + len(codes) for codes in proposed.values()]
+        total, _ = statistics.total(Codes(list(proposed.items())), sum(sizes))
+        return np.split(total, np.cumsum(sizes)[:-1])
+
+    found = votes({name: [] for name in numbers}) if numbers else []
+    if not (coded := [name for name, [parties] in zip(numbers, found, strict=True) if parties]):
+        return {}
+    spelled = find_values(statistics, [*coded], codes=True)
+    proposed = {name: sorted(map(_code, spelled[name])) for name in coded}
+    return {
+        name: [code for code, against in zip(codes, counts[1:], strict=True) if not against]
+        for (name, codes), counts in zip(proposed.items(), votes(proposed), strict=True)
+    }
+
+
+def _code(spelled: str) -> float:
+    [code] = parse_numbers([spelled]).tolist()
+    require(np.isfinite(code), "a code that is no number")
+    return float(code)
+
+
+def _objections(cells: Cells, proposed: list[float]) -> list[bool]:
+    ordinary = _ordinary(cells, proposed)
+    if not proposed or len(np.unique(ordinary)) < _ENOUGH_TO_OBJECT:
+        return [bool(len(ordinary)) and ordinary.min() < c < ordinary.max() for c in proposed]
+    special = special_values(np.r_[ordinary, proposed, proposed])
+    return [code not in special for code in proposed]
+
+
+def _pooled_moments(coordinator: Coordinator, question: Moments) -> list[Pooled]:
     if not (columns := len(question.numbers)):
         return []
     totals, moments = coordinator.total(question, columns * (5 + 2 * _LIMBS)).values, []

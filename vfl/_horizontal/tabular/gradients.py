@@ -10,8 +10,8 @@ import numpy as np
 
 from vfl._base.arrays import Matrix
 from vfl._base.storage import Array
-from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.schema import Schema
+from vfl._horizontal.tabular.statistics import Question
 from vfl._ml import fm
 from vfl._ml.losses import LOGISTIC
 
@@ -25,13 +25,12 @@ _Clip = Annotated[float, msgspec.Meta(ge=1e-9, le=1e6)]
 """Far smaller, and the squares of norms that are above it would round to zero."""
 
 
-class _AtWeights(Payload):
+class _AtWeights(Question):
     schema: Schema
     weights: Array
 
     def __post_init__(self) -> None:
-        shape = len(self.schema.features()) + 1, self.schema.outputs
-        if self.weights.ndim != 3 or self.weights.shape[:2] != shape:
+        if self.weights.ndim != 3 or self.weights.shape[:2] != self.schema.shape:
             raise ValueError("weights do not fit the schema")
         if not 1 <= self.weights.shape[2] <= MAX_FACTORS + 1:
             raise ValueError("too many factors")

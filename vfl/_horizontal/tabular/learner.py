@@ -13,21 +13,16 @@ from vfl._data.encoding import Categories, Unused
 from vfl._data.party import Party
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.mechanism import Mechanism
+from vfl._horizontal.protocol import Learner
 from vfl._horizontal.tabular import gradients
-from vfl._horizontal.tabular.categories import Tally, answer_tally
-from vfl._horizontal.tabular.codes import Codes, answer_codes
-from vfl._horizontal.tabular.codings import Codings, answer_codings
-from vfl._horizontal.tabular.exact_scales import Counts, Moments, answer_counts, answer_moments
+from vfl._horizontal.tabular.categories import Tally
+from vfl._horizontal.tabular.codings import Codings
+from vfl._horizontal.tabular.exact_scales import Codes, Counts, Moments
 from vfl._horizontal.tabular.gradients import Curvature, Gradient, Whitened
-from vfl._horizontal.tabular.noisy_scales import (
-    BoundedMoments,
-    Histogram,
-    answer_bounded_moments,
-    answer_histogram,
-)
+from vfl._horizontal.tabular.noisy_scales import BoundedMoments, Histogram
 from vfl._horizontal.tabular.rows import Rows, spell_label
-from vfl._horizontal.tabular.schema import Schema, Size, Unlisted, answer_unlisted
-from vfl_crypto.channel import require
+from vfl._horizontal.tabular.schema import Schema, Size, Unlisted
+from vfl._horizontal.tabular.statistics import Question
 from vfl_crypto.shares import Integers
 
 _LARGEST_WEIGHT, _LARGEST_FEATURE = 1e9, 1e6
@@ -35,7 +30,7 @@ _Exact = Codes | Counts | Moments | Curvature
 _Noisy = Size | Unlisted | Histogram | BoundedMoments | Whitened
 
 
-class TableLearner:
+class TableLearner(Learner):
     """`keep` gets the finished model and the run's id."""
 
     queries: Any = Tally | Codings | Gradient | _Exact | _Noisy
@@ -55,49 +50,26 @@ class TableLearner:
         if self._keep:
             self._keep(model, run)
 
-    def respond(self, question: Payload, mechanism: Mechanism | None) -> Integers:
+    def respond(self, question: Question, mechanism: Mechanism | None) -> Integers:
         if mechanism is None:
             return self._exact(question)
         whole_client = mechanism.budget.level == "client"
         return mechanism.noised(self._bounded(question, whole_client=whole_client))
 
-    def _exact(self, question: Payload) -> Integers:
-        rows = self._rows
-        if isinstance(question, Tally):
-            return answer_tally(rows, question, every_row=False).astype(np.int64)
-        if isinstance(question, Codes):
-            return answer_codes(rows, question).astype(np.int64)
-        if isinstance(question, Codings):  # Only the number of parties is needed.
-            return (answer_codings(rows, question) > 0).astype(np.int64)
-        if isinstance(question, Counts):
-            return answer_counts(rows, question)
-        if isinstance(question, Moments):
-            return answer_moments(rows, question)
-        require(isinstance(question, Gradient | Curvature), "a noisy question with no DP budget")
-        assert isinstance(question, Gradient | Curvature)
+    def _exact(self, question: Question) -> Integers:
+        if not isinstance(question, Gradient | Curvature):
+            return question.exact(self._rows)
         compute = gradients.gradient if isinstance(question, Gradient) else gradients.curvature
         sums = np.ldexp(compute(*self._design(question), question.weights).ravel(), question.bits)
         if not (np.abs(sums) < 2**52).all():  # So that 1,024 members' sums cannot wrap.
             raise DivergedError
         return np.rint(sums).astype(np.int64)
 
-    def _bounded(self, question: Payload, *, whole_client: bool) -> Matrix:
+    def _bounded(self, question: Question, *, whole_client: bool) -> Matrix:
         """A sum to which one unit adds an L2 norm of at most 1."""
-        rows, per_unit = self._rows, self._rows.count if whole_client else 1
-        if isinstance(question, Tally):
-            return answer_tally(rows, question, every_row=True) / per_unit
-        if isinstance(question, Histogram):
-            return answer_histogram(rows, question) / per_unit
-        if isinstance(question, BoundedMoments):
-            return answer_bounded_moments(rows, question) / per_unit
-        if isinstance(question, Unlisted):
-            return answer_unlisted(rows, question) / per_unit
-        if isinstance(question, Codings):
-            return answer_codings(rows, question) / question.sensitivity / per_unit
-        if isinstance(question, Size):
-            return np.array([rows.count / per_unit])
-        require(isinstance(question, Gradient | Whitened), "an exact question under a DP budget")
-        assert isinstance(question, Gradient | Whitened)
+        per_unit = self._rows.count if whole_client else 1
+        if not isinstance(question, Gradient | Whitened):
+            return question.bounded(self._rows) / per_unit
         design, clip = self._design(question), question.clip
         if isinstance(question, Whitened):
             total = gradients.whitened(*design, question, each_row=not whole_client)

@@ -22,7 +22,7 @@ from vfl._data.special_values import special_values
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.tabular.exact_scales import Bounds, Scaled, numbers_encoder, two_levels
 from vfl._horizontal.tabular.rows import MAX_FEATURES, USUAL_CODES, Rows, usual_codes
-from vfl._horizontal.tabular.statistics import Statistics
+from vfl._horizontal.tabular.statistics import Question, Statistics
 
 _POINTS = np.unique([*USUAL_CODES, *range(11)])
 """Each has a bin of its own, which gives binary columns and short scales their exact range."""
@@ -55,7 +55,7 @@ class Window(Payload):
 _Windows = Annotated[list[Window], msgspec.Meta(min_length=1, max_length=MAX_FEATURES)]
 
 
-class Histogram(Payload):
+class Histogram(Question):
     """For each number, its cells at each of some points, then the others in bins.
 
     Those are equal `within` its window. Otherwise they grow by powers of two, or of eight if `far`.
@@ -82,8 +82,14 @@ class Histogram(Payload):
     def width(self) -> int:
         return len(_POINTS) + len(self.edges(self.windows[0])) - 1
 
+    def bounded(self, rows: Rows) -> Matrix:
+        """A row's votes are equal, and their squares add up to 1."""
+        places = np.array([_bins(rows.numbers(w.name), w, self) for w in self.windows])
+        votes = 1 / np.sqrt(np.maximum(1, (places >= 0).sum(axis=0)))
+        return np.concatenate([np.bincount(p + 1, votes, self.width + 1)[1:] for p in places])
 
-class BoundedMoments(Payload):
+
+class BoundedMoments(Question):
     """For each column, clipped to its window: its sum, sum of squares, missing values and codes."""
 
     windows: _Windows
@@ -94,12 +100,15 @@ class BoundedMoments(Payload):
         if not all(w.low <= centre <= w.high and w.low < w.high for w, centre in pairs):
             raise ValueError("a centre outside its window")
 
-
-def answer_histogram(rows: Rows, question: Histogram) -> Matrix:
-    """A row's votes are equal, and their squares add up to 1."""
-    places = np.array([_bins(rows.numbers(w.name), w, question) for w in question.windows])
-    votes = 1 / np.sqrt(np.maximum(1, (places >= 0).sum(axis=0)))
-    return np.concatenate([np.bincount(p + 1, votes, question.width + 1)[1:] for p in places])
+    def bounded(self, rows: Rows) -> Matrix:
+        sums = []
+        for window, centre in zip(self.windows, self.centres, strict=True):
+            cells = rows.numbers(window.name)
+            missing, coded = np.isnan(cells), is_among(cells, window.codes)
+            shifted = np.clip(cells[~missing & ~coded], window.low, window.high) - centre
+            u = shifted / max(window.high - centre, centre - window.low)
+            sums += [u.sum() / 2 / _LONGEST, u @ u / _LONGEST, missing.sum(), coded.sum()]
+        return np.asarray(np.array(sums) / math.sqrt(len(self.windows)))
 
 
 def _bins(cells: Cells, window: Window, question: Histogram) -> NDArray[np.intp]:
@@ -117,17 +126,6 @@ def _bins(cells: Cells, window: Window, question: Histogram) -> NDArray[np.intp]
     inside = (window.low <= cells) & (cells <= window.high)
     counted = {"all": ~np.isnan(cells), "within": inside}.get(question.kind, ~inside)
     return np.where(counted & ~np.isnan(cells) & ~np.isin(cells, window.codes), bins, -1)
-
-
-def answer_bounded_moments(rows: Rows, question: BoundedMoments) -> Matrix:
-    sums = []
-    for window, centre in zip(question.windows, question.centres, strict=True):
-        cells = rows.numbers(window.name)
-        missing, coded = np.isnan(cells), is_among(cells, window.codes)
-        shifted = np.clip(cells[~missing & ~coded], window.low, window.high) - centre
-        u = shifted / max(window.high - centre, centre - window.low)
-        sums += [u.sum() / 2 / _LONGEST, u @ u / _LONGEST, missing.sum(), coded.sum()]
-    return np.asarray(np.array(sums) / math.sqrt(len(question.windows)))
 
 
 @dataclass(repr=False)

@@ -75,14 +75,7 @@ class Rows:
         self._texts: dict[str, Cells] = {}
 
     def describe(self) -> Description:
-        kinds: dict[str, Kind] = {
-            name: "empty"
-            if is_missing(cells).all()
-            else "text"
-            if cells.dtype == object
-            else "numbers"
-            for name, cells in self._columns.items()
-        }
+        kinds = {name: _kind(cells) for name, cells in self._columns.items()}
         party, reading = self.party, TableProfile.of(self.party, [], np.arange(0))
         names = party._id_columns, str(party.label)
         units = {name: self._usual_unit(name) for name, kind in kinds.items() if kind == "numbers"}
@@ -125,6 +118,10 @@ class Rows:
         if column not in self._texts:
             self._texts[column] = as_text(self.party, column, self.party._frame()[column])
         return self._texts[column]
+
+
+def _kind(cells: Cells) -> Kind:
+    return "empty" if is_missing(cells).all() else "text" if cells.dtype == object else "numbers"
 
 
 def usual_codes(cells: Cells) -> Cells:

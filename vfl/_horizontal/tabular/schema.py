@@ -1,6 +1,5 @@
 """How every party turns its columns into the same features, and how that is agreed."""
 
-import math
 import warnings
 from dataclasses import replace
 from typing import Annotated
@@ -11,8 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from vfl._base.arrays import Matrix
-from vfl._base.errors import DataWarning, InputError, PrivacyFloorError, PrivacyWarning, listing
-from vfl._base.floors import Floors
+from vfl._base.errors import DataWarning, InputError, listing
 from vfl._base.storage import Array, Record
 from vfl._data.columns import Cells
 from vfl._data.encoding import (
@@ -26,20 +24,10 @@ from vfl._data.encoding import (
 )
 from vfl._data.labels import MAX_CLASSES, Label
 from vfl._data.profiles import ColumnProfile, PooledProfile
-from vfl._horizontal.codec import Payload
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.tabular.categories import find_values
-from vfl._horizontal.tabular.codes import agree_codes
 from vfl._horizontal.tabular.codings import check_codings, check_numbers_against_words
-from vfl._horizontal.tabular.exact_scales import (
-    Bounds,
-    Counts,
-    Moments,
-    Pooled,
-    Scaled,
-    numbers_encoder,
-    pooled_moments,
-)
+from vfl._horizontal.tabular.exact_scales import Bounds, Scaled, exact_scales
 from vfl._horizontal.tabular.noisy_scales import noisy_scales
 from vfl._horizontal.tabular.rows import (
     MAX_FEATURES,
@@ -51,7 +39,7 @@ from vfl._horizontal.tabular.rows import (
     read_label,
     spell_label,
 )
-from vfl._horizontal.tabular.statistics import Statistics
+from vfl._horizontal.tabular.statistics import Question, Statistics
 
 
 class Schema(Record):
@@ -78,6 +66,11 @@ class Schema(Record):
         """One for two classes, and otherwise one for each class against the rest."""
         return len(self.classes) if len(self.classes) > 2 else 1
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of the linear weights, with the intercept last."""
+        return len(self.features()) + 1, self.outputs
+
     def features(self) -> list[str]:
         return feature_names(self.encoders)
 
@@ -96,7 +89,7 @@ class Given(msgspec.Struct, forbid_unknown_fields=True):
     classes: list[Label] | None
 
 
-class Unlisted(Payload):
+class Unlisted(Question):
     """For each column, the rows with none of those values. The label has most of the weight."""
 
     values: Annotated[list[tuple[Column, list[str]]], msgspec.Meta(min_length=1)]
@@ -105,14 +98,16 @@ class Unlisted(Payload):
         squares = [3 * len(self.values) if column is None else 1 for column, _ in self.values]
         return np.sqrt(np.divide(squares, sum(squares)))
 
+    def bounded(self, rows: Rows) -> Matrix:
+        counts = [(~pd.Series(rows.text(c)).isin(values)).sum() for c, values in self.values]
+        return np.asarray(counts * self.weights())
 
-class Size(Payload):
+
+class Size(Question):
     """The number of rows."""
 
-
-def answer_unlisted(rows: Rows, question: Unlisted) -> Matrix:
-    counts = [(~pd.Series(rows.text(c)).isin(values)).sum() for c, values in question.values]
-    return np.asarray(counts * question.weights())
+    def bounded(self, rows: Rows) -> Matrix:
+        return np.array([float(rows.count)])
 
 
 def agree_schema(
@@ -141,12 +136,13 @@ def agree_schema(
             check_numbers_against_words(name, values[name])
 
     numbers = [name for name, kind in kinds.items() if kind == "numbers"]
+    bounds = {name: given.bounds.get(name) for name in numbers}
     written_in = {name: agreed_unit(name, descriptions) for name in numbers}
     if statistics.private:
-        scaled, units = _noisy(statistics, numbers, values, given, label)
+        scaled, units = _noisy(statistics, bounds, values, label)
     else:
         floors = descriptions[0].floors.strictest(*(d.floors for d in descriptions))
-        scaled, units = _exact(statistics, numbers, values, given, floors)
+        scaled, units = exact_scales(statistics, bounds, values, floors)
     short = [name for name, c in scaled.items() if c.may_mix_codings and name not in given.bounds]
     check_codings(statistics, found, short, label)
 
@@ -198,112 +194,8 @@ def _classes(spelled: list[str], name: str, *, private: bool) -> list[Label]:
     return sorted(classes)
 
 
-def _exact(
-    statistics: Statistics,
-    numbers: list[str],
-    values: dict[Column, list[str]],
-    given: Given,
-    floors: Floors,
-) -> tuple[dict[str, Scaled], float]:
-    agreed = agree_codes(statistics, numbers)
-    codes = {name: agreed.get(name, []) for name in numbers}
-    asked = {c: v if c is None or "" in v else [*v, ""] for c, v in values.items()}
-    size = 1 + 2 * len(numbers) + sum(map(len, codes.values())) + sum(map(len, asked.values()))
-    question = Counts(list(codes.items()), list(asked.items()))
-    counts = iter(statistics.coordinator.total(question, size).values.tolist())
-    rows, fewest = next(counts), floors.rows_per_value
-    if rows < floors.min_rows:
-        message = (
-            f"The parties have {rows:,} rows in all, and sums over so few could reveal single "
-            f"rows. The privacy floor is {floors.min_rows:,} (min_rows). Use more rows."
-        )
-        raise PrivacyFloorError(message, for_peers=message)
-    cells = {
-        name: (next(counts), next(counts), {code: next(counts) for code in codes[name]})
-        for name in numbers
-    }
-    # The curvature of a feature that few rows have is those rows' other features.
-    sparse = [name for name, (_, unusual, _) in cells.items() if 0 < unusual < fewest]
-
-    scaled: dict[str, Scaled] = {}
-    for column, levels in values.items():
-        by_level = {level: next(counts) for level in asked[column]}
-        if column is None:
-            _check_classes(by_level, rows, fewest)
-            continue
-        common = sorted(
-            (v for v in levels if by_level[v] >= fewest), key=lambda v: (-by_level[v], v)
-        )
-        other = rows - sum(map(by_level.__getitem__, common)) >= fewest
-        if len(common) + other > 1:
-            unknown = rows - sum(by_level[level] for level in {*common, ""})
-            profile = ColumnProfile(round(by_level[""] / rows, 2), round(unknown / rows, 2))
-            scaled[column] = Scaled(Categories(column, common, other), profile=profile)
-        elif not common:
-            sparse.append(column)
-
-    used = [(name, given.bounds.get(name), codes[name]) for name in numbers if name not in sparse]
-    moments = pooled_moments(statistics.coordinator, Moments(used))
-    for (name, bounds, _), pooled in zip(used, moments, strict=True):
-        if number := _exact_number(name, bounds, pooled, *cells[name], rows, fewest):
-            scaled[name] = number
-    reason = (
-        f"fewer than {fewest} rows share a value or differ from the rest (rows_per_value), so the "
-        "sums could reveal those rows."
-    )
-    _note_left_out(sparse, reason, PrivacyWarning)
-    return scaled, rows
-
-
-def _exact_number(
-    name: str,
-    bounds: Bounds,
-    pooled: Pooled,
-    missing: int,
-    unusual: int,
-    codes: dict[float, int],
-    rows: int,
-    fewest: int,
-) -> Scaled | None:
-    """A missing value or a code is imputed with the mean, so the deviation is over all rows."""
-    mean, deviation = pooled.mean, math.sqrt(pooled.squares / rows)
-    # Each party finds it constant, and only rounding tells their constants apart.
-    constant = not deviation or (not unusual and deviation < 1e-6 * abs(mean) + 1e-9)
-    special = [code for code, count in codes.items() if fewest <= count <= rows - fewest]
-    rare = [code for code in codes if code not in special]
-    indicator = fewest <= missing + sum(codes[code] for code in rare) <= rows - fewest
-    if not pooled.count or (constant and not (indicator or special)):
-        return None
-    clip = (mean, mean) if constant else bounds
-    return Scaled(
-        numbers_encoder(name, mean, indicator, clip, special, rare),
-        mean,
-        1 if constant else deviation,
-        pooled.profile(round(missing / rows, 2), bounded=bool(bounds)),
-        pooled.may_mix_codings(),
-    )
-
-
-def _check_classes(counts: dict[str, int], rows: int, fewest: int) -> None:
-    if strays := rows - sum(counts.values()):
-        raise InputError(
-            f"{strays:,} row(s) have a label that is not among the classes. List every class in "
-            "classes, or remove those rows."
-        )
-    if min(counts.values()) < fewest:
-        message = (
-            f"A class has fewer than {fewest} rows in all (rows_per_value), so the sums could "
-            "reveal those rows. Merge it into another class, or remove its rows."
-        )
-        raise PrivacyFloorError(message, for_peers=message)
-
-
 def _noisy(
-    statistics: Statistics,
-    numbers: list[str],
-    values: dict[Column, list[str]],
-    given: Given,
-    label: str,
+    statistics: Statistics, numbers: dict[str, Bounds], values: dict[Column, list[str]], label: str
 ) -> tuple[dict[str, Scaled], float]:
     question = Unlisted(list(values.items()))
     sums, noise = statistics.total(question, len(values), share=0.025)
@@ -322,15 +214,15 @@ def _noisy(
     if coordinator.join.budget and coordinator.join.budget.level == "record":
         [count], noise = statistics.total(Size(), 1, share=0.005)
         units = max(float(count), noise)
-    scaled = noisy_scales(statistics, {name: given.bounds.get(name) for name in numbers}, units)
+    scaled = noisy_scales(statistics, numbers, units)
     for column, levels in values.items():
         if column is not None and levels:
             most = round(min(1, max(0, unlisted[column][0] + 3 * unlisted[column][1]) / units), 2)
             profile = ColumnProfile(1.0 if "" in levels else most, most)
             scaled[column] = Scaled(Categories(column, levels, other=True), profile=profile)
-    lost = [name for name in [*numbers, *values] if name is not None and name not in scaled]
-    reason = "the DP noise hides any variation. Give bounds or categories, or a larger epsilon."
-    _note_left_out(lost, reason, DataWarning)
+    if lost := [name for name in [*numbers, *values] if name is not None and name not in scaled]:
+        reason = "the DP noise hides any variation. Give bounds or categories, or a larger epsilon."
+        warnings.warn(f"Left out {listing(lost)}: {reason}", DataWarning, stacklevel=1)
     return scaled, units
 
 
@@ -340,8 +232,3 @@ def _clipped(column: Scaled, clip: float | None) -> Scaled:
     (low, high), reach = column.encoder.clip or (-np.inf, np.inf), clip * column.scale
     bounds = max(low, column.center - reach), min(high, column.center + reach)
     return replace(column, encoder=msgspec.structs.replace(column.encoder, clip=bounds))
-
-
-def _note_left_out(names: list[str], reason: str, category: type[Warning]) -> None:
-    if names:
-        warnings.warn(f"Left out {listing(names)}: {reason}", category, stacklevel=2)

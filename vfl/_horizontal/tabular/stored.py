@@ -19,6 +19,7 @@ class LogisticSettings(_Settings, tag="logistic"):
     C: float | None
     """None stands for infinity, which JSON lacks."""
     max_iter: int
+    n_factors: ClassVar[int] = 0
 
 
 class FmSettings(_Settings, tag="fm"):
@@ -46,12 +47,7 @@ class HomoModel(Document, tag="vfl/homo-model"):
     """From pooled sums alone. Version 1 had none."""
 
     def __post_init__(self) -> None:
-        factors = self.settings.n_factors if isinstance(self.settings, FmSettings) else 0
-        if self.weights.shape != (
-            len(self.schema.features()) + 1,
-            self.schema.outputs,
-            1 + factors,
-        ):
+        if self.weights.shape != (*self.schema.shape, 1 + self.settings.n_factors):
             raise ValueError("weights do not fit the columns")
 
     def table(self) -> pd.DataFrame:

@@ -21,6 +21,7 @@ from vfl._horizontal.tabular.gradients import (
 )
 from vfl._horizontal.tabular.schema import Schema
 from vfl._horizontal.tabular.statistics import Statistics
+from vfl._horizontal.tabular.stored import FmSettings, LogisticSettings
 from vfl._ml.fm import adam, initial_deviation
 from vfl_crypto.workers import Tick
 
@@ -63,7 +64,7 @@ class State(Payload):
     def start(
         cls, schema: Schema, profile: PooledProfile, units: float, n_factors: int, seed: int | None
     ) -> "State":
-        weights = np.zeros((len(schema.features()) + 1, schema.outputs, 1 + n_factors))
+        weights = np.zeros((*schema.shape, 1 + n_factors))
         deviation = initial_deviation(len(schema.encoders))
         factors = weights[:-1, :, 1:]
         by_name = np.argsort(schema.features())  # So that the columns' order cannot matter.
@@ -75,6 +76,28 @@ class State(Payload):
     @property
     def bits(self) -> int:
         return max(0, 52 - math.ceil(math.log2(self.units * ROW_LIMIT)))
+
+
+def train(
+    coordinator: Coordinator, state: State, settings: LogisticSettings | FmSettings, tick: Tick
+) -> str | None:
+    """Return why it ended early, if it did."""
+    budget = coordinator.join.budget
+    if isinstance(settings, FmSettings):
+        rounds = settings.rounds
+        lasted = descend(coordinator, state, settings.alpha, settings.learning_rate, rounds, tick)
+    else:
+        penalty, rounds = 1 / (settings.C or math.inf), settings.max_iter
+        if budget is None:
+            if newton(coordinator, state, penalty, rounds, tick):
+                return None
+            return f"{state.rounds} rounds were not enough to converge. Lower C or raise max_iter."
+        # C is on the loss summed over rows, which client-level privacy does not count.
+        penalty *= budget.level == "record"
+        lasted = noisy_newton(coordinator, state, penalty, rounds, tick)
+    return (
+        None if lasted else f"the privacy budget ran out after {state.rounds} of {rounds} rounds."
+    )
 
 
 def newton(coordinator: Coordinator, state: State, penalty: float, most: int, tick: Tick) -> bool:
@@ -132,7 +155,7 @@ def noisy_newton(
     while state.rounds < rounds:
         last, weights = state.preconditioner, state.weights[:, :, 0]
         stale = last is None or last.measured < bisect.bisect(due, state.rounds)
-        if len(coordinator.able(each if stale else release)) < coordinator.join.threshold:
+        if not coordinator.affords(each if stale else release):
             return False
         if last is None or stale:
             state.preconditioner = _measured(statistics, state, budget, penalty, rounds, each)
@@ -224,7 +247,7 @@ def descend(
 
     Return whether the budget lasted.
     """
-    budget = coordinator.join.budget
+    budget, statistics = coordinator.join.budget, Statistics(coordinator)
     clip, headroom, ridge = 1.0, 1.0, 0.0
     if budget:
         longest = max(coordinator.ledgers, key=len)
@@ -235,12 +258,10 @@ def descend(
         question = Gradient(state.schema, state.weights, state.bits, clip)
         if state.release is None:
             total = np.ldexp(coordinator.total(question, state.weights.size).values, -state.bits)
-        elif len(coordinator.able(state.release)) < coordinator.join.threshold:
+        elif not coordinator.affords(state.release):
             return False
         else:
-            noisy, noise = Statistics(coordinator).noisy_total(
-                question, state.weights.size, state.release
-            )
+            noisy, noise = statistics.noisy_total(question, state.weights.size, state.release)
             total = clip * noisy
             # Weights that the noise would swamp are better left near zero.
             ridge = 3 * clip * noise / math.sqrt(rounds) / state.units / headroom**2

@@ -24,7 +24,7 @@ from vfl._horizontal.neural.learner import Examples, Final, Update, encode_updat
 from vfl._horizontal.neural.rounds import RoundRunner, ServerOptimizer, cohort_size
 from vfl._horizontal.neural.trainer import Trainer
 from vfl._horizontal.neural.weights import Shape
-from vfl._horizontal.protocol import Coordinator
+from vfl._horizontal.protocol import Coordinator, Learner
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
@@ -53,8 +53,8 @@ class EdgeDescription(Payload):
     terms: str
 
 
-class Edge:
-    """A `Learner` that trains by running rounds with its own clients. `opened_edge` makes one."""
+class Edge(Learner):
+    """Trains by running rounds with its own clients. `opened_edge` makes one."""
 
     queries: Any = Examples | Update | LayerOrder | Moments
 
@@ -65,6 +65,8 @@ class Edge:
         self.most_bytes, self.memory = trainer.weights.max_message_bytes, b""
         self.rounds = RoundRunner(coordinator, trainer, terms.config, _FEDAVG, cohort)
         self.state = self.rounds.start(terms.rounds * terms.edge_rounds)
+        self._weight = round(self.state.examples)
+        """Its number of examples: noisy at record-level privacy, and of clients at client level."""
         self.finished = self.spent_early = False
         self.stopped = Alarm()
         """Ends a cloud round early, once the job above has failed."""
@@ -91,11 +93,6 @@ class Edge:
         require(self._trainer.weights.batch_norm == "pooled", "a query on unpooled statistics")
         size = batch_norm.response_size(self._trainer, query)
         return self.coordinator.total(query, size).values
-
-    @property
-    def _weight(self) -> int:
-        """Its number of examples: noisy at record-level privacy, and of clients at client level."""
-        return round(self.state.examples)
 
     def _update(self, query: Update) -> Integers:
         state, start = self.state, self._trainer.weights.checked(query.weights)

@@ -4,7 +4,7 @@ import contextlib
 import math
 import secrets
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
@@ -34,8 +34,6 @@ from vfl._session.recording import current_starters
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import Channel
 
-_Role = Callable[[Neighbours], Iterator[bytes]]
-"""A node's rounds. It yields snapshots to be measured, and nothing goes back to it."""
 Nodes = Sequence[Data] | Mapping[Any, Data]
 _SCORES = "validation_loss", "validation_accuracy"
 
@@ -117,7 +115,7 @@ class Gossip(ModuleEstimator):
         keys = nodes if isinstance(nodes, Mapping) else range(len(nodes))
         linked = adjacency(self.graph, list(keys))
         held_out = None if validation is None else trainer.dataset("validation", validation)
-        roles = {name: Node(learner, schedule).run for name, learner in learners.items()}
+        roles = {name: Node(learner, schedule) for name, learner in learners.items()}
 
         def scores(weights: Matrix, local: Changes | None = None) -> dict[str, float]:
             if held_out is None:
@@ -245,7 +243,7 @@ def _mixing_matrix(introductions: list[Introduction]) -> Matrix:
 
 
 @contextlib.contextmanager
-def _running_nodes(roles: Mapping[str, _Role], linked: Adjacency) -> Iterator[list[Mailbox]]:
+def _running_nodes(roles: Mapping[str, Node], linked: Adjacency) -> Iterator[list[Mailbox]]:
     """Run each node in a thread, and give what each yields. The first failure stops them all."""
     alarm, names = Alarm(), list(roles)
     recorders = [[start(name) for start in current_starters()] for name in names]
@@ -262,7 +260,7 @@ def _running_nodes(roles: Mapping[str, _Role], linked: Adjacency) -> Iterator[li
 
     def run(place: int) -> None:
         try:
-            for measured in roles[names[place]](nodes[place]):
+            for measured in roles[names[place]].run(nodes[place]):
                 outboxes[place].put(measured)
         except BaseException as error:
             alarm.trip(error)

@@ -94,6 +94,7 @@ class Hierarchy(CoordinatedEstimator):
         """
         terms, server, trainer = self._terms(), self._server_optimizer(), self._new_trainer()
         groups, budget = self._groups(edges), terms.protection.budget
+        own = {name: group for name, group in groups.items() if isinstance(group, dict)}
         held_out = None if validation is None else trainer.dataset("validation", validation)
         run_seed, count = seed(self.random_state), len(groups)
         above = msgspec.structs.replace(terms.protection, budget=None, threshold=None)
@@ -102,14 +103,20 @@ class Hierarchy(CoordinatedEstimator):
             "federation", above, count, "", name=CLOUD, resumable=False, announced=announced
         )
 
-        with (
-            self._opened_edges(groups, terms) as members,
-            coordinating(members, plan, self.n_jobs, verbose=self.verbose) as (cloud, progress),
-            contextlib.ExitStack() as endings,
-        ):
-            local = {name: edge for name, edge in members.items() if isinstance(edge, Edge)}
+        with contextlib.ExitStack() as stack:
+            local = {
+                name: stack.enter_context(
+                    opened_edge(name, group, self._new_trainer(), terms, self.n_jobs)
+                )
+                for name, group in own.items()
+            }
+            members: _Group = {
+                n: g if isinstance(g, RemoteParty) else local[n] for n, g in groups.items()
+            }
+            job = coordinating(members, plan, self.n_jobs, verbose=self.verbose, stacklevel=5)
+            cloud, progress = stack.enter_context(job)
             for edge in local.values():
-                endings.callback(edge.stopped.trip, Error("The cloud has stopped."))
+                stack.callback(edge.stopped.trip, Error("The cloud has stopped."))
             _check_edges(cloud, trainer.shape(), terms)
             runner = RoundRunner(cloud, trainer, terms.config, server, count, run_seed, held_out)
             state, tick = runner.start(terms.rounds), progress.stage("Training")
@@ -127,7 +134,7 @@ class Hierarchy(CoordinatedEstimator):
         self.history_ = as_table(state.history).rename(columns={"clients": "edges"})
         self.epsilon_ = float(self.history_["epsilon"].iloc[-1])
         self.disclosures_ = _cloud_disclosures(runner, local, budget)
-        self._keep(trainer, local, [g for g in groups.values() if isinstance(g, dict)], terms)
+        self._keep(trainer, local, [*own.values()], terms)
         self._warn_if_clipped(self.history_)
         return self
 
@@ -174,20 +181,6 @@ class Hierarchy(CoordinatedEstimator):
         # A client under two edges would also spend its budget twice.
         check_names([CLOUD, *(name for name, _ in groups), *names])
         return dict(groups)
-
-    @contextlib.contextmanager
-    def _opened_edges(
-        self, groups: dict[str, _Group | RemoteParty], terms: Terms
-    ) -> Iterator[_Group]:
-        with contextlib.ExitStack() as stack:
-            members: _Group = {}
-            for name, group in groups.items():
-                if isinstance(group, RemoteParty):
-                    members[name] = group
-                else:
-                    edge = opened_edge(name, group, self._new_trainer(), terms, self.n_jobs)
-                    members[name] = stack.enter_context(edge)
-            yield members
 
     def _keep(
         self, trainer: Trainer, edges: dict[str, Edge], groups: list[_Group], terms: Terms

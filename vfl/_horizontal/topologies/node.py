@@ -80,7 +80,7 @@ class Node:
         self._class_weight = 1.0
 
     def run(self, neighbours: Neighbours) -> Iterator[bytes]:
-        """Yield an `Introduction`, and then a `Snapshot` for each round."""
+        """Yield an `Introduction`, and then a `Snapshot` for each round. Nothing comes back."""
         schedule, examples = self._schedule, self._count()
         release, weight = self._release(examples), examples if schedule.by_examples else 1
         shares = neighbours.shares(weight)

@@ -45,10 +45,8 @@ class Forgettable:
         label: int | None = None,
         everything: bool = False,
     ) -> None:
-        self._dataset, everything = (
-            as_examples("Forgettable", data),
-            boolean("everything", everything),
-        )
+        self._dataset = as_examples("Forgettable", data)
+        everything = boolean("everything", everything)
         if (samples is not None) + (label is not None) + everything != 1:
             raise InputError("Forgettable needs exactly one of samples, label and everything=True.")
         self._label = None if label is None else whole("label", label, 0, MAX_COUNT)
