@@ -7,7 +7,9 @@ import pytest
 import vfl
 from tests.network.sites import Site
 from tests.support import SAMPLES, banks_of, cli, fit, made_table, parties_of, split, write_files
+from vfl._net.handshake import PROTOCOL
 from vfl._session.recording import recorded_views
+from vfl._transcripts import reading
 from vfl._transcripts.files import opened
 
 TABLE = made_table(200)
@@ -72,7 +74,7 @@ def test_the_commands_keep_and_summarise_one(tmp_path, capsys):
 def test_a_folder_in_place_of_a_transcript_names_its_latest(tmp_path, capsys):
     assert cli("transcript", STORED.parent) == cli("transcript", tmp_path) == 1
     printed = capsys.readouterr().err
-    assert f"the latest is {STORED}" in printed
+    assert f"the latest is {STORED.with_name('telco-ratings.transcript')}" in printed
     assert "It has none" in printed
 
 
@@ -80,6 +82,18 @@ def test_the_stored_sample_opens_with_every_message_known():
     summary = vfl.summarise_transcript(STORED)
     assert summary["count"].sum() == 10
     assert "UNDECLARED" not in set(summary.form)
+
+
+def test_the_first_releases_messages_are_read_as_those_that_replaced_them(tmp_path):
+    stored = STORED.with_name("telco-ratings.transcript")
+    summary = vfl.summarise_transcript(stored).groupby("message").first()
+    assert {"epochs/run/1", "svd/bounded/1", "train/finished/1"} < set(summary.index)
+    assert "diverged" in summary.opens["svd/bounded/1"]
+    assert cli("transcript", stored, "--messages") == 0
+    assert set(reading._SUCCESSORS.values()) <= set(reading.KINDS)
+    today = tmp_path / "today"
+    today.write_bytes(stored.read_bytes().replace(b'"protocol":6', b'"protocol":%d' % PROTOCOL))
+    assert "UNDECLARED" in set(vfl.summarise_transcript(today).form)
 
 
 def test_an_undeclared_message_is_shown_as_text_and_fails_the_command(tmp_path, capsys):

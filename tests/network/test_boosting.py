@@ -11,6 +11,7 @@ from tests.network.test_resuming import interrupted_fit, served
 from tests.support import in_one_process, made_table, parties_of
 from tests.vertical.boost.plain_boost import plain_boost
 from vfl._vertical.boost.secure_boost import Nodes
+from vfl._vertical.job.resuming import Finished
 
 TABLE = made_table(400)
 FIT = functools.partial(
@@ -49,3 +50,13 @@ def test_an_interrupted_job_resumes_to_the_same_trees_within_the_policy(bank, bu
     assert not [*bank.home.path.glob("checkpoints/*.json"), *bureau.home.path.rglob("*.checkpoint")]
     assert bureau.cli("parts", "show", model._part.run) == 0
     assert f"{importances.idxmax()} <= " in capsys.readouterr().out
+
+
+def test_a_job_that_was_cut_off_at_its_very_end_resumes(bank, bureau):
+    fit = functools.partial(FIT, early_stopping=False)
+    with served(bank, bureau, TABLE) as parties:
+        interrupted_fit(parties, 0, Finished, fit)
+    with served(bank, bureau, TABLE) as parties, pytest.warns(vfl.DataWarning, match="Resuming"):
+        model = fit(parties)
+    assert (model.trees_.party == "bureau").any()
+    assert [path.stem for path in bureau.home.path.glob("parts/*/*.json")] == [model._part.run]

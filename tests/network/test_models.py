@@ -176,3 +176,11 @@ def test_epoch_checkpoints_and_scored_ids_of_format_1_still_count(bank, bureau):
         assert FM(parties, start="zero").n_iter_ == 3
     scored = ScoredIds(shutil.copy(stored / "one-id.scored", bank.folder / "copy.scored"))
     assert [scored.admit([key], 1, 36500) for key in (b"2:c0", b"2:c1")] == [False, True]
+
+
+def test_two_parties_rating_model_that_was_cut_off_at_its_very_end_resumes(bank, bureau):
+    with served_ratings(bank, bureau) as parties:
+        interrupted_fit(parties, 0, Finished, SVD)
+    with served_ratings(bank, bureau) as parties, pytest.warns(vfl.DataWarning, match="Resuming"):
+        model = SVD(parties)
+    assert [path.stem for path in bureau.home.path.glob("parts/*/*.json")] == [model._part.run]

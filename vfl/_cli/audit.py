@@ -79,7 +79,7 @@ def transcript(
             f"{party}'s view of a job of {header.started:%Y-%m-%d %H:%M} UTC, under vfl "
             f"{printable(header.release)}\n"
         )
-        for read in read_view(crossings) if messages else ():
+        for read in read_view(crossings, header.protocol) if messages else ():
             print(_line(read))
     table = summarise_transcript(file).map(lambda c: printable(c) if isinstance(c, str) else c)
     if table.empty:

@@ -43,30 +43,30 @@ class Party:
 
     Parameters
     ----------
-    name : str
+    name
         The party's name in results and messages. Use the same name to train and to predict.
-    table : pandas.DataFrame
+    table
         A row for each person or thing, of which the party keeps a copy. Every column but the id
         and the label is a feature. Numeric columns are used as numbers, and text or dtype category
         as categories. Features may have missing values, and need no scaling or encoding.
-    id : str or list of str
+    id
         The columns, or index levels, that identify a row. Rows are matched across parties by
         their ids as text, so 7 matches "7" but not "007". No id may be missing or repeated.
         Here and below, a name's case and padding matter only if they tell two columns apart.
-    label : str, optional
+    label
         The column to predict: classes, or a regression target. It may have no missing values.
-    item : str or list of str, optional
+    item
         For `HeteroSVD` only: the columns that identify what was rated. The table then has a row
         for each rating, `id` is the user and `label` is the rating.
-    publish : collection of {"names", "reasons"}, default ()
+    publish
         What a host chooses to show the guest. With "names", results have its columns' names in
         place of aliases such as x1. With "reasons", a scorecard may tell the guest which of its
         columns lowered a row's score.
-    cluster : str, optional
+    cluster
         The address of this party's own Dask scheduler: "tls://HOST:PORT", or
         "tcp://127.0.0.1:PORT". The cluster then does the party's heavy work, and so sees its keys
         and rows. By default that work runs in local processes.
-    unsafe_floors : dict, optional
+    unsafe_floors
         Changes to this party's privacy floors, the minimum sizes below which it refuses a job:
         for example ``{"min_rows": 50}``. The keys are min_rows, rows_per_column, rarer_per_column,
         rows_per_value, cells_per_sum, max_leverage and min_batch_rows. The strictest party's value

@@ -3,7 +3,9 @@
 import datetime
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import pandas as pd
 
 from vfl._base.errors import InputError, SharedError
@@ -82,10 +84,11 @@ class PartStore:
 
     def add(self, part: BaseHostPart) -> None:
         path = self._path(part.guest, part.run)
-        # A run that lost its guest at the very end is resumed to the same part.
-        if path.exists() and self.read(part.guest, part.run).to_json() != part.to_json():
+        if not path.exists():
+            part.write(path)
+        # A run that lost its guest at the very end is resumed to the same model.
+        elif _model_in(self.read(part.guest, part.run)) != _model_in(part):
             raise SharedError(f"Model {part.run} already exists, and is never replaced.")
-        part.write(path)
 
     def add_estimates(self, guest: str, run: str, estimates: Estimates) -> None:
         estimates.write(self._path(guest, run, _SUMMARY))
@@ -111,3 +114,9 @@ class PartStore:
 
     def _path(self, guest: str, run: str, suffix: str = _FINISHED) -> Path:
         return self._folder / guest / f"{run}{suffix}"
+
+
+def _model_in(part: BaseHostPart) -> dict[str, Any]:
+    """Without its descriptions, which a resumed run or a later release may word differently."""
+    fields = msgspec.json.decode(part.to_json(), type=dict[str, Any])
+    return {name: fields[name] for name in fields.keys() - {"disclosures", "profile"}}

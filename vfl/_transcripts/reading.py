@@ -17,7 +17,7 @@ from vfl._horizontal import leakage as horizontal
 from vfl._horizontal.membership import Join
 from vfl._horizontal.topologies.leakage import GOSSIP
 from vfl._horizontal.topologies.mixing import Weight
-from vfl._net.handshake import Hello
+from vfl._net.handshake import PROTOCOL, Hello
 from vfl._transcripts.files import opened
 from vfl._vertical.families import families, service_for
 from vfl._vertical.job.handshake import Action, Request
@@ -48,6 +48,28 @@ def _vertical(request: Request) -> list[Leakage]:
 KINDS = {k.tag(): k for role in get_args(Role) for k in declared(every_leakage(), role)}
 _OPENING_MESSAGES = 3
 """Two greetings, and then the request."""
+_FIRST_RELEASE = 6
+"""Its protocol version."""
+_SUCCESSORS = {
+    "train/floors/2": "job/floors/1",
+    "train/terms/3": "train/terms/4",
+    "train/offer/1": "train/offer/2",
+    "train/plan/1": "train/plan/2",
+    "train/finished/1": "run/finished/1",
+    "epochs/run/1": "run/proposal/1",
+    "epochs/can-resume/1": "run/can-resume/1",
+    "epochs/saved/1": "run/saved/1",
+    "sample/fits/1": "sample/fits/2",
+    "l1/target/1": "l1/target/2",
+    "l1/last-stiffness/1": "l1/last-step-size/1",
+    "fm/proposal/1": "fm/proposal/2",
+    "svd/bounded/1": "svd/bounded/2",
+    "train/score-share/1": "mpc/input/1",
+    "fm/term-share/1": "mpc/input/1",
+    "boost/factor-share/1": "mpc/input/1",
+    "summary/pooled-share/1": "mpc/input/1",
+}
+"""In an earlier release's transcript, a message is read as the one that has replaced it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +77,7 @@ class Read:
     crossing: Crossing
     tag: str
     fields: dict[str, Any]
+    kind: type[Message] | None
     content: Content | None
     """None if the job does not declare this message in this direction."""
     receiver: Role
@@ -63,28 +86,31 @@ class Read:
     def opens(self) -> str:
         """All that its job declares about such a message, with no figure filled in."""
         now = [leakage for leakage in self.leakages if not leakage.is_later]
-        kinds = [KINDS[self.tag]] if self.content else []
+        kinds = [self.kind] if self.kind and self.content else []
         return " ".join(learned(self.receiver, Exchange(now, {}, kinds, is_complete=True)))
 
 
-def read_view(view: Iterable[Crossing]) -> Iterator[Read]:
+def read_view(view: Iterable[Crossing], protocol: int = PROTOCOL) -> Iterator[Read]:
     crossings = iter(view)
     opening = list(itertools.islice(crossings, _OPENING_MESSAGES))
-    first = next((crossing for crossing in opening if _leakages(crossing)), None)
+    first = next((crossing for crossing in opening if _leakages(crossing, protocol)), None)
     is_host = first is None or first.received
-    outer = _leakages(first) if first else [Leakage(both_ways={Hello: PROGRESS})]
+    outer = _leakages(first, protocol) if first else [Leakage(both_ways={Hello: PROGRESS})]
     carries = any(leakage is REFITS or leakage is CALLS for leakage in outer)
     # By peer, as only some of a guest's hosts may be prepared. A carried job follows its carrier.
     jobs: dict[str, list[Leakage]] = {}
     for crossing in itertools.chain(opening, crossings):
         tag, fields = _fields(crossing.data)
         if tag == Request.tag() and (carries or not is_host):
-            jobs[crossing.peer] = [*outer * carries, *_leakages(crossing)]
+            jobs[crossing.peer] = [*outer * carries, *_leakages(crossing, protocol)]
         receiver: Role = "host" if crossing.received == is_host else "guest"
-        content, leakages = None, jobs.get(crossing.peer) or outer
-        if tag in KINDS and _decoded(crossing.data, KINDS[tag]) is not None:
-            content = declared(leakages, receiver).get(KINDS[tag])
-        yield Read(crossing, tag, fields, content, receiver, leakages)
+        kind, leakages = KINDS.get(tag), jobs.get(crossing.peer) or outer
+        if protocol < PROTOCOL and tag in _SUCCESSORS:
+            kind = KINDS[_SUCCESSORS[tag]]
+        elif kind and _decoded(crossing.data, kind) is None:
+            kind = None
+        content = declared(leakages, receiver).get(kind) if kind else None
+        yield Read(crossing, tag, fields, kind, content, receiver, leakages)
 
 
 def summarise_transcript(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -95,8 +121,8 @@ def summarise_transcript(path: str | os.PathLike[str]) -> pd.DataFrame:
     """
     counts: collections.Counter[tuple[str, ...]] = collections.Counter()
     sizes = counts.copy()
-    with opened(Path(path)) as (_, crossings):
-        for read in read_view(crossings):
+    with opened(Path(path)) as (header, crossings):
+        for read in read_view(crossings, header.protocol):
             crossing, content = read.crossing, read.content
             kind = (
                 *("received" if crossing.received else "sent", crossing.peer, read.tag),
@@ -109,10 +135,12 @@ def summarise_transcript(path: str | os.PathLike[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*_COLUMNS, "count", "bytes"])
 
 
-def _leakages(crossing: Crossing) -> list[Leakage]:
+def _leakages(crossing: Crossing, protocol: int) -> list[Leakage]:
     """Of the job that this message opens, if it opens one."""
     request = _decoded(crossing.data, Request, Join, Weight)
     if isinstance(request, Request):
+        if protocol <= _FIRST_RELEASE and request.action == "score":  # It had no such field.
+            return _vertical(msgspec.structs.replace(request, stability=True)) + _vertical(request)
         return _vertical(request)
     if isinstance(request, Join):
         return horizontal.leakage(request)

@@ -39,7 +39,8 @@ def service_for(request: Request) -> Service:
     if request.algorithm == "align":
         return ALIGNMENT
     require(request.algorithm in families(), "a request for an unknown algorithm")
-    return VALIDATION if request.action == "validate" else families()[request.algorithm]
+    family = families()[request.algorithm]
+    return VALIDATION if request.action == "validate" and "score" in family.host_roles else family
 
 
 def estimator_for(part: Part) -> type[Estimator[Any, Any]]:

@@ -231,3 +231,15 @@ def test_the_disclosures_have_what_only_a_later_fold_opened():
         result = vfl.cross_validate(stumps, parties_of(table), cv=folds)
     assert sum(b"boost/sides/1" in crossing.data for crossing in views["bureau"]) == 1
     assert any("go left" in sentence for sentence in result.disclosures_["bank"])
+
+
+def test_a_subclass_whose_own_methods_would_be_ignored_is_refused():
+    class Clipped(vfl.HeteroLinearRegression):
+        def predict(self, parties):
+            return super().predict(parties).clip(0, 1)
+
+    parties = parties_of(made_table(200))
+    with pytest.raises(vfl.Error, match="ignore the predict of Clipped"):
+        vfl.cross_validate(Clipped(n_jobs=1), parties, cv=2)
+    with pytest.raises(vfl.Error, match="ignore the predict of Clipped"):
+        Clipped(n_jobs=1).fit(parties).scorer(parties[1:])

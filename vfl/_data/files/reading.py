@@ -51,32 +51,32 @@ def read_table(
 
     Parameters
     ----------
-    path : str or path-like
+    path
         The file. A name that ends in .xlsx, .xlsm or .xls is a workbook, one in .parquet or .pq
         is Parquet, and any other is delimited text, which may be compressed as .gz, .bz2, .xz or
         .zip.
-    id : str or list of str, optional
+    id
         The id columns. They stay text, so ``007`` keeps its zeros, and the header is the row that
         names them. Without it, a column stays text if reading it as numbers could damage an id.
-    sheet : str, optional
+    sheet
         The name of a workbook's sheet. It is needed if several visible sheets hold a table.
-    header_row : int, optional
+    header_row
         The row of column names, counted from 1 as a spreadsheet shows it. By default it is
         searched for among the first 30 rows.
-    separator : str, optional
+    separator
         The character between cells, or "tab". By default it is a comma, semicolon, tab or bar,
         whichever fits.
-    decimal : {".", ","}, optional
+    decimal
         The decimal mark, for columns whose numbers, like 1.234, can be read two ways. By default
         those follow the file's other columns.
-    encoding : str, optional
+    encoding
         The encoding of a text file that is not UTF-8 or UTF-16, such as "cp1252".
-    drop : str or list of str, optional
+    drop
         Columns to leave out.
-    text : str or list of str, optional
+    text
         Columns to keep as written. They get dtype category, so a model treats them as categorical
         even if they hold digits.
-    gap : str, int or list of these, optional
+    gap
         Further words or numbers that mean a missing value, like `na_values` in pandas. They apply
         to every column but the id, in any case. Empty cells are always missing, and in a numeric
         column so are NA, N/A, #N/A, <NA>, NaN, null, None, "?", "-" and ".".

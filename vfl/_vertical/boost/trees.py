@@ -152,7 +152,8 @@ def from_arrays(arrays: dict[str, Array]) -> list[Tree]:
     splits, leaves = defaultdict(list), defaultdict(list)
     for number, node, party, column, gain in arrays["splits"].tolist():
         known = None if column < 0 else int(column), rules.get((number, node))
-        splits[number].append(Split(int(node), int(party), *known, gain))
+        # A host's splits have no gain, and only the default's own zero is left out of its file.
+        splits[number].append(Split(int(node), int(party), *known, *[gain] * bool(gain)))
     for number, node, value in arrays["leaves"].tolist():
         leaves[number].append((int(node), value))
     return [Tree(splits[number], leaves[number]) for number in range(int(arrays["trees"][0]))]

@@ -83,8 +83,8 @@ class Estimator(TableEstimator, Generic[G, H]):
 
     def _fit(self, parties: Sequence[AnyParty], outer: Session | None) -> Self:
         task, order = self._check(parties), Order(self._FAMILY, "train", self._ALGORITHM)
-        with self._session(task.inputs.party, outer) as session:
-            fitted = task.run(session, order, parties)
+        opening = self._session(task.inputs.party, outer)
+        fitted = task.run(opening, order, parties, is_fold=outer is not None)
         self._adopt(fitted.guest, fitted.hosts)
         self._training = fitted.training
         if fitted.warning:
@@ -151,6 +151,7 @@ class TabularEstimator(Estimator[L, H]):
         Use it in a `with` block, or close it. A remote host's table needs `vfl.prepare` first.
         """
         self._require_fitted()
+        self._require_own_methods("A scorer", "predict", "predict_proba")
         return self._SCORER(self, hosts)
 
     def _score(self, job: GuestJob) -> Matrix:
@@ -170,6 +171,16 @@ class TabularEstimator(Estimator[L, H]):
         classifies = cls._TYPE == "classifier"
         other_kind = isinstance(part, LabelledPart) and bool(part.classes) != classifies
         return super()._opens(part) and not other_kind
+
+    def _require_own_methods(self, caller: str, *names: str) -> None:
+        """For a caller that runs the jobs in its own session, and so not through those methods."""
+        for name in names:
+            method = getattr(type(self), name, None)
+            if method and method.__module__ != __name__:
+                raise InputError(
+                    f"{caller} runs the model's jobs itself, so it would ignore the {name} of "
+                    f"{type(self).__name__}. Use the vfl estimator that it extends."
+                )
 
     def _read_label(self, guest: Party) -> Labels | RegressionTarget:
         return Labels.read(guest) if self._TYPE == "classifier" else RegressionTarget.read(guest)

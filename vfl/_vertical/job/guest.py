@@ -4,6 +4,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -184,14 +185,24 @@ class Task(Generic[G]):
     name: tuple[object, ...] | None
     """What an interrupted job has in common with the one that resumes it. None if none can."""
 
-    def run(self, session: Session, order: Order, parties: Sequence[AnyParty]) -> Fitted[G]:
-        hosts = hosts_of(self.inputs.party, parties)
-        # A fold's fit must not take the place of a real job's checkpoint.
-        name = None if session.outer else self.name
-        with _checkpoint_stem(self.inputs.party, hosts, name) as stem:
+    def run(
+        self,
+        opening: AbstractContextManager[Session],
+        order: Order,
+        parties: Sequence[AnyParty],
+        *,
+        is_fold: bool,
+    ) -> Fitted[G]:
+        guest, hosts = self.inputs.party, hosts_of(self.inputs.party, parties)
+        # A fold's fit must not take the place of a real job's checkpoint. The lock on that
+        # outlasts the session, whose local hosts write theirs beside it.
+        with (
+            _checkpoint_stem(guest, hosts, None if is_fold else self.name) as stem,
+            opening as session,
+        ):
             job = open_job(session, order, self.inputs, hosts)
             job.require_rows()
-            job.checkpoint_stem, job.is_one_of_several = stem, session.outer is not None
+            job.checkpoint_stem, job.is_one_of_several = stem, is_fold
             return self.train(job)
 
 

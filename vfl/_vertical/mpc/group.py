@@ -216,7 +216,10 @@ class Group:
         return result + self.from_guest(np.multiply(series.constant, weights), scale)
 
     def reveal(self, value: Shared, limit: float, tag: type[Share]) -> Matrix:
-        """Open a value of at most `limit` in size to the guest. A host gets NaN in its place."""
+        """Open a value of at most `limit` in size to the guest. A host gets NaN in its place.
+
+        The lead's share goes as it is, so the guest also learns the value less its own share.
+        """
         opened = self.reveal_encoded(value, tag)
         if not self.is_guest:
             return np.full(opened.shape, np.nan)

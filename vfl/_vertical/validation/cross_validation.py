@@ -94,6 +94,7 @@ def cross_validate(
         parties = [guest if party.name == guest.name else party for party in parties]
     with warnings.catch_warnings(action="ignore"):  # Each fold's fit gives them.
         for model in models.values():
+            model._require_own_methods("cross_validate", "fit", "predict", "predict_proba")
             model._check(parties)
     algorithms = [model._ALGORITHM for model in models.values()]
     labels, classes = _read_label(guest, first)
