@@ -10,6 +10,7 @@ from vfl._net.handshake import Hello
 from vfl_crypto.sums import encrypted, masked
 from vfl_crypto.sums.rounds import Vector
 
+_OF_TWO = When("pairs", "From a sum of two parties, either can work out the other's term.")
 ROUNDS = Leakage(
     to_host={
         Join: Content(Form.POOLED, "The settings, and the coordinator's release of vfl."),
@@ -20,6 +21,7 @@ ROUNDS = Leakage(
             Form.POOLED,
             "The model in each round that it was in, and the final model. The sums can be worked "
             "out from those models.",
+            _OF_TWO,
         ),
         Finish: Content(Form.POOLED),
     },
@@ -122,7 +124,6 @@ MODULES = Leakage(
     },
 )
 
-_OF_TWO = When("pairs", "From a sum of two parties, either can work out the other's term.")
 SECURE = Leakage(
     to_host={masked.Survivors: Content(Form.POOLED, "Who dropped out of each sum.")},
     to_guest={
@@ -153,7 +154,9 @@ PLAIN = Leakage(
 
 
 def _encrypted(form: Form) -> list[Leakage]:
-    decrypted = "As the key holder: every sum, which it decrypts, but no single party's term."
+    decrypted = (
+        "As the key holder: every sum, which it decrypts. It is sent no single party's term."
+    )
     to_holder = Leakage(
         to_host={encrypted.EncryptedPiece: Content(form, decrypted)}, when="holds_key"
     )
@@ -215,7 +218,10 @@ _HEADS = (
 UNLEARNING = Leakage(
     to_host={
         Piece: also(
-            _HEADS, "A client gets their mix, by comparing the new last layer with the old."
+            "From unlearning: the classes that are named, and the new last layer. Beside the old "
+            "one, that gives the mix of the heads of [{requesters} requester(s)|those who ask], "
+            "which helps to test whether an example was among those forgotten. Two calls differ "
+            "by the heads of those who asked in between."
         )
     },
     to_guest={

@@ -63,6 +63,7 @@ _SUCCESSORS = {
     "l1/target/1": "l1/target/2",
     "l1/last-stiffness/1": "l1/last-step-size/1",
     "fm/proposal/1": "fm/proposal/2",
+    "bins/terms/1": "bins/terms/2",
     "svd/bounded/1": "svd/bounded/2",
     "train/score-share/1": "mpc/input/1",
     "fm/term-share/1": "mpc/input/1",

@@ -7,7 +7,7 @@ from tests.support import made_table, parties_of
 from vfl._vertical.job import forecast
 
 PARTIES = parties_of(made_table(300))
-MACHINE = {"epochs": 1, "n_factors": 1, "start": "zero"}
+FM = {"epochs": 1, "n_factors": 1, "start": "zero"}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -16,7 +16,7 @@ MACHINE = {"epochs": 1, "n_factors": 1, "start": "zero"}
     [
         vfl.HeteroLogisticRegression(max_iter=2),
         vfl.HeteroLinearRegression(gradients="bfv"),
-        vfl.HeteroFMRegressor(gradients="bfv", **MACHINE),
+        vfl.HeteroFMRegressor(gradients="bfv", **FM),
         vfl.HeteroBoostClassifier(n_estimators=2, max_depth=1),
     ],
 )

@@ -14,6 +14,7 @@ from vfl._audit.network import OVER_THE_NETWORK
 from vfl._audit.runs import Evidence, Run
 from vfl._audit.secrets import cell_traces, found_in
 from vfl._base.leakage import Form
+from vfl._transcripts.reading import Read
 
 _BYTES_A_ROW, _MORE_ROWS = 4, 16
 _OPEN = {Form.ROWS, Form.POSITIONS, Form.POOLED, Form.OWN_SUM}
@@ -39,16 +40,25 @@ def only_declared_messages_cross(evidence: Evidence) -> str:
 def disclosures_omit_nothing_that_was_opened(evidence: Evidence) -> str:
     run = evidence.run
     opened = {
-        (view.party, read.tag, read.content.opens)
+        (view.party, read.tag, template)
         for view in run.views
         for read in view.received()
-        if read.content and read.content.opens
+        for template in _unconditional(read)
     }
     for party, tag, template in sorted(opened):
         words = [re.escape(part) for part in re.split(r"\[.*?\]|{.*?}", template)]
         stated = (re.search(".*".join(words), s, re.I) for s in run.result.disclosures_[party])
         expect(any(stated), f"{party}'s disclosures_ omit what {tag} opened")
     return counted(len(opened), "statements")
+
+
+def _unconditional(read: Read) -> Iterator[str]:
+    """What the message opens, and the caveats that its job always adds."""
+    if read.kind and read.content:
+        now = (one.to(read.receiver) for one in read.leakages if not (one.is_later or one.when))
+        for content in [read.content, *(one[read.kind] for one in now if read.kind in one)]:
+            texts = [content.opens, *content.caveats]
+            yield from (text for text in texts if text and isinstance(text, str))
 
 
 @claim(

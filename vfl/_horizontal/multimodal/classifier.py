@@ -1,8 +1,4 @@
-"""An encoder for each modality, their fusion into one vector, and a head.
-
-A fusion takes, for every modality, states of (batch, time, width) that are zero in the padding, and
-a mask of the steps that count. An example with no such step gives zeros.
-"""
+"""An encoder for each modality, their fusion, and a head."""
 
 from collections.abc import Mapping
 from typing import Literal, get_args
@@ -14,38 +10,11 @@ from vfl._base.arguments import choice, real, whole
 from vfl._base.errors import InputError, listing
 from vfl._horizontal.multimodal.dataset import check_modalities
 from vfl._horizontal.multimodal.encoders import MAX_WIDTH, before_relu, within
+from vfl._horizontal.multimodal.fusion import Attention, Concatenation
 from vfl._horizontal.neural.config import LENGTH
 
 Fusion = Literal["attention", "concatenation"]
 _HEAD_UNITS = 64
-
-
-class Concatenation(nn.Module):
-    """Each modality's mean over its own steps, side by side."""
-
-    def __init__(self, widths: list[int]) -> None:
-        super().__init__()
-        self.width = sum(widths)
-
-    def forward(self, states: list[Tensor], masks: list[Tensor]) -> Tensor:
-        counts = [mask.sum(1, keepdim=True).clamp(min=1) for mask in masks]
-        return torch.cat([own.sum(1) / n for own, n in zip(states, counts, strict=True)], 1)
-
-
-class Attention(nn.Module):
-    """For each head, a weighted mean over the steps of all modalities together."""
-
-    def __init__(self, width: int, heads: int, units: int) -> None:
-        super().__init__()
-        self.width = heads * width
-        self.score = nn.Sequential(nn.Linear(width, units), nn.Tanh(), nn.Linear(units, heads))
-
-    def forward(self, states: list[Tensor], masks: list[Tensor]) -> Tensor:
-        joined, mask = torch.cat(states, 1), torch.cat(masks, 1)
-        scores = self.score(joined)
-        # Not minus infinity, which would give NaN for an example that lacks every modality.
-        scores = scores.where(mask[..., None], torch.finfo(scores.dtype).min)
-        return torch.bmm(scores.transpose(1, 2).softmax(2), joined).flatten(1)
 
 
 class MultimodalClassifier(nn.Module):

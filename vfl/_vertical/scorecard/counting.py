@@ -40,7 +40,7 @@ MAX_BINS = 100
 _MOST_NAMED = 5
 
 
-class BinTerms(Message, tag="bins/terms/1"):
+class BinTerms(Message, tag="bins/terms/2"):
     """Guest to host."""
 
     run: RunId
