@@ -26,7 +26,9 @@ def formats():
     kinds = [Document]
     for kind in kinds:
         kinds += kind.__subclasses__()
-    tags = {kind.__struct_config__.tag: kind for kind in kinds}
+    tags = {
+        kind.__struct_config__.tag: kind for kind in kinds if kind.__module__.startswith("vfl.")
+    }
     return {tag: kind for tag, kind in tags.items() if tag.startswith("vfl/")}
 
 

@@ -15,7 +15,6 @@ from tests.support import ROOT, pooled
 
 GUIDE = ROOT / "docs" / "guide"
 PAGES = re.findall(r"- guide/([\w-]+)\.md", (ROOT / "mkdocs.yml").read_text())
-SIDE_TRIPS = ["evaluate", "scorecards"]
 FEATURES = ["income", "age", "late_payments", "utilisation"]
 
 
@@ -109,18 +108,10 @@ def check_operate(reader, page):
         vfl.align([bank, vfl.connect("bureau", table="customers")])
 
 
-@pytest.mark.parametrize(
-    "pages",
-    [
-        pytest.param(
-            [page for page in PAGES if page not in SIDE_TRIPS], id="to a scored applicant"
-        ),
-        pytest.param(PAGES, id="every page", marks=pytest.mark.full_size),
-    ],
-)
-def test_a_reader_can_follow_the_guide(pages, tmp_path):
+@pytest.mark.full_size
+def test_a_reader_can_follow_the_guide(tmp_path):
     with contextlib.closing(Reader(tmp_path)) as reader:
-        for name in pages:
+        for name in PAGES:
             check = globals()[f"check_{name.replace('-', '_')}"]
             check(reader, reader.follow(GUIDE / f"{name}.md"))
 

@@ -22,6 +22,11 @@ from vfl._vertical import families
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 BUILT_IN = list(families.ESTIMATORS)
 EVERY = [*BUILT_IN, ToyRegressor]
+SIBLINGS = [
+    *(vfl.HeteroLogisticRegression, vfl.HeteroPoissonRegression),
+    *(vfl.HeteroFMClassifier, vfl.HeteroBoostClassifier),
+]
+"""`make test` has another estimator of each one's family."""
 TABLE = people(seed=0)
 _QUICK = {
     **{"n_jobs": 1, "random_state": 0, "gradients": "bfv", "min_iv": 0, "bins": 4},
@@ -49,8 +54,10 @@ def served(tmp_path):
         yield serve
 
 
-def named(kinds):
-    return pytest.mark.parametrize("kind", kinds, ids=lambda kind: kind.__name__)
+def named(kinds, slow=()):
+    marks = {kind: pytest.mark.full_size for kind in slow}
+    cases = [pytest.param(kind, id=kind.__name__, marks=marks.get(kind, ())) for kind in kinds]
+    return pytest.mark.parametrize("kind", cases)
 
 
 def quick(kind):
@@ -98,7 +105,7 @@ def test_it_clones_and_describes_itself_to_scikit_learn(kind):
         model.save("nowhere")
 
 
-@named(EVERY)
+@named(EVERY, slow=SIBLINGS)
 def test_it_is_the_same_model_saved_pickled_and_served(kind, served, tmp_path):
     parties = parties_for(kind)
     model = quick(kind).fit(parties)

@@ -220,8 +220,9 @@ UNLEARNING = Leakage(
         Piece: also(
             "From unlearning: the classes that are named, and the new last layer. Beside the old "
             "one, that gives the mix of the heads of [{requesters} requester(s)|those who ask], "
-            "which helps to test whether an example was among those forgotten. Two calls differ "
-            "by the heads of those who asked in between."
+            "averaged for [{kinds}|each class and for samples]. The mix helps to test whether an "
+            "example was among those forgotten. Two calls differ by the heads of those who asked "
+            "in between."
         )
     },
     to_guest={

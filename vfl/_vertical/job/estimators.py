@@ -41,7 +41,10 @@ class Estimator(TableEstimator, Generic[G, H]):
     verbose: bool
 
     def fit(self, parties: Sequence[AnyParty]) -> Self:
-        """Align the parties by private set intersection, and train on their shared rows."""
+        """Align the parties by private set intersection, and train on their shared rows.
+
+        The party with a label is the guest, and must be local.
+        """
         return self._fit(parties, None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
