@@ -55,7 +55,7 @@ def served(tmp_path):
 
 
 def named(kinds, slow=()):
-    marks = {kind: pytest.mark.full_size for kind in slow}
+    marks = dict.fromkeys(slow, pytest.mark.full_size)
     cases = [pytest.param(kind, id=kind.__name__, marks=marks.get(kind, ())) for kind in kinds]
     return pytest.mark.parametrize("kind", cases)
 

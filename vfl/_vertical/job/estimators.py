@@ -43,7 +43,7 @@ class Estimator(TableEstimator, Generic[G, H]):
     def fit(self, parties: Sequence[AnyParty]) -> Self:
         """Align the parties by private set intersection, and train on their shared rows.
 
-        The party with a label is the guest, and must be local.
+        The guest is the local party that has a label, or the first one if the model needs several.
         """
         return self._fit(parties, None)
 
