@@ -129,8 +129,11 @@ class GuestJob(Job):
         self.is_one_of_several |= resumption.saved is not None
         return resumption
 
-    def disclosures(self, figures: Figures) -> Disclosures:
-        """What each party has learned so far. `figures` are the model's own."""
+    def disclosures(self, figures: Figures, guest: str = "") -> Disclosures:
+        """What each party has learned so far. `figures` are the model's own.
+
+        `guest` is a stored model's name for this party, which may be another than its own.
+        """
         days = [days_prepared(_party_of(host)) for host in self.hosts]
         leakages = [
             self.service.declaration(request) + leakage.REUSED_KEY * bool(own_days)
@@ -139,7 +142,7 @@ class GuestJob(Job):
         each = [leakage.figures(request, len(self.rows)) for request in self.requests]
         known = {name: [own[name] for own in each] for name in each[0]}
         known |= {"host_ids": [*self.host_sizes], "days": [*days]}
-        guest, figures = self.party.name, {**known, **figures}
+        guest, figures = guest or self.party.name, {**known, **figures}
         return disclose(guest, self.channels, leakages, figures, resumed=self.is_one_of_several)
 
     def header(self, run: str, intercept_shares: Sequence[Matrix] = ()) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Summary:
 def guest_summarise(job: GuestJob, model: Regression) -> Summary:
     intercept, own = _guest_estimates(job, model)
     local = {h.name: h.estimates for h in job.hosts if isinstance(h, LocalHosting) and h.estimates}
-    return Summary(intercept, {model.guest: own} | local, job.disclosures({}))
+    return Summary(intercept, {model.guest: own} | local, job.disclosures({}, model.guest))
 
 
 def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estimates]:
