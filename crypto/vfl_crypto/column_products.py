@@ -57,7 +57,8 @@ class Layout:
     rows: int
     columns: int
     column_rms: int
-    multiplier_rms: int
+    multiplier_rms: int = field(repr=False)
+    """It is public, but can be as long as a share, which no `repr` may seem to show."""
 
     @cached_property
     def packing(self) -> Packing:

@@ -84,8 +84,9 @@ class Scales:
     @property
     def dropped_share_bits(self) -> int:
         """A residual's lowest bits are noise, and a share without them is a shorter exponent."""
-        useful = self.rate.bits if self.loss is POISSON else _USEFUL_RESIDUAL_BITS
-        return max(0, self.residual.bits - useful)
+        if self.loss is POISSON:  # Its residuals are scaled down by a bound, and need every bit.
+            return 0
+        return max(0, self.residual.bits - _USEFUL_RESIDUAL_BITS)
 
     @property
     def gradient(self) -> FixedPoint:
