@@ -37,23 +37,28 @@ def test_a_forked_child_scores_or_is_told_why_not_and_leaves_its_parent_alone(ba
         assert float(said[moment]) == pytest.approx(deployed.rows.score[0])
 
 
-def assert_ends_in_a_fork(function):
-    process = multiprocessing.get_context("fork").Process(target=function)
+def assert_ends(start_method, function, *arguments):
+    process = multiprocessing.get_context(start_method).Process(target=function, args=arguments)
     process.start()
-    process.join(60)
+    process.join(90)
     process.kill()
     assert process.exitcode == 0
 
 
-@pytest.mark.full_size
-def test_a_forked_child_uses_the_cluster_that_its_parent_used(tmp_path):
-    def send_a_large_task():
-        with ClusterWorkers(cluster_at(cluster.address)) as workers:
+def send_large_tasks_around_a_fork(address):
+    def send():
+        with ClusterWorkers(cluster_at(address)) as workers:
             assert list(workers.map(len, [(bytes(30 << 20),)])) == [30 << 20]
 
+    send()
+    assert_ends("fork", send)
+
+
+@pytest.mark.full_size
+def test_a_forked_child_uses_the_cluster_that_its_parent_used(tmp_path):
+    # The parent is a new process, so that no earlier test's thread holds a lock at the fork.
     with Cluster(tmp_path, workers=1) as cluster:
-        send_a_large_task()
-        assert_ends_in_a_fork(send_a_large_task)
+        assert_ends("spawn", send_large_tasks_around_a_fork, cluster.address)
 
 
 def test_the_forked_child_of_a_server_is_told_that_it_cannot_connect_or_serve(bank, bureau):
@@ -67,7 +72,7 @@ def test_the_forked_child_of_a_server_is_told_that_it_cannot_connect_or_serve(ba
 
     with bureau.server(customers=host.table) as server:
         remote = bank.connect(bureau, server.port)
-        assert_ends_in_a_fork(child)
+        assert_ends("fork", child)
         assert len(vfl.align([guest, remote], n_jobs=1)[0].table) == 200
 
 
