@@ -17,14 +17,11 @@ import pandas as pd
 import vfl
 from vfl._audit import tables
 from vfl._audit.runs import Sample
+from vfl._audit.sites import serving_in
 from vfl._audit.tables import GUEST, LEAD, ROWS
-from vfl._net import certificates
-from vfl._net.home import Home, Identity, Peer
-from vfl._session.remote import RemoteParty
 from vfl._vertical.job import parties
 
 TEMPORARY = "temporary"
-_LOOPBACK = "127.0.0.1"
 
 
 @dataclass(repr=False)
@@ -44,32 +41,20 @@ def _play() -> Traces:
         tempfile.TemporaryDirectory(prefix="vfl-audit-") as name,
         _keeping_files(Path(name), traces),
         _keeping_output(traces.printed),
-        mock.patch.dict(os.environ, no_grpc_proxy=_LOOPBACK),
     ):
         _run_jobs(Path(name), traces)
     return traces
 
 
 def _run_jobs(folder: Path, traces: Traces) -> None:
-    from vfl._serving.server import Server  # Other commands need not load gRPC.
-
-    homes = {name: Home(folder / name) for name in (GUEST, LEAD)}
-    keys = {name: Identity(name, *certificates.self_signed(name)) for name in homes}
-    for name, identity in keys.items():
-        homes[name].set_identity(identity)
-        traces.tls_keys.append(identity.key)
-    homes[LEAD].trust(Peer(GUEST, keys[GUEST].certificate, None))
-
     guest, host = tables.by_columns(tables.people())
     *clients, served = tables.by_rows(tables.people(3 * ROWS), ROWS, ROWS, ROWS)
     lists = host.table.assign(**{tables.NAME_MARK: pd.Series([[tables.WORD_MARK]] * ROWS)})
     offered = {"columns": host, "rows": served, "unusable": vfl.Party(LEAD, lists, "id")}
 
-    def remote(table: str) -> RemoteParty:
-        return RemoteParty(LEAD, table, homes[GUEST])
-
-    with Server(homes[LEAD], offered, f"{_LOOPBACK}:0", max_jobs=4, n_jobs=1) as server:
-        homes[GUEST].trust(Peer(LEAD, keys[LEAD].certificate, f"{_LOOPBACK}:{server.port}"))
+    with serving_in(folder, offered) as sites:
+        remote = sites.remote
+        traces.tls_keys += [home.identity().key for home in (sites.guest, sites.host)]
         model = vfl.HeteroLogisticRegression(max_iter=1, n_jobs=1, verbose=True)
         model.fit([guest, remote("columns")]).save(folder / GUEST / "model")
         model.predict([guest, remote("columns")])
