@@ -15,7 +15,7 @@ import typer
 
 import vfl
 from vfl._cli.app import app
-from vfl._serving.policy import Policy, all_limits
+from vfl._serving.policy import Limits, Policy
 
 MARKER = re.compile(r"<!-- generated: (\S+) -->")
 SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.M)
@@ -139,7 +139,7 @@ def _options(options: dict[str, str]) -> str:
 
 def policy_keys() -> dict[str, msgspec.inspect.Field]:
     """By dotted name. The keys of `[floors]` are listed, and serve `[unsafe_floors]` too."""
-    tables = {"floors": type(Policy().privacy_floors()), "limits": all_limits()}
+    tables = {"floors": type(Policy().privacy_floors()), "limits": Limits}
     keys = {}
     for field in msgspec.inspect.type_info(Policy).fields:
         inner = _struct_in(

@@ -33,15 +33,16 @@ def test_predict_scores_files(tmp_path):
 def test_a_host_serves_limits_shows_and_deletes_its_part(tmp_path, capsys):
     bank, bureau = Site(tmp_path / "bank", "bank"), Site(tmp_path / "bureau", "bureau")
     bureau.trust(bank)
-    bureau.write_policy("limits = {max_toy_scores_per_id = 1}")
+    bureau.write_policy("limits.max_scores_per_id.toy = 1")
     (guest, host), out = parties_of(TABLE), tmp_path / "scores.csv"
     files = [*write_files(tmp_path, TABLE)[:2], "--host", "bureau:customers"]
     with bureau.server(customers=host.table) as server:
         model = ToyRegressor(n_jobs=1).fit([guest, bank.connect(bureau, server.port)])
+        bureau.approve(model)
         model.save(tmp_path / "model")
         predict = ["predict", tmp_path / "model", *files, "--out", out, "--jobs", 1]
         assert [bank.cli(*predict), bank.cli(*predict)] == [0, 1]
-    assert "policy (max_toy_scores_per_id)" in capsys.readouterr().err
+    assert "(max_scores_per_id)" in capsys.readouterr().err
     assert_scored(out)
     assert bureau.cli("parts", "show", model._part.run) == 0
     assert f"{TABLE.h0.mean():.6g}" in capsys.readouterr().out

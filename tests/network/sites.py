@@ -10,7 +10,9 @@ from unittest import mock
 import vfl
 from tests.support import ROOT, cli
 from vfl._net.home import Home
+from vfl._net.ledger import Ledger
 from vfl._serving.server import Server
+from vfl._serving.usage import Account
 
 
 class Site:
@@ -61,8 +63,15 @@ class Site:
         arguments = ["--table", f"customers={file}", "--id", "id", "--listen", "127.0.0.1:0"]
         return self.spawn("serve", *arguments, *options, fault=fault)
 
+    def approve(self, model, *options):
+        assert self.cli("approve", model.id_, "--yes", *options) == 0
+
     def write_policy(self, text):
         (self.home.path / "policy.toml").write_text(text)
+
+    def usage(self, peer="bank", days=30):
+        with Ledger(self.home) as ledger:
+            return Account(ledger, peer, days).usage()
 
     def log(self):
         return list(map(json.loads, (self.home.path / "log.jsonl").read_text().splitlines()))

@@ -1,6 +1,7 @@
 """The system really refuses the writes here, by its limit on the size of a file."""
 
 import contextlib
+import json
 import resource
 import shutil
 import sys
@@ -14,8 +15,10 @@ import vfl
 from tests.network.test_horizontal import served, sites  # noqa: F401
 from tests.network.test_scorer import Deployed
 from tests.support import SAMPLES, fit, made_table, parties_of
+from vfl._net.home import Home
+from vfl._net.ledger import Ledger
 from vfl._serving.job_log import JobLog
-from vfl._serving.scored_ids import ScoredIds
+from vfl._serving.releases import ModelRecord
 from vfl_crypto import bfv
 from vfl_crypto.spool import Spool
 from vfl_crypto.workers import Workers
@@ -36,6 +39,10 @@ def full_at(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+def whole_lines(site):
+    return (site.home.path / "log.jsonl").read_text().splitlines()[1:]
+
+
 def align(remote):
     return len(vfl.align([GUEST, remote], n_jobs=1)[0].table)
 
@@ -48,20 +55,22 @@ def test_the_job_after_a_torn_line_is_still_counted_after_a_restart(bank, bureau
         with full_at(room), pytest.raises(vfl.Error, match="bureau stopped the job"):
             align(remote)
         assert align(remote) == 200
-    with pytest.warns(vfl.DataWarning, match=r"log\.jsonl has a damaged entry on line\(s\) 1,"):
-        server = bureau.server(customers=HOST.table)
-        with server, pytest.raises(vfl.Error, match="max_ids_probed"):
-            align(bank.connect(bureau, server.port))
+    assert [entry["event"] for entry in map(json.loads, whole_lines(bureau))][-1] == "finished"
+    server = bureau.server(customers=HOST.table)
+    with server, pytest.raises(vfl.Error, match="max_ids_probed"):
+        align(bank.connect(bureau, server.port))
 
 
 def test_a_call_whose_line_cannot_be_written_gets_no_score(bank):
     with Deployed(bank, "linear") as deployed:
         scorer, log = deployed.scorer(), deployed.sites[0].home.path / "log.jsonl"
-        with full_at(log.stat().st_size + 50), pytest.raises(vfl.Error, match="write its log"):
+        with (
+            full_at(log.stat().st_size + 50),
+            pytest.raises(vfl.Error, match="write its log|use its ledger"),
+        ):
             deployed.check(scorer, 0)
         deployed.check(scorer, 1, 2)
-    with pytest.warns(vfl.DataWarning, match="damaged"):
-        assert JobLog(log).usage("bank", 1).rows_scored == 2
+    assert deployed.sites[0].usage().rows_scored == 2
 
 
 def test_a_horizontal_job_is_counted_after_a_torn_line(sites):  # noqa: F811
@@ -70,28 +79,28 @@ def test_a_horizontal_job_is_counted_after_a_torn_line(sites):  # noqa: F811
         with full_at(100), pytest.raises(vfl.Error, match="east stopped the job"):
             model.fit(parties)
         model.fit(parties)
-    with pytest.warns(vfl.DataWarning, match="damaged"):
-        assert JobLog(sites[1].home.path / "log.jsonl").usage("bank", 1).trainings == 1
+    assert sites[1].usage().trainings == 1
 
 
 def test_a_released_log_counts_every_entry_behind_a_cut_at_any_byte(tmp_path):
     whole = (SAMPLES / "homes-v1/bureau/log.jsonl").read_bytes()
     (path := tmp_path / "log.jsonl").write_bytes(whole)
-    expected = JobLog(path).usage("bank", 36500)
-    assert expected.trainings
+    expected = list(JobLog(path).entries())
+    assert len(expected) == whole.count(b"\n")
     for cut in range(1, whole.index(b"\n")):
         path.write_bytes(whole[:cut] + whole[:3] + whole)
         with pytest.warns(vfl.DataWarning, match=r"line\(s\) 1,"):
-            assert JobLog(path).usage("bank", 36500) == expected
+            assert list(JobLog(path).entries()) == expected
 
 
-def test_scores_that_cannot_be_counted_are_refused_and_earlier_ones_are_kept(tmp_path):
-    scored, many = ScoredIds(tmp_path / "model.scored"), [b"%d" % id for id in range(2000)]
-    assert scored.admit([b"first"], 1, 1)
-    with full_at(scored.path.stat().st_size), pytest.raises(vfl.Error, match=r"model\.scored"):
-        scored.admit(many, 1, 1)
-    assert not scored.admit([b"first"], 1, 1)
-    assert scored.admit(many, 1, 1)
+def test_scores_that_cannot_be_recorded_are_refused_and_earlier_ones_are_kept(tmp_path):
+    many = [b"%d" % id for id in range(20_000)]
+    with Ledger(Home(tmp_path)) as ledger:
+        first, second = (ModelRecord.of(ledger, "bank", run) for run in "ab")
+        assert first.release([b"first"], to_anyone=False).all()
+        with full_at(200_000), pytest.raises(vfl.Error, match=r"ledger\.sqlite.*Make room"):
+            first.release(many, to_anyone=False)
+        assert second.release([b"first", *many], to_anyone=False).sum() == len(many)
 
 
 def test_a_torn_transcript_stops_its_job_and_is_read_up_to_the_cut(tmp_path):

@@ -14,7 +14,6 @@ import vfl
 from tests.network.sites import port_of
 from tests.network.test_resuming import interrupted_fit, served
 from tests.support import SAMPLES, in_one_process, made_ratings, made_table, parties_of, raters
-from vfl._serving.scored_ids import ScoredIds
 from vfl._serving.server import Server
 from vfl._session.recording import recorded_views
 from vfl._vertical.job import epochs
@@ -129,12 +128,15 @@ def test_the_policy_limits_algorithms_and_repeated_scores_under_an_fm(bank, bure
         with pytest.raises(vfl.Error, match="may not run 'linear'"):
             in_one_process(vfl.HeteroLinearRegression, [guest, host])
         first, rest, both = (parties_of(TABLE[rows])[0] for rows in np.s_[:5, 5:, 4:6])
+        bureau.approve(model)
+        bureau.write_policy("limits = {max_fm_scores_per_id = 1}")
         assert model.predict([first, host]).notna().all()
-        with pytest.raises(vfl.Error, match="max_fm_scores_per_id"):
+        with pytest.warns(vfl.DataWarning, match="max_scores_per_id"):
+            assert model.predict([both, host]).notna().tolist() == [False, True]
+        with pytest.raises(vfl.Error, match="max_scores_per_id"):
             model.predict([both, host])
+        bureau.write_policy("limits.max_scores_per_id.fm = 2")
         assert model.predict([rest, host]).notna().all()
-        bureau.write_policy("limits = {max_fm_scores_per_id = 2}")
-        assert model.predict([both, host]).notna().all()
 
         bureau.write_policy(rule.format("lr"))
         monkeypatch.setattr(type(model._part), "algorithm", "lr")
@@ -142,14 +144,6 @@ def test_the_policy_limits_algorithms_and_repeated_scores_under_an_fm(bank, bure
             model.predict([first, host])
     assert bureau.cli("parts", "delete", model._part.run) == 0
     assert not [*bureau.home.path.glob("parts/*/*")]
-
-
-def test_scores_are_forgotten_after_the_window(tmp_path, monkeypatch):
-    scored = ScoredIds(tmp_path / "run.scored")
-    assert [scored.admit([b"a"], 1, 30) for _ in range(2)] == [True, False]
-    later = time.time() + 31 * 86400
-    monkeypatch.setattr(time, "time", lambda: later)
-    assert scored.admit([b"a"], 1, 30)
 
 
 def test_a_host_serves_ratings_from_a_file_and_uses_its_own_part(bank, bureau, started, capsys):
@@ -167,15 +161,13 @@ def test_a_host_serves_ratings_from_a_file_and_uses_its_own_part(bank, bureau, s
     assert "work out bank's counts" in " ".join(own.disclosures_["bureau"])
 
 
-def test_epoch_checkpoints_and_scored_ids_of_format_1_still_count(bank, bureau):
+def test_epoch_checkpoints_of_format_1_still_resume(bank, bureau):
     stored = SAMPLES / "epochs-v1"
     for site in (bank, bureau):
         shutil.copytree(stored / site.name, site.home.path, dirs_exist_ok=True)
     rows, resuming = pd.read_csv(stored / "rows.csv"), "Resuming.* 2 finished"
     with served(bank, bureau, rows) as parties, pytest.warns(vfl.DataWarning, match=resuming):
         assert FM(parties, start="zero").n_iter_ == 3
-    scored = ScoredIds(shutil.copy(stored / "one-id.scored", bank.folder / "copy.scored"))
-    assert [scored.admit([key], 1, 36500) for key in (b"2:c0", b"2:c1")] == [False, True]
 
 
 def test_two_parties_rating_model_that_was_cut_off_at_its_very_end_resumes(bank, bureau):

@@ -15,7 +15,6 @@ import vfl
 from tests.support import SAMPLES, made_ratings, made_table, parties_of, raters
 from vfl._data import columns as _columns
 from vfl._data import party as _party
-from vfl._serving.job_log import Entry, JobLog
 from vfl._serving.server import Server
 from vfl._session.recording import recorded_views
 from vfl._transcripts.reading import read_view
@@ -205,20 +204,3 @@ def test_the_command_and_wrong_arguments(bank, remote, capsys):
         with pytest.raises(vfl.Error, match=r"vfl\.connect|whole number"):
             prepare(host, days)
     assert not files(bank)
-
-
-def test_usage_equals_plain_sums_though_the_clock_goes_back(tmp_path):
-    now, log = datetime.datetime.now(datetime.UTC), JobLog(tmp_path / "log.jsonl")
-    ages = [5, 1, 9, 3, 3, 7, 0]
-    for at, age in enumerate(ages):
-        time = now - datetime.timedelta(age, hours=1)
-        for event in ("started", "matched"):
-            facts = {"model": f"m{age % 2}", "scores_per_row": 1, "ids": 10**at, "rows": 2**at}
-            log.append(Entry(time, "job", "bank", event, "summary", **facts))
-    for days in range(1, 12):
-        recent = [at for at, age in enumerate(ages) if age < days]
-        used = log.usage("bank", days)
-        assert used == JobLog(tmp_path / "log.jsonl").usage("bank", days)
-        assert used.ids_probed == sum(10**at for at in recent)
-        assert (used.rows_scored, used.trainings) == (sum(2**at for at in recent), len(recent))
-        assert {*used.models_scored} == {f"m{ages[at] % 2}" for at in recent}

@@ -144,17 +144,20 @@ def test_a_new_family_gets_the_policy_the_scorer_and_the_commands(served, tmp_pa
     with pytest.raises(vfl.Error, match="may not run 'toy'"):
         quick(ToyRegressor).fit(parties)
 
-    far.write_policy(rule + '["toy", "refits"]\nlimits.max_toy_scores_per_id = 1')
+    far.write_policy(rule + '["toy", "refits"]\nlimits.max_scores_per_id.toy = 1')
     model = ToyRegressor(weight=2, n_jobs=1).fit(parties)
     expected = TABLE.y.mean() + 2 * (TABLE.h0 - TABLE.h0.mean())
-    np.testing.assert_allclose(model.predict(parties), expected)
-    with pytest.raises(vfl.Error, match="max_toy_scores_per_id"):
+    with pytest.raises(vfl.Error, match="vfl approve"):
+        model.predict(parties)
+    far.approve(model)
+    np.testing.assert_allclose(model.predict(parties), expected, atol=2**-8)
+    with pytest.raises(vfl.Error, match="max_scores_per_id"):
         model.predict(parties)
     assert "At prediction: one column of bureau, less its mean." in model.disclosures_["bank"]
     assert len(vfl.cross_validate(model, parties, cv=2).scores) == 2
 
     with model.fit(local).scorer(local[1:]) as scorer:
-        np.testing.assert_allclose(scorer.predict(TABLE[:3]), expected[:3])
+        np.testing.assert_allclose(scorer.predict(TABLE[:3]), expected[:3], atol=1e-6)
     model.save(tmp_path / "model")
     scores = tmp_path / "scores.csv"
     assert cli("predict", tmp_path / "model", *write_files(tmp_path, TABLE), "--out", scores) == 0

@@ -12,17 +12,15 @@ import pandas as pd
 from vfl._base.leakage import Content, Form, Leakage
 from vfl._data.encoding import Numbers
 from vfl._vertical.job.estimators import Regressor
-from vfl._vertical.job.family import Family, PerIdLimit
+from vfl._vertical.job.family import Family
 from vfl._vertical.job.guest import Task
+from vfl._vertical.job.joint_scores import JointScores, ScoreShare, summed
 from vfl._vertical.job.leakage import FLOORS, RESUMING, at_prediction
 from vfl._vertical.job.parties import labelled, read_table
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.job.resuming import Resumable
-from vfl_crypto.channel import Message, pack_array, unpack_array
-
-
-class Terms(Message, tag="toy/terms/1"):
-    values: bytes
+from vfl._vertical.job.scoring import host_score
+from vfl._vertical.mpc.leakage import other_hosts
 
 
 class Settings(msgspec.Struct):
@@ -38,6 +36,9 @@ class ToyHostPart(BaseHostPart, tag="vfl/toy-host-part"):
     @property
     def encoders(self):
         return [Numbers(self.column, self.mean, False)]
+
+    def terms(self, columns, rows):
+        return columns[self.column][rows, None] - self.mean
 
     def table(self):
         return pd.DataFrame({"mean": [self.mean]}, [self.column])
@@ -59,27 +60,29 @@ def host_train(job):
     job.finish(ToyHostPart(**job.header(run), column=column, mean=mean))
 
 
-def host_score(job):
-    job.report_out_of_range()
-    terms = job.columns[job.part.column][job.rows] - job.part.mean
-    job.guest.send(Terms(pack_array(terms, "<f8")))
+def scores(job, group, part):
+    if isinstance(part, ToyHostPart):
+        return JointScores(*summed(job, group, part.terms(job.columns, job.rows)))
+    theirs = summed(job, group, np.zeros((len(job.rows), 1)))
+    return JointScores(*theirs, part.settings.weight, part.mean)
 
 
 def leakage(request):
-    scoring = Leakage(to_guest={Terms: Content(Form.ROWS, "One column of {host}, less its mean.")})
-    return [scoring] if request.action == "score" else [FLOORS, RESUMING, *at_prediction(scoring)]
+    terms = Content(Form.ROWS, "One column of {host}, less its mean.")
+    scoring = [Leakage(to_guest={ScoreShare: terms}), *other_hosts(request.hosts, "their columns")]
+    return scoring if request.action != "train" else [FLOORS, RESUMING, *at_prediction(*scoring)]
 
 
 class ToyRegressor(Regressor):
     _ALGORITHM = "toy"
     _FAMILY = Family(
         read=read_table,
-        host_roles={"train": host_train, "score": host_score},
+        host_roles={"train": host_train, "score": host_score(scores)},
         leakage=leakage,
         extras=(),
         guest_part=ToyGuestPart,
         host_part=ToyHostPart,
-        per_id_limit=PerIdLimit("max_toy_scores_per_id", lambda part: 2, "toy"),
+        scores=scores,
         baseline=None,
     )
 
@@ -99,10 +102,6 @@ class ToyRegressor(Regressor):
             return job.finish(ToyGuestPart(**header, **own, classes=[], settings=settings), {})
 
         return Task(read_table(guest), train, None)
-
-    def _score(self, job):
-        terms = [unpack_array(h.receive(Terms).values, "<f8", len(job.rows)) for h in job.channels]
-        return self._part.mean + self._part.settings.weight * np.sum(terms, axis=0)[:, None]
 
     def _expose(self):
         self.mean_ = self._part.mean

@@ -14,6 +14,7 @@ import vfl
 from vfl._base.terminal import escaped, escaping_output
 from vfl._cli import (
     aligning,
+    approving,
     audit,
     demo,
     hosting,
@@ -35,7 +36,7 @@ app = typer.Typer(
 _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, aligning.align, screening.screen, training.train, predicting.predict),
     *(screening.stability, validating.cross_validate, aligning.prepare),
-    *(trust.init, trust.trust, trust.untrust, trust.peers, hosting.serve),
+    *(trust.init, trust.trust, trust.untrust, trust.peers, hosting.serve, approving.approve),
     *(audit.audit, audit.transcript),
 ]
 for command in _COMMANDS:

@@ -22,8 +22,10 @@ from vfl._data.party import Party
 from vfl._net.home import Home, check_address, check_name
 from vfl._serving.part_store import PartStore
 
-_Model = Annotated[str, typer.Argument(metavar="MODEL", help="The id that `vfl parts list` shows.")]
-_Guest = Annotated[
+ModelId = Annotated[
+    str, typer.Argument(metavar="MODEL", help="The id that `vfl parts list` shows.")
+]
+GuestName = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The model's guest, if several guests have that id."),
 ]
@@ -128,22 +130,20 @@ def list_parts() -> None:
     print("\n".join(lines) or "No model part is stored.")
 
 
-def show_part(model: _Model, guest: _Guest = None) -> None:
+def show_part(model: ModelId, guest: GuestName = None) -> None:
     """Show this host's weights or splits in one model.
 
     If the guest has asked for a summary, this host's standard errors follow.
     """
     stored = PartStore(Home.locate()).find(model, guest)[0]
-    if not stored.finished:
-        raise InputError(f"Model {model} is unfinished, and has no weights yet.")
-    weights = stored.weights()
+    weights = stored.part().table()
     print(f"Model {model}, trained by {stored.guest}, stored {stored.written:%Y-%m-%d %H:%M} UTC")
     print(f"File: {stored.path}", weights_table(weights), sep="\n")
     if (summary := stored.summary()) is not None:
         print("\nFrom the guest's latest summary:", summary_table(summary), sep="\n")
 
 
-def delete_part(model: _Model, guest: _Guest = None) -> None:
+def delete_part(model: ModelId, guest: GuestName = None) -> None:
     """Delete this host's part of a model for good.
 
     Its guest can then no longer score with the model.

@@ -17,7 +17,7 @@ from vfl._cli.file_options import File, read_files
 from vfl._cli.file_parties import for_a_model, to_score
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._vertical.job.estimators import TabularEstimator
-from vfl._vertical.scorecard.scoring import MAX_REASONS
+from vfl._vertical.scorecard.parts import MAX_REASONS
 
 
 def predict(

@@ -29,6 +29,12 @@ _TABLES = [
         ids_probed INTEGER NOT NULL, matched INTEGER NOT NULL, unmatched INTEGER NOT NULL,
         rows_scored INTEGER NOT NULL, trainings INTEGER NOT NULL,
         PRIMARY KEY (peer, hour, model)) WITHOUT ROWID""",
+    # When each peer last matched a person, within the window.
+    """CREATE TABLE matched (
+        peer TEXT, person BLOB, hour INTEGER NOT NULL, PRIMARY KEY (peer, person)) WITHOUT ROWID""",
+    "CREATE INDEX matched_by_hour ON matched (peer, hour)",
+    # The host's columns that a peer has been found to hold too.
+    "CREATE TABLE held (peer TEXT, name TEXT, PRIMARY KEY (peer, name)) WITHOUT ROWID",
     # Each model that a host has been asked about: its rounding, exposure and approval.
     """CREATE TABLE models (
         number INTEGER PRIMARY KEY, peer TEXT NOT NULL, run TEXT NOT NULL,

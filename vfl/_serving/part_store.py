@@ -12,12 +12,11 @@ from vfl._base.errors import InputError, SharedError
 from vfl._base.storage import explained, read_document
 from vfl._horizontal.tabular.stored import HomoModel
 from vfl._net.home import Home
-from vfl._serving.scored_ids import ScoredIds
 from vfl._vertical.families import host_parts, read_host_part
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.parts import BaseHostPart
 
-_FINISHED, _UNFINISHED, _SCORED, _SUMMARY = ".json", ".checkpoint", ".scored", ".summary"
+_FINISHED, _UNFINISHED, _SUMMARY = ".json", ".checkpoint", ".summary"
 
 
 @dataclass(frozen=True)
@@ -40,11 +39,13 @@ class Stored:
     def written(self) -> datetime.datetime:
         return datetime.datetime.fromtimestamp(self.path.stat().st_mtime, datetime.UTC)
 
-    def weights(self) -> pd.DataFrame:
+    def part(self) -> BaseHostPart | HomoModel:
+        if not self.finished:
+            raise InputError(f"Model {self.run} is unfinished, and has no weights yet.")
         part: BaseHostPart | HomoModel = read_document(
             self.path, [*host_parts(), HomoModel], "model"
         )
-        return part.table()
+        return part
 
     def summary(self) -> pd.DataFrame | None:
         path = self.path.with_suffix(_SUMMARY)
@@ -53,8 +54,7 @@ class Stored:
     def delete(self) -> None:
         with explained("remove", self.path):
             self.path.unlink()
-            for suffix in (_SCORED, _SUMMARY):
-                self.path.with_suffix(suffix).unlink(missing_ok=True)
+            self.path.with_suffix(_SUMMARY).unlink(missing_ok=True)
 
 
 class PartStore:
@@ -66,9 +66,6 @@ class PartStore:
 
     def checkpoint_path(self, guest: str, run: str) -> Path:
         return self._path(guest, run, _UNFINISHED)
-
-    def scored_ids(self, guest: str, run: str) -> ScoredIds:
-        return ScoredIds(self._path(guest, run, _SCORED))
 
     def read(self, guest: str, run: str) -> BaseHostPart:
         path = self._path(guest, run)
@@ -119,4 +116,6 @@ class PartStore:
 def _model_in(part: BaseHostPart) -> dict[str, Any]:
     """Without its descriptions, which a resumed run or a later release may word differently."""
     fields = msgspec.json.decode(part.to_json(), type=dict[str, Any])
-    return {name: fields[name] for name in fields.keys() - {"disclosures", "profile"}}
+    return {
+        name: fields[name] for name in fields.keys() - {"disclosures", "profile", "guest_holds"}
+    }

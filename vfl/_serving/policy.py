@@ -1,9 +1,8 @@
 """The host's rules, from `policy.toml`."""
 
-import functools
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import msgspec
 
@@ -37,10 +36,7 @@ def outcome_of(cause: BaseException) -> tuple[Literal["refused", "failed"], str]
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Each `max_` is for one peer, over all tables, in the last `window_days`.
-
-    `all_limits` adds those that the families declare.
-    """
+    """Each `max_` is for one peer, over all tables, in the last `window_days`."""
 
     min_shared_ids: _Limit = 200
     min_selected_columns: _Limit = 2
@@ -48,10 +44,21 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_ids_probed: _Limit = 100_000_000
     max_rows_scored: _Limit = 20_000_000
     max_trainings: _Limit = 200
-    max_models_scored: _Limit = 20
-    max_stability_checks_per_id: _Limit = 4
+    max_unmatched_ids: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 10_000
+    max_unmatched_per_match: Annotated[int, msgspec.Meta(ge=0, le=20)] = 20
+    unsafe_extra_unmatched_ids: _Limit = 0
+    unsafe_without_approval: bool = False
+    max_models_scored: _Limit | None = None
+    max_scores_per_id: dict[str, _Limit] = {}
+    """By algorithm."""
+    max_stability_checks_per_id: _Limit | None = None
     idle_seconds: Annotated[int, msgspec.Meta(ge=1)] = 600
     """How long an open connection may wait for its next call."""
+
+    def __post_init__(self) -> None:
+        joint = [name for name, f in families().items() if f.scores and f.host_part.IS_JOINT]
+        if unknown := self.max_scores_per_id.keys() - set(joint):
+            raise ValueError(f"max_scores_per_id takes {listing(joint)}, not {listing(unknown)}")
 
 
 class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -75,12 +82,16 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
     allow: list[Allow] | None = None
     """With no rule written, every trusted peer may use every table."""
     publish: list[Published] = []
+    guest_holds: list[str] = []
     limits: dict[str, Any] = {}
     horizontal: HorizontalRules = HorizontalRules()
     floors: dict[str, Any] = {}
     unsafe_floors: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
+        _migrate(self.limits, {})
+        for rule in self.allow or []:
+            _migrate(rule.limits, self.limits.get("max_scores_per_id"))
         raised, default = _converted(self.floors, Floors, "floors"), Floors()
         for name in self.floors:
             change = getattr(raised, name) - getattr(default, name)
@@ -91,9 +102,9 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
         if twice := self.floors.keys() & self.unsafe_floors.keys():
             raise ValueError(f"{listing(twice)} is in both [floors] and [unsafe_floors]")
         _converted(self.unsafe_floors, Floors, "unsafe_floors")
-        _converted(self.limits, all_limits(), "limits")
+        _converted(self.limits, Limits, "limits")
         for at, rule in enumerate(self.allow or []):
-            _converted(rule.limits, all_limits(), f"allow[{at}].limits")
+            _converted(rule.limits, Limits, f"allow[{at}].limits")
             if unknown := [name for name in rule.algorithms if name not in algorithms()]:
                 raise ValueError(
                     f"Unknown algorithm {listing(unknown)} - at `$.allow[{at}].algorithms`. The "
@@ -128,7 +139,7 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
             raise Refusal("allow.tables", f"{peer} may not use a table named {table!r}. {others}")
         for rule in rules:
             if table in rule.tables and algorithm in rule.algorithms:
-                return msgspec.convert(self.limits | rule.limits, all_limits())
+                return msgspec.convert(self.limits | rule.limits, Limits)
         raise Refusal("allow.algorithms", f"{peer} may not run {algorithm!r} on table {table!r}.")
 
 
@@ -138,16 +149,16 @@ def algorithms() -> list[str]:
     return ["align", *families(), *sorted(extras), *get_args(membership.Algorithm)]
 
 
-def all_limits() -> type[Limits]:
-    """`Limits` with a field for each family's limit on one id, which is None unless it is set."""
-    rules = {limit.rule for family in families().values() if (limit := family.per_id_limit)}
-    return _limits_with(*sorted(rules))
-
-
-@functools.cache
-def _limits_with(*rules: str) -> type[Limits]:
-    fields: Any = [(rule, _Limit | None, None) for rule in rules]
-    return cast(type[Limits], msgspec.defstruct("Limits", fields, bases=(Limits,)))
+def _migrate(limits: dict[str, Any], inherited: object) -> None:
+    """A policy of 0.1.0 has a key for each algorithm's limit on one id, and rules override each."""
+    keys = {"fm": "max_fm_scores_per_id", "boost": "max_boost_scores_per_id"}
+    found = {name: limits.pop(key) for name, key in keys.items() if key in limits}
+    if found and "max_scores_per_id" in limits:
+        raise ValueError(f"max_scores_per_id takes the place of {listing(keys.values())}")
+    own = limits.get("max_scores_per_id", found)
+    limits["max_scores_per_id"] = (
+        inherited | own if isinstance(inherited, dict) and isinstance(own, dict) else own
+    )
 
 
 def _converted(values: dict[str, Any], kind: type[_Table], place: str) -> _Table:

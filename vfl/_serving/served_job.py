@@ -10,20 +10,24 @@ from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
-from vfl._base.arrays import Rows
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.checkpoints import D, Slot
-from vfl._base.errors import SharedError
+from vfl._base.errors import InputError, SharedError
 from vfl._data.party import Party
 from vfl._horizontal.membership import Join
 from vfl._horizontal.protocol import Learner
 from vfl._net.home import Home
-from vfl._serving.job_log import SCORING, TRAINING, Entry, Event, JobLog, Usage
+from vfl._net.ledger import Ledger
+from vfl._serving.job_log import Entry, Event, JobLog
 from vfl._serving.part_store import PartStore
 from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal, outcome_of
-from vfl._vertical.families import families
+from vfl._serving.releases import ModelRecord, columns_held
+from vfl._serving.score_gate import ScoreGate
+from vfl._serving.usage import SCORING, TRAINING, Account, Usage
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.handshake import NO_OVERLAP_CAUSES, Request
 from vfl._vertical.job.host import NestedHosting, Workload
+from vfl._vertical.job.joint_scores import Withheld
 from vfl._vertical.job.parts import BaseHostPart
 from vfl._vertical.job.prepared_files import HostFile
 from vfl_crypto.errors import ProtocolError
@@ -44,19 +48,22 @@ class ServedJob:
     """The `Hosting` of a server."""
 
     def __init__(
-        self, peer: str, tables: Tables, home: Home, log: JobLog, certificate: bytes
+        self, peer: str, tables: Tables, home: Home, log: JobLog, ledger: Ledger, certificate: bytes
     ) -> None:
         self._peer, self._tables, self._home = peer, tables, home
         self._certificate = certificate
-        self._log, self._store = log, PartStore(home)
+        self._log, self._ledger, self._store = log, ledger, PartStore(home)
         self._limits = Limits()
         self._part: BaseHostPart | None = None
+        self._party: Party | None = None
+        self._guest_holds: list[str] = []
         self._idle_since: float | None = None
         self.entry = Entry(_now(), uuid.uuid4().hex[:12], peer, "started")
 
     def record(self, event: Event, **facts: object) -> None:
         self._note(time=_now(), event=event, **facts)
         self._log.append(self.entry)
+        self._account().count(self.entry)
 
     @contextlib.contextmanager
     def logged(self) -> Iterator["ServedJob"]:
@@ -84,17 +91,19 @@ class ServedJob:
             raise SharedError(f"Table {request.table!r} is not served for {request.algorithm!r}.")
         party = copy.copy(served)
         party._floors, party._published = policy.privacy_floors(), frozenset(policy.publish)
+        self._party, self._guest_holds = party, policy.guest_holds
         return party
 
     def approve_start(self, request: Request) -> None:
-        with self._log.lock:
+        with self._ledger.transaction():
             used = self._usage()
             self._check("max_ids_probed", used.ids_probed + request.ids)
             if request.action in TRAINING:
                 self._check("max_trainings", used.trainings + 1)
-            if request.action in SCORING:
+            if request.action in SCORING and self._limits.max_models_scored is not None:
                 # Each class's score is one more equation in a row's values, like another model.
-                models = used.models_scored | {self.entry.model: self.entry.scores_per_row}
+                models = self._account().models_scored()
+                models[self.entry.model] = self.entry.scores_per_row
                 self._check("max_models_scored", sum(models.values()))
             self.record("started")
         if request.action == "connect":
@@ -105,20 +114,31 @@ class ServedJob:
 
     def approve_matches(self, request: Request, count: int) -> None:
         self._check_overlap(request, count)
-        with self._log.lock:
+        with self._ledger.transaction():
+            used = self._usage()
+            self._check_guesses(used.unmatched + request.ids - count, used.matched + count)
             if request.action in SCORING:
-                self._check("max_rows_scored", self._usage().rows_scored + count)
+                self._check("max_rows_scored", used.rows_scored + count)
             self.record("matched", rows=count)
 
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
+        if not request.known:  # Those people were counted when they were first matched.
+            shared = [keys[row] for row in rows.tolist()]
+            self._account().settle(self.entry, shared, self._limits.max_unmatched_per_match)
         self._check_overlap(request, len(rows))
         self._note(rows=len(rows))
-        if request.purpose == "score" and (limit := families()[request.algorithm].per_id_limit):
-            rule = limit.rule
-            if (most := getattr(self._limits, rule)) is None:
-                most = limit.default(self._part)
-            excess = f"score an id more than {most} time(s) under one {limit.model}"
-            self._count_uses(request, [keys[row] for row in rows], rule, most, excess, "scores")
+
+    def steps(self) -> Matrix | None:
+        return self._gate().steps()
+
+    def release(self, keys: list[bytes], *, reasons: bool) -> Withheld:
+        withheld = self._gate().release(keys, self._limits, reasons=reasons)
+        self._note(withheld=int(withheld.rows.sum()))
+        return withheld
+
+    def is_approved(self) -> bool:
+        """Whether the operator has approved the job's model, or asks for no approvals."""
+        return self._limits.unsafe_without_approval or self._record().approval is not None
 
     def approve_columns(self, count: int) -> None:
         """For a model that the guest has narrowed to `count` of the table's columns."""
@@ -135,9 +155,15 @@ class ServedJob:
         if len(rows) < limits.min_shared_ids:
             fewest = f"{limits.min_shared_ids:,}"
             raise Refusal("min_shared_ids", f"a stability check needs {fewest} shared ids or more.")
-        rule, most = "max_stability_checks_per_id", limits.max_stability_checks_per_id
-        excess = f"put an id in more than {most} stability check(s) of one model"
-        self._count_uses(request, [keys[row] for row in rows], rule, most, excess, "results")
+        if (most := limits.max_stability_checks_per_id) is None:
+            return
+        days, people = limits.window_days, [keys[row] for row in rows]
+        if not self._record().use(people, most, days, all_or_none=True).all():
+            raise Refusal(
+                "max_stability_checks_per_id",
+                f"this job would put an id in more than {most} stability check(s) of one model in "
+                f"{days} day(s). Keep the earlier results, or ask the host for more.",
+            )
 
     def approve_refits(self, request: Request, workload: Workload) -> None:
         """Refuse now what would be refused after some folds. Each job is counted as it runs."""
@@ -148,7 +174,11 @@ class ServedJob:
             used, rows = self._usage(), workload.rows_trained + workload.rows_scored
             for rule, spent, needed in [
                 ("max_trainings", used.trainings, workload.fits),
-                ("max_models_scored", sum(used.models_scored.values()), workload.models_scored),
+                (
+                    "max_models_scored",
+                    sum(self._account().models_scored().values()),
+                    workload.models_scored,
+                ),
                 ("max_rows_scored", used.rows_scored, workload.rows_scored),
                 ("max_ids_probed", used.ids_probed, rows),
             ]:
@@ -160,7 +190,9 @@ class ServedJob:
 
     @contextlib.contextmanager
     def call(self) -> Iterator["ServedJob"]:
-        job = ServedJob(self._peer, self._tables, self._home, self._log, self._certificate)
+        job = ServedJob(
+            self._peer, self._tables, self._home, self._log, self._ledger, self._certificate
+        )
         job._note(part_of=self.entry.job)
         self._idle_since = None
         with job.logged():
@@ -187,6 +219,11 @@ class ServedJob:
     def keep_part(self, part: BaseHostPart) -> None:
         self._note(model=part.run)
         self._store.add(part)
+        columns_held(self._ledger, self._peer, part.guest_holds)
+        self._part = part
+        if part.scores_per_row and not self.entry.fold:  # So that it can be approved at once.
+            with contextlib.suppress(InputError):  # Scoring will meet the same fault, and say so.
+                self._gate().assess()
 
     def keep_estimates(self, run: str, estimates: Estimates) -> None:
         self._store.add_estimates(self._peer, run, estimates)
@@ -202,18 +239,36 @@ class ServedJob:
         return Policy.read(self._home.path / POLICY_FILE)
 
     def _usage(self) -> Usage:
-        return self._log.usage(self._peer, self._limits.window_days)
+        return self._account().usage()
+
+    def _account(self) -> Account:
+        return Account(self._ledger, self._peer, self._limits.window_days)
+
+    def _record(self) -> ModelRecord:
+        return ModelRecord.of(self._ledger, self._peer, self.entry.model)
+
+    def _gate(self) -> ScoreGate:
+        assert self._part is not None
+        assert self._party is not None
+        own = self._record(), self._part, self._party, self.entry.table, self._guest_holds
+        return ScoreGate(*own, PartStore(self._home))
 
     def _note(self, **facts: object) -> None:
         self.entry = msgspec.structs.replace(self.entry, **facts)
 
-    def _count_uses(
-        self, request: Request, ids: list[bytes], rule: str, most: int, excess: str, results: str
-    ) -> None:
-        days = self._limits.window_days
-        if not self._store.scored_ids(self._peer, request.model).admit(ids, most, days):
-            advice = f"Keep the earlier {results}, or ask the host for more."
-            raise Refusal(rule, f"this job would {excess} in {days} day(s). {advice}")
+    def _check_guesses(self, unmatched: int, matched: int) -> None:
+        """Guessed ids mostly miss, and real customers mostly do not."""
+        limits = self._limits
+        free = limits.max_unmatched_ids + limits.unsafe_extra_unmatched_ids
+        if unmatched > free + limits.max_unmatched_per_match * matched:
+            raise Refusal(
+                "max_unmatched_ids",
+                f"too few of {self._peer}'s ids match, as when ids are guessed. In "
+                f"{limits.window_days} day(s), {free:,} may miss, and "
+                f"{limits.max_unmatched_per_match} more for each person who matches. "
+                f"{NO_OVERLAP_CAUSES} If the overlap really is that small, ask the host to set "
+                "unsafe_extra_unmatched_ids.",
+            )
 
     def _check_overlap(self, request: Request, count: int) -> None:
         fewest = self._limits.min_shared_ids
@@ -225,7 +280,7 @@ class ServedJob:
     def _check(self, rule: str, total: int, advice: str = "") -> None:
         limit, days = getattr(self._limits, rule), self._limits.window_days
         # The total stays out of the message: for rows scored, it would count the matches.
-        if total > limit:
+        if limit is not None and total > limit:
             excess = f"past {limit:,} {_COUNTED[rule]} in {days} day(s)"
             raise Refusal(rule, f"this job would take {self._peer} {excess}.{advice}")
 

@@ -38,7 +38,7 @@ class ServedMember(ServedConnection):
             learner = TableLearner(party, self._keep_model)
         else:
             learner = served(join)
-        with self._log.lock:
+        with self._ledger.transaction():
             self._check("max_trainings", self._usage().trainings + 1)
             self.record("started")
         return learner

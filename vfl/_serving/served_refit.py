@@ -1,11 +1,8 @@
 """One fit of a cross-validation at a server. Its jobs are logged and limited like any other,
 keep to the fold's rows, and store nothing."""
 
-import collections
 import uuid
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +12,6 @@ from vfl._base.errors import SharedError
 from vfl._data.party import Party
 from vfl._net.home import Home
 from vfl._serving.part_store import PartStore
-from vfl._serving.scored_ids import ScoredIds
 from vfl._serving.served_job import ServedJob
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.host import NestedHosting
@@ -46,7 +42,12 @@ class _FoldJob(ServedJob):
     def __init__(self, fit: ServedRefit) -> None:
         parent = fit.parent
         super().__init__(
-            parent._peer, parent._tables, parent._home, parent._log, parent._certificate
+            parent._peer,
+            parent._tables,
+            parent._home,
+            parent._log,
+            parent._ledger,
+            parent._certificate,
         )
         self._fit, self._store = fit, fit.store
         self._note(part_of=parent.entry.job, fold=fit.fold)
@@ -73,25 +74,12 @@ class _FoldJob(ServedJob):
         self._note(model=self._fit.model)
 
 
-@dataclass(frozen=True)
-class _CountedIds(ScoredIds):
-    counts: collections.Counter[bytes] = field(default_factory=collections.Counter)
-
-    def admit(self, keys: list[bytes], most: int, days: int) -> bool:
-        self.counts.update(keys)
-        return all(self.counts[key] <= most for key in keys)
-
-
 class _MemoryStore(PartStore):
     """Its parts end with the fit, even if the guest vanishes or the server is killed."""
 
     def __init__(self, home: Home) -> None:
         super().__init__(home)
         self._parts: dict[str, BaseHostPart] = {}
-        self._scored = _CountedIds(Path())
-
-    def scored_ids(self, guest: str, run: str) -> ScoredIds:
-        return self._scored
 
     def read(self, guest: str, run: str) -> BaseHostPart:
         if run not in self._parts:

@@ -1,5 +1,6 @@
 """Serves tables to trusted guests. One job's failure never touches another, or the server."""
 
+import contextlib
 import sys
 import threading
 import time
@@ -9,7 +10,8 @@ from typing import Self
 
 from threadpoolctl import threadpool_limits
 
-from vfl._base.errors import DataWarning, Error, SharedError
+from vfl._base.errors import DataWarning, Error, SharedError, listing
+from vfl._data.ids import folded
 from vfl._data.party import Party
 from vfl._horizontal.jobs import run_member
 from vfl._horizontal.membership import Join
@@ -19,10 +21,12 @@ from vfl._net.frames import FrameLink
 from vfl._net.grpc_link import Listener
 from vfl._net.handshake import greet
 from vfl._net.home import Home
+from vfl._net.ledger import Ledger
 from vfl._serving.job_log import JobLog
 from vfl._serving.policy import POLICY_FILE, Policy, outcome_of
 from vfl._serving.served_job import ServedJob, Tables
 from vfl._serving.served_member import ServedMember
+from vfl._serving.takeover import take_over
 from vfl._session.recording import current_starters
 from vfl._session.session import process_count
 from vfl._vertical.families import service_for
@@ -56,7 +60,11 @@ class Server:
         self.has_finished_a_job = threading.Event()
         self._running: dict[Alarm, tuple[ServedJob, threading.Thread]] = {}
         self._most_for_one_peer = max(1, max_jobs - 1)
-        self._listener = Listener(home, address, max_jobs, self._serve)
+        with contextlib.ExitStack() as stack:
+            self._ledger = stack.enter_context(Ledger(home))
+            take_over(self._ledger, home, self._log)
+            self._listener = Listener(home, address, max_jobs, self._serve)
+            self._close_ledger = stack.pop_all().close
         self._blas = threadpool_limits(1, user_api="blas")
         self.port = self._listener.port
         self.address = f"{address.rpartition(':')[0]}:{self.port}"
@@ -70,6 +78,7 @@ class Server:
         self._listener.stop()
         for _, thread in list(self._running.values()):
             thread.join(_SHUTDOWN_SECONDS)
+        self._close_ledger()
         self._blas.restore_original_limits()
 
     @property
@@ -77,7 +86,7 @@ class Server:
         return not self._running
 
     def _serve(self, peer: str, certificate: bytes, link: FrameLink, alarm: Alarm) -> None:
-        job = ServedMember(peer, self._tables, self._home, self._log, certificate)
+        job = ServedMember(peer, self._tables, self._home, self._log, self._ledger, certificate)
         self._running[alarm] = job, threading.current_thread()
         threading.Thread(target=self._watch, args=(peer, job, alarm), daemon=True).start()
         try:
@@ -147,6 +156,10 @@ def _report(job: ServedJob, text: str) -> None:
 
 
 def _warn_of_unknown_names(policy: Policy, home: Home, tables: Tables) -> None:
+    served = {folded(str(n)) for t in tables.values() if isinstance(t, Party) for n in t.table}
+    if absent := [name for name in policy.guest_holds if folded(name) not in served]:
+        text = f"The policy's guest_holds names {listing(absent)}, which no served table has."
+        warnings.warn(text, DataWarning, stacklevel=2)
     for rule in policy.allow or []:
         unknown = [
             f"table {name!r}, which is not served" for name in rule.tables if name not in tables

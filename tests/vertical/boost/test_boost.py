@@ -17,6 +17,7 @@ from vfl._ml.estimators import probabilities
 from vfl._session.recording import recorded_views
 from vfl._vertical.boost import held_out_loss, scoring, secure_boost
 from vfl._vertical.boost.booster import Booster
+from vfl._vertical.job.joint_scores import ScoreShare
 from vfl_crypto.channel import Channel
 
 CLASSIFIER = functools.partial(in_one_process, vfl.HeteroBoostClassifier)
@@ -66,7 +67,7 @@ def test_held_out_rows_are_in_no_node_and_open_one_loss_a_round():
     choices = [m for name in views for m in received(views[name], secure_boost.Choice)]
     assert {len(choice["rows"]) for choice in choices} == {math.ceil(330 / 8)}
     assert [len(m["share"]) for m in received(views["bank"], held_out_loss.LossShare)] == [8, 8]
-    assert not received(views["bank"], scoring.SumShare)
+    assert not received(views["bank"], ScoreShare)
     told = " ".join(model.disclosures_["bank"])
     told = " ".join(model.disclosures_["bank"])
     assert "one loss after each round, summed over the 220 held-out rows" in told
@@ -104,7 +105,7 @@ def test_prediction_in_blocks_equals_a_walk_down_the_trees_and_opens_no_side(mon
         found = vfl.load(tmp_path).set_params(n_jobs=1).predict_proba(new)
     assert list(found.columns) == ["closed", "late", "paid"]
     np.testing.assert_allclose(found, probabilities(plain_boost(model, parties).scores(new)))
-    assert len(received(views["bank"], scoring.SumShare)) > 3
+    assert len(received(views["bank"], ScoreShare)) == 3
     assert not received(views["bank"], secure_boost.Sides)
 
 

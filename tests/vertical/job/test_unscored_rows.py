@@ -5,7 +5,7 @@ import pytest
 import vfl
 from tests.support import made_table, parties_of
 from tests.vertical.models import MODELS
-from vfl._vertical.job.handshake import OutOfRange
+from vfl._vertical.job.joint_scores import Unscored
 from vfl._vertical.scorecard.scoring import Reason
 from vfl_crypto import shares
 from vfl_crypto.channel import Channel
@@ -33,7 +33,7 @@ def test_it_does_not_open_the_other_hosts_term(received):
         received.clear()
         assert model.predict(parties).isna().all()
         terms = [each.share for each in received if isinstance(each, shares.Share)]
-        assert len(terms) == 2
+        assert len(terms) == 3
         totals.add(shares.add(*(shares.from_bytes(each, 1) for each in terms)).item())
     assert len(totals) == 2
 
@@ -53,4 +53,4 @@ def test_a_screening_does_not_tell_which_rows_those_are(received):
     screening = vfl.HeteroScreening(correlations=False, n_jobs=1).fit(parties)
     with pytest.raises(vfl.Error, match="'score', which that kind of model does not offer"):
         screening._job("score", parties).__enter__()
-    assert not any(isinstance(each, OutOfRange) for each in received)
+    assert not any(isinstance(each, Unscored) for each in received)

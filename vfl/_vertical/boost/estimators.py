@@ -6,17 +6,15 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vfl._base.arguments import boolean, real, seed, whole
-from vfl._base.arrays import Matrix
 from vfl._data.party import MAX_ROWS
 from vfl._session.remote import AnyParty
 from vfl._vertical.boost.bins import MAX_BINS
 from vfl._vertical.boost.family import BOOST
 from vfl._vertical.boost.parts import BoostGuestPart, BoostHostPart, BoostSettings
-from vfl._vertical.boost.scoring import guest_score
 from vfl._vertical.boost.training import guest_train
 from vfl._vertical.boost.trees import MAX_DEPTH
 from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
-from vfl._vertical.job.guest import GuestJob, Task
+from vfl._vertical.job.guest import Task
 from vfl._vertical.job.parties import labelled, read_table
 from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl_crypto.paillier.keys import check_key_bits
@@ -110,9 +108,6 @@ class _BoostedTrees(TabularEstimator[BoostGuestPart, BoostHostPart]):
         # A stored checkpoint's file name is a hash of these words.
         kind = "Labels" if self._TYPE == "classifier" else "Amounts"
         return Task(read_table(guest), train, ("boost", kind))
-
-    def _score(self, job: GuestJob) -> Matrix:
-        return guest_score(job, self._part)
 
     def _settings(self) -> BoostSettings:
         check_key_bits(self.key_bits)

@@ -3,11 +3,11 @@
 from vfl._base.leakage import Content, Figures, Form, Leakage, When, clear
 from vfl._vertical.boost import held_out_loss, secure_boost
 from vfl._vertical.boost.planning import BoostPlan, BoostTerms
-from vfl._vertical.boost.scoring import SumShare
 from vfl._vertical.boost.trees import Tree
 from vfl._vertical.job.column_labels import ColumnLabels
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.leakage import FLOORS, RESUMING, at_prediction
+from vfl._vertical.job.joint_scores import ScoreShare
+from vfl._vertical.job.leakage import FLOORS, RESUMING, ROUNDING, at_prediction
 from vfl._vertical.mpc.leakage import ROW_PRODUCTS, other_hosts
 from vfl_crypto import bin_sums
 from vfl_crypto.paillier.batches import PaillierKey
@@ -89,12 +89,12 @@ EARLY_STOPPING = Leakage(
 )
 SCORES = Leakage(
     to_guest={
-        SumShare: Content(
+        ScoreShare: Content(
             Form.SHARE,
             "Each scored row's score, and no direction at any split.",
             "It knows the leaf values, so under a few trees the score gives the directions away. "
-            "So does scoring one id many times with different columns of its own, which a host's "
-            "default policy refuses.",
+            "So does scoring one id many times with different columns of its own. A remote host "
+            "withholds all scores until it approves the model.",
         )
     }
 )
@@ -103,6 +103,7 @@ SCORES = Leakage(
 def leakage(request: Request) -> list[Leakage]:
     scoring = [
         SCORES,
+        ROUNDING,
         ROW_PRODUCTS,
         *other_hosts(request.hosts, "the other hosts' directions"),
     ]

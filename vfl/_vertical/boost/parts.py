@@ -3,10 +3,14 @@
 from typing import Annotated, ClassVar, Self
 
 import msgspec
+import numpy as np
 import pandas as pd
 
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.storage import Array, Record
+from vfl._data.columns import Cells
 from vfl._data.encoding import Categories, Encoder, Unused
+from vfl._vertical.boost.bins import comparable
 from vfl._vertical.boost.trees import GroupedCategories, Split, Tree
 from vfl._vertical.job.parts import BaseHostPart, LabelledPart
 from vfl._vertical.job.resuming import MAX_EPOCHS
@@ -81,6 +85,18 @@ class BoostHostPart(BaseHostPart, tag="vfl/boost-host-part"):
     @property
     def scores_per_row(self) -> int:
         return self.forest.outputs
+
+    def terms(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
+        """The direction at each of its splits."""
+        lefts = {}
+        for split in (split for tree in self.forest.trees for split in tree.splits):
+            if split.rule and split.column is not None:
+                encoder = self.encoders[split.column]
+                left = split.rule.goes_left(
+                    encoder, comparable(encoder, columns[encoder.name][rows])
+                )
+                lefts[left.tobytes()] = left
+        return np.array([*lefts.values()], np.float64).reshape(len(lefts), len(rows)).T
 
     def table(self) -> pd.DataFrame:
         """A row for each of its own splits, which says what goes left."""

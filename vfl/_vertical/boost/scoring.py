@@ -1,4 +1,4 @@
-"""Open to the guest each row's score under boosted trees, and no direction at any split.
+"""Compute each row's score under boosted trees on shares, and open no direction at any split.
 
 The score is a sum of products, with one term for each split that a host owns. If every such split
 sent a row right, the guest could score it alone. Each term corrects that for one split: the change
@@ -17,21 +17,17 @@ from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, Unused
 from vfl._vertical.boost.bins import comparable
-from vfl._vertical.boost.parts import SCORE, BoostGuestPart, Forest
+from vfl._vertical.boost.parts import SCORE, BoostGuestPart, BoostHostPart
 from vfl._vertical.boost.trees import Tree, children, lineage
 from vfl._vertical.job.guest import GuestJob
-from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.joint_scores import JointScores, rounded
 from vfl._vertical.job.parties import Job
 from vfl._vertical.mpc.group import GUEST, LEAD, Group, Shared
 from vfl_crypto.channel import require
-from vfl_crypto.shares import Integers, Share
-from vfl_crypto.workers import Tick, even_slices, no_tick
+from vfl_crypto.shares import Integers
+from vfl_crypto.workers import even_slices, no_tick
 
 _FACTORS_IN_MEMORY = 1 << 20
-
-
-class SumShare(Share, tag="boost/score-share/1"):
-    """Lead to guest: its share of the scores of a block of rows."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,28 +59,19 @@ class OwnRows:
         }
 
 
-def guest_score(job: GuestJob, part: BoostGuestPart) -> Matrix:
-    scores = _revealed_scores(job, part.forest, job.progress.stage("Scoring"))
-    return np.asarray(part.unit * (scores + part.base) + part.shift)
-
-
-def host_score(job: HostJob) -> None:
-    job.report_out_of_range()
-    require(job.part.forest.party == 1 + job.request.position, "another position than in training")
-    _revealed_scores(job, job.part.forest, no_tick)
-
-
-def _revealed_scores(job: Job, forest: Forest, tick: Tick) -> Matrix:
-    group, own = job.group(), OwnRows.of(forest.encoders, job.columns, job.rows)
-    scores = np.zeros((own.count, forest.outputs))
+def scores(job: Job, group: Group, part: BoostGuestPart | BoostHostPart) -> JointScores:
+    forest = part.forest
+    require(forest.party == group.party, "another position than in training")
+    tick = job.progress.stage("Scoring") if isinstance(job, GuestJob) else no_tick
+    own = OwnRows.of(forest.encoders, job.columns, job.rows)
+    found = np.zeros((own.count, forest.outputs), np.int64)
     for output, trees, rows in blocks(forest.trees, forest.outputs, own.count):
-        score = shared_scores(group, trees, own.block(rows))
-        if term_count(trees):
-            scores[rows, output] = group.reveal(score, SCORE.limit, SumShare)
-        else:
-            scores[rows, output] = SCORE.decode(score.share)
+        found[rows, output] = shared_scores(group, trees, own.block(rows)).share
         tick((output + rows.stop / own.count) / forest.outputs)
-    return scores
+    joint = rounded(job, group, Shared(found, SCORE.bits), SCORE.limit)
+    if isinstance(part, BoostHostPart):
+        return JointScores(*joint)
+    return JointScores(*joint, part.unit, part.unit * part.base + part.shift)
 
 
 def shared_scores(group: Group, trees: list[Tree], rows: OwnRows) -> Shared:

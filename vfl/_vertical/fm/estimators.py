@@ -8,16 +8,14 @@ import numpy as np
 import pandas as pd
 
 from vfl._base.arguments import boolean, choice, real, seed, whole
-from vfl._base.arrays import Matrix
 from vfl._data.party import MAX_ROWS
 from vfl._session.remote import AnyParty
 from vfl._vertical.fm.family import FM
 from vfl._vertical.fm.parts import FmGuestPart, FmHostPart, FmSettings
 from vfl._vertical.fm.planning import MAX_ALPHA, MAX_FACTORS, MAX_LEARNING_RATE
-from vfl._vertical.fm.scoring import guest_score
 from vfl._vertical.fm.training import guest_train
 from vfl._vertical.job.estimators import Classifier, Regressor, TabularEstimator, feature_index
-from vfl._vertical.job.guest import GuestJob, Task
+from vfl._vertical.job.guest import Task
 from vfl._vertical.job.parties import labelled, read_table
 from vfl._vertical.job.resuming import MAX_EPOCHS
 from vfl_crypto.paillier.keys import check_key_bits
@@ -104,9 +102,6 @@ class _FactorizationMachine(TabularEstimator[FmGuestPart, FmHostPart]):
         # A stored checkpoint's file name is a hash of these words.
         kind = "Labels" if self._TYPE == "classifier" else "Amounts"
         return Task(read_table(guest), train, ("fm", kind))
-
-    def _score(self, job: GuestJob) -> Matrix:
-        return guest_score(job, self._part)
 
     def _settings(self) -> FmSettings:
         check_key_bits(self.key_bits)

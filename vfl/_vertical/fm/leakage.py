@@ -4,10 +4,10 @@ import dataclasses
 
 from vfl._base.leakage import Content, Figures, Form, Leakage, When, clear, on
 from vfl._vertical.fm import descent, gradients, planning
-from vfl._vertical.fm.scoring import FinalShare
 from vfl._vertical.job import epochs
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.leakage import FLOORS, RESUMING, at_prediction
+from vfl._vertical.job.joint_scores import ScoreShare
+from vfl._vertical.job.leakage import FLOORS, RESUMING, ROUNDING, at_prediction
 from vfl._vertical.linear.leakage import regression
 from vfl._vertical.mpc.leakage import BFV_COLUMNS, ROW_PRODUCTS, other_hosts
 from vfl_crypto import padded_sums
@@ -74,12 +74,12 @@ EARLY_STOPPING = Leakage(
 )
 SCORES = Leakage(
     to_guest={
-        FinalShare: Content(
+        ScoreShare: Content(
             Form.SHARE,
             "Each scored row's score, but no factor sum and no single party's term.",
             "Scoring one id [{solving_scores}|`n_factors` + 1] times with different columns of its "
-            "own would give away the factor sum of {hosts} for that id, which a host's default "
-            "policy refuses.",
+            "own would give away the factor sum of {hosts} for that id, so a remote host "
+            "withholds all scores until it approves the model.",
         )
     }
 )
@@ -87,7 +87,7 @@ SCORES = Leakage(
 
 def leakage(request: Request) -> list[Leakage]:
     exposed = "the other hosts' scores and factor sums"
-    scoring = [SCORES, ROW_PRODUCTS, *other_hosts(request.hosts, exposed)]
+    scoring = [SCORES, ROUNDING, ROW_PRODUCTS, *other_hosts(request.hosts, exposed)]
     if request.action == "score":
         return scoring
     in_training = f"{exposed}, and every row's residual"

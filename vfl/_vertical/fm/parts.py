@@ -6,8 +6,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vfl._base.arrays import Rows
-from vfl._base.errors import InputError
+from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._base.storage import Array, Record
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder
@@ -44,19 +43,15 @@ class FactorPart(Record):
         if len(shape) != 3 or shape[0] != len(self.features.names()) + 1 or shape[2] < 2:
             raise ValueError("weights do not fit the columns")
 
-    def terms(self, party: str, columns: dict[str, Cells], rows: Rows) -> PartialScore:
-        matrix = self.features.matrix(columns, rows)
-        terms = PartialScore.of(matrix, self.weights)
+    def terms(self, columns: dict[str, Cells], rows: Rows) -> tuple[PartialScore, Mask]:
+        """And the rows whose terms are too large to compute with, which get zeros."""
+        terms = PartialScore.of(self.features.matrix(columns, rows), self.weights)
         fits = (np.abs(terms.linear) <= PREDICTION.linear_limit) & (
             terms.norms <= PREDICTION.norm_limit
         )
-        if len(overflowing := rows[~fits.all(axis=1)]):
-            fault = "the score is too large to compute. Train with a lower learning_rate."
-            raise InputError(
-                f"{party}: in data row {overflowing.min() + 1:,}, {fault}",
-                for_peers=f"In one of its rows, {fault}",
-            )
-        return terms
+        far = np.asarray(~fits.all(axis=1))
+        terms.linear[far], terms.factor_sums[far] = 0, 0
+        return terms, far
 
     def table(self) -> pd.DataFrame:
         """A row for each feature, and a column for each output's weight and factors."""
@@ -79,6 +74,10 @@ class FmHostPart(BaseHostPart, tag="vfl/fm-host-part"):
     @property
     def scores_per_row(self) -> int:
         return int(self.factors.weights.shape[1])
+
+    def terms(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
+        own, _ = self.factors.terms(columns, rows)
+        return np.hstack([own.linear + own.norms**2 / 2, *own.factor_sums.swapaxes(0, 1)])
 
     def table(self) -> pd.DataFrame:
         return self.factors.table()

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 
 from vfl._base.errors import InputError, SharedError
@@ -66,6 +65,8 @@ def answer(
     out_of_range = scorable.out_of_range(rows) if scorable else np.zeros(len(rows), bool)
     own = guest, request, hosting, admitted.part, run_nested, leakages
     job = HostJob(*own, inputs=inputs, rows=rows, workers=workers, out_of_range=out_of_range)
+    if scorable:
+        job.steps = hosting.steps()
     service.host_roles[request.purpose](job)
 
 
@@ -131,8 +132,7 @@ def _under_a_model(
     keys, profile, encoders = party._keys(), part.profile, part.encoders
     if request.purpose != "score":  # Such a job is about the table as it is.
         return _Admitted(Inputs(party, keys, profile.read(party, encoders)), part)
-    reading = msgspec.json.encode([profile, encoders])
-    scorable = party._once(reading, lambda: profile.read_to_score(party, encoders))
+    scorable = part.scorable(party)
     return _Admitted(Inputs(party, keys, scorable.columns), part, scorable)
 
 

@@ -117,7 +117,7 @@ class Estimator(TableEstimator, Generic[G, H]):
         with self._session(guest, outer) as session:
             job = open_job(session, order, Inputs(guest, guest._keys(), own.columns), hosts)
             if purpose == "score":
-                job.gather_out_of_range(own.out_of_range(job.rows))
+                job.out_of_range = own.out_of_range(job.rows)
             else:
                 job.require_rows()
             yield job
@@ -135,7 +135,7 @@ class Estimator(TableEstimator, Generic[G, H]):
 
     def _adopt(self, part: G, host_parts: Mapping[str, BaseHostPart]) -> None:
         self._part, self._host_parts = part, cast(dict[str, H], host_parts)
-        self.disclosures_ = Disclosures(part.disclosures)
+        self.id_, self.disclosures_ = part.run, Disclosures(part.disclosures)
         self._expose()
 
     def _require_fitted(self) -> None:
@@ -159,7 +159,10 @@ class TabularEstimator(Estimator[L, H]):
 
     def _score(self, job: GuestJob) -> Matrix:
         """The guest's role in scoring: a column for each output, on the shared rows."""
-        raise NotImplementedError
+        assert self._FAMILY.scores
+        group = job.group()
+        scores = self._FAMILY.scores(job, group, self._part)
+        return scores.of(job.open(group, scores))
 
     def _predict(self, parties: Sequence[AnyParty], outer: Session | None = None) -> Scored:
         """Each class's probability, or one column with a regressor's prediction."""

@@ -5,7 +5,6 @@ No field has a default, so that a new model cannot forget a limit or a declarati
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from vfl._base.leakage import Leakage
 from vfl._data.party import Party
@@ -13,6 +12,7 @@ from vfl._vertical.job import leakage as common
 from vfl._vertical.job.baseline import Baseline
 from vfl._vertical.job.handshake import Purpose, Request
 from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.joint_scores import Scoring
 from vfl._vertical.job.parties import Inputs
 from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart
 
@@ -33,18 +33,6 @@ class Service:
         return [*common.leakage(request), *own]
 
 
-@dataclass(frozen=True)
-class PerIdLimit:
-    """How often one id may be scored under one model, if each score gives more of it away."""
-
-    rule: str
-    """Its key among a policy's limits."""
-    default: Callable[[Any], int]
-    """From the host's part."""
-    model: str
-    """What a refusal calls the model."""
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Family(Service):
     """Models that share their protocols and their stored form."""
@@ -53,5 +41,6 @@ class Family(Service):
     """What its roles may ask the policy about, whose rules list these with the algorithms."""
     guest_part: type[BaseGuestPart]
     host_part: type[BaseHostPart]
-    per_id_limit: PerIdLimit | None
+    scores: Scoring | None
+    """None if it gives no score that takes every party."""
     baseline: Baseline | None

@@ -5,13 +5,13 @@ import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from vfl._base.arrays import Mask, Matrix, Rows
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.checkpoints import Slot, fingerprint, locked_stem
 from vfl._base.disclosures import Disclosures, disclose
 from vfl._base.errors import InputError, listing
@@ -22,14 +22,13 @@ from vfl._data.party import Party
 from vfl._net.handshake import greet
 from vfl._session.remote import AnyParty, RemoteParty
 from vfl._session.session import Session
-from vfl._vertical.job import forecast, leakage
+from vfl._vertical.job import forecast, joint_scores, leakage
 from vfl._vertical.job.admission import answer
 from vfl._vertical.job.family import Service
 from vfl._vertical.job.handshake import (
     NO_OVERLAP_CAUSES,
     Action,
     HostFloors,
-    OutOfRange,
     Request,
     guest_open,
 )
@@ -39,7 +38,7 @@ from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, HostEntry
 from vfl._vertical.job.prepared_tables import days_prepared, store_for
 from vfl._vertical.job.resuming import Finished, R, Resumption, Saved, guest_resume
 from vfl._vertical.mpc.group import Group
-from vfl_crypto.channel import Channel, unpack_bits
+from vfl_crypto.channel import Channel
 from vfl_crypto.workers import Workers
 from vfl_psi.intersection import guest_intersect
 from vfl_psi.known_ids import guest_match_known
@@ -94,6 +93,8 @@ class GuestJob(Job):
     is_one_of_several: bool = False
     """Whether its disclosures also stand for runs that were not counted: an interrupted one that
     it resumes, or a cross-validation's other folds."""
+    withheld: list[joint_scores.Withheld] = field(default_factory=list)
+    """By each host, once scores are opened."""
 
     @property
     def parties(self) -> list[AnyParty]:
@@ -116,9 +117,9 @@ class GuestJob(Job):
         floors.check_rows(len(self.rows))
         return floors
 
-    def gather_out_of_range(self, own: Mask) -> None:
-        theirs = [unpack_bits(h.receive(OutOfRange).rows, len(self.rows)) for h in self.channels]
-        self.out_of_range = np.any([own, *theirs], axis=0)
+    def open(self, group: Group, scores: joint_scores.JointScores) -> Matrix:
+        opened, self.withheld = joint_scores.guest_open(self, group, scores)
+        return opened
 
     def announce(self, step: str, cost: forecast.Cost, rows: int, columns: int) -> None:
         forecast.announce(step, cost, rows, columns, self.workers, self.progress)

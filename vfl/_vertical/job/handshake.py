@@ -80,12 +80,6 @@ class HostFloors(Message, tag="job/floors/1"):
     floors: Floors
 
 
-class OutOfRange(Message, tag="score/out-of-range/1"):
-    """Host to guest, before any model's scores: a bit for each row."""
-
-    rows: bytes
-
-
 class CallsOver(Message, tag="calls/over/1"):
     """Guest to host, on a connection that was kept open for scoring."""
 

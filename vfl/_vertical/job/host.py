@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from vfl._base.arrays import Rows
+import numpy as np
+
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.checkpoints import D, Slot
 from vfl._base.disclosures import Exchange, learned
 from vfl._base.errors import SharedError
@@ -17,12 +19,13 @@ from vfl._base.leakage import Figures, Leakage
 from vfl._data.party import Party
 from vfl._vertical.job import leakage
 from vfl._vertical.job.estimates import Estimates
-from vfl._vertical.job.handshake import HostFloors, OutOfRange, Request
+from vfl._vertical.job.handshake import HostFloors, Request
+from vfl._vertical.job.joint_scores import Withheld
 from vfl._vertical.job.parties import Job
 from vfl._vertical.job.parts import BaseHostPart
 from vfl._vertical.job.resuming import Finished, R, Resumption, Saved, host_resume
 from vfl._vertical.mpc.group import Group
-from vfl_crypto.channel import Channel, pack_bits, require
+from vfl_crypto.channel import Channel, require
 from vfl_psi.prepared import HostHalf, MemoryStore, Store
 
 NestedHosting = Callable[[], AbstractContextManager["Hosting"]]
@@ -53,6 +56,8 @@ class Hosting(Protocol):
     def approve_columns(self, count: int) -> None: ...
     def approve_stability(self, request: Request, keys: list[bytes], rows: Rows) -> None: ...
     def approve_refits(self, request: Request, workload: Workload) -> None: ...
+    def steps(self) -> Matrix | None: ...
+    def release(self, keys: list[bytes], *, reasons: bool) -> Withheld: ...
     def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting: ...
     def call(self) -> "AbstractContextManager[Hosting]": ...
     def preparation(self, request: Request, party: Party, keys: list[bytes]) -> Store[HostHalf]: ...
@@ -88,6 +93,12 @@ class LocalHosting:
 
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
         self.rows = rows
+
+    def steps(self) -> Matrix | None:
+        return None
+
+    def release(self, keys: list[bytes], *, reasons: bool) -> Withheld:
+        return Withheld(np.zeros(len(keys), bool))
 
     def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting:
         return self.call
@@ -147,9 +158,10 @@ class HostJob(Job):
         with self._final_refusal():
             self.hosting.approve_columns(count)
 
-    def report_out_of_range(self) -> None:
+    def release(self, *, reasons: bool = False) -> Withheld:
         """Every scoring begins with this."""
-        self.guest.send(OutOfRange(pack_bits(self.out_of_range)))
+        keys = self.inputs.keys
+        return self.hosting.release([keys[row] for row in self.rows.tolist()], reasons=reasons)
 
     def resume(self, kind: type[R], fingerprint: str) -> Resumption[R]:
         slot_of = functools.partial(self.hosting.checkpoint, kind)

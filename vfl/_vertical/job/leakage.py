@@ -14,7 +14,8 @@ from vfl._base.leakage import (
 )
 from vfl._net.handshake import Hello
 from vfl._vertical.job import resuming
-from vfl._vertical.job.handshake import Accepted, CallsOver, HostFloors, OutOfRange, Request
+from vfl._vertical.job.handshake import Accepted, CallsOver, HostFloors, Request
+from vfl._vertical.job.joint_scores import Rounding, Unscored
 from vfl_crypto.ot import base, iknp
 from vfl_psi import diffie_hellman, known_ids, prepared
 from vfl_psi.kkrt import matching, oprf, shuffle
@@ -136,13 +137,17 @@ RESUMING = Leakage(
 SCORING = Leakage(
     to_host={Request: also("Which of its ids are scored.")},
     to_guest={
-        OutOfRange: Content(
+        Unscored: Content(
             Form.ROWS,
-            "The rows in which each host has a value far outside its range in training, but not "
-            "the column or the value.",
+            "The rows that each host withholds, and the rule that applies. Of the others, those in "
+            "which it has a value far outside its range in training, but not the column or the "
+            "value.",
+            "A row with no score opens only to noise.",
+            "Asking again under one model shows how the score of a changed row has moved.",
         )
     },
 )
+ROUNDING = Leakage(both_ways={Rounding: clear("How coarsely the hosts round the scores.")})
 CALLS = Leakage(
     to_host={
         Request: also(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from vfl._base.arrays import Mask, Rows
+from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._base.checkpoints import Slot
 from vfl._base.errors import InputError, listing
 from vfl._data.columns import Cells, read_features
@@ -37,6 +37,8 @@ class Job:
     workers: Workers
     out_of_range: Mask
     """When scoring, the shared rows that cannot be scored: a host's own, or all at the guest."""
+    steps: Matrix | None = None
+    """When scoring at a server, the grid to which it rounds."""
     _checkpoints: list[Slot[Any]] = field(default_factory=list)
 
     @property

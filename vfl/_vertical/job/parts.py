@@ -7,14 +7,18 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from vfl._base.arrays import Rows
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.output_folders import GUEST_FILE
 from vfl._base.storage import Array, Document, Record
+from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder
 from vfl._data.labels import Label
 from vfl._data.party import Party
-from vfl._data.profiles import TableProfile
+from vfl._data.profiles import Scorable, TableProfile
 from vfl._session.remote import RemoteParty
+
+FINEST_BITS = 8
+"""Scores go out rounded to this many binary places of their deviation, or fewer."""
 
 
 class HostEntry(Record):
@@ -44,16 +48,38 @@ class Part(Document, kw_only=True):
         self.profile = TableProfile.of(party, self.encoders, np.sort(rows))
 
 
-class BaseHostPart(Part):
+class BaseHostPart(Part, kw_only=True):
+    IS_JOINT: ClassVar[bool] = True
+    """Whether its effect depends on the guest's values, so that each score tells more."""
+    GIVES_REASONS: ClassVar[bool] = False
+
     run: str
     party: str
     id_columns: list[str]
     guest: str
+    guest_holds: list[str] = msgspec.field(default_factory=list)
+    """Its columns that training found the guest to hold too."""
 
     @property
     def scores_per_row(self) -> int:
-        """Each is one more equation in a row's values, and counts against a policy's limit."""
+        """Each is one more equation in a row's values."""
         raise NotImplementedError
+
+    def scorable(self, party: Party) -> Scorable:
+        reading = msgspec.json.encode([self.profile, self.encoders])
+        return party._once(reading, lambda: self.profile.read_to_score(party, self.encoders))
+
+    def terms(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
+        """All that any number of scores can tell of each row."""
+        raise NotImplementedError
+
+    def reasons(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
+        """What its reason codes add to that."""
+        raise NotImplementedError
+
+    def steps(self, deviations: Matrix, bits: int) -> Matrix:
+        """The grid of each of its terms, or of a joint score, whose unit is about a deviation."""
+        return np.array([2.0**-bits])
 
     def table(self) -> pd.DataFrame:
         """The weights, for the host to look at."""

@@ -36,7 +36,6 @@ from vfl._vertical.linear.inference.summarising import Regression, Summary, gues
 from vfl._vertical.linear.parts import GuestPart, HostPart
 from vfl._vertical.linear.planning import MAX_PASSES
 from vfl._vertical.linear.scales import Gradients
-from vfl._vertical.linear.scoring import guest_score
 from vfl._vertical.linear.settings import (
     LinearSettings,
     LogisticSettings,
@@ -46,6 +45,7 @@ from vfl._vertical.linear.settings import (
 from vfl._vertical.linear.training import guest_train
 from vfl_crypto.paillier.keys import check_key_bits
 
+_LARGEST_LOG_COUNT = 100.0
 _MAX_ALPHA = 1e50
 
 
@@ -149,9 +149,6 @@ class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
         exposure = settings.exposure if isinstance(settings, PoissonSettings) else None
         columns = read_features(guest, but=exposure)
         return Task(Inputs(guest, guest._keys(), columns), train, settings.job_name())
-
-    def _score(self, job: GuestJob) -> Matrix:
-        return guest_score(job, self._part)
 
     def _why_no_summary(self) -> str | None:
         settings = self._part.settings if hasattr(self, "_part") else self._settings()
@@ -380,6 +377,11 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
         exposures = read_exposure(guest, settings.exposure) if isinstance(guest, Party) else 1
         scored = self._scores(parties, outer)
         return Scored(scored.values.apply(np.exp).mul(exposures, axis=0), scored.status)
+
+    def _score(self, job: GuestJob) -> Matrix:
+        scores = super()._score(job)
+        job.out_of_range |= (scores > _LARGEST_LOG_COUNT).any(axis=1)
+        return scores
 
     def _settings(self) -> PoissonSettings:
         if not isinstance(self.exposure, Hashable):

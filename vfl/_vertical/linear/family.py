@@ -3,20 +3,21 @@
 from vfl._vertical.job.baseline import Baseline
 from vfl._vertical.job.family import Family
 from vfl._vertical.job.parties import read_table
+from vfl._vertical.job.scoring import host_score
 from vfl._vertical.linear.baseline import guest_alone
 from vfl._vertical.linear.inference.summarising import host_summarise
 from vfl._vertical.linear.leakage import leakage
 from vfl._vertical.linear.parts import GuestPart, HostPart
-from vfl._vertical.linear.scoring import host_score
+from vfl._vertical.linear.scoring import scores
 from vfl._vertical.linear.training import host_train
 
 LINEAR = Family(
     read=read_table,
-    host_roles={"train": host_train, "score": host_score, "summary": host_summarise},
+    host_roles={"train": host_train, "score": host_score(scores), "summary": host_summarise},
     leakage=leakage,
     extras=("l1",),
     guest_part=GuestPart,
     host_part=HostPart,
-    per_id_limit=None,  # A host's term is the same in every score of one id.
+    scores=scores,
     baseline=Baseline(guest_alone, "a regression with the same loss and penalty"),
 )

@@ -2,13 +2,13 @@
 
 from vfl._base.leakage import PROGRESS, Content, Figures, Form, Leakage, When, also, clear
 from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.joint_scores import ScoreShare
 from vfl._vertical.job.leakage import FLOORS, RESUMING, at_prediction
 from vfl._vertical.linear import final_weights, gradient, proximal_rounds, residuals, warm_start
 from vfl._vertical.linear.cross_products import CrossShare
 from vfl._vertical.linear.final_weights import Solution
 from vfl._vertical.linear.inference import leakage as inference
 from vfl._vertical.linear.planning import Agreement, Offer, Plan, Terms
-from vfl._vertical.linear.scoring import ScoreTerms
 from vfl._vertical.mpc.leakage import (
     BFV_COLUMNS,
     COLUMNS,
@@ -186,17 +186,17 @@ def scoring(hosts: int) -> list[Leakage]:
         Form.SHARE if hosts > 1 else Form.ROWS,
         "Each scored row's score, and so what {hosts} added to it.",
         When("several", "Of several hosts it gets only the sum of their terms."),
-        "A row that some host cannot score opens only to noise.",
+        "A remote host rounds its term to 1/256 of its deviation, or more coarsely.",
         When(
             "few_columns",
             "With at least as many scores for a row as host columns[ (here {outputs} and "
             "{hosts_width})], a prediction gives away the scored rows' values at {hosts}, up to "
-            "one linear change of coordinates.",
+            "one linear change of coordinates. A remote host withholds those until it approves.",
         ),
     )
-    repeated = "Scoring the same ids under many linear models reveals the hosts' columns."
+    repeated = "Scores of one id under several approved models add up to more of a host's columns."
     return [
-        Leakage(to_guest={ScoreTerms: terms}, not_covered=(repeated,)),
+        Leakage(to_guest={ScoreShare: terms}, not_covered=(repeated,)),
         *other_hosts(hosts, "the other hosts' scores"),
     ]
 

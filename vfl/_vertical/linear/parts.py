@@ -1,6 +1,6 @@
 """The stored form of a linear model."""
 
-from typing import Literal, Protocol, Self
+from typing import ClassVar, Literal, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,8 @@ ALGORITHM_LOSSES: dict[str, list[Loss]] = {
     "poisson": [POISSON],
 }
 """By algorithm, the exact one first."""
+_LEAST_DEVIATION = 2.0**-12
+"""In units of the label's spread. Shares could not carry a finer grid."""
 
 
 class LinearPart(Record):
@@ -70,6 +72,7 @@ class Weighing(Protocol):
 
 
 class HostPart(BaseHostPart, tag="vfl/host-part"):
+    IS_JOINT: ClassVar[bool] = False
     linear: LinearPart
     algorithm: Literal["lr", "linear", "poisson"] = "lr"
     unit: float = 1.0
@@ -92,6 +95,12 @@ class HostPart(BaseHostPart, tag="vfl/host-part"):
 
     def terms(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
         return self.linear.scores(columns, rows) / self.unit
+
+    def steps(self, deviations: Matrix, bits: int) -> Matrix:
+        least = 1.0 if self.algorithm == "lr" else _LEAST_DEVIATION
+        # Three significant bits, so that several hosts' grids have many points in common.
+        fractions, exponents = np.frexp(np.maximum(deviations, least))
+        return np.asarray(np.ldexp(np.ceil(8 * fractions) / 8, exponents - bits))
 
     def table(self) -> pd.DataFrame:
         names = ["coef"] if self.scores_per_row == 1 else None

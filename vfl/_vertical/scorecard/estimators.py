@@ -33,6 +33,7 @@ from vfl._vertical.linear.scales import Gradients
 from vfl._vertical.scorecard.counting import MAX_BINS, binary_labels
 from vfl._vertical.scorecard.family import SCORECARD, SCREENING
 from vfl._vertical.scorecard.parts import (
+    MAX_REASONS,
     CardGuestPart,
     CardHostPart,
     CardSettings,
@@ -42,7 +43,7 @@ from vfl._vertical.scorecard.parts import (
     ScreenSettings,
     points_per_logit,
 )
-from vfl._vertical.scorecard.scoring import MAX_REASONS, guest_points
+from vfl._vertical.scorecard.scoring import guest_points
 from vfl._vertical.scorecard.screening import guest_screen, rejections, variance_inflation
 from vfl._vertical.scorecard.stability import guest_stability
 from vfl._vertical.scorecard.training import guest_train

@@ -15,7 +15,7 @@ from vfl._vertical.scorecard.parts import (
     ScreenHostPart,
     woe_columns,
 )
-from vfl._vertical.scorecard.scoring import host_points
+from vfl._vertical.scorecard.scoring import host_points, scores
 from vfl._vertical.scorecard.screening import host_screen
 from vfl._vertical.scorecard.stability import host_stability
 from vfl._vertical.scorecard.training import host_train
@@ -40,7 +40,7 @@ SCREENING = Family(
     extras=("correlations",),
     guest_part=ScreenGuestPart,
     host_part=ScreenHostPart,
-    per_id_limit=None,  # It gives no scores.
+    scores=None,
     baseline=None,
 )
 SCORECARD = Family(
@@ -55,6 +55,6 @@ SCORECARD = Family(
     extras=(),
     guest_part=CardGuestPart,
     host_part=CardHostPart,
-    per_id_limit=None,  # A host's points are the same in every score of one id.
+    scores=scores,
     baseline=Baseline(_guest_alone, "a scorecard with the same bins and unrounded points"),
 )

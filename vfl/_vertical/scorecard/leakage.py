@@ -3,11 +3,11 @@
 from vfl._base.leakage import Content, Figures, Form, Leakage, also, clear, later
 from vfl._vertical.job.column_labels import ColumnLabels
 from vfl._vertical.job.handshake import Request
+from vfl._vertical.job.joint_scores import ScoreShare
 from vfl._vertical.job.leakage import FLOORS, RESUMING, SELECTION, at_prediction
 from vfl._vertical.linear import leakage as linear
 from vfl._vertical.linear.cross_products import CrossShare
 from vfl._vertical.linear.inference import leakage as inference
-from vfl._vertical.linear.scoring import ScoreTerms
 from vfl._vertical.mpc.leakage import BFV_COLUMNS, COLUMNS, other_hosts
 from vfl._vertical.scorecard import correlations, counting, scoring, stability, woe_exchange
 from vfl._vertical.scorecard.counting import Counted
@@ -92,7 +92,7 @@ EVIDENCE = Leakage(
 POINTS = Leakage(
     to_host={scoring.PointsWanted: clear("How many reason codes are wanted.")},
     to_guest={
-        ScoreTerms: also(
+        ScoreShare: also(
             "A host's whole points for a row narrow down the row's bins, the more so the fewer its "
             "columns."
         ),
@@ -101,7 +101,7 @@ POINTS = Leakage(
         scoring.Reason: Content(
             Form.ROWS,
             "From a host that publishes reason codes, each row's worst columns there and their "
-            "points, which shows up to 4 of the row's bins.",
+            "points, which shows up to 4 of the row's bins. A remote host must approve that.",
         ),
     },
 )

@@ -21,6 +21,7 @@ from vfl._vertical.linear.scales import Gradients
 from vfl._vertical.scorecard.bins import Binning, Ints
 from vfl._vertical.scorecard.woe import Tally
 
+MAX_REASONS = 4
 _Points = Annotated[int, msgspec.Meta(ge=-(10**6), le=10**6)]
 _TwoClasses = Annotated[list[Label], msgspec.Meta(min_length=2, max_length=2)]
 
@@ -166,12 +167,26 @@ class ScreenHostPart(BaseHostPart, tag="vfl/screening-host-part"):
 class CardHostPart(_HoldsCard, BaseHostPart, tag="vfl/scorecard-host-part"):
     algorithm: ClassVar[str] = "scorecard"
     scores_per_row: ClassVar[int] = 1
+    IS_JOINT: ClassVar[bool] = False
+    GIVES_REASONS: ClassVar[bool] = True
 
     card: Card
     aliases: dict[str, str]
 
     def __post_init__(self) -> None:
         _check_aliases(self.binnings, self.aliases)
+
+    def terms(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
+        return np.asarray(self.card.points_of(columns, rows).sum(axis=1, keepdims=True), np.float64)
+
+    def reasons(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
+        lost = np.minimum(self.card.points_of(columns, rows), 0)
+        ranks = np.argsort(np.argsort(lost, axis=1, kind="stable"), axis=1)
+        return np.asarray(lost * (ranks < MAX_REASONS), np.float64)
+
+    def steps(self, deviations: Matrix, bits: int) -> Matrix:
+        """Whole points, unless the guest has chosen a scale with very many."""
+        return np.asarray(np.maximum(1, np.floor(np.ldexp(deviations, -bits))))
 
     def table(self) -> pd.DataFrame:
         return _with_aliases(self.card.table(), self.aliases)

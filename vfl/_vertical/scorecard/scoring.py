@@ -10,12 +10,13 @@ import pandas as pd
 from vfl._vertical.job.column_labels import guest_labels, host_labels
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
-from vfl._vertical.linear.scoring import guest_sum_terms, host_add_terms
+from vfl._vertical.job.joint_scores import JointScores, host_open, summed
+from vfl._vertical.job.parties import Job
+from vfl._vertical.mpc.group import Group
 from vfl._vertical.scorecard.bins import Ints
-from vfl._vertical.scorecard.parts import CardGuestPart
+from vfl._vertical.scorecard.parts import MAX_REASONS, CardGuestPart, CardHostPart, points_per_logit
 from vfl_crypto.channel import Channel, Message, pack_array, require, unpack_array
 
-MAX_REASONS = 4
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_REASONS)]
 
 
@@ -54,11 +55,22 @@ class _Reasons:
         return cls(texts, places * (lost < 0), lost)
 
 
+def scores(job: Job, group: Group, part: CardGuestPart | CardHostPart) -> JointScores:
+    """The hosts' points are shared, and the score is the log-odds."""
+    if isinstance(part, CardHostPart):
+        return JointScores(*summed(job, group, part.terms(job.columns, job.rows)))
+    own = part.base_points + part.card.points_of(job.columns, job.rows).sum(axis=1, keepdims=True)
+    unit = 1 / points_per_logit(part.settings.pdo)
+    theirs = summed(job, group, np.zeros((len(job.rows), 1)))
+    return JointScores(*theirs, unit, unit * (own - part.settings.even_odds))
+
+
 def guest_points(job: GuestJob, part: CardGuestPart, reasons: int) -> pd.DataFrame:
     """Each shared row's points, and that many reasons."""
     for host in job.channels:
         host.send(PointsWanted(reasons))
-    theirs = np.rint(guest_sum_terms(job, 1)[0]).astype(np.int64)
+    group = job.group()
+    theirs = np.rint(job.open(group, scores(job, group, part))[:, 0]).astype(np.int64)
     given = [_receive_reasons(host, len(job.rows)) for host in job.channels]
     own = part.card.points_of(job.columns, job.rows)
     texts = [f"{part.party}: {binning.name}" for binning in part.binnings]
@@ -75,12 +87,13 @@ def guest_points(job: GuestJob, part: CardGuestPart, reasons: int) -> pd.DataFra
 
 def host_points(job: HostJob) -> None:
     guest, party, part = job.guest, job.party, job.part
-    job.report_out_of_range()
     wanted, names = guest.receive(PointsWanted), [binning.name for binning in part.binnings]
-    # A reason for a row that is out of range could name the column.
-    points = np.where(job.out_of_range[:, None], 0, part.card.points_of(job.columns, job.rows))
-    host_add_terms(job, points.sum(axis=1, keepdims=True).astype(np.float64))
     count = min(wanted.reasons, len(names)) if "reasons" in party._published else 0
+    withheld, group = job.release(reasons=count > 0), job.group()
+    host_open(job, group, scores(job, group, part), withheld)
+    # A reason for a row with no score could name the column.
+    unscored = job.out_of_range | withheld.rows
+    points = np.where(unscored[:, None], 0, part.card.points_of(job.columns, job.rows))
     guest.send(ReasonsGiven(count))
     if count:
         worst = _Reasons.worst(host_labels(guest, party, names, part.aliases), points, count)

@@ -13,6 +13,6 @@ SVD = Family(
     extras=(),
     guest_part=SvdGuestPart,
     host_part=SvdHostPart,
-    per_id_limit=None,  # Each party predicts by itself.
+    scores=None,  # Each party predicts by itself.
     baseline=None,
 )

@@ -1,0 +1,138 @@
+"""The ledger's record of each model at a host: its rounding, its approval, and whom it scored."""
+
+import datetime
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from vfl._base.arrays import Mask
+from vfl._net.ledger import Ledger, person
+from vfl._vertical.job.exposure import Exposure
+from vfl_crypto.workers import even_slices
+
+ANYONE = b""
+_PEOPLE_AT_ONCE = 20_000
+"""Single applicants wait for a batch's transaction."""
+
+
+class Assessment(msgspec.Struct, frozen=True):
+    """What a server last measured of a model, for its operator to judge."""
+
+    table: str
+    alone: Exposure
+    worst: dict[int, Exposure]
+    """With the other models' scores and any reason codes, by the binary places of rounding."""
+    others: list[str]
+    held: list[str]
+    reasons: bool
+
+
+class Approval(msgspec.Struct, frozen=True):
+    time: datetime.datetime
+    bits: int
+    reasons: bool
+
+
+@dataclass(frozen=True)
+class ModelRecord:
+    ledger: Ledger
+    number: int
+    peer: str
+    run: str
+    deviations: list[float] | None
+    """Of the host's terms. They are measured once, since two grids would show more than either."""
+    approval: Approval | None
+
+    @classmethod
+    def of(cls, ledger: Ledger, peer: str, run: str) -> Self:
+        with ledger.transaction() as db:
+            db.execute("INSERT OR IGNORE INTO models (peer, run) VALUES (?, ?)", (peer, run))
+            number, deviations, approval = db.execute(
+                "SELECT number, ifnull(deviations, 'null'), ifnull(approval, 'null') FROM models "
+                "WHERE peer = ? AND run = ?",
+                (peer, run),
+            ).fetchone()
+        approved = msgspec.json.decode(approval, type=Approval | None)
+        return cls(ledger, number, peer, run, msgspec.json.decode(deviations), approved)
+
+    def assessment(self) -> Assessment | None:
+        with self.ledger.transaction() as db:
+            query = "SELECT ifnull(assessment, 'null') FROM models WHERE number = ?"
+            [text] = db.execute(query, [self.number]).fetchone()
+        found: Assessment | None = msgspec.json.decode(text, type=Assessment | None)
+        return found
+
+    def others(self) -> list[str]:
+        """The peer's other models that have scored anyone, or are approved to."""
+        query = (
+            "SELECT run FROM models WHERE peer = ? AND number != ? "
+            "AND (has_scored OR approval IS NOT NULL) ORDER BY number"
+        )
+        with self.ledger.transaction() as db:
+            return [run for [run] in db.execute(query, (self.peer, self.number))]
+
+    def keep(self, **fields: list[float] | Assessment | Approval | None) -> Self:
+        with self.ledger.transaction() as db:
+            for name, value in fields.items():
+                text = None if value is None else msgspec.json.encode(value).decode()
+                db.execute(f"UPDATE models SET {name} = ? WHERE number = ?", (text, self.number))
+            return self.of(self.ledger, self.peer, self.run)
+
+    def release(self, keys: list[bytes], *, to_anyone: bool) -> Mask:
+        """Record and mark the people whom this model may score.
+
+        Unless `to_anyone`, those are the ones that it has scored before, or that no other has.
+        """
+        people, allowed = [*map(person, keys)], np.ones(len(keys), bool)
+        order = sorted(range(len(people)), key=people.__getitem__)
+        for chunk in even_slices(len(order), _PEOPLE_AT_ONCE):
+            with self.ledger.transaction():
+                if not to_anyone:
+                    unknown = self._scoring(ANYONE) - {self.number}
+                    for at in order[chunk]:
+                        earlier = self._scoring(people[at])
+                        allowed[at] = self.number in earlier or not (earlier or unknown)
+                self.record(people[at] for at in order[chunk] if allowed[at])
+        return allowed
+
+    def record(self, people: Iterable[bytes]) -> None:
+        with self.ledger.transaction() as db:
+            rows = ((each, self.number) for each in people)
+            if db.executemany("INSERT OR IGNORE INTO scored VALUES (?, ?)", rows).rowcount > 0:
+                db.execute("UPDATE models SET has_scored = 1 WHERE number = ?", [self.number])
+
+    def use(self, keys: list[bytes], most: int, days: int, *, all_or_none: bool = False) -> Mask:
+        """Count and mark the people who have been used fewer than `most` times in `days`."""
+        people, now = [*map(person, keys)], time.time()
+        count = "SELECT count(*) FROM uses WHERE model = ? AND person = ? AND time >= ?"
+        with self.ledger.transaction() as db:
+            rows = [(self.number, each, now - days * 86400) for each in people]
+            allowed = np.array([db.execute(count, row).fetchone()[0] < most for row in rows], bool)
+            if all_or_none and not allowed.all():
+                return allowed
+            db.executemany("DELETE FROM uses WHERE model = ? AND person = ? AND time < ?", rows)
+            self.add_uses((people[at], now) for at in np.flatnonzero(allowed))
+        return allowed
+
+    def add_uses(self, uses: Iterable[tuple[bytes, float]]) -> None:
+        with self.ledger.transaction() as db:
+            db.executemany("INSERT INTO uses VALUES (?, ?, ?)", ((self.number, *u) for u in uses))
+
+    def _scoring(self, someone: bytes) -> set[int]:
+        """The peer's models that have scored that person."""
+        query = (
+            "SELECT model FROM scored JOIN models ON model = number WHERE person = ? AND peer = ?"
+        )
+        with self.ledger.transaction() as db:
+            return {model for [model] in db.execute(query, (someone, self.peer))}
+
+
+def columns_held(ledger: Ledger, peer: str, found: Iterable[str] = ()) -> list[str]:
+    """The host's columns that any training has found that peer to hold too, with those `found`."""
+    with ledger.transaction() as db:
+        db.executemany("INSERT OR IGNORE INTO held VALUES (?, ?)", ((peer, n) for n in found))
+        return [name for [name] in db.execute("SELECT name FROM held WHERE peer = ?", [peer])]

@@ -1,0 +1,110 @@
+"""What each peer has used of its allowances, as the ledger counts it."""
+
+import collections
+import time
+from dataclasses import dataclass
+
+from vfl._net.ledger import Ledger, person
+from vfl._serving.job_log import Entry
+
+TRAINING, SCORING = ("train", "summary"), ("score", "summary")
+"""The actions that count as each."""
+_COUNTS = "ids_probed", "matched", "unmatched", "rows_scored", "trainings"
+_GUESSES_PER_FIND = 100
+"""The least that a new match costs if that many ids missed, and what a refusal's answer costs."""
+_ORACLES = "max_unmatched_ids", "min_shared_ids"
+_MOST_REMEMBERED = 100_000
+"""No limit stops a guest that matches more people than this in one job."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    ids_probed: int
+    matched: int
+    unmatched: int
+    rows_scored: int
+    trainings: int
+
+
+@dataclass(frozen=True)
+class Account:
+    """One peer's. The window is widened to whole hours."""
+
+    ledger: Ledger
+    peer: str
+    days: int
+
+    def usage(self) -> Usage:
+        sums = ", ".join(f"ifnull(sum({name}), 0)" for name in _COUNTS)
+        with self.ledger.transaction() as db:
+            query = f"SELECT {sums} FROM usage WHERE peer = ? AND hour >= ?"
+            return Usage(*db.execute(query, (self.peer, self._first_hour)).fetchone())
+
+    def models_scored(self) -> dict[str, int]:
+        """The scores that each model gives a row."""
+        query = (
+            "SELECT model, scores_per_row FROM usage WHERE peer = ? AND hour >= ? AND model > ''"
+        )
+        with self.ledger.transaction() as db:
+            return dict(db.execute(query, (self.peer, self._first_hour)))
+
+    def count(self, entry: Entry) -> None:
+        hour, scores = _hour(entry.time.timestamp()), entry.action in SCORING
+        model = (entry.model, entry.scores_per_row) if scores else ("", 0)
+        if entry.event == "started":
+            self._add(hour, *model, ids_probed=entry.ids, trainings=entry.action in TRAINING)
+        elif entry.event == "matched":
+            self._add(
+                hour, *model, unmatched=entry.ids - entry.rows, rows_scored=entry.rows * scores
+            )
+        elif entry.event == "refused" and entry.reason in _ORACLES:
+            self._add(hour, unmatched=min(entry.ids, _GUESSES_PER_FIND))
+
+    def credit(self, entry: Entry, count: int) -> None:
+        """For matches whose people are not remembered."""
+        self._add(_hour(entry.time.timestamp()), matched=count)
+
+    def settle(self, entry: Entry, keys: list[bytes], per_match: int) -> None:
+        """After the "matched" `entry`, once the shared people are known.
+
+        Each person earns an allowance once in a window, or a few known ids could pay for endless
+        guesses. The same misses cannot be recognised, so a job that mostly repeats earlier matches
+        has its misses forgiven, but for those that could have found its new ones.
+        """
+        if len(keys) > _MOST_REMEMBERED:
+            self.credit(entry, len(keys))
+            return
+        hour, people = _hour(entry.time.timestamp()), sorted(map(person, keys))
+        find = "SELECT hour FROM matched WHERE peer = ? AND person = ?"
+        with self.ledger.transaction() as db:
+            db.execute(
+                "DELETE FROM matched WHERE peer = ? AND hour < ?", (self.peer, self._first_hour)
+            )
+            earlier = collections.Counter(
+                then for each in people for [then] in db.execute(find, (self.peer, each))
+            )
+            rows = ((self.peer, each, hour) for each in people)
+            db.executemany("INSERT OR REPLACE INTO matched VALUES (?, ?, ?)", rows)
+            for then, count in earlier.items():
+                self._add(then, matched=-count)
+            repeated, missed = earlier.total(), entry.ids - entry.rows
+            spare = max(0, missed - _GUESSES_PER_FIND * (1 + entry.rows - repeated))
+            self._add(hour, matched=len(people), unmatched=-min(spare, per_match * repeated))
+
+    @property
+    def _first_hour(self) -> int:
+        return _hour(time.time()) - 24 * self.days
+
+    def _add(self, hour: int, model: str = "", scores_per_row: int = 0, **counts: int) -> None:
+        sums = ", ".join(f"{name} = {name} + excluded.{name}" for name in _COUNTS)
+        values = self.peer, hour, model, scores_per_row, *(counts.get(n, 0) for n in _COUNTS)
+        with self.ledger.transaction() as db:
+            db.execute(
+                "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) "
+                f"ON CONFLICT (peer, hour, model) DO UPDATE SET {sums}",
+                values,
+            )
+
+
+def _hour(seconds: float) -> int:
+    return int(seconds // 3600)

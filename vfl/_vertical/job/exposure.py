@@ -1,0 +1,210 @@
+"""How much a host's scores would tell of its columns, measured on its own table in plaintext.
+
+The measure is of a guest that knows the weights, or has learned them from rows that it knows. Each
+row is held out in turn, and guessed from the others.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+from scipy import linalg
+from scipy.spatial import KDTree
+
+from vfl._base.arrays import Matrix, Rows
+from vfl._base.terminal import escaped
+from vfl._data.columns import Cells
+from vfl._data.ids import folded
+from vfl._data.party import Party
+from vfl._vertical.job.parts import FINEST_BITS, BaseHostPart
+
+MAX_R2 = 0.9
+MAX_ROW_GAIN = 0.05
+MAX_CODE_GAIN = 0.5
+"""One numeric column with almost no weight would otherwise hide that all the flags decode."""
+_MOST_CELLS, _FEWEST_ROWS, _MOST_ROWS, _MOST_ROWS_FOR_R2 = 2_000_000, 5000, 100_000, 8000
+_NEIGHBOURS = 1, 5, 25
+_FEW_VALUES, _FEWEST_WITH_A_VALUE = 20, 10
+_IN_WORDS = [
+    (0.99, "its value, almost exactly"),
+    (MAX_R2, "nearly all of it"),
+    (0.5, "a good estimate"),
+    (0.1, "a rough hint"),
+    (0, "almost nothing"),
+]
+
+
+class Guessed(msgspec.Struct, frozen=True):
+    """Fractions of the rows in which a guess gets some columns all right."""
+
+    with_scores: float
+    without: float
+
+    @property
+    def gain(self) -> float:
+        return self.with_scores - self.without
+
+
+class Exposure(msgspec.Struct, frozen=True):
+    """What scores would give away of a host's table. Printing it explains the figures.
+
+    Attributes
+    ----------
+    r2
+        By column, the fraction of its variance that the scores predict.
+    rows, codes
+        How often a whole row is guessed right, and how often all its columns with few values are.
+    """
+
+    r2: dict[str, float]
+    rows: Guessed
+    codes: Guessed
+
+    @property
+    def passes(self) -> bool:
+        """Whether a linear model or a scorecard with this exposure scores without approval."""
+        gains = self.rows.gain <= MAX_ROW_GAIN and self.codes.gain <= MAX_CODE_GAIN
+        return gains and all(r2 <= MAX_R2 for r2 in self.r2.values())
+
+    def worse(self, other: Self) -> "Exposure":
+        r2 = {name: max(own, other.r2.get(name, 0)) for name, own in self.r2.items()}
+        pairs = (self.rows, other.rows), (self.codes, other.codes)
+        return Exposure(r2, *(max(pair, key=lambda guessed: guessed.gain) for pair in pairs))
+
+    def __repr__(self) -> str:
+        names = {name: escaped(name) for name in sorted(self.r2, key=lambda name: -self.r2[name])}
+        width = max(map(len, names.values()), default=0)
+        lines = [
+            f"  {shown:{width}}  R² {self.r2[name]:.2f}  "
+            + next(words for least, words in _IN_WORDS if self.r2[name] >= least)
+            for name, shown in names.items()
+        ]
+        for what, guessed in [("A whole row", self.rows), ("Every flag and category", self.codes)]:
+            if guessed.with_scores:
+                lines.append(
+                    f"  {what} can be guessed for {guessed.with_scores:.0%} of people, against "
+                    f"{guessed.without:.0%} without scores."
+                )
+        return "\n".join(lines) or "  Nothing: the scores use none of its columns."
+
+
+@dataclass(frozen=True, repr=False)
+class Release:
+    """One model's scores, on a sample of a host's rows."""
+
+    part: BaseHostPart
+    columns: dict[str, Cells]
+    count: int
+    steps: Matrix | None = None
+    reasons: bool = False
+
+    @classmethod
+    def of(cls, part: BaseHostPart, party: Party) -> Self:
+        """The sample depends on the table alone, so that several models' can be joined."""
+        rows, width = party.table.shape
+        most = np.clip(_MOST_CELLS // width, _FEWEST_ROWS, _MOST_ROWS)
+        sample = np.random.default_rng(0).choice(rows, min(rows, most), replace=False)
+        columns = {name: cells[sample] for name, cells in part.scorable(party).columns.items()}
+        return cls(part, columns, len(sample))
+
+    def deviations(self) -> Matrix:
+        terms = self.part.terms(self.columns, np.arange(self.count))
+        return np.asarray(terms.std(axis=0) if self.count else np.zeros(terms.shape[1]))
+
+    def seen(self, held: Collection[str]) -> Matrix:
+        """What is left once the guest has subtracted the columns that it holds."""
+        part, rows = self.part, np.arange(self.count)
+        columns = {n: c[0 * rows] if n in held else c for n, c in self.columns.items()}
+        terms = part.terms(columns, rows)
+        if not part.IS_JOINT:  # By varying its own columns, a guest finds where a joint one rounds.
+            steps = part.steps(self.deviations(), FINEST_BITS) if self.steps is None else self.steps
+            terms = np.rint(terms / steps)
+        return np.hstack([terms, part.reasons(columns, rows)]) if self.reasons else terms
+
+
+def exposure(releases: Sequence[Release], guest_holds: Collection[str] = ()) -> Exposure:
+    """Of all those scores together, for one person."""
+    columns = {name: cells for each in releases for name, cells in each.columns.items()}
+    held = {name for name in columns if folded(name) in map(folded, guest_holds)}
+
+    def without(held: set[str]) -> Exposure:
+        seen = np.hstack([release.seen(held) for release in releases])
+        return _measured(seen, {name: c for name, c in columns.items() if name not in held})
+
+    return without(set()).worse(without(held)) if held else without(set())
+
+
+def _measured(seen: Matrix, columns: dict[str, Cells]) -> Exposure:
+    if len(seen) < 2:
+        return Exposure(dict.fromkeys(columns, 1.0), Guessed(0, 0), Guessed(0, 0))
+    codes = [pd.factorize(cells, use_na_sentinel=False)[0] for cells in columns.values()]
+    levels = _patterns([pd.factorize(column)[0] for column in seen.T], len(seen))
+    guessed = (
+        _guessed(levels, _patterns(chosen, len(seen))) if chosen else Guessed(0, 0)
+        for chosen in (codes, [each for each in codes if 0 < each.max() < _FEW_VALUES])
+    )
+    predictor = _Predictor(seen[:_MOST_ROWS_FOR_R2])
+    r2 = {name: predictor.r2(_targets(c[:_MOST_ROWS_FOR_R2])) for name, c in columns.items()}
+    return Exposure(r2, *guessed)
+
+
+def _patterns(codes: list[Rows], count: int) -> Rows:
+    """A number for each row, which is the same where all the codes are."""
+    patterns = np.zeros(count, np.intp)
+    for column in codes:
+        patterns = pd.factorize(patterns * (column.max() + 1) + column)[0]
+    return patterns
+
+
+def _guessed(levels: Rows, patterns: Rows) -> Guessed:
+    """Guess that a row has the commonest pattern of the other rows at its level of score."""
+
+    def right(levels: Rows) -> float:
+        counts = pd.DataFrame({"level": levels, "pattern": patterns}).value_counts()
+        ranks = counts.groupby("level").cumcount()
+        first, second = (counts[ranks == rank].droplevel("pattern") for rank in (0, 1))
+        lead = first - 1 - second.reindex(first.index, fill_value=0)
+        # Less the row itself, the commonest can tie with the next, and then wins half the time.
+        return float((first * (first > 1) * (np.sign(lead) + 1) / 2).sum() / len(levels))
+
+    return Guessed(right(levels), right(0 * levels))
+
+
+def _targets(cells: Cells) -> Matrix:
+    """A number, and an indicator for each common value, in which a missing one is a value too."""
+    codes = pd.factorize(cells, use_na_sentinel=False)[0]
+    if cells.dtype == object:
+        counts = np.bincount(codes)
+        common = np.argsort(-counts)[:_FEW_VALUES]
+        return np.asarray(codes[:, None] == common[counts[common] >= _FEWEST_WITH_A_VALUE], float)
+    missing = np.isnan(cells)
+    values = np.where(missing, 0 if missing.all() else np.nanmedian(cells), cells)
+    indicators = [missing] * int(missing.sum() >= _FEWEST_WITH_A_VALUE)
+    return np.column_stack([values / (np.abs(values).max() or 1), *indicators])
+
+
+class _Predictor:
+    """Leave-one-out predictions from the scores: linear, and by nearest neighbours."""
+
+    def __init__(self, seen: Matrix) -> None:
+        centred = seen - seen.mean(axis=0)
+        sizes = np.abs(centred).max(axis=0, initial=0)
+        varied = centred[:, sizes > 0] / sizes[sizes > 0]
+        self._basis = linalg.orth(np.column_stack([np.ones(len(seen)), varied]), rcond=1e-9)
+        self._spare = np.maximum(1 - np.square(self._basis).sum(axis=1), 1e-6)[:, None]
+        most, own = min(max(_NEIGHBOURS), len(seen) - 1), np.arange(len(seen))[:, None]
+        nearest = KDTree(self._basis).query(self._basis, most + 1)[1]
+        # Among ties a row need not be its own nearest.
+        order = np.argsort(nearest == own, axis=1, kind="stable")
+        self._nearest = np.take_along_axis(nearest, order, axis=1)[:, :most]
+
+    def r2(self, targets: Matrix) -> float:
+        """The greatest, over the targets and the predictors."""
+        targets = targets[:, np.ptp(targets, axis=0) > 0]
+        errors = [(targets - self._basis @ (self._basis.T @ targets)) / self._spare]
+        errors += [targets - targets[self._nearest[:, :k]].mean(axis=1) for k in _NEIGHBOURS]
+        explained = 1 - np.square(errors).mean(axis=1) / targets.var(axis=0)
+        return float(explained.max(initial=0))
