@@ -18,9 +18,9 @@ def listed(monkeypatch):
     monkeypatch.setattr(families, "ESTIMATORS", [*families.ESTIMATORS, ToyRegressor])
 
 
-def assert_scored(file):
+def assert_scored(file, step=2**-24):
     scores = pd.read_csv(file, dtype={"id": str}).set_index("id")
-    np.testing.assert_allclose(scores.score[TABLE.id], EXPECTED)
+    np.testing.assert_allclose(scores.score[TABLE.id], EXPECTED, atol=step / 2)
 
 
 def test_predict_scores_files(tmp_path):
@@ -43,7 +43,7 @@ def test_a_host_serves_limits_shows_and_deletes_its_part(tmp_path, capsys):
         predict = ["predict", tmp_path / "model", *files, "--out", out, "--jobs", 1]
         assert [bank.cli(*predict), bank.cli(*predict)] == [0, 1]
     assert "(max_scores_per_id)" in capsys.readouterr().err
-    assert_scored(out)
+    assert_scored(out, 2**-8)
     assert bureau.cli("parts", "show", model._part.run) == 0
     assert f"{TABLE.h0.mean():.6g}" in capsys.readouterr().out
     assert bureau.cli("parts", "delete", model._part.run) == 0

@@ -66,7 +66,7 @@ def test_a_call_whose_line_cannot_be_written_gets_no_score(bank):
         scorer, log = deployed.scorer(), deployed.sites[0].home.path / "log.jsonl"
         with (
             full_at(log.stat().st_size + 50),
-            pytest.raises(vfl.Error, match="write its log|use its ledger"),
+            pytest.raises(vfl.Error, match=r"write its log|use its ledger"),
         ):
             deployed.check(scorer, 0)
         deployed.check(scorer, 1, 2)
