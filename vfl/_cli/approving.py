@@ -95,7 +95,7 @@ def _worst_case(
             f"\nThese figures leave out {len(unmeasured)} more model(s) that {guest} has scored "
             "with or may. Scores under as many models as you have columns give away every value."
         )
-    if not found.worst[FINEST_BITS].passes and not part.IS_JOINT:
+    if not found.worst[FINEST_BITS].passes and not found.worst[FINEST_BITS].joint:
         safe = [each for each in ROUNDINGS if found.worst[each].passes]
         yield "\nThat is past the limits within which scores go out unasked. " + (
             f"--bits {safe[0]} would keep within them."

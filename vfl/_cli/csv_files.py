@@ -5,8 +5,7 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -34,25 +33,18 @@ def without_formula(cell: str) -> str:
     return f"'{cell}" if is_formula(cell) else cell
 
 
-def predictions_file(scores: pd.DataFrame, status: pd.Series) -> bytes:
-    return _file(scores, status, [], lambda row: [row[0]])
+def scores_file(details: pd.DataFrame) -> bytes:
+    def cells(name: str) -> Iterable[object]:
+        if name.startswith("score"):
+            return ("" if math.isnan(score) else score for score in details[name])
+        return map(
+            _cell, details[name].map(str, na_action="ignore") if name == "class" else details[name]
+        )
 
-
-def probabilities_file(probabilities: pd.DataFrame, status: pd.Series) -> bytes:
-    if probabilities.shape[1] == 2:
-        return predictions_file(probabilities.iloc[:, 1:], status)
-    classes = [as_plain_text(str(label)) for label in probabilities.columns]
-    header = ["class", *(f"score_{label}" for label in probabilities.columns)]
-    return _file(
-        probabilities, status, header, lambda row: [row.max(), classes[row.argmax()], *row]
-    )
-
-
-def points_file(scores: pd.DataFrame, status: pd.Series) -> bytes:
-    """`scores` has the probability, then whole points and reasons."""
-    return _file(
-        scores, status, list(scores.columns[1:]), lambda row: [row[0], *map(_cell, row[1:])]
-    )
+    ids = details.index.to_frame(index=False)
+    keys = (map(as_plain_text, column) for column in ids.to_numpy().T)
+    header = map(as_plain_text, [*ids.columns, *details.columns])
+    return to_bytes(header, zip(*keys, *map(cells, details.columns), strict=True), ",")
 
 
 def table_file(table: pd.DataFrame) -> bytes:
@@ -60,20 +52,6 @@ def table_file(table: pd.DataFrame) -> bytes:
     rows = ([*key, *row] for key, row in zip(table.index, table.to_numpy(object), strict=True))
     cells = (map(_cell, row) for row in rows)
     return to_bytes(map(_cell, [*table.index.names, *names]), cells, ",")
-
-
-def _file(
-    scores: pd.DataFrame, status: pd.Series, extra: list[str], cells: Callable[[Any], list[object]]
-) -> bytes:
-    """`cells` makes a row's score and extra cells."""
-
-    def line(key: Any, row: Any, state: str) -> list[object]:
-        score, *rest = cells(row) if state == "ok" else [""] * (1 + len(extra))
-        return [*map(as_plain_text, key), score, state, *rest]
-
-    ids = scores.index.to_frame(index=False)
-    rows = map(line, ids.to_numpy(), scores.to_numpy(), status)
-    return to_bytes([*map(as_plain_text, ids.columns), "score", "status", *extra], rows, ",")
 
 
 def _cell(value: object) -> object:

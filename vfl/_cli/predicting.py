@@ -5,17 +5,17 @@ from typing import Annotated
 
 import pandas as pd
 import typer
-from scipy.special import expit
 
 import vfl
 from vfl._base.errors import InputError
 from vfl._base.storage import check_writable, write_files
 from vfl._cli import arguments
 from vfl._cli.arguments import protect_inputs, source
-from vfl._cli.csv_files import points_file, predictions_file, probabilities_file
+from vfl._cli.csv_files import scores_file
 from vfl._cli.file_options import File, read_files
 from vfl._cli.file_parties import for_a_model, to_score
 from vfl._horizontal.tabular.estimators import HomoEstimator
+from vfl._ml.estimators import score_details
 from vfl._vertical.job.estimators import TabularEstimator
 from vfl._vertical.scorecard.parts import MAX_REASONS
 
@@ -55,7 +55,7 @@ def predict(
         protect_inputs([out], [guest, folder, *folder.glob("*.json")])
         probabilities = model.predict_proba(rows)
         status = probabilities.isna().any(axis=1).map({False: "ok", True: "out_of_range"})
-        _write_scores(out, probabilities_file(probabilities, status), status)
+        _write_scores(out, score_details(probabilities, status))
         return
     if not isinstance(model, TabularEstimator):
         raise InputError(
@@ -67,16 +67,11 @@ def predict(
     protect_inputs([out], [guest, *sources, *folder.glob("*.json")])
     check_writable(out)
     if isinstance(model, vfl.HeteroScorecard):
-        scored = model._points(parties, reasons=reasons)
-        scored.values.insert(0, "score", expit(model._log_odds(scored.values["points"])))
-        contents = points_file(scored.values, scored.status)
+        _write_scores(out, model._details(parties, reasons=reasons).values)
     else:
-        scored = model._predict(parties)
-        as_file = probabilities_file if hasattr(model, "classes_") else predictions_file
-        contents = as_file(scored.values, scored.status)
-    _write_scores(out, contents, scored.status)
+        _write_scores(out, model.predict_details(parties))
 
 
-def _write_scores(out: Path, contents: bytes, status: pd.Series) -> None:
-    write_files({out: contents})
-    print(f"{(status == 'ok').sum():,} of {len(status):,} rows scored, written to {out}")
+def _write_scores(out: Path, details: pd.DataFrame) -> None:
+    write_files({out: scores_file(details)})
+    print(f"{details.status.eq('ok').sum():,} of {len(details):,} rows scored, written to {out}")

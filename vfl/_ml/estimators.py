@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, log_expit, softmax
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -45,3 +46,15 @@ def probabilities(scores: Matrix) -> Matrix:
     if scores.shape[1] == 1:
         return np.asarray(expit(np.hstack([-scores, scores])))
     return np.asarray(softmax(log_expit(scores), axis=1))
+
+
+def score_details(predicted: pd.DataFrame, status: pd.Series) -> pd.DataFrame:
+    """From a regressor's one column, or each class's probability."""
+    several = predicted.shape[1] > 2
+    score = predicted.max(axis=1) if several else predicted.iloc[:, -1]
+    details = pd.DataFrame({"score": score, "status": status})
+    if not several:
+        return details
+    best = predicted.columns.to_numpy(object)[predicted.fillna(0).to_numpy().argmax(axis=1)]
+    details["class"] = pd.Series(best, predicted.index, object).where(status == "ok")
+    return pd.concat([details, predicted.add_prefix("score_")], axis=1)

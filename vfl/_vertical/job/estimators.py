@@ -18,9 +18,10 @@ from vfl._base.output_folders import replace_model
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._data.profiles import Scorable
-from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities
+from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities, score_details
 from vfl._session.remote import AnyParty
 from vfl._session.session import Session, open_session
+from vfl._vertical.job.exposure import Exposure, Release, exposure
 from vfl._vertical.job.family import Family
 from vfl._vertical.job.guest import GuestJob, Order, Task, open_job
 from vfl._vertical.job.parties import Inputs, checked_parties, in_model_order
@@ -156,6 +157,36 @@ class TabularEstimator(Estimator[L, H]):
         self._require_fitted()
         self._require_own_methods("A scorer", "predict", "predict_proba")
         return self._SCORER(self, hosts)
+
+    def predict_details(self, parties: Sequence[AnyParty]) -> pd.DataFrame:
+        """Each id's `score` and `status`, and the other columns of `vfl predict`, from one job.
+
+        The status is `ok`, or says why there is no score: `missing_at_host`, `withheld` or
+        `out_of_range`.
+        """
+        return self._details(parties).values
+
+    def exposure(self, parties: Sequence[AnyParty]) -> dict[str, Exposure]:
+        """In a rehearsal, what each local host would find that its scores give away.
+
+        Print one to read it. Its `passes` says whether a server would score without approval,
+        and its `r2` how well the scores predict each column. Nothing is sent.
+        """
+        self._require_fitted()
+        hosts = [
+            host for host in in_model_order(parties, self._part)[1:] if isinstance(host, Party)
+        ]
+        if not hosts:
+            raise InputError("Only a host can measure its exposure. `vfl approve` shows it there.")
+        model_hosts([*hosts], parts := self._host_parts)
+        return {
+            host.name: exposure([Release.of(parts[host.name], host)], parts[host.name].guest_holds)
+            for host in hosts
+        }
+
+    def _details(self, parties: Sequence[AnyParty], outer: Session | None = None) -> Scored:
+        scored = self._predict(parties, outer)
+        return Scored(score_details(scored.values, scored.status), scored.status)
 
     def _score(self, job: GuestJob) -> Matrix:
         """The guest's role in scoring: a column for each output, on the shared rows."""

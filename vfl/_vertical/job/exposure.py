@@ -57,17 +57,20 @@ class Exposure(msgspec.Struct, frozen=True):
         By column, the fraction of its variance that the scores predict.
     rows, codes
         How often a whole row is guessed right, and how often all its columns with few values are.
+    joint
+        Whether it takes many scores of one person, as under an FM or trees. Those need approval.
     """
 
     r2: dict[str, float]
     rows: Guessed
     codes: Guessed
+    joint: bool = False
 
     @property
     def passes(self) -> bool:
-        """Whether a linear model or a scorecard with this exposure scores without approval."""
+        """Whether a first model with this exposure scores without approval."""
         gains = self.rows.gain <= MAX_ROW_GAIN and self.codes.gain <= MAX_CODE_GAIN
-        return gains and all(r2 <= MAX_R2 for r2 in self.r2.values())
+        return gains and not self.joint and all(r2 <= MAX_R2 for r2 in self.r2.values())
 
     def worse(self, other: Self) -> "Exposure":
         r2 = {name: max(own, other.r2.get(name, 0)) for name, own in self.r2.items()}
@@ -134,7 +137,8 @@ def exposure(releases: Sequence[Release], guest_holds: Collection[str] = ()) -> 
         seen = np.hstack([release.seen(held) for release in releases])
         return _measured(seen, {name: c for name, c in columns.items() if name not in held})
 
-    return without(set()).worse(without(held)) if held else without(set())
+    found = without(set()).worse(without(held)) if held else without(set())
+    return msgspec.structs.replace(found, joint=any(each.part.IS_JOINT for each in releases))
 
 
 def _measured(seen: Matrix, columns: dict[str, Cells]) -> Exposure:

@@ -73,6 +73,10 @@ class Scorer:
             self.__getattr__("predict_proba")
         return self._call(rows, self._model._predict)
 
+    def predict_details(self, rows: Applicants) -> pd.DataFrame:
+        """Each row's `score` and `status`, and the other columns of `vfl predict`."""
+        return self._call(rows, self._model._details)
+
     def close(self) -> None:
         """Wait for any call that is running, and hang up."""
         if os.getpid() == self._process:

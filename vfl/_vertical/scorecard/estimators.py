@@ -363,6 +363,14 @@ class HeteroScorecard(_BinnedEstimator, WithSummary, Classifier[CardGuestPart, C
             table = guest_points(job, self._part, reasons)
         return by_id(job, table, stacklevel=4)
 
+    def _details(
+        self, parties: Sequence[AnyParty], outer: Session | None = None, reasons: int = 0
+    ) -> Scored:
+        scored = self._points(parties, outer, reasons)
+        scored.values.insert(0, "score", expit(self._log_odds(scored.values["points"])))
+        scored.values.insert(1, "status", scored.status)
+        return scored
+
     def _score(self, job: GuestJob) -> Matrix:
         return self._log_odds(guest_points(job, self._part, 0)["points"]).to_numpy(np.float64)
 

@@ -1,0 +1,97 @@
+"""A host's measure of its scores, against the cases whose answers are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import r2_score
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+import vfl
+from tests.support import SAMPLES, parties_of
+from vfl._cli import credit
+from vfl._data.encoding import Numbers
+from vfl._vertical.job.exposure import Release, exposure
+from vfl._vertical.linear.parts import HostPart, LinearPart
+
+
+def release(table, weights):
+    encoders = [Numbers(name, 0.0, False) for name in table]
+    linear = LinearPart(encoders, np.zeros(len(encoders)), np.reshape(weights, (len(encoders), -1)))
+    part = HostPart(run="", party="bureau", id_columns=["id"], guest="bank", linear=linear)
+    return Release.of(part, vfl.Party("bureau", table.assign(id=range(len(table))), "id"))
+
+
+def table_of(rows, flags=0, numbers=0):
+    generator = np.random.default_rng(1)
+    columns = {
+        f"f{at}": generator.random(rows) < generator.uniform(0.15, 0.4) for at in range(flags)
+    }
+    columns |= {f"n{at}": generator.normal(size=rows) for at in range(numbers)}
+    return pd.DataFrame(columns, dtype=float), generator.normal(0, 0.5, flags + numbers)
+
+
+@pytest.mark.parametrize("rows", [300, 3000])
+def test_ten_flags_fail_by_whole_rows_though_no_column_is_predicted_well(rows):
+    table, weights = table_of(rows, flags=10)
+    found = exposure([release(table, 0.5 + weights / 10)])
+    assert max(found.r2.values()) < 0.9
+    assert not found.passes
+    assert found.rows.without == pytest.approx(table.value_counts().max() / rows, abs=0.03)
+
+
+def test_a_number_with_no_weight_does_not_hide_that_flags_decode():
+    table, weights = table_of(20_000, flags=8, numbers=1)
+    found = exposure([release(table, [*weights[:-1], 0])])
+    assert found.rows.gain == 0
+    assert found.codes.gain > 0.5
+
+
+def test_flags_fail_once_the_numbers_that_hid_them_are_held():
+    table, weights = table_of(3000, flags=5, numbers=2)
+    scores = [release(table, [*weights[:5], 1, 1])]
+    assert exposure(scores).passes
+    assert not exposure(scores, ["n0", "n1"]).passes
+
+
+def test_linear_prediction_matches_scikit_learns_leave_one_out():
+    table, weights = table_of(200, numbers=3)
+    term = np.rint(table @ weights * 256).to_frame()
+    found = exposure([release(table, weights)])
+    name = table.columns[np.abs(weights).argmax()]
+    guessed = cross_val_predict(LinearRegression(), term, table[name], cv=LeaveOneOut())
+    assert found.r2[name] == pytest.approx(r2_score(table[name], guessed), abs=1e-4)
+
+
+def test_as_many_scores_as_columns_give_every_value():
+    table, _ = table_of(500, numbers=3)
+    weights = np.array([[1, 1, 1], [1, -1, 1], [1, 1, -1]], float)
+    assert exposure([release(table, weights[0])]).passes
+    for scores in ([release(table, each) for each in weights], [release(table, weights)]):
+        assert min(exposure(scores).r2.values()) > 0.999
+
+
+def test_neighbours_find_a_column_that_is_not_linear_in_the_score():
+    table = pd.DataFrame({"x": np.linspace(-1, 1, 1000)}).assign(square=lambda t: t.x**2)
+    assert exposure([release(table, [1.0, 0])]).r2["square"] > 0.99
+
+
+def test_the_credit_model_passes():
+    training = credit.training_and_test()[0]
+    features = training.drop(columns=[credit.ID, credit.LABEL])
+
+    fit = LogisticRegression().fit(features / features.std(), training[credit.LABEL])
+    weights = (fit.coef_[0] / features.std())[credit.BUREAU_COLUMNS]
+    found = exposure([release(training[credit.BUREAU_COLUMNS], weights.to_numpy())])
+    assert found.passes
+    assert 0.7 < max(found.r2.values()) < 0.85
+
+
+@pytest.mark.parametrize("kind", ["logistic", "scorecard", "fm-classifier", "boost-regressor"])
+def test_a_rehearsal_reports_it_for_each_host(kind):
+    model = vfl.load(SAMPLES / f"{kind}-v1")
+    rows = pd.read_csv(SAMPLES / f"{kind}-v1/rows.csv")
+    found = model.exposure(parties_of(rows, hosts=len(model._host_parts)))
+    assert list(found) == list(model._host_parts)
+    assert found["bureau"].joint == (kind[0] in "fb")
+    assert "R² " in str(found["bureau"])
