@@ -196,7 +196,7 @@ def test_a_row_that_only_a_combination_exposes_costs_a_column():
     assert (weights[["g0", "g_copy"]] == 0).sum() == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*one row dominates")
+@pytest.mark.filterwarnings("ignore:.*one row dominates", "ignore:.*nearly repeats")
 def test_the_same_columns_are_left_out_whatever_the_row_order():
     table = made_table(300)
     table["h_two"] = table.h0 + table.h1 + (table.index == 1)

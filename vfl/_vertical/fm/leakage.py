@@ -13,6 +13,7 @@ from vfl._vertical.mpc.leakage import BFV_COLUMNS, ROW_PRODUCTS, other_hosts
 from vfl_crypto import padded_sums
 from vfl_crypto.paillier.batches import PaillierKey
 
+_LEFT_OUT = "Whether each leaves some rows out of its sums, but not which."
 _BY_BATCH = When("bfv", "With BFV, also how many of each party's sums cover a single batch.")
 
 
@@ -35,6 +36,7 @@ TRAINING = Leakage(
         planning.FmPlan: clear(
             "Each party's number of features and of gradient sums in an epoch[ ({guest} has "
             "{guest_features} and {guest_sums})], but not the columns' names.",
+            _LEFT_OUT,
             _BY_BATCH,
         ),
         gradients.PaddedShare: _own_gradient("host_opened"),
@@ -49,6 +51,7 @@ TRAINING = Leakage(
             "For each number of batches that it proposes, {host}'s number of features and of "
             "gradient sums in an epoch[ (finally {host_features} and {host_sums})], but not the "
             "columns' names.",
+            _LEFT_OUT,
             _BY_BATCH,
         ),
         gradients.PaddedShare: _own_gradient("guest_opened"),
@@ -109,7 +112,7 @@ def figures(plan: planning.FmAgreement, epochs_run: int) -> Figures:
     terms, (guest, *hosts), batches = plan.terms, plan.shapes, len(plan.batches)
     return {
         "classes": terms.loss.classifies,
-        "linear_start": terms.linear_start,
+        "linear_start": plan.linear_start,
         "training_rows": plan.rows,
         "held_out": terms.held_out,
         "bfv": terms.gradients == "bfv",

@@ -1,8 +1,8 @@
 """Which sums over rows a party opens to itself in an epoch, within the privacy floors.
 
 A feature that is common in every batch is summed for each batch. Any other is summed once, over
-all rows, and if even those are few it gets no factors. A row that some combination of the sums
-would single out is left out of all of them. A feature gets no factors either if its products with
+all rows, and if even those are few it gets no factors. Rows that some combination of the sums
+would single out are left out of all of them. A feature gets no factors either if its products with
 the party's other features would single out rows.
 """
 
@@ -17,7 +17,7 @@ from vfl._base.errors import PrivacyFloorError, PrivacyWarning
 from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
 from vfl._vertical.fm.feature_pairs import Pairs
 from vfl._vertical.fm.features import Features
-from vfl._vertical.fm.leverage import leverages_above
+from vfl._vertical.fm.leverage import isolated_by, leverages_above
 
 _FOR_FACTORS = 10
 """Times `rows_per_value`. Factors take several sums of the same rows in every epoch, and the owner
@@ -56,8 +56,7 @@ class Sums:
         self._kept, self._leverage = np.ones(rows, bool), 0.0
         self._withheld = np.zeros(self.features, bool)
         self._leave_out_exposed_rows()
-        # Leaving these rows out would expose them too: a linear start sums all rows, and the
-        # first step's sums would differ from its last by theirs.
+        # Leaving these rows out instead would cost the job its linear start.
         while self._fits_floors() and len(exposing := self._exposing_in_pairs()):
             self._withheld[exposing] = True
             self._leave_out_exposed_rows()
@@ -65,6 +64,10 @@ class Sums:
     @property
     def count(self) -> int:
         return int(self.weights.shape[0])
+
+    @property
+    def leaves_rows_out(self) -> bool:
+        return not self._kept.all()
 
     def closing(self, batch: int) -> list[tuple[NDArray[np.intp], NDArray[np.intp], slice]]:
         """The terms whose sums end with that batch, those sums, and the rows that they cover."""
@@ -169,7 +172,9 @@ class Sums:
         most = self._floors.max_leverage
         leverages = np.minimum(1, leverages_above(self.weights, min(most, COMFORTABLE_LEVERAGE)))
         self._leverage = float(leverages.max())
-        return leverages > most
+        if not (dominant := leverages > most).any() and most < 1:
+            dominant[isolated_by(self.weights, self._floors.rows_per_value)] = True
+        return dominant
 
     def _exposing_in_pairs(self) -> NDArray[np.intp]:
         chosen, terms = self.with_factors, sparse.csc_array(self._terms)

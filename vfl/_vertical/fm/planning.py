@@ -99,6 +99,7 @@ class Shape(Message, tag="fm/shape/1", omit_defaults=True):
     common_full: _Count = 0
     common_rest: _Count = 0
     """With BFV alone: the terms that have a sum for each batch, among the full and the rest."""
+    leaves_rows_out: Literal[0, 1] = 0
 
     def fits(self, batches: int) -> bool:
         return (
@@ -144,7 +145,8 @@ class Prepared:
             party, self.features, seen, batches, terms.floors, terms.n_factors, constant=is_guest
         )
         common = self.sums.common if terms.gradients == "bfv" else ()
-        self.shape = Shape(len(self.sums.used), self.sums.count, self.sums.full, *common)
+        counts = len(self.sums.used), self.sums.count, self.sums.full, *common
+        self.shape = Shape(*counts, leaves_rows_out=1 if self.sums.leaves_rows_out else 0)
 
     def warn(self) -> None:
         notices = encoder_notices(self.features.encoders, self._seen, self._floors)
@@ -191,6 +193,11 @@ class FmAgreement:
     def rows(self) -> int:
         """Those that are not held out."""
         return int(self.batches[-1].stop)
+
+    @property
+    def linear_start(self) -> bool:
+        """A start sums all rows, so the first step's sums would differ by those left out."""
+        return self.terms.linear_start and not any(s.leaves_rows_out for s in self.shapes)
 
     def opened(self, party: int) -> int:
         """How many numbers that party learns in an epoch."""
@@ -246,6 +253,12 @@ def guest_plan(
         groups = [*plan.batches, *[slice(training, None)] * bool(terms.held_out)]
         check_label(name, outputs.label, [outputs.targets[b, 0] for b in groups], floors)
     own.warn()
+    if terms.linear_start and not plan.linear_start:
+        text = (
+            "Training starts from zero: a party leaves rows out of its gradient, and a linear "
+            "start would show their residuals. More epochs make up for it."
+        )
+        warnings.warn(text, PrivacyWarning, stacklevel=2)
     columns_per_batch = math.ceil(max(max(s.full, s.features) for s in shapes) / proposal.batches)
     warn_if_close(
         training // proposal.batches,
@@ -281,7 +294,7 @@ def host_plan(job: HostJob, rows: Rows) -> FmAgreement:
     require(isinstance(message, FmPlan), "too many proposals")
     assert isinstance(message, FmPlan)
 
-    table = unpack_array(message.shapes, "<u4", 1 + request.hosts, 5).tolist()
+    table = unpack_array(message.shapes, "<u4", 1 + request.hosts, 6).tolist()
     shapes = [Shape(*counts) for counts in table]
     require(
         shapes[1 + request.position] == own.shape

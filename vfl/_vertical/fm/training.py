@@ -57,7 +57,7 @@ def guest_train(
         gradients=settings.gradients,
     )
     plan = guest_plan(job, terms, rows, outputs, settings.batch_size)
-    step = "After the linear start, training" if terms.linear_start else "Training"
+    step = "After the linear start, training" if plan.linear_start else "Training"
     job.announce(step, _cost(plan), plan.rows, len(columns) + terms.vectors)
 
     start = functools.partial(_guest_start, job, rows, plan, outputs)
@@ -112,7 +112,7 @@ def _resume_or_start(
     if journal.latest:
         return journal, FmState(**{k: v.copy() for k, v in journal.latest.arrays.items()})
     weights = _random_start(plan, shared.seed(own_data))
-    if plan.terms.linear_start:
+    if plan.linear_start:
         linear_start(weights)
     state = FmState.starting_at(weights)
     journal.save(state.arrays())

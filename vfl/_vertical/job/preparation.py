@@ -24,7 +24,7 @@ from vfl._data.encoding import (
     is_spread,
     may_have_indicators,
 )
-from vfl._vertical.job.leverage import greatest_leverage, principal_axes
+from vfl._vertical.job.leverage import greatest_leverage, isolating_columns, principal_axes
 from vfl._vertical.job.shared_rows import SharedRows
 
 MAX_FEATURES = 1000
@@ -96,6 +96,8 @@ class Preparation:
         # In a table too wide for the floors every row dominates, and the job is refused anyway.
         if 0 < self.features.width * floors.rows_per_column <= rows:
             self._limit_leverage(groups)
+            while self._mitigate_isolation():
+                self._limit_leverage(groups)
 
     def warn(self) -> None:
         for text, category in self._notices:
@@ -121,6 +123,34 @@ class Preparation:
             encoders[index], action = self._mitigated(encoders[index], place, row)
             self._notices.append((f"{exposed} {action}", PrivacyWarning))
             self.features = Standardised(encoders, self._columns, len(groups))
+
+    def _mitigate_isolation(self) -> bool:
+        """Change one of some features that determine each other in all but a few rows, if any."""
+        fewest, features = self._floors.rows_per_value, self.features
+        # A constant joins them, since centred columns differ by one in all the other rows.
+        matrix = np.c_[features.matrix, np.ones(len(features.matrix))]
+        rows, parts = isolating_columns(matrix, fewest)
+        if not len(rows):
+            return False
+        encoders = list(features.encoders)
+        involved = [features.owners[at] for at in np.flatnonzero(parts[:-1] > parts[:-1].max() / 4)]
+        # An indicator is the least loss. The name breaks ties, whatever the order of the columns.
+        index, place = max(
+            involved,
+            key=lambda at: (
+                isinstance(encoders[at[0]], Numbers) and at[1] > 0,
+                -len(encoders[at[0]].features()),
+                encoders[at[0]].name,
+            ),
+        )
+        encoders[index], action = self._mitigated(encoders[index], place, int(rows[0]))
+        text = (
+            f"column {encoders[index].name!r}, alone or less the columns that it nearly repeats, "
+            f"would give a sum over only {len(rows)} row(s) (rows_per_value). {action}"
+        )
+        self._notices.append((text, PrivacyWarning))
+        self.features = Standardised(encoders, self._columns, len(matrix))
+        return True
 
     def _mitigated(self, encoder: Encoder, place: int, row: int) -> tuple[Encoder, str]:
         if isinstance(encoder, Numbers):

@@ -7,6 +7,7 @@ Paillier or BFV, turn those into shares of the sums.
 from collections.abc import Iterable
 
 import numpy as np
+from scipy.special import log_expit
 
 from vfl._base.arrays import Matrix
 from vfl._ml.losses import POISSON
@@ -46,10 +47,16 @@ def guest_gradient(
     `weights` has a block for each party, the guest's first. No row's score exceeds `score_bound`.
     """
     lead, *others = hosts = group.peers
+    labels = outputs.targets[:, output], outputs.weights[:, output]
+    fewest = min(terms.floors.rows_per_value, outputs.rarer)
+    if (
+        terms.loss is not POISSON
+        and _rows_in_doubt(side.block.matrix @ weights[0], *labels) < fewest
+    ):
+        return None
     for host, block in zip(hosts, weights[1:], strict=True):
         host.send(Step(pack_array(block, "<f8")))
     scores = _scores(side, terms, weights[0])
-    labels = outputs.targets[:, output], outputs.weights[:, output]
     if terms.loss is POISSON:
         # In whitened coordinates, a penalty's gradient is at most the weights' norm a row.
         for_penalty = 2 * float(np.linalg.norm(np.concatenate(weights)))
@@ -100,6 +107,17 @@ def host_gradient(group: Group, side: Side, terms: Terms, step: Step) -> None:
         guest.send_all(masked)
         _send_share(guest, share)
     _send_share(guest, *own)
+
+
+def _rows_in_doubt(own_scores: Matrix, targets: Matrix, weights: Matrix) -> float:
+    """The effective number of rows in a gradient, by the guest's columns alone.
+
+    Where those separate the classes, a gradient is the hosts' values in the few rows nearest the
+    boundary, and the guest knows which they are.
+    """
+    sizes = log_expit(np.where(targets, -own_scores, own_scores))
+    residuals = weights * np.exp(sizes - sizes[weights > 0].max())
+    return float(residuals.sum() ** 2 / np.square(residuals).sum())
 
 
 def _scores(side: Side, terms: Terms, weights: Matrix) -> per_row.Scores:
