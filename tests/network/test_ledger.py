@@ -141,7 +141,7 @@ def test_a_damaged_or_newer_ledger_keeps_the_server_from_starting(bureau):
     path = bureau.home.path / "ledger.sqlite"
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA user_version = 99")
-    with pytest.raises(vfl.Error, match="version 99.*Upgrade vfl"):
+    with pytest.raises(vfl.Error, match=r"version 99.*Upgrade vfl"):
         bureau.server(customers=CUSTOMERS)
     path.write_bytes(b"not a database" * 100)
     with pytest.raises(vfl.Error, match=r"ledger\.sqlite.*backup"):
@@ -150,12 +150,15 @@ def test_a_damaged_or_newer_ledger_keeps_the_server_from_starting(bureau):
 
 def test_a_released_home_keeps_its_usage_and_its_scored_model(bank, bureau):
     stored, log = SAMPLES / "homes-v1", (SAMPLES / "homes-v1/bureau/log.jsonl").read_text()
+    matched = next(e for e in map(json.loads, log.splitlines()) if e["event"] == "matched")
+    log += json.dumps(
+        matched | {"action": "score", "model": (run := "e" * 32), "scores_per_row": 1}
+    )
     shutil.copytree(stored / "bureau/parts", bureau.home.path / "parts")
     (bureau.home.path / "log.jsonl").write_text(log)
     counts = bureau.home.path / "parts/bank" / f"{'f' * 32}.scored"
     shutil.copy(SAMPLES / "epochs-v1/one-id.scored", counts)
     begun = [entry for entry in map(json.loads, log.splitlines()) if entry["event"] == "started"]
-    [run] = {entry["model"] for entry in begun if entry["action"] == "score"}
     for _ in range(2):
         with bureau.server(customers=CUSTOMERS):
             used = bureau.usage(days=36500)

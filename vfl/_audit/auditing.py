@@ -24,11 +24,13 @@ from vfl._audit.replays import (
     client_rows,
     few_positives,
     guessed_ids,
+    id_sweeps,
     labels,
     node_membership,
     planted_records,
     points_tables,
     rare_pairs,
+    scores,
     sparse_columns,
 )
 from vfl._audit.runs import Evidence
@@ -38,6 +40,7 @@ _MODULES = [
     *(messages, paillier, bfv_ciphertexts, masks, alignment, noise, parameters, leftovers),
     *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
     *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
+    *(scores, id_sweeps),
 ]
 CLAIMS = {c.name: c for m in _MODULES for c in vars(m).values() if isinstance(c, Claim)}
 SAMPLES = {sample.name: sample for claim in CLAIMS.values() for sample in claim.samples}
