@@ -70,6 +70,7 @@ nav:
   - Security:
       - security/overview.md
       - security/who-learns-what.md
+      - security/scores.md
       - security/floors.md
       - security/differential-privacy.md
       - security/audit.md

@@ -63,8 +63,8 @@ def main(people, calls):
         size = (sites.host.path / "ledger.sqlite").stat().st_size
     median, slow = 1000 * np.percentile(ledger, [50, 99])
     print(
-        f"With {people:,} people in {size / 1e6:.0f} MB, the ledger takes {median:.2f} ms of a call "
-        f"(99th percentile {slow:.2f} ms; target {TARGET_MS}), which is "
+        f"With {people:,} people in {size / 1e6:.0f} MB, the ledger takes {median:.2f} ms of a "
+        f"call (99th percentile {slow:.2f} ms; target {TARGET_MS}), which is "
         f"{np.median(ledger) / np.median(whole):.0%} of its {1000 * np.median(whole):.1f} ms."
     )
     raise SystemExit(int(median >= TARGET_MS))
