@@ -1,1 +1,1 @@
-"""Oblivious transfer (OT): base OTs over Curve25519, and their IKNP extension."""
+"""Oblivious transfer (OT): base OTs over Curve25519, their IKNP extension, and correlated OT."""

@@ -7,6 +7,7 @@ stream that the lead also has, and its other calls do nothing.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -16,18 +17,20 @@ from numpy.typing import ArrayLike
 from vfl._base.arrays import Matrix
 from vfl._vertical.mpc.interpolation import Interpolation
 from vfl._vertical.mpc.sigmoid import SineSeries
-from vfl_crypto import row_products, shares
+from vfl_crypto import comparison, point_functions, row_products, shares
 from vfl_crypto.arithmetic import Arithmetic
 from vfl_crypto.blinding import shared_secret
 from vfl_crypto.channel import Channel, Message, require
 from vfl_crypto.errors import EncodingError
 from vfl_crypto.fixed_point import FixedPoint
+from vfl_crypto.ot.correlated import Transfers
 from vfl_crypto.randomness import ByteSource, key_stream
 from vfl_crypto.shares import Integers, Share
 from vfl_crypto.workers import Workers
 
 GUEST, LEAD = 0, 1
 Series = SineSeries | Interpolation
+_WHOLE_NUMBERS = FixedPoint(0, 2**32)
 Offer = TypeVar("Offer", bound=Message)
 Decision = TypeVar("Decision", bound=Message)
 
@@ -97,6 +100,8 @@ class Group:
     _streams: list[ByteSource]
     _arithmetic: Arithmetic | None = None
     """Made on first use, since sums alone need no BFV key."""
+    _transfers: Transfers | None = None
+    """Likewise, for the base OTs."""
 
     @classmethod
     def at_guest(cls, hosts: list[Channel], workers: Workers) -> Self:
@@ -177,6 +182,75 @@ class Group:
             value.share.shape,
             bits,
             lambda arithmetic: arithmetic.truncate(value.share, value.bits - bits),
+        )
+
+    def non_negative(self, value: Shared, limit: float) -> Shared:
+        """1 where a value of at most `limit` in size is 0 or more, and 0 elsewhere."""
+        bound = _comparable(limit, value.bits)
+        return self._each(
+            value,
+            0,
+            lambda ot, own: comparison.from_bits(ot, comparison.non_negative(ot, own, bound)),
+        )
+
+    def select(self, bit: Shared, value: Shared) -> Shared:
+        """The value where the bit is 1 and 0 where it is 0, with numpy's broadcasting."""
+        return self._transferred(
+            np.broadcast_shapes(bit.share.shape, value.share.shape),
+            value.bits,
+            lambda ot: comparison.select(ot, comparison.to_bits(_whole(bit)), value.share),
+        )
+
+    def rounded(self, value: Shared, bits: int, limit: float) -> Shared:
+        """To the nearest multiple of 2**-bits, and upwards in a tie. `bits` may be negative.
+
+        Unlike `truncate` it is exact, so that opening it again shows nothing finer.
+        """
+        _comparable(limit, max(bits, value.bits))
+        added, dropped = max(0, bits - value.bits), max(0, value.bits - bits)
+        return self._each(
+            value,
+            bits,
+            lambda ot, own: comparison.rounded(ot, shares.shifted_left(own, added), dropped),
+        )
+
+    def clipped(self, value: Shared, low: float, high: float, limit: float) -> Shared:
+        """Its cost grows with the binary places, so round first where both are wanted."""
+        bound = _comparable(limit + max(abs(low), abs(high)), value.bits)
+        least, most = (round(math.ldexp(end, value.bits)) for end in (low, high))
+        return self._each(
+            value, value.bits, lambda ot, own: comparison.clipped(ot, own, least, most, bound)
+        )
+
+    def lookup(self, index: Shared, table: ArrayLike, scale: FixedPoint) -> Shared:
+        """`table[index]`, for a public table and whole numbers in `range(len(table))`."""
+        entries, indices = scale.encode(table), _whole(index)
+        shape, rows = indices.shape + entries.shape[1:], entries.reshape(len(entries), -1)
+        return self._transferred(
+            shape,
+            scale.bits,
+            lambda ot: point_functions.lookup(ot, indices.ravel(), rows).reshape(shape),
+        )
+
+    def histogram(
+        self, index: Shared, cells: int, weights: Shared | ArrayLike, groups: ArrayLike = 0
+    ) -> Shared:
+        """The sums of the rows' weights, by group, column of weights and cell.
+
+        `index` is each row's cell, a whole number in `range(cells)`. `weights` is a matrix, either
+        shared or of the guest's whole numbers, for which a host passes any of the same shape. The
+        two cost the same, so a shared weight of 0 is the way to leave a row out. `groups` are
+        public, and numbered from 0.
+        """
+        if not isinstance(weights, Shared):
+            weights = self.from_guest(weights, _WHOLE_NUMBERS)
+        indices, columns = _whole(index), weights.share.shape[1]
+        by_row = np.broadcast_to(weights.share, (len(indices), columns))
+        labels = np.broadcast_to(np.asarray(groups, np.intp), indices.shape)
+        return self._transferred(
+            (labels.max(initial=0) + 1, columns, cells),
+            weights.bits,
+            lambda ot: point_functions.histogram(ot, indices, cells, by_row, labels),
         )
 
     def series(
@@ -261,6 +335,42 @@ class Group:
             role = row_products.KeyHolder if self.is_guest else row_products.Multiplier
             self._arithmetic = Arithmetic(role(self.peers[0], self.workers))
         return Shared(compute(self._arithmetic), bits)
+
+    def _transferred(
+        self, shape: tuple[int, ...], bits: int, compute: Callable[[Transfers], Integers]
+    ) -> Shared:
+        if not self.holds_shares:
+            return Shared(np.zeros(shape, np.int64), bits)
+        if self._transfers is None:
+            self._transfers = Transfers(self.peers[0], is_first=self.is_guest)
+        return Shared(compute(self._transfers), bits)
+
+    def _each(
+        self, value: Shared, bits: int, compute: Callable[[Transfers, Integers], Integers]
+    ) -> Shared:
+        own = value.share
+        return self._transferred(
+            own.shape, bits, lambda ot: comparison.in_blocks(partial(compute, ot), own)
+        )
+
+
+def _comparable(limit: float, bits: int) -> int:
+    """The bound on an encoded value, which may be past its limit by one in the last place."""
+    if not 0 <= math.ldexp(limit, bits) < comparison.LARGEST:
+        raise EncodingError(
+            f"Values up to {limit:g} with {bits} binary places are too long to compare on shares. "
+            "Clip or rescale columns with extreme values."
+        )
+    return math.floor(math.ldexp(limit, bits)) + 1
+
+
+def _whole(value: Shared) -> Integers:
+    if value.bits:
+        raise EncodingError(
+            f"A bit or an index must be a whole number, but this has {value.bits} binary places. "
+            "Round it first."
+        )
+    return value.share
 
 
 def _send(peer: Channel, tag: type[Share], values: Integers) -> None:

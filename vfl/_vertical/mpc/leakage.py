@@ -3,6 +3,7 @@
 from vfl._base.leakage import Content, Contents, Form, Leakage, When, also
 from vfl._vertical.mpc.group import HostKey, InputShare
 from vfl_crypto import bfv, bfv_columns, column_products, row_products
+from vfl_crypto.ot import base, correlated, iknp
 from vfl_crypto.paillier.batches import PaillierKey
 
 _COLUMNS: Contents = {
@@ -28,6 +29,16 @@ ROW_PRODUCTS = Leakage(
     },
     to_guest={row_products.MaskedRowProducts: Content(Form.MASKED_BFV)},
 )
+COMPARISONS = Leakage(
+    to_host={base.SenderKey: Content(Form.KEY)},
+    to_guest={base.PointPairs: Content(Form.KEY)},
+    both_ways={
+        iknp.Choices: Content(Form.OT),
+        correlated.MaskedValues: Content(Form.OT),
+        correlated.Corrections: Content(Form.SHARE),
+    },
+)
+"""Comparison, selection, exact rounding, lookups and histograms, between the guest and the lead."""
 _OTHER_HOSTS = Leakage(
     to_guest={InputShare: Content(Form.SHARE)},
     both_ways={HostKey: Content(Form.KEY)},

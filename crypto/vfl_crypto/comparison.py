@@ -1,0 +1,178 @@
+"""Exact comparison, rounding and selection of values that two parties hold as additive shares.
+
+Both make the same calls in the same order, each on a vector of its own shares. Results are fresh
+uniform shares, and neither party learns anything. A `Bits` is shared by XOR.
+
+Shares modulo the prime first become shares modulo 2**64. A bit of the value is then that bit of
+both shares and the carry from those below, which is one millionaires' problem.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vfl_crypto import shares
+from vfl_crypto.ot.correlated import FIELD, TABLE_BITS, WORDS, Elements, Function, Transfers, Words
+from vfl_crypto.ot.extension import Bits, Bytes
+from vfl_crypto.shares import MODULUS, Integers
+from vfl_crypto.workers import even_slices
+
+LARGEST = MODULUS // 4
+"""Everything here is right for values up to this size."""
+BLOCK = 1 << 14
+"""The values to give one call, so that it holds some tens of megabytes at most."""
+
+_LIFT_BITS = 62
+_FAN_IN = TABLE_BITS // 2
+_GENERATES, _PROPAGATES = 1, 2
+"""Whether a run of digits makes a carry, and whether it would pass one on."""
+
+
+def in_blocks(compute: Callable[[Elements], Elements], values: Elements) -> Elements:
+    """Any of these operations, on an array of any shape and size."""
+    flat = values.reshape(-1)
+    parts = [compute(flat[block]) for block in even_slices(len(flat), BLOCK)]
+    return np.concatenate(parts or [np.empty(0, np.int64)]).reshape(values.shape)
+
+
+def select(ot: Transfers, bits: Bits, values: Integers) -> Integers:
+    """Their product, with numpy's broadcasting. One pair of OTs serves a bit's whole last axis."""
+    shape = np.broadcast_shapes(bits.shape, values.shape)
+    is_wide = bits.shape[-1:] == (1,) and 0 < shape[-1] <= BLOCK
+    width = shape[-1] if is_wide else 1
+    choices = np.broadcast_to(bits, (*shape[:-1], 1) if is_wide else shape).reshape(-1)
+    rows = shares.add(np.broadcast_to(values, shape).reshape(-1, width))
+    for block in even_slices(len(rows), 8 * BLOCK // width):
+        rows[block] = ot.select(FIELD, choices[block], rows[block])
+    return rows.reshape(shape)
+
+
+def clipped(ot: Transfers, values: Integers, low: int, high: int, bound: int) -> Integers:
+    """For values of at most `bound` in size, less either end."""
+    excess = np.concatenate([values - low * ot.is_first, values - high * ot.is_first])
+    over_low, over_high = select(ot, non_negative(ot, excess, bound), excess).reshape(2, -1)
+    return shares.add(over_low - over_high + low * ot.is_first)
+
+
+def non_negative(ot: Transfers, values: Integers, bound: int) -> Bits:
+    """For values of at most `bound` in size. The cost grows with its length."""
+    words, sign = to_words(ot, values), bound.bit_length()
+    return np.asarray(_bit(words, sign) ^ carries(ot, words, sign) ^ ot.is_first)
+
+
+def rounded(ot: Transfers, values: Integers, bits: int) -> Integers:
+    """Divide by 2**bits, to the nearest whole number and upwards in a tie."""
+    bits = min(bits, MODULUS.bit_length())  # From there on, every value rounds to 0.
+    half = (1 << bits) // 2
+    return from_words(ot, to_words(ot, values) + half * ot.is_first, bits)
+
+
+def to_words(ot: Transfers, values: Integers) -> Words:
+    """Shares modulo 2**64 of the same signed values.
+
+    A value is lifted into the lower half of the field. Its two shares then add up past the modulus
+    unless both lie in the lower half too.
+    """
+    lift = LARGEST * ot.is_first
+    lifted = shares.add(values, np.int64(lift)).astype(np.uint64)
+    low = lifted <= MODULUS // 2
+    unwrapped = ot.cross(WORDS, low, low.astype(np.uint64)[:, None] * MODULUS)[:, 0]
+    return np.asarray(lifted + unwrapped - (lift + MODULUS * ot.is_first))
+
+
+def from_words(ot: Transfers, words: Words, dropped: int = 0) -> Integers:
+    """Shares modulo the prime of signed values below 2**62, less their `dropped` lowest bits."""
+    lifted = words + (ot.is_first << _LIFT_BITS)
+    low, wrap = ~_bit(lifted, 63), pow(2, 64 - dropped, MODULUS)
+    own = ((lifted >> dropped) % MODULUS).astype(np.int64)
+    if ot.is_first:
+        own -= (wrap + (1 << _LIFT_BITS - dropped)) % MODULUS
+    bits, terms = [low], [low * wrap]
+    if dropped:
+        carry = carries(ot, lifted, dropped)
+        bits, terms, own = [low, carry], [*terms, -2 * carry], own + carry
+    crossed = ot.cross(FIELD, np.concatenate(bits), np.concatenate(terms)[:, None])
+    return shares.add(own, *crossed.reshape(len(bits), -1))
+
+
+def from_bits(ot: Transfers, bits: Bits) -> Integers:
+    own = bits.astype(np.int64)
+    return shares.add(own, ot.cross(FIELD, bits, -2 * own[:, None])[:, 0])
+
+
+def to_bits(values: Integers) -> Bits:
+    """Of values that are 0 or 1, with no message.
+
+    Signed shares add up without wrapping, but for one pair: a chance of 2**-60 if they are uniform.
+    """
+    return np.asarray(shares.signed(shares.add(values)) & 1, bool)
+
+
+def carries(ot: Transfers, words: Words, bits: int) -> Bits:
+    """Whether the lowest `bits` of the two parties' words add up to 2**bits or more.
+
+    This is CrypTFlow2's millionaires' protocol (ePrint 2020/1002): a table for each digit, and a
+    tree that joins them. Here a node of the tree is a table too, and joins three. Each level takes
+    a round trip, so 18 bits take two and 54 take three.
+    """
+    digits = -(-bits // TABLE_BITS)
+    width = -(-bits // digits)
+    aligned = words << (digits * width - bits)
+    inputs = np.stack([(aligned >> width * at).astype(np.uint8) for at in range(digits)])
+    runs = _evaluated(ot, _digit(width), inputs & ((1 << width) - 1))
+    while len(runs) > 1:
+        nodes = -(-len(runs) // _FAN_IN)
+        joined = -(-len(runs) // nodes)
+        # Runs of zeros go in at the low end, where they make no carry.
+        runs = np.pad(runs, [(nodes * joined - len(runs), 0), (0, 0)])
+        inputs = functools.reduce(np.add, (runs[at::joined] << 2 * at for at in range(joined)))
+        runs = _evaluated(ot, _node(joined), inputs)
+    return np.asarray(runs[0] & _GENERATES, bool)
+
+
+def binary_digits(ot: Transfers, words: Words, count: int) -> Bits:
+    """A column for each of the values' lowest bits, by a ripple of one round trip for each."""
+    digits = np.column_stack([_bit(words, place) for place in range(count)]).astype(np.uint8)
+    carry = np.zeros_like(digits)
+    for place in range(1, count):
+        carry[:, place] = ot.evaluate(_ADDER, digits[:, place - 1] | carry[:, place - 1] << 1) & 1
+    return np.asarray(digits ^ carry, bool)
+
+
+def _bit(words: Words, place: int) -> Bits:
+    return (words >> place & 1).astype(bool)
+
+
+def _evaluated(ot: Transfers, function: Function, inputs: Bytes) -> Bytes:
+    return ot.evaluate(function, inputs.ravel()).reshape(inputs.shape)
+
+
+@functools.cache
+def _digit(width: int) -> Function:
+    top = (1 << width) - 1
+    return Function(width, lambda first, second: (first + second > top, first + second == top))
+
+
+@functools.cache
+def _node(joined: int) -> Function:
+    def join(first: Bytes, second: Bytes) -> tuple[Any, Any]:
+        generates, propagates = np.zeros(first.shape, bool), np.ones(first.shape, bool)
+        for at in range(joined):
+            run = (first ^ second) >> 2 * at
+            passes = run & _PROPAGATES > 0
+            generates = (run & _GENERATES > 0) | passes & generates
+            propagates &= passes
+        return generates, propagates
+
+    return Function(2 * joined, join)
+
+
+def _add(first: Bytes, second: Bytes) -> tuple[Any, Any]:
+    """Each input is a party's own bit, and above it its share of the carry."""
+    total = (first & 1) + (second & 1) + ((first ^ second) >> 1)
+    return total >> 1, total & 1
+
+
+_ADDER = Function(2, _add)

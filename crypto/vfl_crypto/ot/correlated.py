@@ -1,0 +1,199 @@
+"""Correlated OT and 1-of-64 OT between two semi-honest parties, both with shares for results.
+
+The two make the same calls in the same order, on arrays of the same shapes. Each result is a fresh
+uniform share, and neither party learns anything. A call sends its whole array at once, so callers
+work in blocks.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+from vfl_crypto import shares
+from vfl_crypto.channel import Channel, Message, pack_array, unpack_array
+from vfl_crypto.ot import iknp
+from vfl_crypto.ot.extension import Bits, Blocks, Bytes
+from vfl_crypto.shares import MODULUS, Share
+
+Words = NDArray[np.uint64]
+Elements = NDArray[Any]
+
+TABLE_BITS = 6
+"""A table has 64 slots of two bits, which is one pad."""
+_SLOTS = np.arange(1 << TABLE_BITS, dtype=np.uint8)
+
+
+class MaskedValues(Message, tag="ot/masked/1"):
+    """Either way: 64-bit words, each under a pad or a hash that the receiver cannot compute."""
+
+    words: bytes
+
+
+class Corrections(Share, tag="ot/corrections/1"):
+    """Sender to receiver: values modulo the prime, each plus the difference of an OT's pads."""
+
+
+@dataclass(frozen=True)
+class Ring:
+    """What shares add up in, and how they travel."""
+
+    add: Callable[[Elements, Elements], Elements]
+    negate: Callable[[Elements], Elements]
+
+    words = 1
+    """The random words that make one uniform element."""
+
+    def uniform(self, words: Words) -> Elements:
+        return words
+
+    def send(self, peer: Channel, values: Elements) -> None:
+        peer.send(MaskedValues(pack_array(values, "<u8")))
+
+    def receive(self, peer: Channel, *shape: int) -> Elements:
+        return unpack_array(peer.receive(MaskedValues).words, "<u8", *shape)
+
+
+class _Field(Ring):
+    words = 2
+
+    def uniform(self, words: Words) -> Elements:
+        reduced = (words % MODULUS).astype(np.int64)
+        return shares.add(shares.shifted_left(reduced[:, 0::2], 64), reduced[:, 1::2])
+
+    def send(self, peer: Channel, values: Elements) -> None:
+        peer.send(Corrections(shares.to_bytes(values)))
+
+    def receive(self, peer: Channel, *shape: int) -> Elements:
+        return shares.from_bytes(peer.receive(Corrections).share, *shape)
+
+
+XOR = Ring(np.bitwise_xor, np.positive)
+WORDS = Ring(np.add, np.negative)
+"""Modulo 2**64."""
+FIELD = _Field(shares.add, lambda values: -values % MODULUS)
+
+
+class Hash:
+    """p(s(x)) ^ s(x), with AES for p and s(a, b) = (a ^ b, a), under a public key.
+
+    It is circular correlation robust (ePrint 2019/074).
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+
+    def __call__(self, blocks: Blocks) -> Blocks:
+        """Of an array whose last axis is a block's two words."""
+        flat = blocks.reshape(-1)
+        # The cipher asks for room for one more block than it writes.
+        mixed, hashed = np.empty_like(flat), np.empty(len(flat) + 2, "<u8")
+        np.bitwise_xor(flat[0::2], flat[1::2], out=mixed[0::2])
+        mixed[1::2] = flat[0::2]
+        self._cipher.update_into(mixed.view(np.uint8).data, hashed.view(np.uint8).data)
+        mixed ^= hashed[:-2]
+        return mixed.reshape(blocks.shape)
+
+
+class Function:
+    """A public function from two parties' inputs of up to 6 bits to two bits, as tables."""
+
+    def __init__(self, width: int, bits: Callable[[Bytes, Bytes], tuple[Any, Any]]) -> None:
+        self.width = width
+        # With a narrower input the slots repeat, and the chooser can read only copies of its own.
+        inputs = _SLOTS & ((1 << width) - 1)
+        first, second = np.meshgrid(inputs, inputs)
+        self.tables = np.stack([_packed(bit) for bit in bits(first, second)], axis=1)
+
+
+class Transfers:
+    """One party's end. The first party chooses, except in the second half of `select`."""
+
+    def __init__(self, peer: Channel, *, is_first: bool) -> None:
+        self.is_first = is_first
+        self._peer = peer
+        self._forward = iknp.Receiver(peer) if is_first else iknp.Sender(peer)
+        self._backward: iknp.Receiver | iknp.Sender | None = None
+
+    def new_hash(self) -> Hash:
+        """The same at both ends, under a key that has not served before."""
+        return Hash(self._forward.hash_keys(16))
+
+    def cross(self, ring: Ring, bits: Bits, values: Elements) -> Elements:
+        """Shares of each of the first party's bits times that row of the second's values."""
+        return self._correlated(self._forward, ring, bits, values)
+
+    def select(self, ring: Ring, bits: Bits, values: Elements) -> Elements:
+        """Shares of each XOR-shared bit times that row of shared values."""
+        # (a ^ b) * x = a * x + b * (1 - 2a) * x, for this party's a and x and the other's b.
+        own = bits[:, None]
+        signed = np.where(own, ring.negate(values), values)
+        self._backward = self._backward or self._forward.reversed()
+        ends = self._forward, self._backward
+        crossed = ring.add(*(self._correlated(end, ring, bits, signed) for end in ends))
+        return ring.add(crossed, values * own)
+
+    def evaluate(self, function: Function, inputs: Bytes) -> Bytes:
+        """XOR shares of the function's two bits, as a number below 4, by a 1-of-64 OT each.
+
+        There is an OT for each bit of the first party's input. A slot is masked by its own two
+        bits of the pad that its number picks in each (Naor and Pinkas).
+        """
+        count, places = len(inputs), range(function.width)
+        if isinstance(self._forward, iknp.Receiver):
+            choices = np.concatenate([inputs >> place & 1 for place in places]).astype(bool)
+            pads = self._forward.choose(choices).reshape(function.width, count, 2)
+            tables = XOR.receive(self._peer, count, 2) ^ np.bitwise_xor.reduce(pads)
+            low, high = ((tables[:, bit] >> inputs).astype(np.uint8) & 1 for bit in (0, 1))
+            return np.asarray(low | high << 1)
+        share = np.frombuffer(os.urandom(count), np.uint8) & 3
+        tables = function.tables.take(inputs, axis=0) ^ _FLIPS.take(share, axis=0)
+        offered = self._forward.offer(function.width * count)
+        zeros, ones = (pads.reshape(function.width, count, 2) for pads in offered)
+        for place in places:
+            picks_one = _packed(_SLOTS >> place & 1)
+            tables ^= zeros[place] & ~picks_one | ones[place] & picks_one
+        XOR.send(self._peer, tables)
+        return share
+
+    def open(self, ring: Ring, share: Elements) -> Elements:
+        """To both parties, so only for a value that is itself masked."""
+        if self.is_first:
+            ring.send(self._peer, share)
+        theirs = ring.receive(self._peer, *share.shape)
+        if not self.is_first:
+            ring.send(self._peer, share)
+        return ring.add(share, theirs)
+
+    def _correlated(
+        self, end: iknp.Receiver | iknp.Sender, ring: Ring, bits: Bits, values: Elements
+    ) -> Elements:
+        count, width = values.shape
+        hashed = self.new_hash()
+
+        def stretched(pads: Blocks) -> Elements:
+            size = width * ring.words
+            if size > 2:
+                counters = np.arange(-(-size // 2), dtype=np.uint64)[:, None]
+                pads = hashed(pads[:, None] ^ counters).reshape(count, 2 * len(counters))
+            return ring.uniform(pads[:, :size])
+
+        if isinstance(end, iknp.Receiver):
+            pad = stretched(end.choose(bits))
+            return ring.add(pad, ring.receive(self._peer, count, width) * bits[:, None])
+        zero, one = map(stretched, end.offer(count))
+        ring.send(self._peer, ring.add(ring.add(values, zero), ring.negate(one)))
+        return ring.negate(zero)
+
+
+def _packed(bits: Elements) -> Words:
+    """A word for each 64 bits along the last axis."""
+    return np.packbits(bits.astype(bool), axis=-1, bitorder="little").view("<u8")[..., 0]
+
+
+_FLIPS = np.array([[0, 0], [-1, 0], [0, -1], [-1, -1]]).astype(np.uint64)
+"""What adds a share to every slot of a table."""
