@@ -128,6 +128,9 @@ class ServedJob:
         self._check_overlap(request, len(rows))
         self._note(rows=len(rows))
 
+    def ledger(self) -> Ledger:
+        return self._ledger
+
     def steps(self) -> Matrix | None:
         return self._gate().steps()
 

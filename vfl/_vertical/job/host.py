@@ -17,6 +17,7 @@ from vfl._base.errors import SharedError
 from vfl._base.floors import Floors
 from vfl._base.leakage import Figures, Leakage
 from vfl._data.party import Party
+from vfl._net.ledger import Ledger
 from vfl._vertical.job import leakage
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.handshake import HostFloors, Request
@@ -56,6 +57,8 @@ class Hosting(Protocol):
     def approve_columns(self, count: int) -> None: ...
     def approve_stability(self, request: Request, keys: list[bytes], rows: Rows) -> None: ...
     def approve_refits(self, request: Request, workload: Workload) -> None: ...
+    def is_approved(self) -> bool: ...
+    def ledger(self) -> Ledger | None: ...
     def steps(self) -> Matrix | None: ...
     def release(self, keys: list[bytes], *, reasons: bool) -> Withheld: ...
     def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting: ...
@@ -93,6 +96,12 @@ class LocalHosting:
 
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
         self.rows = rows
+
+    def is_approved(self) -> bool:
+        return True
+
+    def ledger(self) -> None:
+        """A rehearsal keeps none."""
 
     def steps(self) -> Matrix | None:
         return None
