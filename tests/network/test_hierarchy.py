@@ -1,6 +1,7 @@
 """A hierarchy with an edge behind a server, and a client of that edge behind another."""
 
 import contextlib
+import functools
 import itertools
 import queue
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from vfl.horizontal import Federation, Hierarchy, serve, serve_edge
 
 pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")
 A, B, C, D = made(3, 4, 5, 6)
-SETTINGS = {"rounds": 1, "edge_rounds": 2, "n_jobs": 1}
+SETTINGS = {"rounds": 1, "edge_rounds": 2, "n_jobs": 1, "unsafe_share_models": True}
 
 
 @pytest.fixture
@@ -38,6 +39,8 @@ def start(monkeypatch):
         return self
 
     def started(site, call, *arguments):
+        if call is serve:
+            call = functools.partial(serve, unsafe_share_models=True)
         with site._as_user():
             future = pool.submit(call, *arguments, table="own", listen="127.0.0.1:0")
             while not future.done():
@@ -88,3 +91,20 @@ def test_the_cloud_goes_on_without_an_edge_that_fails(sites, start):
     assert_same(cloud.module_, flat.module_)
     with pytest.raises(vfl.Error, match="diverged"):
         edge.result()
+
+
+def test_an_edges_own_clients_need_a_budget_or_their_owners_word(sites, start):
+    with pytest.raises(vfl.Error, match="unsafe_share_models"):
+        start(sites[1], serve_edge, Hierarchy(network()), [C, D])
+
+
+@pytest.mark.full_size
+def test_an_edges_own_clients_have_a_total_over_its_jobs(sites, start):
+    centre, north, _ = sites
+    north.write_policy("horizontal = {max_epsilon = 3}")
+    settings = {"rounds": 1, "edge_rounds": 1, "n_jobs": 1, "privacy": vfl.DP(3)}
+    port, edge = start(north, serve_edge, Hierarchy(network(), **settings), [C, D])
+    Hierarchy(network(), **settings).fit([[A, B], centre.connect(north, port, "own")])
+    assert 2.9 < edge.result().epsilon_ <= 3
+    with pytest.raises(vfl.Error, match="together spend epsilon 3"):
+        start(north, serve_edge, Hierarchy(network(), **settings), [C, D])

@@ -31,6 +31,7 @@ from vfl_crypto.channel import Channel
 
 TABLE = made_table(1600)
 PARTS = banks_of(TABLE, 4)
+SHARED = {"unsafe_share_models": True}
 
 
 @pytest.fixture
@@ -60,8 +61,8 @@ def rows_of(count):
 def test_every_party_gets_the_model_of_one_process(sites, aggregation, capsys):
     with served(sites) as parties:
         model = fit(parties, aggregation=aggregation)
-    assert model.coef_.equals(fit(PARTS[:3]).coef_)
-    assert sites[1].cli("parts", "show", model._model.run) == 0
+    pd.testing.assert_series_equal(model.coef_, fit(PARTS[:3]).coef_, rtol=0, atol=1e-6)
+    assert sites[1].cli("parts", "show", model.id_) == 0
     assert vfl.load(re.search("File: (.*)", capsys.readouterr().out)[1]).coef_.equals(model.coef_)
     assert [(e["algorithm"], e["event"]) for e in sites[1].log()][-1] == ("homo-lr", "finished")
 
@@ -158,6 +159,8 @@ def test_a_party_refuses_a_stranger_and_a_key_that_its_owner_did_not_sign(sites,
     ],
 )
 def test_a_partys_policy_holds(sites, policy, settings, rule):
+    lax = "horizontal = {unsafe_weak_budgets = true, max_epsilon = 99, max_delta = 0.1}"
+    sites[0].write_policy(lax if "privacy" in settings else "")
     sites[1].write_policy(policy)
     with served(sites) as parties, pytest.raises(vfl.Error, match=f"east stopped.*{rule}"):
         fit(parties, **settings)
@@ -173,7 +176,8 @@ CLIENT = """
 import sys, torch, vfl
 x = torch.arange(8.0).reshape(4, 2) / 8
 data = x, torch.tensor([1, 0, 0, 1])
-trained = vfl.horizontal.serve(torch.nn.Linear(2, 2), data, table="own", listen="127.0.0.1:0")
+where = {"table": "own", "listen": "127.0.0.1:0"}
+trained = vfl.horizontal.serve(torch.nn.Linear(2, 2), data, **where, unsafe_share_models=True)
 print(trained.weight.tolist())
 """
 
@@ -188,8 +192,8 @@ def test_a_torch_client_runs_its_own_code_in_its_own_process(sites, started, mon
     x, module = torch.arange(8.0).reshape(4, 2) / 8, torch.nn.Linear(2, 2)
     own = x[:3], torch.tensor([0, 0, 1])
     with pytest.raises(vfl.Error, match="east's module has other layers"):
-        Federation(torch.nn.Linear(2, 3)).fit([own, remote])
-    found = Federation(module, strategy="scaffold", rounds=3).fit([own, remote]).module_
+        Federation(torch.nn.Linear(2, 3), **SHARED).fit([own, remote])
+    found = Federation(module, strategy="scaffold", rounds=3, **SHARED).fit([own, remote]).module_
     expected = Federation(module, strategy="scaffold", rounds=3)
     expected.fit([own, (x, torch.tensor([1, 0, 0, 1]))])
     torch.testing.assert_close(found.weight, expected.module_.weight)
@@ -203,6 +207,7 @@ def test_a_remote_client_keeps_its_layers_and_gives_its_head_when_it_asks(
     (bank, east), (own, _, data) = sites[:2], SHIFTED
     module, request = LOCAL["module"], Forgettable(data, everything=True)
     settings = {"batch_norm": "local", "strategy": "fedprox", "rounds": 2, "random_state": 0}
+    settings |= SHARED
     expected, servers = Federation(module, **settings), queue.Queue()
 
     def announced(*arguments, **options):
@@ -212,7 +217,7 @@ def test_a_remote_client_keeps_its_layers_and_gives_its_head_when_it_asks(
     @contextlib.contextmanager
     def serving(**options):
         """Once its job is over, east's module must be the one that it gets in one process."""
-        options |= {"table": "own", "listen": "127.0.0.1:0", "batch_norm": "local"}
+        options |= {"table": "own", "listen": "127.0.0.1:0", "batch_norm": "local", **SHARED}
         with ThreadPoolExecutor(1) as thread:
             result = thread.submit(vfl.horizontal.serve, module, request, **options)
             server = servers.get(timeout=60)
@@ -229,7 +234,7 @@ def test_a_remote_client_keeps_its_layers_and_gives_its_head_when_it_asks(
         with pytest.raises(vfl.Error, match="only in a job with checkpoint="):
             Federation(module, **settings).fit(clients)
         with pytest.raises(vfl.Error, match="east serves with batch_norm='local'"):
-            Federation(module, checkpoint=tmp_path / "other").fit(clients)
+            Federation(module, checkpoint=tmp_path / "other", **SHARED).fit(clients)
         clone(federation).set_params(rounds=1).fit(clients)
         expected.set_params(rounds=1).fit({"bank": own, "east": request})
     expected.set_params(rounds=2).fit({"bank": own, "east": request})
@@ -242,11 +247,3 @@ def test_a_remote_client_keeps_its_layers_and_gives_its_head_when_it_asks(
         with pytest.raises(vfl.Error, match="takes no further part in training"):
             clone(federation).set_params(rounds=3).fit(clients)
         assert_same(federation.unlearn(clients=clients).module_, expected.module_)
-
-
-def test_a_module_is_served_with_a_warning_that_floors_do_not_hold_for_it(sites, monkeypatch):
-    sites[1].write_policy("floors = {min_rows = 5000}")
-    monkeypatch.setenv("VFL_HOME", str(sites[1].home.path))
-    # Tests make warnings errors, so it stops before it listens.
-    with pytest.raises(vfl.PrivacyWarning, match="not for a module"):
-        vfl.horizontal.serve(LOCAL["module"], SHIFTED[0], table="own", listen="127.0.0.1:0")

@@ -38,13 +38,13 @@ def test_two_codings_are_refused(tmp_path, column, coding, privacy):
 
 
 @pytest.mark.filterwarnings("ignore:.*-999 stands apart")
-@pytest.mark.parametrize("privacy", [None, slow(vfl.DP(20))])
+@pytest.mark.parametrize("privacy", [None, slow(vfl.DP(10))])
 def test_every_site_keeps_a_model_that_knows_codes_and_units(tmp_path, privacy):
     tables = dealt(with_code(every=20), 3)
     fit_served(tmp_path, tables, privacy=privacy, max_iter=20)
     [kept] = (vfl.load(path) for path in (tmp_path / "site-2").rglob("parts/*/*.json"))
     assert "age is -999" in kept.coef_
     gaps = (kept.predict_proba(LATER) - fit(tables).predict_proba(LATER)).abs()
-    assert gaps.mean().max() <= (0.02 if privacy else 0)
+    assert gaps.mean().max() <= (0.02 if privacy else 1e-8)
     with pytest.raises(vfl.Error, match="Column 'income' has values about"):
         kept.predict_proba(LATER.assign(income=100 * LATER.income))

@@ -1,5 +1,7 @@
 """Clients and edges behind servers: their losses, and their checkpoints."""
 
+import functools
+
 import pytest
 import torch
 from torch import nn
@@ -11,17 +13,21 @@ from tests.horizontal.test_gossip import assert_same, network
 from tests.network.test_hierarchy import SETTINGS, A, B, C, D
 from tests.network.test_hierarchy import sites as sites
 from tests.network.test_hierarchy import start as start
+from vfl import horizontal
 from vfl._horizontal.neural.agreement import Agreement, announcement
 from vfl._horizontal.neural.trainer import Trainer
 from vfl._session.remote import RemoteParty
-from vfl.horizontal import Federation, Hierarchy, serve, serve_edge
+from vfl.horizontal import Hierarchy, serve, serve_edge
 
 pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")
 WEIGHTS = torch.tensor([1.0, 4.0]).double()
+Federation = functools.partial(horizontal.Federation, unsafe_share_models=True)
 
 
 def serving(**options):
-    return lambda *arguments, **where: serve(*arguments, **options, **where)
+    return lambda *arguments, **where: serve(
+        *arguments, **options, **where, unsafe_share_models=True
+    )
 
 
 def weighted(outputs, targets):

@@ -11,6 +11,8 @@ from tests.horizontal.test_transformers import TEXTS, fit, gpt2, thirds, vector
 from tests.network.sites import Site
 from vfl.horizontal import Transformer, serve
 
+SHARED = {"unsafe_share_models": True}
+
 
 @pytest.mark.filterwarnings("ignore:A sum may have only two parties")
 def test_a_remote_client_gives_the_same_model_and_keeps_a_copy(tmp_path, monkeypatch, capsys):
@@ -20,7 +22,9 @@ def test_a_remote_client_gives_the_same_model_and_keeps_a_copy(tmp_path, monkeyp
     (own, theirs, _), kept = thirds(TEXTS), []
     served, module = (Transformer(gpt2(), tuning="ffa-lora") for _ in range(2))
     client = threading.Thread(
-        target=lambda: kept.append(serve(served, theirs, table="texts", listen="127.0.0.1:0")),
+        target=lambda: kept.append(
+            serve(served, theirs, table="texts", listen="127.0.0.1:0", **SHARED)
+        ),
         daemon=True,
     )
     client.start()
@@ -32,8 +36,8 @@ def test_a_remote_client_gives_the_same_model_and_keeps_a_copy(tmp_path, monkeyp
     remote = bank.connect(east, int(port[1]), "texts")
 
     with pytest.raises(vfl.Error, match="east's module has other tuning settings"):
-        fit(Transformer(gpt2(), tuning="ffa-lora", alpha=1), [own, remote])
-    found = fit(module, [own, remote], rounds=2).module_
+        fit(Transformer(gpt2(), tuning="ffa-lora", alpha=1), [own, remote], **SHARED)
+    found = fit(module, [own, remote], rounds=2, **SHARED).module_
     client.join(60)
     assert vector(found).equal(
         vector(fit(module, {"client 1": own, "east": theirs}, rounds=2).module_)

@@ -22,14 +22,17 @@ from vfl._audit.claims import BrokenClaimError, Claim, Scores, UncheckedError
 from vfl._audit.replays import (
     binary_columns,
     client_rows,
+    exact_sums,
     few_positives,
     guessed_ids,
     id_sweeps,
+    images,
     labels,
     node_membership,
     planted_records,
     points_tables,
     rare_pairs,
+    repeated_budgets,
     scores,
     sparse_columns,
 )
@@ -41,6 +44,7 @@ _MODULES = [
     *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
     *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
     *(scores, id_sweeps),
+    *(exact_sums, images, repeated_budgets),
 ]
 CLAIMS = {c.name: c for m in _MODULES for c in vars(m).values() if isinstance(c, Claim)}
 SAMPLES = {sample.name: sample for claim in CLAIMS.values() for sample in claim.samples}

@@ -16,13 +16,16 @@ from vfl._base.errors import InputError, PrivacyWarning
 from vfl._base.leakage import declared
 from vfl._base.progress import Progress
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
+from vfl._horizontal.guard import Custody, Guard
 from vfl._horizontal.leakage import leakage
 from vfl._horizontal.membership import Aggregation, Algorithm, Credential, Join
 from vfl._horizontal.privacy import Budget
 from vfl._horizontal.protocol import Coordinator, Learner, Site, member_job
+from vfl._horizontal.rules import HorizontalRules
 from vfl._net.cluster.address import Cluster
 from vfl._net.handshake import greet
-from vfl._net.home import Identity
+from vfl._net.home import Home, Identity
+from vfl._net.ledger import Ledger
 from vfl._session.remote import RemoteParty
 from vfl._session.session import Session, open_session
 from vfl_crypto.channel import Channel
@@ -82,18 +85,25 @@ class Plan:
     """See `Join.announced`."""
     provenance: Provenance = field(default_factory=dict)
     """Describes the coordinator's module and loss, for checkpoints in `folder`."""
+    exposed_at: Home | None = None
+    """For an edge under a cloud with remote parties: the home of this process."""
 
 
 @dataclass(frozen=True, repr=False)
 class _LocalSite:
-    """A member in the coordinator's process, which has no policy and trusts the roster."""
+    """A member in the coordinator's process, which trusts the roster."""
 
     data: Learner
     own_identity: Identity | None
     stem: Path | None
+    custody: Custody | None
+    """None in a rehearsal. Otherwise the remote parties see every model, and so its sums."""
 
     def learner(self, join: Join) -> Learner:
         return self.data
+
+    def guard(self, join: Join, learner: Learner) -> Guard | None:
+        return self.custody and Guard(self.custody, join, learner)
 
     def identity(self) -> Identity | None:
         return self.own_identity
@@ -102,7 +112,7 @@ class _LocalSite:
         """Its own process has authenticated each of them."""
 
     def approve_sum(self, threshold: int, *, hidden: bool) -> None:
-        """A local member has no policy."""
+        """Its own process chose the aggregation."""
 
     def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]:
         return Slot.at(MemberCheckpoint, self.stem)
@@ -170,6 +180,10 @@ def coordinating(
             keep=bool(plan.folder),
             announced=plan.announced,
         )
+        custody = None
+        if (exposed_at := home or plan.exposed_at) and len(remote) < len(members):
+            ledger = stack.enter_context(Ledger(exposed_at))
+            custody = Custody(ledger, HorizontalRules.of(exposed_at))
         job = stack.enter_context(open_session(plan.name, n_jobs, verbose=verbose))
         identity, channels = home.identity() if home else None, []
         for position, (name, member) in enumerate(_placed(members, plan, job).items()):
@@ -178,8 +192,8 @@ def coordinating(
             else:
                 own_stem = stem and stem.with_name(f"{stem.name}-member-{position + 1}")
                 workers = job.pools.at(plan.clusters.get(name))
-                role = functools.partial(_LocalSite(member, identity, own_stem).run, workers)
-                channel, table = job.start_local(name, role), ""
+                site = _LocalSite(member, identity, own_stem, custody)
+                channel, table = job.start_local(name, functools.partial(site.run, workers)), ""
             channel.declare(declared(leakage(join), "host"))
             greet(channel)
             channel.send(msgspec.structs.replace(join, table=table, position=position))

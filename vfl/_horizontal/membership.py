@@ -85,6 +85,8 @@ class Membership:
     session: bytes
     """A digest of the settings and of every member's fresh key."""
     colluders: int
+    is_rehearsal: bool
+    """Whether every member is in the coordinator's process."""
 
     def hides_terms(self, cohort: int, threshold: int) -> bool:
         """Whether even a malicious coordinator cannot open one member's term of a sum.
@@ -171,4 +173,5 @@ def _membership(join: Join, roster: Roster, members: list[Credential]) -> Member
     together = collections.Counter(member.signer for member in members if member.signer)
     own = max(together.values(), default=0) - 1
     colluders = (join.budget.colluders if join.budget else 1) + max(0, own)
-    return Membership(join, hashlib.sha256(join.common() + roster.credentials).digest(), colluders)
+    session = hashlib.sha256(join.common() + roster.credentials).digest()
+    return Membership(join, session, colluders, is_rehearsal=not together)

@@ -104,6 +104,15 @@ def affords(ledger: Ledger, release: Release, budget: Budget) -> bool:
     return any(spent((*rest, r), budget) <= budget.epsilon for r in (generous, last))
 
 
+def left(ledger: Ledger, total: Budget, delta: float) -> float:
+    """The epsilon, at that delta, of the largest job that still fits. It is rounded down."""
+    try:
+        rest = calibrated(ledger, total, 1)
+    except InputError:
+        return 0.0
+    return math.floor(100 * epsilon_of((rest,), delta, 1e-3)) / 100
+
+
 def warn_if_delta_is_large(budget: Budget | None, units: float) -> None:
     if budget and budget.delta * units > 0.5:
         text = (

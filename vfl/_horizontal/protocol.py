@@ -19,6 +19,7 @@ from vfl._base.checkpoints import Slot, announce_checkpoint
 from vfl._base.errors import DataWarning, SharedError
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
 from vfl._horizontal.codec import Payload, pack, unpack
+from vfl._horizontal.guard import Data, Guard
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.membership import (
     Authenticator,
@@ -81,7 +82,7 @@ class Stored(Message, tag="federation/stored/1"):
     """Member to coordinator: it has the model. The reply: all have it, so checkpoints can go."""
 
 
-class Learner(Protocol):
+class Learner(Data, Protocol):
     """One member's data, and the queries on it that the member will respond to."""
 
     queries: Any
@@ -105,6 +106,7 @@ class Site(Authenticator, Protocol):
     """A member's data, rules and storage, as one coordinator meets them. Any method may refuse."""
 
     def learner(self, join: Join) -> Learner: ...
+    def guard(self, join: Join, learner: Learner) -> Guard | None: ...
     def approve_sum(self, threshold: int, *, hidden: bool) -> None: ...
     def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]: ...
 
@@ -243,6 +245,7 @@ class Coordinator:
 
 def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -> None:
     learner = site.learner(join)
+    guard = site.guard(join, learner)
     membership, signer = member_enrol(coordinator, join, site)
     state, earlier = learner.fingerprint(), site.member_checkpoint(join.resume)
     saved = earlier.read() if join.resume else None
@@ -252,6 +255,8 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
         and (saved.run, saved.fingerprint) == (join.resume, state)
         and not changed(saved.provenance, provenance())
     )
+    if guard and not can_resume:
+        guard.approve_start()
     coordinator.send(Ready(pack(learner.describe()), can_resume))
     run = coordinator.receive(Begin).run
     require(run and (can_resume or run != join.resume), "a run that cannot be resumed")
@@ -288,7 +293,10 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
             mechanism = Mechanism(
                 join.budget, task.release, membership.honest(len(cohort), task.threshold)
             )
-        response = learner.respond(unpack(data, learner.queries), mechanism)
+        query = unpack(data, learner.queries)
+        if guard:
+            guard.charge(query, task.release)
+        response = learner.respond(query, mechanism)
         require(len(response) == task.size, "a query of the wrong size")
         if mechanism or learner.memory:
             saved.memory = learner.memory

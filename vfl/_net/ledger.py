@@ -46,6 +46,21 @@ _TABLES = [
     # When a person was used under a model, while a policy limits how often.
     "CREATE TABLE uses (model INTEGER NOT NULL, person BLOB NOT NULL, time REAL NOT NULL)",
     "CREATE INDEX uses_by_person ON uses (model, person)",
+    # Each version of a table, or of a module's examples, that a horizontal job has used.
+    """CREATE TABLE table_versions (
+        number INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, dither_key BLOB,
+        marks BLOB NOT NULL)""",
+    "CREATE TABLE table_names (name TEXT, version INTEGER, PRIMARY KEY (name, version))",
+    # Versions that share an id, a row or a name, both ways round and each with itself.
+    "CREATE TABLE table_links (version INTEGER, other INTEGER, PRIMARY KEY (version, other))",
+    # The Gaussian mechanisms that each job has run on a version.
+    """CREATE TABLE dp_releases (
+        version INTEGER, job TEXT, level TEXT, multiplier REAL, rate REAL, count INTEGER NOT NULL,
+        PRIMARY KEY (version, job, level, multiplier, rate))""",
+    # The number of sums in each question that a version has answered with no budget.
+    """CREATE TABLE exact_sums (
+        version INTEGER, question TEXT, job TEXT NOT NULL, time REAL NOT NULL,
+        count INTEGER NOT NULL, PRIMARY KEY (version, question))""",
 ]
 
 

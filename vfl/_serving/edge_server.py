@@ -22,7 +22,8 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
     Parameters
     ----------
     hierarchy
-        A `Hierarchy` with the same module, loss and settings as the cloud's.
+        A `Hierarchy` with the same module, loss and settings as the cloud's. Its
+        `unsafe_share_models` speaks for the clients in this process.
     clients
         This edge's clients, as `Federation.fit` takes them.
     table, listen
@@ -46,7 +47,7 @@ def serve_edge(hierarchy: Hierarchy, clients: Clients, *, table: str, listen: st
             raise SharedError("Its edge is already in a job.")
         return edge
 
-    with hierarchy._as_edge(name, clients) as edge:
+    with hierarchy._as_edge(name, clients, home) as edge:
         with Server(home, {table: learner}, listen, max_jobs=2, n_jobs=hierarchy.n_jobs) as server:
             offered = f"{table} ({len(clients):,} clients)"
             print(f"{name} serves {offered} on {server.address}", file=sys.stderr)

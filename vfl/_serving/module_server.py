@@ -2,13 +2,12 @@
 
 import functools
 import sys
-import warnings
 
 import torch
 
 from vfl._base.arguments import boolean
 from vfl._base.arrays import Matrix
-from vfl._base.errors import InputError, PrivacyWarning
+from vfl._base.errors import InputError
 from vfl._horizontal.membership import Join
 from vfl._horizontal.neural.agreement import Agreement
 from vfl._horizontal.neural.learner import ModuleLearner
@@ -18,7 +17,6 @@ from vfl._horizontal.neural.unlearning.head import HeadTrainer
 from vfl._horizontal.neural.unlearning.request import Forgettable, check_no_budget, unwrapped
 from vfl._horizontal.neural.weights import BatchNorm
 from vfl._net.home import Home, check_address, check_name
-from vfl._serving.policy import POLICY_FILE, Policy
 from vfl_crypto.alarm import POLL_SECONDS
 
 
@@ -32,6 +30,7 @@ def serve(
     device: Device = "cpu",
     batch_norm: BatchNorm = "averaged",
     unlearn: bool = False,
+    unsafe_share_models: bool = False,
 ) -> torch.nn.Module:
     """Be a remote client of a `Federation` for one job, and return the trained copy of `module`.
 
@@ -52,6 +51,9 @@ def serve(
     unlearn
         True asks to be forgotten: the client gives its auxiliary head to this and every later
         `Federation.unlearn`, and trains no more. Until then, the head stays here.
+    unsafe_share_models
+        True accepts a job with no privacy budget, or a weak one, from which the other parties can
+        reconstruct these examples. `Forgettable` data needs it, as it takes no budget.
     """
     from vfl._serving.server import Server  # Local jobs need not load gRPC.
 
@@ -60,18 +62,17 @@ def serve(
     data, request = unwrapped(data)
     if boolean("unlearn", unlearn) and not request:
         raise InputError("unlearn=True needs the Forgettable data that this client trained on.")
+    shares = boolean("unsafe_share_models", unsafe_share_models)
+    if request and not shares:
+        raise InputError(
+            "Forgettable data trains with no privacy budget, so the other parties could "
+            "reconstruct its examples. Pass unsafe_share_models=True to accept that."
+        )
     new_trainer = functools.partial(trainer_for, module, loss, device, batch_norm=batch_norm)
     home, first = Home.locate(), new_trainer(private=False)
     dataset, trained = first.dataset(table, data), [first.module]
     first.check_loss(dataset)
     name, agreement = home.identity().name, Agreement()
-    if Policy.read(home.path / POLICY_FILE).floors:
-        warnings.warn(
-            "The policy's floors hold for tables, and not for a module. Only "
-            "horizontal.max_epsilon protects a single example.",
-            PrivacyWarning,
-            stacklevel=2,
-        )
     if request:
         HeadTrainer(name, first, dataset, request)  # Refuses an unsuitable module before any job.
 
@@ -87,7 +88,7 @@ def serve(
         agreement.require(trainer, join.announced)
         prepare_for_budget(trainer, dataset, join.budget)
         member = ModuleLearner(name, trainer, dataset, functools.partial(keep, trainer), request)
-        member.asks = unlearn
+        member.asks, member.unsafe_share_models = unlearn, shares
         return member
 
     def keep(trainer: Trainer, weights: Matrix) -> None:

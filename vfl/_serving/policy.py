@@ -1,25 +1,24 @@
 """The host's rules, from `policy.toml`."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import msgspec
 
-from vfl._base.errors import InputError, SharedError, listing
+from vfl._base.errors import SharedError, listing
 from vfl._base.floors import Floors
-from vfl._base.storage import read_limited
 from vfl._data.party import Published
 from vfl._horizontal import membership
+from vfl._horizontal.rules import HorizontalRules
 from vfl._net.frames import public_reason
+from vfl._net.policy_file import POLICY_FILE as POLICY_FILE
+from vfl._net.policy_file import read_policy
 from vfl._vertical.families import families
 
 _EXTRAS = "prepared", "refits", "selection", "summary"
 """What a job of any family may open besides its algorithm's own."""
 _Limit = Annotated[int, msgspec.Meta(ge=0)]
 _Table = TypeVar("_Table", bound=msgspec.Struct)
-POLICY_FILE = "policy.toml"
-_MAX_FILE_BYTES = 1 << 20
 
 
 class Refusal(SharedError):
@@ -59,15 +58,6 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         joint = [name for name, f in families().items() if f.scores and f.host_part.IS_JOINT]
         if unknown := self.max_scores_per_id.keys() - set(joint):
             raise ValueError(f"max_scores_per_id takes {listing(joint)}, not {listing(unknown)}")
-
-
-class HorizontalRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    unsafe_plain_sums: bool = False
-    min_other_parties: _Limit = 0
-    max_epsilon: Annotated[float, msgspec.Meta(gt=0)] | None = None
-    max_delta: Annotated[float, msgspec.Meta(gt=0)] = 1e-5
-    min_colluders: _Limit = 1
-    level: Literal["record", "client"] | None = None
 
 
 class Allow(msgspec.Struct, forbid_unknown_fields=True):
@@ -113,17 +103,7 @@ class Policy(msgspec.Struct, forbid_unknown_fields=True):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        # A link to nowhere is a policy that went missing, not the choice to have none.
-        if not path.exists() and not path.is_symlink():
-            return cls()
-        data = read_limited(path, _MAX_FILE_BYTES)
-        try:
-            return msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), cls)
-        except (tomllib.TOMLDecodeError, msgspec.ValidationError, UnicodeDecodeError) as error:
-            raise InputError(
-                f"{path} is not a valid policy: {error}.",
-                for_peers="Its policy file is not valid, so it refuses every job.",
-            ) from None
+        return read_policy(path, cls)
 
     def privacy_floors(self) -> Floors:
         return msgspec.convert(self.floors | self.unsafe_floors, Floors)

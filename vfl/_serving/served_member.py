@@ -7,17 +7,16 @@ from vfl._base.errors import SharedError
 from vfl._base.storage import decode_document
 from vfl._data.party import Party
 from vfl._horizontal.checkpoints import MemberCheckpoint
+from vfl._horizontal.guard import Custody, Guard
 from vfl._horizontal.membership import Credential, Join, verify_members
 from vfl._horizontal.protocol import Learner
+from vfl._horizontal.rules import HorizontalRules
 from vfl._horizontal.tabular.learner import TableLearner
 from vfl._horizontal.tabular.stored import HomoModel
 from vfl._net.home import Identity
-from vfl._serving.policy import HorizontalRules, Policy, Refusal
+from vfl._serving.policy import Refusal
 from vfl._serving.served_refit import ServedConnection
 from vfl_crypto.channel import require
-
-_MAX_EPSILON_FOR_PLAIN_SUMS = 10.0
-"""Unless the policy sets max_epsilon. With no limit, a token budget would lift the refusal."""
 
 
 class ServedMember(ServedConnection):
@@ -28,7 +27,7 @@ class ServedMember(ServedConnection):
     def learner(self, join: Join) -> Learner:
         served, policy = self._grant("train", join.algorithm, join.table)
         self._rules = policy.horizontal
-        self._check_protection(join, policy)
+        self._check_aggregation(join)
         if isinstance(served, Party) == (join.algorithm == "federation"):
             raise SharedError(f"Table {join.table!r} is not served for {join.algorithm!r}.")
         learner: Learner
@@ -42,6 +41,9 @@ class ServedMember(ServedConnection):
             self._check("max_trainings", self._usage().trainings + 1)
             self.record("started")
         return learner
+
+    def guard(self, join: Join, learner: Learner) -> Guard:
+        return Guard(Custody(self._ledger, self._rules, Refusal), join, learner, join.table)
 
     def identity(self) -> Identity:
         return self._home.identity()
@@ -62,28 +64,14 @@ class ServedMember(ServedConnection):
     def member_checkpoint(self, run: str) -> Slot[MemberCheckpoint]:
         return self.checkpoint(MemberCheckpoint, run)
 
-    def _check_protection(self, join: Join, policy: Policy) -> None:
-        rules, budget = policy.horizontal, join.budget
-
-        def within(epsilon: float) -> bool:
-            return bool(budget and budget.epsilon <= epsilon and budget.delta <= rules.max_delta)
-
-        most = rules.max_epsilon
-        if most is not None and not within(most):
-            raise Refusal(
-                "horizontal.max_epsilon",
-                f"a job needs a privacy budget of at most epsilon {most:g} and delta "
-                f"{rules.max_delta:g}.",
-            )
-        if rules.level and not (budget and budget.level == rules.level):
-            raise Refusal("horizontal.level", f"a job needs a budget with level={rules.level!r}.")
-        hidden = join.aggregation != "plain" or within(most or _MAX_EPSILON_FOR_PLAIN_SUMS)
+    def _check_aggregation(self, join: Join) -> None:
+        rules, budget = self._rules, join.budget
+        hidden = join.aggregation != "plain" or rules.is_strong(budget)
         if not (hidden or rules.unsafe_plain_sums):
             raise Refusal(
                 "horizontal.unsafe_plain_sums",
                 "plain aggregation would reveal this party's own sums. Use another aggregation, or "
-                f"a budget of at most epsilon {_MAX_EPSILON_FOR_PLAIN_SUMS:g} and delta "
-                f"{rules.max_delta:g}.",
+                f"{rules.strong_budget}.",
             )
         if budget and join.aggregation == "secure" and budget.colluders < rules.min_colluders:
             raise Refusal(

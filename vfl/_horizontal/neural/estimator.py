@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 
-from vfl._base.arguments import choice, real, whole
+from vfl._base.arguments import boolean, choice, real, whole
 from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, InputError, listing
 from vfl._horizontal.jobs import Member, check_names
@@ -64,6 +64,7 @@ class ModuleEstimator(BaseEstimator):
     gradient_clip: float | None = None
     clip_range: float = 1e4
     privacy: DP | None = None
+    unsafe_share_models: bool = False
     device: Device = "cpu"
     random_state: int | None = None
     verbose: bool = False
@@ -88,6 +89,10 @@ class ModuleEstimator(BaseEstimator):
     def _require_fitted(self, method: str) -> None:
         if not hasattr(self, "module_"):
             raise InputError(f"Call fit before {method}.")
+
+    @property
+    def _shares_models(self) -> bool:
+        return boolean("unsafe_share_models", self.unsafe_share_models)
 
     def _new_trainer(self) -> Trainer:
         private = self.privacy is not None
@@ -146,7 +151,8 @@ class ModuleEstimator(BaseEstimator):
             # Before any peer connects, since this check reads the examples' targets.
             trainer.check_loss(dataset := trainer.dataset(name, examples))
             prepare_for_budget(trainer, dataset, budget)
-            members[name] = ModuleLearner(name, trainer, dataset, request=request)
+            members[name] = learner = ModuleLearner(name, trainer, dataset, request=request)
+            learner.unsafe_share_models = self._shares_models
         return members
 
     def _set_module(self, weights: Matrix, clients: dict[str, Changes]) -> None:

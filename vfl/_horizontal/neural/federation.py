@@ -87,6 +87,9 @@ class Federation(CoordinatedEstimator):
         just over two thirds.
     privacy
         A `vfl.DP` budget for the whole fit. At record level, the clients train by DP-SGD.
+    unsafe_share_models
+        With remote clients, True accepts that without `privacy` they can reconstruct the local
+        clients' examples. A remote client says the same for its own, in `serve`.
     checkpoint
         A folder in which `fit` saves each round, and from which it resumes.
     device, cluster

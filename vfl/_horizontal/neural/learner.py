@@ -16,6 +16,7 @@ from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import DataWarning, DivergedError, InputError, SharedError
 from vfl._base.storage import Array
+from vfl._horizontal.accounts import Contents, marks_of
 from vfl._horizontal.checkpoints import Provenance
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.mechanism import UNIT, Mechanism
@@ -25,12 +26,13 @@ from vfl._horizontal.neural.config import TrainingConfig, check_strategy
 from vfl._horizontal.neural.local_state import Carried, Changes, Memory
 from vfl._horizontal.neural.loss_probes import loss_facts
 from vfl._horizontal.neural.losses import Mean
-from vfl._horizontal.neural.provenance import example_facts
+from vfl._horizontal.neural.provenance import example_digests, example_facts
 from vfl._horizontal.neural.trainer import Trainer, shuffled_batches
 from vfl._horizontal.neural.unlearning.head import Head, HeadTrainer, layer_inputs, no_head
 from vfl._horizontal.neural.unlearning.protocol import Heads, Requests, offer_head, offer_request
 from vfl._horizontal.neural.unlearning.request import Forgettable
 from vfl._horizontal.neural.weights import flat
+from vfl._horizontal.protocol import Learner
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
@@ -115,7 +117,7 @@ def _asks_to_be_forgotten(name: str) -> InputError:
     )
 
 
-class ModuleLearner:
+class ModuleLearner(Learner):
     queries: Any = (
         Examples | ClassWeights | PrivateGradient | Update | LayerOrder | Moments | Requests | Heads
     )
@@ -147,6 +149,13 @@ class ModuleLearner:
     def fingerprint(self) -> str:
         request = [self._request._fingerprint()] if self._request else []
         return fingerprint(len(self._dataset), self._shape, *request)
+
+    def contents(self) -> Contents:
+        trainer, dataset = self._trainer, self._dataset
+        with trainer.seeded(0):
+            digests = example_digests(lambda at: trainer.as_stored(dataset, at), len(dataset))
+        marks = np.unique(marks_of(digests))
+        return Contents(fingerprint(marks.tobytes()), marks)
 
     def provenance(self, *, whole: bool) -> Provenance:
         trainer, dataset = self._trainer, self._dataset

@@ -85,6 +85,10 @@ def example_facts(read: Callable[[int], Any], count: int) -> Facts:
     return {"count": str(count), **{part: digest.hexdigest() for part, digest in whole.items()}}
 
 
+def example_digests(read: Callable[[int], Any], count: int) -> list[bytes]:
+    return [_digest(read(at)).encode() for at in range(count)]
+
+
 def _digest(value: Any) -> str:
     digest = hashlib.sha256()
 

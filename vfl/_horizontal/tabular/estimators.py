@@ -66,6 +66,8 @@ _SHARED_REFERENCE = """
     ----------
     classes_, coef_, intercept_, n_iter_
         The labels, the weights by feature, and the rounds of training.
+    id_
+        The model's id, under which every party stores it.
     epsilon_
         What was spent of the budget, or infinity with none.
     disclosures_
@@ -193,6 +195,7 @@ class HomoEstimator(TableEstimator):
 
     def _adopt(self, model: HomoModel) -> None:
         self._model, schema = model, model.schema
+        self.id_ = model.run
         self.classes_ = pd.Index(schema.classes).to_numpy()
         self.n_iter_, self.disclosures_ = model.rounds, Disclosures(model.disclosures)
         self.epsilon_ = math.inf if model.epsilon is None else model.epsilon

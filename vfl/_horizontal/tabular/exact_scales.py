@@ -21,12 +21,11 @@ from vfl._data.profiles import ColumnProfile, Range, Sizes
 from vfl._data.special_values import special_values
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.tabular.categories import find_values
-from vfl._horizontal.tabular.rows import MAX_FEATURES, Column, Rows
+from vfl._horizontal.tabular.rows import MAX_FEATURES, Bounds, Column, Rows
 from vfl._horizontal.tabular.statistics import Question, Statistics
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
-Bounds = tuple[float, float] | None
 _PLACES, _LIMB_BITS, _LIMBS = 700, 52, 27
 """Whole numbers in limbs hold a sum of squares exactly, from 1e-200 to 1e200 a row."""
 _ENOUGH_TO_OBJECT = 3
@@ -71,7 +70,7 @@ class Counts(Question):
     def exact(self, rows: Rows) -> Integers:
         counts = [rows.count]
         for name, codes in self.numbers:
-            cells = rows.numbers(name)
+            cells = rows.numbers_within(name, None, codes)
             ordinary, unusual = _ordinary(cells, codes), 0
             if len(ordinary) and not is_constant(ordinary):
                 unusual = pd.Series(ordinary).value_counts().to_numpy()[1:].sum()
@@ -100,7 +99,8 @@ class Moments(Question):
                 rows.party._floors.rows_per_value, max(1, len(cells) / 4)
             )
             limbs += [signed, len(logs), logs.sum(), logs @ logs]
-            present = np.clip(cells, *(bounds or (-np.inf, np.inf)))
+            within = _ordinary(rows.numbers_within(name, bounds, codes), codes)
+            present = np.clip(within, *(bounds or (-np.inf, np.inf)))
             count = len(present)
             # Squares are taken about the party's own mean, where floats lose nothing.
             mean = float(present.mean() if count and np.ptp(present) else present[:1].sum())
@@ -205,6 +205,7 @@ def exact_scales(
         by_level = {level: next(counts) for level in asked[column]}
         if column is None:
             _check_classes(by_level, rows, fewest)
+            rarer = min(by_level.values())
             continue
         common = sorted(
             (v for v in levels if by_level[v] >= fewest), key=lambda v: (-by_level[v], v)
@@ -222,6 +223,7 @@ def exact_scales(
     for (name, bounds, _), pooled in zip(used, moments, strict=True):
         if number := _exact_number(name, bounds, pooled, *cells[name], rows, fewest):
             scaled[name] = number
+    _check_width([column.encoder for column in scaled.values()], rows, rarer, floors)
     if sparse:
         text = (
             f"Left out {listing(sparse)}: fewer than {fewest} rows share a value or differ from "
@@ -258,6 +260,23 @@ def _exact_number(
         pooled.profile(round(missing / rows, 2), bounded=bool(bounds)),
         pooled.may_mix_codings(),
     )
+
+
+def _check_width(encoders: list[Encoder], rows: int, rarer: int, floors: Floors) -> None:
+    # One category's feature follows from the others.
+    columns = sum(len(e.features()) - isinstance(e, Categories) for e in encoders)
+    for count, which, floor in [
+        (rows, "rows", "rows_per_column"),
+        (rarer, "rows of the rarest class", "rarer_per_column"),
+    ]:
+        if count < (each := getattr(floors, floor)) * columns:
+            message = (
+                f"The parties have {count:,} {which} in all, too few for {columns} columns after "
+                f"encoding: the sums could be solved for single rows. The privacy floor is {each} "
+                f"for each column ({floor}). Use {each * columns:,} {which}, fewer columns, or a "
+                "privacy budget."
+            )
+            raise PrivacyFloorError(message, for_peers=message)
 
 
 def _check_classes(counts: dict[str, int], rows: int, fewest: int) -> None:

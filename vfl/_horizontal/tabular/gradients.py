@@ -114,6 +114,27 @@ def _worst_norms(probabilities: Matrix, squares: Matrix) -> Matrix:
     return np.asarray(np.sqrt(total * (1 + 1e-9) + changes))
 
 
+def weighted_gradient(x: Matrix, targets: Matrix, weights: Matrix, row_weights: Matrix) -> Matrix:
+    terms = fm.PartialScore.of(x, weights)
+    residuals = LOGISTIC.inverse_link(terms.scores) - targets
+    return fm.gradient(x, weights, terms, row_weights[:, None] * residuals)
+
+
+def flat_curvature(x: Matrix, targets: Matrix, weights: Matrix, row_weights: Matrix) -> Matrix:
+    """As `curvature`, but every row has the mean variance, so all Hessians are one matrix scaled.
+
+    True ones weigh the rows anew in each round, and two of them can be solved for few rows.
+    """
+    design, parts = np.pad(x, [(0, 0), (0, 1)], constant_values=1), []
+    weighted = design.T * row_weights
+    products = (weighted @ design)[np.triu_indices(len(weighted))]
+    for score, target in zip((design @ weights[:, :, 0]).T, targets.T, strict=True):
+        loss = row_weights @ np.minimum(LOGISTIC.value(score, target), ROW_LIMIT)
+        variance = np.average(LOGISTIC.hessian(score), weights=row_weights)
+        parts += [[loss], weighted @ LOGISTIC.gradient(score, target), variance * products]
+    return np.concatenate(parts)
+
+
 def curvature(x: Matrix, targets: Matrix, weights: Matrix) -> Matrix:
     design, parts = np.pad(x, [(0, 0), (0, 1)], constant_values=1), []
     for score, target in zip((design @ weights[:, :, 0]).T, targets.T, strict=True):

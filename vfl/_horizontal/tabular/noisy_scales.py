@@ -20,8 +20,8 @@ from vfl._data.encoding import is_among
 from vfl._data.profiles import ColumnProfile, Range, Sizes
 from vfl._data.special_values import special_values
 from vfl._horizontal.codec import Payload
-from vfl._horizontal.tabular.exact_scales import Bounds, Scaled, numbers_encoder, two_levels
-from vfl._horizontal.tabular.rows import MAX_FEATURES, USUAL_CODES, Rows, usual_codes
+from vfl._horizontal.tabular.exact_scales import Scaled, numbers_encoder, two_levels
+from vfl._horizontal.tabular.rows import MAX_FEATURES, USUAL_CODES, Bounds, Rows, usual_codes
 from vfl._horizontal.tabular.statistics import Question, Statistics
 
 _POINTS = np.unique([*USUAL_CODES, *range(11)])

@@ -1,5 +1,6 @@
 """One party's table, read as the agreed schema needs it."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -18,6 +19,7 @@ from vfl._data.number_styles import rows_with_decimal_commas
 from vfl._data.party import Party
 from vfl._data.profiles import TableProfile
 from vfl._data.special_values import CONVENTIONAL_CODES, special_values
+from vfl._horizontal.accounts import Contents, Marks, marks_of
 from vfl._horizontal.codec import Payload
 from vfl_crypto.channel import require
 
@@ -26,6 +28,7 @@ MAX_VALUE_BYTES = 128
 USUAL_CODES = np.r_[CONVENTIONAL_CODES, -10:0]
 """Public, and no more a row's own value than a missing value is."""
 Kind = Literal["numbers", "text", "empty"]
+Bounds = tuple[float, float] | None
 Column = str | None
 """A column's name, or None for the label, whose name may differ between parties."""
 
@@ -94,8 +97,16 @@ class Rows:
 
     def fingerprint(self) -> str:
         """Of the rows in any order."""
+        return fingerprint(np.sort(self.hashes()).tobytes())
+
+    def hashes(self) -> Marks:
         table = pd.DataFrame({**self._columns, "": self._labels})
-        return fingerprint(np.sort(pd.util.hash_pandas_object(table, index=False)).tobytes())
+        return pd.util.hash_pandas_object(table, index=False).to_numpy()
+
+    def contents(self) -> Contents:
+        """Other floors leave out other rows, so they make another version."""
+        marks = np.union1d(self.hashes(), marks_of(self.party._keys()))
+        return Contents(fingerprint(self.fingerprint(), self.party._floors), marks)
 
     def numbers(self, name: str) -> Cells:
         name = spelling_in(self._columns, name)
@@ -103,6 +114,10 @@ class Rows:
         cells = self._columns[name]
         require(cells.dtype != object or is_missing(cells).all(), "a question on text as numbers")
         return cells if cells.dtype != object else np.full(self.count, np.nan)
+
+    def numbers_within(self, name: str, bounds: Bounds, codes: Sequence[float]) -> Cells:
+        """For a question that will clip them to those bounds, and set those codes apart."""
+        return self.numbers(name)
 
     def codes(self, name: str) -> list[float]:
         """Those that this party may put forward: the usual ones, and any that many rows have."""

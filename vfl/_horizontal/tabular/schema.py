@@ -27,10 +27,11 @@ from vfl._data.profiles import ColumnProfile, PooledProfile
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.tabular.categories import find_values
 from vfl._horizontal.tabular.codings import check_codings, check_numbers_against_words
-from vfl._horizontal.tabular.exact_scales import Bounds, Scaled, exact_scales
+from vfl._horizontal.tabular.exact_scales import Scaled, exact_scales
 from vfl._horizontal.tabular.noisy_scales import noisy_scales
 from vfl._horizontal.tabular.rows import (
     MAX_FEATURES,
+    Bounds,
     Column,
     Description,
     Rows,

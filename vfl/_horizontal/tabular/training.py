@@ -1,4 +1,4 @@
-"""The coordinator's optimisers: Newton's method for logistic regression, and Adam for an FM."""
+"""The coordinator's optimisers: Newton or BFGS for logistic regression, and Adam for an FM."""
 
 import bisect
 import math
@@ -27,6 +27,8 @@ from vfl_crypto.workers import Tick
 
 _TOLERANCE = 1e-3
 """On the Newton decrement. The step that follows squares the error."""
+_SECANT_TOLERANCE = 1e-5
+"""The same for BFGS, whose last step gains less."""
 _SECOND_DECAY = 0.99
 _HESSIAN_ROUNDS, _HESSIAN_SHARE = (0, 0.04, 0.08, 0.15), 0.02
 """How far through its rounds a noisy fit measures the Hessian, and what each one costs."""
@@ -101,36 +103,54 @@ def train(
 
 
 def newton(coordinator: Coordinator, state: State, penalty: float, most: int, tick: Tick) -> bool:
-    """Return whether it converged. Only sums enter, so it cannot matter how the rows are split."""
+    """Return whether it converged. Only sums enter, so it cannot matter how the rows are split.
+
+    Between organisations the Hessians are flat, and the gradients so far correct them by BFGS.
+    """
+    flat = not coordinator.membership.is_rehearsal
     size, outputs = state.weights.shape[:2]
     ridge, upper = np.r_[np.full(size - 1, penalty), 0], np.triu_indices(size)
     steps, losses, counted = np.zeros((size, outputs)), np.full(outputs, np.inf), None
+    visited: list[list[tuple[Matrix, Matrix]]] = []
     while state.rounds < most:
         trial = state.weights[:, :, 0] - steps
         question = Curvature(state.schema, trial[:, :, None], state.bits)
         total = coordinator.total(question, outputs * (1 + size + len(upper[0])))
         if total.counted != counted:  # Losses over different parties do not compare.
-            losses[:], counted = np.inf, total.counted
+            losses[:], counted, visited = np.inf, total.counted, [[] for _ in range(outputs)]
         sums, decrements = np.ldexp(total.values, -state.bits).reshape(outputs, -1), []
         for output, (row, weights) in enumerate(zip(sums, trial.T, strict=True)):
             loss = row[0] + ridge @ weights**2 / 2
+            gradient, hessian = row[1 : 1 + size] + ridge * weights, np.diag(ridge)
+            visited[output].append((weights, gradient))
             if loss > losses[output] + 1e-9 * state.units:
                 steps[:, output] /= 2
                 decrements.append(math.inf)
                 continue
-            gradient, hessian = row[1 : 1 + size] + ridge * weights, np.diag(ridge)
             hessian[upper] += row[1 + size :]
             hessian += np.triu(hessian, 1).T
+            if flat:
+                hessian = _with_secants(hessian, visited[output])
             step = _solve(hessian, gradient, 2.0**-state.bits * len(counted))
             state.weights[:, output, 0], steps[:, output], losses[output] = weights, step, loss
             decrements.append(math.sqrt(max(0.0, gradient @ step)))
         state.rounds += 1
         coordinator.save(state)
         tick(1 - 0.75**state.rounds)
-        if max(decrements) < _TOLERANCE:
+        if max(decrements) < (_SECANT_TOLERANCE if flat else _TOLERANCE):
             state.weights[:, :, 0] -= steps
             return True
     return False
+
+
+def _with_secants(hessian: Matrix, visited: list[tuple[Matrix, Matrix]]) -> Matrix:
+    """BFGS updates, from weights and their gradients."""
+    for step, change in np.diff(visited, axis=0):
+        expected = hessian @ step
+        if min(step @ change, step @ expected) > 0:
+            hessian = hessian + np.outer(change, change) / (step @ change)
+            hessian -= np.outer(expected, expected) / (step @ expected)
+    return hessian
 
 
 def _solve(hessian: Matrix, gradient: Matrix, rounding: float) -> Matrix:

@@ -25,6 +25,7 @@ from vfl._horizontal.neural.rounds import RoundRunner, ServerOptimizer, cohort_s
 from vfl._horizontal.neural.trainer import Trainer
 from vfl._horizontal.neural.weights import Shape
 from vfl._horizontal.protocol import Coordinator, Learner
+from vfl._net.home import Home
 from vfl_crypto.alarm import Alarm
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
@@ -57,6 +58,7 @@ class Edge(Learner):
     """Trains by running rounds with its own clients. `opened_edge` makes one."""
 
     queries: Any = Examples | Update | LayerOrder | Moments
+    is_edge = True
 
     def __init__(
         self, coordinator: Coordinator, trainer: Trainer, terms: Terms, cohort: int
@@ -111,12 +113,21 @@ class Edge(Learner):
 
 @contextlib.contextmanager
 def opened_edge(
-    name: str, clients: Mapping[str, Member], trainer: Trainer, terms: Terms, n_jobs: int | None
+    name: str,
+    clients: Mapping[str, Member],
+    trainer: Trainer,
+    terms: Terms,
+    n_jobs: int | None,
+    exposed_at: Home | None,
 ) -> Iterator[Edge]:
     cohort = cohort_size(terms.client_fraction, len(clients))
     announced = announcement(trainer, clients.values())
     plan = Plan(
-        "federation", terms.protection, cohort, "", name=name, resumable=False, announced=announced
+        *("federation", terms.protection, cohort, ""),
+        name=name,
+        resumable=False,
+        announced=announced,
+        exposed_at=exposed_at,
     )
     with coordinating(clients, plan, n_jobs, verbose=False) as (coordinator, _):
         check_shapes(coordinator, trainer.shape())

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from vfl._base.arguments import boolean, choice, real, seed, whole
+from vfl._base.arguments import choice, real, seed, whole
 from vfl._base.arrays import Matrix
 from vfl._base.errors import InputError
 from vfl._base.progress import Progress
@@ -92,7 +92,6 @@ class Gossip(ModuleEstimator):
     strategy: Literal["fedavg", "fedprox", "fedrs"] = "fedavg"
     batch_norm: Literal["averaged", "local"] = "averaged"
     learning_rate: float = 0.05
-    unsafe_share_models: bool = False
     aggregation: Literal["plain"] = "plain"
     weighting: Literal["examples", "equal"] = "examples"
     mixing_steps: int = 1
@@ -173,7 +172,7 @@ class Gossip(ModuleEstimator):
                 "overlapping sums for the others. Use privacy=vfl.DP(...), or a Federation."
             )
         budget = Budget.of(self.privacy)
-        accepted = boolean("unsafe_share_models", self.unsafe_share_models)
+        accepted = self._shares_models
         if budget and budget.level == "client":
             raise InputError(
                 "Client-level privacy is refused: a neighbour sees a node's model by itself, and "

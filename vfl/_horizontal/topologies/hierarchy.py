@@ -28,6 +28,7 @@ from vfl._horizontal.privacy import Budget, warn_if_delta_is_large
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.topologies.edge import Edge, EdgeDescription, Terms, opened_edge
 from vfl._horizontal.topologies.leakage import AT_AN_EDGE, AT_THE_CLOUD
+from vfl._net.home import Home
 from vfl._session.remote import RemoteParty
 
 Edges = Sequence[Clients | RemoteParty] | Mapping[Any, Clients | RemoteParty]
@@ -55,6 +56,9 @@ class Hierarchy(CoordinatedEstimator):
         How updates are summed at both levels, as for `Federation`.
     privacy
         A `vfl.DP` budget. It is spent within each edge, so it holds against the edge too.
+    unsafe_share_models
+        If any party is remote, True accepts that without `privacy` it can reconstruct the examples
+        of the clients in this process.
     server_optimizer, server_learning_rate, server_momentum
         How the cloud applies the edges' averaged update. An edge always takes the plain average.
     loss, proximal_mu, restriction, batch_norm, local_epochs, local_steps, batch_size, clip_range
@@ -103,10 +107,13 @@ class Hierarchy(CoordinatedEstimator):
             "federation", above, count, "", name=CLOUD, resumable=False, announced=announced
         )
 
+        parties = [*groups.values(), *(m for group in own.values() for m in group.values())]
+        home = next((party._home for party in parties if isinstance(party, RemoteParty)), None)
+
         with contextlib.ExitStack() as stack:
             local = {
                 name: stack.enter_context(
-                    opened_edge(name, group, self._new_trainer(), terms, self.n_jobs)
+                    opened_edge(name, group, self._new_trainer(), terms, self.n_jobs, home)
                 )
                 for name, group in own.items()
             }
@@ -139,12 +146,12 @@ class Hierarchy(CoordinatedEstimator):
         return self
 
     @contextlib.contextmanager
-    def _as_edge(self, name: str, clients: Clients) -> Iterator[Edge]:
+    def _as_edge(self, name: str, clients: Clients, home: Home) -> Iterator[Edge]:
         """Act as one edge, and afterwards take the fitted attributes from it."""
         terms, trainer = self._terms(), self._new_trainer()
         group = self._members(clients, self._new_trainer())
         check_names([name, *group])
-        with opened_edge(name, group, trainer, terms, self.n_jobs) as edge:
+        with opened_edge(name, group, trainer, terms, self.n_jobs, home) as edge:
             yield edge
         self.epsilon_ = edge.coordinator.epsilon
         from_cloud = learned("host", Exchange([AT_THE_CLOUD], {"remote": False}))

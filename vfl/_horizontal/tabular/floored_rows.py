@@ -1,0 +1,220 @@
+"""A table as its exact sums see it, when they go to another organisation.
+
+What is changed here depends on the table alone. If it followed the coordinator's questions, two
+jobs would differ in just the rows that it protects.
+"""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from vfl._base.arrays import Matrix
+from vfl._base.arrays import Rows as Positions
+from vfl._base.errors import PrivacyFloorError, PrivacyWarning, listing
+from vfl._base.floors import Floors
+from vfl._data.columns import Cells
+from vfl._data.encoding import Unused, encode, fit_encoder, is_among
+from vfl._data.party import Party
+from vfl._data.special_values import special_values
+from vfl._horizontal.tabular.rows import MAX_VALUE_BYTES, USUAL_CODES, Bounds, Column, Rows
+from vfl._ml.losses import LOGISTIC
+from vfl_crypto import randomness
+
+_RARE = "?" * (MAX_VALUE_BYTES + 1)
+"""Too long to be put forward as a category, so it counts as `other`."""
+_RANK_TOLERANCE = 1e-11
+_DITHER = 0.9
+"""A row's weight is uniform within this of 1."""
+
+
+class FlooredRows(Rows):
+    """With no value that few rows have, and no row that a combination of columns isolates."""
+
+    def __init__(self, party: Party) -> None:
+        super().__init__(party)
+        self.floors, self._whole = party._floors, Rows(party)
+        self._kept = np.arange(self.count)
+        while not (ordinary := self._leverages() <= self.floors.max_leverage).all():
+            self._kept = self._kept[ordinary]
+        self.weights = np.ones(self.count)
+        self.resample: Rows = self
+        """For counts and moments, which need whole weights."""
+
+    def warn_of_changes(self) -> None:
+        changes = []
+        if dropped := self._whole.count - self.count:
+            changes.append(f"leave out {dropped:,} outlying row(s) (max_leverage)")
+        if changed := [
+            name
+            for name, cells in self._columns.items()
+            if cells.dtype != object
+            and not np.array_equal(cells, self._whole._columns[name][self._kept], equal_nan=True)
+        ]:
+            changes.append(
+                f"replace the few missing or unusual cells of {listing(changed)} (rows_per_value)"
+            )
+        if changes:
+            text = f"Its sums {' and '.join(changes)}, as they could reveal those rows."
+            warnings.warn(f"{self.party.name}: {text}", PrivacyWarning, stacklevel=1)
+
+    def dither(self, key: bytes) -> None:
+        """Weigh the rows at random, so that sums differ from an earlier table's in every row."""
+        stream = np.frombuffer(hashlib.shake_256(key).digest(8 * self.count), "<u8")
+        draws = np.empty(self.count)
+        draws[np.argsort(self._whole.hashes()[self._kept], kind="stable")] = stream / 2.0**64
+        self.weights = 1 + _DITHER * (2 * draws - 1)
+        times = np.digitize(draws, [1 / 8, 7 / 8])
+        self.resample = _Resample(self, np.repeat(np.arange(self.count), times))
+
+    def text(self, column: Column) -> Cells:
+        if column is None:
+            return self._labels
+        if column not in self._texts:
+            cells = self._whole.text(column)[self._kept]
+            self._texts[column] = _common_text(cells, self.floors.rows_per_value)
+        return self._texts[column]
+
+    def numbers_within(self, name: str, bounds: Bounds, codes: Sequence[float]) -> Cells:
+        """A bound moves whole groups of rows, or two bounds could differ in a single one."""
+        cells, fewest = self.numbers(name), self.floors.rows_per_value
+        if any(0 < is_among(cells, [code]).sum() < fewest for code in codes):
+            raise _refusal(f"A special code of {name!r} is in too few rows", "rows_per_value")
+        ordinary = ~np.isnan(cells) & ~is_among(cells, codes)
+        if bounds is None or not ordinary.any():
+            return cells
+        values, moved = cells[ordinary], cells.copy()
+        least, most = _group_ends(values, fewest)
+        moved[ordinary] = np.select([most > bounds[1], least < bounds[0]], [least, most], values)
+        return moved
+
+    def check_design(self, x: Matrix) -> None:
+        if _leverages(x, self.text(None), self.floors).max() > self.floors.max_leverage:
+            raise _refusal(
+                "Under the agreed bounds and categories, the sums would isolate a row",
+                "max_leverage",
+            )
+
+    def check_scores(self, scores: Matrix, columns: int) -> None:
+        """Only rows near the boundary move a gradient, so steep weights would pick out a few."""
+        variances = LOGISTIC.hessian(scores)
+        shares = variances / np.maximum(variances.sum(axis=0), np.finfo(float).tiny)
+        squares = np.square(shares).sum(axis=0)
+        fewest = min(_fewest_of_a_class(self.floors, columns), len(scores) / 2)
+        if fewest > 1 and not ((squares > 0) & (squares * fewest <= 1)).all():
+            raise _refusal(
+                "The model separates the classes so sharply that its gradient rests on few rows",
+                "rarer_per_column",
+                "Strengthen the penalty, or use",
+            )
+
+    def _leverages(self) -> Matrix:
+        whole, fewest = self._whole, self.floors.rows_per_value
+        self.count, self._labels, self._texts = len(self._kept), whole._labels[self._kept], {}
+        if self.count < self.floors.min_rows:
+            raise _refusal(f"The table needs {self.floors.min_rows:,} rows", "min_rows")
+        self._columns = {
+            name: self.text(name)
+            if cells.dtype == object
+            else _common_numbers(cells[self._kept], fewest)
+            for name, cells in whole._columns.items()
+        }
+        encoders = [fit_encoder(n, c, fewest, indicators=True) for n, c in self._columns.items()]
+        self.cells = self.count * (1 + sum(not isinstance(e, Unused) for e in encoders))
+        return _leverages(encode(encoders, self._columns, self.count), self._labels, self.floors)
+
+
+class _Resample(Rows):
+    def __init__(self, rows: FlooredRows, positions: Positions) -> None:
+        self.party, self.count = rows.party, len(positions)
+        self._rows, self._positions = rows, positions
+
+    def numbers(self, name: str) -> Cells:
+        return self._rows.numbers(name)[self._positions]
+
+    def numbers_within(self, name: str, bounds: Bounds, codes: Sequence[float]) -> Cells:
+        return self._rows.numbers_within(name, bounds, codes)[self._positions]
+
+    def text(self, column: Column) -> Cells:
+        return self._rows.text(column)[self._positions]
+
+
+def fresh_weights(count: int) -> Matrix:
+    return np.asarray(1 + _DITHER * (randomness.words(count) / 2.0**63 - 1))
+
+
+def _leverages(x: Matrix, labels: Cells, floors: Floors) -> Matrix:
+    """First refuse too few rows, or too few of a class, for the independent columns."""
+    varied = x[:, np.ptp(x, axis=0) > 0]
+    z = (varied - varied.mean(axis=0)) / varied.std(axis=0)
+    variances, axes = np.linalg.eigh(z.T @ z / len(z))
+    kept = variances > _RANK_TOLERANCE * variances.max(initial=1.0)
+    columns, counts = int(kept.sum()), pd.Series(labels).value_counts()
+    if len(x) < floors.rows_per_column * columns:
+        needed = f"{floors.rows_per_column} rows for each column after encoding"
+        raise _refusal(f"The table needs {needed}", "rows_per_column")
+    rarer = counts.min() if len(counts) > 1 else 0
+    if rarer < _fewest_of_a_class(floors, columns):
+        raise _refusal(
+            f"The table needs two classes, and in each class that it has {floors.rarer_per_column} "
+            f"rows for each column after encoding, and at least {floors.rows_per_value}",
+            "rarer_per_column",
+        )
+    whitened = z @ (axes[:, kept] / np.sqrt(variances[kept]))
+    return np.asarray(np.minimum(1, (1 + np.square(whitened).sum(axis=1)) / len(z)))
+
+
+def _fewest_of_a_class(floors: Floors, columns: int) -> int:
+    return max(floors.rows_per_value, floors.rarer_per_column * columns)
+
+
+def _common_text(cells: Cells, fewest: int) -> Cells:
+    codes, values = pd.factorize(cells)
+    counts = np.bincount(codes)
+    rare = counts < fewest
+    commonest = min(values[counts == counts.max()])
+    return np.where(rare, _RARE if counts[rare].sum() >= fewest else commonest, values)[codes]
+
+
+def _common_numbers(cells: Cells, fewest: int) -> Cells:
+    present = cells[~np.isnan(cells)]
+    usual_codes = np.unique(present[is_among(present, USUAL_CODES.tolist())])
+    # A code is found only if it is repeated, and here one that other parties repeat counts too.
+    codes = special_values(np.r_[present, usual_codes])
+    rare = [code for code in codes if is_among(cells, [code]).sum() < fewest]
+    cells = np.where(is_among(cells, rare), np.nan, cells)
+    ordinary = ~np.isnan(cells) & ~is_among(cells, codes)
+    if ordinary.sum() < fewest:
+        cells[ordinary] = np.nan
+        usual = cells[~np.isnan(cells)]
+    else:
+        values, counts = np.unique(cells[ordinary], return_counts=True)
+        if counts.sum() - counts.max() < fewest:
+            cells[ordinary] = values[counts.argmax()]
+        usual = cells[ordinary]
+    if len(usual) and np.isnan(cells).sum() < fewest:
+        cells[np.isnan(cells)] = np.sort(usual)[len(usual) // 2]
+    return cells
+
+
+def _group_ends(cells: Matrix, fewest: int) -> tuple[Matrix, Matrix]:
+    """The least and greatest value of each cell's group: adjacent values in `fewest` rows."""
+    ordered, starts = np.sort(cells), [0]
+    after_ties = np.searchsorted(ordered, ordered, "right")
+    while (last := starts[-1] + fewest - 1) < len(cells) and after_ties[last] <= len(
+        cells
+    ) - fewest:
+        starts.append(int(after_ties[last]))
+    least, most = ordered[starts], ordered[np.r_[starts[1:], len(cells)].astype(int) - 1]
+    group = np.searchsorted(least, cells, "right") - 1
+    return least[group], most[group]
+
+
+def _refusal(fault: str, floor: str, remedy: str = "Use more rows, fewer columns, or") -> Exception:
+    message = (
+        f"{fault} (the privacy floor {floor}). Between organisations each table must clear the "
+        f"floors by itself, or its exact sums could reveal its rows. {remedy} a privacy budget."
+    )
+    return PrivacyFloorError(message, for_peers=message)
