@@ -23,9 +23,9 @@ def people(rows, columns="abc"):
 TABLE = people(400)
 
 
-def floored(table, key=b""):
+def floored(table, key=b"", opened=0):
     learner = TableLearner(vfl.Party("site", table, "id", "y"))
-    learner.keep_floors()
+    learner.keep_floors(opened)
     learner.dither(key)
     return learner
 
@@ -55,7 +55,7 @@ def test_every_hessian_is_the_same_matrix_scaled():
 @pytest.mark.parametrize("weight", [300.0, 1e8])
 def test_weights_so_steep_that_a_few_rows_make_the_gradient_are_refused(kind, weight):
     with pytest.raises(vfl.Error, match="rests on few rows"):
-        floored(TABLE).respond(question(weight=weight, kind=kind), None)
+        floored(TABLE).cost(question(weight=weight, kind=kind))
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,22 @@ def test_a_row_that_the_columns_isolate_is_in_no_sum(twins):
         learner = floored(table)
     for asked in (question(), Moments([("c", None, [])]), Counts([], [(None, ["0", "1"])])):
         assert (learner.respond(asked, None) == floored(table[1:]).respond(asked, None)).all()
+
+
+def test_sums_that_rest_on_a_part_of_the_table_cost_more():
+    flat, steep = (floored(TABLE).cost(question(weight=weight))[0][1] for weight in (0.1, 10.0))
+    assert flat == 6
+    assert steep > 3 * flat
+
+
+def test_a_rare_category_is_merged_before_its_sums_outnumber_half_of_its_cells():
+    """It has 12 rows of 5 cells, and a round has 6 sums, of which one is its own."""
+    table, asked = TABLE.assign(k=[*("x" * 12).ljust(400, "k")]), Counts([], [("k", ["x"])])
+    early = floored(table, opened=30 * 6)
+    with pytest.warns(vfl.PrivacyWarning, match="merge values of under 20 rows"):
+        late = floored(table, opened=31 * 6)
+    assert [learner.respond(asked, None)[1] for learner in (early, late)] == [12, 0]
+    assert early.contents().digest != late.contents().digest
 
 
 def test_any_two_bounds_differ_in_ten_rows_or_in_none():

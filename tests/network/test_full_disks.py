@@ -73,10 +73,13 @@ def test_a_call_whose_line_cannot_be_written_gets_no_score(bank):
     assert deployed.sites[0].usage().rows_scored == 2
 
 
+@pytest.mark.filterwarnings("ignore:A sum may have only two parties")
 def test_a_horizontal_job_is_counted_after_a_torn_line(sites):  # noqa: F811
     model = vfl.HomoLogisticRegression(n_jobs=1)
     with served(sites) as parties:
         with full_at(100), pytest.raises(vfl.Error, match="east stopped the job"):
+            model.fit(parties[1:])
+        with full_at(100), pytest.raises(vfl.Error, match="No job runs without it"):
             model.fit(parties)
         model.fit(parties)
     assert sites[1].usage().trainings == 1

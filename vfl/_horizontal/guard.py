@@ -27,12 +27,12 @@ class Data(Protocol):
     """An edge has no examples, and its clients each have a guard of their own."""
 
     def contents(self) -> Contents:
-        raise NotImplementedError
+        raise AssertionError("An edge has no contents.")
 
 
 class _Table(Data, Protocol):
-    def keep_floors(self) -> int | None:
-        """Refuse if it cannot. Return the most sums that may be opened, if there is a limit."""
+    def keep_floors(self, opened: int) -> int | None:
+        """Refuse if it cannot. Return how far the count of `opened` sums may rise, if limited."""
 
     def dither(self, key: bytes) -> None: ...
 
@@ -69,13 +69,18 @@ class Guard:
         if is_module and not join.budget:
             return
         contents = data.contents()
-        if not join.budget:
-            self._table = cast(_Table, data)
-            self._most_sums = self._table.keep_floors()
         with custody.ledger.transaction() as db:
             self._account = Account.open(db, contents, name, custody.job)
-            if self._table:
-                self._table.dither(self._account.dither_key(db))
+            opened = self._account.sums(db)
+        if join.budget:
+            return
+        self._table = table = cast(_Table, data)
+        self._most_sums = table.keep_floors(opened)
+        contents = table.contents()
+        with custody.ledger.transaction() as db:
+            self._account = Account.open(db, contents, name, custody.job)
+            key = self._account.dither_key(db)
+        table.dither(key)
 
     def approve_start(self) -> None:
         """Refuse a new job that would run out part of the way. A resumed one has paid in part."""
@@ -120,10 +125,10 @@ class Guard:
         if self._most_sums is not None and account.sums(db) > max(earlier, self._most_sums):
             raise self._custody.refusal(
                 "cells_per_sum",
-                f"the table has given as many exact sums in {WINDOW_DAYS} days as its cells allow, "
-                "and more could be solved for its rows. Train with a privacy budget, or wait for "
-                "more rows or for earlier jobs to expire. Its owner can lower cells_per_sum among "
-                "its unsafe floors.",
+                f"the table has given as many exact sums, in this job or in {WINDOW_DAYS} days, as "
+                "its cells allow, and more could be solved for its rows. Train with a privacy "
+                "budget or fewer rounds, or wait for more rows or for earlier jobs to expire. Its "
+                "owner can lower cells_per_sum among its unsafe floors.",
             )
 
     def _check_budget(self, *, is_module: bool, unsafe_share_models: bool) -> None:

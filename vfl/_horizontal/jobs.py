@@ -103,7 +103,7 @@ class _LocalSite:
         return self.data
 
     def guard(self, join: Join, learner: Learner) -> Guard | None:
-        return self.custody and Guard(self.custody, join, learner)
+        return Guard(self.custody, join, learner) if self.custody else None
 
     def identity(self) -> Identity | None:
         return self.own_identity

@@ -110,7 +110,7 @@ def _small_and_large() -> float:
     [Sample("a small served table", _small_and_large)],
 )
 def two_hessians_do_not_give_a_served_partys_rows(evidence: Evidence) -> Scores:
-    control = mock.patch.object(TableLearner, "keep_floors", lambda self: None)
+    control = mock.patch.multiple(TableLearner, keep_floors=lambda *_: None, cost=lambda *_: [])
     return _scores(evidence.sample.play, control)
 
 

@@ -5,6 +5,7 @@ jobs would differ in just the rows that it protects.
 """
 
 import hashlib
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -13,12 +14,14 @@ import pandas as pd
 
 from vfl._base.arrays import Matrix
 from vfl._base.arrays import Rows as Positions
+from vfl._base.checkpoints import fingerprint
 from vfl._base.errors import PrivacyFloorError, PrivacyWarning, listing
 from vfl._base.floors import Floors
 from vfl._data.columns import Cells
-from vfl._data.encoding import Unused, encode, fit_encoder, is_among
+from vfl._data.encoding import Encoder, Unused, encode, fit_encoder, is_among
 from vfl._data.party import Party
 from vfl._data.special_values import special_values
+from vfl._horizontal.accounts import Contents
 from vfl._horizontal.tabular.rows import MAX_VALUE_BYTES, USUAL_CODES, Bounds, Column, Rows
 from vfl._ml.losses import LOGISTIC
 from vfl_crypto import randomness
@@ -26,6 +29,8 @@ from vfl_crypto import randomness
 _RARE = "?" * (MAX_VALUE_BYTES + 1)
 """Too long to be put forward as a category, so it counts as `other`."""
 _RANK_TOLERANCE = 1e-11
+_ROUNDS_OF_A_FIT = 120
+"""What one job may always take for each output, however sparse a feature is."""
 _DITHER = 0.9
 """A row's weight is uniform within this of 1."""
 
@@ -33,9 +38,10 @@ _DITHER = 0.9
 class FlooredRows(Rows):
     """With no value that few rows have, and no row that a combination of columns isolates."""
 
-    def __init__(self, party: Party) -> None:
+    def __init__(self, party: Party, fewest: int) -> None:
+        """`fewest` stands for `rows_per_value` in its features."""
         super().__init__(party)
-        self.floors, self._whole = party._floors, Rows(party)
+        self.floors, self._fewest, self._whole = party._floors, fewest, Rows(party)
         self._kept = np.arange(self.count)
         while not (ordinary := self._leverages() <= self.floors.max_leverage).all():
             self._kept = self._kept[ordinary]
@@ -43,8 +49,45 @@ class FlooredRows(Rows):
         self.resample: Rows = self
         """For counts and moments, which need whole weights."""
 
+    @staticmethod
+    def after(party: Party, opened: int) -> "FlooredRows":
+        """For a table that has given that many sums.
+
+        Each gradient has a sum over the rows of its sparsest feature alone. Before those sums could
+        be solved for the rows, values of so few rows count as rare.
+        """
+        floors = party._floors
+        rows = FlooredRows(party, floors.rows_per_value)
+        needed = opened / rows.features * floors.cells_per_sum / rows.columns
+        if needed > rows.sparsest:
+            # In doublings, since each step makes another version to dither.
+            doublings = math.ceil(math.log2(needed / floors.rows_per_value))
+            rows = FlooredRows(party, floors.rows_per_value << max(1, doublings))
+        return rows
+
+    def most_sums(self, opened: int) -> int | None:
+        if not (each := self.floors.cells_per_sum):
+            return None
+        classes = len(set(self._labels))
+        rounds = max(self.sparsest * self.columns // each, _ROUNDS_OF_A_FIT * (classes - 1))
+        return min(self.count * self.columns // each, opened + rounds * self.features)
+
+    def contents(self) -> Contents:
+        """Other floors can change other cells, and that makes another version."""
+        whole = self._whole.contents()
+        is_whole = self.fingerprint() == whole.digest
+        return (
+            whole
+            if is_whole
+            else Contents(fingerprint(whole.digest, self.fingerprint()), whole.marks)
+        )
+
     def warn_of_changes(self) -> None:
         changes = []
+        if self._fewest > self.floors.rows_per_value:
+            changes.append(
+                f"merge values of under {self._fewest:,} rows after so many jobs (cells_per_sum)"
+            )
         if dropped := self._whole.count - self.count:
             changes.append(f"leave out {dropped:,} outlying row(s) (max_leverage)")
         if changed := [
@@ -74,7 +117,7 @@ class FlooredRows(Rows):
             return self._labels
         if column not in self._texts:
             cells = self._whole.text(column)[self._kept]
-            self._texts[column] = _common_text(cells, self.floors.rows_per_value)
+            self._texts[column] = _common_text(cells, self._fewest)
         return self._texts[column]
 
     def numbers_within(self, name: str, bounds: Bounds, codes: Sequence[float]) -> Cells:
@@ -97,21 +140,22 @@ class FlooredRows(Rows):
                 "max_leverage",
             )
 
-    def check_scores(self, scores: Matrix, columns: int) -> None:
+    def share_in_play(self, scores: Matrix) -> float:
         """Only rows near the boundary move a gradient, so steep weights would pick out a few."""
         variances = LOGISTIC.hessian(scores)
         shares = variances / np.maximum(variances.sum(axis=0), np.finfo(float).tiny)
         squares = np.square(shares).sum(axis=0)
-        fewest = min(_fewest_of_a_class(self.floors, columns), len(scores) / 2)
-        if fewest > 1 and not ((squares > 0) & (squares * fewest <= 1)).all():
+        fewest = min(_fewest_of_a_class(self.floors, self.columns - 1), len(scores) / 2)
+        if not ((squares > 0) & (squares * fewest <= 1)).all():
             raise _refusal(
                 "The model separates the classes so sharply that its gradient rests on few rows",
                 "rarer_per_column",
                 "Strengthen the penalty, or use",
             )
+        return float(1 / squares.mean() / len(scores))
 
     def _leverages(self) -> Matrix:
-        whole, fewest = self._whole, self.floors.rows_per_value
+        whole, fewest = self._whole, self._fewest
         self.count, self._labels, self._texts = len(self._kept), whole._labels[self._kept], {}
         if self.count < self.floors.min_rows:
             raise _refusal(f"The table needs {self.floors.min_rows:,} rows", "min_rows")
@@ -122,8 +166,12 @@ class FlooredRows(Rows):
             for name, cells in whole._columns.items()
         }
         encoders = [fit_encoder(n, c, fewest, indicators=True) for n, c in self._columns.items()]
-        self.cells = self.count * (1 + sum(not isinstance(e, Unused) for e in encoders))
-        return _leverages(encode(encoders, self._columns, self.count), self._labels, self.floors)
+        used: list[Encoder] = [encoder for encoder in encoders if not isinstance(encoder, Unused)]
+        x = encode(used, self._columns, self.count)
+        self.columns, self.features = 1 + len(used), 1 + len(x.T)
+        commonest = [np.unique(feature, return_counts=True)[1].max() for feature in x.T]
+        self.sparsest = self.count - int(max((c for c in commonest if c < len(x)), default=0))
+        return _leverages(x, self._labels, self.floors)
 
 
 class _Resample(Rows):

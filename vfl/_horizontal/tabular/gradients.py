@@ -131,7 +131,11 @@ def flat_curvature(x: Matrix, targets: Matrix, weights: Matrix, row_weights: Mat
     for score, target in zip((design @ weights[:, :, 0]).T, targets.T, strict=True):
         loss = row_weights @ np.minimum(LOGISTIC.value(score, target), ROW_LIMIT)
         variance = np.average(LOGISTIC.hessian(score), weights=row_weights)
-        parts += [[loss], weighted @ LOGISTIC.gradient(score, target), variance * products]
+        parts += [
+            np.array([loss]),
+            weighted @ LOGISTIC.gradient(score, target),
+            variance * products,
+        ]
     return np.concatenate(parts)
 
 

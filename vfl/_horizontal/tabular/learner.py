@@ -1,5 +1,6 @@
 """A party's answers to the questions on its table."""
 
+import math
 import secrets
 import warnings
 from collections.abc import Callable
@@ -58,27 +59,33 @@ class TableLearner(Learner):
         return self._rows.fingerprint()
 
     def contents(self) -> Contents:
-        return self._rows.contents()
+        return (self._floored or self._rows).contents()
 
-    def keep_floors(self) -> int | None:
-        self._floored = rows = FlooredRows(self._rows.party)
+    def keep_floors(self, opened: int) -> int | None:
+        self._floored = rows = FlooredRows.after(self._rows.party, opened)
         rows.warn_of_changes()
-        return rows.cells // rows.floors.cells_per_sum if rows.floors.cells_per_sum else None
+        return rows.most_sums(opened)
 
     def dither(self, key: bytes) -> None:
         if key and self._floored:
             self._floored.dither(key)
 
     def cost(self, query: Payload) -> list[tuple[str, int]]:
+        """It refuses weights at which too few rows are in play."""
         name = fingerprint(pack(query))
+        if not isinstance(query, Gradient | Curvature):
+            return [(name, 2 * len(query.numbers) if isinstance(query, Counts | Moments) else 0)]
+        assert self._floored
+        scores = PartialScore.of(self._design(query)[0], query.weights).scores
+        # Sums that rest on a part of the table count against that part's cells.
+        price = max(1, 0.5 / self._floored.share_in_play(scores))
         if isinstance(query, Gradient):
-            return [(secrets.token_hex(16), -(-query.weights.size // _DITHERED_PER_SUM))]
-        if not isinstance(query, Curvature):
-            return [(name, 4 * len(query.numbers) if isinstance(query, Counts | Moments) else 0)]
+            sums = price * query.weights.size / _DITHERED_PER_SUM
+            return [(secrets.token_hex(16), math.ceil(sums))]
         size, outputs = query.schema.shape
         # Another centre or scale gives the same products, once those are known.
         products = fingerprint(query.schema.encoders)
-        return [(name, (size + 2) * outputs), (products, size * (size + 1) // 2)]
+        return [(name, math.ceil(price * (size + 2) * outputs)), (products, size * (size + 1) // 2)]
 
     def finish(self, model: bytes, run: str) -> None:
         if self._keep:
@@ -97,8 +104,6 @@ class TableLearner(Learner):
         if not isinstance(question, Gradient | Curvature):
             return question.exact(rows or self._rows)
         (x, targets), weights = self._design(question), question.weights
-        if rows:
-            rows.check_scores(PartialScore.of(x, weights).scores, len(question.schema.encoders))
         if isinstance(question, Curvature) and rows:
             total = gradients.flat_curvature(x, targets, weights, rows.weights)
         elif isinstance(question, Curvature):

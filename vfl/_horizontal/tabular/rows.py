@@ -101,12 +101,11 @@ class Rows:
 
     def hashes(self) -> Marks:
         table = pd.DataFrame({**self._columns, "": self._labels})
-        return pd.util.hash_pandas_object(table, index=False).to_numpy()
+        return np.asarray(pd.util.hash_pandas_object(table, index=False), np.uint64)
 
     def contents(self) -> Contents:
-        """Other floors leave out other rows, so they make another version."""
         marks = np.union1d(self.hashes(), marks_of(self.party._keys()))
-        return Contents(fingerprint(self.fingerprint(), self.party._floors), marks)
+        return Contents(self.fingerprint(), marks)
 
     def numbers(self, name: str) -> Cells:
         name = spelling_in(self._columns, name)
