@@ -9,19 +9,23 @@ The host counts the matches before the guest learns any, so it can refuse a smal
 Set sizes are public, and exchanged by the caller. They decide between Diffie-Hellman and KKRT for
 each host, unless that host's table is prepared, which opens more: see `prepared`. Ids are distinct
 within a party.
+
+Either party may demand Diffie-Hellman. A malicious peer can then test no more guesses than the
+size that it declared, and one more in the final check, since the digest is not sent as it is.
 """
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
 from vfl_crypto import randomness
+from vfl_crypto.blinding import POINT_BYTES, BlindingKey
 from vfl_crypto.channel import Channel, require
 from vfl_crypto.workers import Tick, Workers, even_slices, no_tick
 from vfl_psi import diffie_hellman, prepared
-from vfl_psi.diffie_hellman import CHUNK, Confirmed, Rows
+from vfl_psi.diffie_hellman import CHUNK, BlindedIds, Confirmed, Rows, Tags, receive_points
 from vfl_psi.kkrt import matching
 from vfl_psi.prepared import GuestHalf, HostHalf, Store
 from vfl_psi.routes import split_tick
@@ -32,8 +36,8 @@ _KKRT_IDS_PER_LOOK_UP = 50
 """About how many of a host's ids KKRT gets through in the time of one prepared look-up."""
 
 
-def uses_kkrt(guest_size: int, host_size: int) -> bool:
-    return guest_size + host_size >= KKRT_FROM
+def uses_kkrt(guest_size: int, host_size: int, *, dh_demanded: bool = False) -> bool:
+    return not dh_demanded and guest_size + host_size >= KKRT_FROM
 
 
 def is_worth_looking_up(guest_size: int, host_size: int) -> bool:
@@ -48,16 +52,21 @@ def guest_intersect(
     workers: Workers,
     tick: Tick = no_tick,
     stores: Sequence[Store[GuestHalf] | None] = (),
+    *,
+    dh_demanded: Container[int] = (),
 ) -> Rows:
     """Return the positions in `ids` of the shared ids, in the agreed order.
 
     `stores` has the guest's half for each host whose table is prepared, and None for the others.
+    `dh_demanded` has the positions of the hosts with which either side demands Diffie-Hellman.
     """
     by_kkrt = functools.partial(matching.guest_match, shuffled=len(hosts) > 1)
     ticks, matches = split_tick(tick, [len(ids) + size for size in host_sizes]), []
     stores = stores or [None] * len(hosts)
-    for host, size, part, store in zip(hosts, host_sizes, ticks, stores, strict=True):
-        match = by_kkrt if uses_kkrt(len(ids), size) else diffie_hellman.guest_match
+    keys = [BlindingKey() if at in dh_demanded else None for at in range(len(hosts))]
+    for host, size, part, store, key in zip(hosts, host_sizes, ticks, stores, keys, strict=True):
+        is_kkrt = uses_kkrt(len(ids), size, dh_demanded=key is not None)
+        match = by_kkrt if is_kkrt else diffie_hellman.guest_match
         if store:
             match = functools.partial(prepared.guest_match, store=store)
         matches.append(match(host, size, ids, workers, part))
@@ -65,8 +74,12 @@ def guest_intersect(
     shared = np.flatnonzero(np.all([matched.held for matched in matches], axis=0))
     shared = shared[randomness.permutation(len(shared))]
     digest = _order_digest(ids, shared)
-    for matched in matches:
-        matched.select(shared, digest)
+    # A host that claimed a false match could test any number of guesses against a bare digest.
+    for matched, key in zip(matches, keys, strict=True):
+        matched.select(shared, key.blind([digest]) if key else digest)
+    for host, key in zip(hosts, keys, strict=True):
+        if key:
+            host.send(Tags(key.tag(*receive_points(host, 1))))
     for host in hosts:
         host.receive(Confirmed)
     return shared
@@ -80,22 +93,36 @@ def host_intersect(
     approve_matches: Callable[[int], None] = lambda count: None,
     approve_rows: Callable[[Rows], None] = lambda rows: None,
     store: Store[HostHalf] | None = None,
+    *,
+    dh_demanded: bool = False,
 ) -> Rows:
     """Return the positions in `ids` of the shared ids, in the agreed order.
 
     Either approval may raise. The number of matches comes while the guest knows none of them,
     and the shared rows before they are confirmed. `store` is for a prepared table.
     """
-    by_kkrt = uses_kkrt(guest_size, len(ids))
+    by_kkrt = uses_kkrt(guest_size, len(ids), dh_demanded=dh_demanded)
     match = matching.host_match if by_kkrt else diffie_hellman.host_match
     if store:
         match = functools.partial(prepared.host_match, store=store)
     selected = match(guest, guest_size, ids, workers, approve_matches)
     digest = _order_digest(ids, selected.rows)
-    require(selected.digest == digest, "a list of shared ids that does not match")
+    if dh_demanded:
+        agrees = _is_blinded_digest(guest, selected.digest, digest)
+    else:
+        agrees = selected.digest == digest
+    require(agrees, "a list of shared ids that does not match")
     approve_rows(selected.rows)
     guest.send(Confirmed())
     return selected.rows
+
+
+def _is_blinded_digest(guest: Channel, point: bytes, digest: bytes) -> bool:
+    """An intersection of the two parties' digests."""
+    require(len(point) == POINT_BYTES, "the wrong number of points")
+    key = BlindingKey()
+    guest.send(BlindedIds(key.blind([digest])))
+    return guest.receive(Tags).tags == key.tag(point)
 
 
 def _order_digest(ids: Sequence[bytes], rows: Rows) -> bytes:

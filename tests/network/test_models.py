@@ -26,6 +26,7 @@ FM = functools.partial(
     in_one_process, vfl.HeteroFMRegressor, epochs=3, n_factors=1, optimizer="sgd", random_state=0
 )
 SVD = functools.partial(in_one_process, vfl.HeteroSVD, epochs=3, n_factors=2, random_state=0)
+ALLOW_SVD = 'limits.unsafe_algorithms = ["svd"]'
 
 
 def checkpoints(*sites):
@@ -44,7 +45,8 @@ def last_entry(site):
 
 @contextlib.contextmanager
 def served_ratings(bank, bureau, count=2):
-    guest, host, *local = raters(RATINGS, count)
+    guest, host, *local = raters(RATINGS, count, unsafe_algorithms=["svd"])
+    bureau.write_policy(ALLOW_SVD)
     with Server(bureau.home, {"films": host}, "127.0.0.1:0", 4, n_jobs=1) as server:
         yield [guest, bank.connect(bureau, server.port, "films"), *local]
 
@@ -147,7 +149,8 @@ def test_the_policy_limits_algorithms_and_repeated_scores_under_an_fm(bank, bure
 
 
 def test_a_host_serves_ratings_from_a_file_and_uses_its_own_part(bank, bureau, started, capsys):
-    guest, host = raters(RATINGS)
+    guest, host = raters(RATINGS, unsafe_algorithms=["svd"])
+    bureau.write_policy(ALLOW_SVD)
     host.table.rename(columns={"user": "id"}).to_csv(bureau.folder / "films.csv", index=False)
     server = started(bureau.spawn_server("films.csv", "--item", "item", "--label", "stars"))
     parties = [guest, bank.connect(bureau, port_of(server))]

@@ -183,8 +183,8 @@ def test_training_and_cross_validation_use_it_and_declare_it(bank, bureau, remot
 
 
 def test_a_table_of_ratings_is_prepared_by_its_users(bank, bureau):
-    bureau.write_policy(ANY_OVERLAP)
-    guest, host = raters(made_ratings(200))
+    bureau.write_policy(ANY_OVERLAP + '\nunsafe_algorithms = ["svd"]')
+    guest, host = raters(made_ratings(200), unsafe_algorithms=["svd"])
     with Server(bureau.home, {"customers": host}, "127.0.0.1:0", 4, 1) as server:
         remote = bank.connect(bureau, server.port)
         assert "How many ids bureau has (200)" in prepare(remote)["bank"][0]

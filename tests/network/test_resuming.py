@@ -32,8 +32,8 @@ def interrupted_fit(parties, steps, kind=Step, fit=fit):
 
 
 @contextlib.contextmanager
-def served(bank, bureau, table, hosts=1):
-    guest, host, *local = parties_of(table, hosts)
+def served(bank, bureau, table, hosts=1, **options):
+    guest, host, *local = parties_of(table, hosts, **options)
     with bureau.server(customers=host.table) as server:
         yield [guest, *local, bank.connect(bureau, server.port)]
 

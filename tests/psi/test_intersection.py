@@ -257,3 +257,40 @@ class TestKkrt:
         changing(monkeypatch, kind, field, change)
         with pytest.raises(ProtocolError, match=complaint):
             intersect(numbered(0, 12), numbered(2, 20))
+
+
+@pytest.mark.parametrize("demanded", [False, True])
+def test_a_host_that_claims_a_false_match_reads_no_id_once_diffie_hellman_is_demanded(
+    monkeypatch, demanded
+):
+    def lying(guest, pairs, *rest, finish=psi.host_finish):
+        selected.append(finish(guest, np.array([[0, 0]]), *rest))
+        return selected[-1]
+
+    selected, secret = [], [b"417"]
+    monkeypatch.setattr(psi, "host_finish", lying)
+    with pytest.raises(ProtocolError, match="does not match"):
+        run_roles(
+            lambda hosts, w: intersection.guest_intersect(
+                hosts, [1], secret, w, dh_demanded=[0] * demanded
+            ),
+            lambda guest, w: intersection.host_intersect(guest, 1, [b"0"], w, dh_demanded=demanded),
+        )
+    digests = {intersection._order_digest([id], np.arange(1)): id for id in numbered(0, 1000)}
+    assert digests.get(selected[0].digest) == (None if demanded else secret[0])
+
+
+def test_one_of_several_hosts_can_demand_diffie_hellman(monkeypatch):
+    def host(ids, demanded):
+        return lambda guest, w: [
+            ids[row] for row in intersection.host_intersect(guest, 30, ids, w, dh_demanded=demanded)
+        ]
+
+    monkeypatch.setattr(intersection, "KKRT_FROM", 0)
+    ids = numbered(0, 30)
+    rows, first, second = run_roles(
+        lambda hosts, w: intersection.guest_intersect(hosts, [40, 20], ids, w, dh_demanded={1}),
+        *(host(numbered(10, 50), False), host(numbered(0, 20), True)),
+    )
+    assert [ids[row] for row in rows] == first == second
+    assert sorted(first) == numbered(10, 20)

@@ -84,6 +84,7 @@ class ToyRegressor(Regressor):
         host_part=ToyHostPart,
         scores=scores,
         baseline=None,
+        unsafe_training=None,
     )
 
     def __init__(self, *, weight=1.0, n_jobs=None, verbose=False):

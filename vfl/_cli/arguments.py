@@ -73,6 +73,15 @@ HostIds = Annotated[
     list[str] | None,
     typer.Option("--host-id", metavar="COL", help="The hosts' id column, if it differs from --id."),
 ]
+UnsafeAlgorithms = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--unsafe-algorithm",
+        metavar="NAME",
+        help="With a remote host, agree to train a model that shows it values of your single "
+        "rows: boost. The host's policy must allow it too.",
+    ),
+]
 Label = Annotated[str, typer.Option(metavar="COL", help="The column to predict.")]
 OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Jobs = Annotated[

@@ -81,6 +81,7 @@ def train(
         ),
     ] = False,
     host_ids: arguments.HostIds = None,
+    unsafe: arguments.UnsafeAlgorithms = None,
     setup: arguments.SetupOptions,
 ) -> None:
     """Train a model and write a report on it.
@@ -104,7 +105,8 @@ def train(
     parties: list[AnyParty]
     chosen: str = model
     if guest and hosts:
-        parties = file_parties.vertical(sources, ids, host_ids, label, settings["exposure"], setup)
+        exposure = settings["exposure"]
+        parties = file_parties.vertical(sources, ids, host_ids, label, exposure, setup, unsafe)
         if screening:
             parties = file_parties.selected(screening, parties)
         own = parties[0]

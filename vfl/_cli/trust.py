@@ -72,10 +72,26 @@ def trust(
     replace: Annotated[
         bool, typer.Option("--replace", help="Accept a new certificate for a known name.")
     ] = False,
+    max_ids: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=0,
+            help="As a guest, refuse this host's tables of more ids. 0 lifts the cap.",
+        ),
+    ] = None,
+    diffie_hellman: Annotated[
+        bool | None,
+        typer.Option(
+            help="As a guest, match ids with this host only by Diffie-Hellman. It is slower, and "
+            "holds even a malicious host to the number of ids that it declares."
+        ),
+    ] = None,
 ) -> None:
     """Trust a peer's certificate.
 
-    Confirm its fingerprint with the peer through another channel, such as a phone call.
+    Confirm its fingerprint with the peer through another channel, such as a phone call. Run it
+    again to change an option: the others stay as they were.
     """
     chain = certificates.read_chain(file, own=False)
     names = certificates.dns_names(chain[0])
@@ -105,7 +121,14 @@ def trust(
             f"{certificates.fingerprint(known.certificate)}. Pass --replace if it has changed its "
             "key: the new holder gets its rights and its models."
         )
-    peer = Peer(name, pem, address or (known.address if known else None))
+    known = known or Peer(name, pem, None)
+    peer = Peer(
+        name,
+        pem,
+        address or known.address,
+        known.max_ids if max_ids is None else max_ids or None,
+        known.diffie_hellman if diffie_hellman is None else diffie_hellman,
+    )
     home.trust(peer)
     print(f"Now trusting {_describe(peer)}")
 
@@ -125,4 +148,9 @@ def peers() -> None:
 
 def _describe(peer: Peer) -> str:
     place = f" at {peer.address}" if peer.address else ""
-    return f"{peer.name}{place}\n  Fingerprint: {certificates.fingerprint(peer.certificate)}"
+    lines = [f"{peer.name}{place}", f"Fingerprint: {certificates.fingerprint(peer.certificate)}"]
+    if peer.max_ids:
+        lines.append(f"Its tables may have up to {peer.max_ids:,} ids.")
+    if peer.diffie_hellman:
+        lines.append("Its ids are matched only by Diffie-Hellman.")
+    return "\n  ".join(lines)

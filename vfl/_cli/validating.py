@@ -60,6 +60,7 @@ def cross_validate(
         Path | None, typer.Option(metavar="FILE", help="Write each fold's scores as CSV.")
     ] = None,
     host_ids: arguments.HostIds = None,
+    unsafe: arguments.UnsafeAlgorithms = None,
     *,
     setup: arguments.SetupOptions,
 ) -> None:
@@ -70,7 +71,7 @@ def cross_validate(
     grid = _grid(settings or [])
     candidates, sources = _candidates(models or ["lr"], grid), [guest, *map(source, hosts)]
     exposure = next(iter(grid.get("exposure", [])), None)
-    parties = vertical(sources, ids, host_ids, label, exposure, setup)
+    parties = vertical(sources, ids, host_ids, label, exposure, setup, unsafe)
     if out:
         protect_inputs([out], sources)
         check_writable(out)

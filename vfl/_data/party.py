@@ -71,6 +71,9 @@ class Party:
         for example ``{"min_rows": 50}``. The keys are min_rows, rows_per_column, rarer_per_column,
         rows_per_value, cells_per_sum, max_leverage and min_batch_rows. The strictest party's value
         applies. Weaker floors let the other parties learn about single rows.
+    unsafe_algorithms
+        The models that this party agrees to train with a remote one, although their training shows
+        the others values of its single rows: "svd" and "boost". Every party must allow them.
 
     Attributes
     ----------
@@ -86,6 +89,7 @@ class Party:
     _cells_are_untyped = False
     """True for a table from a text file, where digits are numbers unless shown otherwise."""
     _known: KnownIds | None = None
+    _unsafe_algorithms: frozenset[str] = frozenset()
     _cluster: Cluster | None = None
     _readings: dict[Hashable, Any] | None = None
     """What jobs have made of the table, if it can no longer change."""
@@ -101,6 +105,7 @@ class Party:
         publish: Collection[Published] = (),
         cluster: str | None = None,
         unsafe_floors: Mapping[str, float] | None = None,
+        unsafe_algorithms: Collection[str] = (),
     ) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise InputError("A party's name comes first, and must be printable text.")
@@ -122,6 +127,7 @@ class Party:
         self._cluster = cluster_at(cluster)
         self._kept_aliases: dict[str, str] = {}
         self._floors = Floors.from_mapping(name, unsafe_floors)
+        self._unsafe_algorithms = _checked_algorithms(name, unsafe_algorithms)
         keyed = self._id_columns + self._item_columns
         present = respelled([str(column) for column in table.columns], keyed)
         absent = {folded(column) for column in keyed if column not in present}
@@ -280,6 +286,13 @@ def _checked_publish(party: str, publish: object) -> frozenset[str]:
     known = get_args(Published)
     if not all(isinstance(item, str) and item in known for item in items):
         raise InputError(f"{party}: publish takes a list of {listing(known)}, not {publish!r}.")
+    return frozenset(map(str, items))
+
+
+def _checked_algorithms(party: str, algorithms: object) -> frozenset[str]:
+    items = list(algorithms) if isinstance(algorithms, set) else _listed(algorithms)
+    if not all(isinstance(item, str) for item in items):
+        raise InputError(f'{party}: unsafe_algorithms takes a list of names, such as ["svd"].')
     return frozenset(map(str, items))
 
 

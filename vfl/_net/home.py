@@ -22,10 +22,15 @@ class Identity(Document, tag="vfl/identity"):
 
 
 class Peer(Document, tag="vfl/peer"):
+    VERSION = 2
     name: str
     certificate: str
     """The peer's own, or that of a CA which may issue one in the peer's name."""
     address: str | None
+    max_ids: int | None = None
+    """The most that a table of this host's may have."""
+    diffie_hellman: bool = False
+    """Whether this host's ids may be matched in no other way."""
 
     def __post_init__(self) -> None:
         certificates.parse(self.certificate)

@@ -46,6 +46,9 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_unmatched_ids: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 10_000
     max_unmatched_per_match: Annotated[int, msgspec.Meta(ge=0, le=20)] = 20
     unsafe_extra_unmatched_ids: _Limit = 0
+    max_ids_per_job: _Limit | None = None
+    diffie_hellman: bool = False
+    unsafe_algorithms: list[str] = []
     unsafe_without_approval: bool = False
     max_models_scored: _Limit | None = None
     max_scores_per_id: dict[str, _Limit] = {}
@@ -58,6 +61,8 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         joint = [name for name, f in families().items() if f.scores and f.host_part.IS_JOINT]
         if unknown := self.max_scores_per_id.keys() - set(joint):
             raise ValueError(f"max_scores_per_id takes {listing(joint)}, not {listing(unknown)}")
+        if unknown := set(self.unsafe_algorithms) - families().keys():
+            raise ValueError(f"unsafe_algorithms has no algorithm {listing(sorted(unknown))}")
 
 
 class Allow(msgspec.Struct, forbid_unknown_fields=True):

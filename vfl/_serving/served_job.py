@@ -24,6 +24,7 @@ from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal, outcome_of
 from vfl._serving.releases import ModelRecord, columns_held
 from vfl._serving.score_gate import ScoreGate
 from vfl._serving.usage import SCORING, TRAINING, Account, Usage
+from vfl._vertical.families import families
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.handshake import NO_OVERLAP_CAUSES, Request
 from vfl._vertical.job.host import NestedHosting, Workload
@@ -89,10 +90,18 @@ class ServedJob:
         served, policy = self._grant(request.action, algorithm, request.table)
         if not isinstance(served, Party):
             raise SharedError(f"Table {request.table!r} is not served for {request.algorithm!r}.")
+        if request.action in ("train", "validate"):
+            self._check_training(request.algorithm)
+        if (most := self._limits.max_ids_per_job) is not None and request.ids > most:
+            excess = f"the job has {request.ids:,} ids, and one job may have {most:,}."
+            raise Refusal("max_ids_per_job", f"{excess} Use fewer rows, or ask the host for more.")
         party = copy.copy(served)
         party._floors, party._published = policy.privacy_floors(), frozenset(policy.publish)
         self._party, self._guest_holds = party, policy.guest_holds
         return party
+
+    def demands_diffie_hellman(self) -> bool:
+        return self._limits.diffie_hellman
 
     def approve_start(self, request: Request) -> None:
         with self._ledger.transaction():
@@ -173,6 +182,7 @@ class ServedJob:
         policy = self._policy()
         for algorithm in {"refits", *workload.algorithms}:
             self._limits = policy.grant(self._peer, request.table, algorithm, [*self._tables])
+            self._check_training(algorithm)
             self._check_overlap(request, workload.fewest_rows)
             used, rows = self._usage(), workload.rows_trained + workload.rows_scored
             for rule, spent, needed in [
@@ -258,6 +268,11 @@ class ServedJob:
 
     def _note(self, **facts: object) -> None:
         self.entry = msgspec.structs.replace(self.entry, **facts)
+
+    def _check_training(self, algorithm: str) -> None:
+        family = families().get(algorithm)
+        if family and (reason := family.why_refused(algorithm, self._limits.unsafe_algorithms)):
+            raise Refusal("unsafe_algorithms", reason)
 
     def _check_guesses(self, unmatched: int, matched: int) -> None:
         """Guessed ids mostly miss, and real customers mostly do not."""

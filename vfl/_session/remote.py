@@ -36,6 +36,20 @@ class RemoteParty:
             )
         return identity, peer
 
+    def _demands_diffie_hellman(self) -> bool:
+        return self._home.peer(self.name).diffie_hellman
+
+    def _check_size(self, ids: int) -> None:
+        """The cap stays out of what the host is told, or it would pad its table up to that."""
+        if (most := self._home.peer(self.name).max_ids) and ids > most:
+            raise InputError(
+                f"{self.name}'s table {self._table_name!r} has {ids:,} ids, over your cap of "
+                f"{most:,}, so no id was sent. A host that lists guessed ids finds out who your "
+                f"customers are. If the table really is that large, run `vfl trust {self.name}.crt "
+                "--max-ids N`.",
+                for_peers="The host's table has more ids than the guest allows.",
+            )
+
 
 AnyParty = Party | RemoteParty
 
@@ -48,7 +62,8 @@ def own_name(parties: Iterable[object]) -> str | None:
 def connect(peer: str, table: str) -> RemoteParty:
     """Name a table that a trusted peer serves. Each job opens its own connection.
 
-    Run `vfl init NAME` and `vfl trust PEER.crt --address HOST:PORT` first.
+    Run `vfl init NAME` and `vfl trust PEER.crt --address HOST:PORT` first. That command's
+    `--max-ids` and `--diffie-hellman` hold for every job with this party.
     """
     check_name(table, "table")
     party = RemoteParty(peer, table, Home.locate())

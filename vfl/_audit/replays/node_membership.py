@@ -1,6 +1,7 @@
 """A host clusters the rows by the tree nodes that they share, and takes the clusters for labels.
 
-This works, and boosted trees declare it. The first claim holds the leak to its stated size.
+This works, so between organisations every party must allow boosted trees by an unsafe setting.
+The other claims hold the leak to its stated size.
 """
 
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ import vfl
 from vfl._audit import tables
 from vfl._audit.claims import Scores, claim, expect
 from vfl._audit.replays.scoring import Measure, Trial
+from vfl._audit.replays.unsafe_training import expect_refusals
 from vfl._audit.runs import Evidence, Run, Sample
 from vfl._audit.tables import GUEST, LABEL, LEAD, ROWS
 from vfl._base.arrays import Matrix
@@ -56,7 +58,18 @@ MIXED_TREES = Sample("trees on both parties' columns", lambda: _train(_USUAL))
 
 
 @claim(
-    "A declared leak: a host clusters the rows by the nodes that it was shown. Control: the "
+    "A default server and a default guest each refuse to train boosted trees, before any id is "
+    "sent. The next two claims show what allowing them gives away",
+    [MIXED_TREES],
+)
+def a_default_server_shows_no_tree_node(_: Evidence) -> str:
+    model = vfl.HeteroBoostClassifier(n_estimators=1, n_jobs=1)
+    expect_refusals(model, tables.by_columns(_table(_USUAL)))
+    return "2 refusals"
+
+
+@claim(
+    "With unsafe_algorithms: a host clusters the rows by the nodes that it was shown. Control: the "
     "guest's columns all but give the label",
     [MIXED_TREES],
 )

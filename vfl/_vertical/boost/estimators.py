@@ -22,8 +22,8 @@ from vfl_crypto.paillier.keys import check_key_bits
 _REFERENCE = """
 
     Gradients cross only under Paillier, and each threshold stays with its column's owner. But
-    training opens which rows fall in each node, which is weaker than the linear models' promise:
-    read `disclosures_`. Prediction opens only the score.
+    training opens which rows fall in each node. With a remote host, every party must therefore
+    list "boost" in its `unsafe_algorithms`. Prediction opens only the score, and needs no setting.
 
     Parameters
     ----------

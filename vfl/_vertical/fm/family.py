@@ -19,4 +19,5 @@ FM = Family(
     host_part=FmHostPart,
     scores=scores,
     baseline=Baseline(guest_alone, "a factorization machine with the same settings"),
+    unsafe_training=None,
 )

@@ -44,7 +44,8 @@ def answer(
     admitted, leakages = _admit(hosting, request, service), service.declaration(request)
     guest.declare(declared(leakages, "guest"))
     inputs, store = admitted.inputs, admitted.store
-    guest.send(Accepted(len(inputs.keys)))
+    demanded = request.diffie_hellman or hosting.demands_diffie_hellman()
+    guest.send(Accepted(len(inputs.keys), demanded))
     run_nested = functools.partial(answer, guest, service_for=service_for, workers=workers)
     if request.action == "connect":
         _answer_calls(guest, request, hosting, run_nested)
@@ -53,7 +54,9 @@ def answer(
         assert store
         host_prepare(guest, inputs.keys, store, workers)
         return
-    intersect = functools.partial(host_intersect, workers=workers, store=store)
+    intersect = functools.partial(
+        host_intersect, workers=workers, store=store, dh_demanded=demanded
+    )
     rows = (host_match_known if request.known else intersect)(
         guest,
         request.ids,

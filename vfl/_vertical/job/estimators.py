@@ -83,7 +83,12 @@ class Estimator(TableEstimator, Generic[G, H]):
 
     def _check(self, parties: Sequence[AnyParty]) -> Task[G]:
         """Find whatever is wrong with the arguments or the guest's table, before any message."""
-        return self._task(self._settings(), checked_parties(parties))
+        task = self._task(self._settings(), parties := checked_parties(parties))
+        local = [party for party in parties if isinstance(party, Party)]
+        for party in local if len(local) < len(parties) else ():
+            if reason := self._FAMILY.why_refused(self._ALGORITHM, party._unsafe_algorithms):
+                raise InputError(f"{party.name} has not allowed this job: {reason}")
+        return task
 
     def _fit(self, parties: Sequence[AnyParty], outer: Session | None) -> Self:
         task, order = self._check(parties), Order(self._FAMILY, "train", self._ALGORITHM)

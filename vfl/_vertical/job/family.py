@@ -3,7 +3,7 @@
 No field has a default, so that a new model cannot forget a limit or a declaration.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 from vfl._base.leakage import Leakage
@@ -44,3 +44,16 @@ class Family(Service):
     scores: Scoring | None
     """None if it gives no score that takes every party."""
     baseline: Baseline | None
+    unsafe_training: str | None
+    """What training gives away about single rows, if anything. It completes "Training it ..."."""
+
+    def why_refused(self, algorithm: str, allowed: Container[str]) -> str | None:
+        """Between organisations, unsafe training needs each party to have allowed it."""
+        if self.unsafe_training is None or algorithm in allowed:
+            return None
+        return (
+            f"training {algorithm!r} {self.unsafe_training}. Between organisations, every party "
+            f'must allow that: a host with unsafe_algorithms = ["{algorithm}"] among the limits in '
+            f'its policy, and each local party with Party(..., unsafe_algorithms=["{algorithm}"]) '
+            f"or --unsafe-algorithm {algorithm}."
+        )

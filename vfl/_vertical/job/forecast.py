@@ -7,6 +7,7 @@ yet, so typical ones stand in. Seconds are those of a computer on which one r**n
 
 import math
 import time
+from collections.abc import Container
 from dataclasses import dataclass
 
 from gmpy2 import mpz
@@ -94,9 +95,14 @@ def announce(
     )
 
 
-def alignment(guest_ids: int, host_ids: list[int]) -> Cost:
-    per_host_id = Cost(1e-5, 80) if len(host_ids) == 1 else Cost(2e-5, 900)
-    return sum(host_ids) * per_host_id + guest_ids * len(host_ids) * Cost(5e-6, 40)
+def alignment(guest_ids: int, host_ids: list[int], dh_demanded: Container[int]) -> Cost:
+    """`dh_demanded` has the positions of the hosts whose ids are matched by Diffie-Hellman."""
+    kkrt = Cost(5e-6, 40), Cost(1e-5, 80) if len(host_ids) == 1 else Cost(2e-5, 900)
+    cost = Cost()
+    for at, size in enumerate(host_ids):
+        per_guest_id, per_host_id = (Cost(2e-4, 32), Cost(2e-4, 44)) if at in dh_demanded else kkrt
+        cost += guest_ids * per_guest_id + size * per_host_id
+    return cost
 
 
 def _duration(seconds: float) -> str:

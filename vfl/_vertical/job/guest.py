@@ -27,6 +27,7 @@ from vfl._vertical.job.admission import answer
 from vfl._vertical.job.family import Service
 from vfl._vertical.job.handshake import (
     NO_OVERLAP_CAUSES,
+    Accepted,
     Action,
     HostFloors,
     Request,
@@ -222,15 +223,17 @@ def open_job(session: Session, order: Order, inputs: Inputs, hosts: list[Host]) 
     # Naming known ids costs a host one hash for each of its own, and a prepared table none.
     known = not all(stores) and _are_known(guest, hosts, keys)
     routes = [{"known": True} if known else _route(store) for store in stores]
-    channels, sizes, requests = request_job(session, order, guest, hosts, len(keys), routes)
+    channels, answers, requests = request_job(session, order, guest, hosts, len(keys), routes)
+    sizes = [accepted.ids for accepted in answers]
+    demanded = {at for at, accepted in enumerate(answers) if accepted.diffie_hellman}
     if known:
         rows = guest_match_known(channels, keys)
     else:
         tick = progress.stage("Matching ids")
         if not any(stores):
-            cost = forecast.alignment(len(keys), sizes)
+            cost = forecast.alignment(len(keys), sizes, demanded)
             forecast.announce("Matching ids", cost, max(len(keys), *sizes), 0, workers, progress)
-        rows = guest_intersect(channels, sizes, keys, workers, tick, stores)
+        rows = guest_intersect(channels, sizes, keys, workers, tick, stores, dh_demanded=demanded)
     common = hosts, channels, sizes, requests, order.service, progress, started
     nothing = np.zeros(len(rows), bool)
     return GuestJob(*common, inputs=inputs, rows=rows, workers=workers, out_of_range=nothing)
@@ -243,8 +246,8 @@ def request_job(
     hosts: list[Host],
     ids: int,
     routes: Sequence[Mapping[str, Any]] = (),
-) -> tuple[list[Channel], list[int], list[Request]]:
-    """Return each host's channel, number of ids and request. A route is how its ids are matched."""
+) -> tuple[list[Channel], list[Accepted], list[Request]]:
+    """Return each host's channel, answer and request. A route is how its ids are matched."""
     channels, requests = [], []
     for position, host in enumerate(hosts):
         table, columns, screening = "", "", ""
@@ -260,11 +263,16 @@ def request_job(
         shape = len(guest._id_columns), ids, len(hosts), position, columns, screening
         more: dict[str, Any] = {
             "stability": order.stability,
+            "diffie_hellman": isinstance(host, RemoteParty) and host._demands_diffie_hellman(),
             **(routes[position] if routes else {}),
         }
         requests.append(Request(order.action, order.algorithm, table, order.model, *shape, **more))
     leakages = [order.service.declaration(request) for request in requests]
-    return channels, guest_open(channels, requests, leakages), requests
+    answers = guest_open(channels, requests, leakages)
+    for host, accepted in zip(hosts, answers, strict=True):
+        if isinstance(host, RemoteParty):
+            host._check_size(accepted.ids)
+    return channels, answers, requests
 
 
 def identity(party: AnyParty) -> tuple[str, ...]:

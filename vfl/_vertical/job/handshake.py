@@ -46,6 +46,8 @@ class Request(Message, tag="job/request/1"):
     """The name of the one that the guest holds, if its days are not over."""
     stability: bool = False
     """Whether a job under `score` compares the rows with training's, and gives no scores."""
+    diffie_hellman: bool = False
+    """Whether the guest demands that protocol for the intersection."""
 
     @property
     def purpose(self) -> Purpose:
@@ -72,6 +74,8 @@ class Accepted(Message, tag="job/accepted/1"):
     """Host to guest."""
 
     ids: _Size
+    diffie_hellman: bool = False
+    """Whether either party demands that protocol for the intersection."""
 
 
 class HostFloors(Message, tag="job/floors/1"):
@@ -86,10 +90,12 @@ class CallsOver(Message, tag="calls/over/1"):
 
 def guest_open(
     hosts: list[Channel], requests: list[Request], leakages: list[list[Leakage]]
-) -> list[int]:
-    """Return each host's number of ids."""
+) -> list[Accepted]:
     for host, request, own in zip(hosts, requests, leakages, strict=True):
         host.declare(declared(own, "host"))
         greet(host)
         host.send(request)
-    return [host.receive(Accepted).ids for host in hosts]
+    answers = [host.receive(Accepted) for host in hosts]
+    for request, answer in zip(requests, answers, strict=True):
+        require(answer.diffie_hellman >= request.diffie_hellman, "a refusal of Diffie-Hellman")
+    return answers

@@ -50,6 +50,7 @@ class Hosting(Protocol):
     """A host's tables, policy and storage, as one guest meets them. Any method may refuse."""
 
     def admit(self, request: Request) -> Party: ...
+    def demands_diffie_hellman(self) -> bool: ...
     def approve_start(self, request: Request) -> None: ...
     def approve_extra(self, request: Request, extra: str) -> None: ...
     def approve_matches(self, request: Request, count: int) -> None: ...
@@ -87,6 +88,9 @@ class LocalHosting:
 
     def admit(self, request: Request) -> Party:
         return self.party
+
+    def demands_diffie_hellman(self) -> bool:
+        return False
 
     def _allow(self, *asked: object) -> None:
         """A local host has no policy."""

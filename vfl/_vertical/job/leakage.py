@@ -35,7 +35,10 @@ DIFFIE_HELLMAN = Leakage(
     },
     to_guest={diffie_hellman.Matches: _MATCHES, diffie_hellman.Confirmed: PROGRESS},
     both_ways={diffie_hellman.BlindedIds: Content(Form.BLINDED)},
-    not_covered=("A party that lists guessed ids finds out which of them the other holds.",),
+    not_covered=(
+        "A party that lists guessed ids finds out which of them the other holds. A host limits a "
+        "guest's unmatched ids by default, but only a guest's cap on ids limits a host's.",
+    ),
 )
 KKRT = Leakage(
     to_host={
@@ -112,9 +115,15 @@ HANDSHAKE = Leakage(
         Request: clear(
             "The kind of job, the number of hosts, and {guest}'s release of vfl.",
             When("guest_ids", "How many ids {guest} brings to the job[ ({guest_ids})]."),
+            "Whether {guest} demands Diffie-Hellman.",
         )
     },
-    to_guest={Accepted: clear("How many ids {host} has[ ({host_ids})], and its release of vfl.")},
+    to_guest={
+        Accepted: clear(
+            "How many ids {host} has[ ({host_ids})], and its release of vfl.",
+            "Whether it demands Diffie-Hellman.",
+        )
+    },
     both_ways={Hello: PROGRESS},
 )
 SELECTION = Leakage(

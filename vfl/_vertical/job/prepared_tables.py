@@ -56,7 +56,8 @@ def prepare(
     with open_session(guest, n_jobs, verbose=verbose) as session:
         workers, channel = session.pools.at(cluster_at(cluster)), session.dial(host)
         request = Request("prepare", "align", host._table_name, "", 0, 0, 1, 0, prepared=True)
-        [size] = guest_open([channel], [request], [leakage(request)])
+        [accepted] = guest_open([channel], [request], [leakage(request)])
+        host._check_size(size := accepted.ids)
         tick = session.progress.stage("Preparing the table")
         guest_prepare(channel, size, GuestFile(path, days), workers, tick)
     figures = {"guest_ids": 0, "host_ids": size, "days": days}
@@ -68,7 +69,8 @@ def store_for(host: AnyParty, ids: int) -> Store[GuestHalf] | None:
     if isinstance(host, Party):
         return host._once("guest half", MemoryStore[GuestHalf]) if host._is_fixed else None
     file = _file_for(host)
-    return file if file and is_worth_looking_up(ids, file.ids) else None
+    is_cheaper = file and (is_worth_looking_up(ids, file.ids) or host._demands_diffie_hellman())
+    return file if is_cheaper else None
 
 
 def days_prepared(host: AnyParty) -> int | None:

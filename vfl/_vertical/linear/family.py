@@ -20,4 +20,5 @@ LINEAR = Family(
     host_part=HostPart,
     scores=scores,
     baseline=Baseline(guest_alone, "a regression with the same loss and penalty"),
+    unsafe_training=None,
 )

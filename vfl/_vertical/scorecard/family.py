@@ -42,6 +42,7 @@ SCREENING = Family(
     host_part=ScreenHostPart,
     scores=None,
     baseline=None,
+    unsafe_training=None,
 )
 SCORECARD = Family(
     read=read_table,
@@ -57,4 +58,5 @@ SCORECARD = Family(
     host_part=CardHostPart,
     scores=scores,
     baseline=Baseline(_guest_alone, "a scorecard with the same bins and unrounded points"),
+    unsafe_training=None,
 )

@@ -29,8 +29,9 @@ class HeteroSVD(Estimator[SvdGuestPart, SvdHostPart]):
 
     Each party is a `Party(..., id=user, item=item, label=rating)`. Items and their factors are
     never sent, and shared users' factors are averaged after each epoch. This reveals more than the
-    other models do: with two parties, each can work out the other's user factors. The first local
-    party is the guest.
+    other models do: with two parties, each can work out the other's user factors. With a remote
+    party, every party must therefore list "svd" in its `unsafe_algorithms`. The first local party
+    is the guest.
 
     Parameters
     ----------

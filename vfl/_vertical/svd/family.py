@@ -15,4 +15,8 @@ SVD = Family(
     host_part=SvdHostPart,
     scores=None,  # Each party predicts by itself.
     baseline=None,
+    unsafe_training=(
+        "shows each party, for every shared user, how many ratings that user has at the others, "
+        "how high they are, and the user's tastes there"
+    ),
 )
