@@ -150,3 +150,16 @@ def test_in_one_process_all_the_rows_together_must_clear_the_floors(model):
         fit(dealt(wide), model)
     with pytest.raises(vfl.Error, match=r"20 rows of the rarest class.*rarer_per_column"):
         fit(dealt(wide.iloc[:, 15:].assign(y=np.r_[[2] * 20, wide.y[20:]])), model)
+
+
+def test_an_outlier_within_the_floor_shows_no_more_than_its_leverage():
+    """Its column's products with the others are mostly its own other cells."""
+    names = [f"x{at}" for at in range(20)]
+    table, encoders = people(400, names), [Numbers(name, 0.0, False) for name in names]
+    guesses = []
+    for row in range(20):
+        far = table.assign(x0=table.x0.mask(table.index == row, 50))
+        guesses.append(products(floored(far), encoders)[0, 1:-1])
+    explained = np.corrcoef(np.ravel(guesses), table[names[1:]][:20].to_numpy().ravel())[0, 1] ** 2
+    print(f"R² of the other cells of a row with leverage 0.87: {explained:.2f}")
+    assert 0.5 < explained < 0.9

@@ -62,6 +62,12 @@ TABLES = Leakage(
                 "Without a budget, a logistic regression also sums each round's loss and Hessian.",
             ),
             When(
+                "exact",
+                "If any party is remote, each table clears the privacy floors by itself, and has "
+                "its rare values and outliers hidden. Its Hessians are then all one matrix, "
+                "scaled, and its rows have secret weights once it has changed.",
+            ),
+            When(
                 "private and not fm",
                 "Under a budget, a logistic regression also sums a few Hessians.",
             ),
@@ -108,7 +114,8 @@ MODULES = Leakage(
             When(
                 "exact",
                 "The coordinator chooses the weights and the batch size. Without a budget, a round "
-                "with few examples lets it rebuild those examples from the sum.",
+                "with few examples lets it rebuild those examples from the sum. If any party is "
+                "remote, each owner of examples must accept that with unsafe_share_models.",
             ),
             When(
                 "exact and samples_clients",
@@ -193,13 +200,14 @@ NOISE = Leakage(
                 "private",
                 "Under a privacy budget, every sum has noise. Together they hide [{protected}|one "
                 "row, or all the data of one party][, with epsilon {epsilon:.3g} and delta "
-                "{delta:g}]. [{whose_noise} is enough for that.|Each party adds noise, and keeps "
-                "its own ledger.]",
+                "{delta:g}]. [{whose_noise} is enough for that.|Each party adds noise, and does "
+                "its own accounting.] If any party is remote, each also limits what all of its "
+                "jobs spend together.",
             ),
             When(
                 "exact",
-                "Without a privacy budget the sums are exact, so a rare value or an outlier can "
-                "show through them.",
+                "Without a privacy budget the sums are exact, so a rare pair of values or an "
+                "outlier can show through them.",
             ),
             When(
                 "lost",
