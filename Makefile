@@ -45,6 +45,7 @@ bench-all: .venv/all-installed
 	$(BIN)/python -m benchmarks.scaling bfv 100000x50 1000000x50
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.single_scoring
+	$(BIN)/python -m benchmarks.comparisons
 	$(BIN)/python -m benchmarks.inference_credit
 	$(BIN)/python -m benchmarks.fm_credit
 	$(BIN)/python -m benchmarks.scorecard_credit

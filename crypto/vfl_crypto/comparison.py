@@ -31,7 +31,7 @@ _GENERATES, _PROPAGATES = 1, 2
 
 
 def in_blocks(compute: Callable[[Elements], Elements], values: Elements) -> Elements:
-    """Any of these operations, on an array of any shape and size."""
+    """An operation on a vector, applied to an array of any shape and size."""
     flat = values.reshape(-1)
     parts = [compute(flat[block]) for block in even_slices(len(flat), BLOCK)]
     return np.concatenate(parts or [np.empty(0, np.int64)]).reshape(values.shape)
@@ -50,7 +50,7 @@ def select(ot: Transfers, bits: Bits, values: Integers) -> Integers:
 
 
 def clipped(ot: Transfers, values: Integers, low: int, high: int, bound: int) -> Integers:
-    """For values of at most `bound` in size, less either end."""
+    """For values within `bound` of both ends."""
     excess = np.concatenate([values - low * ot.is_first, values - high * ot.is_first])
     over_low, over_high = select(ot, non_negative(ot, excess, bound), excess).reshape(2, -1)
     return shares.add(over_low - over_high + low * ot.is_first)
@@ -76,7 +76,7 @@ def to_words(ot: Transfers, values: Integers) -> Words:
     unless both lie in the lower half too.
     """
     lift = LARGEST * ot.is_first
-    lifted = shares.add(values, np.int64(lift)).astype(np.uint64)
+    lifted = shares.add(values + lift).astype(np.uint64)
     low = lifted <= MODULUS // 2
     unwrapped = ot.cross(WORDS, low, low.astype(np.uint64)[:, None] * MODULUS)[:, 0]
     return np.asarray(lifted + unwrapped - (lift + MODULUS * ot.is_first))
@@ -84,6 +84,7 @@ def to_words(ot: Transfers, values: Integers) -> Words:
 
 def from_words(ot: Transfers, words: Words, dropped: int = 0) -> Integers:
     """Shares modulo the prime of signed values below 2**62, less their `dropped` lowest bits."""
+    # As in `to_words`, the lifted shares wrap unless both lie in the lower half.
     lifted = words + (ot.is_first << _LIFT_BITS)
     low, wrap = ~_bit(lifted, 63), pow(2, 64 - dropped, MODULUS)
     own = ((lifted >> dropped) % MODULUS).astype(np.int64)
@@ -91,6 +92,7 @@ def from_words(ot: Transfers, words: Words, dropped: int = 0) -> Integers:
         own -= (wrap + (1 << _LIFT_BITS - dropped)) % MODULUS
     bits, terms = [low], [low * wrap]
     if dropped:
+        # The carry is a + b - 2ab, for its XOR shares a and b.
         carry = carries(ot, lifted, dropped)
         bits, terms, own = [low, carry], [*terms, -2 * carry], own + carry
     crossed = ot.cross(FIELD, np.concatenate(bits), np.concatenate(terms)[:, None])
@@ -111,7 +113,7 @@ def to_bits(values: Integers) -> Bits:
 
 
 def carries(ot: Transfers, words: Words, bits: int) -> Bits:
-    """Whether the lowest `bits` of the two parties' words add up to 2**bits or more.
+    """Whether the lowest 1 to 60 `bits` of the two parties' words add up to 2**bits or more.
 
     This is CrypTFlow2's millionaires' protocol (ePrint 2020/1002): a table for each digit, and a
     tree that joins them. Here a node of the tree is a table too, and joins three. Each level takes
@@ -137,7 +139,8 @@ def binary_digits(ot: Transfers, words: Words, count: int) -> Bits:
     digits = np.column_stack([_bit(words, place) for place in range(count)]).astype(np.uint8)
     carry = np.zeros_like(digits)
     for place in range(1, count):
-        carry[:, place] = ot.evaluate(_ADDER, digits[:, place - 1] | carry[:, place - 1] << 1) & 1
+        below = digits[:, place - 1] | carry[:, place - 1] << 1
+        carry[:, place] = _evaluated(ot, _ADDER, below) & _GENERATES
     return np.asarray(digits ^ carry, bool)
 
 
@@ -145,7 +148,7 @@ def _bit(words: Words, place: int) -> Bits:
     return (words >> place & 1).astype(bool)
 
 
-def _evaluated(ot: Transfers, function: Function, inputs: Bytes) -> Bytes:
+def _evaluated(ot: Transfers, function: Function, inputs: Elements) -> Elements:
     return ot.evaluate(function, inputs.ravel()).reshape(inputs.shape)
 
 
@@ -172,7 +175,7 @@ def _node(joined: int) -> Function:
 def _add(first: Bytes, second: Bytes) -> tuple[Any, Any]:
     """Each input is a party's own bit, and above it its share of the carry."""
     total = (first & 1) + (second & 1) + ((first ^ second) >> 1)
-    return total >> 1, total & 1
+    return total > 1, total == 1
 
 
 _ADDER = Function(2, _add)

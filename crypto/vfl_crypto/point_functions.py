@@ -69,11 +69,14 @@ def _forests(ot: Transfers, indices: Integers, cells: int) -> Iterator[tuple[sli
 
 
 def _leaves(ot: Transfers, paths: Bits) -> Blocks:
+    """A node's children are its hash, and that hash XOR itself. Odd nodes add a correction to both.
+
+    Off the path the two parties' hashes cancel. So the XOR of all of a level's hashes is their
+    difference on the path, and the correction replaces that by the offset times the path's bit.
+    """
     rows, depth = paths.shape
     nodes = np.empty((1 << depth, rows, 2), "<u8")
-    # The roots are the shares of the offsets.
-    nodes[0] = randomness.words(2 * rows).reshape(rows, 2)
-    nodes[0, :, 0] = nodes[0, :, 0] << 1 | ot.is_first
+    nodes[0] = _roots(ot, rows)
     turns = ot.select(XOR, paths.T.ravel(), np.tile(nodes[0], (depth, 1)))
     for level in range(depth):
         share = turns[level * rows : (level + 1) * rows]
@@ -90,6 +93,13 @@ def _leaves(ot: Transfers, paths: Bits) -> Blocks:
             children[run] ^= is_odd
             parents[run] ^= children[run]  # In its place comes its other child.
     return nodes
+
+
+def _roots(ot: Transfers, rows: int) -> Blocks:
+    """The XOR shares of each row's odd offset."""
+    roots = randomness.words(2 * rows).reshape(rows, 2).copy()
+    roots[:, 0] = roots[:, 0] & ~np.uint64(1) | ot.is_first
+    return roots
 
 
 def _summed_hashes(
@@ -126,7 +136,7 @@ def _times_sign(ot: Transfers, controls: Controls, values: Words) -> Words:
     """Times the first party's control less the second's, in the one cell where they differ."""
     # The two counts differ by that sign, so these halves differ by one or are equal.
     halves = (controls.sum(axis=0).astype(np.int64) + ot.is_first) >> 1
-    return 2 * ot.select(WORDS, (halves & 1).astype(bool), values) - values
+    return np.asarray(2 * ot.select(WORDS, (halves & 1).astype(bool), values) - values)
 
 
 def _products(controls: Controls, words: Words) -> Words:

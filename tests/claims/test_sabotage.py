@@ -33,6 +33,7 @@ from vfl_crypto import (
     channel,
     discrete_gaussian,
     padded_sums,
+    point_functions,
     randomness,
     row_products,
     shares,
@@ -40,7 +41,7 @@ from vfl_crypto import (
 from vfl_crypto.blinding import BlindingKey
 from vfl_crypto.channel import Channel, Message
 from vfl_crypto.errors import UndeclaredError
-from vfl_crypto.ot import iknp
+from vfl_crypto.ot import correlated, iknp
 from vfl_crypto.paillier import batches, fixed_base
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey
 from vfl_crypto.paillier.packing import Packing
@@ -284,6 +285,33 @@ def transfers_of_two_equal_pads(patch, hashed=iknp._hashed):
     return KKRT, *claims
 
 
+COMPARISONS = "comparisons of zeros", "comparisons_show_only_fresh_uniform_shares"
+
+
+def comparisons_that_open_each_digits_result(patch):
+    patch(correlated, "os", SimpleNamespace(urandom=bytes))
+    return COMPARISONS
+
+
+def selections_by_transfers_of_two_equal_pads(patch):
+    patch(iknp, "secret_bits", lambda count: np.zeros(count, bool))
+    return COMPARISONS
+
+
+def correlated_transfers_with_short_pads(patch, uniform=correlated._Field.uniform):
+    patch(correlated._Field, "uniform", lambda ring, words: uniform(ring, words) >> 4)
+    return COMPARISONS
+
+
+def point_functions_from_a_seed(patch):
+    def words(count):
+        seed = list(threading.current_thread().name.encode())
+        return np.random.default_rng(seed).integers(0, 2**64, count, np.uint64)
+
+    patch(point_functions, "randomness", SimpleNamespace(words=words))
+    return COMPARISONS
+
+
 def half_the_dp_noise(patch, sample=discrete_gaussian.sample):
     patch(discrete_gaussian, "sample", lambda count, variance: sample(count, variance / 2))
     return "differential privacy", "the_noise_pays_for_the_privacy_budget"
@@ -429,6 +457,8 @@ SABOTAGES = [
     *(tags_in_the_order_of_their_bins, a_guest_that_selects_every_bit),
     *(a_prepared_table_without_shuffling, a_prepared_key_that_is_never_replaced),
     *(transfers_of_two_equal_pads, bfv_gradients_with_no_mask),
+    *(comparisons_that_open_each_digits_result, selections_by_transfers_of_two_equal_pads),
+    *(correlated_transfers_with_short_pads, point_functions_from_a_seed),
     a_replay_that_no_longer_works,
     disclosures_without_a_poisson_hosts_bound_on_the_residuals,
     disclosures_that_say_nothing_of_prediction,

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from vfl._audit.checks import (
     alignment,
     bfv_ciphertexts,
+    comparisons,
     leftovers,
     masks,
     messages,
@@ -45,7 +46,8 @@ from vfl._audit.runs import Evidence
 from vfl_crypto.workers import Workers
 
 _MODULES = [
-    *(messages, paillier, bfv_ciphertexts, masks, alignment, noise, parameters, leftovers),
+    *(messages, paillier, bfv_ciphertexts, masks, alignment, comparisons),
+    *(noise, parameters, leftovers),
     *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
     *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
     *(own_weights, separable_classes, factor_epochs, ratings, padded_tables),

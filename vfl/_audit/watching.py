@@ -19,8 +19,10 @@ from vfl._vertical.fm import training as fm_jobs
 from vfl._vertical.job import guest
 from vfl._vertical.linear import cross_products, residuals
 from vfl._vertical.linear.whitening import Block
-from vfl_crypto import bfv
+from vfl_crypto import bfv, point_functions
 from vfl_crypto.blinding import BlindingKey
+from vfl_crypto.ot import iknp
+from vfl_crypto.ot.correlated import Transfers
 from vfl_crypto.ot.extension import ExtensionReceiver, ExtensionSender
 from vfl_crypto.paillier import batches
 from vfl_crypto.paillier.keys import PrivateKey, PublicKey
@@ -37,6 +39,8 @@ WATCHED: list[Function] = [
     *((BlindingKey, "blind"), (BlindingKey, "tag"), (guest, "guest_intersect")),
     *((ExtensionReceiver, "__init__"), (ExtensionReceiver, "encode")),
     *((ExtensionSender, "__init__"), (ExtensionSender, "select")),
+    *((iknp.Sender, "offer"), (point_functions, "_roots")),
+    *((Transfers, "evaluate"), (Transfers, "_correlated"), (Transfers, "open")),
     *((cuckoo, "hash_ids"), (cuckoo, "place"), (shuffle, "guest_shuffle")),
     *((oprf, "evaluate"), (oprf, "host_tags")),
     *((Block, "__init__"), (cross_products, "guest_cross"), (residuals.Scores, "__init__")),

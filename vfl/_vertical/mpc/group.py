@@ -356,12 +356,13 @@ class Group:
 
 def _comparable(limit: float, bits: int) -> int:
     """The bound on an encoded value, which may be past its limit by one in the last place."""
-    if not 0 <= math.ldexp(limit, bits) < comparison.LARGEST:
+    bound = limit * 2.0**bits
+    if not 0 <= bound < comparison.LARGEST:
         raise EncodingError(
             f"Values up to {limit:g} with {bits} binary places are too long to compare on shares. "
             "Clip or rescale columns with extreme values."
         )
-    return math.floor(math.ldexp(limit, bits)) + 1
+    return math.floor(bound) + 1
 
 
 def _whole(value: Shared) -> Integers:
