@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 import vfl
 from tests.horizontal.sites import labelled, slow
 from tests.horizontal.test_floored_rows import people
+from tests.network.sites import port_of
 from tests.network.test_resuming import interrupted_fit
 from vfl._horizontal import accounts, protocol
 from vfl._horizontal.guard import Custody, Guard
@@ -243,3 +244,25 @@ def test_a_coordinators_own_examples_need_a_budget_too(serving):
         serve(
             torch.nn.Linear(2, 2), Forgettable(examples, label=1), table="t", listen="127.0.0.1:0"
         )
+
+
+@pytest.mark.full_size
+def test_a_server_that_is_killed_as_it_answers_has_paid_for_that_answer(bank, bureau, started):
+    THEIRS.to_csv(bureau.folder / "loans.csv", index=False)
+    fault = ["KILL", "sum/vector/1", 3, bureau.folder / "fault"]
+    server = started(bureau.spawn_server("loans.csv", "--label", "y", fault=fault))
+    with pytest.raises(vfl.Error):
+        fit([party("bank", OWN), bank.connect(bureau, port_of(server))], 4)
+    assert server.wait() == -9
+    with Ledger(bureau.home) as ledger, ledger.transaction() as db:
+        assert db.execute("SELECT sum(count) FROM dp_releases").fetchone() == (3,)
+
+
+@pytest.mark.full_size
+def test_several_classes_reach_the_pooled_model_though_a_party_lacks_one(serving):
+    table = TABLE.assign(y=np.where((TABLE.c > 0.8) & (TABLE.index % 4 > 0), 2, TABLE.y))
+    own, theirs = table[:600], table[600:].query("y != 2")
+    with serving(theirs, own=own) as parties:
+        model = fit(parties)
+    expected = fit([party("bank", own), party("bureau", theirs)])
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-5)

@@ -131,3 +131,22 @@ def test_a_client_that_restarts_with_other_labels_does_not_resume(sites, start, 
         model.set_params(rounds=2).fit(clients)
     model.set_params(checkpoint=tmp_path / "other").fit(clients)
     assert_same(client.result(), model.module_)
+
+
+@pytest.mark.full_size
+def test_a_served_module_needs_a_real_budget_which_a_restart_does_not_renew(sites, start):
+    _, north, clinic = sites
+    by_default = functools.partial(serve)
+    port, client = start(clinic, by_default, network(), D)
+    clients = [C, north.connect(clinic, port, "own")]
+    for budget in (None, vfl.DP(100), vfl.DP(1, 0.1)):
+        with pytest.raises(vfl.Error, match=r"clinic stopped.*unsafe_share_models"):
+            Federation(network(), rounds=1, privacy=budget).fit(clients)
+    Federation(network(), rounds=1, privacy=vfl.DP(8)).fit(clients)
+    client.result()
+    port, client = start(clinic, by_default, network(), (D[0][1:], D[1][1:]))
+    clients = [C, north.connect(clinic, port, "own")]
+    with pytest.raises(vfl.Error, match=r"clinic stopped.*together spend epsilon 10"):
+        Federation(network(), rounds=1, privacy=vfl.DP(8)).fit(clients)
+    Federation(network(), rounds=1, privacy=vfl.DP(3)).fit(clients)
+    client.result()
