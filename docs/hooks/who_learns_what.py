@@ -11,6 +11,7 @@ from vfl._horizontal import leakage as horizontal
 from vfl._horizontal.topologies import leakage as topologies
 from vfl._vertical import families
 from vfl._vertical.job import leakage as job
+from vfl._vertical.job.evaluation.leakage import leakage as evaluation
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.validation.leakage import REFITS
 
@@ -62,6 +63,7 @@ def _options() -> Iterator[str]:
     yield from _section("A prepared table", VERTICAL, [job.PREPARED])
     yield from _section("A scorer", VERTICAL, [job.CALLS])
     yield from _section("A selection of columns", VERTICAL, [job.SELECTION])
+    yield from _section("An evaluation with a remote host", VERTICAL, *map(evaluation, (1, 2)))
     yield from _section("Cross-validation", VERTICAL, [REFITS])
     yield from _section("A job on a split's or a fold's rows", VERTICAL, [job.KNOWN_IDS])
 

@@ -27,7 +27,10 @@ def stored(site):
     return [f for f in files if {"parts", "checkpoints"} & {*f.parts} and f.suffix != ".lock"]
 
 
-def test_two_hosts_intersect_once_log_every_fold_and_store_nothing(bank, bureau, tmp_path):
+def test_two_hosts_intersect_once_log_every_fold_and_store_nothing(
+    bank, bureau, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("vfl._serving.served_job.ServedJob.approve_evaluation", lambda job: 0.0)
     telco = Site(tmp_path / "telco", "telco")
     telco.trust(bank)
     with (
@@ -39,6 +42,12 @@ def test_two_hosts_intersect_once_log_every_fold_and_store_nothing(bank, bureau,
         result = vfl.cross_validate(RIDGE, [guest(), *hosts], cv=2)
     expected = pooled_scores(Ridge(), TABLE, result.folds)["test_score"]
     assert np.allclose(result["test_score"], expected, 0, 1e-3)
+    with pytest.raises(AttributeError, match="return_predictions=True"):
+        _ = result.predictions
+    assert any("no row's score" in line for line in result.disclosures_["bank"])
+    assert not any(
+        "predictions" in line for line in result.disclosures_["bank"] if "Each" not in line
+    )
 
     kept = [vfl.summarise_transcript(path) for path in (tmp_path / "kept").iterdir()]
     assert not any((summary["form"] == "UNDECLARED").any() for summary in kept)
@@ -48,7 +57,7 @@ def test_two_hosts_intersect_once_log_every_fold_and_store_nothing(bank, bureau,
         *jobs, whole = [entry for entry in site.log() if entry["event"] == "finished"]
         assert (whole["action"], whole["rows"]) == ("validate", 400)
         assert [(e["action"], e["fold"], e["rows"], e["part_of"]) for e in jobs] == [
-            (action, fold, 200, whole["job"]) for fold in (1, 2) for action in ("train", "score")
+            (action, fold, 200, whole["job"]) for fold in (1, 2) for action in ("train", "evaluate")
         ]
         assert not stored(site)
 
@@ -69,6 +78,7 @@ def test_an_fm_and_trees_write_no_checkpoint_even_while_they_train(bank, bureau,
 
 
 def test_a_split_names_its_ids_to_a_host_that_counts_them_and_may_have_lost_some(bank, bureau):
+    bureau.write_policy("limits.unsafe_without_approval = true")
     with bureau.server(customers=BUREAU) as server:
         parties = [guest(), bank.connect(bureau, server.port)]
         train, test = vfl.train_test_split(parties, random_state=0, n_jobs=1)
@@ -99,14 +109,32 @@ def test_no_id_is_named_to_another_certificate_under_the_same_name(bank, bureau,
 
 
 def test_a_folds_model_is_counted_even_under_the_id_of_a_stored_one(bank, bureau, monkeypatch):
-    bureau.write_policy("limits.max_models_scored = 1")
+    bureau.write_policy("limits = {max_models_scored = 1, unsafe_without_approval = true}")
     monkeypatch.setattr("secrets.token_hex", lambda size: "ab" * size)
     with bureau.server(customers=BUREAU) as server:
         parties = [guest(), bank.connect(bureau, server.port)]
         stored_model = clone(RIDGE).fit(parties)
-        vfl.cross_validate(RIDGE, parties, cv=[(range(200), range(200, 400))])
+        vfl.cross_validate(
+            RIDGE, parties, cv=[(range(200), range(200, 400))], return_predictions=True
+        )
         with pytest.raises(vfl.Error, match="max_models_scored"):
             stored_model.predict(parties)
+
+
+def test_out_of_fold_predictions_count_as_a_persons_first_model(bank, bureau):
+    with bureau.server(
+        customers=BUREAU.merge(TELCO).merge(made_table(400)[["id", "h1", "k1"]])
+    ) as server:
+        parties = [guest(), bank.connect(bureau, server.port)]
+        result = vfl.cross_validate(RIDGE, parties, cv=2, return_predictions=True)
+        assert result.predictions.notna().sum().item() == 400
+        with pytest.raises(vfl.Error, match="second model"):
+            vfl.cross_validate(RIDGE, parties, cv=2, return_predictions=True)
+    with bureau.server(customers=BUREAU.assign(id="x" + BUREAU.id)) as server:
+        others = vfl.Party("bank", GUEST.assign(id="x" + GUEST.id), "id", "y")
+        parties = [others, bank.connect(bureau, server.port)]
+        with pytest.raises(vfl.Error, match=r"this much of its columns.*cannot be approved"):
+            vfl.cross_validate(RIDGE, parties, cv=2, return_predictions=True)
 
 
 def test_a_fold_trains_only_the_kind_of_model_in_the_plan(bank, bureau, monkeypatch):
@@ -131,8 +159,7 @@ def test_the_policy_refuses_the_whole_plan_before_any_fit(bank, bureau):
                 "max_trainings.*need 4",
             ),
             ("limits.max_trainings = 3", "max_trainings.*need 4"),
-            ("limits.max_models_scored = 3", "max_models_scored.*need 4"),
-            ("limits.max_rows_scored = 799", "max_rows_scored.*need 800"),
+            ("limits.max_evaluations_per_model = 0", "max_evaluations_per_model"),
             ("limits.max_ids_probed = 3000", "max_ids_probed.*need 1,600"),
             ("limits.min_shared_ids = 201", "min_shared_ids"),
             ("floors.min_rows = 201", "min_rows"),
@@ -140,6 +167,21 @@ def test_the_policy_refuses_the_whole_plan_before_any_fit(bank, bureau):
             bureau.write_policy(policy)
             with pytest.raises(vfl.Error, match=message):
                 vfl.cross_validate(models, parties, cv=2)
+        bureau.write_policy("")
+        with pytest.raises(vfl.Error, match=r"A fold has 199 test row.*min_rows"):
+            vfl.cross_validate(models, parties, cv=[(range(200), range(200, 399))])
+        for policy, planned, message in [
+            ("limits.max_models_scored = 3", models, "max_models_scored.*need 4"),
+            ("limits.max_rows_scored = 799", models, "max_rows_scored.*need 800"),
+            ("", models, "second model.*unsafe_without_approval = true"),
+            ("", vfl.HeteroFMRegressor(), "any score of a 'fm' model"),
+        ]:
+            bureau.write_policy(policy)
+            with pytest.raises(vfl.Error, match=message):
+                vfl.cross_validate(planned, parties, cv=2, return_predictions=True)
+        with recorded_views() as views, pytest.raises(vfl.Error, match="return_predictions=True"):
+            vfl.cross_validate(models, parties, cv=2, scoring=["r2", "neg_median_absolute_error"])
+        assert not views
     assert {entry["action"] for entry in bureau.log()} == {"validate"}
     assert bureau.log()[0]["event"] == "refused"
 

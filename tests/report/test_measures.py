@@ -7,7 +7,8 @@ from scipy.special import expit, softmax
 from sklearn import metrics as reference
 
 from vfl._ml import metrics
-from vfl._report.bands import Bands
+from vfl._ml.bands import Bands
+from vfl._ml.measures import Measures, Target
 from vfl._report.charts import Axis
 
 GENERATOR = np.random.default_rng(0)
@@ -18,6 +19,10 @@ CHANCES = softmax(GENERATOR.normal(size=(1000, 3)), axis=1)
 CLASSES = (GENERATOR.random((1000, 1)) > CHANCES.cumsum(axis=1)).sum(axis=1)
 MEMBERS = np.equal.outer(CLASSES, range(3))
 COUNTS, RATES = GENERATOR.poisson(3 * JOINT).astype(float), 3 * JOINT + 0.01
+
+
+def mean_auc(members, chances):
+    return Measures.of(Target.SEVERAL_CLASSES, members, chances).estimates["roc_auc_ovr"]
 
 
 def test_measures_equal_scikit_learns():
@@ -31,7 +36,7 @@ def test_measures_equal_scikit_learns():
         (metrics.brier(MEMBERS, CHANCES), reference.brier_score_loss(CLASSES, CHANCES)),
         (metrics.accuracy(MEMBERS, CHANCES), reference.accuracy_score(CLASSES, CHANCES.argmax(1))),
         (
-            metrics.mean_auc(MEMBERS, CHANCES),
+            mean_auc(MEMBERS, CHANCES),
             reference.roc_auc_score(CLASSES, CHANCES, multi_class="ovr"),
         ),
         (metrics.rmse(COUNTS, RATES), reference.root_mean_squared_error(COUNTS, RATES)),
@@ -54,7 +59,7 @@ def test_the_gain_in_auc_has_delongs_error():
     ("measure", "actual", "joint", "alone"),
     [
         (metrics.ks, EVENTS, JOINT, ALONE),
-        (metrics.mean_auc, MEMBERS[:, :2], CHANCES, np.roll(CHANCES, 1, axis=0) + CHANCES),
+        (mean_auc, MEMBERS, CHANCES, np.roll(CHANCES, 1, axis=0) + CHANCES),
         (metrics.rmse, COUNTS, RATES, 3 * ALONE),
         (metrics.r_squared, COUNTS, RATES, 3 * ALONE),
     ],
@@ -80,12 +85,12 @@ def test_a_rates_interval_is_wilsons():
 )
 def test_bands_hold_ten_rows_and_do_not_depend_on_the_order_of_ties(scores):
     events = EVENTS[: len(scores)]
-    bands = Bands.of(events, scores, 200)
+    bands = Bands.of(events, scores)
     assert bands.rows.min() >= 10
     assert (bands.rows.sum(), bands.actual.sum()) == (len(scores), events.sum())
-    assert bands.actual.tolist() == Bands.of(events[::-1], scores[::-1], 200).actual.tolist()
+    assert bands.actual.tolist() == Bands.of(events[::-1], scores[::-1]).actual.tolist()
     for most in (10, 20):
-        assert set(Bands.of(events, scores, most).depth) <= set(bands.depth)
+        assert set(bands.merged(most).depth) <= set(bands.depth)
     curve = np.column_stack(reference.roc_curve(events, scores, drop_intermediate=False)[:2])
     for point in zip(bands.others_captured, bands.captured, strict=True):
         assert np.abs(curve - point).sum(axis=1).min() < 1e-12

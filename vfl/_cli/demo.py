@@ -14,16 +14,15 @@ import typer
 from sklearn.metrics import roc_auc_score
 
 import vfl
-from vfl._base.arrays import Matrix
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._base.output_folders import MODEL_FILE, REPORT_FILE, check_model_files
 from vfl._base.storage import check_writable, write_files
 from vfl._cli import credit
 from vfl._cli.credit import ID, LABEL
-from vfl._ml import metrics
+from vfl._ml.measures import Measures
 from vfl._report.comparison import comparisons
-from vfl._report.evaluation import Evaluation, evaluate
+from vfl._report.findings import findings
 from vfl._report.writing import write_page
 from vfl._vertical.job.parts import part_names
 
@@ -94,17 +93,19 @@ def _vertical_demo(out: Path | None, kind: str) -> None:
     model.set_params(verbose=True).fit(_parties(bank, bureau))
     seconds = time.perf_counter() - started
     with warnings.catch_warnings(action="ignore", category=vfl.DataWarning):  # Counted below.
-        found = evaluate(model.set_params(verbose=False), _parties(new_bank, new_bureau))
+        found = findings(model.set_params(verbose=False), _parties(new_bank, new_bureau))
+    tested = found.test
     assert found.alone is not None
-    scored = test.set_index(ID).loc[new_bank[ID].iloc[found.rows]]
+    assert tested.predicted is not None
+    scored = test.set_index(ID).loc[new_bank[ID].iloc[tested.rows]]
     pooled = credit.plain_model_scores(bank.merge(bureau, on=ID), scored).to_numpy()
-    gain, interval = comparisons(model, found)[0].difference()
+    gain, interval = comparisons(found)[0].difference()
     if kind == "fm":
         work = f"{model.n_iter_} epochs"
         comparison = "It is a logistic regression, which misses how columns interact."
     else:
         work = f"{np.sum(model.n_iter_)} encrypted passes"
-        difference = np.abs(found.predicted[:, 1] - pooled).max()
+        difference = np.abs(tested.predicted[:, 1] - pooled).max()
         comparison = f"The federation's probabilities are within {difference:.1e} of it."
 
     print(
@@ -112,9 +113,9 @@ def _vertical_demo(out: Path | None, kind: str) -> None:
         f"{len(scored):,} of {len(new_bank):,} to test\n"
     )
     print(f"{'On the test rows':24}{'AUC':>8}{'KS':>8}{'log-loss':>10}")
-    print(_quality("Bank alone", found, found.alone.predicted))
-    print(_quality("Federation", found, found.predicted))
-    print(_quality("Pooled scikit-learn *", found, np.column_stack([1 - pooled, pooled])))
+    print(_quality("Bank alone", found.alone))
+    print(_quality("Federation", tested.measures))
+    print(_quality("Pooled scikit-learn *", tested.measure(np.column_stack([1 - pooled, pooled]))))
     print(
         "* A reference that only a demo can compute, since it needs both tables in one place.\n"
         f"  {comparison}\n\n"
@@ -144,10 +145,8 @@ def _parties(bank: pd.DataFrame, bureau: pd.DataFrame) -> list[vfl.Party]:
     return [vfl.Party("bank", bank, id=ID, label=LABEL), vfl.Party("bureau", bureau, id=ID)]
 
 
-def _quality(name: str, found: Evaluation, probabilities: Matrix) -> str:
-    events, scores = found.actual[:, 1], probabilities[:, 1]
-    auc, ks = metrics.auc(events, scores).value, metrics.ks(events, scores).value
-    loss = metrics.log_loss(found.actual, probabilities).value
+def _quality(name: str, measures: Measures) -> str:
+    auc, ks, loss = (measures.estimates[key].value for key in ("roc_auc", "ks", "log_loss"))
     return f"{name:24}{auc:8.4f}{ks:8.4f}{loss:10.4f}"
 
 

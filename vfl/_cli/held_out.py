@@ -17,8 +17,10 @@ from vfl._cli.file_parties import files_of, for_a_model
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._report.evaluation import FEWEST_TEST_ROWS
+from vfl._ml.evaluation import FEWEST_TEST_ROWS
 from vfl._session.remote import AnyParty, RemoteParty
+from vfl._vertical.job.evaluation.protocol import check_test_rows
+from vfl._vertical.job.parties import is_rehearsal, labelled
 from vfl._vertical.validation.shuffling import Codes, renumbered, shuffled_order
 
 TestSize = Annotated[
@@ -96,7 +98,7 @@ class HeldOut:
             with warnings.catch_warnings(action="ignore"):  # They come again with the scores.
                 tested = [self._party(at, str(file.path)) for at, file in self._files.items()]
                 _strata(tested[0], estimator)
-            _require_enough(len(tested[0].table), f"{self._sources[0]} has")
+            _require_enough(len(tested[0].table), f"{self._sources[0]} has", parties, estimator)
         elif self._fraction:
             count = 0
             for at, party in enumerate(parties):
@@ -104,7 +106,8 @@ class HeldOut:
                     training[at], held = _split(party, self._fraction, self._seed, estimator)
                     self._parties[at] = held
                     count += len(held.table)
-            _require_enough(count, f"Of the local files, --test-size {self._fraction:g} holds out")
+            subject = f"Of the local files, --test-size {self._fraction:g} holds out"
+            _require_enough(count, subject, parties, estimator)
         return training
 
     def parties(self, model: Any) -> list[AnyParty]:
@@ -164,7 +167,9 @@ def _strata(party: Party, estimator: Any) -> Codes:
     return renumbered(labels.values)
 
 
-def _require_enough(rows: int, subject: str) -> None:
+def _require_enough(rows: int, subject: str, parties: list[AnyParty], estimator: Any) -> None:
+    if not isinstance(estimator, HomoEstimator) and not is_rehearsal(parties):
+        check_test_rows(rows, labelled(parties)._floors.min_rows, subject)
     if rows < FEWEST_TEST_ROWS:
         raise InputError(
             f"{subject} {rows} test row(s). A report needs {FEWEST_TEST_ROWS} or more."

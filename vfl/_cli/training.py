@@ -26,7 +26,7 @@ from vfl._cli.model_options import (
 from vfl._cli.printing import summary_table, weights_table
 from vfl._data.labels import MAX_CLASSES
 from vfl._report.comparison import comparisons
-from vfl._report.evaluation import Evaluation, evaluate
+from vfl._report.findings import Findings, findings
 from vfl._report.writing import write_page
 from vfl._session.remote import AnyParty
 from vfl._vertical.job.parts import part_names
@@ -34,7 +34,7 @@ from vfl._vertical.job.parts import part_names
 _POINTS_FILE = "points.csv"
 _MOST_PRINTED = 200
 _UNTESTED = "To evaluate the model, run vfl train with --test-size FRACTION or --test FILE."
-_UNSCORED = "The test rows could not be scored, for the reason that vfl train printed."
+_UNSCORED = "The test rows could not be evaluated, for the reason that vfl train printed."
 
 
 def train(
@@ -187,20 +187,20 @@ def _report_on(model: Any, held_out: HeldOut, folder: Path, screening: Any = Non
         print(f"Its report is {path}. With --test-size 0.2 it would show the model's quality too.")
         return
     try:
-        found = evaluate(model, held_out.parties(model))
+        found = findings(model, held_out.parties(model))
     except Error as error:
         text = f"The model is saved, but its report lacks the test rows. {error}"
         warnings.warn(text, DataWarning, stacklevel=1)
     else:
         write_page(model, path, found, screening)
-        print(f"\n{_measures(model, found)}\n")
+        print(f"\n{_measures(found)}\n")
     print(f"Its report is {path}")
 
 
-def _measures(model: Any, found: Evaluation) -> str:
+def _measures(found: Findings) -> str:
     against = f"{'Guest alone':>13}{'Difference':>12}  95% interval" if found.alone else ""
-    lines = [f"{f'On {len(found.rows):,} test rows':24}{'Model':>10}{against}"]
-    for each in comparisons(model, found):
+    lines = [f"{f'On {len(found.test.rows):,} test rows':24}{'Model':>10}{against}"]
+    for each in comparisons(found):
         # Not every terminal's encoding has a raised 2.
         lines.append(f"{each.metric.name.replace('²', '2'):24}{each.level(each.joint)[0]:>10}")
         if each.alone:

@@ -62,6 +62,14 @@ def cross_validate(
     host_ids: arguments.HostIds = None,
     unsafe: arguments.UnsafeAlgorithms = None,
     *,
+    return_predictions: Annotated[
+        bool,
+        typer.Option(
+            "--return-predictions",
+            help="Score the folds' rows at a remote host, for a metric that sums cannot give. It "
+            "counts as scoring those people.",
+        ),
+    ] = False,
     setup: arguments.SetupOptions,
 ) -> None:
     """Compare vertical models and settings on the same folds.
@@ -82,6 +90,7 @@ def cross_validate(
         scoring=scoring or None,
         groups=groups,
         random_state=random_state,
+        return_predictions=return_predictions,
         n_jobs=setup.jobs,
         verbose=True,
     )

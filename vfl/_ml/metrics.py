@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import xlogy
+from scipy.special import stdtrit, xlogy
 from scipy.stats import rankdata
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Matrix, Rows
 
 Events = NDArray[np.bool_]
 _Z = 1.959963984540054
@@ -24,7 +24,24 @@ _TINY = float(np.finfo(np.float64).eps)
 class Estimate:
     value: float
     influence: Matrix
-    """For each row. The squares add up to the variance of `value`."""
+    """For each row, or each group of rows. The squares add up to the variance of `value`."""
+
+    @classmethod
+    def of_groups(cls, value: float, influence: Matrix, unpaired: float = 0.0) -> "Estimate":
+        """From a few groups, whose spread is itself uncertain: the interval is Student's.
+
+        `unpaired` is a further error, which no other model's shares.
+        """
+        count = len(influence)
+        wider = np.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.975) / _Z
+        return cls(value, np.r_[wider * (influence - influence.mean()), unpaired])
+
+    def within(self, least: float, most: float = np.inf) -> "Estimate":
+        """For a value that noise may have taken out of its range."""
+        return Estimate(float(np.clip(self.value, least, most)), self.influence)
+
+    def in_groups(self, groups: Rows) -> "Estimate":
+        return self.of_groups(self.value, np.bincount(groups, self.influence))
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.influence - other.influence)
@@ -68,7 +85,7 @@ def ks(events: Events, scores: Matrix) -> Estimate:
 
 
 def log_loss(members: Events, probabilities: Matrix) -> Estimate:
-    """Here and in the next three, there is a column for each class."""
+    """Here and in the next two, there is a column for each class."""
     return _mean(-np.log(np.clip(probabilities[members], _TINY, 1 - _TINY)))
 
 
@@ -81,10 +98,6 @@ def accuracy(members: Events, probabilities: Matrix) -> Estimate:
     return _mean((probabilities.argmax(axis=1) == members.argmax(axis=1)).astype(np.float64))
 
 
-def mean_auc(members: Events, probabilities: Matrix) -> Estimate:
-    return average([auc(members[:, at], probabilities[:, at]) for at in rankable(members)])
-
-
 def rankable(members: Events) -> list[int]:
     """The classes with rows enough, inside and outside, for a standard error."""
     counts = members.sum(axis=0)
@@ -92,9 +105,12 @@ def rankable(members: Events) -> list[int]:
 
 
 def rmse(actual: Matrix, predicted: Matrix) -> Estimate:
-    squared = _mean(np.square(actual - predicted))
-    root = squared.value**0.5
-    return Estimate(root, squared.influence / (2 * root or 1))
+    return root(_mean(np.square(actual - predicted)))
+
+
+def root(squared: Estimate) -> Estimate:
+    value = squared.value**0.5
+    return Estimate(value, squared.influence / (2 * value or 1))
 
 
 def mae(actual: Matrix, predicted: Matrix) -> Estimate:
@@ -102,14 +118,25 @@ def mae(actual: Matrix, predicted: Matrix) -> Estimate:
 
 
 def r_squared(actual: Matrix, predicted: Matrix) -> Estimate:
-    left, whole = _mean(np.square(actual - predicted)), _mean(np.square(actual - actual.mean()))
+    return explained(_mean(np.square(actual - predicted)), variance(actual))
+
+
+def variance(actual: Matrix) -> Estimate:
+    return _mean(np.square(actual - actual.mean()))
+
+
+def explained(left: Estimate, whole: Estimate) -> Estimate:
     share = left.value / whole.value
     return Estimate(1 - share, (share * whole.influence - left.influence) / whole.value)
 
 
 def poisson_deviance(actual: Matrix, predicted: Matrix) -> Estimate:
+    return _mean(deviances(actual, predicted))
+
+
+def deviances(actual: Matrix, predicted: Matrix) -> Matrix:
     expected = np.maximum(predicted, _TINY)
-    return _mean(2 * (xlogy(actual, actual / expected) - actual + expected))
+    return np.asarray(2 * (xlogy(actual, actual / expected) - actual + expected))
 
 
 def wilson(rates: Matrix, rows: Matrix) -> tuple[Matrix, Matrix]:

@@ -38,8 +38,11 @@ _TABLES = [
     # Each model that a host has been asked about: its rounding, exposure and approval.
     """CREATE TABLE models (
         number INTEGER PRIMARY KEY, peer TEXT NOT NULL, run TEXT NOT NULL,
-        deviations TEXT, assessment TEXT, approval TEXT, evaluations INTEGER NOT NULL DEFAULT 0,
+        deviations TEXT, assessment TEXT, approval TEXT,
         has_scored INTEGER NOT NULL DEFAULT 0, UNIQUE (peer, run))""",
+    # When each model was evaluated, within the window.
+    "CREATE TABLE evaluations (model INTEGER NOT NULL REFERENCES models, time REAL NOT NULL)",
+    "CREATE INDEX evaluations_by_model ON evaluations (model)",
     # Who has been scored under each model. An empty person stands for anyone.
     """CREATE TABLE scored (
         person BLOB, model INTEGER REFERENCES models, PRIMARY KEY (person, model)) WITHOUT ROWID""",

@@ -1,23 +1,18 @@
 """The model's metrics beside those of the guest alone, in figures and in words."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from numpy.typing import NDArray
-
-from vfl._base.arrays import Matrix
-from vfl._ml import metrics
+from vfl._ml.measures import Estimates, Target
 from vfl._ml.metrics import Estimate
-from vfl._report.evaluation import Evaluation, predicts_counts
+from vfl._report.findings import Findings
 from vfl._report.page import figure
 
 
 @dataclass(frozen=True)
 class Metric:
     name: str
-    compute: Callable[[NDArray[Any], Matrix], Estimate]
+    key: str
     higher_is_better: bool
     limits: tuple[float, float] = 0, math.inf
     form: str = ".4f"
@@ -52,41 +47,30 @@ class Comparison:
         return figure(change.value, form), " to ".join(figure(end, form) for end in change.interval)
 
 
-def of_class(compute: Callable[[metrics.Events, Matrix], Estimate], at: int = 1) -> Any:
-    """A metric of how one class is ranked against the rest."""
-    return lambda members, predicted: compute(members[:, at], predicted[:, at])
-
-
-_LOSSES = Metric("Log-loss", metrics.log_loss, False), Metric("Brier score", metrics.brier, False)
-TWO_CLASSES = (
-    Metric("AUC", of_class(metrics.auc), True, (0, 1)),
-    Metric("KS", of_class(metrics.ks), True, (0, 1)),
-    Metric("Gini", of_class(metrics.gini), True, (-1, 1)),
-    *_LOSSES,
+AUC, KS = Metric("AUC", "roc_auc", True, (0, 1)), Metric("KS", "ks", True, (0, 1))
+_LOSSES = Metric("Log-loss", "log_loss", False), Metric("Brier score", "brier", False)
+_ERRORS = (
+    Metric("RMSE", "rmse", False, form=".4g"),
+    Metric("R²", "r2", True, (-math.inf, 1)),
+    Metric("MAE", "mae", False, form=".4g"),
 )
-_SEVERAL_CLASSES = (
-    Metric("Mean AUC", metrics.mean_auc, True, (0, 1)),
-    Metric("Accuracy", metrics.accuracy, True, (0, 1)),
-    *_LOSSES,
-)
-_REGRESSION = (
-    Metric("RMSE", metrics.rmse, False, form=".4g"),
-    Metric("R²", metrics.r_squared, True, (-math.inf, 1)),
-    Metric("MAE", metrics.mae, False, form=".4g"),
-)
-_COUNTS = Metric("Poisson deviance", metrics.poisson_deviance, False, form=".4g"), *_REGRESSION
+_SHOWN = {
+    Target.TWO_CLASSES: (AUC, KS, Metric("Gini", "gini", True, (-1, 1)), *_LOSSES),
+    Target.SEVERAL_CLASSES: (
+        Metric("Mean AUC", "roc_auc_ovr", True, (0, 1)),
+        Metric("Accuracy", "accuracy", True, (0, 1)),
+        *_LOSSES,
+    ),
+    Target.NUMBERS: _ERRORS,
+    Target.COUNTS: (Metric("Poisson deviance", "poisson_deviance", False, form=".4g"), *_ERRORS),
+}
 
 
-def comparisons(model: Any, found: Evaluation) -> list[Comparison]:
+def comparisons(found: Findings) -> list[Comparison]:
     """The first is the headline."""
-    chosen: tuple[Metric, ...]
-    if hasattr(model, "classes_"):
-        chosen = TWO_CLASSES if len(model.classes_) == 2 else _SEVERAL_CLASSES
-    else:
-        chosen = _COUNTS if predicts_counts(model) else _REGRESSION
-    return [compare(metric, found) for metric in chosen]
+    joint, alone = found.test.measures.estimates, found.alone.estimates if found.alone else None
+    return [compare(metric, joint, alone) for metric in _SHOWN[found.test.truth.target]]
 
 
-def compare(metric: Metric, found: Evaluation) -> Comparison:
-    alone = metric.compute(found.actual, found.alone.predicted) if found.alone else None
-    return Comparison(metric, metric.compute(found.actual, found.predicted), alone)
+def compare(metric: Metric, joint: Estimates, alone: Estimates | None) -> Comparison:
+    return Comparison(metric, joint[metric.key], alone[metric.key] if alone else None)

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vfl._base.arrays import Matrix
+from vfl._ml.bands import MOST_BANDS, Bands
 from vfl._ml.metrics import wilson
-from vfl._report.bands import MOST_BANDS, Bands
 from vfl._report.charts import Axis, Chart, Line
 
 MOST_LINES = 6
@@ -21,11 +20,10 @@ class Scored:
     """One line of a chart: a model's predictions, or those for one class."""
 
     name: str
-    actual: Matrix
-    predicted: Matrix
+    finest: Bands
 
     def bands(self, most: int) -> Bands:
-        return Bands.of(self.actual, self.predicted, most)
+        return self.finest.merged(most)
 
 
 def roc(every: Sequence[Scored]) -> Chart:

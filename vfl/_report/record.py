@@ -3,7 +3,7 @@
 from typing import Any
 
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._report.evaluation import Evaluation
+from vfl._report.findings import Findings
 from vfl._report.page import Block, Bullets, Facts, Text, figure
 from vfl._vertical.job.baseline import GuestRows
 from vfl._vertical.job.estimators import TabularEstimator
@@ -16,7 +16,7 @@ def stored(model: Any) -> Any:
     return model._model if isinstance(model, HomoEstimator) else getattr(model, "_part", None)
 
 
-def model_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[Block]:
+def model_blocks(model: Any, found: Findings | None, screening: Any) -> list[Block]:
     part, facts = stored(model), [("Estimator", type(model).__name__)]
     if part is not None:
         facts.append(("Id", part.run))
@@ -31,7 +31,8 @@ def model_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[B
         own = len(rows.party.table)
         facts.append(("Training rows", f"{len(rows):,} matched, of the guest's {own:,}"))
     if found:
-        facts.append(("Test rows", f"{len(found.rows):,} scored, of {found.given:,} given"))
+        test = found.test
+        facts.append(("Test rows", f"{len(test.rows):,} measured, of {test.given:,} given"))
     if isinstance(model, HomoEstimator) and part.epsilon is not None:
         facts.append(("Epsilon spent", figure(part.epsilon)))
     facts.append(("Settings", _settings(_as_trained(model))))
@@ -52,7 +53,7 @@ def _settings(model: Any) -> str:
     return ", ".join(f"{n}={v!r}" for n, v in given if n not in _NO_EFFECT and v is not None)
 
 
-def disclosure_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[Block]:
+def disclosure_blocks(model: Any, found: Findings | None, screening: Any) -> list[Block]:
     blocks: list[Block] = [Bullets(party, seen) for party, seen in model.disclosures_.items()]
     if screening is not None:
         screened = screening.disclosures_.items()
@@ -60,7 +61,9 @@ def disclosure_blocks(model: Any, found: Evaluation | None, screening: Any) -> l
     if not isinstance(model, TabularEstimator):
         return blocks
     guest, lines = model._part.party, []
-    if found:
+    if found and (evaluated := found.test.disclosures):
+        blocks += [Bullets(f"{party}, in the evaluation", own) for party, own in evaluated.items()]
+    elif found:
         lines.append("Its test rows were scored, so what is said of prediction holds for them.")
     if local := [host.name for host in model._part.hosts if not host.remote]:
         lines.append(
@@ -71,7 +74,7 @@ def disclosure_blocks(model: Any, found: Evaluation | None, screening: Any) -> l
     return [*blocks, Bullets("This report", lines)]
 
 
-def cost_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[Block]:
+def cost_blocks(model: Any, found: Findings | None, screening: Any) -> list[Block]:
     facts = []
     if training := getattr(model, "_training", None):
         facts.append(("Matching and training", _duration(training.seconds)))
@@ -83,7 +86,7 @@ def cost_blocks(model: Any, found: Evaluation | None, screening: Any) -> list[Bl
     if job := getattr(screening, "_training", None):
         facts.append(("Screening", f"{_duration(job.seconds)} and {_size(job.bytes_crossed)}"))
     if found:
-        facts.append(("Scoring the test rows", _duration(found.seconds)))
+        facts.append(("Evaluating", _duration(found.test.seconds)))
     return [*lacking, Facts(facts)] if facts else [*lacking]
 
 

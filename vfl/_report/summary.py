@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from vfl._base.errors import listing
+from vfl._ml.evaluation import Evaluation
 from vfl._report.comparison import Comparison
-from vfl._report.evaluation import Evaluation
+from vfl._report.findings import Findings
 from vfl._report.page import Block, Caution, Text, Tiles
 from vfl._report.record import stored
 from vfl._vertical.job.baseline import GuestRows
@@ -20,7 +21,7 @@ _VERDICTS = {
 
 
 def summary_blocks(
-    model: Any, tested: Evaluation | str, compared: Sequence[Comparison], screening: Any
+    model: Any, tested: Findings | str, compared: Sequence[Comparison], screening: Any
 ) -> list[Block]:
     cautions = _about_training(model)
     if isinstance(tested, str):
@@ -33,7 +34,7 @@ def summary_blocks(
     return [*_headlines(model, tested, compared), *map(Caution, cautions)]
 
 
-def _headlines(model: Any, found: Evaluation, compared: Sequence[Comparison]) -> list[Block]:
+def _headlines(model: Any, found: Findings, compared: Sequence[Comparison]) -> list[Block]:
     head, tiles = compared[0], []
     for each in compared[: 2 if head.alone else 3]:
         value, interval = each.level(each.joint)
@@ -47,14 +48,14 @@ def _headlines(model: Any, found: Evaluation, compared: Sequence[Comparison]) ->
         moves = f"from {head.level(head.alone)[0]} to {head.level(head.joint)[0]}"
         verdict = _VERDICTS[head.verdict].format(guest=guest)
         blocks.append(Text(f"{name} goes {moves} with the columns of {hosts}. {verdict}"))
-    tiles.append(("Test rows", f"{len(found.rows):,}", _rows_remark(model, found)))
+    tiles.append(("Test rows", f"{len(found.test.rows):,}", _rows_remark(model, found.test)))
     return [Tiles(tiles), *blocks]
 
 
-def _rows_remark(model: Any, found: Evaluation) -> str:
-    if found.actual.ndim > 1 and len(model.classes_) == 2:
-        return f"{found.actual[:, 1].mean():.1%} are events (class {model.classes_[1]})"
-    return f"of {found.given:,} given"
+def _rows_remark(model: Any, test: Evaluation) -> str:
+    if test.actual.ndim > 1 and len(model.classes_) == 2:
+        return f"{test.actual[:, 1].mean():.1%} are events (class {model.classes_[1]})"
+    return f"of {test.given:,} given"
 
 
 def _about_training(model: Any) -> list[str]:
@@ -69,12 +70,12 @@ def _about_training(model: Any) -> list[str]:
     return cautions
 
 
-def _about_test_rows(model: Any, found: Evaluation, screening: Any) -> list[str]:
-    cautions = []
+def _about_test_rows(model: Any, found: Findings, screening: Any) -> list[str]:
+    cautions, test = [], found.test
     if seen := found.trained_on or found.screened_on:
         job = "the model was trained on" if found.trained_on else "the screening saw"
         cautions.append(
-            f"{seen:,} of the {len(found.rows):,} test rows have ids that {job}. Unless their "
+            f"{seen:,} of the {len(found.test.rows):,} test rows have ids that {job}. Unless their "
             "values are newer, the metrics are optimistic."
         )
     elif screening is not None and GuestRows.fitted_by(screening) is None:
@@ -82,21 +83,21 @@ def _about_test_rows(model: Any, found: Evaluation, screening: Any) -> list[str]
             "The screening was saved earlier. If it saw the test rows, they helped to choose the "
             "columns, and the metrics may be optimistic."
         )
-    if found.unknown:
-        cautions.append(f"{found.unknown:,} test rows are left out: the model lacks their class.")
-    if (lacked := found.given - found.unknown - len(found.rows)) > 0.1 * found.given:
+    if unknown := int((~test.truth.known).sum()):
+        cautions.append(f"{unknown:,} test rows are left out: the model lacks their class.")
+    if (lacked := test.given - unknown - len(test.rows)) > 0.1 * test.given:
         cautions.append(
-            f"{lacked:,} of the {found.given:,} test rows get no score: a host lacks them, or a "
+            f"{lacked:,} of the {test.given:,} test rows get no score: a host lacks them, or a "
             "value is out of range. The figures say nothing about such rows."
         )
-    if found.actual.ndim > 1 and (rarest := found.actual.sum(axis=0).min()) < _FEW_OF_A_CLASS:
+    if test.actual.ndim > 1 and (rarest := test.actual.sum(axis=0).min()) < _FEW_OF_A_CLASS:
         cautions.append(f"The rarest class has {rarest} test row(s), so the intervals are rough.")
     if getattr(stored(model), "epsilon", None) is not None:
         cautions.append("The privacy budget covers training. Figures on test rows have no noise.")
     return cautions
 
 
-def _about_gain(model: Any, found: Evaluation, screening: Any) -> list[str]:
+def _about_gain(model: Any, found: Findings, screening: Any) -> list[str]:
     if not isinstance(model, TabularEstimator):
         return []
     if (training := GuestRows.fitted_by(model)) is None:

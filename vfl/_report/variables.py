@@ -9,7 +9,8 @@ import pandas as pd
 from vfl._data.encoding import Numbers, read_columns
 from vfl._data.party import Party
 from vfl._horizontal.tabular.estimators import HomoEstimator
-from vfl._report.evaluation import predicts_counts
+from vfl._ml.evaluation import target_of
+from vfl._ml.measures import Target
 from vfl._report.page import Bar, Block, Table, Text, figure
 from vfl._vertical.job.baseline import GuestRows
 
@@ -75,7 +76,7 @@ def _weights(model: Any) -> Iterator[Block]:
 
 def _meaning(model: Any) -> str:
     if not hasattr(model, "classes_"):
-        logarithm = "the logarithm of " * predicts_counts(model)
+        logarithm = "the logarithm of " * (target_of(model) is Target.COUNTS)
         return f"It adds to {logarithm}the prediction."
     if len(model.classes_) == 2:
         return f"It adds to the log-odds of class {model.classes_[1]}."

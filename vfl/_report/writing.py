@@ -12,8 +12,8 @@ from vfl._base.storage import check_writable, write_files
 from vfl._horizontal.tabular.estimators import HomoEstimator
 from vfl._report import record
 from vfl._report.comparison import comparisons
-from vfl._report.evaluation import Evaluation, evaluate
 from vfl._report.evidence import scorecard_blocks, screening_blocks
+from vfl._report.findings import Findings, findings
 from vfl._report.page import Section, render
 from vfl._report.quality import quality_blocks
 from vfl._report.summary import summary_blocks
@@ -43,8 +43,8 @@ def write_report(
     path
         The file to write.
     test
-        Parties as for `predict`, with the guest's label. Their rows are scored once, which adds
-        ROC, KS, calibration, lift and the gain over the guest alone.
+        Parties as for `predict`, with the guest's label. They are evaluated once, as by `evaluate`,
+        which adds ROC, KS, calibration, lift and the gain over the guest alone.
     screening
         A fitted `HeteroScreening`, whose figures for each column are added.
     """
@@ -52,7 +52,7 @@ def write_report(
     if not isinstance(path, str | os.PathLike):
         raise InputError("write_report takes the model, then the file to write, then test=[...].")
     check_writable(Path(path))
-    tested = _NO_TEST if test is None else evaluate(model, test, screening)
+    tested = _NO_TEST if test is None else findings(model, test, screening)
     write_page(model, Path(path), tested, screening)
 
 
@@ -77,10 +77,10 @@ def _selects(model: object) -> bool:
     return isinstance(model, Estimator) and model._TYPE == "transformer"
 
 
-def write_page(model: Any, path: Path, tested: Evaluation | str, screening: Any = None) -> None:
-    """`tested` is the scored test rows, or says why there are none."""
+def write_page(model: Any, path: Path, tested: Findings | str, screening: Any = None) -> None:
+    """`tested` is what the test rows showed, or says why there are none."""
     found = None if isinstance(tested, str) else tested
-    compared = comparisons(model, found) if found else []
+    compared = comparisons(found) if found else []
     # Training has already warned about its columns.
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         variables = scorecard_blocks(model) if hasattr(model, "points_") else variable_blocks(model)

@@ -50,6 +50,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     diffie_hellman: bool = False
     unsafe_algorithms: list[str] = []
     unsafe_without_approval: bool = False
+    max_evaluations_per_model: _Limit = 20
     max_models_scored: _Limit | None = None
     max_scores_per_id: dict[str, _Limit] = {}
     """By algorithm."""

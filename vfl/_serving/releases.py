@@ -118,6 +118,19 @@ class ModelRecord:
             self.add_uses((people[at], now) for at in np.flatnonzero(allowed))
         return allowed
 
+    def count_evaluation(self, most: int, days: int) -> int | None:
+        """Which one this is in the last `days`, or None if there have been `most`."""
+        now = time.time()
+        with self.ledger.transaction() as db:
+            old = "DELETE FROM evaluations WHERE model = ? AND time < ?"
+            db.execute(old, (self.number, now - days * 86400))
+            count = "SELECT count(*) FROM evaluations WHERE model = ?"
+            [earlier] = db.execute(count, [self.number]).fetchone()
+            if earlier >= most:
+                return None
+            db.execute("INSERT INTO evaluations VALUES (?, ?)", (self.number, now))
+        return int(earlier) + 1
+
     def add_uses(self, uses: Iterable[tuple[bytes, float]]) -> None:
         with self.ledger.transaction() as db:
             db.executemany("INSERT INTO uses VALUES (?, ?, ?)", ((self.number, *u) for u in uses))
@@ -129,6 +142,14 @@ class ModelRecord:
         )
         with self.ledger.transaction() as db:
             return {model for [model] in db.execute(query, (someone, self.peer))}
+
+
+def has_scored(ledger: Ledger, peer: str, keys: Iterable[bytes]) -> bool:
+    """Whether any of that peer's models has scored any of those people."""
+    query = "SELECT 1 FROM scored JOIN models ON model = number WHERE person = ? AND peer = ?"
+    with ledger.transaction() as db:
+        people = [ANYONE, *map(person, keys)]
+        return any(db.execute(query, (each, peer)).fetchone() for each in people)
 
 
 def columns_held(ledger: Ledger, peer: str, found: Iterable[str] = ()) -> list[str]:

@@ -37,6 +37,8 @@ from vfl_psi.prepared import HostHalf, Store
 Served = Party | Callable[[Join], Learner]
 """A table, or a factory of learners for a torch module and its examples."""
 Tables = Mapping[str, Served]
+_LEAST_NOISY_EVALUATIONS = 3
+_NESTED_VALIDATION = "A peer asked for a cross-validation inside another job."
 _COUNTED = {
     "max_ids_probed": "ids probed",
     "max_trainings": "training jobs",
@@ -177,29 +179,22 @@ class ServedJob:
                 f"{days} day(s). Keep the earlier results, or ask the host for more.",
             )
 
+    def approve_evaluation(self) -> float:
+        """The level of its noise. That grows, so all evaluations together tell as much as six."""
+        most, days = self._limits.max_evaluations_per_model, self._limits.window_days
+        if (number := self._record().count_evaluation(most, days)) is None:
+            raise Refusal(
+                "max_evaluations_per_model",
+                f"this model has been evaluated {most:,} time(s) in {days} day(s), and further "
+                "results could add up to single scores. Keep the earlier results, or wait.",
+            )
+        return max(1.0, number / _LEAST_NOISY_EVALUATIONS)
+
     def approve_refits(self, request: Request, workload: Workload) -> None:
-        """Refuse now what would be refused after some folds. Each job is counted as it runs."""
-        policy = self._policy()
-        for algorithm in {"refits", *workload.algorithms}:
-            self._limits = policy.grant(self._peer, request.table, algorithm, [*self._tables])
-            self._check_training(algorithm)
-            self._check_overlap(request, workload.fewest_rows)
-            used, rows = self._usage(), workload.rows_trained + workload.rows_scored
-            for rule, spent, needed in [
-                ("max_trainings", used.trainings, workload.fits),
-                (
-                    "max_models_scored",
-                    sum(self._account().models_scored().values()),
-                    workload.models_scored,
-                ),
-                ("max_rows_scored", used.rows_scored, workload.rows_scored),
-                ("max_ids_probed", used.ids_probed, rows),
-            ]:
-                advice = f" Its folds need {needed:,}. Use fewer folds or models."
-                self._check(rule, spent + needed, advice)
+        raise ProtocolError(_NESTED_VALIDATION)
 
     def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting:
-        raise ProtocolError("A peer asked for a cross-validation inside another job.")
+        raise ProtocolError(_NESTED_VALIDATION)
 
     @contextlib.contextmanager
     def call(self) -> Iterator["ServedJob"]:
@@ -291,9 +286,8 @@ class ServedJob:
     def _check_overlap(self, request: Request, count: int) -> None:
         fewest = self._limits.min_shared_ids
         if request.action != "score" and count < fewest:
-            raise Refusal(
-                "min_shared_ids", f"fewer than {fewest:,} ids are shared. {NO_OVERLAP_CAUSES}"
-            )
+            advice = "Use more test rows. " * (request.action == "evaluate") + NO_OVERLAP_CAUSES
+            raise Refusal("min_shared_ids", f"fewer than {fewest:,} ids are shared. {advice}")
 
     def _check(self, rule: str, total: int, advice: str = "") -> None:
         limit, days = getattr(self._limits, rule), self._limits.window_days

@@ -12,15 +12,49 @@ from vfl._base.errors import SharedError
 from vfl._data.party import Party
 from vfl._net.home import Home
 from vfl._serving.part_store import PartStore
+from vfl._serving.policy import Refusal
+from vfl._serving.releases import has_scored
 from vfl._serving.served_job import ServedJob
+from vfl._vertical.families import families
 from vfl._vertical.job.handshake import Request
-from vfl._vertical.job.host import NestedHosting
+from vfl._vertical.job.host import NestedHosting, Workload
+from vfl._vertical.job.joint_scores import Withheld
 from vfl._vertical.job.parts import BaseHostPart
 from vfl_crypto.channel import require
 
 
 class ServedConnection(ServedJob):
     """A connection's first job, which alone may be a cross-validation."""
+
+    def approve_refits(self, request: Request, workload: Workload) -> None:
+        """Refuse now what would be refused after some folds. Each job is counted as it runs."""
+        policy = self._policy()
+        for algorithm in {"refits", *workload.algorithms}:
+            self._limits = policy.grant(self._peer, request.table, algorithm, [*self._tables])
+            self._check_overlap(request, workload.fewest_rows)
+            used, models = self._usage(), sum(self._account().models_scored().values())
+            for rule, spent, needed in [
+                ("max_trainings", used.trainings, workload.fits),
+                ("max_models_scored", models, workload.models_scored),
+                ("max_rows_scored", used.rows_scored, sum(workload.scored.values())),
+                ("max_ids_probed", used.ids_probed, workload.ids),
+            ]:
+                advice = f" Its folds need {needed:,}. Use fewer folds or models."
+                if needed:
+                    self._check(rule, spent + needed, advice)
+            if workload.evaluations > self._limits.max_evaluations_per_model:
+                needs = f"each fold's model needs {workload.evaluations} evaluation(s)."
+                raise Refusal("max_evaluations_per_model", needs)
+            if workload.scored and algorithm in workload.algorithms:
+                self._check_release(algorithm, workload.scored)
+
+    def _check_release(self, algorithm: str, scored: dict[bytes, int]) -> None:
+        if self._limits.unsafe_without_approval:
+            return
+        if families()[algorithm].host_part.IS_JOINT:
+            raise _unapproved(f"any score of a {algorithm!r} model")
+        if max(scored.values()) > 1 or has_scored(self._ledger, self._peer, scored):
+            raise _unapproved("a second model's score of one person")
 
     def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting:
         return ServedRefit(self, fold, train, test)
@@ -57,10 +91,16 @@ class _FoldJob(ServedJob):
         return super().admit(request)
 
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
-        allowed = [self._fit.train, *[self._fit.test] * (request.action == "score")]
+        allowed = [self._fit.train, *[self._fit.test] * (request.action != "train")]
         ordered = np.sort(rows)
         require(any(np.array_equal(ordered, each) for each in allowed), "rows outside the fold")
         super().approve_rows(request, keys, rows)
+
+    def release(self, keys: list[bytes], *, reasons: bool) -> Withheld:
+        withheld = super().release(keys, reasons=reasons)
+        if withheld.cause not in (None, "limit"):
+            raise _unapproved("a score that would give away this much of its columns")
+        return withheld
 
     def checkpoint(self, kind: type[D], run: str) -> Slot[D]:
         return Slot(kind, None)
@@ -72,6 +112,15 @@ class _FoldJob(ServedJob):
     def keep_part(self, part: BaseHostPart) -> None:
         super().keep_part(part)
         self._note(model=self._fit.model)
+
+
+def _unapproved(release: str) -> Refusal:
+    return Refusal(
+        "unsafe_without_approval",
+        f"{release} needs approval, and a fold's model cannot be approved. Leave out "
+        "return_predictions, so that no score is opened, or ask the host to set "
+        "unsafe_without_approval = true under [limits].",
+    )
 
 
 class _MemoryStore(PartStore):

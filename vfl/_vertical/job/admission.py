@@ -70,7 +70,9 @@ def answer(
     job = HostJob(*own, inputs=inputs, rows=rows, workers=workers, out_of_range=out_of_range)
     if scorable:
         job.steps = hosting.steps()
-    service.host_roles[request.purpose](job)
+    role = service.role(request.purpose)
+    assert role
+    role(job)
 
 
 def _answer_calls(
@@ -102,7 +104,7 @@ def _admit(hosting: Hosting, request: Request, service: Service) -> _Admitted:
         )
         raise InputError(message, for_peers=message)
     require(
-        request.purpose in service.host_roles,
+        service.role(request.purpose),
         f"a request for {request.purpose!r}, which that kind of model does not offer",
     )
     if request.columns and action in ("train", "validate"):
@@ -111,7 +113,7 @@ def _admit(hosting: Hosting, request: Request, service: Service) -> _Admitted:
         hosting.approve_extra(request, "prepared")
     if action == "summary":
         hosting.approve_extra(request, "summary")
-    if action in ("score", "summary", "connect"):
+    if action in ("score", "evaluate", "summary", "connect"):
         admitted = _under_a_model(hosting.find_part(request.model), request, service, party)
     elif action == "prepare":
         admitted = _Admitted(Inputs(party, party._people(), {}))
@@ -133,7 +135,7 @@ def _under_a_model(
     if not isinstance(part, family.host_part) or part.algorithm != request.algorithm:
         raise SharedError(f"Model {request.model} cannot be scored as {request.algorithm!r}.")
     keys, profile, encoders = party._keys(), part.profile, part.encoders
-    if request.purpose != "score":  # Such a job is about the table as it is.
+    if request.purpose not in ("score", "evaluate"):  # Such a job is about the table as it is.
         return _Admitted(Inputs(party, keys, profile.read(party, encoders)), part)
     scorable = part.scorable(party)
     return _Admitted(Inputs(party, keys, scorable.columns), part, scorable)

@@ -2,16 +2,18 @@
 
 import contextlib
 import os
+import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, cast
 
 import msgspec
+import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from vfl._base.arrays import Matrix
+from vfl._base.arrays import Mask, Matrix
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._base.output_folders import replace_model
@@ -19,12 +21,14 @@ from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._data.profiles import Scorable
 from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities, score_details
+from vfl._ml.evaluation import Evaluation, Truth, require_measurable
 from vfl._session.remote import AnyParty
 from vfl._session.session import Session, open_session
+from vfl._vertical.job.evaluation.protocol import check_test_rows, guest_evaluate
 from vfl._vertical.job.exposure import Exposure, Release, exposure
 from vfl._vertical.job.family import Family
 from vfl._vertical.job.guest import GuestJob, Order, Task, open_job
-from vfl._vertical.job.parties import Inputs, checked_parties, in_model_order
+from vfl._vertical.job.parties import Inputs, checked_parties, in_model_order, is_rehearsal
 from vfl._vertical.job.parts import BaseGuestPart, BaseHostPart, LabelledPart, Part
 from vfl._vertical.job.scorer import Scorer
 from vfl._vertical.job.scoring import Scored, by_id, model_hosts
@@ -103,30 +107,38 @@ class Estimator(TableEstimator, Generic[G, H]):
     @contextlib.contextmanager
     def _job(
         self,
-        purpose: Literal["score", "stability", "summary"],
+        purpose: Literal["score", "evaluate", "stability", "summary"],
         parties: Sequence[AnyParty],
         outer: Session | None = None,
+        wanted: Mask | None = None,
     ) -> Iterator[GuestJob]:
-        """A job under the fitted model."""
+        """A job under the fitted model, on all of the guest's rows or on the `wanted` ones."""
         self._require_fitted()
         part, profile = self._part, self._part.profile
-        guest, *others = in_model_order(parties, part)
-        if not isinstance(guest, Party):
-            raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
-        if purpose == "score":
+        guest, others = self._guest_among(parties), in_model_order(parties, part)[1:]
+        if purpose in ("score", "evaluate"):
             own = profile.read_to_score(guest, part.encoders)
         else:  # Such a job is about the table as it is.
             own = Scorable(guest, profile.read(guest, part.encoders), {})
         hosts = model_hosts(others, self._host_parts)
         action = "score" if purpose == "stability" else purpose
         order = Order(self._FAMILY, action, part.algorithm, part.run, purpose == "stability")
+        inputs, kept = Inputs(guest, guest._keys(), own.columns), None
+        if wanted is not None:
+            kept = np.flatnonzero(wanted & ~own.out_of_range(np.arange(len(wanted))))
         with self._session(guest, outer) as session:
-            job = open_job(session, order, Inputs(guest, guest._keys(), own.columns), hosts)
+            job = open_job(session, order, inputs, hosts, kept)
             if purpose == "score":
                 job.out_of_range = own.out_of_range(job.rows)
             else:
                 job.require_rows()
             yield job
+
+    def _guest_among(self, parties: Sequence[AnyParty]) -> Party:
+        guest = in_model_order(parties, self._part)[0]
+        if not isinstance(guest, Party):
+            raise InputError(f"{guest.name} is the model's guest, and must be a local vfl.Party.")
+        return guest
 
     def _session(
         self, guest: Party, outer: Session | None
@@ -192,6 +204,49 @@ class TabularEstimator(Estimator[L, H]):
     def _details(self, parties: Sequence[AnyParty], outer: Session | None = None) -> Scored:
         scored = self._predict(parties, outer)
         return Scored(score_details(scored.values, scored.status), scored.status)
+
+    def evaluate(self, parties: Sequence[AnyParty]) -> pd.Series:
+        """Test metrics on the shared rows, for which the guest needs its label.
+
+        They are `roc_auc`, `ks` and `log_loss` for two classes; `roc_auc_ovr`, `accuracy` and
+        `log_loss` for more; and `rmse` and `r2` for a regression, with `poisson_deviance` for
+        counts. With a remote host no row's score is opened and no approval is needed, but there
+        must be 200 rows or more, and the metrics carry a little noise.
+        """
+        return self._evaluate(parties).metrics()
+
+    def _evaluate(self, parties: Sequence[AnyParty]) -> Evaluation:
+        self._require_fitted()
+        guest = self._guest_among(parties)
+        truth = Truth.read(self, [guest])
+        if is_rehearsal(parties):
+            predict = getattr(self, "predict_proba" if self._part.classes else "predict")
+            return Evaluation.of_predictions(truth, lambda: predict(parties))
+        self._require_own_methods("evaluate", "predict", "predict_proba")
+        check_test_rows(int(truth.known.sum()), guest._floors.min_rows, f"{guest.name} has")
+        return self._evaluate_on_shares(parties, truth)
+
+    def _evaluate_on_shares(
+        self, parties: Sequence[AnyParty], truth: Truth, outer: Session | None = None
+    ) -> Evaluation:
+        assert self._FAMILY.scores
+        started, offsets = time.perf_counter(), self._offsets(self._guest_among(parties))
+        with self._job("evaluate", parties, outer, truth.known) as job:
+            rows, actual = job.rows, truth.actual[job.rows]
+            check_test_rows(len(rows), job.strictest_floors().min_rows, "The parties share")
+            require_measurable(actual, "shared test rows")
+            measures, groups = guest_evaluate(
+                *(job, job.group(), self._FAMILY.scores, self._part),
+                target=truth.target,
+                actual=actual,
+                offsets=offsets[rows, None],
+            )
+            seen = job.disclosures({"classes": actual.ndim > 1}, self._part.party)
+        return Evaluation(truth, rows, measures, time.perf_counter() - started, None, groups, seen)
+
+    def _offsets(self, guest: Party) -> Matrix:
+        """What a prediction adds to each of the guest's rows' scores."""
+        return np.zeros(len(guest.table))
 
     def _score(self, job: GuestJob) -> Matrix:
         """The guest's role in scoring: a column for each output, on the shared rows."""

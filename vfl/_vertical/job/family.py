@@ -3,6 +3,7 @@
 No field has a default, so that a new model cannot forget a limit or a declaration.
 """
 
+import functools
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from vfl._base.leakage import Leakage
 from vfl._data.party import Party
 from vfl._vertical.job import leakage as common
 from vfl._vertical.job.baseline import Baseline
+from vfl._vertical.job.evaluation import leakage as evaluation
+from vfl._vertical.job.evaluation.protocol import host_evaluate
 from vfl._vertical.job.handshake import Purpose, Request
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.joint_scores import Scoring
@@ -26,6 +29,9 @@ class Service:
     host_roles: Mapping[Purpose, Callable[[HostJob], None]]
     leakage: Callable[[Request], list[Leakage]]
     """What its jobs may send, besides what every job does."""
+
+    def role(self, purpose: Purpose) -> Callable[[HostJob], None] | None:
+        return self.host_roles.get(purpose)
 
     def declaration(self, request: Request) -> list[Leakage]:
         """All that a job may send. A connection only carries calls, which declare their own."""
@@ -44,6 +50,18 @@ class Family(Service):
     scores: Scoring | None
     """None if it gives no score that takes every party."""
     baseline: Baseline | None
+
+    def role(self, purpose: Purpose) -> Callable[[HostJob], None] | None:
+        """Whatever can be scored can be evaluated, by one protocol."""
+        if purpose == "evaluate" and self.scores:
+            return functools.partial(host_evaluate, self.scores)
+        return super().role(purpose)
+
+    def declaration(self, request: Request) -> list[Leakage]:
+        if request.action == "evaluate":
+            return [*common.leakage(request), *evaluation.leakage(request.hosts)]
+        return super().declaration(request)
+
     unsafe_training: str | None
     """What training gives away about single rows, if anything. It completes "Training it ..."."""
 

@@ -111,10 +111,13 @@ class GuestJob(Job):
             private = f"{public} {guest.name}'s id is {listing(guest._id_columns)}."
             raise InputError(private, for_peers=public)
 
-    def agree_floors(self) -> Floors:
-        """The strictest apply to all, since one party's sparse column exposes another's rows."""
+    def strictest_floors(self) -> Floors:
+        """They apply to all, since one party's sparse column exposes another's rows."""
         offers = [host.receive(HostFloors).floors for host in self.channels]
-        floors = self.party._floors.strictest(*offers)
+        return self.party._floors.strictest(*offers)
+
+    def agree_floors(self) -> Floors:
+        floors = self.strictest_floors()
         floors.check_rows(len(self.rows))
         return floors
 
@@ -215,9 +218,12 @@ def hosts_of(guest: Party, parties: Sequence[AnyParty]) -> list[Host]:
     return [LocalHosting(p) if isinstance(p, Party) else p for p in parties if p is not guest]
 
 
-def open_job(session: Session, order: Order, inputs: Inputs, hosts: list[Host]) -> GuestJob:
-    """Send the request, and find the shared rows."""
-    guest, keys, started = inputs.party, inputs.keys, time.perf_counter()
+def open_job(
+    session: Session, order: Order, inputs: Inputs, hosts: list[Host], among: Rows | None = None
+) -> GuestJob:
+    """Send the request, and find the shared rows: `among` those, if they are given."""
+    guest, started = inputs.party, time.perf_counter()
+    keys = inputs.keys if among is None else [inputs.keys[row] for row in among.tolist()]
     workers, progress = session.workers_of(guest), session.progress
     stores = [store_for(_party_of(host), len(keys)) for host in hosts]
     # Naming known ids costs a host one hash for each of its own, and a prepared table none.
@@ -235,7 +241,7 @@ def open_job(session: Session, order: Order, inputs: Inputs, hosts: list[Host]) 
             forecast.announce("Matching ids", cost, max(len(keys), *sizes), 0, workers, progress)
         rows = guest_intersect(channels, sizes, keys, workers, tick, stores, dh_demanded=demanded)
     common = hosts, channels, sizes, requests, order.service, progress, started
-    nothing = np.zeros(len(rows), bool)
+    rows, nothing = rows if among is None else among[rows], np.zeros(len(rows), bool)
     return GuestJob(*common, inputs=inputs, rows=rows, workers=workers, out_of_range=nothing)
 
 

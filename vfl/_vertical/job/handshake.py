@@ -17,8 +17,8 @@ NO_OVERLAP_CAUSES = (
     "differently: leading zeros, letter case, prefixes, date formats and a trailing .0 count."
 )
 
-Action = Literal["align", "train", "score", "validate", "summary", "prepare", "connect"]
-Purpose = Literal["align", "train", "score", "validate", "summary", "stability"]
+Action = Literal["align", "train", "score", "evaluate", "validate", "summary", "prepare", "connect"]
+Purpose = Literal["align", "train", "score", "evaluate", "validate", "summary", "stability"]
 _Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)]
 
 

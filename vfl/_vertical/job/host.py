@@ -40,9 +40,13 @@ class Workload:
     algorithms: set[str]
     fits: int
     fewest_rows: int
-    """In any one fit."""
-    rows_trained: int
-    rows_scored: int
+    """In any one fit or evaluation."""
+    ids: int
+    """That its jobs name."""
+    evaluations: int
+    """Of each fold's model."""
+    scored: dict[bytes, int]
+    """The number of models under which each person's score is opened, if it is under any."""
     models_scored: int
 
 
@@ -60,6 +64,7 @@ class Hosting(Protocol):
     def approve_refits(self, request: Request, workload: Workload) -> None: ...
     def is_approved(self) -> bool: ...
     def ledger(self) -> Ledger | None: ...
+    def approve_evaluation(self) -> float: ...
     def steps(self) -> Matrix | None: ...
     def release(self, keys: list[bytes], *, reasons: bool) -> Withheld: ...
     def refit(self, fold: int, train: Rows, test: Rows) -> NestedHosting: ...
@@ -106,6 +111,10 @@ class LocalHosting:
 
     def ledger(self) -> None:
         """A rehearsal keeps none."""
+
+    def approve_evaluation(self) -> float:
+        """The level of its noise."""
+        return 0.0
 
     def steps(self) -> Matrix | None:
         return None

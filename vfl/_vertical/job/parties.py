@@ -83,6 +83,11 @@ def checked_parties(parties: Sequence[AnyParty]) -> list[AnyParty]:
     return list(parties)
 
 
+def is_rehearsal(parties: Sequence[AnyParty]) -> bool:
+    """Whether all are in this process, with no boundary between them."""
+    return all(isinstance(party, Party) for party in parties)
+
+
 def labelled(parties: list[AnyParty]) -> Party:
     """The guest of a training job."""
     found = [p for p in parties if isinstance(p, Party) and p.label is not None]

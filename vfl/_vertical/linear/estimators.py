@@ -383,6 +383,12 @@ class HeteroPoissonRegression(_LinearModel, Regressor[GuestPart, HostPart]):
         job.out_of_range |= (scores > _LARGEST_LOG_COUNT).any(axis=1)
         return scores
 
+    def _offsets(self, guest: Party) -> Matrix:
+        settings = self._part.settings
+        assert isinstance(settings, PoissonSettings)
+        with np.errstate(divide="ignore"):
+            return np.log(read_exposure(guest, settings.exposure))
+
     def _settings(self) -> PoissonSettings:
         if not isinstance(self.exposure, Hashable):
             raise InputError("exposure takes the name of one of the guest's columns.")

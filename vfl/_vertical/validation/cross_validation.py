@@ -2,9 +2,12 @@
 
 import collections
 import contextlib
+import copy
+import functools
+import math
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,16 +19,18 @@ from sklearn.model_selection import ParameterGrid
 from vfl._base.arguments import boolean, seed
 from vfl._base.arrays import Mask, Rows
 from vfl._base.disclosures import Disclosures
-from vfl._base.errors import InputError
+from vfl._base.errors import DataWarning, InputError
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
+from vfl._ml.evaluation import Truth, target_of
+from vfl._ml.measures import Target
 from vfl._session.remote import AnyParty
 from vfl._session.session import Session, open_session
 from vfl._vertical.job.alignment import knowing
 from vfl._vertical.job.estimators import Classifier, TabularEstimator
 from vfl._vertical.job.family import Service
 from vfl._vertical.job.guest import Order, hosts_of, open_job
-from vfl._vertical.job.parties import checked_parties, labelled, read_table
+from vfl._vertical.job.parties import checked_parties, is_rehearsal, labelled, read_table
 from vfl._vertical.validation import refits as protocol
 from vfl._vertical.validation.fold_assignment import FoldAssigner, splitter_of
 from vfl._vertical.validation.leakage import disclosures, leakage
@@ -37,6 +42,9 @@ from vfl._vertical.validation.shuffling import is_name, read_codes
 VALIDATION = Service(
     read=read_table, host_roles={"validate": protocol.host_validate}, leakage=leakage
 )
+_Measured = tuple[dict[str, float], int]
+"""Each metric, and the number of rows that it is of."""
+_Measure = Callable[[str, Rows, Metrics], _Measured]
 
 
 def cross_validate(
@@ -49,6 +57,7 @@ def cross_validate(
     groups: Any = None,
     random_state: int | None = 0,
     return_train_score: bool = False,
+    return_predictions: bool = False,
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> CrossValidation:
@@ -73,7 +82,11 @@ def cross_validate(
     random_state
         Repeats the folds for the same shared rows. None draws new ones.
     return_train_score
-        Score the training rows too, which opens their scores to the guest.
+        Measure each model on its training rows too.
+    return_predictions
+        With a remote host, the folds are measured as by `evaluate`, which opens no score. True
+        scores them instead, for `predictions` or a scorer that sums cannot give. That counts as
+        scoring those people. With local hosts alone, the folds are always scored.
     n_jobs
         Worker processes. None takes the first estimator's.
     verbose
@@ -99,6 +112,9 @@ def cross_validate(
     algorithms = [model._ALGORITHM for model in models.values()]
     labels, classes = _read_label(guest, first)
     metrics = Metrics(scoring, labels, classes)
+    opens = boolean("return_predictions", return_predictions) or is_rehearsal(parties)
+    if not opens:
+        metrics.require_sums(counts=all(target_of(m) is Target.COUNTS for m in models.values()))
     splitter = splitter_of(cv, len(labels), classes=classes is not None, grouped=codes is not None)
     assigner = FoldAssigner(guest, labels, codes, seed(random_state), splitter)
 
@@ -115,7 +131,9 @@ def cross_validate(
         folds.check_floors(floors, widest)
         folds.check_rarer(floors, widest, kinds := _kinds(labels[shared], classes))
         per_row = len(kinds) if len(kinds) > 2 else 1
-        refits = Refits(folds, [RefitModel(a, per_row) for a in algorithms], "train" in sides)
+        planned = [RefitModel(algorithm, per_row) for algorithm in algorithms]
+        refits = Refits(folds, planned, "train" in sides, opens)
+        refits.check_test_rows(floors)
         protocol.guest_propose(channels, refits)
 
         known = knowing(parties, job)
@@ -123,7 +141,7 @@ def cross_validate(
             (np.sort(shared[train]), np.sort(shared[test]))
             for train, test in zip(folds.train, folds.test, strict=True)
         ]
-        tick = job.progress.stage(f"Fitting and scoring {refits.fits} models")
+        tick = job.progress.stage(f"Fitting and measuring {refits.fits} models")
         scores: dict[tuple[str, int], dict[str, float]] = {}
         predictions: dict[tuple[str, int], pd.DataFrame] = {}
         first_fits: dict[str, Disclosures] = {}
@@ -131,16 +149,19 @@ def cross_validate(
             for fold, (train, test) in enumerate(pairs):
                 protocol.guest_next(channels, fold)
                 fit = _Fit(clone(model), known, train, session)
-                row = fit.scores({"test": test, "train": train}, sides, metrics, labels)
-                scores[name, fold + 1], predictions[name, fold + 1] = row, fit.predicted["test"]
-                first_fits.setdefault(name, fit.model.disclosures_)
+                measure = functools.partial(fit.score, labels) if opens else fit.evaluate
+                rows = {"train": train, "test": test}
+                scores[name, fold + 1] = fit.scores(rows, sides, measure, metrics)
+                if opens:
+                    predictions[name, fold + 1] = fit.predicted["test"]
+                first_fits.setdefault(name, fit.disclosures)
                 tick(len(scores) / refits.fits)
         protocol.guest_next(channels, None)
 
     levels = ["model", "fold"]
     return CrossValidation(
         pd.DataFrame(scores.values(), pd.MultiIndex.from_tuples(scores, names=levels)),
-        pd.concat(predictions, names=levels),
+        pd.concat(predictions, names=levels) if opens else None,
         pairs,
         disclosures(job, refits, assigner.follows, first_fits),
         models,
@@ -157,23 +178,39 @@ class _Fit:
         self._session = session
         model._fit(self._on(train), session)
         self._seconds = time.perf_counter() - started
+        self.disclosures = copy.deepcopy(model.disclosures_)
         # A fold of other groups or months is still the same table, and must not be refused.
         model._part.remember(labelled(parties), train)
 
     def scores(
-        self, rows: Mapping[str, Rows], sides: list[str], metrics: Metrics, labels: NDArray[Any]
+        self, rows: Mapping[str, Rows], sides: list[str], measure: _Measure, metrics: Metrics
     ) -> dict[str, float]:
         scores: dict[str, float] = {}
-        counts = {f"{side}_rows": len(rows[side]) for side in ("train", "test")}
+        counts = {f"{side}_rows": len(own) for side, own in rows.items()}
         started = time.perf_counter()
         for side in sides:
-            self.predicted[side] = self._predict(rows[side])
-            scored = self.predicted[side].notna().all(axis=1).to_numpy()
-            counts[f"{side}_rows"] = int(scored.sum())
-            found = metrics.of(self.predicted[side][scored], labels[rows[side]][scored])
+            found, counts[f"{side}_rows"] = measure(side, rows[side], metrics)
             scores |= {f"{side}_{name}": score for name, score in found.items()}
         times = {"fit_time": self._seconds, "score_time": time.perf_counter() - started}
         return scores | times | counts
+
+    def score(self, labels: NDArray[Any], side: str, rows: Rows, metrics: Metrics) -> _Measured:
+        predicted = self.predicted[side] = self._predict(rows)
+        scored = predicted.notna().all(axis=1).to_numpy()
+        return metrics.of(predicted[scored], labels[rows][scored]), int(scored.sum())
+
+    def evaluate(self, side: str, rows: Rows, metrics: Metrics) -> _Measured:
+        parties = self._on(rows)
+        try:
+            truth = Truth.read(self.model, [labelled(parties)])
+        except InputError as error:  # The other folds' fits should not be lost to it.
+            warnings.warn(f"A fold gets NaN: {error}", DataWarning, stacklevel=2)
+            return dict.fromkeys(metrics.names, math.nan), 0
+        found = self.model._evaluate_on_shares(parties, truth, self._session)
+        if side == "test":
+            for party, own in self.disclosures.items():
+                own += [line for line in found.disclosures[party] if line not in own]
+        return metrics.of_sums(found.measures.estimates), len(found.rows)
 
     def _predict(self, rows: Rows) -> pd.DataFrame:
         predicted: pd.DataFrame = self.model._predict(self._on(rows), self._session).values

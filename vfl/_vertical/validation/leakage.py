@@ -17,7 +17,7 @@ _OVERLAP = (
 )
 REFITS = Leakage(
     to_host={
-        refits.RefitPlan: clear("The numbers of folds and models."),
+        refits.RefitPlan: clear("The numbers of folds and models, and whether scores are opened."),
         refits.RefitModel: clear("Each model's algorithm and number of classes."),
         refits.FoldRows: Content(
             Form.POSITIONS,
@@ -35,9 +35,12 @@ REFITS = Leakage(
         refits.RefitFloors: clear("Each host's privacy floors and number of columns."),
         refits.RefitsAllowed: clear(
             _OVERLAP,
-            "It gets[ {predictions}] predictions, and so what the hosts added to each. A row is "
-            "scored under [up to {most_scores} model(s)|one or more models], each of which tells "
-            "more of its values.",
+            When(
+                "predictions",
+                "In a rehearsal or with `return_predictions`, it gets[ {predictions}] predictions, "
+                "and so what the hosts added to each. A row is scored under [up to {most_scores} "
+                "model(s)|one or more models], each of which tells more of its values.",
+            ),
         ),
     },
     not_covered=(
@@ -56,7 +59,6 @@ def disclosures(
 ) -> Disclosures:
     """`first_fits` has each model's own, from its first fold."""
     folds, models = plan.folds, len(plan.models)
-    scored = folds.test + folds.train * plan.scores_training_rows
     seen = job.disclosures(
         {
             "fits": plan.fits,
@@ -65,8 +67,8 @@ def disclosures(
             "fewest": int(folds.fewest()),
             "quoted_fold": 1,
             "follows": follows,
-            "predictions": int(plan.workload.rows_scored),
-            "most_scores": models * int(scored.sum(axis=0).max()),
+            "predictions": int(plan.scores_of_each.sum()),
+            "most_scores": int(plan.scores_of_each.max()),
         }
     )
     for party, sentences in seen.items():

@@ -1,8 +1,9 @@
-"""scikit-learn's scorers on predictions that are made once, however many metrics read them."""
+"""scikit-learn's scorers, on predictions that are made once or on an evaluation's sums."""
 
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, InputError, listing
+from vfl._ml.measures import Estimates
 from vfl._ml.metrics import Events, gini, ks
 
 Scorer = Callable[[Any, Any, Any], float]
@@ -52,6 +54,17 @@ def _events(labels: NDArray[Any], probabilities: Matrix) -> Events:
 
 
 _OWN = {"gini": _gini, "ks": _ks}
+_DEVIANCE = "neg_mean_poisson_deviance"
+_FROM_SUMS: dict[str, Callable[[dict[str, float]], float]] = {
+    **{name: itemgetter(name) for name in ("roc_auc", "ks", "gini", "accuracy", "r2")},
+    "roc_auc_ovr": lambda found: found["roc_auc_ovr" if "roc_auc_ovr" in found else "roc_auc"],
+    "neg_log_loss": lambda found: -found["log_loss"],
+    "neg_brier_score": lambda found: -found["brier"],
+    "neg_mean_squared_error": lambda found: -(found["rmse"] ** 2),
+    "neg_root_mean_squared_error": lambda found: -found["rmse"],
+    "neg_mean_absolute_error": lambda found: -found["mae"],
+    _DEVIANCE: lambda found: -found["poisson_deviance"],
+}
 
 
 class Metrics:
@@ -61,7 +74,7 @@ class Metrics:
         self._classes = classes
         if scoring is None:
             scoring = "r2" if classes is None else "roc_auc" if len(classes) == 2 else "roc_auc_ovr"
-        given = _by_name(scoring)
+        self._given = given = _by_name(scoring)
         self._scorers = {name: _scorer(each) for name, each in given.items()}
         self.names = list(given)
         for name, each in given.items():
@@ -77,6 +90,22 @@ class Metrics:
                 warnings.warn(f"A fold gets NaN for {name!r}: {error}", DataWarning, stacklevel=2)
                 scores[name] = math.nan
         return scores
+
+    def require_sums(self, *, counts: bool) -> None:
+        """`counts` says that every model is one of counts."""
+        offered = [name for name in _FROM_SUMS if counts or name != _DEVIANCE]
+        for name, each in self._given.items():
+            if each not in offered:
+                raise InputError(
+                    f"Scoring {each if isinstance(each, str) else name!r} needs each row's "
+                    "prediction, and with a remote host no score is opened. Use one of "
+                    f"{', '.join(offered)}. Or pass return_predictions=True (vfl cross-validate "
+                    "--return-predictions), which counts as scoring those people."
+                )
+
+    def of_sums(self, estimates: Estimates) -> dict[str, float]:
+        found = {name: estimate.value for name, estimate in estimates.items()}
+        return {name: _FROM_SUMS[str(each)](found) for name, each in self._given.items()}
 
     def _model(self, predicted: pd.DataFrame) -> BaseEstimator:
         if self._classes is None:

@@ -1,4 +1,4 @@
-"""Agree on a cross-validation, whose fits and scorings then run as jobs on its connection."""
+"""Agree on a cross-validation, whose fits and tests then run as jobs on its connection."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from vfl._base.arrays import Mask, Rows
 from vfl._base.floors import Floors
 from vfl._data.labels import MAX_CLASSES
 from vfl._net.handshake import Hello, Word, own_hello
+from vfl._vertical.job.evaluation.protocol import check_test_rows
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.host import HostJob, Workload
@@ -32,6 +34,8 @@ class RefitPlan(Message, tag="refits/plan/1"):
     folds: Annotated[int, msgspec.Meta(ge=1, le=MAX_FOLDS)]
     models: Annotated[int, msgspec.Meta(ge=1, le=MAX_MODELS)]
     scores_training_rows: bool
+    opens_scores: bool
+    """Whether the rows are scored. Otherwise they are evaluated."""
 
 
 class RefitModel(Message, tag="refits/model/1"):
@@ -53,7 +57,7 @@ class RefitsAllowed(Message, tag="refits/allowed/1"):
 
 
 class NextFit(Message, tag="refits/next/1"):
-    """Guest to host: forget the last model. The next jobs fit and score one on this fold."""
+    """Guest to host: forget the last model. The next jobs fit and measure one on this fold."""
 
     fold: Annotated[int, msgspec.Meta(ge=0, lt=MAX_FOLDS)]
 
@@ -67,23 +71,38 @@ class Refits:
     folds: Folds
     models: Sequence[RefitModel]
     scores_training_rows: bool
+    opens_scores: bool
 
     @property
     def fits(self) -> int:
         return len(self.folds) * len(self.models)
 
     @property
-    def workload(self) -> Workload:
-        models, trained = len(self.models), self.folds.train.sum(axis=1)
-        rows_trained = models * int(trained.sum())
-        tested = models * int(self.folds.test.sum())
+    def measured(self) -> Mask:
+        """A row for each set of rows on which one model is measured."""
+        return np.vstack([self.folds.test, *[self.folds.train] * self.scores_training_rows])
+
+    @property
+    def scores_of_each(self) -> Rows:
+        """The number of models under which each shared row's score is opened."""
+        return np.asarray(self.opens_scores * len(self.models) * self.measured.sum(axis=0))
+
+    def check_test_rows(self, floors: Floors) -> None:
+        if not self.opens_scores:
+            check_test_rows(int(self.measured.sum(axis=1).min()), floors.min_rows, "A fold has")
+
+    def workload(self, keys: list[bytes]) -> Workload:
+        """`keys` are those of the shared rows."""
+        trained, measured = self.folds.train.sum(axis=1), self.measured.sum(axis=1)
+        outputs = sum(model.scores_per_row for model in self.models)
         return Workload(
             algorithms={model.algorithm for model in self.models},
             fits=self.fits,
-            fewest_rows=int(trained.min()),
-            rows_trained=rows_trained,
-            rows_scored=tested + rows_trained * self.scores_training_rows,
-            models_scored=len(self.folds) * sum(model.scores_per_row for model in self.models),
+            fewest_rows=int(min(trained.min(), np.inf if self.opens_scores else measured.min())),
+            ids=len(self.models) * int(trained.sum() + measured.sum()),
+            evaluations=(not self.opens_scores) * (1 + self.scores_training_rows),
+            scored={key: int(n) for key, n in zip(keys, self.scores_of_each, strict=True) if n},
+            models_scored=self.opens_scores * len(self.folds) * outputs,
         )
 
 
@@ -97,8 +116,9 @@ def guest_floors(job: GuestJob) -> tuple[Floors, int]:
 
 
 def guest_propose(hosts: list[Channel], refits: Refits) -> None:
+    uses = refits.scores_training_rows, refits.opens_scores
     for host in hosts:
-        host.send(RefitPlan(len(refits.folds), len(refits.models), refits.scores_training_rows))
+        host.send(RefitPlan(len(refits.folds), len(refits.models), *uses))
         for model in refits.models:
             host.send(model)
         for train, test in zip(refits.folds.train, refits.folds.test, strict=True):
@@ -116,6 +136,7 @@ def host_validate(job: HostJob) -> None:
     guest, rows, refits = job.guest, job.rows, _host_agree(job)
     fit, left, trained = None, refits.fits, False
     algorithms = {model.algorithm for model in refits.models}
+    measuring = "score" if refits.opens_scores else "evaluate"
     while not isinstance(message := guest.receive(NextFit, Hello, RefitsOver), RefitsOver):
         if isinstance(message, NextFit):
             fold, left = message.fold, left - 1
@@ -126,7 +147,7 @@ def host_validate(job: HostJob) -> None:
         guest.send(own_hello())
         request = guest.receive(Request)
         planned = (request.known or request.prepared) and request.algorithm in algorithms
-        in_turn = request.action == ("score" if trained else "train")
+        in_turn = request.action == (measuring if trained else "train")
         require(fit and planned and in_turn, "a job outside the plan")
         trained = True
         assert fit is not None
@@ -147,7 +168,9 @@ def _host_agree(job: HostJob) -> Refits:
     )
     require(rows and not (folds.train & folds.test).any(), "a fold that tests its training rows")
     folds.check_floors(floors, columns)
-    refits = Refits(folds, models, plan.scores_training_rows)
-    job.hosting.approve_refits(job.request, refits.workload)
+    refits = Refits(folds, models, plan.scores_training_rows, plan.opens_scores)
+    refits.check_test_rows(floors)
+    keys = [job.inputs.keys[row] for row in job.rows.tolist()]
+    job.hosting.approve_refits(job.request, refits.workload(keys))
     guest.send(RefitsAllowed())
     return refits

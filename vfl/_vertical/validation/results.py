@@ -11,7 +11,7 @@ from vfl._base.arrays import Rows
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 
-_BY_ROW = ("predictions", "folds")
+_BY_ROW = ("_predictions", "predictions", "folds")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -25,7 +25,8 @@ class CrossValidation:
     scores
         Indexed by (model, fold), with scikit-learn's columns and the numbers of rows.
     predictions
-        Of the test rows, indexed by model, fold and id.
+        Of the test rows, indexed by model, fold and id. With a remote host, it needs
+        `return_predictions=True`.
     folds
         Training and test rows, as positions in the guest's table. It can be passed as `cv`.
     disclosures_
@@ -33,7 +34,7 @@ class CrossValidation:
     """
 
     scores: pd.DataFrame
-    predictions: pd.DataFrame
+    _predictions: pd.DataFrame | None
     folds: list[tuple[Rows, Rows]]
     disclosures_: Disclosures
     _models: Mapping[str, Any]
@@ -43,6 +44,11 @@ class CrossValidation:
         return {name: value for name, value in vars(self).items() if name not in _BY_ROW}
 
     def __getattr__(self, name: str) -> NoReturn:
+        if name == "predictions" and "_predictions" in vars(self):
+            raise AttributeError(
+                "This result has no predictions, since no score was opened. With a remote host "
+                "they need return_predictions=True, and count as scoring."
+            )
         if name in _BY_ROW:
             raise AttributeError(
                 f"A pickled or copied result has no {name}, since it must hold no row. Keep "
@@ -52,6 +58,12 @@ class CrossValidation:
 
     def __getitem__(self, column: str) -> pd.Series:
         return self.scores[column]
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        if self._predictions is None:
+            raise AttributeError  # `__getattr__` says why.
+        return self._predictions
 
     @property
     def summary(self) -> pd.DataFrame:

@@ -1,10 +1,11 @@
 """Test rows in bands of score. Charts and tables are drawn from these, and never from rows."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import astuple, dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from vfl._base.arrays import Matrix
 
@@ -19,19 +20,30 @@ class Bands:
     rows: Matrix
     actual: Matrix
     predicted: Matrix
+    log_odds: Matrix | None = None
+    """Of the predictions, if they are probabilities that were seen."""
 
     @classmethod
-    def of(cls, actual: Matrix, predicted: Matrix, most: int) -> Self:
-        """Near-equal bands, each made of the finest ones.
+    def of(cls, actual: NDArray[Any], predicted: Matrix) -> Self:
+        """The finest bands. `actual` marks the events, or holds a regression's values."""
+        order = np.argsort(-predicted, kind="stable")
+        falling = predicted[order]
+        columns = [np.ones(len(order)), actual[order].astype(np.float64), falling]
+        if actual.dtype == bool:
+            columns.append(logit(np.clip(falling, 1e-300, 1 - 1e-16)))
+        starts = _finest_starts(-falling)
+        return cls(*(np.add.reduceat(column, starts) for column in columns))
+
+    def merged(self, most: int) -> Self:
+        """Near-equal bands, each made of these.
 
         If two charts cut the rows at different places, their difference could show a single row.
         """
-        order, total = np.argsort(-predicted, kind="stable"), len(predicted)
-        finest = _finest_starts(-predicted[order])
-        places = np.searchsorted(finest, total * np.arange(most) // most)
-        starts = finest[np.unique(places[places < len(finest)])]
-        columns = np.ones(total), actual[order].astype(np.float64), predicted[order]
-        return cls(*(np.add.reduceat(column, starts) for column in columns))
+        ends = np.cumsum(self.rows)
+        places = np.searchsorted(ends - self.rows, ends[-1] * np.arange(most) // most)
+        starts = np.unique(places[places < len(ends)])
+        columns = (column for column in astuple(self) if column is not None)
+        return type(self)(*(np.add.reduceat(column, starts) for column in columns))
 
     @property
     def mean_actual(self) -> Matrix:
@@ -60,11 +72,15 @@ class Bands:
         return np.asarray(self.mean_actual * self.rows.sum() / self.actual.sum())
 
 
+def band_count(rows: int, fewest_rows: int, most: int) -> int:
+    count = max(1, min(most, rows // fewest_rows))
+    return count // 10 * 10 or count  # So that tenths of the rows are whole bands.
+
+
 def _finest_starts(rising: Matrix) -> NDArray[np.intp]:
     """Of bands with `FEWEST_ROWS` or more. Rows with one score stay together."""
     total = len(rising)
-    count, starts = max(1, min(MOST_BANDS, total // FEWEST_ROWS)), [0]
-    count = count // 10 * 10 or count  # So that tenths of the rows are whole bands.
+    count, starts = band_count(total, FEWEST_ROWS, MOST_BANDS), [0]
     for band in range(1, count):
         start = int(np.searchsorted(rising, rising[total * band // count - 1], "right"))
         if starts[-1] + FEWEST_ROWS <= start <= total - FEWEST_ROWS:

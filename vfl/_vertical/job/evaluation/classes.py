@@ -1,0 +1,245 @@
+"""Evaluate a classifier from a shared histogram of each class's probability.
+
+The histogram is never opened. The bands are cut from it by rank, and a cell that lies across a cut
+is split in proportion. So every band has its full share of the rows, however the scores are tied,
+and one row moves each count by 1 at most.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+from sklearn.isotonic import isotonic_regression
+
+from vfl._base.arrays import Matrix, Rows
+from vfl._ml.bands import Bands, band_count
+from vfl._ml.measures import Measures, Target, ranked_classes
+from vfl._ml.metrics import Estimate, Events
+from vfl._vertical.job.evaluation.noisy_sums import (
+    BITS,
+    GROUPS,
+    SUM_NOISE,
+    Tally,
+    Totals,
+    joined,
+    times,
+    total,
+)
+from vfl._vertical.job.joint_scores import JointScores
+from vfl._vertical.mpc.group import Shared
+from vfl_crypto import shares
+from vfl_crypto.fixed_point import FixedPoint
+
+MOST_BANDS, FEWEST_BAND_ROWS = 40, 20
+BAND_NOISE = 3.5
+"""In rows. It is more than a sum's, since one row is in the counts above many cuts."""
+LARGEST_LOSS = 8.0
+"""Log-odds are clipped to this size, and a class's log-probability likewise."""
+_CELLS = 1024
+_REACH = 16.0
+"""Of each class's score against the rest, before they are normalised."""
+_SOFTPLUS_BITS, _SOFTPLUS_REACH = 5, 24
+_RADIX_BITS = 4
+_DECILES = 10
+
+
+@dataclass(frozen=True, repr=False)
+class _Ranking:
+    """What is opened of one class against the rest."""
+
+    events_above: Matrix
+    """At each cut."""
+    predicted: Matrix
+    """The sum of the probabilities in each tenth of the rows."""
+    pairs: float
+    """The pairs of an event and another row that are in the right order."""
+    pairs_by_group: Matrix
+    """Each pair counts in the groups of both its rows."""
+
+
+def measure(tally: Tally, scores: JointScores, members: Events) -> Measures | None:
+    """A host passes zeros for `members`, and gets None."""
+    group, two = tally.group, members.shape[1] == 2
+    terms = [(tally.narrowed(scores), scores.unit)]
+    # Cells count from the highest probability down.
+    if two:
+        step = 2 * LARGEST_LOSS / _CELLS
+        odds = tally.combined(terms, np.add(scores.shift, step / 2), 6, LARGEST_LOSS - step)
+        cells = Shared((tally.constant(LARGEST_LOSS, odds) - odds).share, 0)
+        chances = expit(LARGEST_LOSS - step * (np.arange(_CELLS) + 0.5))
+    else:
+        raw = tally.combined(terms, scores.shift, BITS, _REACH)
+        step, losses = LARGEST_LOSS / _CELLS, _losses(tally, raw)
+        rounded = group.rounded(losses, 7, 2 * _REACH)
+        cells = Shared(group.clipped(rounded, 0, LARGEST_LOSS - step, 2 * _REACH).share, 0)
+        chances = np.exp(-step * np.arange(_CELLS))
+    classes = range(int(two), members.shape[1])
+    histograms = [
+        group.histogram(
+            cells[:, output], _CELLS, np.c_[~members[:, at], members[:, at]], tally.groups
+        )
+        for output, at in enumerate(classes)
+    ]
+    together = sum(histograms[1:], histograms[0])
+
+    def summed(of_others: Matrix, of_events: Matrix, largest: float) -> Totals:
+        weighted = times(together, [of_others, of_events], BITS)
+        return tally.totals(weighted.sum(axis=2).sum(axis=1), largest)
+
+    of_others = -np.log1p(-chances) if two else np.zeros(_CELLS)
+    sums = {
+        "log_loss": summed(of_others, -np.log(chances), LARGEST_LOSS),
+        "brier": summed(chances**2, (1 - chances) ** 2, 1 if two else 2),
+        "accuracy": summed(1.0 * (chances < 0.5), 1.0 * (chances > 0.5), 1)
+        if two
+        else tally.totals(times(tally.by_group(_hits(tally, raw, members)), 1, BITS), 1),
+    }
+    rankings = {at: _ranking(tally, h, chances) for at, h in zip(classes, histograms, strict=True)}
+    if not group.is_guest:
+        return None
+    estimates = {name: tally.mean(each) for name, each in sums.items()}
+    estimates["accuracy"] = estimates["accuracy"].within(0, 1)
+    ranked = {at: (tally, rankings[at], members[:, at]) for at in ranked_classes(members)}
+    by_class = {at: {"roc_auc": _auc(*own), "ks": _ks(*own)} for at, own in ranked.items()}
+    bands = {at: _bands(*own) for at, own in ranked.items()}
+    target = Target.TWO_CLASSES if two else Target.SEVERAL_CLASSES
+    return Measures.of_classes(target, estimates, by_class, bands)
+
+
+def cuts(rows: int) -> Rows:
+    """The number of rows above each cut, from none to all."""
+    count = max(2, band_count(rows, FEWEST_BAND_ROWS, MOST_BANDS))
+    return rows * np.arange(count + 1) // count
+
+
+def _losses(tally: Tally, scores: Shared) -> Shared:
+    """Minus the logarithm of each class's sigmoid over the sum of all."""
+    sums = logs = times(_softplus(tally, times(scores, -1)), -1)
+    while half := sums.share.shape[1] // 2:
+        left, right = sums[:, :half], sums[:, half : 2 * half]
+        sums = joined(left + _softplus(tally, right - left), sums[:, 2 * half :], axis=1)
+    return sums - logs
+
+
+def _softplus(tally: Tally, values: Shared) -> Shared:
+    rounded = tally.group.rounded(values, _SOFTPLUS_BITS, _SOFTPLUS_REACH)
+    index = Shared((rounded + tally.constant(_SOFTPLUS_REACH, rounded)).share, 0)
+    grid = np.linspace(
+        -_SOFTPLUS_REACH, _SOFTPLUS_REACH, (2 * _SOFTPLUS_REACH << _SOFTPLUS_BITS) + 1
+    )
+    return tally.group.lookup(index, np.logaddexp(0, grid), FixedPoint(BITS, _SOFTPLUS_REACH + 1))
+
+
+def _hits(tally: Tally, scores: Shared, members: Events) -> Shared:
+    """Whether a row's own class is the first of those with the highest score."""
+    group, classes = tally.group, members.shape[1]
+    own = group.select(group.from_guest(members, FixedPoint(0, 1)), scores).sum(axis=1)
+    is_earlier = np.cumsum(members, axis=1) == 0
+    leads = own[:, None] - scores - tally.constant(np.ldexp(1.0 * is_earlier, -BITS), scores)
+    wins = group.non_negative(leads, 2 * _REACH + 1).sum(axis=1)
+    return group.non_negative(wins - tally.constant(classes, wins), classes)
+
+
+def _ranking(tally: Tally, histogram: Shared, chances: Matrix) -> _Ranking:
+    """`histogram` is by group, then by others and events, and then by cell."""
+    others, events = (whole := histogram.sum(axis=0))[0], whole[1]
+    rows = others + events
+    columns = [times(events, 1, BITS), times(rows, chances, BITS)]
+    above = _above_cuts(tally, rows, joined(*(column[:, None] for column in columns), axis=1))
+    nothing = Shared(np.zeros(1, np.int64), BITS)
+    running = joined(nothing, above[:, 1], total(columns[1]))[_tenths(tally.rows)]
+
+    # A tie counts half.
+    others_below = times(total(others) - _running(others), 2) + others
+    events_above = times(_running(events), 2) - events
+    placements = joined(events_above[None], others_below[None]).halved()
+    pairs = tally.group.multiply(histogram, placements).sum(axis=2).sum(axis=1)
+    return _Ranking(
+        tally.opened(above[:, 0], BAND_NOISE),
+        tally.opened(running[1:] - running[:-1], SUM_NOISE),
+        float(tally.opened(total(pairs).halved(), SUM_NOISE * tally.rows)[0]),
+        tally.opened(pairs, SUM_NOISE * tally.rows),
+    )
+
+
+def _tenths(rows: int) -> Rows:
+    """Which cuts they are."""
+    count = len(cuts(rows)) - 1
+    return np.arange(0, count + 1, max(1, count // _DECILES))
+
+
+def _running(values: Shared) -> Shared:
+    high, low = np.divmod(values.share, 1 << 30)
+    sums = shares.add(shares.shifted_left(np.cumsum(high), 30), np.cumsum(low))
+    return Shared(sums, values.bits)
+
+
+def _above_cuts(tally: Tally, rows: Shared, values: Shared) -> Shared:
+    """The sums of `values`, which has a row for each cell, above each of the inner cuts."""
+    group, inner = tally.group, cuts(tally.rows)[1:-1]
+    ranks = group.from_guest(inner, FixedPoint(0, tally.rows))
+    is_above = group.non_negative(ranks[:, None] - _running(rows), tally.rows)
+    follows = joined(tally.constant(1, is_above[:, :1]), is_above[:, :-1], axis=1)
+    columns = joined(times(rows, 1, BITS)[:, None], values, axis=1)
+    above = group.select(is_above[..., None], columns).sum(axis=1)
+    across = group.select((follows - is_above)[..., None], columns).sum(axis=1)
+    left, found = times(ranks, 1, BITS) - above[:, 0], above[:, 1:]
+    # Long division finds the share of that cell that is above the cut, to an eighth of a row.
+    size, part, digits = across[:, :1], across[:, 1:], np.arange(1, 1 << _RADIX_BITS)
+    for _ in range(0, tally.rows.bit_length() + 3, _RADIX_BITS):
+        left = times(left, 1 << _RADIX_BITS)
+        part = group.rounded(Shared(part.share, BITS + _RADIX_BITS), BITS, tally.rows)
+        fits = group.non_negative(left[:, None] - times(size, digits), tally.rows << _RADIX_BITS)
+        taken = group.select(fits[..., None], joined(size, part, axis=1)[:, None]).sum(axis=1)
+        left, found = left - taken[:, 0], found + taken[:, 1:]
+    return found
+
+
+def _curve(ranking: _Ranking, events: Events) -> Matrix:
+    return np.r_[0, ranking.events_above, events.sum()]
+
+
+def _auc(tally: Tally, ranking: _Ranking, events: Events) -> Estimate:
+    """From the pairs and from the bands, each weighed by its precision.
+
+    The bands have less noise, but miss the order within each, which matters if events are rare.
+    """
+    rows, count, ends = tally.rows, int(events.sum()), cuts(tally.rows)
+    curve, widths, pairs = _curve(ranking, events), np.diff(ends), count * (rows - count)
+    rates = np.diff(curve) / widths
+    within = (rates[0] - rates[-1]) * widths.mean() ** 2 / 12  # By Euler and Maclaurin.
+    banded = (curve[1:] + curve[:-1]) @ widths / 2 + within - count**2 / 2
+    errors = np.array(
+        [
+            np.hypot(tally.noise * BAND_NOISE * np.linalg.norm(widths), 2 * within) + 1e-9,
+            tally.noise * SUM_NOISE * rows,
+        ]
+    )
+    area = np.average([banded, ranking.pairs], weights=errors[::-1] ** 2) / pairs
+    own_pairs = np.bincount(tally.groups, np.where(events, rows - count, count), GROUPS)
+    influence = (ranking.pairs_by_group - area * own_pairs) / pairs
+    return Estimate.of_groups(float(area), influence).within(0, 1)
+
+
+def _ks(tally: Tally, ranking: _Ranking, events: Events) -> Estimate:
+    curve, counts = _curve(ranking, events), np.array([events.sum(), (~events).sum()])
+    rates = np.c_[curve, cuts(tally.rows) - curve] / counts
+    best = np.clip(rates[np.argmax(rates[:, 0] - rates[:, 1])], 0, 1)
+    sampling, noise = (
+        best * (1 - best) @ (1 / counts),
+        tally.noise * BAND_NOISE * (1 / counts).sum(),
+    )
+    error = float(np.sqrt(sampling + noise**2))
+    return Estimate.of_groups(float(best[0] - best[1]), np.zeros(GROUPS), error)
+
+
+def _bands(tally: Tally, ranking: _Ranking, events: Events) -> Bands:
+    """The nearest counts that rows could have."""
+    ends, count = cuts(tally.rows), events.sum()
+    least, most = np.maximum(0, count - (tally.rows - ends)), np.minimum(ends, count)
+    rising = np.clip(isotonic_regression(_curve(ranking, events)), least, most)
+    curve = np.clip(ends - isotonic_regression(ends - rising), least, most)
+    rows, tenths = np.diff(ends).astype(np.float64), _tenths(tally.rows)
+    means = np.clip(ranking.predicted / np.diff(ends[tenths]), 0, 1)
+    actual = np.clip(np.diff(np.rint(curve)), 0, rows)
+    return Bands(rows, actual, rows * np.repeat(means, np.diff(tenths)))

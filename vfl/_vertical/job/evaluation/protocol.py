@@ -1,0 +1,84 @@
+"""Both roles of an evaluation: agree on the noise, share the scores, and open noisy sums."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from vfl._base.arrays import Matrix, Rows
+from vfl._base.errors import PrivacyFloorError
+from vfl._ml.measures import Measures, Target
+from vfl._vertical.job.evaluation import classes, regression
+from vfl._vertical.job.evaluation.noisy_sums import Tally
+from vfl._vertical.job.host import HostJob
+from vfl._vertical.job.joint_scores import JointScores, Scoring
+from vfl._vertical.job.parties import Job
+from vfl._vertical.mpc.group import Group
+from vfl_crypto.channel import Message, require
+
+
+class EvaluationPlan(Message, tag="evaluation/plan/1"):
+    """Guest to host."""
+
+    classes: bool
+    counts: bool
+
+
+class NoiseLevel(Message, tag="evaluation/noise/1"):
+    """Host to guest: its noise, as a multiple of the least that a server adds."""
+
+    level: Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+
+
+def guest_evaluate(
+    job: Job,
+    group: Group,
+    scoring: Scoring,
+    part: Any,
+    *,
+    target: Target,
+    actual: NDArray[Any],
+    offsets: Matrix | float,
+) -> tuple[Measures, Rows]:
+    """Also returns each row's group. `offsets` are added to the scores."""
+    for host in group.peers:
+        host.send(EvaluationPlan(actual.ndim > 1, target is Target.COUNTS))
+    noise = float(np.linalg.norm([host.receive(NoiseLevel).level for host in group.peers]))
+    tally, scores = Tally(group, len(job.rows), noise), scoring(job, group, part)
+    shifted = replace(scores, shift=scores.shift + offsets)
+    found = _measure(tally, shifted, actual, counts=target is Target.COUNTS)
+    assert found is not None
+    return found, tally.groups
+
+
+def host_evaluate(scoring: Scoring, job: HostJob) -> None:
+    rows = len(job.rows)
+    job.offer_floors()
+    check_test_rows(rows, job.party._floors.min_rows, "The parties share")
+    group, plan = job.group(), job.guest.receive(EvaluationPlan)
+    noise = job.hosting.approve_evaluation()
+    job.guest.send(NoiseLevel(noise))
+    scores = scoring(job, group, job.part)
+    outputs = scores.shared.share.shape[1]
+    require(plan.classes or outputs == 1, "a regression's sums from a model of several classes")
+    nothing = np.zeros((rows, max(2, outputs)), bool) if plan.classes else np.zeros(rows)
+    _measure(Tally(group, rows, noise), scores, nothing, counts=plan.counts)
+
+
+def check_test_rows(rows: int, fewest: int, subject: str) -> None:
+    if rows < fewest:
+        message = (
+            f"{subject} {rows:,} test row(s), and sums over so few could reveal their scores. With "
+            f"a remote host, the privacy floor is {fewest:,} (min_rows). Use more test rows."
+        )
+        raise PrivacyFloorError(message, for_peers=message)
+
+
+def _measure(
+    tally: Tally, scores: JointScores, actual: NDArray[Any], *, counts: bool
+) -> Measures | None:
+    if actual.ndim > 1:
+        return classes.measure(tally, scores, actual)
+    return regression.measure(tally, scores, actual, counts=counts)
