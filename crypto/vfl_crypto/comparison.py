@@ -129,7 +129,7 @@ def carries(ot: Transfers, words: Words, bits: int) -> Bits:
         joined = -(-len(runs) // nodes)
         # Runs of zeros go in at the low end, where they make no carry.
         runs = np.pad(runs, [(nodes * joined - len(runs), 0), (0, 0)])
-        inputs = functools.reduce(np.add, (runs[at::joined] << 2 * at for at in range(joined)))
+        inputs = np.bitwise_or.reduce([runs[at::joined] << 2 * at for at in range(joined)])
         runs = _evaluated(ot, _node(joined), inputs)
     return np.asarray(runs[0] & _GENERATES, bool)
 

@@ -97,6 +97,18 @@ def test_an_index_finds_its_entry_however_it_is_split():
     assert (shares.signed(shares.add(*found)) == table[values]).all()
 
 
+def test_an_index_is_counted_in_its_cell_however_it_and_its_weights_are_split():
+    values, *own = split(range(13))
+    groups = np.arange(len(values)) % 2
+
+    def program(ot, share):
+        return point_functions.histogram(ot, share, 13, np.outer(share, [1, -1, 3]), groups)
+
+    expected = np.zeros((2, 3, 13), int)
+    np.add.at(expected, (groups, slice(None), values), np.outer(values, [1, -1, 3]))
+    assert (shares.signed(shares.add(*both(program, *own))) == expected).all()
+
+
 def test_the_hash_is_the_papers():
     key, block = bytes(range(16)), bytes(range(100, 116))
     mixed = xor(block[:8], block[8:]) + block[:8]

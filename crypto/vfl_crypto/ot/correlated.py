@@ -150,7 +150,7 @@ class Transfers:
             tables = XOR.receive(self._peer, count, 2) ^ np.bitwise_xor.reduce(pads)
             low, high = ((tables[:, bit] >> inputs).astype(np.uint8) & 1 for bit in (0, 1))
             return np.asarray(low | high << 1)
-        share = np.frombuffer(os.urandom(count), np.uint8) & 3
+        share = np.frombuffer(os.urandom(count), np.uint8) & np.uint8(3)
         tables = function.tables.take(inputs, axis=0) ^ _FLIPS.take(share, axis=0)
         offered = self._forward.offer(function.width * count)
         zeros, ones = (pads.reshape(function.width, count, 2) for pads in offered)
