@@ -67,7 +67,8 @@ def write_files():
 
 
 def party(file, label=None):
-    return vfl.Party(Path(file).stem, vfl.read_table(file, id="id"), id="id", label=label)
+    table = vfl.read_table(file, id="id")
+    return vfl.Party(Path(file).stem, table, id="id", label=label, unsafe_algorithms=["boost"])
 
 
 def scores(model, data):

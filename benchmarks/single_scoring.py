@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -31,6 +32,7 @@ MODELS = {
     "boost": (vfl.HeteroBoostClassifier(n_estimators=10), 0.1),
 }
 """Each with its share of the calls. How well a model is trained does not affect a call."""
+POLICY = 'limits = {unsafe_algorithms = ["boost"], unsafe_without_approval = true}'
 
 
 def run(home, *arguments):
@@ -108,9 +110,11 @@ def main(rows, calls, jobs, names):
     for name in ("bank", "bureau"):
         run(name, "init", name)
     run("bureau", "trust", "bank.crt")
+    Path("bureau/policy.toml").write_text(POLICY)
     with serving(jobs) as server:
         remote = {table: vfl.connect("bureau", table=table) for table in sizes}
-        trainer = vfl.Party("bank", guests[:TRAINED], ID, parties(TRAINING)[0].label)
+        label = parties(TRAINING)[0].label
+        trainer = vfl.Party("bank", guests[:TRAINED], ID, label, unsafe_algorithms=["boost"])
         models = {}
         for name in dict.fromkeys(["lr", *names]):
             models[name] = MODELS[name][0].set_params(n_jobs=jobs).fit([trainer, remote["small"]])

@@ -22,8 +22,11 @@ from tests.support import AnyMessage, cli
 from vfl._audit import auditing
 from vfl._horizontal import mechanism, privacy
 from vfl._horizontal.tabular import training
+from vfl._serving.served_job import ServedJob
 from vfl._session.recording import recorded_views
+from vfl._session.remote import RemoteParty
 from vfl._transcripts import reading
+from vfl._vertical.job.family import Family
 from vfl._vertical.linear import leakage as linear_leakage
 from vfl._vertical.linear import residuals, whitening
 from vfl._vertical.mpc import group
@@ -436,6 +439,21 @@ def secrets_in_a_log_a_checkpoint_and_a_temporary_file(patch):
     )
 
 
+def ratings_that_need_no_consent(patch):
+    patch(Family, "why_refused", lambda *_: None)
+    return "ratings at a default server", "a_default_server_gives_no_users_tastes"
+
+
+def trees_that_a_server_does_not_refuse(patch):
+    patch(ServedJob, "_check_training", lambda *_: None)
+    return "trees on both parties' columns", "a_default_server_shows_no_tree_node"
+
+
+def a_cap_on_ids_that_is_ignored(patch):
+    patch(RemoteParty, "_check_size", lambda *_: None)
+    return "a host's table of guessed ids", "a_guests_cap_stops_a_hosts_sweep"
+
+
 def a_replay_that_no_longer_works(patch):
     patch(auditing.guessed_ids, "_hits", lambda run, guesses: np.zeros(len(guesses)))
     return "alignment", "guessed_ids_cannot_be_tested_against_psi_messages"
@@ -460,6 +478,8 @@ SABOTAGES = [
     *(comparisons_that_open_each_digits_result, selections_by_transfers_of_two_equal_pads),
     *(correlated_transfers_with_short_pads, point_functions_from_a_seed),
     a_replay_that_no_longer_works,
+    *(ratings_that_need_no_consent, trees_that_a_server_does_not_refuse),
+    a_cap_on_ids_that_is_ignored,
     disclosures_without_a_poisson_hosts_bound_on_the_residuals,
     disclosures_that_say_nothing_of_prediction,
 ]

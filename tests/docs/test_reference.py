@@ -87,7 +87,8 @@ def test_the_policy_page_has_the_defaults(heading, table):
         name: None if cell == "Not set" else json.loads(cell.replace(",", ""))
         for name, cell in rows_under(heading, written("policy.md")).items()
     }
-    assert stated == {name: key.default for name, key in policy_keys_in(table).items()}
+    keys = policy_keys_in(table).items()
+    assert stated == {name: None if callable(k.default_factory) else k.default for name, k in keys}
 
 
 def test_the_policy_pages_examples_are_valid(tmp_path):
@@ -104,6 +105,6 @@ def test_the_formats_page_describes_every_format():
     assert set(re.findall(r"`(vfl/.+?)`", written("formats.md"))) == tags
     assert set(generated.documents()) == tags - {"vfl/client-memory/1"}
     for tag, kind in generated.documents().items():
-        model_or_horizontal = re.search(r"-(part|model)$|(coordinator|member)-checkpoint", tag)
-        stated = 2 if model_or_horizontal else 1
+        revised = re.search(r"(-part|-model|/peer)$|(coordinator|member)-checkpoint", tag)
+        stated = 2 if revised else 1
         assert stated == kind.VERSION, f"the page's introduction has another version for {tag}"
