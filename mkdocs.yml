@@ -72,6 +72,7 @@ nav:
       - security/who-learns-what.md
       - security/scores.md
       - security/floors.md
+      - security/refits.md
       - security/differential-privacy.md
       - security/audit.md
       - Protocols:

@@ -37,6 +37,7 @@ from vfl._audit.replays import (
     points_tables,
     rare_pairs,
     ratings,
+    refits,
     repeated_budgets,
     scores,
     separable_classes,
@@ -51,7 +52,7 @@ _MODULES = [
     *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
     *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
     *(own_weights, separable_classes, factor_epochs, ratings, padded_tables),
-    *(scores, id_sweeps),
+    *(scores, id_sweeps, refits),
     *(exact_sums, images, repeated_budgets),
 ]
 CLAIMS = {c.name: c for m in _MODULES for c in vars(m).values() if isinstance(c, Claim)}

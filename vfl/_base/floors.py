@@ -122,6 +122,11 @@ class Floors(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 for_peers=f"The label has too few shared rows {which}. {floor}",
             )
 
+    def fewest_rows(self, sums: int, rare_share: float = 1.0) -> float:
+        """Those that a party's `sums` must cover, where that share of the rows is rare."""
+        for_columns = sums * max(self.rows_per_column, self.rarer_per_column / rare_share)
+        return max(self.min_rows, for_columns)
+
     def widest_allowed(self, rows: int, rarer: int) -> int:
         return min(rows // self.rows_per_column, rarer // self.rarer_per_column)
 

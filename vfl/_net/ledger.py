@@ -64,6 +64,17 @@ _TABLES = [
     """CREATE TABLE exact_sums (
         version INTEGER, question TEXT, job TEXT NOT NULL, time REAL NOT NULL,
         count INTEGER NOT NULL, PRIMARY KEY (version, question))""",
+    # Digests of the rows, labels and cells that a party has used with each peer, as arrays.
+    """CREATE TABLE digests (
+        peer TEXT, role TEXT, name TEXT, data BLOB NOT NULL, PRIMARY KEY (peer, role, name))""",
+    # Each different set of those rows, with the seed of its dithering.
+    """CREATE TABLE data_sets (
+        peer TEXT, role TEXT, series INTEGER, number INTEGER, record BLOB NOT NULL,
+        PRIMARY KEY (peer, role, series, number))""",
+    # The sums that jobs have opened, as a share of the party's cells.
+    """CREATE TABLE opened_sums (
+        peer TEXT, role TEXT, digest BLOB, kind TEXT NOT NULL, time REAL NOT NULL,
+        share REAL NOT NULL, PRIMARY KEY (peer, role, digest)) WITHOUT ROWID""",
 ]
 
 

@@ -114,13 +114,15 @@ def test_the_only_row_with_a_pair_of_values_is_kept_out_of_the_hessian():
 def test_exposed_rows_are_left_out_or_refuse_the_summary(monkeypatch):
     pair = rare_pair()[["g0", "g1"]].to_numpy()
     with pytest.warns(vfl.PrivacyWarning, match="leaves out 1 row"):
-        assert rows_to_leave_out("bank", pair, Floors(), counts=False).nonzero()[0].tolist() == [0]
-    assert not rows_to_leave_out("bank", pair[:, :0], Floors(), counts=True).any()
+        left_out, _ = rows_to_leave_out("bank", pair, Floors(), counts=False)
+    assert left_out.nonzero()[0].tolist() == [0]
+    assert not rows_to_leave_out("bank", pair[:, :0], Floors(), counts=True)[0].any()
     wide = np.random.default_rng(0).normal(size=(200, 19))  # More products than rows.
     for columns, counts in [(pair, True), (wide, False)]:
         with pytest.raises(vfl.Error, match="would show their scores"):
             rows_to_leave_out("bank", columns, Floors(), counts=counts)
-        assert not rows_to_leave_out("bank", columns, Floors(max_leverage=1), counts=counts).any()
+        left_out, _ = rows_to_leave_out("bank", columns, Floors(max_leverage=1), counts=counts)
+        assert not left_out.any()
     monkeypatch.setattr(exposed_rows, "MAX_PRODUCTS", 5)
     with pytest.raises(vfl.Error, match="at most 5 can be checked"):
         rows_to_leave_out("bank", pair, Floors(), counts=False)
@@ -131,7 +133,7 @@ def test_the_credit_job_loses_one_row():
     own = credit.bank_and_bureau(credit.training_and_test()[0])[0]
     columns = own.drop(columns=[credit.ID, credit.LABEL]).to_numpy(float)
     with pytest.warns(vfl.PrivacyWarning):
-        assert rows_to_leave_out("bank", columns, Floors(), counts=False).sum() == 1
+        assert rows_to_leave_out("bank", columns, Floors(), counts=False)[0].sum() == 1
 
 
 def test_a_linear_regression_matches_statsmodels(linear):

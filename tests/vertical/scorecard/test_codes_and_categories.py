@@ -175,7 +175,7 @@ def test_no_two_categories_that_go_by_rate_differ_in_a_few_rows(monkeypatch):
     table, counted = drawn(600)[["id", "y", "g_months", "h_area"]], []
     table["h_branch"] = table.h_area.mask(table.index < 3, "area 1")
 
-    def stop(job, own):
+    def stop(job, own, noise):
         counted.extend(pd.get_dummies(codes).to_numpy() for codes in own.assignments())
         raise vfl.Error("counted")
 

@@ -132,7 +132,7 @@ class _Steps:
         group, predictions, scale = self._group, scores, self._scales.terms.score
         if self._scales.loss is LOGISTIC:
             predictions = group.series(scores, SineSeries(bound), WAVE, WAVE)
-            scale = FixedPoint(predictions.bits, 1)
+            scale = FixedPoint(predictions.bits, self._scales.product_limit)
         residuals = predictions - group.from_guest(self._targets[rows], scale)
         return group.truncate(residuals, self._scales.residual_bits)
 
@@ -154,7 +154,9 @@ def _agreed_bound(group: Group, own: PartialScore, scales: Scales, targets: Matr
         norms = [offer.norm for offer in offers]
         bound = sum(offer.score for offer in offers)
         bound += sum(first * second for first, second in itertools.combinations(norms, 2))
-        residual = 1.0 if scales.loss is LOGISTIC else bound + float(np.abs(targets).max())
+        residual = bound + float(np.abs(targets).max())
+        if scales.loss is LOGISTIC:  # Dithered labels can lie outside [0, 1].
+            residual = 0.5 + float(np.abs(targets - 0.5).max())
         fits = (
             bound <= MAX_BOUND
             and max(norms) <= scales.terms.norm_limit - 1

@@ -3,6 +3,7 @@
 import dataclasses
 
 from vfl._base.leakage import Content, Figures, Form, Leakage, When, clear, on
+from vfl._vertical.dithering.leakage import DITHERING
 from vfl._vertical.fm import descent, gradients, planning
 from vfl._vertical.job import epochs
 from vfl._vertical.job.handshake import Request
@@ -101,7 +102,7 @@ def leakage(request: Request) -> list[Leakage]:
         for one in regression(kind, request.hosts, standardised=True)
     ]
     return [
-        *(FLOORS, RESUMING, *on("For the linear start", *start)),
+        *(FLOORS, DITHERING, RESUMING, *on("For the linear start", *start)),
         *(TRAINING, EARLY_STOPPING, BFV_COLUMNS, ROW_PRODUCTS),
         *other_hosts(request.hosts, in_training),
         *at_prediction(*scoring),

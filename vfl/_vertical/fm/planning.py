@@ -199,6 +199,11 @@ class FmAgreement:
         """A start sums all rows, so the first step's sums would differ by those left out."""
         return self.terms.linear_start and not any(s.leaves_rows_out for s in self.shapes)
 
+    @property
+    def most_sums(self) -> int:
+        """Of the residuals, that any party gets in an epoch."""
+        return max(shape.sums for shape in self.shapes)
+
     def opened(self, party: int) -> int:
         """How many numbers that party learns in an epoch."""
         shape = self.shapes[party]

@@ -16,6 +16,7 @@ from vfl._data.labels import Labels, RegressionTarget
 from vfl._ml.fm import FmState, initial_deviation
 from vfl._ml.losses import LOGISTIC, SQUARED
 from vfl._ml.outputs import Outputs
+from vfl._vertical.dithering.roles import GuestDithering, HostDithering, guest_dither, host_dither
 from vfl._vertical.fm.descent import guest_descend, host_descend
 from vfl._vertical.fm.gradients import Learner, pads_layout
 from vfl._vertical.fm.leakage import figures
@@ -60,11 +61,21 @@ def guest_train(
     step = "After the linear start, training" if plan.linear_start else "Training"
     job.announce(step, _cost(plan), plan.rows, len(columns) + terms.vectors)
 
-    start = functools.partial(_guest_start, job, rows, plan, outputs)
-    journal, state = _resume_or_start(job, rows, plan, [labels.values, *columns.values()], start)
+    training = outputs.subset(slice(plan.rows))
+    dithering = guest_dither(job, rows[: plan.rows], labels, training, floors, plan.most_sums)
+    if columns:
+        cells = plan.rows * (plan.shapes[0].features + 1)
+        dithering.count_sums("fm", [terms.outputs * s.sums / cells for s in plan.shapes[1:]], terms)
+    if not plan.linear_start:  # A start gives the warning itself.
+        dithering.warn()
+    targets = np.vstack([dithering.dithered(training).targets, outputs.targets[plan.rows :]])
+
+    start = functools.partial(_guest_start, job, rows, plan, training, dithering)
+    own_data = [labels.values, *columns.values()]
+    journal, state = _resume_or_start(job, rows, plan, own_data, start, dithering.state)
     learner, tick = Learner(plan, state), job.progress.stage("Training factors")
     patience = settings.n_iter_no_change
-    guest_descend(job.group(), learner, outputs.targets, patience, journal, tick)
+    guest_descend(job.group(), learner, targets, patience, journal, tick)
 
     part = FmGuestPart(
         **job.header(journal.run),
@@ -90,8 +101,14 @@ def host_train(job: HostJob) -> None:
     rows = batch_order(job.inputs.keys, job.rows)
     plan = host_plan(job, rows)
 
-    start = functools.partial(_host_start, job, rows, plan)
-    journal, state = _resume_or_start(job, rows, plan, list(job.columns.values()), start)
+    terms, own_data = plan.terms, list(job.columns.values())
+    widest = max(shape.features for shape in plan.shapes)
+    dithering = host_dither(job, rows[: plan.rows], terms.floors, widest)
+    cells = plan.rows * plan.own.shape.features
+    dithering.count_sums("fm", terms.outputs * plan.shapes[0].sums / cells, terms)
+
+    start = functools.partial(_host_start, job, rows, plan, dithering)
+    journal, state = _resume_or_start(job, rows, plan, own_data, start, dithering.state)
     host_descend(job.group(), Learner(plan, state), journal)
 
     factors = FactorPart(plan.own.features, state.weights)
@@ -104,10 +121,11 @@ def _resume_or_start(
     plan: FmAgreement,
     own_data: list[Cells],
     linear_start: Callable[[Matrix], None],
+    noise: list[object],
 ) -> tuple[Journal, FmState]:
     shared = SharedRows(job.inputs.keys, rows)
     agreed = plan.terms, plan.shapes, len(plan.batches), plan.own.features.encoders
-    digest = fingerprint(shared.fingerprint(own_data), *agreed)
+    digest = fingerprint(shared.fingerprint(own_data), *agreed, *noise)
     journal = Journal(job, digest)
     if journal.latest:
         return journal, FmState(**{k: v.copy() for k, v in journal.latest.arrays.items()})
@@ -132,25 +150,33 @@ def _random_start(plan: FmAgreement, own_seed: str) -> Matrix:
 
 
 def _guest_start(
-    job: GuestJob, rows: Rows, plan: FmAgreement, outputs: Outputs, weights: Matrix
+    job: GuestJob,
+    rows: Rows,
+    plan: FmAgreement,
+    outputs: Outputs,
+    dithering: GuestDithering,
+    weights: Matrix,
 ) -> None:
     """Fit the linear model of the same features, and put it into `weights`."""
     chosen, table = _start_table(job.inputs, rows, plan)
     # The FM's scores are in standard units, so the hosts need not know the label's.
-    training = dataclasses.replace(outputs.subset(slice(plan.rows)), unit=1.0)
+    training = dataclasses.replace(outputs, unit=1.0)
     penalty, floors = max(1.0, plan.terms.alpha * plan.rows), plan.terms.stage_floors
     terms = linear.linear_terms(training, penalty, floors, plan.terms.key_bits, _START_PASSES)
     terms = msgspec.structs.replace(terms, gradients=plan.terms.gradients)
-    start = linear.guest_regress(job, table, list(training.targets.T), training, terms)
+    labels = list(training.targets.T)
+    start = linear.guest_regress(job, table, labels, training, terms, lambda _: dithering)
     start.checkpoint.clear()
     weights[chosen, :, 0] = start.solution.linear.coefficients
     weights[-1, :, 0] = start.intercept
 
 
-def _host_start(job: HostJob, rows: Rows, plan: FmAgreement, weights: Matrix) -> None:
+def _host_start(
+    job: HostJob, rows: Rows, plan: FmAgreement, dithering: HostDithering, weights: Matrix
+) -> None:
     chosen, table = _start_table(job.inputs, rows, plan)
     terms = host_terms(job, plan.terms.stage_floors, [LOGISTIC, SQUARED])
-    resumption, start = linear.host_regress(job, table, terms)
+    resumption, start, _ = linear.host_regress(job, table, terms, lambda _: dithering)
     resumption.slot.clear()
     weights[chosen, :, 0] = start.coefficients
 

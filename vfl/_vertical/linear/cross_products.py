@@ -6,26 +6,34 @@ import numpy as np
 from scipy import stats
 
 from vfl._base.arrays import Matrix
-from vfl._vertical.linear.column_exchange import Multiplier, Side
+from vfl._vertical.linear.column_exchange import Side
 from vfl._vertical.linear.scales import Scales
 from vfl_crypto import randomness, shares
 from vfl_crypto.channel import Channel
 from vfl_crypto.shares import Integers, Share
-from vfl_crypto.workers import Tick, Workers
+from vfl_crypto.workers import Tick
 
 DITHER = 2.0**-12
 """Of the label's spread in each row, and so of a standard error in each weight."""
 _BITS_PER_COLUMN = 64
 """Over twice what a host's weight carries. A label with more bits than that needs no noise."""
+_MOST_NOISE = 0.45
+"""Of the rows. A sum has room for that much from each of two hosts."""
 
 
 class CrossShare(Share, tag="train/cross-share/1"):
     """Host to guest: its share of some cross-products."""
 
 
-def guest_cross(hosts: list[Channel], side: Side, vectors: Matrix, tick: Tick) -> list[Matrix]:
-    """Return `vectors.T @ columns` for each host's columns."""
+def guest_cross(
+    hosts: list[Channel], side: Side, vectors: Matrix, tick: Tick, largest: float = np.inf
+) -> list[Matrix]:
+    """Return `vectors.T @ columns` for each host's columns.
+
+    A host's noise is added where no cell passes `largest`, so it grows with a vector's outliers.
+    """
     sizes = np.sqrt(np.square(vectors).mean(axis=0))
+    sizes = np.maximum(sizes, np.abs(vectors).max(axis=0) / largest)
     sizes[sizes == 0] = 1
     multipliers = side.scales.columns(vectors / sizes)
     products = []
@@ -37,8 +45,9 @@ def guest_cross(hosts: list[Channel], side: Side, vectors: Matrix, tick: Tick) -
     return products
 
 
-def host_cross(guest: Channel, side: Side, vectors: int) -> None:
-    _send_share(guest, side.decrypt(guest, vectors))
+def host_cross(guest: Channel, side: Side, vectors: int, noise: float = 0.0) -> None:
+    """Each sum gets fresh noise of that deviation."""
+    _send_share(guest, _noisy(side.decrypt(guest, vectors), side.scales, noise))
 
 
 def guest_relay_cross(
@@ -54,11 +63,15 @@ def guest_relay_cross(
     return products
 
 
-def host_cross_with_hosts(guest: Channel, side: Side, earlier_widths: list[int]) -> None:
+def host_cross_with_hosts(
+    guest: Channel, side: Side, earlier_widths: list[int], noise: float = 0.0
+) -> None:
     for width in earlier_widths:
-        host_cross(guest, side, width)
+        host_cross(guest, side, width, noise)
     for later in side.host_columns:
-        _multiply_and_open(guest, later, side.columns, side.workers)
+        masked, share = later.multiply(side.columns, side.workers)
+        guest.send_all(masked)
+        _send_share(guest, _noisy(share, side.scales, noise))
 
 
 def guest_weighted_gram(
@@ -87,7 +100,9 @@ def host_weighted_gram(guest: Channel, side: Side, outputs: int) -> None:
     for column in range(block.width):
         products = block.matrix[:, column, None] * block.matrix[:, column:]
         padded = np.vstack([products, block.penalty_hessian[column, column:]])
-        _multiply_and_open(guest, weights, scales.feature_product.encode(padded), workers)
+        masked, share = weights.multiply(scales.feature_product.encode(padded), workers)
+        guest.send_all(masked)
+        _send_share(guest, share)
 
 
 def joint_matrix(diagonal: list[Matrix], upper: dict[tuple[int, int], Matrix]) -> Matrix:
@@ -95,6 +110,14 @@ def joint_matrix(diagonal: list[Matrix], upper: dict[tuple[int, int], Matrix]) -
     blocks = upper | {(j, i): block.T for (i, j), block in upper.items()}
     blocks |= {(i, i): block for i, block in enumerate(diagonal)}
     return np.block([[blocks[i, j] for j in range(len(diagonal))] for i in range(len(diagonal))])
+
+
+def positive_definite(moments: Matrix, noise: float) -> Matrix:
+    """Raise every eigenvalue to the most that such noise in each entry could have moved it."""
+    if not noise:
+        return moments
+    values, vectors = np.linalg.eigh(moments)
+    return np.asarray(vectors * np.maximum(values, noise * np.sqrt(2 * len(values))) @ vectors.T)
 
 
 def dithered(labels: Matrix, host_columns: int) -> Matrix:
@@ -112,12 +135,12 @@ def dithered(labels: Matrix, host_columns: int) -> Matrix:
     return np.asarray(labels + DITHER * spreads * randomness.normal(*labels.shape))
 
 
-def _multiply_and_open(
-    guest: Channel, encrypted: Multiplier, multipliers: Integers, workers: Workers
-) -> None:
-    masked, share = encrypted.multiply(multipliers, workers)
-    guest.send_all(masked)
-    _send_share(guest, share)
+def _noisy(share: Integers, scales: Scales, deviation: float) -> Integers:
+    if not deviation:
+        return share
+    most = _MOST_NOISE * scales.rows
+    noise = (deviation * randomness.normal(*share.shape)).clip(-most, most)
+    return shares.add(share, scales.cross_product.encode(noise))
 
 
 def _send_share(guest: Channel, share: Integers) -> None:

@@ -169,8 +169,9 @@ class _LinearModel(WithSummary, TabularEstimator[GuestPart, HostPart]):
 
     def _regression(self, guest: Party) -> Regression:
         part = self._part
-        objective = functools.partial(part.settings.objective, part.settings.read_label(guest))
-        return Regression(part.party, part, part.intercept, sum(part.passes), objective)
+        label = part.settings.read_label(guest)
+        objective = functools.partial(part.settings.objective, label)
+        return Regression(part.party, part, part.intercept, sum(part.passes), label, objective)
 
     @property
     def _key_bits(self) -> int:

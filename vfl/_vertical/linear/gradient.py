@@ -5,7 +5,10 @@ Paillier or BFV, turn those into shares of the sums.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Annotated
 
+import msgspec
 import numpy as np
 from scipy.special import log_expit
 
@@ -26,6 +29,8 @@ class Step(Message, tag="train/step/1"):
     """Guest to host: the host's weights, in its secret coordinates."""
 
     weights: bytes
+    dithered_output: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    """If any host dithers the residuals, the output that they are of."""
 
 
 class GradientShare(Share, tag="train/gradient-share/1"):
@@ -41,6 +46,8 @@ def guest_gradient(
     weights: list[Matrix],
     score_bound: float,
     sigmoid_error: float = EXACT_ERROR,
+    *,
+    dithered: bool = False,
 ) -> tuple[Matrix, float] | None:
     """Return the gradient and the typical error of a residual, unless the weights are refused.
 
@@ -49,13 +56,14 @@ def guest_gradient(
     lead, *others = hosts = group.peers
     labels = outputs.targets[:, output], outputs.weights[:, output]
     fewest = min(terms.floors.rows_per_value, outputs.rarer)
+    classes = outputs.groups[:, output - outputs.count]  # The targets may be dithered.
     if (
         terms.loss is not POISSON
-        and _rows_in_doubt(side.block.matrix @ weights[0], *labels) < fewest
+        and _rows_in_doubt(side.block.matrix @ weights[0], classes, labels[1]) < fewest
     ):
         return None
     for host, block in zip(hosts, weights[1:], strict=True):
-        host.send(Step(pack_array(block, "<f8")))
+        host.send(Step(pack_array(block, "<f8"), output if dithered else None))
     scores = _scores(side, terms, weights[0])
     if terms.loss is POISSON:
         # In whitened coordinates, a penalty's gradient is at most the weights' norm a row.
@@ -65,6 +73,8 @@ def guest_gradient(
         residuals = per_row.logistic(group, scores, *labels, sigmoid_error, score_bound)
     if residuals is None:
         return None
+    if dithered:
+        residuals = _dithered(group, side, residuals, np.zeros(len(outputs.targets)))
     shortened = _shortened(side, residuals.values)
 
     # Each block of the gradient is the sum of one share from the guest, one from the lead host,
@@ -87,13 +97,17 @@ def guest_gradient(
     return sums * residuals.scale, side.scales.residual_noise * residuals.scale
 
 
-def host_gradient(group: Group, side: Side, terms: Terms, step: Step) -> None:
-    """Answer `step`, which the caller has received."""
+def host_gradient(
+    group: Group, side: Side, terms: Terms, step: Step, noise: Matrix | None = None
+) -> None:
+    """Answer `step`, which the caller has received. `noise` is added to the residuals."""
     [guest], weights = group.peers, unpack_array(step.weights, "<f8", side.block.width)
     find = per_row.host_poisson if terms.loss is POISSON else per_row.logistic
     residuals = find(group, _scores(side, terms, weights))
     if residuals is None:
         return
+    if noise is not None:
+        residuals = _dithered(group, side, residuals, noise)
     penalty = _penalty(side, weights, residuals)
     if not group.holds_shares:
         from_guest, from_lead = _decrypt(side, guest), _decrypt(side, guest)
@@ -118,6 +132,13 @@ def _rows_in_doubt(own_scores: Matrix, targets: Matrix, weights: Matrix) -> floa
     sizes = log_expit(np.where(targets, -own_scores, own_scores))
     residuals = weights * np.exp(sizes - sizes[weights > 0].max())
     return float(residuals.sum() ** 2 / np.square(residuals).sum())
+
+
+def _dithered(
+    group: Group, side: Side, residuals: per_row.Residuals, own: Matrix
+) -> per_row.Residuals:
+    noise = group.sum(own / residuals.scale, side.scales.residual)
+    return replace(residuals, values=residuals.values + noise)
 
 
 def _scores(side: Side, terms: Terms, weights: Matrix) -> per_row.Scores:

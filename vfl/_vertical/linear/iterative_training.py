@@ -16,6 +16,7 @@ from vfl._base.storage import Array
 from vfl._ml.bfgs import Search
 from vfl._ml.losses import POISSON
 from vfl._ml.outputs import Outputs
+from vfl._vertical.dithering.roles import RESIDUAL_SPREAD, GuestDithering, HostDithering
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.resuming import Resumable, Resumption
@@ -26,6 +27,7 @@ from vfl._vertical.linear.collinearity import Collinearity, pseudo_inverse
 from vfl._vertical.linear.column_exchange import Side, guest_exchange, host_exchange
 from vfl._vertical.linear.final_weights import FinalWeights, Solution, host_part
 from vfl._vertical.linear.gradient import Step, guest_gradient, host_gradient
+from vfl._vertical.linear.held_columns import guest_tell_held, host_find_held
 from vfl._vertical.linear.lasso import Splitting
 from vfl._vertical.linear.parts import LinearPart
 from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement
@@ -65,6 +67,7 @@ def guest_iterate(
     outputs: Outputs,
     rows: SharedRows,
     resumption: Resumption[GuestCheckpoint],
+    dithering: GuestDithering,
 ) -> Solution:
     hosts, workers, progress = job.channels, job.workers, job.progress
     terms, scales, saved = plan.terms, plan.scales(), resumption.saved
@@ -75,11 +78,15 @@ def guest_iterate(
         outputs = replace(outputs, targets=cross.dithered(outputs.targets, max(plan.host_widths)))
 
     if saved is None:
-        start = _guest_start(hosts, side, plan, outputs, progress.stage("Cross-products"))
+        sum_noise = math.hypot(*(host.sum_noise for host in dithering.hosts))
+        start = _guest_start(
+            hosts, side, plan, outputs, sum_noise, progress.stage("Cross-products")
+        )
         saved = GuestCheckpoint(resumption.run, resumption.fingerprint, transform, *start)
         resumption.slot.write(saved)
+    guest_tell_held(hosts, plan, block, saved.correlations)
 
-    group = job.group()
+    group, dithered = job.group(), bool(dithering.hosts_variance)
     accelerators = [Accelerator(plan, block, w, saved.correlations) for w in outputs.weights.T]
     names = [party.name for party in job.parties]
     collinearity = Collinearity(plan, block, names, saved.correlations)
@@ -98,7 +105,9 @@ def guest_iterate(
     def gradient_at(output: int, weights: Matrix, error: float) -> tuple[Matrix, float] | None:
         blocks = plan.by_party(weights)
         bound = collinearity.score_bound(weights, certain=error == EXACT_ERROR)
-        return guest_gradient(group, side, terms, outputs, output, blocks, bound, error)
+        return guest_gradient(
+            group, side, terms, outputs, output, blocks, bound, error, dithered=dithered
+        )
 
     final, converged, null = [], True, outputs.null_model()
     for output, search in enumerate(saved.searches):
@@ -160,8 +169,13 @@ def guest_iterate(
 
 
 def host_iterate(
-    job: HostJob, plan: Agreement, rows: SharedRows, resumption: Resumption[HostCheckpoint]
-) -> LinearPart:
+    job: HostJob,
+    plan: Agreement,
+    rows: SharedRows,
+    resumption: Resumption[HostCheckpoint],
+    dithering: HostDithering,
+) -> tuple[LinearPart, list[str]]:
+    """Return its weights, and the columns that the guest holds too."""
     guest, request, workers = job.guest, job.request, job.workers
     terms, scales, saved = plan.terms, plan.scales(), resumption.saved
     transform = saved.transform if saved else secret_transform(plan.features, terms.ridge)
@@ -170,8 +184,11 @@ def host_iterate(
 
     if saved is None:
         resumption.slot.write(HostCheckpoint(resumption.run, resumption.fingerprint, transform))
-        cross.host_cross(guest, side, plan.guest_width + terms.outputs)
-        cross.host_cross_with_hosts(guest, side, plan.host_widths[: request.position])
+        # These sums only give the search its start, so their noise does not move its end.
+        noise, earlier = dithering.sum_noise, plan.host_widths[: request.position]
+        cross.host_cross(guest, side, plan.guest_width + terms.outputs, noise)
+        cross.host_cross_with_hosts(guest, side, earlier, noise)
+    held = host_find_held(guest, plan.features, transform)
 
     group = job.group()
     if plan.sample_rows and not resumption.saved:
@@ -184,20 +201,28 @@ def host_iterate(
             return rounds.answer_until(Step, LastStepSize)
         return guest.receive(Step, FinalWeights)
 
+    offsets = np.zeros((plan.rows, terms.outputs))
+    if dithering.noise.variance:
+        offsets = RESIDUAL_SPREAD * dithering.draws([f"residual {n}" for n in range(terms.outputs)])
     while isinstance(message := receive(), Step):
-        passes_left -= 1
+        passes_left, output = passes_left - 1, message.dithered_output
         require(passes_left >= 0, "more steps than were agreed")
-        host_gradient(group, side, terms, message)
+        fits = not dithering.noise.variance if output is None else output < terms.outputs
+        require(fits, "a step without the host's dithering")
+        host_gradient(group, side, terms, message, None if output is None else offsets[:, output])
     if rounds:
-        return rounds.finish(message)
+        return rounds.finish(message), held
     assert isinstance(message, FinalWeights)
-    return host_part(block, terms.outputs, message)
+    return host_part(block, terms.outputs, message), held
 
 
 def _guest_start(
-    hosts: list[Channel], side: Side, plan: Agreement, outputs: Outputs, tick: Tick
+    hosts: list[Channel], side: Side, plan: Agreement, outputs: Outputs, noise: float, tick: Tick
 ) -> tuple[Matrix, list[Search]]:
-    """Return the correlations of all parties' columns, and a search for each output."""
+    """Return the correlations of all parties' columns, and a search for each output.
+
+    Each of the cross-products has that much `noise`.
+    """
     own, width = side.block.matrix, plan.guest_width
     residuals = cross.dithered(outputs.null_model().residuals, max(plan.host_widths))
     crosses = cross.guest_cross(hosts, side, np.hstack([own[:, 1:], residuals]), tick)
@@ -206,10 +231,14 @@ def _guest_start(
         # A host's columns are centred, so their products with the intercept are zero.
         upper[0, party] = np.pad(sums[:width], [(1, 0), (0, 0)])
     diagonal = [plan.rows * np.eye(size) for size in [width + 1, *plan.host_widths]]
-    correlations = cross.joint_matrix(diagonal, upper) / plan.rows
+    correlations = cross.positive_definite(cross.joint_matrix(diagonal, upper), noise) / plan.rows
     gradients = np.hstack([residuals.T @ own, *(sums[width:] for sums in crosses)])
     lasso = bool(plan.terms.lasso)
-    return correlations, start_searches(outputs, correlations, gradients, side.scales, lasso=lasso)
+    searches = start_searches(outputs, correlations, gradients, side.scales, lasso=lasso)
+    for search, spread in zip(searches, residuals.std(axis=0), strict=True):
+        of_hosts = search.inverse_hessian.diagonal()[width + 1 :]
+        search.gradient_error = float(noise * spread * math.sqrt(of_hosts.sum()))
+    return correlations, searches
 
 
 def start_searches(

@@ -1,12 +1,14 @@
 """What the regressions send, and what that reveals."""
 
 from vfl._base.leakage import PROGRESS, Content, Figures, Form, Leakage, When, also, clear
+from vfl._vertical.dithering.leakage import DITHERING
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.joint_scores import ScoreShare
 from vfl._vertical.job.leakage import FLOORS, RESUMING, at_prediction
 from vfl._vertical.linear import final_weights, gradient, proximal_rounds, residuals, warm_start
 from vfl._vertical.linear.cross_products import CrossShare
 from vfl._vertical.linear.final_weights import Solution
+from vfl._vertical.linear.held_columns import HeldDirections
 from vfl._vertical.linear.inference import leakage as inference
 from vfl._vertical.linear.planning import Agreement, Offer, Plan, Terms
 from vfl._vertical.mpc.leakage import (
@@ -26,6 +28,9 @@ LEAST_SQUARES = Leakage(
             "their names.",
             "If it or {guest} has missing values, whether the floors allow missing indicators, "
             "which puts a bound on the number of rows with a rare label.",
+        ),
+        HeldDirections: clear(
+            "Which of its columns, if any, the columns of {guest} explain with an R² above 0.9."
         ),
         final_weights.FinalWeights: clear("Its own final weights."),
     },
@@ -209,7 +214,7 @@ def leakage(request: Request) -> list[Leakage]:
         return scoring(hosts)
     iterative = [WARM_START, *other_hosts(hosts, "the other hosts' scores")]
     return [
-        *(FLOORS, RESUMING, *regression(kind, hosts), LASSO),
+        *(FLOORS, DITHERING, RESUMING, *regression(kind, hosts), LASSO),
         Leakage(to_guest={CrossShare: also("No name of a host's column.")}),
         *[TAYLOR] * (kind == "lr"),
         *iterative * (kind != "linear"),

@@ -104,6 +104,10 @@ class Agreement:
         return len(self.features.matrix)
 
     @property
+    def widest(self) -> int:
+        return max(self.guest_width, *self.host_widths)
+
+    @property
     def max_passes(self) -> int:
         """For each output."""
         on_the_sample = SAMPLE_PASSES if self.sample_rows else 0

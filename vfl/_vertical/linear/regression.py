@@ -5,6 +5,7 @@ A factorization machine runs this for its starting weights, and a scorecard on i
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -16,6 +17,7 @@ from vfl._base.floors import Floors
 from vfl._data.columns import Cells
 from vfl._ml.losses import POISSON, TAYLOR
 from vfl._ml.outputs import Outputs
+from vfl._vertical.dithering.roles import GuestDithering, HostDithering
 from vfl._vertical.job import forecast
 from vfl._vertical.job.forecast import Cost
 from vfl._vertical.job.guest import GuestJob
@@ -79,9 +81,17 @@ def linear_terms(
 
 
 def guest_regress(
-    job: GuestJob, table: Table, labels: list[Cells], outputs: Outputs, terms: Terms
+    job: GuestJob,
+    table: Table,
+    labels: list[Cells],
+    outputs: Outputs,
+    terms: Terms,
+    dither: Callable[[int], GuestDithering],
 ) -> Regressed:
-    """`labels` has the columns that `outputs` came from, for the checkpoint's fingerprint."""
+    """`labels` has the columns that `outputs` came from, for the checkpoint's fingerprint.
+
+    `dither` gives the job's noise, from the widest party's number of columns.
+    """
     if not len(outputs.classes):
         check_label(table.party, outputs.label, [outputs.groups[:, -1]], terms.floors)
     if outputs.loss is POISSON:
@@ -90,13 +100,20 @@ def guest_regress(
     data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
     terms = msgspec.structs.replace(terms, guest_columns=choices.full.features.width)
     plan = guest_plan(job, terms, choices, outputs)
-    resumption = job.resume(GuestCheckpoint, fingerprint(data, terms.floors.without_batches()))
-    job.announce("Training", _cost(plan), plan.rows, max(plan.guest_width, *plan.host_widths))
+    dithering, cells = dither(plan.widest), plan.rows * (plan.guest_width + 1)
+    if plan.guest_width:  # A host's weights are equations in the guest's cells.
+        each = terms.outputs * (1 + terms.iterative) / cells
+        dithering.count_sums("weights", [each * width for width in plan.host_widths], terms)
+    state = fingerprint(data, terms.floors.without_batches(), *dithering.state)
+    resumption = job.resume(GuestCheckpoint, state)
+    job.announce("Training", _cost(plan), plan.rows, plan.widest)
     try:
         if terms.iterative:
-            solution = guest_iterate(job, plan, outputs, table.rows, resumption)
+            dithering.warn()
+            dithered = dithering.dithered(outputs)
+            solution = guest_iterate(job, plan, dithered, table.rows, resumption, dithering)
         else:
-            solution = guest_solve(job, plan, outputs)
+            solution = guest_solve(job, plan, dithering.dithered(outputs), dithering)
     except CollinearityError:
         resumption.slot.clear()  # Resuming would end in the same way.
         raise
@@ -105,8 +122,9 @@ def guest_regress(
 
 
 def host_regress(
-    job: HostJob, table: Table, terms: Terms
-) -> tuple[Resumption[HostCheckpoint], LinearPart]:
+    job: HostJob, table: Table, terms: Terms, dither: Callable[[int], HostDithering]
+) -> tuple[Resumption[HostCheckpoint], LinearPart, list[str]]:
+    """Also return the table's columns that the guest holds too."""
     rows, floors = len(table.rows.sorted), terms.floors
     floors.check_rows(rows)
     own_floors = floors.against(terms.vectors(terms.guest_columns))
@@ -114,19 +132,25 @@ def host_regress(
     plan = host_plan(job, terms, choices)
     data = table.rows.fingerprint(table.columns.values()), choices.fingerprint()
     lasso = [terms.lasso] if terms.lasso else []
-    state = fingerprint(data, floors.without_batches(), terms.penalty, terms.outputs, *lasso)
+    dithering, others = dither(plan.widest), sum(plan.host_widths) - plan.features.width
+    dithering.count_sums("cross-products", (terms.vectors(plan.guest_width) + others) / rows)
+    if terms.iterative:
+        passes = terms.outputs * min(plan.max_passes, _PASSES)
+        dithering.count_sums("passes", passes / rows, terms)
+    settings = terms.penalty, terms.outputs, *lasso
+    state = fingerprint(data, floors.without_batches(), *settings, *dithering.state)
     resumption = job.resume(HostCheckpoint, state)
     if terms.iterative:
         shape = plan.guest_width, plan.max_passes, terms.outputs
         floors.check_sparse_host(table.party, plan.features.unusual_cells(), *shape)
-        linear = host_iterate(job, plan, table.rows, resumption)
+        linear, held = host_iterate(job, plan, table.rows, resumption, dithering)
     else:
-        linear = host_solve(job, plan)
+        linear, held = host_solve(job, plan, dithering)
     # A score that uses none of a host's columns shows nothing of them.
     if terms.lasso and (used := [n for n in linear.columns_used() if 0 < n < len(table.columns)]):
         job.approve_columns(min(used))
     host_finish(job.guest, linear)
-    return resumption, linear
+    return resumption, linear, held
 
 
 def _why_unconverged(solution: Solution, plan: Agreement) -> str:

@@ -1,5 +1,6 @@
 """Each side of a whole job that trains a linear model."""
 
+import functools
 from typing import Any
 
 import msgspec
@@ -7,6 +8,7 @@ import numpy as np
 
 from vfl._data.columns import Cells
 from vfl._data.labels import Labels, RegressionTarget
+from vfl._vertical.dithering.roles import guest_dither, host_dither
 from vfl._vertical.job.guest import Fitted, GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.parties import Job
@@ -16,7 +18,7 @@ from vfl._vertical.linear.leakage import figures
 from vfl._vertical.linear.parts import ALGORITHM_LOSSES, GuestPart, HostPart
 from vfl._vertical.linear.planning import host_terms
 from vfl._vertical.linear.regression import guest_regress, host_regress, linear_terms
-from vfl._vertical.linear.settings import LinearSettings
+from vfl._vertical.linear.settings import LinearSettings, LogisticSettings
 
 
 def guest_train(
@@ -29,7 +31,11 @@ def guest_train(
     sources: list[Cells] = [labels.values]
     if isinstance(labels, RegressionTarget):
         sources.append(labels.exposure)
-    fit = guest_regress(job, _table(job), sources, outputs, terms)
+    variant = settings.class_weight if isinstance(settings, LogisticSettings) else None
+    dither = functools.partial(
+        guest_dither, job, job.rows, labels, outputs, terms.floors, variant=variant
+    )
+    fit = guest_regress(job, _table(job), sources, outputs, terms, dither)
 
     solution = fit.solution
     part = GuestPart(
@@ -52,9 +58,10 @@ def host_train(job: HostJob) -> None:
     terms = host_terms(job, job.party._floors, ALGORITHM_LOSSES[algorithm], l1=True)
     if terms.lasso:
         job.approve("l1")
-    resumption, linear = host_regress(job, _table(job), terms)
+    dither = functools.partial(host_dither, job, job.rows, terms.floors)
+    resumption, linear, held = host_regress(job, _table(job), terms, dither)
     header: dict[str, Any] = job.header(resumption.run) | {"algorithm": algorithm}
-    job.finish(HostPart(**header, linear=linear, unit=terms.unit))
+    job.finish(HostPart(**header, linear=linear, unit=terms.unit, guest_holds=held))
 
 
 def _table(job: Job) -> Table:

@@ -94,9 +94,8 @@ def host_warm_start(group: Group, whole: Side, plan: Agreement, sample: Rows) ->
 
 def _guest_fits(plan: Agreement, block: Block, outputs: Outputs, sample: Rows) -> bool:
     each = max(COMFORTABLE_RARER_PER_COLUMN, plan.terms.floors.rarer_per_column)
-    widest = max(plan.guest_width, *plan.host_widths)
     return (
-        all(outputs.subset(rows).rarer >= each * widest for rows in _both_parts(plan, sample))
+        all(outputs.subset(rows).rarer >= each * plan.widest for rows in _both_parts(plan, sample))
         and _rms(outputs.weights[sample]) <= _MOST_RMS
         and _columns_fit(plan, block, outputs.weights, sample, plan.terms.floors.rows_per_value)
     )

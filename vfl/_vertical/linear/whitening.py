@@ -44,6 +44,15 @@ class Block:
         part.penalty_hessian = self.penalty_hessian * len(rows) / len(self.matrix) / shrink**2
         return part
 
+    def dithered(self, noise: Matrix, shrink: float) -> Self:
+        """A host's block, plus noise that is given by feature and so is alike in any rotation."""
+        features, part = self.features, copy.copy(self)
+        rotation = features.axes.T @ self._transform
+        rotation /= np.linalg.norm(rotation, axis=1, keepdims=True)
+        part.matrix = (self.matrix + noise @ features.axes @ rotation) / shrink
+        part.penalty_hessian = self.penalty_hessian / shrink**2
+        return part
+
     def coefficients(self, weights: Matrix) -> Matrix:
         """In the features' own units, with a column for each output."""
         return np.asarray(self._transform @ weights / self.features.scale[:, None])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from vfl._base.arrays import Mask
+from vfl._base.arrays import Mask, Matrix
 from vfl._base.storage import Record
 from vfl._data.columns import Cells, is_missing
 from vfl._data.edges import ranges_of, reach, round_quantile_edges
@@ -102,15 +102,23 @@ class Binning(Record, omit_defaults=True):
         """`groups` has each bin's new number."""
         return msgspec.structs.replace(self, bin_of=groups[self.bin_of].tolist())
 
-    def stability_index(self, cells: Cells, novel: Mask, floor: int) -> float:
-        """The population stability index of those cells.
+    def dithered(self, cells: Cells, noise: Matrix) -> Self:
+        """With each of its training `cells` counted as 1 plus that row's noise."""
+        rows = np.array(self.rows)
+        noisy = rows + np.bincount(self._pieces(cells), noise, len(rows))
+        return msgspec.structs.replace(self, rows=whole_counts(noisy, rows > 0).tolist())
+
+    def stability_index(
+        self, cells: Cells, novel: Mask, floor: int, noise: Matrix | float = 0
+    ) -> float:
+        """The population stability index of those cells, each counted as 1 plus its `noise`.
 
         Missing, special, rare and `novel` values count apart from the bin that they fall in, where
         a shift to them would not show. No count of under `floor` rows does.
         """
         pieces, trained = self._pieces(cells), self.sizes.tolist()
         places, separate = np.array(self.bin_of)[pieces], self._special_pieces
-        unseen = floor / sum(trained)
+        unseen, weights = floor / sum(trained), np.ones(len(cells)) + noise
         if isinstance(self.encoder, Categories):
             if self.encoder.other:
                 separate = [*separate, len(self.encoder.levels)]
@@ -128,10 +136,10 @@ class Binning(Record, omit_defaults=True):
                 trained[at] -= rows
                 trained.append(rows)
         for among, share in new:
-            if among.sum() >= floor and among.mean() >= share:
+            if weights @ among >= max(floor, share * len(cells)):
                 places[among] = len(trained)
                 trained.append(0)
-        return _stability_index(np.array(trained), np.bincount(places, minlength=len(trained)))
+        return _stability_index(np.array(trained), np.bincount(places, weights, len(trained)))
 
     def describe(self) -> list[str]:
         pieces = np.array(self.bin_of)
@@ -235,7 +243,14 @@ def _number(value: float) -> str:
     return repr(value).removesuffix(".0")
 
 
-def _stability_index(expected: Ints, actual: Ints) -> float:
+def whole_counts(noisy: Matrix, occupied: Mask) -> Ints:
+    """Round to counts with the same total, of at least 1 where a bin is `occupied`."""
+    spare = np.maximum(noisy - 1, 0) * occupied
+    ends = spare.cumsum() * (round(noisy.sum()) - occupied.sum()) / max(spare.sum(), 1e-9)
+    return np.asarray(np.diff(np.rint(ends).astype(np.int64), prepend=0) + occupied)
+
+
+def _stability_index(expected: Ints, actual: Matrix) -> float:
     before, after = (np.maximum(n, EMPTY_BIN_ROWS) / n.sum() for n in (expected, actual))
     return float((after - before) @ np.log(after / before))
 

@@ -1,5 +1,6 @@
 """Open to the guest the correlation of every two numeric columns, whoever holds them."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from vfl._base.floors import Floors
 from vfl._data.columns import Cells
 from vfl._data.encoding import Numbers
 from vfl._ml.losses import SQUARED
+from vfl._vertical.dithering.roles import GuestDithering, HostDithering
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES, Preparation
@@ -21,7 +23,13 @@ from vfl._vertical.linear.scales import Scales
 from vfl._vertical.linear.whitening import Block
 from vfl._vertical.scorecard.bins import Ints
 from vfl._vertical.scorecard.counting import Binned
+from vfl_crypto import randomness
 from vfl_crypto.channel import Message, pack_array, require, unpack_array
+
+_LARGEST_CELL = 2.5
+"""An outlier aims a sum at one host row, so a host's noise is sized as if it were this small."""
+_LEAST_EIGENVALUE = 0.1
+"""Of the usual bound on noise, since a matrix that is only read need not be well conditioned."""
 
 
 class GuestWidth(Message, tag="correlations/guest-width/1"):
@@ -49,7 +57,9 @@ class _Shape:
     host_widths: list[int]
 
 
-def guest_correlate(job: GuestJob, widths: list[int], binned: Binned) -> tuple[Ints, Matrix]:
+def guest_correlate(
+    job: GuestJob, widths: list[int], binned: Binned, dithering: GuestDithering
+) -> tuple[Ints, Matrix]:
     """Return the places, among all parties' columns, of those that took part, and their matrix."""
     hosts, terms, rows = job.channels, binned.terms, binned.rows
     tick = job.progress.stage("Correlations")
@@ -70,21 +80,30 @@ def guest_correlate(job: GuestJob, widths: list[int], binned: Binned) -> tuple[I
     scales = Scales(rows, terms.key_bits, SQUARED, terms.gradients)
     side = guest_exchange(active, block, shape, scales, job.workers, tick)
     crosses = [np.empty((0, width)) for width in shape.host_widths]
+    noise = math.hypot(*(host.sum_noise for host in dithering.hosts))
     if block.width:
-        crosses = cross.guest_cross(active, side, block.matrix, tick)
+        largest = _LARGEST_CELL if noise else math.inf
+        crosses = cross.guest_cross(active, side, block.matrix, tick, largest)
     upper = cross.guest_relay_cross(active, shape.host_widths, scales)
     upper |= {(0, party): sums for party, sums in enumerate(crosses, 1)}
     blocks = [diagonal[0], *(matrix for matrix in diagonal[1:] if len(matrix))]
     matrix = joint_matrix(blocks, {pair: sums / rows for pair, sums in upper.items()})
+    if noise and len(matrix):  # Below zero, an eigenvalue would inflate every column's variance.
+        matrix = cross.positive_definite(matrix, _LEAST_EIGENVALUE * noise / rows)
+        matrix /= np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
     return np.flatnonzero(np.concatenate(used)), matrix.clip(-1, 1)
 
 
-def host_correlate(job: HostJob, binned: Binned) -> None:
+def host_correlate(job: HostJob, binned: Binned, dithering: HostDithering) -> None:
     guest, request, terms, rows = job.guest, job.request, binned.terms, binned.rows
     theirs = guest.receive(GuestWidth).count
     terms.floors.check_columns("A party", rows, theirs)
     used, block = _standardised(binned, terms.floors.against(theirs + 1))
-    matrix = block.matrix.T @ block.matrix / rows
+    dithering.count_sums("correlations", (theirs + block.width) / rows)
+    matrix, noise = block.matrix.T @ block.matrix / rows, dithering.sum_noise
+    if noise:
+        upper = np.triu(randomness.normal(*matrix.shape), 1)
+        matrix = matrix + (upper + upper.T) * noise / rows
     guest.send(OwnCorrelations(pack_array(used, "u1"), pack_array(matrix, "<f8")))
     counts = unpack_array(guest.receive(HostWidths).counts, "<u2", request.hosts).tolist()
     require(counts[request.position] == block.width and max(counts) <= MAX_FEATURES, "wrong counts")
@@ -97,8 +116,8 @@ def host_correlate(job: HostJob, binned: Binned) -> None:
     scales = Scales(rows, terms.key_bits, SQUARED, terms.gradients)
     side = host_exchange(guest, len(earlier), block, shape, scales, job.workers)
     if theirs:
-        cross.host_cross(guest, side, theirs)
-    cross.host_cross_with_hosts(guest, side, earlier)
+        cross.host_cross(guest, side, theirs, noise)
+    cross.host_cross_with_hosts(guest, side, earlier, noise)
 
 
 def _near_one(cells: Cells) -> Cells:

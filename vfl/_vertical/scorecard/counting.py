@@ -12,14 +12,23 @@ from typing import Annotated, Self
 import msgspec
 import numpy as np
 
-from vfl._base.arrays import Rows
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.errors import DataWarning, InputError, PrivacyFloorError, SharedError, listing
 from vfl._base.floors import Floors
 from vfl._data.columns import Cells, is_missing
 from vfl._data.encoding import code_notices
 from vfl._data.labels import Labels
 from vfl._data.party import Party
+from vfl._ml.outputs import Outputs
 from vfl._net.handshake import RunId
+from vfl._vertical.dithering.history import Noise
+from vfl._vertical.dithering.roles import (
+    COUNT_SPREAD,
+    GuestDithering,
+    HostDithering,
+    guest_dither,
+    host_dither,
+)
 from vfl._vertical.job.column_labels import guest_labels, host_labels
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
@@ -38,6 +47,8 @@ from vfl_crypto.shares import Share
 
 MAX_BINS = 100
 _MOST_NAMED = 5
+_LABEL_BITS, _MOST_MEAN = 8, 64
+"""A dithered label's binary places, and a bound on its mean size."""
 
 
 class BinTerms(Message, tag="bins/terms/2"):
@@ -57,7 +68,7 @@ class BinTerms(Message, tag="bins/terms/2"):
         return max(self.floors.rows_per_value, math.ceil(self.min_bin_fraction * rows))
 
     def layout(self, rows: int) -> bin_sums.Layout:
-        return bin_sums.Layout(self.key_bits, 1, rows)
+        return bin_sums.Layout(self.key_bits, 1, rows * _MOST_MEAN << _LABEL_BITS)
 
 
 class BinShapes(Message, tag="bins/shapes/1"):
@@ -138,6 +149,7 @@ class Counted:
     names: list[list[str]]
     """What the guest calls each column."""
     tallies: list[list[Tally]]
+    dithering: GuestDithering
 
     def groups(self, tally: Tally, settings: BinSettings, floor: int = 0) -> Ints:
         """Each bin's new number, with `floor` rows of each class in every one."""
@@ -187,13 +199,17 @@ def guest_bins(job: GuestJob, labels: Labels, settings: BinSettings) -> Counted:
 
     widths = [*map(len, names)]
     _check_rarer_class(f"{guest.name}: label {labels.name!r}", events, floors, max(widths))
-    theirs = _guest_count(job, widths, terms, events)
+    outputs, sums = Outputs.of_classes(labels.subset(rows)), max(widths) * (terms.bins - 1)
+    dithering = guest_dither(job, rows, labels, outputs, floors, sums, bins=True)
+    if isinstance(settings, ScreenSettings):  # It shows a host nothing of the labels.
+        dithering = replace(dithering, own=[Noise()] * len(hosts))
+    theirs = _guest_count(job, widths, terms, dithering, dithering.dithered(outputs).targets[:, 0])
     pairs = zip(own.binnings, own.assignments(), strict=True)
     tallies = [Tally.of(binning, assigned, events) for binning, assigned in pairs]
-    return Counted(own, [list(table), *names], [tallies, *theirs])
+    return Counted(own, [list(table), *names], [tallies, *theirs], dithering)
 
 
-def host_bins(job: HostJob) -> Binned:
+def host_bins(job: HostJob) -> tuple[Binned, HostDithering]:
     guest, party, table, rows = job.guest, job.party, job.columns, job.rows
     job.offer_floors()
     terms = guest.receive(BinTerms)
@@ -211,8 +227,19 @@ def host_bins(job: HostJob) -> Binned:
         merged = merge_near_duplicates(own.binnings, own.columns, floor, own.needs_grouping)
         own = replace(own, binnings=merged)
     host_labels(guest, party, table)
-    _host_count(job, own)
-    return own
+    dithering = host_dither(job, rows, terms.floors, len(table), screens=terms.correlations)
+    dithering.count_sums("bins", 2 * terms.bins / len(rows), terms.bins, terms.min_bin_fraction)
+    if (noise := dithering.noise).variance:
+        # The host keeps only these sizes, since a stability index would show the exact ones.
+        noisy = [b.dithered(own.columns[b.name], row_noise(noise, b)) for b in own.binnings]
+        own = replace(own, binnings=noisy)
+    _host_count(job, own, noise)
+    return own, dithering
+
+
+def row_noise(noise: Noise, column: Binning, counted: str = "rows") -> Matrix:
+    """A host's noise in what each row adds to its bin of that column."""
+    return COUNT_SPREAD * noise.draw(f"{counted} {column.name}")
 
 
 def _check_rarer_class(where: str, events: Ints, floors: Floors, widest: int) -> None:
@@ -231,7 +258,7 @@ def _check_rarer_class(where: str, events: Ints, floors: Floors, widest: int) ->
 
 
 def _guest_count(
-    job: GuestJob, widths: list[int], terms: BinTerms, labels: Ints
+    job: GuestJob, widths: list[int], terms: BinTerms, dithering: GuestDithering, labels: Matrix
 ) -> list[list[Tally]]:
     hosts, tick = job.channels, job.progress.stage("Counting bins")
     shapes = []
@@ -243,19 +270,20 @@ def _guest_count(
     holder = bin_sums.Holder(terms.layout(len(labels)), job.workers)
     for host in hosts:
         host.send(holder.offer)
-    for values in holder.encrypt(labels[:, None], tick):
+    for values in holder.encrypt(_encoded(labels[:, None]), tick):
         for host in hosts:
             host.send(values)
 
-    tallies = []
+    tallies, is_exact = [], not (dithering.variance or dithering.hosts_variance)
     for host, (columns, rows) in zip(hosts, shapes, strict=True):
         own = holder.share(host.receive(bin_sums.MaskedBinSums), len(rows))[:, 0]
         events = shares.add(own, shares.from_bytes(host.receive(EventShare).share, len(rows)))
-        tallies.append(_tallies(columns, rows, events, labels))
+        counts = np.ldexp(shares.signed(events), -_LABEL_BITS)
+        tallies.append(_tallies(columns, rows, counts, labels, is_exact=is_exact))
     return tallies
 
 
-def _host_count(job: HostJob, own: Binned) -> None:
+def _host_count(job: HostJob, own: Binned, noise: Noise) -> None:
     guest, binnings = job.guest, own.binnings
     shapes = np.array([[b.count, b.ordered, b.has_missing_bin, b.special_bins] for b in binnings])
     sizes = np.concatenate([each.sizes for each in binnings])
@@ -269,7 +297,14 @@ def _host_count(job: HostJob, own: Binned) -> None:
     evaluator.receive(guest, own.rows)
     masked, share = evaluator.sum(np.arange(own.rows), assigned, len(sizes))
     guest.send(masked)
+    if noise.variance:
+        draws = np.column_stack([row_noise(noise, each, "events") for each in binnings])
+        share = shares.add(share, _encoded(np.bincount(assigned.ravel(), draws.ravel())[:, None]))
     guest.send(EventShare(shares.to_bytes(share)))
+
+
+def _encoded(values: Matrix) -> Ints:
+    return np.rint(np.ldexp(values, _LABEL_BITS)).astype(np.int64)
 
 
 def _varies(cells: Cells) -> bool:
@@ -277,12 +312,16 @@ def _varies(cells: Cells) -> bool:
     return bool((present != present[:1]).any())
 
 
-def _tallies(columns: Ints, rows: Ints, events: Ints, labels: Ints) -> list[Tally]:
+def _tallies(
+    columns: Ints, rows: Ints, events: Matrix, labels: Matrix, *, is_exact: bool
+) -> list[Tally]:
     starts, tallies = np.cumsum(columns[:-1, 0]), []
     by_column = zip(columns.tolist(), np.split(rows, starts), np.split(events, starts), strict=True)
-    for (_, ordered, missing, special), sizes, hits in by_column:
-        adds_up = (sizes.sum(), hits.sum()) == (len(labels), labels.sum())
-        require(adds_up and sizes.all() and (hits <= sizes).all(), "counts that do not add up")
+    for (_, ordered, missing, special), sizes, sums in by_column:
+        hits = np.rint(sums).clip(0, sizes).astype(np.int64)
+        exact = hits.sum() == labels.sum() and (hits == sums).all()
+        adds_up = sizes.sum() == len(labels) and sizes.all() and (exact or not is_exact)
+        require(adds_up and 0 < hits.sum() < len(labels), "counts that do not add up")
         require(
             missing <= min(1, special) and special < len(sizes), "a column of special bins alone"
         )

@@ -353,6 +353,7 @@ class HeteroScorecard(_BinnedEstimator, WithSummary, Classifier[CardGuestPart, C
             part,
             part.intercept - part.linear.intercept_share() - shares,
             part.passes,
+            labels,
             lambda rows: (Outputs.of_classes(labels.subset(rows)), part.settings.penalty),
         )
 

@@ -1,6 +1,7 @@
 """What screening and scorecards send, and what that reveals."""
 
 from vfl._base.leakage import Content, Figures, Form, Leakage, also, clear, later
+from vfl._vertical.dithering.leakage import DITHERING
 from vfl._vertical.job.column_labels import ColumnLabels
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.joint_scores import ScoreShare
@@ -53,7 +54,7 @@ CORRELATIONS = Leakage(
     to_guest={
         correlations.OwnCorrelations: clear(
             "If correlations are asked for, the correlation of every two numeric columns within "
-            "each host."
+            "each host. A remote host adds noise to every correlation."
         ),
         CrossShare: clear(
             "If correlations are asked for, the correlation of every two numeric columns of "
@@ -111,7 +112,7 @@ STABILITY = Leakage(
         ColumnLabels: _LABELS,
         stability.Stability: clear(
             "One rounded index for each host column, over the rows checked.",
-            "Two checks whose rows differ by one give away that row's bins.",
+            "A remote host dithers its counts if the rows are nearly those of an earlier job.",
         ),
     },
 )
@@ -127,9 +128,9 @@ def leakage(request: Request) -> list[Leakage]:
     checks = later("On a check of stability", STABILITY)
     if request.algorithm == "screen":
         selection = later("If a later model takes a selection", SELECTION)
-        return [FLOORS, BINS, CORRELATIONS, COLUMNS, BFV_COLUMNS, *checks, *selection]
+        return [FLOORS, DITHERING, BINS, CORRELATIONS, COLUMNS, BFV_COLUMNS, *checks, *selection]
     return [
-        *(FLOORS, RESUMING, BINS, *linear.regression("lr", hosts), EVIDENCE),
+        *(FLOORS, DITHERING, RESUMING, BINS, *linear.regression("lr", hosts), EVIDENCE),
         *other_hosts(hosts, "the other hosts' scores"),
         *(*at_prediction(*points), *checks),
     ]

@@ -29,8 +29,11 @@ def guest_screen(
     counted = guest_bins(job, labels, settings)
     own, places, matrix = counted.own, np.empty(0, np.int64), np.empty((0, 0))
     if settings.correlations:
-        places, matrix = guest_correlate(job, [*map(len, counted.names[1:])], own)
+        places, matrix = guest_correlate(
+            job, [*map(len, counted.names[1:])], own, counted.dithering
+        )
 
+    counted.dithering.warn()
     pairs = zip(own.binnings, counted.tallies[0], strict=True)
     final = [binning.merged(counted.groups(tally, settings)) for binning, tally in pairs]
     own.warn_of_merges(final)
@@ -48,9 +51,9 @@ def guest_screen(
 
 
 def host_screen(job: HostJob) -> None:
-    party, own = job.party, host_bins(job)
+    party, (own, dithering) = job.party, host_bins(job)
     if own.terms.correlations:
-        host_correlate(job, own)
+        host_correlate(job, own, dithering)
     own.warn_of_merges(own.binnings)
     if grouped := [each.name for each in own.binnings if own.needs_grouping(each)]:
         warnings.warn(

@@ -6,11 +6,14 @@ import pandas as pd
 from vfl._base.arrays import Matrix
 from vfl._data.encoding import Unused
 from vfl._data.profiles import TableProfile
+from vfl._vertical.dithering.history import Noise
+from vfl._vertical.dithering.roles import host_noise
 from vfl._vertical.job.column_labels import guest_labels, host_labels
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.parties import Job
 from vfl._vertical.scorecard.bins import Binning
+from vfl._vertical.scorecard.counting import row_noise
 from vfl._vertical.scorecard.parts import CardGuestPart, ScreenGuestPart
 from vfl_crypto.channel import Message, pack_array, unpack_array
 
@@ -32,7 +35,7 @@ def guest_stability(job: GuestJob, part: CardGuestPart | ScreenGuestPart) -> pd.
     for host in job.channels:
         host.send(StabilityWanted())
     pairs = [(part.party, binning.name) for binning in part.binnings]
-    indices = [_indices(job, part.binnings, part.profile)]
+    indices = [_indices(job, part.binnings, part.profile, Noise())]
     for host in job.channels:
         labels = guest_labels(host)
         pairs += [(host.peer, label) for label in labels]
@@ -47,15 +50,17 @@ def host_stability(job: HostJob) -> None:
     party._floors.check_rows(len(job.rows))
     job.hosting.approve_stability(job.request, job.inputs.keys, job.rows)
     host_labels(guest, party, [binning.name for binning in part.binnings], part.aliases)
-    guest.send(Stability(pack_array(_indices(job, part.binnings, part.profile), "<f8")))
+    indices = _indices(job, part.binnings, part.profile, host_noise(job))
+    guest.send(Stability(pack_array(indices, "<f8")))
 
 
-def _indices(job: Job, binnings: list[Binning], profile: TableProfile) -> Matrix:
+def _indices(job: Job, binnings: list[Binning], profile: TableProfile, noise: Noise) -> Matrix:
     """A column that was constant is not read, and its index is 0."""
     found = np.zeros(len(binnings))
     for at, each in enumerate(binnings):
         if not isinstance(each.encoder, Unused):
             cells, known = job.columns[each.name][job.rows], profile.columns.get(each.name)
             far = known.out_of_range(each.encoder, cells) if known else np.zeros(len(cells), bool)
-            found[at] = each.stability_index(cells, far, job.party._floors.rows_per_value)
+            added = row_noise(noise, each) if noise.variance else 0
+            found[at] = each.stability_index(cells, far, job.party._floors.rows_per_value, added)
     return np.round(found, _DECIMALS)

@@ -56,7 +56,14 @@ def guest_train(job: GuestJob, settings: CardSettings, labels: Labels) -> Fitted
     limits = floors, settings.key_bits, settings.max_iter
     terms = linear.linear_terms(outputs, settings.penalty, *limits)
     terms = msgspec.structs.replace(terms, gradients=settings.gradients)
-    fit = linear.guest_regress(job, _table(job, binnings, woe), [labels.values], outputs, terms)
+    fit = linear.guest_regress(
+        job,
+        _table(job, binnings, woe),
+        [labels.values],
+        outputs,
+        terms,
+        lambda _: counted.dithering,
+    )
 
     [passes] = fit.solution.passes
     part = CardGuestPart(
@@ -75,17 +82,19 @@ def guest_train(job: GuestJob, settings: CardSettings, labels: Labels) -> Fitted
 
 
 def host_train(job: HostJob) -> None:
-    party, own = job.party, host_bins(job)
+    party, (own, dithering) = job.party, host_bins(job)
     binnings, woe, pdo = host_receive_woe(job.guest, own)
     binnings, woe = _in_use(own, binnings, woe)
     if len(binnings) < len(job.columns):
         job.approve_columns(len(binnings))
 
     terms = host_terms(job, own.terms.floors, [LOGISTIC])
-    resumption, fit = linear.host_regress(job, _table(job, binnings, woe), terms)
+    table = _table(job, binnings, woe)
+    resumption, fit, held = linear.host_regress(job, table, terms, lambda _: dithering)
     card, aliases = _card(party.name, binnings, woe, fit, pdo), party._aliases()
     used = {binning.name: aliases[binning.name] for binning in binnings}
-    job.finish(CardHostPart(**job.header(resumption.run), card=card, aliases=used))
+    header = job.header(resumption.run)
+    job.finish(CardHostPart(**header, card=card, aliases=used, guest_holds=held))
 
 
 def _table(job: Job, binnings: list[Binning], woe: list[Matrix]) -> Table:

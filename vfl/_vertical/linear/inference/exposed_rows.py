@@ -24,12 +24,18 @@ _RIDGE = 1e-11
 _REMEDY = "Clip extreme values, merge rare categories, or use fewer columns"
 
 
-def rows_to_leave_out(party: str, columns: Matrix, floors: Floors, *, counts: bool) -> Mask:
-    """For `counts` none can be: a fit's expected counts add up to the label's total, so what
-    was missing from the Hessian would be the row's own."""
+def rows_to_leave_out(
+    party: str, columns: Matrix, floors: Floors, *, counts: bool, remote: bool = False
+) -> tuple[Mask, bool]:
+    """Also return whether a row that stays has over half of some combination of the sums.
+
+    For `counts` none can be left out: a fit's expected counts add up to the label's total, so what
+    was missing from the Hessian would be the row's own. A `remote` host would refuse a row that
+    has over half, so those go too if they are few.
+    """
     left_out = np.zeros(len(columns), bool)
     if floors.max_leverage == 1:
-        return left_out
+        return left_out, False
     most = 0 if counts else int(_MOST_LEFT_OUT * len(columns))
     while (leverages := _leverages(party, columns[~left_out])).max() > floors.max_leverage:
         left_out[~left_out] = leverages > floors.max_leverage
@@ -39,6 +45,14 @@ def rows_to_leave_out(party: str, columns: Matrix, floors: Floors, *, counts: bo
                 f"at least {left_out.sum():,} row(s) dominate products of two of its columns, so "
                 "a summary would show their scores",
             )
+    wider, rest = left_out.copy(), leverages
+    while remote and rest.max() > COMFORTABLE_LEVERAGE:
+        wider[~wider] = rest > COMFORTABLE_LEVERAGE
+        if wider.sum() > most:
+            break
+        rest = _leverages(party, columns[~wider])
+    else:
+        left_out, leverages = wider, rest
     notices = []
     if left_out.any():
         notices.append(
@@ -53,7 +67,7 @@ def rows_to_leave_out(party: str, columns: Matrix, floors: Floors, *, counts: bo
     for notice in notices:
         message = f"{party}: {notice} {_REMEDY} (see max_leverage)."
         warnings.warn(message, PrivacyWarning, stacklevel=2)
-    return left_out
+    return left_out, bool(leverages.max() > COMFORTABLE_LEVERAGE)
 
 
 def are_widened(block: Matrix, left_out: Mask, directions: Matrix) -> Mask:

@@ -1,10 +1,11 @@
 """What a summary sends, and what that reveals."""
 
 from vfl._base.leakage import Content, Form, Leakage, also, clear, on
+from vfl._vertical.dithering.leakage import DITHERING
 from vfl._vertical.job.handshake import Request
 from vfl._vertical.job.leakage import FLOORS
 from vfl._vertical.linear.inference.hessian import HessianShare
-from vfl._vertical.linear.inference.planning import Origin, SummaryTerms, Width
+from vfl._vertical.linear.inference.planning import Origin, RowsShown, SummaryTerms, Width
 from vfl._vertical.linear.inference.variances import VarianceScale, VarianceShare
 from vfl._vertical.linear.residuals import AgreedBound, RateBound, ScoreBound
 from vfl._vertical.mpc.leakage import ROW_PRODUCTS, other_hosts
@@ -15,6 +16,7 @@ SUMMARY = Leakage(
             "The penalty, the floors, the number of passes in training and every party's number of "
             "columns."
         ),
+        RowsShown: clear("Whether some row dominates a product of two of {guest}'s columns."),
         VarianceShare: Content(
             Form.SHARE,
             "The variances of its own weights, which show how well the other columns explain each "
@@ -48,11 +50,11 @@ _BOUND = clear(
     "In a logistic or Poisson regression, a coarse bound on the scores of {hosts}.",
     "That Hessian tells as much about a row's score as the row's leverage among products of two of "
     "{guest}'s own columns. The guest keeps this within max_leverage, by leaving rows out or "
-    "stopping.",
+    "stopping, and above 0.5 a remote host asks for an approval.",
 )
 _UNCHECKED = (
-    "A row that dominates a product of two of the guest's columns would show its score in the "
-    "Hessian. A host cannot check that the guest has left such rows out.",
+    "A malicious guest could keep a row that dominates a product of two of its columns, and read "
+    "that row's score from the Hessian.",
 )
 LOGISTIC = Leakage(
     to_host={AgreedBound: clear("In a logistic regression, a coarse bound on the scores.")},
@@ -72,4 +74,4 @@ def leakage(request: Request) -> list[Leakage]:
     loss = {"linear": LEAST_SQUARES, "poisson": POISSON}.get(request.algorithm, LOGISTIC)
     exposed = "the other hosts' scores, and their columns in secretly rotated coordinates"
     hosts = other_hosts(request.hosts, exposed)
-    return [FLOORS, *on("For a summary", SUMMARY, loss, ROW_PRODUCTS, *hosts)]
+    return [FLOORS, *on("For a summary", SUMMARY, DITHERING, loss, ROW_PRODUCTS, *hosts)]

@@ -12,6 +12,7 @@ from vfl._base.errors import PrivacyFloorError, SharedError
 from vfl._base.floors import Floors
 from vfl._data.labels import MAX_CLASSES
 from vfl._ml.losses import SQUARED, Loss
+from vfl._vertical.dithering.roles import host_dither
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.preparation import MAX_FEATURES
 from vfl._vertical.linear.inference.contrasts import Contrasts
@@ -51,6 +52,12 @@ class Origin(Message, tag="summary/origin/1"):
     """False if its columns are collinear with the intercept. `place` is then zero."""
 
 
+class RowsShown(Message, tag="summary/rows-shown/1"):
+    """Guest to host: whether the Hessian would tell much about some row's score."""
+
+    any: bool
+
+
 @dataclass(frozen=True, repr=False)
 class Place:
     direction: Matrix
@@ -74,8 +81,8 @@ def guest_agree(
     return widths
 
 
-def host_agree(job: HostJob, loss: Loss, own: Contrasts) -> tuple[float, list[int]]:
-    """Return the ridge and the widths."""
+def host_agree(job: HostJob, loss: Loss, own: Contrasts) -> tuple[SummaryTerms, list[int]]:
+    """Return the terms and the widths."""
     guest, request = job.guest, job.request
     job.offer_floors()
     guest.send(Width(own.features.width))
@@ -90,7 +97,23 @@ def host_agree(job: HostJob, loss: Loss, own: Contrasts) -> tuple[float, list[in
         shape = widths[0] - 1, math.ceil(terms.passes / outputs), outputs
         unusual = own.features.unusual_cells()
         terms.floors.check_sparse_host(own.party, unusual, *shape, hessian=True)
-    return terms.ridge, widths
+    return terms, widths
+
+
+def host_allow(job: HostJob, terms: SummaryTerms, widths: list[int], outputs: int) -> None:
+    """A Hessian must be exact, so one that would need dithering needs an approval."""
+    rows, floors, run = len(job.rows), terms.floors, job.part.run
+    dithering = host_dither(job, job.rows, floors, max(widths[0] - 1, *widths[1:]))
+    reason = "would tell much about the scores of a few rows" * job.guest.receive(RowsShown).any
+    is_first = dithering.is_as_before(f"summary {run}", floors.max_leverage)
+    if dithering.noise.variance or not is_first:
+        reason = "differs from an earlier job in only a few rows, which its exact sums would show"
+    if reason and not job.hosting.is_approved():
+        raise SharedError(
+            f"This summary {reason}. Ask the operator of {job.party.name} to run "
+            f"`vfl approve {run}`."
+        )
+    dithering.count_sums("hessian", outputs * sum(widths) / rows, run)
 
 
 def guest_origins(hosts: list[Channel], widths: list[int], outputs: int) -> list[Place]:

@@ -9,8 +9,10 @@ import numpy as np
 
 from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._base.errors import InputError
+from vfl._data.labels import Labels, RegressionTarget
 from vfl._ml.losses import POISSON, SQUARED
 from vfl._ml.outputs import Outputs
+from vfl._vertical.dithering.roles import guest_dither
 from vfl._vertical.job.estimates import Estimates
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob, LocalHosting
@@ -41,6 +43,7 @@ class Regression:
     intercept: Matrix
     """The score where every party's features are at their centres."""
     passes: int
+    label: Labels | RegressionTarget
     objective: Callable[[Rows], tuple[Outputs, float]]
     """The outputs on some of the guest's rows, and the strength of their L2 penalty."""
 
@@ -70,10 +73,16 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
     widths = planning.guest_agree(hosts, loss, own, floors, ridge, model.passes)
     transform = secret_transform(own.features, ridge=0)
     origins = planning.guest_origins(hosts, widths, outputs.count)
-    left_out = np.zeros(len(rows), bool)
+    left_out, shown = np.zeros(len(rows), bool), False
     if loss is not SQUARED:
-        counts = loss is POISSON
-        left_out = rows_to_leave_out(model.guest, own.features.matrix, floors, counts=counts)
+        remote = not all(isinstance(host, LocalHosting) for host in job.hosts)
+        left_out, shown = rows_to_leave_out(
+            model.guest, own.features.matrix, floors, counts=loss is POISSON, remote=remote
+        )
+    widest = max(widths[0] - 1, *widths[1:])
+    dithering = guest_dither(job, rows, model.label, outputs, floors, widest)
+    for host in hosts:
+        host.send(planning.RowsShown(shown))
 
     group = job.group()
     block = Block(own.features, transform, penalty=0, intercept=True)
@@ -82,7 +91,10 @@ def _guest_estimates(job: GuestJob, model: Regression) -> tuple[Estimates, Estim
     inverses, rank = _guest_inverses(job, group, shared, outputs, scores, ~left_out)
     spread = covariance.Spread(1 / (loss.typical_curvature * outputs.weight_scale), None)
     if loss is SQUARED:
-        spread = _residual_spread(model.guest, group, outputs, scores[:, 0], rank)
+        # A host gets the residuals' variance, which is a sum over the labels.
+        noisy = dithering.dithered(outputs).targets
+        added = float(np.square(noisy).sum() - np.square(outputs.targets).sum())
+        spread = _residual_spread(model.guest, group, outputs, scores[:, 0], rank, added)
 
     ends = np.cumsum(widths)
     for host, start, stop in zip(hosts, ends, ends[1:], strict=False):
@@ -103,9 +115,10 @@ def host_summarise(job: HostJob) -> None:
     job.party._floors.check_rows(len(rows))
     loss, columns = part.loss, part.design(job.columns)
     own = Contrasts(job.party.name, part.linear, columns, rows)
-    ridge, widths = planning.host_agree(job, loss, own)
+    terms, widths = planning.host_agree(job, loss, own)
     transform = secret_transform(own.features, ridge=0)
     planning.host_origin(guest, Place.of(own, transform))
+    planning.host_allow(job, terms, widths, own.coefficients.shape[1])
 
     group = job.group()
     block = Block(own.features, transform, penalty=0, intercept=False)
@@ -121,7 +134,7 @@ def host_summarise(job: HostJob) -> None:
 
     directions = own.directions[own.estimable] @ transform
     forms, spread = host_variances(guest, directions, scores.shape[1], workers)
-    job.hosting.keep_estimates(part.run, covariance.own_estimates(own, forms, ridge, spread))
+    job.hosting.keep_estimates(part.run, covariance.own_estimates(own, forms, terms.ridge, spread))
     guest.send(Saved())
 
 
@@ -154,8 +167,9 @@ def _guest_inverses(
 
 
 def _residual_spread(
-    guest: str, group: Group, outputs: Outputs, scores: Matrix, rank: int
+    guest: str, group: Group, outputs: Outputs, scores: Matrix, rank: int, added: float
 ) -> covariance.Spread:
+    """Dithering has `added` that much to the labels' sum of squares."""
     rows, terms = len(scores), scores / outputs.unit - outputs.targets[:, 0]
     if abs(terms.mean()) > _SAME_TOTAL:
         raise InputError(f"{guest}: {OTHER_ROWS}")
@@ -169,7 +183,9 @@ def _residual_spread(
             f"The columns give {outputs.label!r} exactly, so there is no error to estimate. One "
             "of them may be computed from the label."
         )
-    return covariance.Spread(outputs.unit**2 * squares / (rows - rank), rows - rank)
+    return covariance.Spread(
+        outputs.unit**2 * (squares + max(added, 0)) / (rows - rank), rows - rank
+    )
 
 
 def _intercept(

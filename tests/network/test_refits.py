@@ -1,0 +1,227 @@
+"""The rule on refits, between a guest and a default server."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import vfl
+from tests.network.test_resuming import interrupted_fit, served
+from tests.support import in_one_process, made_table, parties_of
+from vfl._serving.part_store import PartStore
+
+TABLE = made_table(600)
+NOISE = "moves each estimate by about"
+
+
+def linear(parties, **settings):
+    return in_one_process(vfl.HeteroLinearRegression, parties, gradients="bfv", **settings)
+
+
+def logistic(parties, **settings):
+    return in_one_process(vfl.HeteroLogisticRegression, parties, gradients="bfv", **settings)
+
+
+def poisson(parties):
+    return in_one_process(vfl.HeteroPoissonRegression, parties, gradients="bfv", alpha=1e-3)
+
+
+def screen(parties, **settings):
+    return in_one_process(vfl.HeteroScreening, parties, gradients="bfv", bins=3, **settings)
+
+
+def with_guest(parties, table):
+    return [parties_of(table)[0], *parties[1:]]
+
+
+def corrected(table):
+    return table.assign(y=table.y.mask(table.index == 0, 1 - table.y))
+
+
+def host_part(bureau, model):
+    return PartStore(bureau.home).read("bank", model.id_)
+
+
+def weights(bureau, model):
+    return np.r_[model.coef_["bank"], host_part(bureau, model).linear.coefficients[:, 0]]
+
+
+def dithered(fit, *arguments, **settings):
+    """The model, and how many standard errors its warning says that it moved."""
+    with pytest.warns(vfl.PrivacyWarning, match=NOISE) as caught:
+        model = fit(*arguments, **settings)
+    [figure] = re.findall(rf"{NOISE} ([\d.]+)", " ".join(str(each.message) for each in caught))
+    return model, float(figure)
+
+
+def ols(table):
+    return sm.OLS(table.y, sm.add_constant(table.drop(columns=["id", "y"]))).fit()
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [TABLE[1:], corrected(TABLE), TABLE.assign(g0=TABLE.g0 + 3 * (TABLE.index == 0))],
+    ids=["erasure", "label", "cell"],
+)
+def test_a_small_change_is_dithered_alike_each_time_and_the_first_table_stays_exact(
+    bank, bureau, changed
+):
+    with served(bank, bureau, TABLE) as parties:
+        first = weights(bureau, linear(parties, alpha=0))
+        model, figure = dithered(linear, with_guest(parties, changed), alpha=0)
+        again, _ = dithered(linear, with_guest(parties, changed[::-1]), alpha=0)
+        back = weights(bureau, linear(parties, alpha=0))
+    assert first == pytest.approx(ols(TABLE).params[1:], abs=1e-5)
+    assert back == pytest.approx(first, abs=1e-5)
+    assert weights(bureau, again) == pytest.approx(weights(bureau, model), abs=1e-5)
+    moves = (weights(bureau, model) - ols(changed).params[1:]) / ols(changed).bse[1:]
+    assert 0.05 < np.sqrt(np.square(moves).mean()) / figure < 3
+
+
+def test_a_host_dithers_for_a_guest_that_has_lost_its_ledger(bank, bureau):
+    with served(bank, bureau, TABLE) as parties:
+        linear(parties)
+        (bank.home.path / "ledger.sqlite").unlink()
+        dithered(linear, with_guest(parties, corrected(TABLE)))
+
+
+def test_a_change_in_a_hosts_table_is_dithered_and_a_rehearsal_is_not(bank, bureau):
+    changed = TABLE.assign(h0=TABLE.h0.mask(TABLE.index == 0, 0))
+    with served(bank, bureau, TABLE) as parties:
+        linear(parties)
+    with served(bank, bureau, changed) as parties:
+        dithered(linear, parties)
+    for table in TABLE, changed:
+        found = linear(parties_of(table), alpha=0).coef_.to_numpy()
+        assert found == pytest.approx(ols(table).params[1:], abs=1e-5)
+
+
+def test_a_host_finds_the_columns_that_the_guest_holds_too(bank, bureau):
+    noise = np.random.default_rng(1).normal(size=len(TABLE))
+    table = TABLE.assign(g2=TABLE.h0, g3=5 - 1000 * TABLE.k1, g4=TABLE.h1 + noise)
+    with served(bank, bureau, table) as parties:
+        for fit in linear, logistic:
+            assert host_part(bureau, fit(parties)).guest_holds == ["h0", "k1"]
+        assert host_part(bureau, linear(with_guest(parties, TABLE))).guest_holds == []
+
+
+def test_a_summary_after_a_small_change_needs_an_approval(bank, bureau):
+    with served(bank, bureau, TABLE) as parties:
+        linear(parties, alpha=0).summary()
+        model, figure = dithered(linear, with_guest(parties, TABLE[1:]), alpha=0)
+        with pytest.raises(vfl.Error, match=f"only a few rows.*vfl approve {model.id_}"):
+            model.summary()
+        assert bureau.cli("approve", model.id_, "--yes") == 0
+        errors = model.summary().std_error.to_numpy() / ols(TABLE[1:]).bse[:3].to_numpy()
+    assert (errors > 1).all() and (errors < 1.2 * np.hypot(1, figure)).all()
+
+
+def test_a_second_summary_under_other_floors_needs_an_approval(bank, bureau):
+    with served(bank, bureau, TABLE) as parties:
+        (model := linear(parties)).summary()
+        model.summary(parties)
+        guest = parties_of(TABLE, unsafe_floors={"max_leverage": 0.6})[0]
+        with pytest.raises(vfl.Error, match="vfl approve"):
+            model.summary([guest, parties[1]])
+
+
+def test_too_many_different_sums_are_refused_but_a_repeat_is_not(bank, bureau):
+    bureau.write_policy("[floors]\ncells_per_sum = 60")
+    with served(bank, bureau, TABLE) as parties:
+        for _ in range(2):
+            linear(with_guest(parties, TABLE.drop(columns="g1")))
+        linear(parties)
+        with pytest.raises(vfl.Error, match=r"last 365 days.*cells_per_sum"):
+            linear(with_guest(parties, TABLE.assign(g0=TABLE.g0**2, g1=TABLE.g1**2)))
+        linear(parties, alpha=3)
+
+
+@pytest.mark.full_size
+@pytest.mark.parametrize(
+    ("fit", "settings", "table", "hosts"),
+    [
+        (logistic, {"class_weight": "balanced", "l1_ratio": 0.5}, TABLE, 1),
+        (logistic, {"class_weight": "balanced", "sigmoid": "taylor"}, TABLE, 1),
+        (logistic, {"sigmoid": "taylor"}, TABLE.assign(y=TABLE.y + (TABLE.h0 > 1)), 2),
+        (poisson, {}, TABLE.assign(y=TABLE.y + (TABLE.h0 > 1)), 2),
+    ],
+    ids=["weighted-l1", "weighted-taylor", "three-classes", "poisson"],
+)
+def test_each_model_is_exact_at_first_and_near_after_an_erasure(
+    bank, bureau, fit, settings, table, hosts
+):
+    plain = fit(parties_of(table, hosts), **settings).coef_.loc["bank"].to_numpy()
+    with served(bank, bureau, table, hosts) as parties:
+        first = fit(parties, **settings)
+        model, figure = dithered(fit, with_guest(parties, table[1:]), **settings)
+    assert first.coef_.loc["bank"].to_numpy() == pytest.approx(plain, abs=1e-3)
+    assert 1e-3 < np.abs(model.coef_.loc["bank"].to_numpy() - plain).max() < 0.6 * figure
+
+
+@pytest.mark.full_size
+def test_a_dithered_fit_resumes_with_the_same_noise(bank, bureau):
+    with served(bank, bureau, TABLE) as parties:
+        linear(parties)
+        parties = with_guest(parties, corrected(TABLE))
+        with pytest.warns(vfl.PrivacyWarning, match=NOISE):
+            interrupted_fit(parties, steps=2, fit=logistic)
+        with pytest.warns(vfl.DataWarning, match="Resuming"), pytest.warns(vfl.PrivacyWarning):
+            resumed = logistic(parties)
+        whole, _ = dithered(logistic, parties)
+    assert weights(bureau, resumed) == pytest.approx(weights(bureau, whole), abs=1e-3)
+
+
+@pytest.mark.full_size
+def test_counts_are_exact_at_first_and_do_not_show_the_bins_of_a_changed_row(bank, bureau):
+    plain = screen(parties_of(TABLE), correlations=False).bins_
+    with served(bank, bureau, TABLE) as parties:
+        first = screen(parties, correlations=False)
+        second, _ = dithered(screen, with_guest(parties, corrected(TABLE)), correlations=False)
+        card, _ = dithered(
+            in_one_process,
+            vfl.HeteroScorecard,
+            with_guest(parties, TABLE[1:]),
+            bins=3,
+            gradients="bfv",
+        )
+    assert first.bins_.events.tolist() == plain.events.tolist()
+    for counts in "rows", "events":
+        moves = (second.bins_[counts] - first.bins_[counts]).loc["bureau"]
+        assert 2 < moves.std() < 25
+    assert second.bins_.rows.groupby(["party", "column"]).sum().eq(len(TABLE)).all()
+
+    # A host works out each bin's events from its weights of evidence.
+    own = host_part(bureau, card).card
+    errors = []
+    for binning, woe in zip(own.binnings, own.woe, strict=True):
+        by_bin = TABLE[1:].y.groupby(binning.assign(TABLE[1:][binning.name].to_numpy()))
+        errors += [*np.diff(woe + np.log(by_bin.mean() / (1 - by_bin.mean())))]
+    assert 0.03 < np.std(errors) < 1
+
+
+@pytest.mark.full_size
+def test_a_stability_check_without_one_row_is_dithered_but_still_tells_a_shift(bank, bureau):
+    new = made_table(1200, seed=1).assign(id=lambda t: "new-" + t.id, h0=lambda t: t.h0 + 1)
+    with served(bank, bureau, pd.concat([TABLE, new])) as parties:
+        model = screen(with_guest(parties, TABLE), correlations=False)
+        found = [model.stability(with_guest(parties, new[erased:])) for erased in (0, 1, 1)]
+    plain = screen(parties_of(TABLE), correlations=False)
+    exact = [plain.stability(parties_of(new[erased:]))["bureau"].to_numpy() for erased in (0, 1)]
+    assert found[0]["bureau"].to_numpy() == pytest.approx(exact[0]) and found[1].equals(found[2])
+    noise = np.abs(found[1]["bureau"].to_numpy() - exact[1])
+    assert np.abs(exact[1] - exact[0]).sum() / 2 < noise.sum() and noise[1:].max() < 0.05
+    assert found[1]["bureau"].iloc[0] > 0.25
+
+
+@pytest.mark.full_size
+def test_an_fm_is_dithered_after_a_corrected_label(bank, bureau):
+    def fm(parties):
+        settings = {"epochs": 1, "n_factors": 2, "start": "zero", "random_state": 0}
+        return in_one_process(vfl.HeteroFMClassifier, parties, gradients="bfv", **settings)
+
+    with served(bank, bureau, TABLE) as parties:
+        linear(parties)
+        fm(parties)
+        dithered(fm, with_guest(parties, corrected(TABLE)))

@@ -1,0 +1,121 @@
+"""Which data sets get noise, and what a peer could then tell of one row."""
+
+import numpy as np
+import pytest
+from sklearn.model_selection import KFold
+
+from vfl._net.home import Home
+from vfl._net.ledger import Ledger
+from vfl._vertical.dithering.history import History
+
+ROWS, FEWEST = 2000, 200
+GENERATOR = np.random.default_rng(0)
+LABELS, CELLS = GENERATOR.random(3 * ROWS) < 0.3, GENERATOR.normal(size=(2, 3 * ROWS))
+FIRST = np.arange(ROWS)
+
+
+@pytest.fixture
+def record(tmp_path):
+    def record(rows, labels=LABELS, columns=None, fewest=FEWEST, peer="bureau", **options):
+        keys = [b"person %d" % row for row in rows]
+        table = {"a": CELLS[0], "b": CELLS[1]} if columns is None else columns
+        cells = {name: values[rows] for name, values in table.items()}
+        with ledger.transaction() as db:
+            return History(db, peer, "guest").record(keys, cells, labels[rows], fewest, **options)
+
+    with Ledger(Home(tmp_path)) as ledger:
+        yield record
+
+
+def rows_hiding(jobs, row):
+    """The noise, in rows, of the best unbiased estimate of that row's value from the jobs' sums.
+
+    The covariance comes from the noise that the jobs draw, and not from the ledger's model of it.
+    """
+    generator, sums = np.random.default_rng(0), []
+    for draw in range(100):
+        values, weights = generator.normal(size=3 * ROWS), generator.choice([-1, 1], 3 * ROWS)
+        sums.append([weights[r] @ (values[r] + noise.draw(str(draw))) for r, noise in jobs])
+    members = np.array([row in rows for rows, _ in jobs], float)
+    return 1 / (members @ np.linalg.pinv(np.cov(np.transpose(sums)), 1e-9) @ members)
+
+
+def folds_of(rows):
+    return [rows[train] for train, _ in KFold(5, shuffle=True, random_state=0).split(rows)]
+
+
+def test_tuning_and_large_changes_get_no_noise(record):
+    jobs = [record(fold) for fold in folds_of(FIRST)]
+    jobs += [record(FIRST), record(FIRST[::-1], columns={"b": CELLS[1].astype(np.float32)})]
+    jobs += [record(FIRST, columns={"a": np.exp(CELLS[0])}), record(FIRST, variant="balanced")]
+    jobs += [record(FIRST, fewest=ROWS), record(np.arange(ROWS + 3 * FEWEST))]
+    jobs += [record(FIRST[1:], labels=CELLS[0] > limit) for limit in (0, 1.5)]
+    jobs += [record(FIRST[1:], peer="telco")]
+    assert [job.variance for job in jobs] == [0] * len(jobs)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"rows": FIRST[1:]},
+        {"rows": np.arange(ROWS + FEWEST // 2)},
+        {"labels": LABELS ^ (np.arange(3 * ROWS) == 7)},
+        {"columns": {"a": CELLS[0] + (np.arange(3 * ROWS) == 7)}},
+        {"columns": {"renamed": CELLS[0] + (np.arange(3 * ROWS) == 7)}},
+    ],
+)
+def test_a_small_change_gets_noise_which_a_repeat_cannot_average(record, change):
+    record(FIRST)
+    once, again = (record(**{"rows": FIRST, **change}) for _ in range(2))
+    assert FEWEST / 2 < once.variance * ROWS < 2 * FEWEST and once.marks
+    assert once.draw("label").var() == pytest.approx(once.variance, rel=0.2)
+    assert np.array_equal(once.draw("label"), again.draw("label")) and once.digest == again.digest
+    assert not record(FIRST).variance
+
+
+def with_and_without(row):
+    others = [FIRST[other != FIRST] for other in range(10, 14)]
+    return [each for rows in others for each in (rows, rows[rows != row])]
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        [FIRST[1:], FIRST + ROWS, np.arange(2 * ROWS)],
+        [FIRST[1:], *folds_of(FIRST), FIRST],
+        [FIRST[1:], FIRST, *folds_of(FIRST)],
+        with_and_without(0),
+        [FIRST[erased:] for erased in range(5)],
+    ],
+    ids=["two tables and their union", "folds first", "folds last", "in and out", "erasures"],
+)
+def test_no_combination_of_jobs_isolates_a_row(record, tables):
+    jobs = [(rows, record(rows)) for rows in tables]
+    assert rows_hiding(jobs, 0) > 0.5 * FEWEST
+
+
+def test_a_wide_job_is_dithered_where_a_narrow_one_was_not(record):
+    more = np.arange(ROWS + 2 * FEWEST)
+    assert not record(FIRST).variance and not record(more).variance
+    assert not record(FIRST, fewest=5 * FEWEST).variance
+    assert record(more, fewest=5 * FEWEST).variance * ROWS > 3 * FEWEST
+
+
+def test_another_weighting_of_the_label_gets_other_noise(record):
+    record(FIRST)
+    plain, weighted = (record(FIRST[1:], variant=each).draw("label") for each in ("", "balanced"))
+    assert weighted.std() > plain.std() > 0 and abs(np.corrcoef(plain, weighted)[0, 1]) < 0.15
+
+
+def test_the_noise_grows_with_each_refit_and_ends_once_the_changes_are_many(record):
+    variances = [record(np.arange(ROWS + 50 * month)).variance * ROWS for month in range(16)]
+    assert variances[:4] == sorted(variances[:4]) and variances[1] > FEWEST
+    assert 0 in variances[4:]
+
+
+def test_the_ledger_holds_no_id_name_or_cell(record, tmp_path):
+    record(FIRST, columns={"income": CELLS[0], "town": np.full(3 * ROWS, "Ostrava", object)})
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    cell = CELLS[0, :1]
+    for secret in b"person 1", b"income", b"Ostrava", cell.tobytes(), cell.astype("f4").tobytes():
+        assert secret not in stored

@@ -1,0 +1,261 @@
+"""What a party's ledger remembers of the data that it has used with one peer.
+
+It holds digests of ids, labels and cells, and no value. A row has a new *version* when its label
+changes, or when it is one of few whose cells change in some column. A *data set* is a set of
+versions, and a *series* has the data sets of one label.
+"""
+
+import hashlib
+import secrets
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from vfl._base.arrays import Matrix, Rows
+from vfl._base.checkpoints import fingerprint
+from vfl._base.leakage import Role
+from vfl._data.columns import Cells
+from vfl._net.ledger import person
+from vfl._vertical.dithering.differencing import DataSet, choose_noise, packed
+from vfl_crypto import randomness
+
+MARK_BYTES = 8
+WINDOW_DAYS = 365
+"""For which opened sums are counted."""
+_CHANCE_ROWS = 5
+"""With so few rows in common, two labels cannot be told apart."""
+_COPY = 0.1
+"""Under another name, a column is a copy if it differs in this share of its uncommon cells."""
+_Words = NDArray[np.uint64]
+
+
+@dataclass(frozen=True, repr=False)
+class Noise:
+    """One data set's dithering. By default there is none, as in a rehearsal."""
+
+    increments: Sequence[DataSet] = ()
+    people: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+    """Each row's place in the history, on which its noise depends."""
+    marks: Sequence[bytes] = ()
+    """They stand for the changes that it covers, and tell a peer nothing else."""
+    digest: bytes = b""
+    """Equal for equal rows, labels and columns, and keyed."""
+    history: bytes = b""
+    """Tells a peer whether this is the history that it has met before."""
+
+    @property
+    def variance(self) -> float:
+        return sum(each.variance for each in self.increments)
+
+    def draw(self, purpose: str) -> Matrix:
+        """A Gaussian of that variance for each row, centred. Each purpose has its own."""
+        total, count = np.zeros(len(self.people)), int(self.people.max(initial=0)) + 1
+        for each in self.increments:
+            words = randomness.words(count, randomness.key_stream(each.seed, purpose.encode()))
+            total += each.variance**0.5 * ndtri(((words[self.people] >> 12) + 0.5) / 2.0**52)
+        return np.asarray(total - total.mean())
+
+
+class History:
+    """Use it inside one transaction of the ledger."""
+
+    def __init__(self, db: sqlite3.Connection, peer: str, role: Role) -> None:
+        self._db, self._owner = db, (peer, role)
+        self._key = self.first("key", secrets.token_bytes(32))
+
+    def first(self, name: str, value: bytes) -> bytes:
+        """The first value that was ever given under that name."""
+        self._db.execute(
+            "INSERT OR IGNORE INTO digests VALUES (?, ?, ?, ?)", (*self._owner, name, value)
+        )
+        return self._read(name, "u1").tobytes()
+
+    def record(
+        self,
+        keys: list[bytes],
+        columns: Mapping[str, Cells],
+        label: Cells | None,
+        fewest: float,
+        *,
+        variant: str = "",
+        marks: Sequence[bytes] | None = (),
+    ) -> Noise:
+        """Remember a job's rows, and return their noise.
+
+        `fewest` is the rows that the floors ask of one of its sums. Each of the peer's `marks`
+        counts as one more row, and None stands for those of its last job.
+        """
+        if marks is None:
+            marks = [bytes(each) for each in self._read("marks", "u1").reshape(-1, MARK_BYTES)]
+        self._write("marks", np.frombuffer(b"".join(marks), "u1"))
+        ids = b"".join(person(key)[:8] for key in keys) + b"".join(sorted(set(marks)))
+        people, count = self._places("people", np.frombuffer(ids, "<u8"))
+        rows = people[: len(keys)]
+        digests = {name: self._digests(cells) for name, cells in columns.items()}
+        revisions = self._revise(digests, rows, count, fewest)
+        labels = np.ones(len(people), np.uint64) if label is None else self._digests(label)
+        series = 0 if label is None else self._series(labels, people, count)
+
+        versions = _mixed(_mixed(people.astype(np.uint64)) + labels) ^ revisions[people]
+        sets, number = self._data_set(series, versions, people, fewest, variant)
+        increments = [sets[at] for at in sets[number].increments()]
+        own = [_mark(each.seed, "mark") for each in increments]
+        if len(revised := np.flatnonzero(revisions)):
+            own.append(_mark(self._key, revised.tolist(), revisions[revised].tobytes()))
+        order = np.argsort(rows)
+        cells = sorted(hashlib.sha256(each[order].tobytes()).digest() for each in digests.values())
+        return Noise(
+            increments, rows, own, _mark(self._key, series, number, cells), _mark(self._key)
+        )
+
+    def count_sums(self, kind: str, digest: object, share: float) -> float:
+        """Record sums, as a share of the party's cells. Return the earlier ones' share.
+
+        A repeat adds nothing, and has none before it.
+        """
+        now, name = time.time(), _mark(self._key, kind, digest)
+        self._db.execute("DELETE FROM opened_sums WHERE time < ?", (now - WINDOW_DAYS * 86400,))
+        [spent] = self._db.execute(
+            "SELECT total(share) FROM opened_sums WHERE peer = ? AND role = ?", self._owner
+        ).fetchone()
+        added = self._db.execute(
+            "INSERT OR IGNORE INTO opened_sums VALUES (?, ?, ?, ?, ?, ?)",
+            (*self._owner, name, kind, now, share),
+        )
+        return float(spent) if added.rowcount else 0.0
+
+    def jobs(self, kind: str) -> int:
+        """How many have opened different sums of that kind within the window."""
+        query = "SELECT count(*) FROM opened_sums WHERE peer = ? AND role = ? AND kind = ?"
+        return int(self._db.execute(query, (*self._owner, kind)).fetchone()[0])
+
+    def _data_set(
+        self, series: int, versions: _Words, people: Rows, fewest: float, variant: str
+    ) -> tuple[list[DataSet], int]:
+        """The series' data sets, and which of them this is."""
+        places, count = self._places(f"versions {series}", versions)
+        owners = self._read(f"owners {series}", "<u4", count)
+        owners[places] = people
+        self._write(f"owners {series}", owners)
+        mask, of_these_people = np.zeros(count, bool), np.isin(owners, people)
+        mask[places] = True
+
+        query = "SELECT record FROM data_sets WHERE peer = ? AND role = ? AND series = ?"
+        stored = self._db.execute(f"{query} ORDER BY number", (*self._owner, series))
+        sets = [msgspec.msgpack.decode(record, type=DataSet) for [record] in stored]
+        new = DataSet(
+            packed(mask), [], [], min(fewest, len(people)), variant, secrets.token_bytes(32)
+        )
+        for number, each in enumerate([*sets, new]):
+            members = each.mask(count)
+            if each is not new and each.serves(new) and np.array_equal(members, mask):
+                return sets, number
+            new.shared_versions.append(int(np.count_nonzero(members & mask)))
+            new.shared_people.append(int(np.count_nonzero(members & of_these_people)))
+        new.inherited, new.variance = choose_noise(sets, new, count)
+        self._db.execute(
+            "INSERT INTO data_sets VALUES (?, ?, ?, ?, ?)",
+            (*self._owner, series, len(sets), msgspec.msgpack.encode(new)),
+        )
+        return [*sets, new], len(sets)
+
+    def _series(self, labels: _Words, people: Rows, count: int) -> int:
+        """That of the label which is most like this one, if it is far more so than by chance."""
+        new, likeness = _short(labels), []
+        by_chance = 1 - np.square(np.unique(new, return_counts=True)[1] / len(new)).sum()
+        while (old := self._read(f"labels {len(likeness)}", "<u2", count)).any():
+            known = np.count_nonzero(old[people])
+            differing = known - np.count_nonzero(old[people] == new)
+            alike = differing <= by_chance * known / 2 or known <= _CHANCE_ROWS
+            likeness.append(known - differing if alike else -1)
+        series = int(np.argmax([*likeness, -0.5]))
+        latest = self._read(f"labels {series}", "<u2", count)
+        latest[people] = new
+        self._write(f"labels {series}", latest)
+        return series
+
+    def _revise(self, digests: dict[str, _Words], rows: Rows, count: int, fewest: float) -> _Words:
+        """Each person's revision in those columns, which returns to 0 when the cells do.
+
+        A column that changes in many rows is another column, and revises nobody.
+        """
+        query = "SELECT substr(name, 7) FROM digests WHERE peer = ? AND role = ? AND name LIKE ?"
+        known = [name for [name] in self._db.execute(query, (*self._owner, "cells %")).fetchall()]
+        revisions, updates = np.zeros(count, np.uint64), {}
+        for column, full in digests.items():
+            name, new = _mark(self._key, column).hex(), _short(full)
+            uncommon = len(new) - np.unique(new, return_counts=True)[1].max()
+            revised = self._read(f"revised {name}", "<u2", count)
+            for other in [name] if name in known else known:
+                old = self._read(f"cells {other}", "<u2", count)[rows]
+                changed = (old != new) & (old > 0)
+                most = fewest if other == name else min(fewest, _COPY * uncommon * (old > 0).mean())
+                if changed.sum() < most:
+                    revised = self._read(f"revised {other}", "<u2", count)
+                    revised[rows[changed]] ^= (old ^ new)[changed]
+                    break
+            revisions += _mixed(revised)
+            latest = self._read(f"cells {name}", "<u2", count)
+            if (latest[rows] != new).any():
+                latest[rows] = new
+                updates |= {f"cells {name}": latest, f"revised {name}": np.trim_zeros(revised, "b")}
+        for name, values in updates.items():
+            self._write(name, values)
+        return revisions
+
+    def _digests(self, cells: Cells) -> _Words:
+        """The same for a number in any float width."""
+        if cells.dtype.kind in "biuf":
+            with np.errstate(over="ignore"):  # Adding zero removes the sign of a zero.
+                numbers = np.where(cells == cells, cells.astype(np.float32) + 0, np.float32("nan"))
+            words = numbers.view(np.uint32).astype(np.uint64)
+        else:
+            codes, values = pd.factorize(cells, use_na_sentinel=False)
+            hashed = b"".join(person(str(value).encode())[:8] for value in values)
+            words = np.frombuffer(hashed, "<u8")[codes]
+        return _mixed(words ^ np.frombuffer(_mark(self._key, "cells"), "<u8"))
+
+    def _places(self, name: str, digests: _Words) -> tuple[Rows, int]:
+        """Each one's place in a list that only grows, and that list's length."""
+        known = self._read(name, "<u8")
+        if len(added := np.setdiff1d(digests, known)):
+            self._write(name, known := np.concatenate([known, added]))
+        return pd.Index(known).get_indexer(pd.Index(digests)), len(known)
+
+    def _read(self, name: str, dtype: str, length: int = 0) -> NDArray[Any]:
+        """Padded with zeros to that length."""
+        query = "SELECT data FROM digests WHERE peer = ? AND role = ? AND name = ?"
+        [data] = self._db.execute(query, (*self._owner, name)).fetchone() or [b""]
+        values = np.frombuffer(data, dtype)
+        return np.pad(values, (0, max(0, length - len(values))))
+
+    def _write(self, name: str, values: NDArray[Any]) -> None:
+        self._db.execute(
+            "INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?)",
+            (*self._owner, name, values.tobytes()),
+        )
+
+
+def _mark(secret: bytes, *values: object) -> bytes:
+    return bytes.fromhex(fingerprint(secret, *values))[:MARK_BYTES]
+
+
+def _mixed(words: NDArray[Any]) -> _Words:
+    """SplitMix64's finaliser. Stored digests depend on it, so it must never change."""
+    words = words.astype(np.uint64)
+    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
+        words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)
+    return words ^ words >> np.uint64(31)
+
+
+def _short(digests: _Words) -> NDArray[np.uint16]:
+    """Two bytes, and never the zero that stands for a row not yet seen."""
+    return (digests % np.uint64(0xFFFF) + np.uint64(1)).astype(np.uint16)

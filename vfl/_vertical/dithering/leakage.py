@@ -1,0 +1,19 @@
+"""What the rule on refits sends, and what that reveals."""
+
+from vfl._base.leakage import Leakage, clear
+from vfl._vertical.dithering.roles import Changes, HostNoise
+
+DITHERING = Leakage(
+    to_host={
+        Changes: clear(
+            "Whether {guest}'s table is the same as in an earlier job with this host, and whether "
+            "it differs in only a few rows, but not in which."
+        )
+    },
+    to_guest={
+        HostNoise: clear(
+            "How much noise each host adds, and so whether its table differs from that of an "
+            "earlier job in only a few rows."
+        )
+    },
+)
