@@ -1,6 +1,9 @@
 import pytest
+from msgspec.structs import replace
 
 from tests.network.sites import Site
+from vfl._serving.score_gate import ScoreGate
+from vfl._serving.served_job import ServedJob
 
 
 @pytest.fixture
@@ -24,3 +27,15 @@ def started():
         process.kill()
         with process:
             pass
+
+
+@pytest.fixture
+def exact_scores(monkeypatch):
+    """Servers in this process neither round nor wait for approval, so a test can check a model."""
+    release = ScoreGate.release
+
+    def unasked(gate, keys, limits, **options):
+        return release(gate, keys, replace(limits, unsafe_without_approval=True), **options)
+
+    monkeypatch.setattr(ServedJob, "steps", lambda job: None)
+    monkeypatch.setattr(ScoreGate, "release", unasked)

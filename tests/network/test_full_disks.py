@@ -19,6 +19,7 @@ from vfl._net.home import Home
 from vfl._net.ledger import Ledger
 from vfl._serving.job_log import JobLog
 from vfl._serving.releases import ModelRecord
+from vfl._serving.usage import Account
 from vfl_crypto import bfv
 from vfl_crypto.spool import Spool
 from vfl_crypto.workers import Workers
@@ -61,6 +62,7 @@ def test_the_job_after_a_torn_line_is_still_counted_after_a_restart(bank, bureau
         align(bank.connect(bureau, server.port))
 
 
+@pytest.mark.usefixtures("exact_scores")
 def test_a_call_whose_line_cannot_be_written_gets_no_score(bank):
     with Deployed(bank, "linear") as deployed:
         scorer, log = deployed.scorer(), deployed.sites[0].home.path / "log.jsonl"
@@ -167,7 +169,8 @@ def test_workers_name_the_folder_of_their_locks():
         list(workers.map(abs, [(1,), (2,)]))
 
 
-def test_a_host_names_the_prepared_table_that_did_not_fit(bank, bureau, capsys):
+def test_a_host_names_the_prepared_table_that_did_not_fit(bank, bureau, capsys, monkeypatch):
+    monkeypatch.setattr(Account, "count", lambda *entry: None)  # The ledger is the larger file.
     with bureau.server(customers=HOST.table) as server:
         remote = bank.connect(bureau, server.port)
         with full_at(2000), pytest.raises(vfl.Error, match="bureau stopped"):

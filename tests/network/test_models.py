@@ -51,6 +51,7 @@ def served_ratings(bank, bureau, count=2):
         yield [guest, bank.connect(bureau, server.port, "films"), *local]
 
 
+@pytest.mark.usefixtures("exact_scores")
 def test_an_fm_resumes_after_its_last_whole_epoch_and_equals_an_unbroken_one(bank, bureau):
     # Under this penalty an epoch moves scores by 2e-3. Rounding moves two runs up to 1e-4 apart.
     fit = functools.partial(FM, alpha=0.5)

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 
@@ -82,17 +80,15 @@ def test_ids_probed_add_up_across_jobs_and_restarts(bank, bureau):
     bureau.write_policy("[limits]\nmax_ids_probed = 500")
     with bureau.server(customers=HOST.table) as server:
         assert align(bank.connect(bureau, server.port)) == 300
-    with (bureau.home.path / "log.jsonl").open("a") as log:
-        log.write(json.dumps(bureau.log()[0] | {"time": "2001-01-01T00:00:00Z"}) + '\n{"time": "20')
-    with pytest.warns(vfl.DataWarning, match="damaged entry"):
-        server = bureau.server(customers=HOST.table)
-    with server:
+    (bureau.home.path / "log.jsonl").unlink()
+    with bureau.server(customers=HOST.table) as server:
         remote = bank.connect(bureau, server.port)
         with refused("max_ids_probed"):
             align(remote, first(201))
         assert align(remote, first(200)) == 200
 
 
+@pytest.mark.usefixtures("exact_scores")
 def test_limits_on_trainings_rows_scored_and_models_scored(bureau, remote):
     bureau.write_policy(
         "[limits]\nmax_trainings = 3\nmax_rows_scored = 1\nmax_models_scored = 2\n"
@@ -148,7 +144,7 @@ _RULES = '[[allow]]\npeer = "b"\ntables = []\nalgorithms = ["lr"]\n' * 2
 @pytest.mark.parametrize(
     ("start", "place"), [("", "limits"), (_RULES, "allow[1].limits")], ids=["top", "rule"]
 )
-@pytest.mark.parametrize("key", ["max_trainings", "max_fm_scores_per_id"])
+@pytest.mark.parametrize("key", ["max_trainings", "max_models_scored"])
 @pytest.mark.parametrize("value", ["-1", "1.5", '"3"', "true"])
 def test_a_bad_limit_is_named_with_its_place(tmp_path, start, place, key, value):
     error = policy_error(tmp_path, f"{start}limits = {{{key} = {value}}}")

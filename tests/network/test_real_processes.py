@@ -1,5 +1,7 @@
 """Parties in separate processes, over TLS on loopback."""
 
+import contextlib
+import io
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +27,8 @@ def test_three_commands_a_side_give_the_in_process_model(bank, bureau, started, 
     parties = ["--guest", tmp_path / "bank.csv", "--host", "bureau:customers"]
     with recorded_views() as views:
         assert bank.cli("train", *parties, "--id", "id", "--label", "y", "--out", "model") == 0
+        with contextlib.redirect_stdout(io.StringIO()):  # The host's own screen.
+            bureau.approve(vfl.load(bank.folder / "model"))
         assert bank.cli("predict", "model", *parties, "--out", "scores.csv") == 0
         assert bank.cli("align", *parties, "--id", "id", "--out", "aligned") == 0
 
@@ -114,6 +118,7 @@ def has_ended(process):
 def test_ctrl_c_or_a_kill_leaves_no_worker_behind(bank, bureau, started, tmp_path, stop):
     table = made_table(oprf.CHUNK + 1)  # So that matching the ids starts the workers.
     table[["id", "y", "g0"]].to_csv(tmp_path / "bank.csv", index=False)
+    bureau.write_policy(f"limits.unsafe_extra_unmatched_ids = {len(table)}")
     with bureau.server(customers=parties_of(table[:5000])[1].table) as server:
         bank.trust(bureau, server.port)
         command = ["train", "--guest", tmp_path / "bank.csv", "--host", "bureau:customers"]

@@ -17,6 +17,7 @@ def scorecard(parties):
     return in_one_process(vfl.HeteroScorecard, parties, bins=3, min_iv=0)
 
 
+@pytest.mark.usefixtures("exact_scores")
 def test_a_selection_by_alias_trains_resumes_and_gives_reasons_as_the_policy_allows(
     bank, bureau, capsys
 ):

@@ -22,6 +22,8 @@ from vfl._serving.part_store import PartStore
 from vfl._session.recording import recorded_views
 from vfl._transcripts.reading import read_view
 
+pytestmark = pytest.mark.usefixtures("exact_scores")
+
 
 class Deployed(contextlib.ExitStack):
     """A sample model, with each host's part and table at a server of its own."""
@@ -141,7 +143,7 @@ def test_calls_count_towards_the_scores_of_one_id(bank):
     with Deployed(bank, "fm-regressor") as deployed:
         deployed.sites[0].write_policy("[limits]\nmax_fm_scores_per_id = 1")
         deployed.check(scorer := deployed.scorer(), 0)
-        with pytest.raises(vfl.Error, match="max_fm_scores_per_id"):
+        with pytest.raises(vfl.Error, match="max_scores_per_id"):
             deployed.check(scorer, 0)
 
 

@@ -21,6 +21,7 @@ def regression(parties):
     return in_one_process(vfl.HeteroLinearRegression, parties, gradients="bfv")
 
 
+@pytest.mark.usefixtures("exact_scores")
 def test_a_remote_selection_follows_its_columns_and_their_aliases(bank, bureau):
     with served(bank, bureau, TABLE) as parties:
         screening = screen(parties)

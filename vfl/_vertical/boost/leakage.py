@@ -103,7 +103,7 @@ SCORES = Leakage(
 def leakage(request: Request) -> list[Leakage]:
     scoring = [
         SCORES,
-        ROUNDING,
+        *ROUNDING,
         ROW_PRODUCTS,
         *other_hosts(request.hosts, "the other hosts' directions"),
     ]

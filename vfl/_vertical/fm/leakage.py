@@ -91,7 +91,7 @@ SCORES = Leakage(
 
 def leakage(request: Request) -> list[Leakage]:
     exposed = "the other hosts' scores and factor sums"
-    scoring = [SCORES, ROUNDING, ROW_PRODUCTS, *other_hosts(request.hosts, exposed)]
+    scoring = [SCORES, *ROUNDING, ROW_PRODUCTS, *other_hosts(request.hosts, exposed)]
     if request.action == "score":
         return scoring
     in_training = f"{exposed}, and every row's residual"

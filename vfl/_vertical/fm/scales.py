@@ -40,7 +40,8 @@ class TermScales:
         return FixedPoint(self.linear.bits, limit)
 
 
-PREDICTION = TermScales(bits=18, norm_limit=128, linear_limit=65536)
+PREDICTION = TermScales(bits=18, norm_limit=96, linear_limit=32768)
+"""Small enough for the most parties' score to be compared on shares."""
 
 
 @dataclass(frozen=True)

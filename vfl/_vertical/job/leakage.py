@@ -16,6 +16,7 @@ from vfl._net.handshake import Hello
 from vfl._vertical.job import resuming
 from vfl._vertical.job.handshake import Accepted, CallsOver, HostFloors, Request
 from vfl._vertical.job.joint_scores import Rounding, Unscored
+from vfl._vertical.mpc.leakage import COMPARISONS
 from vfl_crypto.ot import base, iknp
 from vfl_psi import diffie_hellman, known_ids, prepared
 from vfl_psi.kkrt import matching, oprf, shuffle
@@ -156,7 +157,10 @@ SCORING = Leakage(
         )
     },
 )
-ROUNDING = Leakage(both_ways={Rounding: clear("How coarsely the hosts round the scores.")})
+ROUNDING = [
+    Leakage(both_ways={Rounding: clear("How coarsely the hosts round the scores.")}),
+    COMPARISONS,
+]
 CALLS = Leakage(
     to_host={
         Request: also(
