@@ -34,4 +34,4 @@ SUMS = Leakage(
 
 def leakage(hosts: int) -> list[Leakage]:
     exposed = "the other hosts' parts of the scores, and their noise"
-    return [FLOORS, SUMS, ROUNDING, ROW_PRODUCTS, COMPARISONS, *other_hosts(hosts, exposed)]
+    return [FLOORS, SUMS, *ROUNDING, ROW_PRODUCTS, COMPARISONS, *other_hosts(hosts, exposed)]
