@@ -152,6 +152,7 @@ def test_in_one_process_all_the_rows_together_must_clear_the_floors(model):
         fit(dealt(wide.iloc[:, 15:].assign(y=np.r_[[2] * 20, wide.y[20:]])), model)
 
 
+@pytest.mark.full_size
 def test_an_outlier_within_the_floor_shows_no_more_than_its_leverage():
     """Its column's products with the others are mostly its own other cells."""
     names = [f"x{at}" for at in range(20)]

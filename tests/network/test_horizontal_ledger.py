@@ -112,6 +112,7 @@ def test_exact_sums_stop_at_half_of_the_cells_until_they_expire(serving, bureau,
         fit(parties, C=5)
 
 
+@pytest.mark.full_size
 def test_an_fm_learns_an_interaction_through_its_dithered_sums(serving):
     table = labelled(TABLE[[*"abc"]], 3 * TABLE.a * TABLE.b)
     with serving(table[600:], own=table[:600]) as parties:
@@ -146,6 +147,7 @@ def test_max_epsilon_is_a_total_until_it_is_raised(serving, bureau, again):
     assert [entry["event"] for entry in bureau.log()].count("refused") == 1
 
 
+@pytest.mark.full_size
 def test_another_table_has_a_total_of_its_own(serving, bureau):
     bureau.write_policy("horizontal = {max_epsilon = 5}")
     for table, name in [(THEIRS, "loans"), (people(1800)[1200:], "cards")]:
