@@ -69,8 +69,10 @@ class FlooredRows(Rows):
         if not (each := self.floors.cells_per_sum):
             return None
         classes = len(set(self._labels))
-        rounds = max(self.sparsest * self.columns // each, _ROUNDS_OF_A_FIT * (classes - 1))
-        return min(self.count * self.columns // each, opened + rounds * self.features)
+        # The products of the features come to half a round for each.
+        one_fit = _ROUNDS_OF_A_FIT * (classes - 1) + self.features // 2
+        rounds = max(self.sparsest * self.columns // each, one_fit)
+        return min(self.count * self.features // each, opened + rounds * self.features)
 
     def contents(self) -> Contents:
         """Other floors can change other cells, and that makes another version."""
