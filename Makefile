@@ -51,6 +51,7 @@ bench-all: .venv/all-installed
 	$(BIN)/python -m benchmarks.scorecard_credit
 	$(BIN)/python -m benchmarks.boost_credit
 	$(BIN)/python -m benchmarks.cross_validation
+	$(BIN)/python -m benchmarks.tuning_credit
 	$(BIN)/python -m benchmarks.published_credit
 	$(BIN)/python -m benchmarks.movielens
 	$(BIN)/python -m benchmarks.horizontal_credit

@@ -87,6 +87,7 @@ nav:
           - security/protocols/scorecard.md
           - security/protocols/ratings.md
           - security/protocols/prediction.md
+          - security/protocols/evaluation.md
           - security/protocols/cross-validation.md
           - security/protocols/horizontal.md
           - security/protocols/topologies.md

@@ -22,11 +22,13 @@ from tests.support import AnyMessage, cli
 from vfl._audit import auditing
 from vfl._horizontal import mechanism, privacy
 from vfl._horizontal.tabular import training
+from vfl._serving import served_refit
 from vfl._serving.served_job import ServedJob
 from vfl._session.recording import recorded_views
 from vfl._session.remote import RemoteParty
 from vfl._transcripts import reading
 from vfl._vertical.job.family import Family
+from vfl._vertical.job.host import LocalHosting
 from vfl._vertical.linear import leakage as linear_leakage
 from vfl._vertical.linear import residuals, whitening
 from vfl._vertical.mpc import group
@@ -381,6 +383,19 @@ def disclosures_that_say_nothing_of_prediction(patch):
     return LINEAR, "disclosures_omit_nothing_that_was_opened"
 
 
+def evaluations_with_a_third_of_the_noise(patch):
+    sample = discrete_gaussian.sample
+    patch(discrete_gaussian, "sample", lambda count, variance: sample(count, variance / 9))
+    claims = "two_evaluations_do_not_give_a_rows_term"
+    return "repeated evaluations", claims, "all_evaluations_give_one_rows_term_only_roughly"
+
+
+def fold_predictions_that_are_never_withheld(patch):
+    patch(served_refit.ServedConnection, "_check_release", lambda *_: None)
+    patch(served_refit._FoldJob, "release", LocalHosting.release)
+    return "predictions of a cross-validation", "cross_validation_does_not_give_a_hosts_table"
+
+
 def _with_a_field(patch, kind, value):
     """As if the message's class had gained a field, which its receiver ignores."""
 
@@ -484,6 +499,7 @@ SABOTAGES = [
     disclosures_that_say_nothing_of_prediction,
 ]
 SLOW_SABOTAGES = [
+    *(evaluations_with_a_third_of_the_noise, fold_predictions_that_are_never_withheld),
     *(a_fixed_bfv_key, a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
     *(scores_beside_a_ciphertext, a_bit_for_each_row_in_a_clear_message),
 ]

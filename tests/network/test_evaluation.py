@@ -3,13 +3,16 @@
 import sqlite3
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 
 import vfl
 from tests.network.sites import Site
 from tests.report.pages import page_of
-from tests.support import made_table, parties_of, split
+from tests.support import made_table, parties_of, pooled, split
+from vfl._cli import credit
 from vfl._serving.served_job import ServedJob
 from vfl._session.recording import recorded_views
 from vfl._vertical.job.evaluation.noisy_sums import Tally
@@ -54,6 +57,7 @@ def test_a_report_opens_no_score_and_leaves_everyone_free_to_be_scored(bank, bur
     assert page.numbers("Bands of prediction", "Events").sum() == TABLE.y[200:-5].sum()
 
 
+@pytest.mark.full_size
 def test_a_host_bounds_evaluations_and_adds_more_noise_to_later_ones(
     bank, bureau, tmp_path, monkeypatch
 ):
@@ -101,6 +105,33 @@ def test_a_host_applies_its_own_floor(bank, bureau, monkeypatch):
         monkeypatch.setattr("vfl._vertical.job.estimators.check_test_rows", lambda *_: None)
         with pytest.raises(vfl.Error, match=r"bureau stopped the job.*201 \(min_rows\)"):
             model.evaluate(parties)
+
+
+@pytest.mark.full_size
+def test_a_search_a_report_and_everyones_scores_need_no_approval(bank, bureau, tmp_path):
+    """A small copy of benchmarks/tuning_credit.py."""
+    training, test = credit.training_and_test()
+    training, test = training[:4000], test[:3000]
+    everyone = pd.concat([training, test])
+    features = everyone.columns.drop([credit.ID, credit.LABEL])
+
+    def bank_of(table):
+        return vfl.Party("bank", credit.bank_and_bureau(table)[0], credit.ID, credit.LABEL)
+
+    with bureau.server(customers=credit.bank_and_bureau(everyone)[1]) as server:
+        host, estimator = bank.connect(bureau, server.port), clone(TAYLOR)
+        parties, grid = [bank_of(training), host], {"C": [1e-5, 1]}
+        search = vfl.cross_validate(
+            estimator, parties, cv=2, param_grid=grid, scoring="neg_log_loss"
+        )
+        model = search.best.set_params(sigmoid="exact").fit(parties)
+        page = page_of(model, tmp_path, [bank_of(test), host])
+        scores = model.predict_proba([bank_of(everyone), host])[1][everyone[credit.ID]]
+    plain = pooled(training[features], training[credit.LABEL])
+    assert np.abs(scores - plain.predict_proba(everyone[features])[:, 1]).max() < 1e-3
+    expected = roc_auc_score(test[credit.LABEL], plain.predict_proba(test[features])[:, 1])
+    assert float(page.facts["AUC"]) == pytest.approx(expected, abs=0.006)  # 5 times the noise.
+    assert page.table("Metrics").Verdict["AUC"] == "better"
 
 
 COUNTS = TABLE.assign(

@@ -53,6 +53,9 @@ def test_a_classifiers_report_has_its_quality_gain_weights_and_record(tmp_path):
         found = page.table("Metrics").loc[name, ["This model", "bank alone", "Difference"]]
         assert [*found.astype(float)] == pytest.approx([*expected, np.subtract(*expected)], **SHOWN)
         assert page.table("Metrics").Verdict[name] == "better"
+    found = model.evaluate(test)
+    assert list(found.index) == ["roc_auc", "ks", "log_loss"]
+    assert found.roc_auc == pytest.approx(metrics.roc_auc_score(TEST.y, joint), abs=1e-9)
     events = TEST.y.to_numpy()[np.argsort(-joint)].reshape(10, -1).sum(axis=1)
     assert page.numbers("Bands of prediction", "Events").tolist() == events.tolist()
 
@@ -64,6 +67,7 @@ def test_a_classifiers_report_has_its_quality_gain_weights_and_record(tmp_path):
         assert all(sentence in page.text for sentence in model.disclosures_[party])
     assert page.facts["Training rows"] == "200 matched, of the guest's 220"
     assert page.facts["Sent between parties"] == f"{model._training.bytes_crossed / 1e6:.1f} MB"
+    assert "bureau's server would score with it at once" in page.text
     assert "person-" not in page.source
     assert "optimistic" not in page.text
 

@@ -35,31 +35,33 @@ def test_the_split_is_stratified_and_follows_the_ids_and_the_seed():
     assert set(test.id) == set(held(TABLE[::-1]).id) != set(held(TABLE, random_state=1).id)
 
 
-def test_over_the_network_a_refusal_to_score_keeps_the_model(tmp_path, capsys):
+def test_over_the_network_a_refusal_to_evaluate_keeps_the_model(tmp_path, capsys):
     bank, bureau = Site(tmp_path / "bank", "bank"), Site(tmp_path / "bureau", "bureau")
     bureau.trust(bank)
-    guest, host = split(TABLE)
+    guest, host = split(made_table(500))
     guest.to_csv(bank.folder / "bank.csv", index=False)
     command = ["train", "--guest", "bank.csv", "--host", "bureau:customers", *QUICK]
     with bureau.server(customers=host.rename(columns={"h0": "h_secret"})) as server:
         bank.trust(bureau, server.port)
-        bureau.write_policy(
-            '[[allow]]\npeer = "bank"\ntables = ["customers"]\nalgorithms = ["lr"]\n'
-            "limits = { max_rows_scored = 100 }"
-        )
-        assert bank.cli(*command, "--test-size", 0.2) == 0
+        rule = '[[allow]]\npeer = "bank"\ntables = ["customers"]\nalgorithms = ["lr"]\n'
+        bureau.write_policy(rule + "limits = { max_rows_scored = 0 }")
+        assert bank.cli(*command, "--test-size", 0.2) == 1
+        assert "holds out 100 test row(s)" in capsys.readouterr().err
+        assert not bureau.log()
+        assert bank.cli(*command, "--test-size", 0.4) == 0
         page = Page(bank.folder / REPORT)
-        assert page.facts["Training rows"].startswith("240 matched")
-        assert page.facts["Test rows"] == "60"
+        assert page.facts["Training rows"].startswith("300 matched")
+        assert page.facts["Test rows"] == "200"
         assert page.table("Metrics").Difference["AUC"] in capsys.readouterr().out
         assert "h_secret" not in page.source
         assert "optimistic" not in page.text
 
-        assert bank.cli(*command, "--test-size", 0.2) == 0
-    assert "max_rows_scored" in capsys.readouterr().err.partition("The model is saved")[2]
+        bureau.write_policy(rule + "limits = { max_evaluations_per_model = 0 }")
+        assert bank.cli(*command, "--test-size", 0.4) == 0
+    assert "max_evaluations_per_model" in capsys.readouterr().err.partition("The model is saved")[2]
     refused = Page(bank.folder / REPORT)
     assert refused.facts["Id"] == vfl.load(bank.folder / "model")._part.run != page.facts["Id"]
-    assert "could not be scored" in refused.text
+    assert "could not be evaluated" in refused.text
     assert "Quality" not in refused.sections
 
 

@@ -23,6 +23,7 @@ from vfl._audit.claims import BrokenClaimError, Claim, Scores, UncheckedError
 from vfl._audit.replays import (
     binary_columns,
     client_rows,
+    evaluations,
     exact_sums,
     factor_epochs,
     few_positives,
@@ -52,7 +53,7 @@ _MODULES = [
     *(labels, few_positives, rare_pairs, binary_columns, sparse_columns),
     *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
     *(own_weights, separable_classes, factor_epochs, ratings, padded_tables),
-    *(scores, id_sweeps, refits),
+    *(scores, evaluations, id_sweeps, refits),
     *(exact_sums, images, repeated_budgets),
 ]
 CLAIMS = {c.name: c for m in _MODULES for c in vars(m).values() if isinstance(c, Claim)}

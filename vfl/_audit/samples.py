@@ -13,6 +13,8 @@ from vfl._audit.claims import UncheckedError
 from vfl._audit.runs import Sample
 from vfl._audit.tables import GUEST, LEAD, OTHER, ROWS
 from vfl._base.leakage import Form
+from vfl._ml.evaluation import Truth
+from vfl._vertical.job.host import LocalHosting
 from vfl._vertical.linear import acceleration, planning, warm_start
 from vfl_psi.intersection import KKRT_FROM
 
@@ -74,6 +76,17 @@ def _on_a_sample() -> Any:
 def _cross_validation() -> Any:
     parties = tables.by_columns(tables.people(2 * ROWS), 1)
     return vfl.cross_validate(vfl.HeteroLinearRegression(n_jobs=1), parties, cv=2)
+
+
+def _evaluation() -> Any:
+    """As with remote hosts, though these are local."""
+    parties = tables.by_columns(tables.people(), 2)
+    model = _LR(sigmoid="taylor", gradients="bfv", n_jobs=1).fit(parties)
+    with mock.patch.object(LocalHosting, "approve_evaluation", lambda _: 1.0):
+        found = model._evaluate_on_shares(parties, Truth.read(model, parties[:1]))
+    for party, sentences in (found.disclosures or {}).items():
+        model.disclosures_[party] += sentences
+    return model
 
 
 def _screening() -> Any:
@@ -190,6 +203,7 @@ VERTICAL = [
     *(FM, FM_HOSTS, FM_BFV),
     TREES,
     Sample("cross-validation", _cross_validation, _PAILLIER),
+    Sample("evaluation, two hosts", _evaluation, _BFV | _SHARES | {Form.OT}),
     Sample("screening, two hosts", _screening, _PAILLIER),
     Sample("scorecard", _scorecard, _ALL),
 ]

@@ -27,6 +27,7 @@ from vfl._cli.printing import summary_table, weights_table
 from vfl._data.labels import MAX_CLASSES
 from vfl._report.comparison import comparisons
 from vfl._report.findings import Findings, findings
+from vfl._report.record import rehearsed_exposure
 from vfl._report.writing import write_page
 from vfl._session.remote import AnyParty
 from vfl._vertical.job.parts import part_names
@@ -135,6 +136,9 @@ def train(
     print(
         table or _variables_table(fitted, horizontal=bool(peers)), fitted.disclosures_, sep="\n\n"
     )
+    for host, (verdict, *reasons) in rehearsed_exposure(fitted).items():
+        print(f"\nWhat scores would give away of {host}:", *reasons, sep="\n  ")
+        print(verdict)
     print(f"\nModel {(fitted._model if peers else fitted._part).run} is saved in {out}")
     _report_on(fitted, held_out, out, screening)
     if refusal:

@@ -60,6 +60,8 @@ def disclosure_blocks(model: Any, found: Findings | None, screening: Any) -> lis
         blocks += [Bullets(f"{party}, in the screening", seen) for party, seen in screened]
     if not isinstance(model, TabularEstimator):
         return blocks
+    for host, (verdict, *findings) in rehearsed_exposure(model).items():
+        blocks.append(Bullets(f"What scores would give away of {host}", [*findings, verdict]))
     guest, lines = model._part.party, []
     if found and (evaluated := found.test.disclosures):
         blocks += [Bullets(f"{party}, in the evaluation", own) for party, own in evaluated.items()]
@@ -72,6 +74,23 @@ def disclosure_blocks(model: Any, found: Findings | None, screening: Any) -> lis
         )
     lines.append("It holds no id, and no label, score or prediction of a single row.")
     return [*blocks, Bullets("This report", lines)]
+
+
+def rehearsed_exposure(model: Any) -> dict[str, list[str]]:
+    """For each local host, what its server would do with this model, and then the reasons."""
+    if not (isinstance(model, TabularEstimator) and hasattr(model, "_training")):
+        return {}
+    lines = {}
+    found = model.exposure(model._training.parties) if model._host_parts else {}
+    for host, exposure in found.items():
+        verdict = (
+            f"{host}'s server would score with it at once, unless another model has scored the "
+            "same people."
+            if exposure.passes
+            else f"{host}'s server would withhold its scores until its operator runs vfl approve."
+        )
+        lines[host] = [verdict, *(" ".join(line.split()) for line in repr(exposure).splitlines())]
+    return lines
 
 
 def cost_blocks(model: Any, found: Findings | None, screening: Any) -> list[Block]:

@@ -82,6 +82,7 @@ def test_tied_scores_fill_every_band_in_proportion():
     assert_close(found, plain, ks=0.02)
 
 
+@pytest.mark.full_size
 def test_several_classes_are_normalised_on_shares():
     scores = 2 * GENERATOR.normal(size=(200, 3)) - [3, 1, 0]
     chances = probabilities(scores)
@@ -105,6 +106,7 @@ def test_a_strong_or_a_weak_regression_gets_its_errors(strength):
     assert (found.estimates["r2"] - expected).error < 0.05 * expected.error
 
 
+@pytest.mark.full_size
 def test_counts_get_their_deviance():
     expected = np.exp(OWN / 2 + THEIRS / 2)[:, 0]
     actual = GENERATOR.poisson(expected).astype(float)
@@ -127,6 +129,7 @@ def opened_by(monkeypatch, *arguments):
     return np.array(found)
 
 
+@pytest.mark.full_size
 @pytest.mark.parametrize("classifies", [True, False])
 def test_no_row_moves_an_opened_value_by_as_much_as_its_noise(classifies, monkeypatch):
     """The others are tied at the two ends, and one row has an extreme label."""
