@@ -55,6 +55,13 @@ def test_columns_that_are_missing_in_nearly_the_same_rows_lose_only_an_indicator
     assert {"a", "b"} < set(features)
 
 
+def test_columns_that_nearly_share_a_category_lose_only_that_category():
+    job, employer = np.random.default_rng(0).choice([*"pqr"], (2, ROWS)).astype(object)
+    job[:50], employer[:55] = "none", "none"
+    expected = [f"{column}={level}" for column in ("employer", "job") for level in "pqr"]
+    assert prepared(job=job, employer=employer) == ["employer=none", *expected]
+
+
 def test_an_fm_leaves_such_rows_out_and_then_has_no_linear_start():
     table = numbers(GUEST, ROWS, 2).assign(
         **{f"{LEAD}-a": flags(0), f"{LEAD}-b": flipped(flags(0), 3), LABEL: flags(1)}

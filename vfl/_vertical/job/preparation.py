@@ -14,6 +14,7 @@ from vfl._base.errors import DataWarning, InputError, PrivacyWarning, listing
 from vfl._base.floors import COMFORTABLE_LEVERAGE, Floors
 from vfl._data.columns import Cells, is_missing
 from vfl._data.encoding import (
+    Categories,
     Encoder,
     Numbers,
     Unused,
@@ -133,17 +134,20 @@ class Preparation:
         if not len(rows):
             return False
         encoders = list(features.encoders)
-        involved = [features.owners[at] for at in np.flatnonzero(parts[:-1] > parts[:-1].max() / 4)]
-        # An indicator is the least loss. The name breaks ties, whatever the order of the columns.
-        index, place = max(
-            involved,
-            key=lambda at: (
-                isinstance(encoders[at[0]], Numbers) and at[1] > 0,
-                -len(encoders[at[0]].features()),
-                encoders[at[0]].name,
-            ),
-        )
-        encoders[index], action = self._mitigated(encoders[index], place, int(rows[0]))
+
+        def ease(feature: int) -> tuple[bool, bool, str, float]:
+            """An indicator is the least loss, then a category. The columns' order plays no part."""
+            index, place = features.owners[feature]
+            is_category = isinstance(encoders[index], Categories)
+            return place > 0 and not is_category, is_category, encoders[index].name, parts[feature]
+
+        involved = np.flatnonzero(parts[:-1] > parts[:-1].max() / 4).tolist()
+        index, place = features.owners[max(involved, key=ease)]
+        if isinstance(encoder := encoders[index], Categories) and len(encoder.features()) > 2:
+            encoders[index] = _without_level(encoder, place)
+            action = f"Its feature {encoder.features()[place]!r} is merged with another."
+        else:
+            encoders[index], action = self._mitigated(encoder, place, int(rows[0]))
         text = (
             f"column {encoders[index].name!r}, alone or less the columns that it nearly repeats, "
             f"would give a sum over only {len(rows)} row(s) (rows_per_value). {action}"
@@ -237,6 +241,11 @@ def encoder_notices(
         )
         notices.append((text, PrivacyWarning))
     return notices
+
+
+def _without_level(encoder: Categories, place: int) -> Categories:
+    levels = [level for at, level in enumerate(encoder.levels) if at != place]
+    return Categories(encoder.name, levels, encoder.other and place < len(encoder.levels))
 
 
 def _varies(present: Cells) -> bool:
