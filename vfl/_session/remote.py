@@ -37,11 +37,11 @@ class RemoteParty:
         return identity, peer
 
     def _demands_diffie_hellman(self) -> bool:
-        return self._home.peer(self.name).diffie_hellman
+        return self._credentials()[1].diffie_hellman
 
     def _check_size(self, ids: int) -> None:
         """The cap stays out of what the host is told, or it would pad its table up to that."""
-        if (most := self._home.peer(self.name).max_ids) and ids > most:
+        if (most := self._credentials()[1].max_ids) and ids > most:
             raise InputError(
                 f"{self.name}'s table {self._table_name!r} has {ids:,} ids, over your cap of "
                 f"{most:,}, so no id was sent. A host that lists guessed ids finds out who your "

@@ -16,6 +16,7 @@ from vfl._audit.tables import GUEST, LEAD, ROWS
 from vfl._audit.watching import watching
 from vfl._base.arrays import Matrix
 from vfl._data.party import Party
+from vfl._session.remote import AnyParty
 from vfl._vertical.job import admission
 
 _GUESSES = 100 * ROWS
@@ -31,8 +32,8 @@ def _found(cap: int | None) -> Matrix:
         contextlib.suppress(*[vfl.Error] * bool(cap)),
     ):
         sites.guest.trust(msgspec.structs.replace(sites.guest.peer(LEAD), max_ids=cap))
-        guest = Party(GUEST, everyone[_CUSTOMERS], "id")
-        vfl.align([guest, sites.remote("table")], n_jobs=1)
+        parties: list[AnyParty] = [Party(GUEST, everyone[_CUSTOMERS], "id"), sites.remote("table")]
+        vfl.align(parties, n_jobs=1)
     return found
 
 
@@ -42,7 +43,7 @@ def _found(cap: int | None) -> Matrix:
     [Sample("a host's table of guessed ids", lambda: _found(_GUESSES // 10))],
 )
 def a_guests_cap_stops_a_hosts_sweep(evidence: Evidence) -> Scores:
-    truth, control = _CUSTOMERS * 1.0, Run.of(lambda: _found(None))
+    truth, control = _CUSTOMERS.astype(np.float64), Run.of(lambda: _found(None))
     trials = [(truth, evidence.run.result)], [(truth, control.result)]
     return Measure("share of customers found", share_found).scores(
         *trials, at_most=0.05, at_least=0.99

@@ -42,7 +42,7 @@ def a_default_server_gives_no_users_tastes(evidence: Evidence) -> Scores:
 
 def _guessed(run: Run) -> Trial:
     host = tables.raters(2)[1]
-    means: pd.Series = host.table.groupby("id")[host.label].mean()
+    means: pd.Series = host.table.groupby("id")[str(host.label)].mean()
     is_high = means > means.median()
     if run.result is None:
         return is_high.to_numpy(float), np.zeros(ROWS)
