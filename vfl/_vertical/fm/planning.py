@@ -144,9 +144,9 @@ class Prepared:
         self.sums = Sums(
             party, self.features, seen, batches, terms.floors, terms.n_factors, constant=is_guest
         )
-        common = self.sums.common if terms.gradients == "bfv" else ()
+        common = self.sums.common if terms.gradients == "bfv" else (0, 0)
         counts = len(self.sums.used), self.sums.count, self.sums.full, *common
-        self.shape = Shape(*counts, leaves_rows_out=1 if self.sums.leaves_rows_out else 0)
+        self.shape = Shape(*counts, 1 if self.sums.leaves_rows_out else 0)
 
     def warn(self) -> None:
         notices = encoder_notices(self.features.encoders, self._seen, self._floors)
