@@ -7,6 +7,7 @@ import torch
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
 
 import vfl
 from tests.support import SAMPLES, banks_of, in_one_process, made_table, pooled
@@ -204,3 +205,13 @@ def test_the_case_and_padding_of_names_may_differ_between_parties():
     expected = fit(banks).coef_
     banks[1].table = banks[1].table.rename(columns=lambda name: f" {name.upper()}")
     pd.testing.assert_series_equal(fit(banks).coef_, expected, atol=1e-6)
+
+
+def test_evaluate_gives_scikit_learns_metrics_over_local_parties():
+    table = made_table(900)
+    model, tested = fit(banks_of(table[:600])), banks_of(table[600:], 2)
+    found, predicted = model.evaluate(tested), model.predict_proba(table[600:])[1]
+    assert found["roc_auc"] == pytest.approx(roc_auc_score(table.y[600:], predicted), abs=2e-3)
+    assert found["log_loss"] == pytest.approx(log_loss(table.y[600:], predicted))
+    with pytest.raises(vfl.Error, match="list of vfl"):
+        model.evaluate(table)

@@ -36,6 +36,7 @@ from vfl._horizontal.tabular.schema import Given, agree_schema
 from vfl._horizontal.tabular.stored import FmSettings, HomoModel, LogisticSettings
 from vfl._horizontal.tabular.training import State, train
 from vfl._ml.estimators import TableEstimator, UnfittedError, probabilities
+from vfl._ml.evaluation import Evaluation, Truth
 from vfl._ml.fm import PartialScore
 from vfl._session.remote import AnyParty
 
@@ -166,6 +167,21 @@ class HomoEstimator(TableEstimator):
         best = self.classes_[predicted.fillna(0).to_numpy().argmax(axis=1)]
         labels = pd.Series(best, predicted.index, name=self._model.label)
         return labels.where(predicted.notna().all(axis=1).to_numpy())
+
+    def evaluate(self, parties: Sequence[Party]) -> pd.Series:
+        """Test metrics over the labelled rows of local parties. Nothing is sent."""
+        self._fitted()
+        is_list = isinstance(parties, list | tuple) and len(parties) > 0
+        if not (is_list and all(isinstance(party, Party) for party in parties)):
+            raise InputError(
+                "Pass a list of vfl.Party objects with labels. A remote party has the model too, "
+                "and can evaluate it on its own rows."
+            )
+
+        def predict() -> pd.DataFrame:
+            return pd.concat(map(self.predict_proba, parties), ignore_index=True)
+
+        return Evaluation.of_predictions(Truth.read(self, parties), predict).metrics()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a folder with the whole model in one JSON file."""
