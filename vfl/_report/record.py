@@ -81,7 +81,7 @@ def rehearsed_exposure(model: Any) -> dict[str, list[str]]:
     if not (isinstance(model, TabularEstimator) and hasattr(model, "_training")):
         return {}
     lines = {}
-    found = model.exposure(model._training.parties) if model._host_parts else {}
+    found = model.host_exposure(model._training.parties) if model._host_parts else {}
     for host, exposure in found.items():
         verdict = (
             f"{host}'s server would score with it at once, unless another model has scored the "

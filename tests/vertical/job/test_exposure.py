@@ -91,7 +91,7 @@ def test_the_credit_model_passes():
 def test_a_rehearsal_reports_it_for_each_host(kind):
     model = vfl.load(SAMPLES / f"{kind}-v1")
     rows = pd.read_csv(SAMPLES / f"{kind}-v1/rows.csv")
-    found = model.exposure(parties_of(rows, hosts=len(model._host_parts)))
+    found = model.host_exposure(parties_of(rows, hosts=len(model._host_parts)))
     assert list(found) == list(model._host_parts)
     assert found["bureau"].joint == (kind[0] in "fb")
     assert "R² " in str(found["bureau"])

@@ -1,5 +1,6 @@
 """The stored form of a factorization machine."""
 
+import math
 from typing import ClassVar, Literal
 
 import msgspec
@@ -76,8 +77,10 @@ class FmHostPart(BaseHostPart, tag="vfl/fm-host-part"):
         return int(self.factors.weights.shape[1])
 
     def terms(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
-        own, _ = self.factors.terms(columns, rows)
-        return np.hstack([own.linear + own.norms**2 / 2, *own.factor_sums.swapaxes(0, 1)])
+        """Its linear sum and its factor sums, from which the rest follows or can be solved."""
+        weights = self.factors.weights[:-1]
+        flat = weights.reshape(len(weights), math.prod(weights.shape[1:]))
+        return np.asarray(self.factors.features.matrix(columns, rows) @ flat)
 
     def table(self) -> pd.DataFrame:
         return self.factors.table()

@@ -183,7 +183,7 @@ class TabularEstimator(Estimator[L, H]):
         """
         return self._details(parties).values
 
-    def exposure(self, parties: Sequence[AnyParty]) -> dict[str, Exposure]:
+    def host_exposure(self, parties: Sequence[AnyParty]) -> dict[str, Exposure]:
         """In a rehearsal, what each local host would find that its scores give away.
 
         Print one to read it. Its `passes` says whether a server would score without approval,
