@@ -78,11 +78,12 @@ def test_a_host_bounds_evaluations_and_adds_more_noise_to_later_ones(
         lax = vfl.Party("bank", split(table[:199])[0], "id", "y", unsafe_floors={"min_rows": 1})
         with pytest.raises(vfl.Error, match=r"min_shared_ids.*more test rows"):
             model.evaluate([lax, parties[1]])
-        # A guest's row that is out of range is left out before the job.
+        # The host must not see which of the guest's rows is out of range.
         wild = [guest(table.assign(g0=table.g0.mask(table.index == 3, 1e9))), parties[1]]
         with pytest.warns(vfl.DataWarning, match="far outside"):
             page = page_of(model, tmp_path, wild)
-        assert page.facts["Test rows"].startswith("209")
+        assert page.facts["Test rows"].startswith("210")
+        assert page.numbers("Metrics", "bank alone")["RMSE"] < table.y.std()
         assert "no charts" in page.text
         assert set(levels) == {1}
         for _ in range(2):
@@ -95,6 +96,16 @@ def test_a_host_bounds_evaluations_and_adds_more_noise_to_later_ones(
         ledger_of(bureau, "UPDATE evaluations SET time = time - 31 * 86400")
         model.evaluate(parties)
         assert levels[-1] == 1
+
+
+def test_no_row_of_a_split_is_left_out_for_its_label(bank, bureau):
+    with bureau.server(customers=split(TABLE[:400])[1]) as server:
+        parties = [guest(TABLE[:400]), bank.connect(bureau, server.port)]
+        train, test = vfl.train_test_split(parties, test_size=200, n_jobs=1)
+        model = clone(TAYLOR).fit(train)
+    test[0].table.loc[0, "y"] = 2
+    with pytest.warns(vfl.DataWarning), pytest.raises(vfl.Error, match="tell them their labels"):
+        model.evaluate(test)
 
 
 def test_a_host_applies_its_own_floor(bank, bureau, monkeypatch):

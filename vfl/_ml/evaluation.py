@@ -65,6 +65,8 @@ class Evaluation:
     """Otherwise each row's group, of those whose sums were opened."""
     disclosures: Disclosures | None = None
     """Of the job that opened those."""
+    out_of_range: Mask | None = None
+    """The guest's such rows, which then stay in, since a host could see that they were gone."""
 
     @classmethod
     def of_predictions(cls, truth: Truth, predict: Callable[[], pd.Series | pd.DataFrame]) -> Self:
@@ -92,6 +94,9 @@ class Evaluation:
 
     def measure(self, predicted: Matrix) -> Measures:
         """Another model on the same rows, so that its differences from this one are paired."""
+        if self.out_of_range is not None:  # Their wild cells did not count against this model.
+            predicted = predicted.copy()
+            predicted[self.out_of_range] = self.actual.mean(axis=0)
         found = Measures.of(self.truth.target, self.actual, predicted)
         return found if self.groups is None else found.in_groups(self.groups)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from vfl._base.arrays import Mask, Matrix
+from vfl._base.arrays import Matrix, Rows
 from vfl._base.disclosures import Disclosures
 from vfl._base.errors import InputError
 from vfl._base.output_folders import replace_model
@@ -110,9 +110,9 @@ class Estimator(TableEstimator, Generic[G, H]):
         purpose: Literal["score", "evaluate", "stability", "summary"],
         parties: Sequence[AnyParty],
         outer: Session | None = None,
-        wanted: Mask | None = None,
+        among: Rows | None = None,
     ) -> Iterator[GuestJob]:
-        """A job under the fitted model, on all of the guest's rows or on the `wanted` ones."""
+        """A job under the fitted model, on all of the guest's rows or on those `among` them."""
         self._require_fitted()
         part, profile = self._part, self._part.profile
         guest, others = self._guest_among(parties), in_model_order(parties, part)[1:]
@@ -123,14 +123,11 @@ class Estimator(TableEstimator, Generic[G, H]):
         hosts = model_hosts(others, self._host_parts)
         action = "score" if purpose == "stability" else purpose
         order = Order(self._FAMILY, action, part.algorithm, part.run, purpose == "stability")
-        inputs, kept = Inputs(guest, guest._keys(), own.columns), None
-        if wanted is not None:
-            kept = np.flatnonzero(wanted & ~own.out_of_range(np.arange(len(wanted))))
+        inputs = Inputs(guest, guest._keys(), own.columns)
         with self._session(guest, outer) as session:
-            job = open_job(session, order, inputs, hosts, kept)
-            if purpose == "score":
-                job.out_of_range = own.out_of_range(job.rows)
-            else:
+            job = open_job(session, order, inputs, hosts, among)
+            job.out_of_range = own.out_of_range(job.rows)
+            if purpose != "score":
                 job.require_rows()
             yield job
 
@@ -223,6 +220,12 @@ class TabularEstimator(Estimator[L, H]):
             predict = getattr(self, "predict_proba" if self._part.classes else "predict")
             return Evaluation.of_predictions(truth, lambda: predict(parties))
         self._require_own_methods("evaluate", "predict", "predict_proba")
+        if guest._known and not truth.known.all():
+            raise InputError(
+                "Some test rows have a class that the model lacks. The hosts know which rows this "
+                "split has, so leaving those out would tell them their labels. Merge that class "
+                "with another, or split with stratify=True."
+            )
         check_test_rows(int(truth.known.sum()), guest._floors.min_rows, f"{guest.name} has")
         return self._evaluate_on_shares(parties, truth)
 
@@ -231,7 +234,7 @@ class TabularEstimator(Estimator[L, H]):
     ) -> Evaluation:
         assert self._FAMILY.scores
         started, offsets = time.perf_counter(), self._offsets(self._guest_among(parties))
-        with self._job("evaluate", parties, outer, truth.known) as job:
+        with self._job("evaluate", parties, outer, np.flatnonzero(truth.known)) as job:
             rows, actual = job.rows, truth.actual[job.rows]
             check_test_rows(len(rows), job.strictest_floors().min_rows, "The parties share")
             require_measurable(actual, "shared test rows")
@@ -242,7 +245,8 @@ class TabularEstimator(Estimator[L, H]):
                 offsets=offsets[rows, None],
             )
             seen = job.disclosures({"classes": actual.ndim > 1}, self._part.party)
-        return Evaluation(truth, rows, measures, time.perf_counter() - started, None, groups, seen)
+        seconds = time.perf_counter() - started
+        return Evaluation(truth, rows, measures, seconds, None, groups, seen, job.out_of_range)
 
     def _offsets(self, guest: Party) -> Matrix:
         """What a prediction adds to each of the guest's rows' scores."""
