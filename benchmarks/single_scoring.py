@@ -118,7 +118,6 @@ def main(rows, calls, jobs, names):
         models = {}
         for name in dict.fromkeys(["lr", *names]):
             models[name] = MODELS[name][0].set_params(n_jobs=jobs).fit([trainer, remote["small"]])
-            run("bureau", "approve", models[name].id_, "--yes")
 
         def score(table, ids, title, repeats=1):
             guest = vfl.Party("bank", guests[: sizes[table]].sample(ids, random_state=0), ID)

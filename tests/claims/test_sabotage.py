@@ -23,10 +23,14 @@ from vfl._audit import auditing
 from vfl._horizontal import mechanism, privacy
 from vfl._horizontal.tabular import training
 from vfl._serving import served_refit
+from vfl._serving.releases import ModelRecord
+from vfl._serving.score_gate import ScoreGate
 from vfl._serving.served_job import ServedJob
+from vfl._serving.usage import Account
 from vfl._session.recording import recorded_views
 from vfl._session.remote import RemoteParty
 from vfl._transcripts import reading
+from vfl._vertical.job import exposure
 from vfl._vertical.job.family import Family
 from vfl._vertical.job.host import LocalHosting
 from vfl._vertical.linear import leakage as linear_leakage
@@ -469,6 +473,27 @@ def a_cap_on_ids_that_is_ignored(patch):
     return "a host's table of guessed ids", "a_guests_cap_stops_a_hosts_sweep"
 
 
+def a_ledger_that_forgets_whom_it_scored(patch):
+    patch(ModelRecord, "record", lambda record, people: None)
+    return "scores under many models", "many_models_do_not_give_a_hosts_table"
+
+
+def exposure_by_single_columns_alone(patch):
+    patch(exposure, "_guessed", lambda levels, patterns: exposure.Guessed(0, 0))
+    patch(exposure, "_NEIGHBOURS", (25,))
+    return "scores of ten flags", "one_score_does_not_give_a_hosts_flags"
+
+
+def exposure_that_ignores_what_the_guest_holds(patch):
+    patch(ScoreGate, "_held", lambda gate: [])
+    return "scores of five flags and two shared numbers", "one_score_does_not_give_a_hosts_flags"
+
+
+def known_ids_that_earn_in_every_job(patch):
+    patch(Account, "settle", lambda account, entry, keys, _: account.credit(entry, len(keys)))
+    return "guessed ids in pieces", "a_sweep_in_pieces_runs_out"
+
+
 def a_replay_that_no_longer_works(patch):
     patch(auditing.guessed_ids, "_hits", lambda run, guesses: np.zeros(len(guesses)))
     return "alignment", "guessed_ids_cannot_be_tested_against_psi_messages"
@@ -499,6 +524,8 @@ SABOTAGES = [
     disclosures_that_say_nothing_of_prediction,
 ]
 SLOW_SABOTAGES = [
+    *(a_ledger_that_forgets_whom_it_scored, known_ids_that_earn_in_every_job),
+    *(exposure_by_single_columns_alone, exposure_that_ignores_what_the_guest_holds),
     *(evaluations_with_a_third_of_the_noise, fold_predictions_that_are_never_withheld),
     *(a_fixed_bfv_key, a_tenth_less_dp_noise, one_party_adds_all_the_dp_noise),
     *(scores_beside_a_ciphertext, a_bit_for_each_row_in_a_clear_message),
