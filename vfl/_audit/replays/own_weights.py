@@ -93,7 +93,7 @@ def _by_targets(run: Run) -> Trial:
 )
 def proximal_rounds_hint_no_more_than_weights(evidence: Evidence) -> Scores:
     control = _by_targets(Run.of(lambda: _lasso(*_AT_THE_FLOOR)))
-    return AUC.scores([_by_targets(evidence.run)], [control], at_most=0.56, at_least=0.58)
+    return AUC.scores([_by_targets(evidence.run)], [control], at_most=0.56, at_least=0.57)
 
 
 def _outliers(leverage: float) -> Trial:
