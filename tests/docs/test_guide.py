@@ -43,8 +43,9 @@ def check_rehearse(reader, page):
 
 
 def check_connect(reader, page):
-    bank, bureau, bureau_at_bank, bank_at_bureau = re.findall(r"SHA-256 (\S+)", page.printed)
+    bank, bureau, bureau_at_bank, bank_at_bureau, _ = re.findall(r"SHA-256 (\S+)", page.printed)
     assert bank == bank_at_bureau != bureau == bureau_at_bank
+    assert "up to 50,000 ids" in page.printed
 
 
 def check_serve(reader, page):
@@ -62,7 +63,7 @@ def check_train(reader, page):
     assert report.numbers("Metrics", "This model")["AUC"] > alone + 0.05
     banks = {name: pooled_weights(reader)[name] for name in ["income", "age"]}
     assert weights(vfl.load(reader.folder / "bank/bfv-model")) == pytest.approx(banks, rel=1e-2)
-    assert "std_error" in page.printed and "allow.algorithms" in page.printed
+    assert "std_error" in page.printed and "unsafe_algorithms" in page.printed
 
 
 def check_evaluate(reader, page):
