@@ -41,7 +41,7 @@ class Estimate:
         return Estimate(float(np.clip(self.value, least, most)), self.influence)
 
     def in_groups(self, groups: Rows) -> "Estimate":
-        return self.of_groups(self.value, np.bincount(groups, self.influence))
+        return self.of_groups(self.value, np.bincount(groups, self.influence).astype(np.float64))
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.influence - other.influence)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -99,7 +100,8 @@ def _measured_noise() -> _Noise:
 
     with warnings.catch_warnings(action="ignore"), serving({"table": host}) as sites:
         control = _errors(model.fit([guest, host]), [guest, host])[1]
-        model.fit(parties := [guest, sites.remote("table")])
+        parties: list[Any] = [guest, sites.remote("table")]
+        model.fit(parties)
         real = [_errors(model, parties) for _ in range(_MEASURED)]
         levels += [level for level, _ in real]
         # The rest stop once the host has counted them, and has chosen its noise.
@@ -169,7 +171,7 @@ def _noise(evidence: Evidence) -> _Noise:
 def two_evaluations_do_not_give_a_rows_term(evidence: Evidence) -> Scores:
     noise = _noise(evidence)
     pairs = noise.levels[:2], [noise.control] * 2
-    real, control = (_best_guess(np.hypot(*pair), differenced=True) for pair in pairs)
+    real, control = (_best_guess(math.hypot(*pair), differenced=True) for pair in pairs)
     return Scores("R² of the row's term", 0, real, control, 0.4, 0.99)
 
 

@@ -196,7 +196,7 @@ def _above_cuts(tally: Tally, rows: Shared, values: Shared) -> Shared:
 
 
 def _curve(ranking: _Ranking, events: Events) -> Matrix:
-    return np.r_[0, ranking.events_above, events.sum()]
+    return np.concatenate([[0], ranking.events_above, [events.sum()]])
 
 
 def _auc(tally: Tally, ranking: _Ranking, events: Events) -> Estimate:

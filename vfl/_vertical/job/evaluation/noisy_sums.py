@@ -5,6 +5,7 @@ scores that it knows. So whatever opens moves by a known amount at most when one
 carries fresh noise in proportion. Nothing is chosen from the scores except through such sums.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -86,7 +87,7 @@ class Tally:
         return self.group.clipped(rounded, -INPUT.limit, INPUT.limit, scores.limit + 1)
 
     def combined(
-        self, terms: list[tuple[Shared, ArrayLike]], offset: ArrayLike, bits: int, reach: float
+        self, terms: Sequence[tuple[Shared, ArrayLike]], offset: ArrayLike, bits: int, reach: float
     ) -> Shared:
         """One or two `INPUT`s times the guest's factors, plus its offset, clipped to `reach`."""
         group, shape = self.group, terms[0][0].share.shape
