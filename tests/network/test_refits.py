@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy.special import expit
 
 import vfl
 from tests.network.test_resuming import interrupted_fit, served
-from tests.support import in_one_process, made_table, parties_of
+from tests.support import in_one_process, made_table, parties_of, pooled
 from vfl._serving.part_store import PartStore
 
 TABLE = made_table(600)
@@ -105,6 +106,17 @@ def test_a_host_finds_the_columns_that_the_guest_holds_too(bank, bureau):
         for fit in linear, logistic:
             assert host_part(bureau, fit(parties)).guest_holds == ["h0", "k1"]
         assert host_part(bureau, linear(with_guest(parties, TABLE))).guest_holds == []
+
+
+@pytest.mark.full_size
+def test_a_hosts_noise_does_not_hide_the_difference_of_nearly_equal_columns(bank, bureau):
+    table = TABLE.assign(g2=TABLE.h0 + 2e-3 * np.random.default_rng(3).normal(size=len(TABLE)))
+    features = table[["g0", "g1", "g2", "h0", "h1", "k0", "k1"]]
+    with served(bank, bureau, table) as parties:
+        model = logistic(parties, C=1e4)
+    found = expit(features @ weights(bureau, model) + model.intercept_)
+    expected = pooled(features, table.y, C=1e4).predict_proba(features)[:, 1]
+    assert found.to_numpy() == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_summary_after_a_small_change_needs_an_approval(bank, bureau):

@@ -41,6 +41,17 @@ from vfl_crypto.workers import Tick
 
 _TOLERANCE = 3e-3
 """On the Newton decrement. The step that follows leaves probabilities within about 1e-4."""
+_FLAT_BELOW = 5
+"""In deviations of the hosts' noise, an eigenvalue that could be as good as zero."""
+
+
+class ExactStart(Message, tag="train/exact-start/1"):
+    """Guest to host: whether to open the cross-products again, as a linear regression would.
+
+    Their noise would hide the difference between two parties' nearly equal columns.
+    """
+
+    wanted: bool
 
 
 class HostCheckpoint(Resumable, tag="vfl/host-checkpoint"):
@@ -78,9 +89,8 @@ def guest_iterate(
         outputs = replace(outputs, targets=cross.dithered(outputs.targets, max(plan.host_widths)))
 
     if saved is None:
-        sum_noise = math.hypot(*(host.sum_noise for host in dithering.hosts))
         start = _guest_start(
-            hosts, side, plan, outputs, sum_noise, progress.stage("Cross-products")
+            hosts, side, plan, outputs, dithering, progress.stage("Cross-products")
         )
         saved = GuestCheckpoint(resumption.run, resumption.fingerprint, transform, *start)
         resumption.slot.write(saved)
@@ -185,9 +195,10 @@ def host_iterate(
     if saved is None:
         resumption.slot.write(HostCheckpoint(resumption.run, resumption.fingerprint, transform))
         # These sums only give the search its start, so their noise does not move its end.
-        noise, earlier = dithering.sum_noise, plan.host_widths[: request.position]
-        cross.host_cross(guest, side, plan.guest_width + terms.outputs, noise)
-        cross.host_cross_with_hosts(guest, side, earlier, noise)
+        _host_cross_products(job, side, plan, dithering.sum_noise)
+        if guest.receive(ExactStart).wanted:
+            require(not dithering.noise.variance, "a request for sums that must be dithered")
+            _host_cross_products(job, side, plan, 0.0)
     held = host_find_held(guest, plan.features, transform)
 
     group = job.group()
@@ -217,28 +228,52 @@ def host_iterate(
 
 
 def _guest_start(
-    hosts: list[Channel], side: Side, plan: Agreement, outputs: Outputs, noise: float, tick: Tick
+    hosts: list[Channel],
+    side: Side,
+    plan: Agreement,
+    outputs: Outputs,
+    dithering: GuestDithering,
+    tick: Tick,
 ) -> tuple[Matrix, list[Search]]:
-    """Return the correlations of all parties' columns, and a search for each output.
-
-    Each of the cross-products has that much `noise`.
-    """
-    own, width = side.block.matrix, plan.guest_width
+    """Return the correlations of all parties' columns, and a search for each output."""
     residuals = cross.dithered(outputs.null_model().residuals, max(plan.host_widths))
+    products, gradients = _guest_cross_products(hosts, side, plan, residuals, tick)
+    noise = math.hypot(*(host.sum_noise for host in dithering.hosts))
+    hides_flat = bool(noise and np.linalg.eigvalsh(products)[0] < _FLAT_BELOW * noise)
+    for host in hosts:
+        host.send(request := ExactStart(hides_flat and not dithering.hosts_variance))
+    if request.wanted:
+        products, gradients = _guest_cross_products(hosts, side, plan, residuals, tick)
+        noise = 0.0
+    correlations, lasso = (
+        cross.positive_definite(products, noise) / plan.rows,
+        bool(plan.terms.lasso),
+    )
+    searches = start_searches(outputs, correlations, gradients, side.scales, lasso=lasso)
+    for search, spread in zip(searches, residuals.std(axis=0), strict=True):
+        of_hosts = search.inverse_hessian.diagonal()[plan.guest_width + 1 :]
+        search.gradient_error = float(noise * spread * math.sqrt(of_hosts.sum()))
+    return correlations, searches
+
+
+def _guest_cross_products(
+    hosts: list[Channel], side: Side, plan: Agreement, residuals: Matrix, tick: Tick
+) -> tuple[Matrix, Matrix]:
+    """All parties' columns times each other, and times the residuals."""
+    own, width = side.block.matrix, plan.guest_width
     crosses = cross.guest_cross(hosts, side, np.hstack([own[:, 1:], residuals]), tick)
     upper = cross.guest_relay_cross(hosts, plan.host_widths, side.scales)
     for party, sums in enumerate(crosses, 1):
         # A host's columns are centred, so their products with the intercept are zero.
         upper[0, party] = np.pad(sums[:width], [(1, 0), (0, 0)])
     diagonal = [plan.rows * np.eye(size) for size in [width + 1, *plan.host_widths]]
-    correlations = cross.positive_definite(cross.joint_matrix(diagonal, upper), noise) / plan.rows
     gradients = np.hstack([residuals.T @ own, *(sums[width:] for sums in crosses)])
-    lasso = bool(plan.terms.lasso)
-    searches = start_searches(outputs, correlations, gradients, side.scales, lasso=lasso)
-    for search, spread in zip(searches, residuals.std(axis=0), strict=True):
-        of_hosts = search.inverse_hessian.diagonal()[width + 1 :]
-        search.gradient_error = float(noise * spread * math.sqrt(of_hosts.sum()))
-    return correlations, searches
+    return cross.joint_matrix(diagonal, upper), gradients
+
+
+def _host_cross_products(job: HostJob, side: Side, plan: Agreement, noise: float) -> None:
+    cross.host_cross(job.guest, side, plan.guest_width + plan.terms.outputs, noise)
+    cross.host_cross_with_hosts(job.guest, side, plan.host_widths[: job.request.position], noise)
 
 
 def start_searches(

@@ -10,6 +10,7 @@ from vfl._vertical.linear.cross_products import CrossShare
 from vfl._vertical.linear.final_weights import Solution
 from vfl._vertical.linear.held_columns import HeldDirections
 from vfl._vertical.linear.inference import leakage as inference
+from vfl._vertical.linear.iterative_training import ExactStart
 from vfl._vertical.linear.planning import Agreement, Offer, Plan, Terms
 from vfl._vertical.mpc.leakage import (
     BFV_COLUMNS,
@@ -57,7 +58,10 @@ LEAST_SQUARES = Leakage(
     },
 )
 PASSES = Leakage(
-    to_host={gradient.Step: clear("Its own weights in each pass[ ({passes} in all)].")},
+    to_host={
+        ExactStart: clear("With a remote host, whether two parties' columns are nearly the same."),
+        gradient.Step: clear("Its own weights in each pass[ ({passes} in all)]."),
+    },
     to_guest={
         gradient.GradientShare: clear(
             "The gradient in each pass[ ({passes} gradients in all)], summed over all rows, in "
