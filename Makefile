@@ -39,6 +39,7 @@ bench-all: .venv/all-installed
 	$(BIN)/python -m benchmarks.network_job
 	$(BIN)/python -m benchmarks.psi
 	$(BIN)/python -m benchmarks.ledger
+	$(BIN)/python -m benchmarks.refits
 	$(BIN)/python -m benchmarks.dask_scaling
 	$(BIN)/python -m benchmarks.scaling paillier 10000x10 100000x10 10000x100
 	$(BIN)/python -m benchmarks.scaling bfv 10000x10 10000x100

@@ -1,6 +1,7 @@
 """The rule on refits, between a guest and a default server."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import vfl
 from tests.network.test_resuming import interrupted_fit, served
 from tests.support import in_one_process, made_table, parties_of, pooled
 from vfl._serving.part_store import PartStore
+from vfl._vertical.linear import regression
 
 TABLE = made_table(600)
 NOISE = "moves each estimate by about"
@@ -25,8 +27,10 @@ def logistic(parties, **settings):
     return in_one_process(vfl.HeteroLogisticRegression, parties, gradients="bfv", **settings)
 
 
-def poisson(parties):
-    return in_one_process(vfl.HeteroPoissonRegression, parties, gradients="bfv", alpha=1e-3)
+def poisson(parties, **settings):
+    return in_one_process(
+        vfl.HeteroPoissonRegression, parties, gradients="bfv", alpha=1e-3, **settings
+    )
 
 
 def screen(parties, **settings):
@@ -117,6 +121,22 @@ def test_a_hosts_noise_does_not_hide_the_difference_of_nearly_equal_columns(bank
     found = expit(features @ weights(bureau, model) + model.intercept_)
     expected = pooled(features, table.y, C=1e4).predict_proba(features)[:, 1]
     assert found.to_numpy() == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_penalty_does_not_show_an_erased_rows_exposure(bank, bureau, monkeypatch):
+    table, sent = TABLE.assign(g_years=1 + TABLE.index % 3), []
+
+    def stop(job, plan, *rest):
+        sent.append(plan.terms.penalty)
+        raise vfl.Error("The penalty is known.")
+
+    monkeypatch.setattr(regression, "host_iterate", stop)
+    with served(bank, bureau, table) as parties, warnings.catch_warnings(action="ignore"):
+        for erased in 0, 1, 1:
+            with pytest.raises(vfl.Error):
+                poisson(with_guest(parties, table[erased:]), exposure="g_years")
+    exposure = (sent[0] - sent[1]) / sent[0] * table.g_years.sum()
+    assert sent[1] == sent[2] and 1e-4 < abs(exposure - table.g_years[0]) < 200
 
 
 def test_a_summary_after_a_small_change_needs_an_approval(bank, bureau):

@@ -57,11 +57,19 @@ class Noise:
 
     def draw(self, purpose: str) -> Matrix:
         """A Gaussian of that variance for each row, centred. Each purpose has its own."""
+        values = self._gaussians(purpose)
+        return np.asarray(values - values.mean())
+
+    def mean(self, purpose: str) -> float:
+        """The noise in a mean over the rows."""
+        return float(self._gaussians(purpose).mean()) if self.increments else 0.0
+
+    def _gaussians(self, purpose: str) -> Matrix:
         total, count = np.zeros(len(self.people)), int(self.people.max(initial=0)) + 1
         for each in self.increments:
             words = randomness.words(count, randomness.key_stream(each.seed, purpose.encode()))
             total += each.variance**0.5 * ndtri(((words[self.people] >> 12) + 0.5) / 2.0**52)
-        return np.asarray(total - total.mean())
+        return total
 
 
 class History:

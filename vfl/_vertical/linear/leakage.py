@@ -11,7 +11,7 @@ from vfl._vertical.linear.final_weights import Solution
 from vfl._vertical.linear.held_columns import HeldDirections
 from vfl._vertical.linear.inference import leakage as inference
 from vfl._vertical.linear.iterative_training import ExactStart
-from vfl._vertical.linear.planning import Agreement, Offer, Plan, Terms
+from vfl._vertical.linear.planning import Agreement, Offer, Penalty, Plan, Terms
 from vfl._vertical.mpc.leakage import (
     BFV_COLUMNS,
     COLUMNS,
@@ -104,9 +104,10 @@ SIGMOID_HOSTS = Leakage(
 )
 EXPONENTIAL = Leakage(
     to_host={
+        Penalty: clear("For counts, the penalty, which a refit dithers."),
         residuals.RateBound: clear(
             "In each pass, a coarse bound on the size of the residuals, as a power of two."
-        )
+        ),
     },
     to_guest={
         residuals.RateBound: clear(

@@ -1,8 +1,8 @@
 """Agree on a regression's settings and shape, within every party's privacy floors."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
 import msgspec
 import numpy as np
@@ -63,6 +63,16 @@ class Terms(Message, tag="train/terms/4"):
     def ridge(self) -> float:
         """The penalty as least squares would have it."""
         return self.penalty / self.loss.typical_curvature
+
+
+class Penalty(Message, tag="train/penalty/1"):
+    """Guest to host, for counts, in place of the strengths in `Terms`.
+
+    They grow with the total exposure, which is a sum over the rows and so awaits the dithering.
+    """
+
+    penalty: Annotated[float, msgspec.Meta(ge=0, le=1e300)]
+    lasso: Annotated[float, msgspec.Meta(ge=0, le=1e300)]
 
 
 class Offer(Message, tag="train/offer/2"):
@@ -134,6 +144,11 @@ class Agreement:
     def _allowed_passes(self) -> int:
         shape = self.rows, self.guest_width, self.host_widths, self.terms.outputs
         return self.terms.floors.most_passes(*shape, rounds=bool(self.terms.lasso))
+
+    def penalised(self, given: Penalty) -> Self:
+        require(bool(given.lasso) == bool(self.terms.lasso), "another kind of penalty")
+        terms = msgspec.structs.replace(self.terms, penalty=given.penalty, lasso=given.lasso)
+        return replace(self, terms=terms)
 
     def by_party(self, weights: Matrix) -> list[Matrix]:
         """The guest's block, with its intercept, and then each host's."""

@@ -35,7 +35,14 @@ from vfl._vertical.linear.iterative_training import (
 )
 from vfl._vertical.linear.least_squares import guest_solve, host_solve
 from vfl._vertical.linear.parts import LinearPart
-from vfl._vertical.linear.planning import SAMPLE_PASSES, Agreement, Terms, guest_plan, host_plan
+from vfl._vertical.linear.planning import (
+    SAMPLE_PASSES,
+    Agreement,
+    Penalty,
+    Terms,
+    guest_plan,
+    host_plan,
+)
 from vfl._vertical.linear.proximal_rounds import MAX_ROUNDS
 from vfl._vertical.mpc.sigmoid import MAX_BOUND
 
@@ -99,8 +106,17 @@ def guest_regress(
     choices = Choices(table, outputs.groups, terms.floors)
     data = table.rows.fingerprint([*labels, *table.columns.values()]), choices.fingerprint()
     terms = msgspec.structs.replace(terms, guest_columns=choices.full.features.width)
-    plan = guest_plan(job, terms, choices, outputs)
+    first = terms
+    if terms.loss is POISSON:
+        first = msgspec.structs.replace(terms, penalty=0.0, lasso=float(bool(terms.lasso)))
+    plan = guest_plan(job, first, choices, outputs)
     dithering, cells = dither(plan.widest), plan.rows * (plan.guest_width + 1)
+    if terms.loss is POISSON:
+        noise = outputs.weights.std() * sum(each.mean("exposure") for each in dithering.own)
+        penalty = Penalty(terms.penalty * math.exp(noise), terms.lasso * math.exp(noise))
+        for host in job.channels:
+            host.send(penalty)
+        plan = plan.penalised(penalty)
     if plan.guest_width:  # A host's weights are equations in the guest's cells.
         each = terms.outputs * (1 + terms.iterative) / cells
         dithering.count_sums("weights", [each * width for width in plan.host_widths], terms)
@@ -131,13 +147,15 @@ def host_regress(
     choices = Choices(table, np.ones((rows, 1)), own_floors)
     plan = host_plan(job, terms, choices)
     data = table.rows.fingerprint(table.columns.values()), choices.fingerprint()
-    lasso = [terms.lasso] if terms.lasso else []
     dithering, others = dither(plan.widest), sum(plan.host_widths) - plan.features.width
+    if terms.loss is POISSON:
+        plan = plan.penalised(job.guest.receive(Penalty))
+        terms = plan.terms
     dithering.count_sums("cross-products", (terms.vectors(plan.guest_width) + others) / rows)
     if terms.iterative:
         passes = terms.outputs * min(plan.max_passes, _PASSES)
         dithering.count_sums("passes", passes / rows, terms)
-    settings = terms.penalty, terms.outputs, *lasso
+    settings = terms.penalty, terms.outputs, *[terms.lasso] * bool(terms.lasso)
     state = fingerprint(data, floors.without_batches(), *settings, *dithering.state)
     resumption = job.resume(HostCheckpoint, state)
     if terms.iterative:
