@@ -102,10 +102,10 @@ def test_scores_that_cannot_be_recorded_are_refused_and_earlier_ones_are_kept(tm
     many = [b"%d" % id for id in range(20_000)]
     with Ledger(Home(tmp_path)) as ledger:
         first, second = (ModelRecord.of(ledger, "bank", run) for run in "ab")
-        assert first.release([b"first"], to_anyone=False).all()
+        assert first.release([b"first"]).all()
         with full_at(200_000), pytest.raises(vfl.Error, match=r"ledger\.sqlite.*Make room"):
-            first.release(many, to_anyone=False)
-        assert second.release([b"first", *many], to_anyone=False).sum() == len(many)
+            first.release(many)
+        assert second.release([b"first", *many]).sum() == len(many)
 
 
 def test_a_torn_transcript_stops_its_job_and_is_read_up_to_the_cut(tmp_path):

@@ -52,6 +52,24 @@ def test_unmatched_ids_may_reach_their_limit_and_not_pass_it(bureau, remote):
     assert align(remote, matched, range(-4001, 0)) == 200
 
 
+def test_once_the_allowance_is_spent_a_refusal_says_nothing_of_the_guesses(bureau, remote):
+    known = range(0, 199 * 50, 50)
+    with too_few():
+        align(remote, known, range(-14_000, 0))
+    with too_few():
+        align(remote, known, [99_950], range(-14_000, 0))
+
+
+def test_another_hosts_mistake_does_not_cost_the_guest_its_matches_here(bureau, remote):
+    ids = pd.DataFrame({"id": [*CUSTOMERS.id, *range(-20_000, 0)]})
+    other = vfl.Party("telco", pd.DataFrame({"id": ["nobody"]}), "id")
+    for _ in range(2):
+        with pytest.raises(vfl.Error, match="min_shared_ids"):
+            vfl.align([vfl.Party("bank", ids, "id"), remote, other], n_jobs=1)
+        assert bureau.usage().matched == len(CUSTOMERS)
+    assert align(remote, range(0, 15_000, 50)) == 300
+
+
 def test_known_customers_do_not_pay_for_fresh_guesses_again_and_again(bureau, remote):
     known, found = range(0, 15_000, 50), 0
     with too_few():
@@ -88,11 +106,11 @@ def test_a_count_for_one_id_ends_with_the_window_and_a_release_never(tmp_path, m
     with Ledger(Home(tmp_path)) as ledger:
         first, second = (ModelRecord.of(ledger, "bank", run) for run in "ab")
         assert [first.use([b"a"], 1, 30).item() for _ in range(2)] == [True, False]
-        assert first.release([b"a"], to_anyone=False).item()
+        assert first.release([b"a"]).item()
         later = time.time() + 3650 * 86400
         monkeypatch.setattr(time, "time", lambda: later)
         assert first.use([b"a"], 1, 30).item()
-        assert not second.release([b"a"], to_anyone=False).item()
+        assert not second.release([b"a"]).item()
 
 
 def test_racing_models_never_both_get_one_person(tmp_path):
@@ -101,7 +119,7 @@ def test_racing_models_never_both_get_one_person(tmp_path):
     def score(run):
         with Ledger(Home(tmp_path)) as ledger:
             record = ModelRecord.of(ledger, "bank", run)
-            return sum(record.release([each], to_anyone=False).item() for each in people)
+            return sum(record.release([each]).item() for each in people)
 
     with ThreadPoolExecutor(3) as threads:
         assert sum(threads.map(score, "abc")) == len(people)
@@ -131,7 +149,7 @@ def test_a_host_that_is_killed_while_it_writes_loses_no_release(tmp_path, starte
         released += map(int, writer.stdout)
     with Ledger(Home(tmp_path)) as ledger:
         people = [b"%d %d" % (batch, id) for batch in released for id in range(2000)]
-        assert not ModelRecord.of(ledger, "bank", "b").release(people, to_anyone=False).any()
+        assert not ModelRecord.of(ledger, "bank", "b").release(people).any()
         with ledger.transaction() as db:
             assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             assert db.execute("SELECT count(*) % 2000 FROM scored").fetchone() == (0,)
@@ -169,8 +187,8 @@ def test_a_released_home_keeps_its_usage_and_its_scored_model(bank, bureau):
         uses = ModelRecord.of(ledger, "bank", "f" * 32).use([b"2:c0", b"2:c1"], 1, 36500)
         assert uses.tolist() == [False, True]
         # The log does not say whom that model scored.
-        assert not ModelRecord.of(ledger, "bank", "new").release([b"p"], to_anyone=False).item()
-        assert ModelRecord.of(ledger, "bank", run).release([b"p"], to_anyone=False).item()
+        assert not ModelRecord.of(ledger, "bank", "new").release([b"p"]).item()
+        assert ModelRecord.of(ledger, "bank", run).release([b"p"]).item()
 
 
 def test_a_released_policy_keeps_every_limit_that_it_sets(tmp_path):

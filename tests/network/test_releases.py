@@ -120,8 +120,18 @@ def test_an_exposing_model_shows_its_columns_and_can_be_rounded_more(bureau, rem
     assert 0.8 < float(coarse[0]) < 0.95
     assert host_terms(model, parties).round(4).nunique() <= 8
     assert bureau.cli("approve", model.id_, "--revoke") == 0
-    with withholds("too much of its columns"):
+    with withholds("revoked"):
         model.predict(parties)
+
+
+def test_an_approval_covers_only_the_models_that_its_operator_was_told_of(bureau, remote):
+    bureau.approve(approved := LINEAR(parties := [guest(), remote]))
+    later = LINEAR([guest(columns=[]), remote])
+    assert later.predict(parties).notna().all()
+    with withholds("under another model"):
+        approved.predict(parties)
+    bureau.approve(later)
+    assert approved.predict(parties).notna().all()
 
 
 def test_a_reloaded_table_is_measured_again(bank, bureau):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import Annotated
 
+import msgspec
 import typer
 
 from vfl._base.errors import InputError, listing
@@ -31,7 +32,9 @@ def approve(
     ] = FINEST_BITS,
     *,
     yes: Annotated[bool, typer.Option("--yes", help="Approve without asking.")] = False,
-    revoke: Annotated[bool, typer.Option("--revoke", help="Take an approval back.")] = False,
+    revoke: Annotated[
+        bool, typer.Option("--revoke", help="Withhold all of its scores instead.")
+    ] = False,
 ) -> None:
     """Show what a model's scores would give away, and allow them.
 
@@ -45,16 +48,17 @@ def approve(
         raise InputError(f"Model {model} is horizontal, so this party gives no scores under it.")
     with Ledger(home) as ledger:
         record = ModelRecord.of(ledger, stored.guest, stored.run)
+        now, others = datetime.datetime.now(datetime.UTC), record.others()
         if revoke:
-            record.keep(approval=None)
-            print(f"Model {model} is not approved. Scores that have gone out stay on record.")
+            last = record.approval or Approval(now, FINEST_BITS, reasons=False, others=[])
+            record.keep(approval=msgspec.structs.replace(last, revoked=True))
+            print(f"Model {model} gives no score until it is approved again.")
             return
         assessment = record.assessment()
         print(*_worst_case(part, record, assessment, bits), sep="\n", flush=True)
         if not yes and not (sys.stdin.isatty() and typer.confirm("\nApprove it?")):
             raise InputError("The model was not approved. To approve it unasked, add --yes.")
-        now = datetime.datetime.now(datetime.UTC)
-        record.keep(approval=Approval(now, bits, bool(assessment and assessment.reasons)))
+        record.keep(approval=Approval(now, bits, bool(assessment and assessment.reasons), others))
     print(f"Approved {stored.guest}'s model {model}.")
 
 
@@ -63,7 +67,7 @@ def _worst_case(
 ) -> Iterator[str]:
     guest = record.peer
     yield f"Model {record.run} ({part.algorithm}), trained by {guest}"
-    if approval := record.approval:
+    if (approval := record.approval) and not approval.revoked:
         yield f"It was approved on {approval.time:%Y-%m-%d}, with --bits {approval.bits}."
     if not part.scores_per_row:
         yield f"It gives no scores. Approval lets {guest} check stability on any of its people."

@@ -1,6 +1,7 @@
 """The ledger's record of each model at a host: its rounding, its approval, and whom it scored."""
 
 import datetime
+import functools
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -35,6 +36,9 @@ class Approval(msgspec.Struct, frozen=True):
     time: datetime.datetime
     bits: int
     reasons: bool
+    others: list[str]
+    """The models that its operator was told of. It covers no other on the same person."""
+    revoked: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,10 @@ class ModelRecord:
         approved = msgspec.json.decode(approval, type=Approval | None)
         return cls(ledger, number, peer, run, msgspec.json.decode(deviations), approved)
 
+    @property
+    def is_approved(self) -> bool:
+        return self.approval is not None and not self.approval.revoked
+
     def assessment(self) -> Assessment | None:
         with self.ledger.transaction() as db:
             query = "SELECT ifnull(assessment, 'null') FROM models WHERE number = ?"
@@ -82,20 +90,23 @@ class ModelRecord:
                 db.execute(f"UPDATE models SET {name} = ? WHERE number = ?", (text, self.number))
             return self.of(self.ledger, self.peer, self.run)
 
-    def release(self, keys: list[bytes], *, to_anyone: bool) -> Mask:
+    def release(self, keys: list[bytes], *, to_anyone: bool = False) -> Mask:
         """Record and mark the people whom this model may score.
 
-        Unless `to_anyone`, those are the ones that it has scored before, or that no other has.
+        Those are the ones that it has scored before, that no other model has, or whose models an
+        approval has considered together.
         """
         people, allowed = [*map(person, keys)], np.ones(len(keys), bool)
         order = sorted(range(len(people)), key=people.__getitem__)
+        together = functools.cache(self._approved_together)
         for chunk in even_slices(len(order), _PEOPLE_AT_ONCE):
             with self.ledger.transaction():
-                if not to_anyone:
-                    unknown = self._scoring(ANYONE) - {self.number}
-                    for at in order[chunk]:
-                        earlier = self._scoring(people[at])
-                        allowed[at] = self.number in earlier or not (earlier or unknown)
+                unknown = self._scoring(ANYONE)
+                for at in [] if to_anyone else order[chunk]:
+                    earlier = self._scoring(people[at])
+                    models = earlier | unknown | {self.run}
+                    if self.run not in earlier and len(models) > 1:
+                        allowed[at] = any(models <= approved for approved in together())
                 self.record(people[at] for at in order[chunk] if allowed[at])
         return allowed
 
@@ -135,13 +146,18 @@ class ModelRecord:
         with self.ledger.transaction() as db:
             db.executemany("INSERT INTO uses VALUES (?, ?, ?)", ((self.number, *u) for u in uses))
 
-    def _scoring(self, someone: bytes) -> set[int]:
+    def _scoring(self, someone: bytes) -> set[str]:
         """The peer's models that have scored that person."""
-        query = (
-            "SELECT model FROM scored JOIN models ON model = number WHERE person = ? AND peer = ?"
-        )
+        query = "SELECT run FROM scored JOIN models ON model = number WHERE person = ? AND peer = ?"
         with self.ledger.transaction() as db:
-            return {model for [model] in db.execute(query, (someone, self.peer))}
+            return {run for [run] in db.execute(query, (someone, self.peer))}
+
+    def _approved_together(self) -> list[set[str]]:
+        query = "SELECT run, approval FROM models WHERE peer = ? AND approval IS NOT NULL"
+        with self.ledger.transaction() as db:
+            rows = db.execute(query, [self.peer]).fetchall() if self.is_approved else []
+        approvals = {run: msgspec.json.decode(text, type=Approval) for run, text in rows}
+        return [{run, *each.others} for run, each in approvals.items() if not each.revoked]
 
 
 def has_scored(ledger: Ledger, peer: str, keys: Iterable[bytes]) -> bool:

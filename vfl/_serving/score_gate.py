@@ -35,21 +35,20 @@ class ScoreGate:
         if self.record.deviations is None:
             measured = Release.of(self.part, self.party).deviations().tolist()
             with self.record.ledger.transaction():
-                self.record = self.record.keep()  # Another job may have been first.
-                if self.record.deviations is None:
-                    self.record = self.record.keep(deviations=measured)
+                if (first := self.record.keep().deviations) is None:  # Jobs can race.
+                    self.record.keep(deviations=measured)
+            self.record = dataclasses.replace(self.record, deviations=first or measured)
         if bits is None:
             bits = self.record.approval.bits if self.record.approval else FINEST_BITS
         return self.part.steps(np.array(self.record.deviations), bits)
 
     def release(self, keys: list[bytes], limits: Limits, *, reasons: bool) -> Withheld:
         """Those who are not withheld are on record when this returns."""
-        approval, cause = self.record.approval, None
-        approved = bool(approval and approval.reasons >= reasons) or limits.unsafe_without_approval
-        if not approved and (cause := self._needs_approval(reasons=reasons)):
+        unasked = limits.unsafe_without_approval
+        if cause := self._objection(unasked=unasked, reasons=reasons):
             allowed = np.zeros(len(keys), bool)
         else:
-            allowed = self.record.release(keys, to_anyone=approved)
+            allowed = self.record.release(keys, to_anyone=unasked)
             cause = None if allowed.all() else "second model"
         if cause:
             self.assess()
@@ -78,7 +77,13 @@ class ScoreGate:
 
         self.party._once(("assessment", self.record.number, *others, reasons, *held), measure)
 
-    def _needs_approval(self, *, reasons: bool) -> Cause | None:
+    def _objection(self, *, unasked: bool, reasons: bool) -> Cause | None:
+        """To every score under the model."""
+        approval = self.record.approval
+        if approval and approval.revoked:
+            return "revoked"
+        if unasked or (approval and approval.reasons >= reasons):
+            return None
         if self.part.IS_JOINT:
             return "joint"
         if reasons:  # They name a row's bins.

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import datetime
+import functools
 import hashlib
 import time
 import uuid
@@ -60,6 +61,7 @@ class ServedJob:
         self._part: BaseHostPart | None = None
         self._party: Party | None = None
         self._guest_holds: list[str] = []
+        self._unsettled: Entry | None = None
         self._idle_since: float | None = None
         self.entry = Entry(_now(), uuid.uuid4().hex[:12], peer, "started")
 
@@ -67,6 +69,7 @@ class ServedJob:
         self._note(time=_now(), event=event, **facts)
         self._log.append(self.entry)
         self._account().count(self.entry)
+        self._settle([], [])  # If the job has ended between its matches and its rows.
 
     @contextlib.contextmanager
     def logged(self) -> Iterator["ServedJob"]:
@@ -124,18 +127,19 @@ class ServedJob:
         self._policy().grant(self._peer, request.table, extra, [*self._tables])
 
     def approve_matches(self, request: Request, count: int) -> None:
-        self._check_overlap(request, count)
         with self._ledger.transaction():
             used = self._usage()
+            # First, or which rule refuses would tell of the matches once the allowance is spent.
             self._check_guesses(used.unmatched + request.ids - count, used.matched + count)
+            self._check_overlap(request, count)
             if request.action in SCORING:
                 self._check("max_rows_scored", used.rows_scored + count)
             self.record("matched", rows=count)
+        # Known ids were counted when they were first matched.
+        self._unsettled = None if request.known else self.entry
 
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
-        if not request.known:  # Those people were counted when they were first matched.
-            shared = [keys[row] for row in rows.tolist()]
-            self._account().settle(self.entry, shared, self._limits.max_unmatched_per_match)
+        self._settle(keys, rows.tolist())
         self._check_overlap(request, len(rows))
         self._note(rows=len(rows))
 
@@ -143,16 +147,16 @@ class ServedJob:
         return self._ledger
 
     def steps(self) -> Matrix | None:
-        return self._gate().steps()
+        return self._gate.steps()
 
     def release(self, keys: list[bytes], *, reasons: bool) -> Withheld:
-        withheld = self._gate().release(keys, self._limits, reasons=reasons)
+        withheld = self._gate.release(keys, self._limits, reasons=reasons)
         self._note(withheld=int(withheld.rows.sum()))
         return withheld
 
     def is_approved(self) -> bool:
         """Whether the operator has approved the job's model, or asks for no approvals."""
-        return self._limits.unsafe_without_approval or self._record().approval is not None
+        return self._limits.unsafe_without_approval or self._record().is_approved
 
     def approve_columns(self, count: int) -> None:
         """For a model that the guest has narrowed to `count` of the table's columns."""
@@ -231,7 +235,7 @@ class ServedJob:
         self._part = part
         if part.scores_per_row and not self.entry.fold:  # So that it can be approved at once.
             with contextlib.suppress(InputError):  # Scoring will meet the same fault, and say so.
-                self._gate().assess()
+                self._gate.assess()
 
     def keep_estimates(self, run: str, estimates: Estimates) -> None:
         self._store.add_estimates(self._peer, run, estimates)
@@ -249,13 +253,21 @@ class ServedJob:
     def _usage(self) -> Usage:
         return self._account().usage()
 
+    def _settle(self, keys: list[bytes], rows: list[int]) -> None:
+        entry, self._unsettled = self._unsettled, None
+        if entry:
+            per_match = self._limits.max_unmatched_per_match
+            self._account().settle(entry, [keys[row] for row in rows], per_match)
+
     def _account(self) -> Account:
         return Account(self._ledger, self._peer, self._limits.window_days)
 
     def _record(self) -> ModelRecord:
         return ModelRecord.of(self._ledger, self._peer, self.entry.model)
 
+    @functools.cached_property
     def _gate(self) -> ScoreGate:
+        """One for the job, so that its rounding and its release follow the same approval."""
         assert self._part is not None
         assert self._party is not None
         own = self._record(), self._part, self._party, self.entry.table, self._guest_holds

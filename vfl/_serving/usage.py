@@ -12,7 +12,7 @@ TRAINING, SCORING = ("train", "summary"), ("score", "summary")
 _COUNTS = "ids_probed", "matched", "unmatched", "rows_scored", "trainings"
 _GUESSES_PER_FIND = 100
 """The least that a new match costs if that many ids missed, and what a refusal's answer costs."""
-_ORACLES = "max_unmatched_ids", "min_shared_ids"
+_ORACLES = "max_unmatched_ids", "min_shared_ids", "max_rows_scored"
 _MOST_REMEMBERED = 100_000
 """No limit stops a guest that matches more people than this in one job."""
 
@@ -71,23 +71,23 @@ class Account:
         guesses. The same misses cannot be recognised, so a job that mostly repeats earlier matches
         has its misses forgiven, but for those that could have found its new ones.
         """
-        if len(keys) > _MOST_REMEMBERED:
-            self.credit(entry, len(keys))
+        if entry.rows > _MOST_REMEMBERED:
+            self.credit(entry, entry.rows)
             return
-        hour, people = _hour(entry.time.timestamp()), sorted(map(person, keys))
+        # A match that another host lacks stays unknown. It earns once, and is never a repeat.
+        unknown = {b"%d" % number for number in range(entry.rows - len(keys))}
+        hour, people = _hour(entry.time.timestamp()), sorted([*map(person, keys), *unknown])
         find = "SELECT hour FROM matched WHERE peer = ? AND person = ?"
         with self.ledger.transaction() as db:
             db.execute(
                 "DELETE FROM matched WHERE peer = ? AND hour < ?", (self.peer, self._first_hour)
             )
-            earlier = collections.Counter(
-                then for each in people for [then] in db.execute(find, (self.peer, each))
-            )
+            earlier = {p: then for p in people for [then] in db.execute(find, (self.peer, p))}
             rows = ((self.peer, each, hour) for each in people)
             db.executemany("INSERT OR REPLACE INTO matched VALUES (?, ?, ?)", rows)
-            for then, count in earlier.items():
+            for then, count in collections.Counter(earlier.values()).items():
                 self._add(then, matched=-count)
-            repeated, missed = earlier.total(), entry.ids - entry.rows
+            repeated, missed = len(earlier.keys() - unknown), entry.ids - entry.rows
             spare = max(0, missed - _GUESSES_PER_FIND * (1 + entry.rows - repeated))
             self._add(hour, matched=len(people), unmatched=-min(spare, per_match * repeated))
 

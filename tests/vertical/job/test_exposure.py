@@ -10,13 +10,13 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 import vfl
 from tests.support import SAMPLES, parties_of
 from vfl._cli import credit
-from vfl._data.encoding import Numbers
+from vfl._data.encoding import CodedNumbers, Numbers
 from vfl._vertical.job.exposure import Release, exposure
 from vfl._vertical.linear.parts import HostPart, LinearPart
 
 
-def release(table, weights):
-    encoders = [Numbers(name, 0.0, False) for name in table]
+def release(table, weights, encoders=()):
+    encoders = [*encoders] or [Numbers(name, 0.0, False) for name in table]
     linear = LinearPart(encoders, np.zeros(len(encoders)), np.reshape(weights, (len(encoders), -1)))
     part = HostPart(run="", party="bureau", id_columns=["id"], guest="bank", linear=linear)
     return Release.of(part, vfl.Party("bureau", table.assign(id=range(len(table))), "id"))
@@ -60,7 +60,10 @@ def test_linear_prediction_matches_scikit_learns_leave_one_out():
     found = exposure([release(table, weights)])
     name = table.columns[np.abs(weights).argmax()]
     guessed = cross_val_predict(LinearRegression(), term, table[name], cv=LeaveOneOut())
-    assert found.r2[name] == pytest.approx(r2_score(table[name], guessed), abs=1e-4)
+    ranks = table[name].rank()
+    ranked = cross_val_predict(LinearRegression(), term, ranks, cv=LeaveOneOut())
+    best = max(r2_score(table[name], guessed), r2_score(ranks, ranked))
+    assert found.r2[name] == pytest.approx(best, abs=1e-4)
 
 
 def test_as_many_scores_as_columns_give_every_value():
@@ -74,6 +77,38 @@ def test_as_many_scores_as_columns_give_every_value():
 def test_neighbours_find_a_column_that_is_not_linear_in_the_score():
     table = pd.DataFrame({"x": np.linspace(-1, 1, 1000)}).assign(square=lambda t: t.x**2)
     assert exposure([release(table, [1.0, 0])]).r2["square"] > 0.99
+
+
+@pytest.mark.parametrize("share", [0.01, 0.4])
+def test_a_special_code_does_not_hide_a_dominant_column(share):
+    table, _ = table_of(2000, numbers=3)
+    table.loc[: 2000 * share, "n0"] = 9999999
+    encoders = [CodedNumbers("n0", 0.0, False, special=[], as_missing=[9999999])]
+    encoders += [Numbers(name, 0.0, False) for name in ("n1", "n2")]
+    assert exposure([release(table, [1, 0.05, 0.05], encoders)]).r2["n0"] > 0.99
+
+
+def test_several_scores_decode_flags_that_are_too_many_to_recur():
+    table, _ = table_of(3000, flags=22)
+    weights = np.random.default_rng(0).normal(0, 0.1, (22, 5))
+    assert exposure([release(table, weights[:, 0])]).passes
+    found = exposure([release(table, weights)])
+    assert max(found.r2.values()) < 0.9
+    assert found.rows.with_scores > 0.9
+
+
+@pytest.mark.full_size
+def test_a_scorecard_whose_points_name_every_bin_fails():
+    generator = np.random.default_rng(0)
+    values = generator.normal(size=(1500, 3))
+    label = values.sum(axis=1) + generator.normal(size=1500) > 0
+    own = pd.DataFrame({"id": range(1500), "y": label})
+    theirs = pd.DataFrame(np.exp(values), columns=[*"abc"]).assign(id=range(1500))
+    parties = [vfl.Party("bank", own, "id", "y"), vfl.Party("bureau", theirs, "id")]
+    card = vfl.HeteroScorecard(bins=5, binning="quantile", pdo=100, gradients="bfv", n_jobs=1)
+    found = card.fit(parties).host_exposure(parties)["bureau"]
+    assert found.rows.gain == 0
+    assert found.codes.gain > 0.5
 
 
 def test_the_credit_model_passes():

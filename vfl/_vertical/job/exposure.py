@@ -11,12 +11,13 @@ from typing import Self
 import msgspec
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, stats
 from scipy.spatial import KDTree
 
-from vfl._base.arrays import Matrix, Rows
+from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._base.terminal import escaped
 from vfl._data.columns import Cells
+from vfl._data.encoding import Numbers
 from vfl._data.ids import folded
 from vfl._data.party import Party
 from vfl._vertical.job.parts import FINEST_BITS, BaseHostPart
@@ -28,6 +29,7 @@ MAX_CODE_GAIN = 0.5
 _MOST_CELLS, _FEWEST_ROWS, _MOST_ROWS, _MOST_ROWS_FOR_R2 = 2_000_000, 5000, 100_000, 8000
 _NEIGHBOURS = 1, 5, 25
 _FEW_VALUES, _FEWEST_WITH_A_VALUE = 20, 10
+_MOST_BITS_THAT_RECUR = 6
 _IN_WORDS = [
     (0.99, "its value, almost exactly"),
     (MAX_R2, "nearly all of it"),
@@ -56,7 +58,7 @@ class Exposure(msgspec.Struct, frozen=True):
     r2
         By column, the fraction of its variance that the scores predict.
     rows, codes
-        How often a whole row is guessed right, and how often all its columns with few values are.
+        How often a whole row is guessed right, and how often all its flags, categories and bins.
     joint
         Whether it takes many scores of one person, as under an FM or trees. Those need approval.
     """
@@ -85,7 +87,10 @@ class Exposure(msgspec.Struct, frozen=True):
             + next(words for least, words in _IN_WORDS if self.r2[name] >= least)
             for name, shown in names.items()
         ]
-        for what, guessed in [("A whole row", self.rows), ("Every flag and category", self.codes)]:
+        for what, guessed in [
+            ("A whole row", self.rows),
+            ("Every flag, category and bin", self.codes),
+        ]:
             if guessed.with_scores:
                 lines.append(
                     f"  {what} can be guessed for {guessed.with_scores:.0%} of people, against "
@@ -130,29 +135,57 @@ class Release:
 
 def exposure(releases: Sequence[Release], guest_holds: Collection[str] = ()) -> Exposure:
     """Of all those scores together, for one person."""
-    columns = {name: cells for each in releases for name, cells in each.columns.items()}
-    held = {name for name in columns if folded(name) in map(folded, guest_holds)}
-
-    def without(held: set[str]) -> Exposure:
-        seen = np.hstack([release.seen(held) for release in releases])
-        return _measured(seen, {name: c for name, c in columns.items() if name not in held})
-
-    found = without(set()).worse(without(held)) if held else without(set())
+    names = {name for release in releases for name in release.columns}
+    held = {name for name in names if folded(name) in map(folded, guest_holds)}
+    found = _measured(releases, set())
+    found = found.worse(_measured(releases, held)) if held else found
     return msgspec.structs.replace(found, joint=any(each.part.IS_JOINT for each in releases))
 
 
-def _measured(seen: Matrix, columns: dict[str, Cells]) -> Exposure:
-    if len(seen) < 2:
+def _measured(releases: Sequence[Release], held: set[str]) -> Exposure:
+    columns = {n: cells for r in releases for n, cells in r.columns.items() if n not in held}
+    if (count := releases[0].count) < 2:
         return Exposure(dict.fromkeys(columns, 1.0), Guessed(0, 0), Guessed(0, 0))
-    codes = [pd.factorize(cells, use_na_sentinel=False)[0] for cells in columns.values()]
-    levels = _patterns([pd.factorize(column)[0] for column in seen.T], len(seen))
-    guessed = (
-        _guessed(levels, _patterns(chosen, len(seen))) if chosen else Guessed(0, 0)
-        for chosen in (codes, [each for each in codes if 0 < each.max() < _FEW_VALUES])
-    )
-    predictor = _Predictor(seen[:_MOST_ROWS_FOR_R2])
-    r2 = {name: predictor.r2(_targets(c[:_MOST_ROWS_FOR_R2])) for name, c in columns.items()}
-    return Exposure(r2, *guessed)
+
+    def seen(constant: Collection[str] = ()) -> Matrix:
+        return np.hstack([release.seen({*held, *constant}) for release in releases])
+
+    scores = seen()
+    values = {name: pd.factorize(c, use_na_sentinel=False)[0] for name, c in columns.items()}
+    codes = {name: each for name, each in values.items() if each.max() < _FEW_VALUES}
+    codes |= {name: each for r in releases for name, each in r.part.bins(r.columns).items()}
+    codes = {name: each for name, each in codes.items() if name in columns and np.ptp(each)}
+    levels = _patterns([pd.factorize(column)[0] for column in scores.T], count)
+    rows, coded = (_guessed(levels, [*chosen.values()]) for chosen in (values, codes))
+    if codes and not any(release.part.IS_JOINT or release.reasons for release in releases):
+        decoded = _decoded(seen(columns.keys() - codes.keys()), seen(codes), [*codes.values()])
+        coded = Guessed(max(coded.with_scores, decoded), coded.without)
+        if all(each.max() < _FEW_VALUES for each in values.values()):
+            rows = Guessed(max(rows.with_scores, decoded), rows.without)
+
+    predictor = _Predictor(scores[:_MOST_ROWS_FOR_R2])
+    numbers = {e.name: e for r in releases for e in r.part.encoders if isinstance(e, Numbers)}
+    r2 = {
+        name: predictor.r2(cells[:_MOST_ROWS_FOR_R2], numbers.get(name))
+        for name, cells in columns.items()
+    }
+    return Exposure(r2, rows, coded)
+
+
+def _decoded(signal: Matrix, noise: Matrix, codes: list[Rows]) -> float:
+    """About how often the weights decode patterns that are too many to recur in a sample.
+
+    The scores are a channel, whose signal comes from the codes and whose noise from the other
+    columns and the rounding. Each bit that it lacks halves the rows that decode.
+    """
+    bits = sum(stats.entropy(np.bincount(each), base=2) for each in codes)
+    if bits <= _MOST_BITS_THAT_RECUR:
+        return 0.0
+    blur = np.atleast_2d(np.cov(noise.T)) + np.eye(noise.shape[1]) / 12
+    ratios = linalg.eigvalsh(np.atleast_2d(np.cov(signal.T)), blur)
+    # Rounding a signal with fewer dimensions than scores spreads it by about the blur itself.
+    capacity = np.log2(np.maximum(ratios, 1)).sum() / 2
+    return float(2 ** min(0, capacity - bits))
 
 
 def _patterns(codes: list[Rows], count: int) -> Rows:
@@ -163,8 +196,11 @@ def _patterns(codes: list[Rows], count: int) -> Rows:
     return patterns
 
 
-def _guessed(levels: Rows, patterns: Rows) -> Guessed:
+def _guessed(levels: Rows, codes: list[Rows]) -> Guessed:
     """Guess that a row has the commonest pattern of the other rows at its level of score."""
+    if not codes:
+        return Guessed(0, 0)
+    patterns = _patterns(codes, len(levels))
 
     def right(levels: Rows) -> float:
         counts = pd.DataFrame({"level": levels, "pattern": patterns}).value_counts()
@@ -177,19 +213,6 @@ def _guessed(levels: Rows, patterns: Rows) -> Guessed:
     return Guessed(right(levels), right(0 * levels))
 
 
-def _targets(cells: Cells) -> Matrix:
-    """A number, and an indicator for each common value, in which a missing one is a value too."""
-    codes = pd.factorize(cells, use_na_sentinel=False)[0]
-    if cells.dtype == object:
-        counts = np.bincount(codes)
-        common = np.argsort(-counts)[:_FEW_VALUES]
-        return np.asarray(codes[:, None] == common[counts[common] >= _FEWEST_WITH_A_VALUE], float)
-    missing = np.isnan(cells)
-    values = np.where(missing, 0 if missing.all() else np.nanmedian(cells), cells)
-    indicators = [missing] * int(missing.sum() >= _FEWEST_WITH_A_VALUE)
-    return np.column_stack([values / (np.abs(values).max() or 1), *indicators])
-
-
 class _Predictor:
     """Leave-one-out predictions from the scores: linear, and by nearest neighbours."""
 
@@ -198,17 +221,39 @@ class _Predictor:
         sizes = np.abs(centred).max(axis=0, initial=0)
         varied = centred[:, sizes > 0] / sizes[sizes > 0]
         self._basis = linalg.orth(np.column_stack([np.ones(len(seen)), varied]), rcond=1e-9)
-        self._spare = np.maximum(1 - np.square(self._basis).sum(axis=1), 1e-6)[:, None]
         most, own = min(max(_NEIGHBOURS), len(seen) - 1), np.arange(len(seen))[:, None]
         nearest = KDTree(self._basis).query(self._basis, most + 1)[1]
         # Among ties a row need not be its own nearest.
         order = np.argsort(nearest == own, axis=1, kind="stable")
         self._nearest = np.take_along_axis(nearest, order, axis=1)[:, :most]
 
-    def r2(self, targets: Matrix) -> float:
-        """The greatest, over the targets and the predictors."""
+    def r2(self, cells: Cells, encoder: Numbers | None) -> float:
+        """The greatest for a column's quantities, their ranks, and each common other value."""
+        quantities = encoder.ordinary(cells) if encoder else np.full(len(cells), np.nan)
+        present = ~np.isnan(quantities)
+        others = np.where(present, -1, pd.factorize(cells, use_na_sentinel=False)[0])
+        counts = np.bincount(others[~present])
+        common = np.argsort(-counts)[:_FEW_VALUES]
+        indicators = others[:, None] == common[counts[common] >= _FEWEST_WITH_A_VALUE]
+        best = self._best(1.0 * indicators, np.ones(len(cells), bool))
+        if present.sum() < min(len(cells), _FEWEST_WITH_A_VALUE):
+            return best
+        # A few huge values would otherwise hold all the variance.
+        values = quantities[present] / (np.abs(quantities[present]).max() or 1)
+        return max(best, self._best(np.column_stack([values, stats.rankdata(values)]), present))
+
+    def _best(self, targets: Matrix, rows: Mask) -> float:
+        """`targets` are those rows', and only those predict them."""
         targets = targets[:, np.ptp(targets, axis=0) > 0]
-        errors = [(targets - self._basis @ (self._basis.T @ targets)) / self._spare]
-        errors += [targets - targets[self._nearest[:, :k]].mean(axis=1) for k in _NEIGHBOURS]
-        explained = 1 - np.square(errors).mean(axis=1) / targets.var(axis=0)
-        return float(explained.max(initial=0))
+        targets = (targets - targets.mean(axis=0)) / targets.std(axis=0)
+        if not targets.size:
+            return 0.0
+        basis = self._basis if rows.all() else linalg.orth(self._basis[rows], rcond=1e-9)
+        spare = np.maximum(1 - np.square(basis).sum(axis=1, keepdims=True), 1e-6)
+        errors = [(targets - basis @ (basis.T @ targets)) / spare]
+        everyone = np.zeros((len(rows), targets.shape[1]))
+        everyone[rows] = targets
+        for nearest in (self._nearest[rows, :count] for count in _NEIGHBOURS):
+            voters = np.maximum(rows[nearest].sum(axis=1, keepdims=True), 1)
+            errors.append(targets - everyone[nearest].sum(axis=1) / voters)
+        return float((1 - np.square(errors).mean(axis=1)).max(initial=0))

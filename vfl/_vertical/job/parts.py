@@ -77,6 +77,10 @@ class BaseHostPart(Part, kw_only=True):
         """What its reason codes add to that."""
         raise NotImplementedError
 
+    def bins(self, columns: dict[str, Cells]) -> dict[str, Rows]:
+        """For each column that it cuts into bins, each row's."""
+        return {}
+
     def steps(self, deviations: Matrix, bits: int) -> Matrix:
         """The grid of each of its terms, or of a joint score, whose unit is about a deviation."""
         return np.array([2.0**-bits])

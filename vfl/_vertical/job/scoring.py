@@ -19,6 +19,7 @@ from vfl._vertical.job.parts import BaseHostPart
 _CAUSES: dict[Cause | None, str] = {
     "exposure": "this model's scores would give away too much of its columns",
     "joint": "repeated scores under this kind of model can give away its columns",
+    "revoked": "its operator has revoked this model",
     "reasons": "reason codes give away a person's bins",
     "second model": "it has scored those people under another model, and several scores of one "
     "person give away its columns",

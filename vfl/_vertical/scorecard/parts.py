@@ -184,6 +184,9 @@ class CardHostPart(_HoldsCard, BaseHostPart, tag="vfl/scorecard-host-part"):
         ranks = np.argsort(np.argsort(lost, axis=1, kind="stable"), axis=1)
         return np.asarray(lost * (ranks < MAX_REASONS), np.float64)
 
+    def bins(self, columns: dict[str, Cells]) -> dict[str, Rows]:
+        return {each.name: each.assign(columns[each.name]) for each in self.binnings}
+
     def steps(self, deviations: Matrix, bits: int) -> Matrix:
         """Whole points, unless the guest has chosen a scale with very many."""
         return np.asarray(np.maximum(1, np.floor(np.ldexp(deviations, -bits))))
