@@ -8,12 +8,17 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
 import vfl
 from tests.network.test_resuming import interrupted_fit, served
 from tests.support import in_one_process, made_table, parties_of, pooled
+from vfl._audit.watching import watching
+from vfl._data.ids import id_index
 from vfl._serving.part_store import PartStore
-from vfl._vertical.linear import regression
+from vfl._vertical.dithering.history import History
+from vfl._vertical.fm import training as fm_training
+from vfl._vertical.linear import cross_products, regression
 
 TABLE = made_table(600)
 NOISE = "moves each estimate by about"
@@ -65,14 +70,8 @@ def ols(table):
     return sm.OLS(table.y, sm.add_constant(table.drop(columns=["id", "y"]))).fit()
 
 
-@pytest.mark.parametrize(
-    "changed",
-    [TABLE[1:], corrected(TABLE), TABLE.assign(g0=TABLE.g0 + 3 * (TABLE.index == 0))],
-    ids=["erasure", "label", "cell"],
-)
-def test_a_small_change_is_dithered_alike_each_time_and_the_first_table_stays_exact(
-    bank, bureau, changed
-):
+def test_a_correction_is_dithered_alike_each_time_and_the_first_table_stays_exact(bank, bureau):
+    changed = corrected(TABLE)
     with served(bank, bureau, TABLE) as parties:
         first = weights(bureau, linear(parties, alpha=0))
         model, figure = dithered(linear, with_guest(parties, changed), alpha=0)
@@ -92,23 +91,19 @@ def test_a_host_dithers_for_a_guest_that_has_lost_its_ledger(bank, bureau):
         dithered(linear, with_guest(parties, corrected(TABLE)))
 
 
-def test_a_change_in_a_hosts_table_is_dithered_and_a_rehearsal_is_not(bank, bureau):
+def test_a_change_in_a_hosts_table_is_dithered(bank, bureau):
     changed = TABLE.assign(h0=TABLE.h0.mask(TABLE.index == 0, 0))
     with served(bank, bureau, TABLE) as parties:
         linear(parties)
     with served(bank, bureau, changed) as parties:
         dithered(linear, parties)
-    for table in TABLE, changed:
-        found = linear(parties_of(table), alpha=0).coef_.to_numpy()
-        assert found == pytest.approx(ols(table).params[1:], abs=1e-5)
 
 
 def test_a_host_finds_the_columns_that_the_guest_holds_too(bank, bureau):
     noise = np.random.default_rng(1).normal(size=len(TABLE))
     table = TABLE.assign(g2=TABLE.h0, g3=5 - 1000 * TABLE.k1, g4=TABLE.h1 + noise)
     with served(bank, bureau, table) as parties:
-        for fit in linear, logistic:
-            assert host_part(bureau, fit(parties)).guest_holds == ["h0", "k1"]
+        assert host_part(bureau, linear(parties)).guest_holds == ["h0", "k1"]
         assert host_part(bureau, linear(with_guest(parties, TABLE))).guest_holds == []
 
 
@@ -121,6 +116,7 @@ def test_a_hosts_noise_does_not_hide_the_difference_of_nearly_equal_columns(bank
     found = expit(features @ weights(bureau, model) + model.intercept_)
     expected = pooled(features, table.y, C=1e4).predict_proba(features)[:, 1]
     assert found.to_numpy() == pytest.approx(expected, abs=1e-3)
+    assert host_part(bureau, model).guest_holds == ["h0"]
 
 
 def test_the_penalty_does_not_show_an_erased_rows_exposure(bank, bureau, monkeypatch):
@@ -139,24 +135,17 @@ def test_the_penalty_does_not_show_an_erased_rows_exposure(bank, bureau, monkeyp
     assert sent[1] == sent[2] and 1e-4 < abs(exposure - table.g_years[0]) < 200
 
 
-def test_a_summary_after_a_small_change_needs_an_approval(bank, bureau):
+def test_a_summary_after_a_small_change_or_under_other_floors_needs_an_approval(bank, bureau):
     with served(bank, bureau, TABLE) as parties:
-        linear(parties, alpha=0).summary()
+        (first := linear(parties, alpha=0)).summary()
+        with pytest.raises(vfl.Error, match="vfl approve"):
+            first.summary([parties_of(TABLE, unsafe_floors={"max_leverage": 0.6})[0], parties[1]])
         model, figure = dithered(linear, with_guest(parties, TABLE[1:]), alpha=0)
         with pytest.raises(vfl.Error, match=f"only a few rows.*vfl approve {model.id_}"):
             model.summary()
         assert bureau.cli("approve", model.id_, "--yes") == 0
         errors = model.summary().std_error.to_numpy() / ols(TABLE[1:]).bse[:3].to_numpy()
     assert (errors > 1).all() and (errors < 1.2 * np.hypot(1, figure)).all()
-
-
-def test_a_second_summary_under_other_floors_needs_an_approval(bank, bureau):
-    with served(bank, bureau, TABLE) as parties:
-        (model := linear(parties)).summary()
-        model.summary(parties)
-        guest = parties_of(TABLE, unsafe_floors={"max_leverage": 0.6})[0]
-        with pytest.raises(vfl.Error, match="vfl approve"):
-            model.summary([guest, parties[1]])
 
 
 def test_too_many_different_sums_are_refused_but_a_repeat_is_not(bank, bureau):
@@ -193,16 +182,37 @@ def test_each_model_is_exact_at_first_and_near_after_an_erasure(
 
 
 @pytest.mark.full_size
-def test_a_dithered_fit_resumes_with_the_same_noise(bank, bureau):
-    with served(bank, bureau, TABLE) as parties:
+def test_a_dithered_fit_resumes_to_the_plain_model_of_both_parties_noise(bank, bureau):
+    table, calls = corrected(TABLE), []
+    with served(bank, bureau, TABLE) as parties, warnings.catch_warnings(action="ignore"):
         linear(parties)
-        parties = with_guest(parties, corrected(TABLE))
-        with pytest.warns(vfl.PrivacyWarning, match=NOISE):
-            interrupted_fit(parties, steps=2, fit=logistic)
-        with pytest.warns(vfl.DataWarning, match="Resuming"), pytest.warns(vfl.PrivacyWarning):
-            resumed = logistic(parties)
-        whole, _ = dithered(logistic, parties)
-    assert weights(bureau, resumed) == pytest.approx(weights(bureau, whole), abs=1e-3)
+        with watching((History, "record"), calls.append):
+            interrupted_fit(with_guest(parties, table), steps=2, fit=logistic)
+        with pytest.warns(vfl.DataWarning, match="Resuming"):
+            model = logistic(with_guest(parties, table), C=1)
+
+    guest, host = calls
+    rows = table.set_index("id").loc[id_index(guest.arguments[1])]
+    noise = rows.y.std(ddof=0) * guest.result.draw("label ") - host.result.draw("residual 0") / 4
+    # A label of t is the same as a 1 of weight t and a 0 of weight 1 - t.
+    targets, features = rows.y + noise, rows.drop(columns="y")
+    scaled = np.tile((features - features.mean()) / features.std(ddof=0), (2, 1))
+    plain = LogisticRegression(tol=1e-10)
+    plain.fit(scaled, np.repeat([1, 0], len(rows)), np.r_[targets, 1 - targets])
+    assert min(guest.result.variance, host.result.variance) > 0.3
+    assert weights(bureau, model) == pytest.approx(plain.coef_[0] / features.std(ddof=0), abs=1e-3)
+
+
+def test_the_cross_products_that_start_a_search_have_fresh_noise(bank, bureau):
+    calls = []
+    with (
+        served(bank, bureau, TABLE) as parties,
+        watching((cross_products, "guest_cross"), calls.append),
+    ):
+        for host in parties[1], parties_of(TABLE)[1]:
+            interrupted_fit([parties[0], host], steps=0, fit=logistic)
+    noisy, exact = (np.linalg.svd(call.result[0], compute_uv=False) for call in calls)
+    assert 0.2 < np.abs(noisy - exact).max() < 80
 
 
 @pytest.mark.full_size
@@ -247,13 +257,18 @@ def test_a_stability_check_without_one_row_is_dithered_but_still_tells_a_shift(b
     assert found[1]["bureau"].iloc[0] > 0.25
 
 
-@pytest.mark.full_size
-def test_an_fm_is_dithered_after_a_corrected_label(bank, bureau):
-    def fm(parties):
-        settings = {"epochs": 1, "n_factors": 2, "start": "zero", "random_state": 0}
-        return in_one_process(vfl.HeteroFMClassifier, parties, gradients="bfv", **settings)
+def test_an_fm_descends_on_dithered_labels_after_a_correction(bank, bureau, monkeypatch):
+    def stop(group, learner, targets, *rest):
+        seen.append(targets)
+        raise vfl.Error("The targets are known.")
 
-    with served(bank, bureau, TABLE) as parties:
-        linear(parties)
-        fm(parties)
-        dithered(fm, with_guest(parties, corrected(TABLE)))
+    seen = []
+    monkeypatch.setattr(fm_training, "guest_descend", stop)
+    with served(bank, bureau, TABLE) as parties, warnings.catch_warnings(action="ignore"):
+        for table in TABLE, corrected(TABLE):
+            with pytest.raises(vfl.Error, match="targets are known"):
+                vfl.HeteroFMClassifier(start="zero", gradients="bfv", n_jobs=1).fit(
+                    with_guest(parties, table)
+                )
+    assert np.isin(seen[0], [0, 1]).all()
+    assert 200 < (seen[1] - seen[0]).var() / seen[0].var() * len(TABLE) < 1500

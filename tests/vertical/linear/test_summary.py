@@ -128,6 +128,14 @@ def test_exposed_rows_are_left_out_or_refuse_the_summary(monkeypatch):
         rows_to_leave_out("bank", pair, Floors(), counts=False)
 
 
+def test_for_a_remote_host_a_row_of_over_half_a_sum_is_left_out_or_reported():
+    column = np.r_[6.5, np.random.default_rng(0).normal(size=399)][:, None]
+    for counts, remote, dropped in (False, False, []), (False, True, [0]), (True, True, []):
+        with pytest.warns(vfl.PrivacyWarning):
+            found = rows_to_leave_out("bank", column, Floors(), counts=counts, remote=remote)
+        assert (found[0].nonzero()[0].tolist(), found[1]) == (dropped, not dropped)
+
+
 @pytest.mark.full_size
 def test_the_credit_job_loses_one_row():
     own = credit.bank_and_bureau(credit.training_and_test()[0])[0]

@@ -190,7 +190,7 @@ def _aim(
 
 def _screened(parties: list[AnyParty]) -> Matrix:
     screening = vfl.HeteroScreening(bins=2, gradients="bfv", n_jobs=1).fit(parties)
-    return np.asarray(screening.correlations_.loc[GUEST, LEAD].to_numpy() * _AIMED_ROWS)
+    return screening.correlations_.to_numpy()[:_AIMED_COLUMNS, _AIMED_COLUMNS:] * _AIMED_ROWS
 
 
 def _regressed(parties: list[AnyParty]) -> Matrix:

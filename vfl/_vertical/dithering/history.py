@@ -197,7 +197,8 @@ class History:
         """
         query = "SELECT substr(name, 7) FROM digests WHERE peer = ? AND role = ? AND name LIKE ?"
         known = [name for [name] in self._db.execute(query, (*self._owner, "cells %")).fetchall()]
-        revisions, updates = np.zeros(count, np.uint64), {}
+        revisions = np.zeros(count, np.uint64)
+        updates: dict[str, NDArray[Any]] = {}
         for column, full in digests.items():
             name, new = _mark(self._key, column).hex(), _short(full)
             uncommon = len(new) - np.unique(new, return_counts=True)[1].max()
@@ -261,7 +262,7 @@ def _mixed(words: NDArray[Any]) -> _Words:
     words = words.astype(np.uint64)
     for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
         words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)
-    return words ^ words >> np.uint64(31)
+    return np.asarray(words ^ words >> np.uint64(31))
 
 
 def _short(digests: _Words) -> NDArray[np.uint16]:

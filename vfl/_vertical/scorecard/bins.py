@@ -250,7 +250,7 @@ def whole_counts(noisy: Matrix, occupied: Mask) -> Ints:
     return np.asarray(np.diff(np.rint(ends).astype(np.int64), prepend=0) + occupied)
 
 
-def _stability_index(expected: Ints, actual: Matrix) -> float:
+def _stability_index(expected: Ints, actual: Ints | Matrix) -> float:
     before, after = (np.maximum(n, EMPTY_BIN_ROWS) / n.sum() for n in (expected, actual))
     return float((after - before) @ np.log(after / before))
 

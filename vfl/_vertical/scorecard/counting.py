@@ -303,7 +303,7 @@ def _host_count(job: HostJob, own: Binned, noise: Noise) -> None:
     guest.send(EventShare(shares.to_bytes(share)))
 
 
-def _encoded(values: Matrix) -> Ints:
+def _encoded(values: Ints | Matrix) -> Ints:
     return np.rint(np.ldexp(values, _LABEL_BITS)).astype(np.int64)
 
 
