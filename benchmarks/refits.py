@@ -49,9 +49,10 @@ def drift(ledger, rows, trials):
             kept, floors = labels[refit:], Floors()
             with ledger.transaction() as db:
                 guest, host = (History(db, f"{rows} {trial}", role) for role in ("guest", "host"))
-                own = guest.record(keys[refit:], {}, kept, floors.fewest_rows(widest, kept.mean()))
+                fewest = floors.fewest_rows(widest, kept.mean())
+                own = guest.record(guest.read(keys[refit:], {}, fewest), kept, fewest, None)
                 fewest = floors.fewest_rows(widest)
-                theirs = host.record(keys[refit:], {}, None, fewest, marks=own.marks)
+                theirs = host.record(host.read(keys[refit:], {}, fewest), None, fewest, own.changes)
             if refit in found:
                 targets = dithered(Outputs.of_classes(Labels("bank", "y", kept)), [own]).targets[
                     :, 0
@@ -80,7 +81,8 @@ def cost(ledger, rows, jobs, columns=20):
         arguments = [keys[row] for row in kept], {str(n): c[kept] for n, c in table.items()}
         started = time.process_time()
         with ledger.transaction() as db:
-            History(db, "bureau", "guest").record(*arguments, labels[kept], 200)
+            history = History(db, "bureau", "guest")
+            history.record(history.read(*arguments, 200), labels[kept], 200, None)
         if job + 1 in (1, jobs):
             seconds, size = time.process_time() - started, ledger.path.stat().st_size / 1e6
             print(f"{rows:,} x {columns}, fold {job + 1}: {seconds:.1f} CPU s, {size:.0f} MB")

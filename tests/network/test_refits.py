@@ -91,12 +91,14 @@ def test_a_host_dithers_for_a_guest_that_has_lost_its_ledger(bank, bureau):
         dithered(linear, with_guest(parties, corrected(TABLE)))
 
 
-def test_a_change_in_a_hosts_table_is_dithered(bank, bureau):
+def test_both_parties_dither_after_a_change_in_one_cell_of_the_hosts(bank, bureau):
     changed = TABLE.assign(h0=TABLE.h0.mask(TABLE.index == 0, 0))
     with served(bank, bureau, TABLE) as parties:
         linear(parties)
-    with served(bank, bureau, changed) as parties:
+    calls = []
+    with served(bank, bureau, changed) as parties, watching((History, "record"), calls.append):
         dithered(linear, parties)
+    assert len(calls) == 2 and all(call.result.variance for call in calls)
 
 
 def test_a_host_finds_the_columns_that_the_guest_holds_too(bank, bureau):
@@ -183,16 +185,16 @@ def test_each_model_is_exact_at_first_and_near_after_an_erasure(
 
 @pytest.mark.full_size
 def test_a_dithered_fit_resumes_to_the_plain_model_of_both_parties_noise(bank, bureau):
-    table, calls = corrected(TABLE), []
+    table, calls, read = corrected(TABLE), [], []
     with served(bank, bureau, TABLE) as parties, warnings.catch_warnings(action="ignore"):
         linear(parties)
-        with watching((History, "record"), calls.append):
+        with watching((History, "record"), calls.append), watching((History, "read"), read.append):
             interrupted_fit(with_guest(parties, table), steps=2, fit=logistic)
         with pytest.warns(vfl.DataWarning, match="Resuming"):
             model = logistic(with_guest(parties, table), C=1)
 
     guest, host = calls
-    rows = table.set_index("id").loc[id_index(guest.arguments[1])]
+    rows = table.set_index("id").loc[id_index(read[0].arguments[1])]
     noise = rows.y.std(ddof=0) * guest.result.draw("label ") - host.result.draw("residual 0") / 4
     # A label of t is the same as a 1 of weight t and a 0 of weight 1 - t.
     targets, features = rows.y + noise, rows.drop(columns="y")

@@ -6,7 +6,7 @@ from sklearn.model_selection import KFold
 
 from vfl._net.home import Home
 from vfl._net.ledger import Ledger
-from vfl._vertical.dithering.history import History
+from vfl._vertical.dithering.history import Changes, History
 
 ROWS, FEWEST = 2000, 200
 GENERATOR = np.random.default_rng(0)
@@ -21,7 +21,8 @@ def record(tmp_path):
         table = {"a": CELLS[0], "b": CELLS[1]} if columns is None else columns
         cells = {name: values[rows] for name, values in table.items()}
         with ledger.transaction() as db:
-            return History(db, peer, "guest").record(keys, cells, labels[rows], fewest, **options)
+            seen = (history := History(db, peer, "guest")).read(keys, cells, fewest)
+            return history.record(seen, labels[rows], fewest, **{"theirs": None, **options})
 
     with Ledger(Home(tmp_path)) as ledger:
         yield record
@@ -67,9 +68,10 @@ def test_tuning_and_large_changes_get_no_noise(record):
 def test_a_small_change_gets_noise_which_a_repeat_cannot_average(record, change):
     record(FIRST)
     once, again = (record(**{"rows": FIRST, **change}) for _ in range(2))
-    assert FEWEST / 2 < once.variance * ROWS < 2 * FEWEST and once.marks
+    assert FEWEST / 2 < once.variance * ROWS < 2 * FEWEST and once.changes.marks
     assert once.draw("label").var() == pytest.approx(once.variance, rel=0.2)
-    assert np.array_equal(once.draw("label"), again.draw("label")) and once.digest == again.digest
+    assert np.array_equal(once.draw("label"), again.draw("label"))
+    assert once.changes == again.changes
     assert not record(FIRST).variance
 
 
@@ -92,6 +94,16 @@ def with_and_without(row):
 def test_no_combination_of_jobs_isolates_a_row(record, tables):
     jobs = [(rows, record(rows)) for rows in tables]
     assert rows_hiding(jobs, 0) > 0.5 * FEWEST
+
+
+def test_a_peers_corrections_each_add_noise_to_that_of_the_earlier_ones(record):
+    jobs = []
+    for corrected in range(5):
+        cells = {"a": CELLS[0] + (np.arange(3 * ROWS) < corrected)}
+        marks = record(FIRST, columns=cells, peer="bank").changes.marks[8 * corrected :]
+        jobs.append(record(FIRST, theirs=Changes(b"the peer", marks=marks)))
+    seeds = [[each.seed for each in job.increments] for job in jobs]
+    assert seeds == [seeds[-1][:count] for count in range(5)] and len(seeds[-1]) == 4
 
 
 def test_a_wide_job_is_dithered_where_a_narrow_one_was_not(record):

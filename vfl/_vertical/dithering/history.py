@@ -11,7 +11,7 @@ import sqlite3
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -26,15 +26,38 @@ from vfl._data.columns import Cells
 from vfl._net.ledger import person
 from vfl._vertical.dithering.differencing import DataSet, choose_noise, packed
 from vfl_crypto import randomness
+from vfl_crypto.channel import Message, require
 
-MARK_BYTES = 8
+_MARK_BYTES = 8
 WINDOW_DAYS = 365
 """For which opened sums are counted."""
 _CHANCE_ROWS = 5
 """With so few rows in common, two labels cannot be told apart."""
 _COPY = 0.1
 """Under another name, a column is a copy if it differs in this share of its uncommon cells."""
+_MOST_MARKS = 1 << 16
+_Mark = Annotated[bytes, msgspec.Meta(max_length=_MARK_BYTES)]
 _Words = NDArray[np.uint64]
+
+
+class Changes(Message, tag="dithering/changes/1"):
+    """Both ways: what a peer cannot see of a party's data, as digests. Empty in a rehearsal."""
+
+    history: _Mark = b""
+    """Tells the peer whether this is the history that it has met before."""
+    digest: _Mark = b""
+    """Equal for equal data."""
+    marks: Annotated[bytes, msgspec.Meta(max_length=_MARK_BYTES * _MOST_MARKS)] = b""
+    """One for each small change so far."""
+
+
+@dataclass(frozen=True, repr=False)
+class Seen:
+    """A job's rows: each one's place in the history, and its revision."""
+
+    rows: Rows
+    revisions: _Words
+    changes: Changes
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,12 +67,7 @@ class Noise:
     increments: Sequence[DataSet] = ()
     people: Rows = field(default_factory=lambda: np.empty(0, np.intp))
     """Each row's place in the history, on which its noise depends."""
-    marks: Sequence[bytes] = ()
-    """They stand for the changes that it covers, and tell a peer nothing else."""
-    digest: bytes = b""
-    """Equal for equal rows, labels and columns, and keyed."""
-    history: bytes = b""
-    """Tells a peer whether this is the history that it has met before."""
+    changes: Changes = field(default_factory=Changes)
 
     @property
     def variance(self) -> float:
@@ -86,43 +104,56 @@ class History:
         )
         return self._read(name, "u1").tobytes()
 
+    def read(self, keys: list[bytes], columns: Mapping[str, Cells], fewest: float) -> Seen:
+        """Remember a job's cells. A change in under `fewest` rows of a column revises those."""
+        ids = np.frombuffer(b"".join(person(key)[:8] for key in keys), "<u8")
+        rows, count = self._places("people", ids)
+        digests = {name: self._digests(cells) for name, cells in columns.items()}
+        revisions, marks = self._revise(digests, rows, count, fewest), b""
+        if len(revised := np.flatnonzero(revisions)):
+            # Earlier marks stay, so that a peer's noise builds on that for the earlier changes.
+            new = _mark(self._key, revised.tolist(), revisions[revised].tobytes())
+            marks = self.first(f"marks {new.hex()}", self._read("own marks", "u1").tobytes() + new)
+            self._write("own marks", np.frombuffer(marks, "u1"))
+        order = np.argsort(rows)
+        cells = [
+            hashlib.sha256(each[order].tobytes()).digest() for each in [ids, *digests.values()]
+        ]
+        changes = Changes(_mark(self._key), _mark(self._key, sorted(cells)), marks)
+        return Seen(rows, revisions[rows], changes)
+
     def record(
         self,
-        keys: list[bytes],
-        columns: Mapping[str, Cells],
+        seen: Seen,
         label: Cells | None,
         fewest: float,
-        *,
+        theirs: Changes | None,
         variant: str = "",
-        marks: Sequence[bytes] | None = (),
     ) -> Noise:
         """Remember a job's rows, and return their noise.
 
-        `fewest` is the rows that the floors ask of one of its sums. Each of the peer's `marks`
-        counts as one more row, and None stands for those of its last job.
+        `fewest` is the rows that the floors ask of one of its sums. Each of the peer's marks counts
+        as one more row, and without `theirs` those of its last job do.
         """
-        if marks is None:
-            marks = [bytes(each) for each in self._read("marks", "u1").reshape(-1, MARK_BYTES)]
-        self._write("marks", np.frombuffer(b"".join(marks), "u1"))
-        ids = b"".join(person(key)[:8] for key in keys) + b"".join(sorted(set(marks)))
-        people, count = self._places("people", np.frombuffer(ids, "<u8"))
-        rows = people[: len(keys)]
-        digests = {name: self._digests(cells) for name, cells in columns.items()}
-        revisions = self._revise(digests, rows, count, fewest)
-        labels = np.ones(len(people), np.uint64) if label is None else self._digests(label)
-        series = 0 if label is None else self._series(labels, people, count)
+        if theirs:
+            # A peer that has lost its ledger cannot tell what it has changed.
+            is_new = self.first("peer", theirs.history) != theirs.history
+            require(
+                not len(marks := theirs.marks + theirs.history * is_new) % _MARK_BYTES, "bad marks"
+            )
+            self._write("peer's marks", np.unique(np.frombuffer(marks, "<u8")))
+        marked, count = self._places("people", self._read("peer's marks", "<u8"))
+        labels = np.zeros(len(seen.rows), np.uint64) if label is None else self._digests(label)
+        series = 0 if label is None else self._series(labels, seen.rows, count)
 
-        versions = _mixed(_mixed(people.astype(np.uint64)) + labels) ^ revisions[people]
+        people = np.concatenate([seen.rows, marked])
+        versions = _mixed(people) + np.pad(_mixed(labels) ^ seen.revisions, (0, len(marked)))
         sets, number = self._data_set(series, versions, people, fewest, variant)
         increments = [sets[at] for at in sets[number].increments()]
-        own = [_mark(each.seed, "mark") for each in increments]
-        if len(revised := np.flatnonzero(revisions)):
-            own.append(_mark(self._key, revised.tolist(), revisions[revised].tobytes()))
-        order = np.argsort(rows)
-        cells = sorted(hashlib.sha256(each[order].tobytes()).digest() for each in digests.values())
-        return Noise(
-            increments, rows, own, _mark(self._key, series, number, cells), _mark(self._key)
-        )
+        own = seen.changes
+        marks = b"".join(_mark(each.seed, "mark") for each in increments) + own.marks
+        digest = _mark(self._key, series, number, own.digest)
+        return Noise(increments, seen.rows, Changes(own.history, digest, marks))
 
     def count_sums(self, kind: str, digest: object, share: float) -> float:
         """Record sums, as a share of the party's cells. Return the earlier ones' share.
@@ -254,7 +285,7 @@ class History:
 
 
 def _mark(secret: bytes, *values: object) -> bytes:
-    return bytes.fromhex(fingerprint(secret, *values))[:MARK_BYTES]
+    return bytes.fromhex(fingerprint(secret, *values))[:_MARK_BYTES]
 
 
 def _mixed(words: NDArray[Any]) -> _Words:

@@ -1,7 +1,8 @@
 """What the rule on refits sends, and what that reveals."""
 
 from vfl._base.leakage import Leakage, clear
-from vfl._vertical.dithering.roles import Changes, HostNoise
+from vfl._vertical.dithering.history import Changes
+from vfl._vertical.dithering.roles import HostNoise
 
 DITHERING = Leakage(
     to_host={
@@ -11,9 +12,9 @@ DITHERING = Leakage(
         )
     },
     to_guest={
-        HostNoise: clear(
-            "How much noise each host adds, and so whether its table differs from that of an "
-            "earlier job in only a few rows."
-        )
+        Changes: clear(
+            "Whether each host's table is as in an earlier job, or differs in a few cells."
+        ),
+        HostNoise: clear("How much noise each host adds."),
     },
 )

@@ -1,8 +1,8 @@
 """Each party's side of the rule on refits, which every job that opens sums over rows runs once.
 
 The guest dithers its labels, which protects them and its cells. That noise is no secret to the
-guest, so each host dithers too. A host sees which rows a job has. It cannot see the guest's labels
-and cells change, so the guest sends a mark for each such change, which counts as a changed row.
+guest, so each host dithers too. Both see which rows a job has, but not each other's cells. So
+each sends a mark for every small change in its own, which the other counts as a changed row.
 """
 
 import contextlib
@@ -25,26 +25,16 @@ from vfl._ml.outputs import Outputs
 from vfl._net.ledger import Ledger
 from vfl._session.remote import RemoteParty
 from vfl._vertical.dithering.differencing import MARGIN
-from vfl._vertical.dithering.history import MARK_BYTES, WINDOW_DAYS, History, Noise
+from vfl._vertical.dithering.history import WINDOW_DAYS, Changes, History, Noise, Seen
 from vfl._vertical.job.guest import GuestJob
 from vfl._vertical.job.host import HostJob
 from vfl._vertical.job.parties import Inputs
-from vfl_crypto.channel import Message, require
+from vfl_crypto.channel import Message
 
 RESIDUAL_SPREAD = 0.25
 COUNT_SPREAD = 0.7
 """What a host takes as the deviation of one row's residual, and of its part in a bin's count."""
-_MOST_MARKS = 1 << 16
-_Mark = Annotated[bytes, msgspec.Meta(max_length=MARK_BYTES)]
 _Size = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
-
-
-class Changes(Message, tag="dithering/changes/1"):
-    """Guest to host. Every field is empty in a rehearsal."""
-
-    history: _Mark
-    digest: _Mark
-    marks: Annotated[bytes, msgspec.Meta(max_length=MARK_BYTES * _MOST_MARKS)]
 
 
 class HostNoise(Message, tag="dithering/host-noise/1"):
@@ -62,6 +52,8 @@ class GuestDithering:
     floors: Floors
     own: list[Noise]
     """For each host. The labels get all of them, since further noise can only hide more."""
+    digests: list[bytes]
+    """Of this party's data and each host's."""
     hosts: list[HostNoise]
     hosts_spread: float
     """The unit of their noise, over the label's deviation."""
@@ -77,17 +69,17 @@ class GuestDithering:
     @property
     def state(self) -> list[object]:
         """For a checkpoint's fingerprint, which is the plain one if there is no noise."""
-        return [noise.marks for noise in self.own if noise.variance]
+        return [noise.changes.marks for noise in self.own if noise.variance]
 
     def dithered(self, outputs: Outputs) -> Outputs:
         return dithered(outputs, self.own)
 
     def count_sums(self, kind: str, shares: list[float], *settings: object) -> None:
         """`shares` has the number of sums that each host gets, over the guest's cells."""
-        for host, noise, share in zip(self.job.hosts, self.own, shares, strict=True):
+        for host, digest, share in zip(self.job.hosts, self.digests, shares, strict=True):
             if isinstance(host, RemoteParty):
                 with _guest_history(host) as history:
-                    spent = history.count_sums(kind, (noise.digest, settings), share)
+                    spent = history.count_sums(kind, (digest, settings), share)
                     _check_sums(self.job.party.name, spent, share, self.floors)
 
     def warn(self, unexplained: float = 1.0) -> None:
@@ -114,7 +106,7 @@ class HostDithering:
 
     @property
     def state(self) -> list[object]:
-        return [self.noise.marks] if self.noise.variance else []
+        return [self.noise.changes.marks] if self.noise.variance else []
 
     def draws(self, purposes: list[str]) -> Matrix:
         return np.column_stack([self.noise.draw(purpose) for purpose in purposes])
@@ -123,13 +115,13 @@ class HostDithering:
         """`share` is the number of sums that the guest gets, over the host's cells."""
         with _host_history(self.job) as history:
             if history:
-                digest = self.noise.digest, self.guest_digest, settings
+                digest = self.noise.changes.digest, self.guest_digest, settings
                 spent = history.count_sums(kind, digest, share)
                 _check_sums(self.job.party.name, spent, share, self.floors)
 
     def is_as_before(self, name: str, *settings: object) -> bool:
         """Whether both parties' data and those settings are the first given under that name."""
-        state = msgspec.msgpack.encode([self.noise.digest, self.guest_digest, settings])
+        state = msgspec.msgpack.encode([self.noise.changes.digest, self.guest_digest, settings])
         with _host_history(self.job) as history:
             return not history or history.first(name, state) == state
 
@@ -150,18 +142,19 @@ def guest_dither(
     `variant` has the settings that weigh the label, under which equal noise would cancel. A job
     with `bins` opens their counts.
     """
-    own = []
+    own, digests = [], []
     for host, channel in zip(job.hosts, job.channels, strict=True):
-        noise = Noise()
+        noise, theirs = Noise(), channel.receive(Changes)
         if isinstance(host, RemoteParty):
             fewest = floors.fewest_rows(sums, outputs.rarer / len(rows))
-            noise = guest_noise(host, job.inputs, rows, label, fewest, variant)
-        channel.send(Changes(noise.history, noise.digest, b"".join(noise.marks)))
+            noise = guest_noise(host, job.inputs, rows, label, fewest, theirs, variant)
+        channel.send(noise.changes)
         own.append(noise)
+        digests.append(noise.changes.digest + theirs.digest)
     hosts, spread = [host.receive(HostNoise) for host in job.channels], 1.0
     if not outputs.loss.quadratic:
         spread = (COUNT_SPREAD if bins else RESIDUAL_SPREAD) / outputs.targets.std(axis=0).min()
-    return GuestDithering(job, floors, own, hosts, spread)
+    return GuestDithering(job, floors, own, digests, hosts, spread)
 
 
 def guest_noise(
@@ -170,20 +163,19 @@ def guest_noise(
     rows: Rows,
     label: Labels | RegressionTarget,
     fewest: float,
+    theirs: Changes | None = None,
     variant: object = None,
 ) -> Noise:
     """Record those rows in the guest's ledger, and return their noise."""
-    columns, values = (
-        {name: cells[rows] for name, cells in inputs.columns.items()},
-        label.values[rows],
-    )
+    columns = {name: cells[rows] for name, cells in inputs.columns.items()}
+    values = label.values[rows]
     if isinstance(label, RegressionTarget):
         columns[""] = label.exposure[rows]
     elif len(classes := np.unique(values)) == 2:  # Two classes are the same under any names.
         values = values == classes[1]
     with _guest_history(host) as history:
-        keys = [inputs.keys[row] for row in rows]
-        return history.record(keys, columns, values, fewest, variant=str(variant))
+        seen = history.read([inputs.keys[row] for row in rows], columns, fewest)
+        return history.record(seen, values, fewest, theirs, str(variant))
 
 
 def dithered(outputs: Outputs, noises: list[Noise]) -> Outputs:
@@ -202,41 +194,35 @@ def host_dither(
     job: HostJob, rows: Rows, floors: Floors, sums: int, *, screens: bool = False
 ) -> HostDithering:
     """The widest party gets so many `sums`. If the job `screens`, it opens correlations."""
-    changes = job.guest.receive(Changes)
-    require(not len(changes.marks) % MARK_BYTES, "unusable marks")
-    marks = [changes.marks[at : at + MARK_BYTES] for at in range(0, len(changes.marks), MARK_BYTES)]
-    found = HostDithering(job, floors, Noise())
+    guest, fewest = job.guest, floors.fewest_rows(sums)
     with _host_history(job) as history:
-        if history:
-            require(len(changes.history) == MARK_BYTES, "no name for its history")
-            # A guest that has lost its ledger cannot tell what it has changed.
-            if history.first("guest", changes.history) != changes.history:
-                marks.append(changes.history)
-            fewest = floors.fewest_rows(sums)
-            noise = _record(history, job, rows, fewest, marks)
-            covering = min(MARGIN * fewest, len(rows) / 4)
+        seen = history and _read(history, job, rows, fewest)
+    guest.send(seen.changes if seen else Changes())
+    theirs, found = guest.receive(Changes), HostDithering(job, floors, Noise())
+    with _host_history(job) as history:
+        if history and seen:
+            noise = history.record(seen, None, fewest, theirs)
+            covering = min(MARGIN * fewest, len(rows) / 4) + noise.variance * len(rows)
             if screens:  # Nothing rotates these sums, and their fresh noise could be averaged.
                 history.count_sums("screening", secrets.token_bytes(16), 0)
                 covering = 2 * fewest * history.jobs("screening")
-            sum_noise = math.sqrt(covering + noise.variance * len(rows) * (not screens))
-            found = HostDithering(job, floors, noise, sum_noise, changes.digest)
-    job.guest.send(HostNoise(found.noise.variance, found.sum_noise))
+            found = HostDithering(job, floors, noise, math.sqrt(covering), theirs.digest)
+    guest.send(HostNoise(found.noise.variance, found.sum_noise))
     return found
 
 
 def host_noise(job: HostJob) -> Noise:
     """For sums over the job's rows that involve nothing of the guest's."""
+    fewest = job.party._floors.min_rows
     with _host_history(job) as history:
-        fewest = job.party._floors.min_rows
-        return _record(history, job, job.rows, fewest, None) if history else Noise()
+        if not history:
+            return Noise()
+        return history.record(_read(history, job, job.rows, fewest), None, fewest, None)
 
 
-def _record(
-    history: History, job: HostJob, rows: Rows, fewest: float, marks: list[bytes] | None
-) -> Noise:
+def _read(history: History, job: HostJob, rows: Rows, fewest: float) -> Seen:
     columns = {name: cells[rows] for name, cells in job.columns.items()}
-    keys = [job.inputs.keys[row] for row in rows]
-    return history.record(keys, columns, None, fewest, marks=marks)
+    return history.read([job.inputs.keys[row] for row in rows], columns, fewest)
 
 
 @contextlib.contextmanager

@@ -117,9 +117,10 @@ def guest_regress(
         for host in job.channels:
             host.send(penalty)
         plan = plan.penalised(penalty)
-    if plan.guest_width:  # A host's weights are equations in the guest's cells.
-        each = terms.outputs * (1 + terms.iterative) / cells
-        dithering.count_sums("weights", [each * width for width in plan.host_widths], terms)
+    # With no column at the guest, a host's weights under any settings follow from the same sums.
+    settings = [terms] if plan.guest_width else []
+    each = terms.outputs * (1 + (terms.iterative and bool(settings))) / cells
+    dithering.count_sums("weights", [each * width for width in plan.host_widths], *settings)
     state = fingerprint(data, terms.floors.without_batches(), *dithering.state)
     resumption = job.resume(GuestCheckpoint, state)
     job.announce("Training", _cost(plan), plan.rows, plan.widest)
