@@ -1,6 +1,7 @@
 """Each rule on horizontal sums, taken out of the product, makes its replay fail."""
 
 import dataclasses
+import math
 import secrets
 
 import pytest
@@ -13,7 +14,7 @@ from vfl._horizontal.tabular import exact_scales, floored_rows, learner
 
 def true_hessians_of_any_table(patch):
     patch(learner.TableLearner, "keep_floors", lambda *arguments: None)
-    patch(learner.TableLearner, "cost", lambda *arguments: [])
+    patch(guard.Guard, "charge", lambda *arguments: None)
     return "two_hessians_do_not_give_a_served_partys_rows"
 
 
@@ -27,9 +28,14 @@ def a_ledger_that_links_no_versions(patch, link=accounts._link):
     return "two_horizontal_jobs_do_not_give_an_erased_row"
 
 
-def bounds_that_move_single_rows(patch):
-    patch(floored_rows, "_group_ends", lambda cells, fewest: (cells, cells))
-    return "two_bounds_do_not_give_a_row"
+def one_key_for_all_readings(patch):
+    patch(floored_rows.FlooredRows, "by_own_names", lambda self, readings: {})
+    return "two_readings_of_a_column_do_not_give_a_row"
+
+
+def exact_gradients_of_any_discrete_table(patch):
+    patch(learner, "exact_rounds", lambda *arguments: math.inf)
+    return "many_gradients_do_not_give_a_discrete_tables_rows"
 
 
 def no_budget_that_counts_as_a_strong_one(patch):
@@ -51,7 +57,8 @@ def a_total_for_each_name(patch, opened=accounts.Account.open):
     "sabotage",
     [
         *(true_hessians_of_any_table, no_floor_on_columns_in_one_process),
-        *(a_ledger_that_links_no_versions, bounds_that_move_single_rows),
+        *(a_ledger_that_links_no_versions, one_key_for_all_readings),
+        exact_gradients_of_any_discrete_table,
         *(no_budget_that_counts_as_a_strong_one, a_total_for_each_name),
     ],
 )

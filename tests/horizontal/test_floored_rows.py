@@ -11,6 +11,7 @@ from vfl._horizontal.tabular.exact_scales import Counts, Moments
 from vfl._horizontal.tabular.gradients import Curvature, Gradient
 from vfl._horizontal.tabular.learner import TableLearner
 from vfl._horizontal.tabular.schema import Schema
+from vfl_crypto.errors import ProtocolError
 
 NUMBERS, BITS = [Numbers(name, 0.0, False) for name in "abc"], 30
 
@@ -26,7 +27,7 @@ TABLE = people(400)
 def floored(table, key=b"", opened=0):
     learner = TableLearner(vfl.Party("site", table, "id", "y"))
     learner.keep_floors(opened)
-    learner.dither(key)
+    learner.prepare(key)
     return learner
 
 
@@ -51,11 +52,15 @@ def test_every_hessian_is_the_same_matrix_scaled():
         np.testing.assert_allclose(400 * found / found[-1, -1], design.T @ design, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", [Curvature, Gradient])
 @pytest.mark.parametrize("weight", [300.0, 1e8])
-def test_weights_so_steep_that_a_few_rows_make_the_gradient_are_refused(kind, weight):
+def test_weights_so_steep_that_a_few_rows_make_the_gradient_are_refused(weight):
     with pytest.raises(vfl.Error, match="rests on few rows"):
-        floored(TABLE).cost(question(weight=weight, kind=kind))
+        floored(TABLE).cost(question(weight=weight))
+
+
+def test_a_regression_cannot_ask_for_an_fms_gradient():
+    with pytest.raises(ProtocolError, match="an FM's question"):
+        floored(TABLE).cost(question(kind=Gradient))
 
 
 @pytest.mark.parametrize(
@@ -93,7 +98,7 @@ def test_a_row_that_the_columns_isolate_is_in_no_sum(twins):
 
 
 def test_sums_that_rest_on_a_part_of_the_table_cost_more():
-    flat, steep = (floored(TABLE).cost(question(weight=weight))[0][1] for weight in (0.1, 10.0))
+    flat, steep = (floored(TABLE).cost(question(weight=weight)).sums for weight in (0.1, 10.0))
     assert flat == 6
     assert steep > 3 * flat
 
@@ -108,20 +113,29 @@ def test_a_rare_category_is_merged_before_its_sums_outnumber_half_of_its_cells()
     assert early.contents().digest != late.contents().digest
 
 
-def test_any_two_bounds_differ_in_ten_rows_or_in_none():
-    rows, cells = floored(TABLE)._floored, TABLE.a.to_numpy()
-    for bounds in np.sort(np.random.default_rng(0).normal(0, 2, (200, 2))):
-        moved = rows.numbers_within("a", tuple(bounds), []).clip(*bounds)
-        sizes = np.unique(moved, return_counts=True)[1]
-        assert not ((sizes > 1) & (sizes < 10)).any()
-        assert (moved != cells).sum() == 0 or (moved != cells).sum() >= 9
-        assert np.mean(moved != cells.clip(*bounds)) < 0.1
+@pytest.mark.parametrize(
+    ("column", "bounds", "codes"),
+    [
+        ("a", (2.0, 9.0), []),
+        ("a", None, [float(TABLE.a[5])]),
+        ("c", (1.0, 9.0), []),
+        ("c", None, [0.0]),
+    ],
+    ids=["the greatest", "one row's value", "all but one are tied", "a code leaves the same"],
+)
+def test_bounds_and_codes_cannot_set_few_rows_apart(column, bounds, codes):
+    learner = floored(TABLE.assign(c=np.r_[2.0, np.arange(399) % 2]))
+    encoder = CodedNumbers(column, 1.0, False, bounds, special=[], as_missing=codes)
+    for asked in (Moments([(column, bounds, codes)]), question([encoder])):
+        with pytest.raises(vfl.Error, match="too few rows apart"):
+            learner.cost(asked)
 
 
-def test_one_rows_value_cannot_be_called_a_code():
-    aimed = CodedNumbers("a", 0.0, False, special=[], as_missing=[float(TABLE.a[5])])
-    with pytest.raises(vfl.Error, match="too few rows"):
-        products(floored(TABLE), [aimed, *NUMBERS[1:]])
+def test_a_scale_cannot_stand_in_for_a_bound():
+    asked = question()
+    asked.schema.scale[0], asked.bits = TABLE.a.abs().nlargest(2).mean() / 1e6, 0
+    total = floored(TABLE).respond(asked, None)[1 + 4 + 3] * 4 * asked.schema.scale[0]
+    assert total == pytest.approx(TABLE.a.sum(), abs=1e-4)
 
 
 def test_the_dithering_follows_the_rows_and_not_their_order():

@@ -10,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dp_accounting
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 import vfl
@@ -19,6 +21,7 @@ from tests.horizontal.sites import labelled, slow
 from tests.horizontal.test_floored_rows import people
 from tests.network.sites import port_of
 from tests.network.test_resuming import interrupted_fit
+from vfl._audit.watching import watching
 from vfl._horizontal import accounts, protocol
 from vfl._horizontal.guard import Custody, Guard
 from vfl._horizontal.membership import Join
@@ -112,12 +115,55 @@ def test_exact_sums_stop_at_half_of_the_cells_until_they_expire(serving, bureau,
         fit(parties, C=5)
 
 
-@pytest.mark.full_size
-def test_an_fm_learns_an_interaction_through_its_dithered_sums(serving):
-    table = labelled(TABLE[[*"abc"]], 3 * TABLE.a * TABLE.b)
-    with serving(table[600:], own=table[:600]) as parties:
-        model = vfl.HomoFMClassifier(rounds=40, learning_rate=0.2, random_state=0).fit(parties)
-    assert (model.predict(table) == table.y).mean() > 0.72
+def test_other_readings_of_a_table_are_dithered_and_few(serving, monkeypatch):
+    def coefficients(**settings):
+        return fit(parties, max_iter=1, **settings).coef_.to_numpy()
+
+    with serving() as parties, pytest.warns(ConvergenceWarning):
+        with pytest.raises(vfl.Error, match="Use wider bounds"):  # A mistake uses up nothing.
+            fit(parties, bounds={"a": (2, 9)})
+        with watching((TableLearner, "prepare"), (calls := []).append):
+            for high in (50, 51, 52, 53, 51):
+                coefficients(bounds={"a": (-50, high)})
+        assert len({call.arguments[1] for call in calls if call.party is None}) == 4
+        with pytest.raises(vfl.Error, match="other bounds or categories 3 times"):
+            coefficients()
+        later = time.time() + 366 * 86_400
+        monkeypatch.setattr(accounts.time, "time", lambda: later)
+        coefficients()
+
+
+@pytest.mark.parametrize("continuous", [False, slow(True)])
+def test_a_discrete_table_fits_exactly_at_first_and_then_from_groups(serving, continuous):
+    cells = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (1200, 7)), columns=[*"bcdefgh"])
+    cells = cells.assign(a=TABLE.a) if continuous else cells
+    table = labelled(cells, cells.to_numpy() @ np.linspace(-2, 2, len(cells.T)))
+
+    def gap(strength, rows=table):
+        pooled = LogisticRegression(C=strength, tol=1e-10)
+        pooled.fit((cells - cells.mean()) / cells.std(ddof=0), table.y)
+        with serving(rows[600:], own=rows[:600]) as parties:
+            found = fit(parties, C=strength).coef_
+        return np.abs(found - pooled.coef_[0] / cells.std(ddof=0)).max()
+
+    with pytest.warns(vfl.PrivacyWarning, match="groups of similar rows"):
+        gaps = gap(1), gap(0.05), gap(1, table[:-1])
+    print("Greatest gaps from the pooled weights: first, tuned, retrained:", np.round(gaps, 5))
+    # A weight's standard error is about 0.16.
+    assert np.less(gaps, [1e-3, 0.08, 0.4]).all()
+
+
+def test_an_fm_without_a_budget_needs_everyones_consent(serving, bureau):
+    model = vfl.HomoFMClassifier(rounds=2, random_state=0, n_jobs=1)
+    own = vfl.Party("bank", OWN, "id", "y", unsafe_algorithms=["homo-fm"])
+    with serving() as (unwilling, remote):
+        with pytest.raises(vfl.Error, match=r"policy \(unsafe_algorithms\).*privacy budget"):
+            model.fit([own, remote])
+        bureau.write_policy('limits.unsafe_algorithms = ["homo-fm"]\nfloors.cells_per_sum = 999')
+        with pytest.raises(vfl.Error, match=r"own data is kept back \(unsafe_algorithms\)"):
+            model.fit([unwilling, remote])
+        factors = model.fit([own, remote]).factors_
+    np.testing.assert_allclose(factors, model.fit([own, party("b", THEIRS)]).factors_, atol=1e-6)
 
 
 @pytest.mark.parametrize(

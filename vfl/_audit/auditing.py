@@ -23,6 +23,7 @@ from vfl._audit.claims import BrokenClaimError, Claim, Scores, UncheckedError
 from vfl._audit.replays import (
     binary_columns,
     client_rows,
+    discrete_rows,
     evaluations,
     exact_sums,
     factor_epochs,
@@ -54,7 +55,7 @@ _MODULES = [
     *(guessed_ids, client_rows, planted_records, node_membership, points_tables),
     *(own_weights, separable_classes, factor_epochs, ratings, padded_tables),
     *(scores, evaluations, id_sweeps, refits),
-    *(exact_sums, images, repeated_budgets),
+    *(exact_sums, discrete_rows, images, repeated_budgets),
 ]
 CLAIMS = {c.name: c for m in _MODULES for c in vars(m).values() if isinstance(c, Claim)}
 SAMPLES = {sample.name: sample for claim in CLAIMS.values() for sample in claim.samples}

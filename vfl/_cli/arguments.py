@@ -79,7 +79,7 @@ UnsafeAlgorithms = Annotated[
         "--unsafe-algorithm",
         metavar="NAME",
         help="With a remote host, agree to train a model that shows it values of your single "
-        "rows: boost. The host's policy must allow it too.",
+        "rows: boost, or homo-fm with no budget. The host's policy must allow it too.",
     ),
 ]
 Label = Annotated[str, typer.Option(metavar="COL", help="The column to predict.")]

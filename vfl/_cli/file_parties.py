@@ -150,7 +150,13 @@ def vertical(
     return with_guest_on(setup.cluster, parties)
 
 
-def horizontal(sources: list[Source], ids: list[str], label: str, setup: Setup) -> list[AnyParty]:
+def horizontal(
+    sources: list[Source],
+    ids: list[str],
+    label: str,
+    setup: Setup,
+    unsafe_algorithms: list[str] | None,
+) -> list[AnyParty]:
     """A name that differs from the first file's only in case or padding is the same column."""
     files = files_of(sources, ids, known=[label], horizontal=True)
     sheets, parties = read_files(list(files.values()), setup.files), list[Any](sources)
@@ -159,6 +165,7 @@ def horizontal(sources: list[Source], ids: list[str], label: str, setup: Setup) 
         alike = dataclasses.replace(sheet, cells=sheet.cells.set_axis(names, axis=1))
         parties[at] = for_a_model(files[at].name, alike, ids, label)
         parties[at]._cluster = setup.cluster
+        parties[at]._unsafe_algorithms = frozenset(unsafe_algorithms or ())
     return parties
 
 

@@ -119,7 +119,7 @@ def train(
             )
             warnings.warn(text, DataWarning, stacklevel=1)
     else:
-        parties = file_parties.horizontal(sources, ids, label, setup)
+        parties = file_parties.horizontal(sources, ids, label, setup, unsafe)
     names = [MODEL_FILE] if peers else part_names(parties[1:])
     outputs = [out / n for n in [*names, REPORT_FILE, *[_POINTS_FILE] * (model == "scorecard")]]
     protect_inputs(outputs, sources)

@@ -6,11 +6,14 @@ released from every version that it is linked to.
 """
 
 import hashlib
+import json
+import math
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +23,10 @@ from vfl._horizontal.rules import HorizontalRules
 
 WINDOW_DAYS = 365
 """Over which exact sums count."""
+FURTHER_READINGS = 3
+"""In that window. With many, their ditherings could be averaged away."""
+ROUND = "round "
+"""Begins the name of a question for a regression's gradient."""
 Marks = NDArray[np.uint64]
 _LINKED = "version IN (SELECT other FROM table_links WHERE version = :version)"
 
@@ -31,6 +38,19 @@ class Contents:
     digest: str
     marks: Marks
     """A short digest of each id and each row."""
+
+
+class Cost(NamedTuple):
+    """Of a question that has no budget. Its names recur only where the sums do."""
+
+    question: str
+    sums: int
+    readings: Mapping[str, str] = {}
+    """How it takes each column: as text, or as numbers with some bounds and codes."""
+    products: tuple[str, int] | None = None
+    """Of the features, if it is a round of a regression."""
+    exact_rounds: float = math.inf
+    """After so many in the window, such a round is answered from groups of rows."""
 
 
 def marks_of(values: Iterable[bytes]) -> Marks:
@@ -93,27 +113,58 @@ class Account:
         row = [self.version, question, self.job, time.time(), count]
         db.execute("INSERT OR IGNORE INTO exact_sums VALUES (?, ?, ?, ?, ?)", row)
 
+    def has_answered(self, db: sqlite3.Connection, question: str) -> bool:
+        found = "SELECT 1 FROM exact_sums WHERE version = ? AND question = ?"
+        return bool(db.execute(found, [self.version, question]).fetchone())
+
     def sums(self, db: sqlite3.Connection) -> int:
+        return self._in_window(db, "count")
+
+    def rounds(self, db: sqlite3.Connection) -> int:
+        return self._in_window(db, f"question LIKE '{ROUND}%'")
+
+    def dither_key(self, db: sqlite3.Connection, readings: Mapping[str, str]) -> bytes | None:
+        """One key never covers two readings of a column, since they could differ in a single row.
+
+        The first key of all the linked versions is empty. Return None if no more may be made.
+        """
+        own = {"version": self.version, "job": self.job, "since": _window_start()}
+        known = db.execute(
+            "SELECT dither_key, columns FROM table_readings WHERE version = :version "
+            "ORDER BY number",
+            own,
+        ).fetchall()
+        further = f"SELECT DISTINCT job, number FROM table_readings WHERE {_LINKED} AND number > 0"
+        earlier = f"SELECT 1 FROM exact_sums WHERE {_LINKED} AND job != :job"
+        for number, (key, spelled) in enumerate(known):
+            columns = json.loads(spelled)
+            if all(columns.get(name, way) == way for name, way in readings.items()):
+                db.execute(
+                    "UPDATE table_readings SET columns = ? WHERE version = ? AND number = ?",
+                    [json.dumps({**columns, **readings}), self.version, number],
+                )
+                return bytes(key)
+        made = db.execute(f"{further} AND time > :since", own).fetchall()
+        if known and len({*made, (self.job, len(known))}) > FURTHER_READINGS:
+            return None
+        key = secrets.token_bytes(32) if known or db.execute(earlier, own).fetchone() else b""
+        row = [self.version, len(known), self.job, time.time(), key, json.dumps(readings)]
+        db.execute("INSERT INTO table_readings VALUES (?, ?, ?, ?, ?, ?)", row)
+        self.add_sums(db, "", 0)  # So that a version in a job that runs beside it is the second.
+        return key
+
+    def _in_window(self, db: sqlite3.Connection, term: str) -> int:
         [count] = db.execute(
             "SELECT total(most) FROM (SELECT max(count) AS most FROM ("
-            f"SELECT job, sum(count) AS count FROM exact_sums WHERE {_LINKED} AND time > :since "
+            f"SELECT job, sum({term}) AS count FROM exact_sums WHERE {_LINKED} AND time > :since "
             "GROUP BY job, version) GROUP BY job)",
-            {"version": self.version, "since": time.time() - WINDOW_DAYS * 86_400},
+            {"version": self.version, "since": _window_start()},
         ).fetchone()
         return int(count)
 
-    def dither_key(self, db: sqlite3.Connection) -> bytes:
-        """Empty for the first of linked versions to give exact sums. It never changes."""
-        own = {"version": self.version, "job": self.job}
-        earlier = f"SELECT 1 FROM exact_sums WHERE {_LINKED} AND job != :job"
-        db.execute(
-            "UPDATE table_versions SET dither_key = :key "
-            "WHERE number = :version AND dither_key IS NULL",
-            own | {"key": secrets.token_bytes(32) if db.execute(earlier, own).fetchone() else b""},
-        )
-        self.add_sums(db, "", 0)  # So that a version in a job that runs beside it is the second.
-        found = db.execute("SELECT dither_key FROM table_versions WHERE number = :version", own)
-        return bytes(found.fetchone()[0])
+
+def _window_start() -> float:
+    return time.time() - WINDOW_DAYS * 86_400
 
 
 def at_level(release: Release, own: str, level: str) -> Release | None:

@@ -11,7 +11,14 @@ from dataclasses import dataclass, field
 from typing import Protocol, cast
 
 from vfl._base.errors import Error, SharedError
-from vfl._horizontal.accounts import WINDOW_DAYS, Account, Contents, at_level
+from vfl._horizontal.accounts import (
+    FURTHER_READINGS,
+    WINDOW_DAYS,
+    Account,
+    Contents,
+    Cost,
+    at_level,
+)
 from vfl._horizontal.codec import Payload
 from vfl._horizontal.membership import Join
 from vfl._horizontal.privacy import Budget, Release, affords, left, share_of
@@ -31,13 +38,15 @@ class Data(Protocol):
 
 
 class _Table(Data, Protocol):
+    unsafe_algorithms: frozenset[str]
+
     def keep_floors(self, opened: int) -> int | None:
         """Refuse if it cannot. Return how far the count of `opened` sums may rise, if limited."""
 
-    def dither(self, key: bytes) -> None: ...
+    def cost(self, query: Payload) -> Cost: ...
 
-    def cost(self, query: Payload) -> list[tuple[str, int]]:
-        """The sums in the response, under names that recur only where the sums do."""
+    def prepare(self, key: bytes, *, grouped: bool = False) -> None:
+        """Set the dithering of its next answers, and whether they come from groups of rows."""
 
 
 def _own_refusal(rule: str, explanation: str) -> Error:
@@ -74,13 +83,22 @@ class Guard:
             opened = self._account.sums(db)
         if join.budget:
             return
-        self._table = table = cast(_Table, data)
+        table, is_fm = cast(_Table, data), join.algorithm == "homo-fm"
+        if is_fm and join.algorithm not in table.unsafe_algorithms:
+            raise custody.refusal(
+                "unsafe_algorithms",
+                "an FM's exact gradients show the label of anyone who is alone on a pair of "
+                f"values. Train with {rules.strong_budget}. Or every party can accept that: a "
+                'server with unsafe_algorithms = ["homo-fm"] among the limits in its policy, and a '
+                'local party with Party(..., unsafe_algorithms=["homo-fm"]) or '
+                "--unsafe-algorithm homo-fm.",
+            )
         self._most_sums = table.keep_floors(opened)
         contents = table.contents()
         with custody.ledger.transaction() as db:
             self._account = Account.open(db, contents, name, custody.job)
-            key = self._account.dither_key(db)
-        table.dither(key)
+            self._account.dither_key(db, {})
+        self._table = None if is_fm else table  # No allowance would make an FM's sums safe.
 
     def approve_start(self) -> None:
         """Refuse a new job that would run out part of the way. A resumed one has paid in part."""
@@ -102,9 +120,23 @@ class Guard:
             with self._custody.ledger.transaction() as db:
                 self._add_release(db, account, release, self._budget)
         elif self._table:
-            costs = self._table.cost(query)
+            cost = self._table.cost(query)
             with self._custody.ledger.transaction() as db:
-                self._add_sums(db, account, costs)
+                key = self._dither_key(db, account, cost)
+                is_new = not account.has_answered(db, cost.question)
+                grouped = is_new and account.rounds(db) >= cost.exact_rounds
+                self._add_sums(db, account, cost, grouped=grouped)
+            self._table.prepare(key, grouped=grouped)
+
+    def _dither_key(self, db: sqlite3.Connection, account: Account, cost: Cost) -> bytes:
+        if (key := account.dither_key(db, cost.readings)) is None:
+            raise self._custody.refusal(
+                "rows_per_value",
+                f"the table has been read with other bounds or categories {FURTHER_READINGS} times "
+                f"in {WINDOW_DAYS} days, and the differences could reveal single rows. Use those "
+                "of an earlier job, train with a privacy budget, or wait until the table changes.",
+            )
+        return key
 
     def _add_release(
         self, db: sqlite3.Connection, account: Account, release: Release, budget: Budget
@@ -117,11 +149,13 @@ class Guard:
             raise self._spent(left(earlier, total, budget.delta))
 
     def _add_sums(
-        self, db: sqlite3.Connection, account: Account, costs: list[tuple[str, int]]
+        self, db: sqlite3.Connection, account: Account, cost: Cost, *, grouped: bool
     ) -> None:
         earlier = account.sums(db)
-        for question, count in costs:
-            account.add_sums(db, question, count)
+        if not grouped:
+            account.add_sums(db, cost.question, cost.sums)
+        if cost.products:
+            account.add_sums(db, *cost.products)
         if self._most_sums is not None and account.sums(db) > max(earlier, self._most_sums):
             raise self._custody.refusal(
                 "cells_per_sum",

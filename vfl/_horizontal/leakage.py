@@ -65,7 +65,8 @@ TABLES = Leakage(
                 "exact",
                 "If any party is remote, each table clears the privacy floors by itself, and has "
                 "its rare values and outliers hidden. Its Hessians are then all one matrix, "
-                "scaled, and its rows have secret weights once it has changed.",
+                "scaled, and its rows have secret weights once it has changed, or is read with "
+                "other bounds or categories.",
             ),
             When(
                 "private and not fm",

@@ -51,8 +51,11 @@ _TABLES = [
     "CREATE INDEX uses_by_person ON uses (model, person)",
     # Each version of a table, or of a module's examples, that a horizontal job has used.
     """CREATE TABLE table_versions (
-        number INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, dither_key BLOB,
-        marks BLOB NOT NULL)""",
+        number INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, marks BLOB NOT NULL)""",
+    # Each way in which a version's columns have been read for exact sums, and its dithering.
+    """CREATE TABLE table_readings (
+        version INTEGER, number INTEGER, job TEXT NOT NULL, time REAL NOT NULL,
+        dither_key BLOB NOT NULL, columns TEXT NOT NULL, PRIMARY KEY (version, number))""",
     "CREATE TABLE table_names (name TEXT, version INTEGER, PRIMARY KEY (name, version))",
     # Versions that share an id, a row or a name, both ways round and each with itself.
     "CREATE TABLE table_links (version INTEGER, other INTEGER, PRIMARY KEY (version, other))",

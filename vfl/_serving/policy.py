@@ -62,7 +62,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         joint = [name for name, f in families().items() if f.scores and f.host_part.IS_JOINT]
         if unknown := self.max_scores_per_id.keys() - set(joint):
             raise ValueError(f"max_scores_per_id takes {listing(joint)}, not {listing(unknown)}")
-        if unknown := set(self.unsafe_algorithms) - families().keys():
+        if unknown := set(self.unsafe_algorithms) - {*families(), "homo-fm"}:
             raise ValueError(f"unsafe_algorithms has no algorithm {listing(sorted(unknown))}")
 
 

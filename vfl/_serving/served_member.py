@@ -34,6 +34,7 @@ class ServedMember(ServedConnection):
         if isinstance(served, Party):
             party = copy.copy(served)
             party._floors = policy.privacy_floors()
+            party._unsafe_algorithms = frozenset(self._limits.unsafe_algorithms)
             learner = TableLearner(party, self._keep_model)
         else:
             learner = served(join)

@@ -21,11 +21,12 @@ from vfl._audit.tables import GUEST, LABEL, LEAD, ROWS
 from vfl._audit.watching import Call, watching
 from vfl._base.arrays import Matrix
 from vfl._data.party import Party
+from vfl._horizontal.accounts import Account
 from vfl._horizontal.protocol import Coordinator
 from vfl._horizontal.tabular.floored_rows import FlooredRows
 from vfl._horizontal.tabular.gradients import Curvature
 from vfl._horizontal.tabular.learner import TableLearner
-from vfl._horizontal.tabular.rows import Rows
+from vfl._serving.served_member import ServedMember
 
 _CLOSE, _COLUMNS, _ERASED = 0.01, 12, 2
 _MEASURE = f"share of rows with every cell within {_CLOSE}"
@@ -58,16 +59,18 @@ def _hessians(parties: Sequence[Any], *, served: bool = True, **settings: Any) -
         warnings.catch_warnings(action="ignore", category=UserWarning),
         contextlib.suppress(vfl.Error),
     ):
-        vfl.HomoLogisticRegression(max_iter=2, n_jobs=1, **settings).fit(parties)
+        vfl.HomoLogisticRegression(n_jobs=1, **{"max_iter": 2} | settings).fit(parties)
     return found
 
 
-def _served_hessians(*jobs: tuple[pd.DataFrame, dict[str, Any]]) -> list[list[Matrix]]:
+def _served_hessians(
+    *jobs: tuple[pd.DataFrame, dict[str, Any]], own: pd.DataFrame = _OWN
+) -> list[list[Matrix]]:
     """For each job's table and settings, at one server with no policy file."""
     served = {f"t{at}": Party(LEAD, table, "id", LABEL) for at, (table, _) in enumerate(jobs)}
     with serving(served) as sites:
         return [
-            _hessians([Party(GUEST, _OWN, "id", LABEL), sites.remote(name)], **settings)
+            _hessians([Party(GUEST, own, "id", LABEL), sites.remote(name)], **settings)
             for name, (_, settings) in zip(served, jobs, strict=True)
         ]
 
@@ -110,7 +113,7 @@ def _small_and_large() -> float:
     [Sample("a small served table", _small_and_large)],
 )
 def two_hessians_do_not_give_a_served_partys_rows(evidence: Evidence) -> Scores:
-    control = mock.patch.multiple(TableLearner, keep_floors=lambda *_: None, cost=lambda *_: [])
+    control = mock.patch.object(ServedMember, "guard", return_value=None)
     return _scores(evidence.sample.play, control)
 
 
@@ -130,7 +133,7 @@ def two_hessians_do_not_give_wide_tables_rows(evidence: Evidence) -> Scores:
 
 
 def _erasures() -> float:
-    jobs = _served_hessians(*((_SERVED[gone:], {}) for gone in range(_ERASED + 1)))
+    jobs = _served_hessians(*((_SERVED[gone:], {"max_iter": 1}) for gone in range(_ERASED + 1)))
     differences = np.diff([first for first, *_ in jobs], axis=0)
     return _share_found(differences[:, -1, :-1] / differences[:, -1, -1:], _SERVED[:_ERASED])
 
@@ -144,22 +147,30 @@ def two_horizontal_jobs_do_not_give_an_erased_row(evidence: Evidence) -> Scores:
     return _scores(evidence.sample.play, mock.patch.object(FlooredRows, "dither"))
 
 
-def _bounds() -> float:
-    name = _SERVED.columns[0]
-    ordered = _SERVED.sort_values(name, ascending=False)
-    highs = 100, ordered[name][:2].mean()
-    jobs = _served_hessians(*((_SERVED, {"bounds": {name: (-100, high)}}) for high in highs))
-    change = (jobs[0][0] - jobs[1][0])[0]
-    row = change[:-1] / change[-1]
-    row[0] -= highs[1]
-    return _share_found(row[None], ordered[:1])
+def _readings() -> float:
+    """The first column is a count, which is 4 in one row and at most 3 in the others."""
+    name, levels = _SERVED.columns[0], np.arange(4)
+    cells = np.resize(np.repeat(levels, [4, 3, 2, 1]), len(_SERVED))
+    own, served = (table.assign(**{name: cells}) for table in (_OWN, _SERVED))
+    served.iloc[0, 0] = 4
+    readings: list[dict[str, Any]] = [
+        {},
+        {"bounds": {name: (0, 3)}},
+        {"categories": {name: levels}},
+    ]
+    jobs = _served_hessians(*((served, way | {"max_iter": 1}) for way in readings), own=own)
+    [whole], [clipped], [one_hot] = jobs
+    # The commonest level comes first, and the rare value counts as that.
+    changes = np.array([(whole - clipped)[0, 1:], whole[0, 1:] - levels @ one_hot[:4, 4:]])
+    rows = changes[:, :-1] / changes[:, -1:]
+    return float(np.mean([_share_found(row[None], served.iloc[:1, 1:]) for row in rows]))
 
 
 @claim(
-    "The first Hessians of two jobs are subtracted, whose bounds differ in what they do to one "
-    "row. Control: a bound clips each row by itself",
-    [Sample("bounds that clip one row", _bounds)],
+    "The first Hessians of three jobs are subtracted, whose bounds and categories differ in what "
+    "they do to one row. Control: all readings of a table have the same weights",
+    [Sample("bounds and categories that move one row", _readings)],
 )
-def two_bounds_do_not_give_a_row(evidence: Evidence) -> Scores:
-    control = mock.patch.object(FlooredRows, "numbers_within", Rows.numbers_within)
+def two_readings_of_a_column_do_not_give_a_row(evidence: Evidence) -> Scores:
+    control = mock.patch.object(Account, "dither_key", return_value=b"")
     return _scores(evidence.sample.play, control)

@@ -305,6 +305,9 @@ class HomoFMClassifier(HomoEstimator):
     Each round is one step of Adam on all rows, so the result is that of the pooled table. `coef_`
     and `factors_` apply to the features once they are standardised and clipped at 4.
 
+    With a remote party it needs `privacy`, unless every party lists "homo-fm" in its
+    `unsafe_algorithms`: exact gradients show the label of anyone who is alone on a pair of values.
+
     Parameters
     ----------
     n_factors

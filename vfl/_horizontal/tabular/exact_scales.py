@@ -70,7 +70,7 @@ class Counts(Question):
     def exact(self, rows: Rows) -> Integers:
         counts = [rows.count]
         for name, codes in self.numbers:
-            cells = rows.numbers_within(name, None, codes)
+            cells = rows.numbers(name)
             ordinary, unusual = _ordinary(cells, codes), 0
             if len(ordinary) and not is_constant(ordinary):
                 unusual = pd.Series(ordinary).value_counts().to_numpy()[1:].sum()
@@ -99,8 +99,7 @@ class Moments(Question):
                 rows.party._floors.rows_per_value, max(1, len(cells) / 4)
             )
             limbs += [signed, len(logs), logs.sum(), logs @ logs]
-            within = _ordinary(rows.numbers_within(name, bounds, codes), codes)
-            present = np.clip(within, *(bounds or (-np.inf, np.inf)))
+            present = np.clip(cells, *(bounds or (-np.inf, np.inf)))
             count = len(present)
             # Squares are taken about the party's own mean, where floats lose nothing.
             mean = float(present.mean() if count and np.ptp(present) else present[:1].sum())

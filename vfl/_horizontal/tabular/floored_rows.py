@@ -4,6 +4,7 @@ What is changed here depends on the table alone. If it followed the coordinator'
 jobs would differ in just the rows that it protects.
 """
 
+import functools
 import hashlib
 import math
 import warnings
@@ -19,18 +20,22 @@ from vfl._base.errors import PrivacyFloorError, PrivacyWarning, listing
 from vfl._base.floors import Floors
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, Unused, encode, fit_encoder, is_among
+from vfl._data.ids import spelling_in
 from vfl._data.party import Party
 from vfl._data.special_values import special_values
 from vfl._horizontal.accounts import Contents
+from vfl._horizontal.tabular.grouped_rows import similar_rows
 from vfl._horizontal.tabular.rows import MAX_VALUE_BYTES, USUAL_CODES, Bounds, Column, Rows
 from vfl._ml.losses import LOGISTIC
-from vfl_crypto import randomness
+from vfl_crypto.channel import require
 
 _RARE = "?" * (MAX_VALUE_BYTES + 1)
 """Too long to be put forward as a category, so it counts as `other`."""
 _RANK_TOLERANCE = 1e-11
 _ROUNDS_OF_A_FIT = 120
 """What one job may always take for each output, however sparse a feature is."""
+_GROUP = 3
+"""A group of similar rows has this many times `rows_per_value`."""
 _DITHER = 0.9
 """A row's weight is uniform within this of 1."""
 
@@ -45,7 +50,7 @@ class FlooredRows(Rows):
         self._kept = np.arange(self.count)
         while not (ordinary := self._leverages() <= self.floors.max_leverage).all():
             self._kept = self._kept[ordinary]
-        self.weights = np.ones(self.count)
+        self._key, self.weights = b"", np.ones(self.count)
         self.resample: Rows = self
         """For counts and moments, which need whole weights."""
 
@@ -107,6 +112,11 @@ class FlooredRows(Rows):
 
     def dither(self, key: bytes) -> None:
         """Weigh the rows at random, so that sums differ from an earlier table's in every row."""
+        if key == self._key:
+            return
+        self._key, self.weights, self.resample = key, np.ones(self.count), self
+        if not key:
+            return
         stream = np.frombuffer(hashlib.shake_256(key).digest(8 * self.count), "<u8")
         draws = np.empty(self.count)
         draws[np.argsort(self._whole.hashes()[self._kept], kind="stable")] = stream / 2.0**64
@@ -122,18 +132,38 @@ class FlooredRows(Rows):
             self._texts[column] = _common_text(cells, self._fewest)
         return self._texts[column]
 
-    def numbers_within(self, name: str, bounds: Bounds, codes: Sequence[float]) -> Cells:
-        """A bound moves whole groups of rows, or two bounds could differ in a single one."""
+    def reading(self, name: str, bounds: Bounds, codes: Sequence[float]) -> str:
+        """How a question takes a column as numbers. It refuses a way that leaves few rows apart.
+
+        The bounds are named even if they clip nothing, or trying them would find the extremes.
+        """
         cells, fewest = self.numbers(name), self.floors.rows_per_value
-        if any(0 < is_among(cells, [code]).sum() < fewest for code in codes):
-            raise _refusal(f"A special code of {name!r} is in too few rows", "rows_per_value")
-        ordinary = ~np.isnan(cells) & ~is_among(cells, codes)
-        if bounds is None or not ordinary.any():
-            return cells
-        values, moved = cells[ordinary], cells.copy()
-        least, most = _group_ends(values, fewest)
-        moved[ordinary] = np.select([most > bounds[1], least < bounds[0]], [least, most], values)
-        return moved
+        held = {code: rows for code in codes if (rows := is_among(cells, [code]).sum())}
+        ordinary = cells[~np.isnan(cells) & ~is_among(cells, codes)]
+        within = ordinary.clip(*bounds) if bounds else ordinary
+        if bounds and bounds[0] == bounds[1]:  # A constant, which is there for its indicators.
+            bounds = None
+        unusual = len(within) - np.unique(within, return_counts=True)[1].max(initial=0)
+        if any(0 < rows < fewest for rows in [*held.values(), len(within), unusual]) or (
+            bounds and 2 * (within != ordinary).sum() > len(within)
+        ):
+            raise _refusal(
+                f"The bounds or special codes of {name!r} set too few rows apart, or clip most",
+                "rows_per_value",
+                "Use wider bounds, or",
+            )
+        return str((bounds, sorted(held)))
+
+    def by_own_names(self, readings: list[tuple[str, str]]) -> dict[str, str]:
+        named = {spelling_in(self._columns, name): reading for name, reading in readings}
+        require(len(named) == len(readings), "a column that is listed twice")
+        return named
+
+    @functools.cached_property
+    def groups(self) -> Positions:
+        order = np.argsort(self._whole.hashes()[self._kept], kind="stable")
+        x = encode(self._encoders, self._columns, self.count)
+        return similar_rows(x, order, _GROUP * self.floors.rows_per_value)
 
     def check_design(self, x: Matrix) -> None:
         if _leverages(x, self.text(None), self.floors).max() > self.floors.max_leverage:
@@ -168,9 +198,9 @@ class FlooredRows(Rows):
             for name, cells in whole._columns.items()
         }
         encoders = [fit_encoder(n, c, fewest, indicators=True) for n, c in self._columns.items()]
-        used: list[Encoder] = [encoder for encoder in encoders if not isinstance(encoder, Unused)]
-        x = encode(used, self._columns, self.count)
-        self.columns, self.features = 1 + len(used), 1 + len(x.T)
+        self._encoders: list[Encoder] = [e for e in encoders if not isinstance(e, Unused)]
+        x = encode(self._encoders, self._columns, self.count)
+        self.columns, self.features = 1 + len(self._encoders), 1 + len(x.T)
         commonest = [np.unique(feature, return_counts=True)[1].max() for feature in x.T]
         self.sparsest = self.count - int(max((c for c in commonest if c < len(x)), default=0))
         return _leverages(x, self._labels, self.floors)
@@ -184,15 +214,8 @@ class _Resample(Rows):
     def numbers(self, name: str) -> Cells:
         return self._rows.numbers(name)[self._positions]
 
-    def numbers_within(self, name: str, bounds: Bounds, codes: Sequence[float]) -> Cells:
-        return self._rows.numbers_within(name, bounds, codes)[self._positions]
-
     def text(self, column: Column) -> Cells:
         return self._rows.text(column)[self._positions]
-
-
-def fresh_weights(count: int) -> Matrix:
-    return np.asarray(1 + _DITHER * (randomness.words(count) / 2.0**63 - 1))
 
 
 def _leverages(x: Matrix, labels: Cells, floors: Floors) -> Matrix:
@@ -247,19 +270,6 @@ def _common_numbers(cells: Cells, fewest: int) -> Cells:
     if len(usual) and np.isnan(cells).sum() < fewest:
         cells[np.isnan(cells)] = np.sort(usual)[len(usual) // 2]
     return cells
-
-
-def _group_ends(cells: Matrix, fewest: int) -> tuple[Matrix, Matrix]:
-    """The least and greatest value of each cell's group: adjacent values in `fewest` rows."""
-    ordered, starts = np.sort(cells), [0]
-    after_ties = np.searchsorted(ordered, ordered, "right")
-    while (last := starts[-1] + fewest - 1) < len(cells) and after_ties[last] <= len(
-        cells
-    ) - fewest:
-        starts.append(int(after_ties[last]))
-    least, most = ordered[starts], ordered[np.r_[starts[1:], len(cells)].astype(int) - 1]
-    group = np.searchsorted(least, cells, "right") - 1
-    return least[group], most[group]
 
 
 def _refusal(fault: str, floor: str, remedy: str = "Use more rows, fewer columns, or") -> Exception:

@@ -114,12 +114,6 @@ def _worst_norms(probabilities: Matrix, squares: Matrix) -> Matrix:
     return np.asarray(np.sqrt(total * (1 + 1e-9) + changes))
 
 
-def weighted_gradient(x: Matrix, targets: Matrix, weights: Matrix, row_weights: Matrix) -> Matrix:
-    terms = fm.PartialScore.of(x, weights)
-    residuals = LOGISTIC.inverse_link(terms.scores) - targets
-    return fm.gradient(x, weights, terms, row_weights[:, None] * residuals)
-
-
 def flat_curvature(x: Matrix, targets: Matrix, weights: Matrix, row_weights: Matrix) -> Matrix:
     """As `curvature`, but every row has the mean variance, so all Hessians are one matrix scaled.
 

@@ -1,7 +1,6 @@
 """A party's answers to the questions on its table."""
 
 import math
-import secrets
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,11 +10,10 @@ import numpy as np
 
 from vfl._base.arrays import Matrix
 from vfl._base.checkpoints import fingerprint
-from vfl._base.errors import DataWarning, DivergedError, listing
-from vfl._data.columns import Cells
+from vfl._base.errors import DataWarning, DivergedError, PrivacyWarning, listing
 from vfl._data.encoding import Categories, CodedNumbers, Numbers, Unused
 from vfl._data.party import Party
-from vfl._horizontal.accounts import Contents
+from vfl._horizontal.accounts import ROUND, Contents, Cost
 from vfl._horizontal.codec import Payload, pack
 from vfl._horizontal.mechanism import Mechanism
 from vfl._horizontal.protocol import Learner
@@ -23,19 +21,17 @@ from vfl._horizontal.tabular import gradients
 from vfl._horizontal.tabular.categories import Tally
 from vfl._horizontal.tabular.codings import Codings
 from vfl._horizontal.tabular.exact_scales import Codes, Counts, Moments
-from vfl._horizontal.tabular.floored_rows import FlooredRows, fresh_weights
+from vfl._horizontal.tabular.floored_rows import FlooredRows
 from vfl._horizontal.tabular.gradients import Curvature, Gradient, Whitened
+from vfl._horizontal.tabular.grouped_rows import GroupedRows, exact_rounds
 from vfl._horizontal.tabular.noisy_scales import BoundedMoments, Histogram
 from vfl._horizontal.tabular.rows import Rows, spell_label
 from vfl._horizontal.tabular.schema import Schema, Size, Unlisted
 from vfl._horizontal.tabular.statistics import Question
-from vfl._ml.fm import PartialScore
 from vfl_crypto.channel import require
 from vfl_crypto.shares import Integers
 
 _LARGEST_WEIGHT, _LARGEST_FEATURE = 1e9, 1e6
-_DITHERED_PER_SUM = 16
-"""A sum under fresh weights carries about one bit, and so this many count as one exact sum."""
 _Exact = Codes | Counts | Moments | Curvature
 _Noisy = Size | Unlisted | Histogram | BoundedMoments | Whitened
 
@@ -51,6 +47,10 @@ class TableLearner(Learner):
         self._floored: FlooredRows | None = None
         """The rows of its exact sums, if those leave its organisation."""
         self._encoded: tuple[bytes, Matrix, Matrix] | None = None
+        self._terms = Cost("", 0)
+        """What every round on the encoded rows has in common."""
+        self._last_exact: tuple[Matrix, Matrix] | None = None
+        self._is_grouped, self.unsafe_algorithms = False, party._unsafe_algorithms
 
     def describe(self) -> Payload:
         return self._rows.describe()
@@ -66,26 +66,35 @@ class TableLearner(Learner):
         rows.warn_of_changes()
         return rows.most_sums(opened)
 
-    def dither(self, key: bytes) -> None:
-        if key and self._floored:
-            self._floored.dither(key)
-
-    def cost(self, query: Payload) -> list[tuple[str, int]]:
-        """It refuses weights at which too few rows are in play."""
-        name = fingerprint(pack(query))
-        if not isinstance(query, Gradient | Curvature):
-            return [(name, 2 * len(query.numbers) if isinstance(query, Counts | Moments) else 0)]
+    def prepare(self, key: bytes, *, grouped: bool = False) -> None:
         assert self._floored
-        scores = PartialScore.of(self._design(query)[0], query.weights).scores
+        self._floored.dither(key)
+        if grouped and not self._is_grouped:
+            text = "Further exact gradients could be solved for its rows (cells_per_sum), so they "
+            text += "come from groups of similar rows, and the model is approximate."
+            warnings.warn(f"{self._rows.party.name}: {text}", PrivacyWarning, stacklevel=1)
+        self._is_grouped = grouped
+
+    def cost(self, query: Payload) -> Cost:
+        """It refuses a question whose sums would rest on too few rows."""
+        rows, name = self._floored, fingerprint(pack(query))
+        assert rows
+        require(not isinstance(query, Gradient), "an FM's question in a regression")
+        if isinstance(query, Moments):
+            readings = [(number[0], rows.reading(*number)) for number in query.numbers]
+            return Cost(name, 2 * len(readings), rows.by_own_names(readings))
+        if isinstance(query, Counts):
+            for column, codes in query.numbers:
+                rows.reading(column, None, codes)
+            return Cost(name, 2 * len(query.numbers))
+        if not isinstance(query, Curvature):
+            return Cost(name, 0)
+        weights, (size, outputs) = query.weights[:, :, 0], query.schema.shape
+        scores = self._design(query)[0] @ weights[:-1] + weights[-1]
         # Sums that rest on a part of the table count against that part's cells.
-        price = max(1, 0.5 / self._floored.share_in_play(scores))
-        if isinstance(query, Gradient):
-            sums = price * query.weights.size / _DITHERED_PER_SUM
-            return [(secrets.token_hex(16), math.ceil(sums))]
-        size, outputs = query.schema.shape
-        # Another centre or scale gives the same products, once those are known.
-        products = fingerprint(query.schema.encoders)
-        return [(name, math.ceil(price * (size + 2) * outputs)), (products, size * (size + 1) // 2)]
+        price = max(1, 0.5 / rows.share_in_play(scores))
+        sums = math.ceil(price * (size + 2) * outputs)
+        return self._terms._replace(question=ROUND + name, sums=sums)
 
     def finish(self, model: bytes, run: str) -> None:
         if self._keep:
@@ -105,19 +114,25 @@ class TableLearner(Learner):
             return question.exact(rows or self._rows)
         (x, targets), weights = self._design(question), question.weights
         if isinstance(question, Curvature) and rows:
-            total = gradients.flat_curvature(x, targets, weights, rows.weights)
+            total = self._flat_curvature(rows, x, targets, weights)
         elif isinstance(question, Curvature):
             total = gradients.curvature(x, targets, weights)
-        elif rows:
-            # An FM takes so many steps that exact ones would soon outnumber the cells.
-            row_weights = rows.weights * fresh_weights(len(x))
-            total = gradients.weighted_gradient(x, targets, weights, row_weights)
         else:
             total = gradients.gradient(x, targets, weights)
         sums = np.ldexp(total.ravel(), question.bits)
         if not (np.abs(sums) < 2**52).all():  # So that 1,024 members' sums cannot wrap.
             raise DivergedError
         return np.rint(sums).astype(np.int64)
+
+    def _flat_curvature(
+        self, rows: FlooredRows, x: Matrix, targets: Matrix, weights: Matrix
+    ) -> Matrix:
+        if not self._is_grouped:
+            self._last_exact = weights, gradients.flat_curvature(x, targets, weights, rows.weights)
+            return self._last_exact[1]
+        grouped = GroupedRows(x, targets, rows.weights, rows.groups)
+        last = self._last_exact
+        return grouped.continuing(weights, *last) if last else grouped.curvature(weights)
 
     def _bounded(self, question: Question, *, whole_client: bool) -> Matrix:
         """A sum to which one unit adds an L2 norm of at most 1."""
@@ -138,14 +153,14 @@ class TableLearner(Learner):
             raise DivergedError
         key = msgspec.msgpack.encode(question.schema, enc_hook=np.ndarray.tolist)
         if self._encoded is None or self._encoded[0] != key:
-            self._encoded = key, *self._encode(question.schema)
+            self._encoded, self._last_exact = (key, *self._encode(question.schema)), None
         return self._encoded[1:]
 
     def _encode(self, schema: Schema) -> tuple[Matrix, Matrix]:
         """Rows of a class that the schema lacks are left out."""
         rows = self._floored or self._rows
         columns = {
-            e.name: rows.text(e.name) if isinstance(e, Categories) else _numbers(rows, e)
+            e.name: rows.text(e.name) if isinstance(e, Categories) else rows.numbers(e.name)
             for e in schema.encoders
             if not isinstance(e, Unused)
         }
@@ -159,12 +174,30 @@ class TableLearner(Learner):
             )
             warnings.warn(f"{rows.party.name}: {text}", DataWarning, stacklevel=2)
         with np.errstate(over="ignore"):
-            x = schema.matrix(columns, rows.count).clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
+            x = schema.matrix(columns, rows.count)
         if self._floored:
-            self._floored.check_design(x)
+            self._terms = _terms(self._floored, schema, x)
+        else:  # In exact sums, this would be a bound that a scale could aim.
+            x = x.clip(-_LARGEST_FEATURE, _LARGEST_FEATURE)
         return x[known], members[known, -schema.outputs :].astype(np.float64)
 
 
-def _numbers(rows: Rows, encoder: Numbers) -> Cells:
-    codes = encoder.special + encoder.as_missing if isinstance(encoder, CodedNumbers) else []
-    return rows.numbers_within(encoder.name, encoder.clip, codes)
+def _terms(rows: FlooredRows, schema: Schema, x: Matrix) -> Cost:
+    if not np.linalg.norm(x) < _LARGEST_FEATURE * len(x):
+        raise DivergedError
+    blocks = np.split(x, np.cumsum([len(e.features()) for e in schema.encoders])[:-1], axis=1)
+    readings, columns = [], []
+    for encoder, block in zip(schema.encoders, blocks, strict=True):
+        if isinstance(encoder, Numbers):
+            coded = isinstance(encoder, CodedNumbers) and encoder.special + encoder.as_missing
+            readings.append((encoder.name, rows.reading(encoder.name, encoder.clip, coded or [])))
+        elif isinstance(encoder, Categories):
+            readings.append((encoder.name, "text"))
+        if np.ptp(block, axis=0).any():
+            columns.append(block)
+    rows.check_design(x)
+    size, outputs = schema.shape
+    # Another centre or scale gives the same products, once those are known.
+    products = fingerprint(schema.encoders), size * (size + 1) // 2
+    rounds = exact_rounds(columns, (size + 1) * outputs, rows.floors) if columns else math.inf
+    return Cost("", 0, rows.by_own_names(readings), products, rounds)

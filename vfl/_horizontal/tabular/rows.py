@@ -1,6 +1,5 @@
 """One party's table, read as the agreed schema needs it."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -113,10 +112,6 @@ class Rows:
         cells = self._columns[name]
         require(cells.dtype != object or is_missing(cells).all(), "a question on text as numbers")
         return cells if cells.dtype != object else np.full(self.count, np.nan)
-
-    def numbers_within(self, name: str, bounds: Bounds, codes: Sequence[float]) -> Cells:
-        """For a question that will clip them to those bounds, and set those codes apart."""
-        return self.numbers(name)
 
     def codes(self, name: str) -> list[float]:
         """Those that this party may put forward: the usual ones, and any that many rows have."""

@@ -123,7 +123,8 @@ def newton(coordinator: Coordinator, state: State, penalty: float, most: int, ti
             loss = row[0] + ridge @ weights**2 / 2
             gradient, hessian = row[1 : 1 + size] + ridge * weights, np.diag(ridge)
             visited[output].append((weights, gradient))
-            if loss > losses[output] + 1e-9 * state.units:
+            # A party that turns to its groups can raise the loss where no step would lower it.
+            if loss > losses[output] + 1e-9 * state.units and abs(steps[:, output]).max() > 1e-4:
                 steps[:, output] /= 2
                 decrements.append(math.inf)
                 continue
