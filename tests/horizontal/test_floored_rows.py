@@ -143,6 +143,7 @@ def test_the_dithering_follows_the_rows_and_not_their_order():
     np.testing.assert_allclose(*(products(floored(t, b"k")) for t in (TABLE, shuffled)), atol=1e-6)
 
 
+@pytest.mark.full_size
 def test_a_year_of_refits_says_little_of_an_erased_row():
     """The coordinator averages 12 refits, and is even told the rows that were erased later."""
     names = "abcdefghij"

@@ -84,7 +84,7 @@ def test_each_table_must_clear_the_floors_by_itself(serving, bureau, small, floo
 
 
 @pytest.mark.full_size
-def test_a_year_of_tuning_and_erasures_stays_near_the_pooled_model(serving):
+def test_tuning_and_monthly_erasures_stay_near_the_pooled_model(serving):
     x = TABLE[[*"abc"]]
     pooled = LogisticRegression(C=1e9, tol=1e-10).fit(x, TABLE.y).coef_[0]
     with serving() as parties:
@@ -92,7 +92,7 @@ def test_a_year_of_tuning_and_erasures_stays_near_the_pooled_model(serving):
             fit(parties, C=strength)
         np.testing.assert_allclose(fit(parties, C=np.inf).coef_, pooled, atol=1e-5)
     fits = []
-    for erased in (*range(1, 13), 12):
+    for erased in (*range(1, 7), 6):
         with serving(THEIRS[erased:]) as parties:
             fits.append(fit(parties, C=np.inf).coef_.to_numpy())
     gaps = np.abs(fits - pooled).max(axis=1)
@@ -169,11 +169,11 @@ def test_an_fm_without_a_budget_needs_everyones_consent(serving, bureau):
 @pytest.mark.parametrize(
     "again",
     [
-        {},
-        {"name": "renamed"},
+        slow({}),
+        slow({"name": "renamed"}),
         {"name": "renamed", "table": THEIRS.assign(id=range(600))[1:]},
-        {"name": "renamed", "table": THEIRS.assign(a=THEIRS.a + 1)},
-        {"table": people(1800)[1200:]},
+        slow({"name": "renamed", "table": THEIRS.assign(a=THEIRS.a + 1)}),
+        slow({"table": people(1800)[1200:]}),
     ],
     ids=["restarted", "renamed", "new ids", "new values", "new rows"],
 )

@@ -40,7 +40,7 @@ _DRAWN = np.random.default_rng(0).integers(len(_POSSIBLE), size=_ROWS)
 _COUNTS = np.bincount(_DRAWN, minlength=len(_POSSIBLE))
 
 
-def _answers() -> list[tuple[Matrix, Matrix]]:
+def _answers(rounds: int) -> list[tuple[Matrix, Matrix]]:
     """The weights and sums of each round, without the continuous column. The first is at zero."""
     random, names = np.random.default_rng(1), ["amount", *(f"flag{at}" for at in range(_FLAGS))]
     cells = np.c_[random.normal(size=_ROWS), _POSSIBLE[_DRAWN, :-1]]
@@ -56,7 +56,7 @@ def _answers() -> list[tuple[Matrix, Matrix]]:
         contextlib.suppress(vfl.Error),
     ):
         guard = Guard(Custody(ledger, HorizontalRules()), join, learner)
-        for at in range(_ROUNDS):
+        for at in range(rounds):
             weights = random.normal(0, 0.8, 1 + _FLAGS) * bool(at)
             question = Curvature(schema, np.r_[0, weights][:, None, None], _BITS)
             guard.charge(question, None)
@@ -67,19 +67,18 @@ def _answers() -> list[tuple[Matrix, Matrix]]:
 def _share_found(expected: Matrix) -> float:
     """Of the rows, by as many guesses. A row that is expected twice may be guessed twice."""
     best = np.argsort(np.arange(10) - expected[:, None], axis=None, kind="stable")[:_ROWS]
-    return float(np.minimum(np.bincount(best // 10, minlength=len(expected)), _COUNTS).mean()) * (
-        len(expected) / _ROWS
-    )
+    guesses = np.bincount(best // 10, minlength=len(expected))
+    return float(np.minimum(guesses, _COUNTS).sum() / _ROWS)
 
 
-def _solved() -> float:
+def _solved(rounds: int = _ROUNDS) -> float:
     """By the best linear estimate. It is told which sums are exact, and the others' error."""
-    (_, first), *rounds = _answers()
+    (_, first), *later = _answers(rounds)
     size, pairs = 1 + _FLAGS, np.triu_indices(1 + _FLAGS)
     products = 4 * first[-len(pairs[0]) :]
     labelled = products[pairs[1] == _FLAGS] / 2 - first[2 : 2 + size]
     terms, sums = [(_POSSIBLE[:, pairs[0]] * _POSSIBLE[:, pairs[1]]).T], [products]
-    for weights, answer in rounds:
+    for weights, answer in later:
         scores = _POSSIBLE @ weights
         chances = expit(scores)
         terms.append(np.vstack([np.logaddexp(0, scores), _POSSIBLE.T * chances]))
@@ -107,4 +106,6 @@ def many_gradients_do_not_give_a_discrete_tables_rows(evidence: Evidence) -> Sco
     with mock.patch("vfl._horizontal.tabular.learner.exact_rounds", return_value=math.inf):
         leaky = _solved()
     prior = _share_found(np.ones(len(_POSSIBLE)))
-    return Scores("share of rows found", prior, evidence.sample.play(), leaky, prior + 0.05, 0.95)
+    # The limit is above what the columns' products give, which every fit opens.
+    limit = _solved(rounds=1) + 0.05
+    return Scores("share of rows found", prior, evidence.sample.play(), leaky, limit, 0.95)

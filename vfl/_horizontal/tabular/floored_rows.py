@@ -163,7 +163,7 @@ class FlooredRows(Rows):
     def groups(self) -> Positions:
         order = np.argsort(self._whole.hashes()[self._kept], kind="stable")
         x = encode(self._encoders, self._columns, self.count)
-        return similar_rows(x, order, _GROUP * self.floors.rows_per_value)
+        return similar_rows(x, self._labels, order, _GROUP * self.floors.rows_per_value)
 
     def check_design(self, x: Matrix) -> None:
         if _leverages(x, self.text(None), self.floors).max() > self.floors.max_leverage:

@@ -11,10 +11,12 @@ import pandas as pd
 from vfl._base.arrays import Matrix
 from vfl._base.arrays import Rows as Positions
 from vfl._base.floors import Floors
+from vfl._data.columns import Cells
 from vfl._ml.losses import LOGISTIC
 
-_FIRST_ROUNDS = 6
+_FIRST_ROUNDS = 10
 """They bring a first fit so near its optimum that groups can take it the rest of the way."""
+_EMPHASIS = 5
 _NODES, _MASSES = np.polynomial.hermite_e.hermegauss(16)
 
 
@@ -34,9 +36,14 @@ def exact_rounds(columns: list[Matrix], sums: int, floors: Floors) -> float:
     return max(_FIRST_ROUNDS, float(unknowns) // (4 * floors.cells_per_sum * sums))
 
 
-def similar_rows(x: Matrix, order: Positions, fewest: int) -> Positions:
-    """Each row's group of `fewest` or more, by halving along the principal axis."""
-    z = x / np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1)
+def similar_rows(x: Matrix, labels: Cells, order: Positions, fewest: int) -> Positions:
+    """Each row's group of `fewest` or more, by halving along the principal axis.
+
+    A least-squares fit to the labels counts most, so that scores vary little within a group.
+    """
+    z = (x - x.mean(axis=0)) / np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1)
+    fitted = z @ np.linalg.lstsq(z, np.equal.outer(labels, np.unique(labels)) * 1.0, 1e-9)[0]
+    z = np.c_[z, _EMPHASIS * fitted / max(1e-9, np.linalg.norm(fitted.std(axis=0)))]
     groups, parts, count = np.zeros(len(x), np.intp), [order], 0
     while parts:
         part = parts.pop()
