@@ -194,7 +194,7 @@ def test_a_dithered_fit_resumes_to_the_plain_model_of_both_parties_noise(bank, b
             model = logistic(with_guest(parties, table), C=1)
 
     guest, host = calls
-    rows = table.set_index("id").loc[id_index(read[0].arguments[1])]
+    rows = table.set_index("id").loc[id_index(read[-1].arguments[1])]
     noise = rows.y.std(ddof=0) * guest.result.draw("label ") - host.result.draw("residual 0") / 4
     # A label of t is the same as a 1 of weight t and a 0 of weight 1 - t.
     targets, features = rows.y + noise, rows.drop(columns="y")

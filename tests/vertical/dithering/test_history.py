@@ -21,7 +21,7 @@ def record(tmp_path):
         table = {"a": CELLS[0], "b": CELLS[1]} if columns is None else columns
         cells = {name: values[rows] for name, values in table.items()}
         with ledger.transaction() as db:
-            seen = (history := History(db, peer, "guest")).read(keys, cells, fewest)
+            seen = (history := History(db, peer, "guest")).read(keys, cells, fewest, labels[rows])
             return history.record(seen, labels[rows], fewest, **{"theirs": None, **options})
 
     with Ledger(Home(tmp_path)) as ledger:
@@ -52,7 +52,7 @@ def test_tuning_and_large_changes_get_no_noise(record):
     jobs += [record(FIRST, fewest=ROWS), record(np.arange(ROWS + 3 * FEWEST))]
     jobs += [record(FIRST[1:], labels=CELLS[0] > limit) for limit in (0, 1.5)]
     jobs += [record(FIRST[1:], peer="telco")]
-    assert [job.variance for job in jobs] == [0] * len(jobs)
+    assert not any(job.variance or job.changes.marks for job in jobs)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,22 @@ def test_a_small_change_gets_noise_which_a_repeat_cannot_average(record, change)
     assert np.array_equal(once.draw("label"), again.draw("label"))
     assert once.changes == again.changes
     assert not record(FIRST).variance
+
+
+@pytest.mark.parametrize("step", [0, 1e-6, 10])
+def test_a_changed_cell_is_marked_under_any_rescaling_mixing_or_recoding(record, step):
+    spike = step * (np.arange(3 * ROWS) == 7)
+    town = np.array(["north", "south", "east"], object)[np.arange(3 * ROWS) % 3]
+    record(FIRST, columns={"a": CELLS[0], "b": CELLS[1], "town": town})
+    recoded = np.where(spike > 0, "EAST", [name.upper() for name in town]).astype(object)
+    for change in [
+        {"columns": {"a": 1000 - 2 * (CELLS[0] + spike)}},
+        {"columns": {"sum": CELLS[0] + CELLS[1] + np.roll(spike, 1)}},
+        {"columns": {"region": recoded}},
+        {"labels": 100 * (LABELS + np.roll(spike, 2))},
+    ]:
+        marks = record(FIRST, **change).changes.marks
+        assert bool(marks) == bool(step) and record(FIRST, **change).changes.marks == marks
 
 
 def with_and_without(row):

@@ -165,7 +165,7 @@ def refits_do_not_give_corrected_labels(evidence: Evidence) -> Scores:
     return AUC.scores([*real], [_best_trial(control)], at_most=0.75, at_least=0.9)
 
 
-_AIMED_ROWS, _AIMED_COLUMNS, _HIDDEN_COLUMNS = 400, 20, 30
+_AIMED_ROWS, _AIMED_COLUMNS, _HIDDEN_COLUMNS = 400, 39, 40
 _CELLS_FOUND = Measure("R² of the cells", lambda truth, guess: np.corrcoef(truth, guess)[0, 1] ** 2)
 
 
@@ -174,14 +174,16 @@ def _aim(
 ) -> Trial:
     """In a second job, each of the guest's columns has another value in a row of its own.
 
+    The columns are also rescaled, which changes every cell and none of the sums.
+
     `sums_of` runs a job, and gives the products of the parties' standardised columns.
     """
     own = tables.numbers(GUEST, _AIMED_ROWS, _AIMED_COLUMNS)
     hidden = tables.numbers(LEAD, _AIMED_ROWS, _HIDDEN_COLUMNS)
     steps, sums = np.linspace(1, greatest_step, _AIMED_COLUMNS), []
     with serving({_TABLE: (host := vfl.Party(LEAD, hidden, "id"))}) as sites:
-        for table in own, own + np.eye(_AIMED_ROWS, _AIMED_COLUMNS) * steps:
-            guest = _guest(table.assign(**{LABEL: np.arange(_AIMED_ROWS) % 2}))
+        for unit, table in enumerate([own, own + np.eye(_AIMED_ROWS, _AIMED_COLUMNS) * steps], 1):
+            guest = _guest((unit * table).assign(**{LABEL: np.arange(_AIMED_ROWS) % 2}))
             found = sums_of([guest, sites.remote(_TABLE) if remote else host])
             sums.append(found * table.std(ddof=0).to_numpy()[:, None])
     truth = ((hidden - hidden.mean()) / hidden.std(ddof=0)).to_numpy()[:_AIMED_COLUMNS]
@@ -190,7 +192,8 @@ def _aim(
 
 def _screened(parties: list[AnyParty]) -> Matrix:
     screening = vfl.HeteroScreening(bins=2, gradients="bfv", n_jobs=1).fit(parties)
-    return screening.correlations_.to_numpy()[:_AIMED_COLUMNS, _AIMED_COLUMNS:] * _AIMED_ROWS
+    found = screening.correlations_.to_numpy()[:_AIMED_COLUMNS, _AIMED_COLUMNS:]
+    return np.asarray(found * _AIMED_ROWS)
 
 
 def _regressed(parties: list[AnyParty]) -> Matrix:

@@ -1,8 +1,8 @@
 """What a party's ledger remembers of the data that it has used with one peer.
 
-It holds digests of ids, labels and cells, and no value. A row has a new *version* when its label
-changes, or when it is one of few whose cells change in some column. A *data set* is a set of
-versions, and a *series* has the data sets of one label.
+It holds digests of ids, labels and cells, and sketches of columns. A row has a new *version* when
+its label changes, or when it is one of few whose cells change in some column. A *data set* is a set
+of versions, and a *series* has the data sets of one label.
 """
 
 import hashlib
@@ -25,6 +25,7 @@ from vfl._base.leakage import Role
 from vfl._data.columns import Cells
 from vfl._net.ledger import person
 from vfl._vertical.dithering.differencing import DataSet, choose_noise, packed
+from vfl._vertical.dithering.sketches import MOST_KEPT, Sketcher, has_near_copy
 from vfl_crypto import randomness
 from vfl_crypto.channel import Message, require
 
@@ -104,23 +105,29 @@ class History:
         )
         return self._read(name, "u1").tobytes()
 
-    def read(self, keys: list[bytes], columns: Mapping[str, Cells], fewest: float) -> Seen:
+    def read(
+        self,
+        keys: list[bytes],
+        columns: Mapping[str, Cells],
+        fewest: float,
+        label: Cells | None = None,
+    ) -> Seen:
         """Remember a job's cells. A change in under `fewest` rows of a column revises those."""
         ids = np.frombuffer(b"".join(person(key)[:8] for key in keys), "<u8")
         rows, count = self._places("people", ids)
         digests = {name: self._digests(cells) for name, cells in columns.items()}
-        revisions, marks = self._revise(digests, rows, count, fewest), b""
-        if len(revised := np.flatnonzero(revisions)):
+        revisions, order, marks = self._revise(digests, rows, count, fewest), np.argsort(rows), b""
+        table = [cells[order] for cells in [*columns.values(), label] if cells is not None]
+        copies, revised = self._near_copies(ids[order], table), np.flatnonzero(revisions)
+        if copies or len(revised):
             # Earlier marks stay, so that a peer's noise builds on that for the earlier changes.
-            new = _mark(self._key, revised.tolist(), revisions[revised].tobytes())
+            new = _mark(self._key, copies, revised.tolist(), revisions[revised].tobytes())
             marks = self.first(f"marks {new.hex()}", self._read("own marks", "u1").tobytes() + new)
             self._write("own marks", np.frombuffer(marks, "u1"))
-        order = np.argsort(rows)
-        cells = [
-            hashlib.sha256(each[order].tobytes()).digest() for each in [ids, *digests.values()]
-        ]
-        changes = Changes(_mark(self._key), _mark(self._key, sorted(cells)), marks)
-        return Seen(rows, revisions[rows], changes)
+        cells = sorted(_hash(each[order]) for each in [ids, *digests.values()])
+        return Seen(
+            rows, revisions[rows], Changes(_mark(self._key), _mark(self._key, cells), marks)
+        )
 
     def record(
         self,
@@ -208,13 +215,14 @@ class History:
 
     def _series(self, labels: _Words, people: Rows, count: int) -> int:
         """That of the label which is most like this one, if it is far more so than by chance."""
-        new, likeness = _short(labels), []
+        new = _short(labels)
+        likeness: list[float] = []
         by_chance = 1 - np.square(np.unique(new, return_counts=True)[1] / len(new)).sum()
         while (old := self._read(f"labels {len(likeness)}", "<u2", count)).any():
             known = np.count_nonzero(old[people])
             differing = known - np.count_nonzero(old[people] == new)
             alike = differing <= by_chance * known / 2 or known <= _CHANCE_ROWS
-            likeness.append(known - differing if alike else -1)
+            likeness.append(int(known - differing) if alike else -1)
         series = int(np.argmax([*likeness, -0.5]))
         latest = self._read(f"labels {series}", "<u2", count)
         latest[people] = new
@@ -251,6 +259,22 @@ class History:
             self._write(name, values)
         return revisions
 
+    def _near_copies(self, ids: _Words, table: list[Cells]) -> list[str]:
+        """Digests of the columns that, when first seen, nearly repeated others on these rows."""
+        sketcher = Sketcher(_mixed(ids ^ np.frombuffer(_mark(self._key, "buckets"), "<u8")))
+        name, found, added = f"sketches {_mark(self._key, _hash(ids)).hex()}", [], []
+        earlier = self._read(name, "<f8").reshape(-1, sketcher.size)
+        for cells in table:
+            new = sketcher.sketches(cells)
+            digest = f"copy {_mark(self._key, name, sorted(map(_hash, new))).hex()}"
+            if not len(self._read(digest, "u1")):
+                self.first(digest, bytes([is_copy := has_near_copy(earlier, new)]))
+                added += [new] * (not is_copy)  # Or the next copy would be explained in full.
+            found += [digest] * int(self._read(digest, "u1")[0])
+        if added:
+            self._write(name, np.vstack([earlier, *added])[-min(MOST_KEPT, sketcher.size // 3) :])
+        return sorted(found)
+
     def _digests(self, cells: Cells) -> _Words:
         """The same for a number in any float width."""
         if cells.dtype.kind in "biuf":
@@ -282,6 +306,10 @@ class History:
             "INSERT OR REPLACE INTO digests VALUES (?, ?, ?, ?)",
             (*self._owner, name, values.tobytes()),
         )
+
+
+def _hash(values: NDArray[Any]) -> bytes:
+    return hashlib.sha256(values.tobytes()).digest()
 
 
 def _mark(secret: bytes, *values: object) -> bytes:

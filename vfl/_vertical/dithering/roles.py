@@ -174,7 +174,7 @@ def guest_noise(
     elif len(classes := np.unique(values)) == 2:  # Two classes are the same under any names.
         values = values == classes[1]
     with _guest_history(host) as history:
-        seen = history.read([inputs.keys[row] for row in rows], columns, fewest)
+        seen = history.read([inputs.keys[row] for row in rows], columns, fewest, values)
         return history.record(seen, values, fewest, theirs, str(variant))
 
 
