@@ -59,7 +59,7 @@ def _hessians(parties: Sequence[Any], *, served: bool = True, **settings: Any) -
         warnings.catch_warnings(action="ignore", category=UserWarning),
         contextlib.suppress(vfl.Error),
     ):
-        vfl.HomoLogisticRegression(n_jobs=1, **{"max_iter": 2} | settings).fit(parties)
+        vfl.HomoLogisticRegression(n_jobs=1, max_iter=2).set_params(**settings).fit(parties)
     return found
 
 
