@@ -16,6 +16,7 @@ from tests.support import in_one_process, made_table, parties_of, pooled
 from vfl._audit.watching import watching
 from vfl._data.ids import id_index
 from vfl._serving.part_store import PartStore
+from vfl._vertical.dithering import roles
 from vfl._vertical.dithering.history import History
 from vfl._vertical.fm import training as fm_training
 from vfl._vertical.linear import cross_products, regression
@@ -148,6 +149,31 @@ def test_a_summary_after_a_small_change_or_under_other_floors_needs_an_approval(
         assert bureau.cli("approve", model.id_, "--yes") == 0
         errors = model.summary().std_error.to_numpy() / ols(TABLE[1:]).bse[:3].to_numpy()
     assert (errors > 1).all() and (errors < 1.2 * np.hypot(1, figure)).all()
+
+
+def test_new_columns_that_cover_only_a_segment_count_against_its_rows(bank, bureau):
+    def aimed(seed):
+        cells = np.random.default_rng(seed).normal(size=(len(TABLE), 12))
+        cells[60:] = 0
+        return TABLE.join(pd.DataFrame(cells).add_prefix("g_"))
+
+    with served(bank, bureau, TABLE) as parties, warnings.catch_warnings(action="ignore"):
+        linear(with_guest(parties, aimed(0)))
+        with pytest.raises(vfl.Error, match=r"sums over \d+ of bureau's rows.*cells_per_sum"):
+            for seed in 1, 2:
+                linear(with_guest(parties, aimed(seed)))
+
+
+@pytest.mark.full_size
+def test_stability_checks_past_a_years_number_need_an_approval(bank, bureau, monkeypatch):
+    monkeypatch.setattr(roles, "_MOST_CHECKS", 1)
+    with served(bank, bureau, TABLE[:300]) as parties:
+        model = screen(parties, correlations=False)
+        assert model.stability(parties).equals(model.stability(parties))
+        with pytest.raises(vfl.Error, match=r"different stability checks.*vfl approve"):
+            model.stability(with_guest(parties, TABLE[1:300]))
+        assert bureau.cli("approve", model.id_, "--yes") == 0
+        assert model.stability(with_guest(parties, TABLE[1:300])).max() < 0.25
 
 
 def test_too_many_different_sums_are_refused_but_a_repeat_is_not(bank, bureau):

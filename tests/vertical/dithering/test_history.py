@@ -91,6 +91,34 @@ def test_a_changed_cell_is_marked_under_any_rescaling_mixing_or_recoding(record,
         assert bool(marks) == bool(step) and record(FIRST, **change).changes.marks == marks
 
 
+@pytest.mark.parametrize(
+    ("first", "recoded", "rows"),
+    [
+        (LABELS, ~LABELS, FIRST),
+        (
+            np.arange(3 * ROWS) % 3,
+            np.array(["c", "a", "b"], object)[np.arange(3 * ROWS) % 3],
+            FIRST,
+        ),
+        (CELLS[0] * CELLS[1], 5 - 100 * CELLS[0] * CELLS[1], FIRST),
+        (CELLS[0] * CELLS[1], 5 - 100 * CELLS[0] * CELLS[1], FIRST[1:]),
+    ],
+)
+def test_a_recoded_label_is_dithered_only_with_a_correction(record, first, recoded, rows):
+    corrected = recoded.copy()
+    corrected[7] = next(value for value in recoded if value != recoded[7])
+    for peer, labels, kept in ("bureau", recoded, FIRST), ("telco", corrected, rows):
+        record(FIRST, first, peer=peer)
+        once, again = (record(kept, labels, peer=peer) for _ in range(2))
+        assert (once.variance * ROWS > FEWEST) == (labels is corrected)
+        assert once.changes == again.changes
+
+
+def test_columns_that_are_equal_as_float32_are_no_repeat(record):
+    one, other = (record(FIRST, columns={"a": 1e10 + cells}) for cells in CELLS)
+    assert one.changes.digest != other.changes.digest
+
+
 def with_and_without(row):
     others = [FIRST[other != FIRST] for other in range(10, 14)]
     return [each for rows in others for each in (rows, rows[rows != row])]

@@ -80,7 +80,8 @@ def twin_weights(host: RemoteParty | None, table: pd.DataFrame) -> Matrix:
     outputs = Outputs.of_classes(labels := Labels.read(guest))
     if host:
         fewest = Floors().fewest_rows(_HOST_COLUMNS, outputs.rarer / len(rows))
-        outputs = dithered(outputs, [guest_noise(host, read_table(guest), rows, labels, fewest)])
+        noise = guest_noise(host, read_table(guest), rows, labels, Floors(), fewest)
+        outputs = dithered(outputs, [noise])
     values = table.drop(columns=LABEL).to_numpy()
     matrix = np.c_[np.ones(len(rows)), (values - values.mean(axis=0)) / values.std(axis=0)]
     weights, penalty = np.zeros(matrix.shape[1]), np.diag([0.0, *[1.0] * values.shape[1]])

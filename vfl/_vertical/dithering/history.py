@@ -6,6 +6,7 @@ of versions, and a *series* has the data sets of one label.
 """
 
 import hashlib
+import math
 import secrets
 import sqlite3
 import time
@@ -19,13 +20,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from vfl._base.arrays import Matrix, Rows
+from vfl._base.arrays import Mask, Matrix, Rows
 from vfl._base.checkpoints import fingerprint
 from vfl._base.leakage import Role
 from vfl._data.columns import Cells
 from vfl._net.ledger import person
 from vfl._vertical.dithering.differencing import DataSet, choose_noise, packed
-from vfl._vertical.dithering.sketches import MOST_KEPT, Sketcher, has_near_copy
+from vfl._vertical.dithering.sketches import MOST_KEPT, Sketcher, has_near_copy, shares_by_row
 from vfl_crypto import randomness
 from vfl_crypto.channel import Message, require
 
@@ -34,11 +35,15 @@ WINDOW_DAYS = 365
 """For which opened sums are counted."""
 _CHANCE_ROWS = 5
 """With so few rows in common, two labels cannot be told apart."""
+_ROWS_PER_CLASS = 10
+"""A label with fewer rows for each value could be matched to any other."""
+_NOTICEABLE = 0.02
 _COPY = 0.1
 """Under another name, a column is a copy if it differs in this share of its uncommon cells."""
 _MOST_MARKS = 1 << 16
 _Mark = Annotated[bytes, msgspec.Meta(max_length=_MARK_BYTES)]
 _Words = NDArray[np.uint64]
+_Codes = NDArray[np.uint16]
 
 
 class Changes(Message, tag="dithering/changes/1"):
@@ -59,6 +64,9 @@ class Seen:
     rows: Rows
     revisions: _Words
     changes: Changes
+    unseen: dict[str, Mask]
+    """For each column, the rows whose cells its last job did not have."""
+    label_is_copy: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,18 +124,41 @@ class History:
         ids = np.frombuffer(b"".join(person(key)[:8] for key in keys), "<u8")
         rows, count = self._places("people", ids)
         digests = {name: self._digests(cells) for name, cells in columns.items()}
-        revisions, order, marks = self._revise(digests, rows, count, fewest), np.argsort(rows), b""
+        revisions, unseen = self._revise(digests, rows, count, fewest)
+        order, revised, marks = np.argsort(rows), np.flatnonzero(revisions), b""
         table = [cells[order] for cells in [*columns.values(), label] if cells is not None]
-        copies, revised = self._near_copies(ids[order], table), np.flatnonzero(revisions)
-        if copies or len(revised):
+        found = self._near_copies(ids[order], table)
+        if (copies := sorted(filter(None, found))) or len(revised):
             # Earlier marks stay, so that a peer's noise builds on that for the earlier changes.
             new = _mark(self._key, copies, revised.tolist(), revisions[revised].tobytes())
             marks = self.first(f"marks {new.hex()}", self._read("own marks", "u1").tobytes() + new)
             self._write("own marks", np.frombuffer(marks, "u1"))
-        cells = sorted(_hash(each[order]) for each in [ids, *digests.values()])
-        return Seen(
-            rows, revisions[rows], Changes(_mark(self._key), _mark(self._key, cells), marks)
+        # Cells that are equal as float32 can still give different sums.
+        exact = [c * 1.0 if c.dtype.kind in "biuf" else self._digests(c) for c in table]
+        digest = _mark(self._key, sorted(map(_hash, [ids[order], *exact])))
+        changes, copies_label = (
+            Changes(_mark(self._key), digest, marks),
+            label is not None and found[-1],
         )
+        return Seen(rows, revisions[rows], changes, unseen, bool(copies_label))
+
+    def count_by_row(self, seen: Seen, columns: Mapping[str, Cells], most: float) -> int:
+        """Record each row's share of the sums that new columns open, which fades over the window.
+
+        Return the number of rows that they take past `most`, of those that earlier ones had.
+        """
+        now, loads = time.time(), self._read("loads", "<f4", int(seen.rows.max()) + 1)
+        [then] = self._read("time of loads", "<f8", 1)
+        loads *= math.exp(min(0.0, then - now) / (WINDOW_DAYS * 86400))
+        before, added = loads[seen.rows], np.zeros(len(seen.rows))
+        for name, unseen in seen.unseen.items():
+            added += unseen * shares_by_row(columns[name]) if unseen.any() else 0
+        loads[seen.rows] += added
+        self._write("loads", loads)
+        self._write("time of loads", np.array([now], "<f8"))
+        # Columns that hardly involve a row are not what exposes it.
+        grows = (before > 0) & (added > _NOTICEABLE * most)
+        return int(np.count_nonzero(grows & (before + added > most)))
 
     def record(
         self,
@@ -150,11 +181,22 @@ class History:
             )
             self._write("peer's marks", np.unique(np.frombuffer(marks, "<u8")))
         marked, count = self._places("people", self._read("peer's marks", "<u8"))
-        labels = np.zeros(len(seen.rows), np.uint64) if label is None else self._digests(label)
-        series = 0 if label is None else self._series(labels, seen.rows, count)
+        series, labels, is_doubtful = 0, np.zeros(len(seen.rows), np.uint16), False
+        if label is not None:
+            given = _short(self._digests(label))
+            series, labels, is_doubtful = self._series(given, seen, count, fewest)
+            if (labels != given).any():  # Equal noise on a label and on its opposite would cancel.
+                variant += _hash(np.unique(labels.astype(np.uint32) << 16 | given)).hex()
 
         people = np.concatenate([seen.rows, marked])
         versions = _mixed(people) + np.pad(_mixed(labels) ^ seen.revisions, (0, len(marked)))
+        if is_doubtful:
+            # The peer may have had these sums, exact and in other units, but for one row.
+            self._data_set(series, versions, people, fewest, variant)
+            self.first(f"doubtful {series}", secrets.token_bytes(8))
+        if len(doubt := self._read(f"doubtful {series}", "<u8")):
+            people = np.append(people, self._places("people", doubt)[0])
+            versions = np.append(versions, doubt)
         sets, number = self._data_set(series, versions, people, fewest, variant)
         increments = [sets[at] for at in sets[number].increments()]
         own = seen.changes
@@ -213,30 +255,43 @@ class History:
         )
         return [*sets, new], len(sets)
 
-    def _series(self, labels: _Words, people: Rows, count: int) -> int:
-        """That of the label which is most like this one, if it is far more so than by chance."""
-        new = _short(labels)
-        likeness: list[float] = []
-        by_chance = 1 - np.square(np.unique(new, return_counts=True)[1] / len(new)).sum()
-        while (old := self._read(f"labels {len(likeness)}", "<u2", count)).any():
-            known = np.count_nonzero(old[people])
-            differing = known - np.count_nonzero(old[people] == new)
-            alike = differing <= by_chance * known / 2 or known <= _CHANCE_ROWS
-            likeness.append(int(known - differing) if alike else -1)
-        series = int(np.argmax([*likeness, -0.5]))
-        latest = self._read(f"labels {series}", "<u2", count)
-        latest[people] = new
-        self._write(f"labels {series}", latest)
-        return series
+    def _series(
+        self, given: _Codes, seen: Seen, count: int, fewest: float
+    ) -> tuple[int, _Codes, bool]:
+        """That of the label which is most like this one, if it is far more so than by chance.
 
-    def _revise(self, digests: dict[str, _Words], rows: Rows, count: int, fewest: float) -> _Words:
-        """Each person's revision in those columns, which returns to 0 when the cells do.
+        Also return the label in that series' codes, and whether a new series could be an earlier
+        one in other units, with a few rows changed.
+        """
+        rows, sizes = seen.rows, np.unique(given, return_counts=True)[1]
+        by_chance = 1 - np.square(sizes / len(rows)).sum()
+        series, most, best, labels, is_doubtful = 0, -1, -1, given, seen.label_is_copy
+        while (old := self._read(f"labels {series}", "<u2", count)).any():
+            known = np.count_nonzero(old[rows])
+            has_classes = known >= _ROWS_PER_CLASS * len(sizes)
+            coded = _recoded(given, old[rows]) if has_classes else given
+            equal = int(np.count_nonzero(old[rows] == coded))
+            if equal > most and (known - equal <= by_chance * known / 2 or known <= _CHANCE_ROWS):
+                most, best, labels = equal, series, coded
+            is_doubtful |= bool(0 < len(rows) + np.count_nonzero(old) - 2 * known < fewest)
+            series += 1
+        series = series if best < 0 else best
+        latest = self._read(f"labels {series}", "<u2", count)
+        latest[rows] = labels
+        self._write(f"labels {series}", latest)
+        return series, labels, is_doubtful and best < 0
+
+    def _revise(
+        self, digests: dict[str, _Words], rows: Rows, count: int, fewest: float
+    ) -> tuple[_Words, dict[str, Mask]]:
+        """Each person's revision, which returns to 0 when the cells do, and the unseen cells.
 
         A column that changes in many rows is another column, and revises nobody.
         """
         query = "SELECT substr(name, 7) FROM digests WHERE peer = ? AND role = ? AND name LIKE ?"
         known = [name for [name] in self._db.execute(query, (*self._owner, "cells %")).fetchall()]
         revisions = np.zeros(count, np.uint64)
+        unseen = {column: np.ones(len(rows), bool) for column in digests}
         updates: dict[str, NDArray[Any]] = {}
         for column, full in digests.items():
             name, new = _mark(self._key, column).hex(), _short(full)
@@ -249,6 +304,7 @@ class History:
                 if changed.sum() < most:
                     revised = self._read(f"revised {other}", "<u2", count)
                     revised[rows[changed]] ^= (old ^ new)[changed]
+                    unseen[column] = old != new
                     break
             revisions += _mixed(revised)
             latest = self._read(f"cells {name}", "<u2", count)
@@ -257,10 +313,10 @@ class History:
                 updates |= {f"cells {name}": latest, f"revised {name}": np.trim_zeros(revised, "b")}
         for name, values in updates.items():
             self._write(name, values)
-        return revisions
+        return revisions, unseen
 
     def _near_copies(self, ids: _Words, table: list[Cells]) -> list[str]:
-        """Digests of the columns that, when first seen, nearly repeated others on these rows."""
+        """For each column, a digest if it nearly repeated others when first seen on these rows."""
         sketcher = Sketcher(_mixed(ids ^ np.frombuffer(_mark(self._key, "buckets"), "<u8")))
         name, found, added = f"sketches {_mark(self._key, _hash(ids)).hex()}", [], []
         earlier = self._read(name, "<f8").reshape(-1, sketcher.size)
@@ -270,10 +326,10 @@ class History:
             if not len(self._read(digest, "u1")):
                 self.first(digest, bytes([is_copy := has_near_copy(earlier, new)]))
                 added += [new] * (not is_copy)  # Or the next copy would be explained in full.
-            found += [digest] * int(self._read(digest, "u1")[0])
+            found.append(digest * int(self._read(digest, "u1")[0]))
         if added:
             self._write(name, np.vstack([earlier, *added])[-min(MOST_KEPT, sketcher.size // 3) :])
-        return sorted(found)
+        return found
 
     def _digests(self, cells: Cells) -> _Words:
         """The same for a number in any float width."""
@@ -308,6 +364,15 @@ class History:
         )
 
 
+def _recoded(new: _Codes, old: _Codes) -> _Codes:
+    """Each class under the old code that most of its rows had, if no two then share one."""
+    pairs, counts = np.unique((new.astype(np.uint32) << 16 | old)[old > 0], return_counts=True)
+    pairs, codes = pairs[np.argsort(-counts, kind="stable")], np.arange(1 << 16, dtype=np.uint16)
+    classes, commonest = np.unique(pairs >> 16, return_index=True)
+    codes[classes] = pairs[commonest] & 0xFFFF
+    return codes[new] if len(np.unique(codes[new])) == len(np.unique(new)) else new
+
+
 def _hash(values: NDArray[Any]) -> bytes:
     return hashlib.sha256(values.tobytes()).digest()
 
@@ -324,6 +389,6 @@ def _mixed(words: NDArray[Any]) -> _Words:
     return np.asarray(words ^ words >> np.uint64(31))
 
 
-def _short(digests: _Words) -> NDArray[np.uint16]:
+def _short(digests: _Words) -> _Codes:
     """Two bytes, and never the zero that stands for a row not yet seen."""
     return (digests % np.uint64(0xFFFF) + np.uint64(1)).astype(np.uint16)

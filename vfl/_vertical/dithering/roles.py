@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 
 from vfl._base.arrays import Matrix, Rows
-from vfl._base.errors import PrivacyFloorError, PrivacyWarning
+from vfl._base.errors import PrivacyFloorError, PrivacyWarning, SharedError
 from vfl._base.floors import Floors
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._ml.losses import POISSON
@@ -34,6 +34,7 @@ from vfl_crypto.channel import Message
 RESIDUAL_SPREAD = 0.25
 COUNT_SPREAD = 0.7
 """What a host takes as the deviation of one row's residual, and of its part in a bin's count."""
+_MOST_CHECKS = 400
 _Size = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
@@ -147,7 +148,7 @@ def guest_dither(
         noise, theirs = Noise(), channel.receive(Changes)
         if isinstance(host, RemoteParty):
             fewest = floors.fewest_rows(sums, outputs.rarer / len(rows))
-            noise = guest_noise(host, job.inputs, rows, label, fewest, theirs, variant)
+            noise = guest_noise(host, job.inputs, rows, label, floors, fewest, theirs, variant)
         channel.send(noise.changes)
         own.append(noise)
         digests.append(noise.changes.digest + theirs.digest)
@@ -162,6 +163,7 @@ def guest_noise(
     inputs: Inputs,
     rows: Rows,
     label: Labels | RegressionTarget,
+    floors: Floors,
     fewest: float,
     theirs: Changes | None = None,
     variant: object = None,
@@ -175,6 +177,10 @@ def guest_noise(
         values = values == classes[1]
     with _guest_history(host) as history:
         seen = history.read([inputs.keys[row] for row in rows], columns, fewest, values)
+        if floors.cells_per_sum:
+            exposed = history.count_by_row(seen, columns, 1 / floors.cells_per_sum)
+            if exposed >= floors.rows_per_value:
+                raise _too_many_sums(f"{exposed:,} of {host.name}'s rows", "Both parties", floors)
         return history.record(seen, values, fewest, theirs, str(variant))
 
 
@@ -211,13 +217,21 @@ def host_dither(
     return found
 
 
-def host_noise(job: HostJob) -> Noise:
-    """For sums over the job's rows that involve nothing of the guest's."""
-    fewest = job.party._floors.min_rows
+def host_noise(job: HostJob, sums: int) -> Noise:
+    """For a stability check, which involves nothing of the guest's but its choice of rows."""
+    fewest, is_approved = job.party._floors.fewest_rows(sums), job.hosting.is_approved()
     with _host_history(job) as history:
         if not history:
             return Noise()
-        return history.record(_read(history, job, job.rows, fewest), None, fewest, None)
+        seen, earlier = _read(history, job, job.rows, fewest), history.jobs("check")
+        history.count_sums("check", seen.changes.digest, 0)
+        if history.jobs("check") > max(earlier, _MOST_CHECKS) and not is_approved:
+            raise SharedError(
+                f"{job.guest.peer} has had {_MOST_CHECKS} different stability checks in "
+                f"{WINDOW_DAYS} days, and each adds to what every later job must be compared with. "
+                f"Ask the operator of {job.party.name} to run `vfl approve {job.part.run}`."
+            )
+        return history.record(seen, None, fewest, None)
 
 
 def _read(history: History, job: HostJob, rows: Rows, fewest: float) -> Seen:
@@ -243,11 +257,15 @@ def _host_history(job: HostJob) -> Iterator[History | None]:
 def _check_sums(party: str, spent: float, share: float, floors: Floors) -> None:
     """A job with none before it answers to the floors on one job alone."""
     if spent and (spent + share) * floors.cells_per_sum > 1:
-        message = (
-            f"With this job, those of the last {WINDOW_DAYS} days would have opened too many "
-            f"different sums over {party}'s rows, which could be solved for its cells. The privacy "
-            f"floor is {floors.cells_per_sum} cells for each sum (cells_per_sum). Use more rows or "
-            f"fewer settings and folds, or wait until earlier jobs expire. {party} can lower its "
-            "floor. A job that repeats an earlier one is always allowed."
-        )
-        raise PrivacyFloorError(message, for_peers=message)
+        raise _too_many_sums(f"{party}'s rows", party, floors)
+
+
+def _too_many_sums(rows: str, owner: str, floors: Floors) -> PrivacyFloorError:
+    message = (
+        f"With this job, those of the last {WINDOW_DAYS} days would have opened too many "
+        f"different sums over {rows}, which could be solved for their cells. The privacy floor is "
+        f"{floors.cells_per_sum} cells for each sum (cells_per_sum). Use more rows or fewer new "
+        f"columns, settings and folds, or wait until earlier jobs expire. {owner} can lower the "
+        "floor. A job that repeats an earlier one is always allowed."
+    )
+    return PrivacyFloorError(message, for_peers=message)

@@ -20,6 +20,10 @@ _MOST_BUCKETS, _ROWS_PER_BUCKET, _MOST_LEVELS = 1024, 2, 16
 _FEW, _CONCENTRATED = 0.02, 0.8
 """What is left lies in few rows if that share of the buckets has this share of its square."""
 _ROUNDING, _UNEXPLAINED = 1e-20, 0.5
+_SMALLEST_LEVEL = 10
+"""A model merges rarer values."""
+_LEFT_OUT = 0.01
+"""Rows with this share of a column's squares do not count as covered."""
 
 
 class Sketcher:
@@ -55,3 +59,17 @@ def has_near_copy(earlier: Matrix, new: Matrix) -> bool:
     # The regression spreads as much of one row over the rest as it has sketches for each bucket.
     concentrated = greatest > _CONCENTRATED * (1 - len(earlier) / len(squares)) * left
     return bool((concentrated & (left > _ROUNDING) & (left < _UNEXPLAINED)).any())
+
+
+def shares_by_row(cells: Cells) -> Matrix:
+    """One sum, shared evenly among the rows in which the column varies, or among each value's."""
+    if cells.dtype.kind not in "biuf":
+        codes = pd.factorize(cells, use_na_sentinel=False)[0]
+        sizes = np.bincount(codes)[codes]
+        return np.asarray((sizes >= _SMALLEST_LEVEL) / sizes)
+    present, squares = np.isfinite(cells), np.zeros(len(cells))
+    values = cells[present] / max(float(np.abs(cells[present]).max(initial=0)), 1e-300)
+    squares[present] = np.square(values - np.median(values)) if len(values) else 0
+    ordered = np.sort(squares)
+    covered = squares >= ordered[np.searchsorted(ordered.cumsum(), _LEFT_OUT * ordered.sum())]
+    return np.asarray(covered * (covered.sum() >= _SMALLEST_LEVEL) / covered.sum())

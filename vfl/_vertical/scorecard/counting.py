@@ -227,7 +227,8 @@ def host_bins(job: HostJob) -> tuple[Binned, HostDithering]:
         merged = merge_near_duplicates(own.binnings, own.columns, floor, own.needs_grouping)
         own = replace(own, binnings=merged)
     host_labels(guest, party, table)
-    dithering = host_dither(job, rows, terms.floors, len(table), screens=terms.correlations)
+    sums = max(len(table), 2 * terms.bins)  # Each column's counts have noise of their own.
+    dithering = host_dither(job, rows, terms.floors, sums, screens=terms.correlations)
     dithering.count_sums("bins", 2 * terms.bins / len(rows), terms.bins, terms.min_bin_fraction)
     if (noise := dithering.noise).variance:
         # The host keeps only these sizes, since a stability index would show the exact ones.

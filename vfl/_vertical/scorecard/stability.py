@@ -50,7 +50,8 @@ def host_stability(job: HostJob) -> None:
     party._floors.check_rows(len(job.rows))
     job.hosting.approve_stability(job.request, job.inputs.keys, job.rows)
     host_labels(guest, party, [binning.name for binning in part.binnings], part.aliases)
-    indices = _indices(job, part.binnings, part.profile, host_noise(job))
+    noise = host_noise(job, 2 * max(each.value_bins for each in part.binnings))
+    indices = _indices(job, part.binnings, part.profile, noise)
     guest.send(Stability(pack_array(indices, "<f8")))
 
 
