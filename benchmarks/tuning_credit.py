@@ -42,6 +42,7 @@ def ranking(model, rows):
 
 print(machine())
 warnings.simplefilter("ignore", vfl.PrivacyWarning)
+warnings.filterwarnings("error", "Some figures are rough|Noise may have chosen")
 bank, new_bank, (whole_bank, bureau) = parties(training)[0], parties(TEST)[0], parties(everyone)
 estimator = vfl.HeteroLogisticRegression(gradients=options.gradients)
 grid = {"C": [0.001, 0.01, 0.1, 1]}

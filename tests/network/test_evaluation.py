@@ -1,18 +1,16 @@
 """`evaluate` and the report with hosts on real sockets, which open no score."""
 
 import sqlite3
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.base import clone
-from sklearn.metrics import roc_auc_score
 
 import vfl
 from tests.network.sites import Site
 from tests.report.pages import page_of
-from tests.support import made_table, parties_of, pooled, split
-from vfl._cli import credit
+from tests.support import made_table, parties_of, split
 from vfl._serving.served_job import ServedJob
 from vfl._session.recording import recorded_views
 from vfl._vertical.job.evaluation.noisy_sums import Tally
@@ -118,41 +116,41 @@ def test_a_host_applies_its_own_floor(bank, bureau, monkeypatch):
             model.evaluate(parties)
 
 
-@pytest.mark.full_size
-def test_a_search_a_report_and_everyones_scores_need_no_approval(bank, bureau, tmp_path):
-    """A small copy of benchmarks/tuning_credit.py."""
-    training, test = credit.training_and_test()
-    training, test = training[:4000], test[:3000]
-    everyone = pd.concat([training, test])
-    features = everyone.columns.drop([credit.ID, credit.LABEL])
+def test_a_figure_that_noise_swamps_is_never_given_as_a_fact(bank, bureau, tmp_path, monkeypatch):
+    """Every sum of errors draws a noise of six deviations, downwards."""
+    table, totals = TABLE.assign(y=TABLE.g0 + TABLE.h0 + TABLE.y)[:400], Tally.totals
 
-    def bank_of(table):
-        return vfl.Party("bank", credit.bank_and_bureau(table)[0], credit.ID, credit.LABEL)
+    def unlucky(tally, by_group, largest):
+        found = totals(tally, by_group, largest)
+        return replace(found, whole=found.whole - 6 * found.noise)
 
-    with bureau.server(customers=credit.bank_and_bureau(everyone)[1]) as server:
-        host, estimator = bank.connect(bureau, server.port), clone(TAYLOR)
-        parties, grid = [bank_of(training), host], {"C": [1e-5, 1]}
-        search = vfl.cross_validate(
-            estimator, parties, cv=2, param_grid=grid, scoring="neg_log_loss"
-        )
-        model = search.best.set_params(sigmoid="exact").fit(parties)
-        page = page_of(model, tmp_path, [bank_of(test), host])
-        scores = model.predict_proba([bank_of(everyone), host])[1][everyone[credit.ID]]
-    plain = pooled(training[features], training[credit.LABEL])
-    assert np.abs(scores - plain.predict_proba(everyone[features])[:, 1]).max() < 1e-3
-    expected = roc_auc_score(test[credit.LABEL], plain.predict_proba(test[features])[:, 1])
-    assert float(page.facts["AUC"]) == pytest.approx(expected, abs=0.006)  # 5 times the noise.
-    assert page.table("Metrics").Verdict["AUC"] == "better"
+    monkeypatch.setattr(Tally, "totals", unlucky)
+    monkeypatch.setattr(ServedJob, "approve_evaluation", lambda job: 100.0)
+    with bureau.server(customers=split(table)[1]) as server:
+        parties = [guest(table), bank.connect(bureau, server.port)]
+        model = clone(RIDGE).fit(parties)
+        with pytest.warns(vfl.DataWarning, match="r2 is unknown, since noise of about"):
+            assert model.evaluate(parties).isna().all()
+        page = page_of(model, tmp_path, parties)
+        with pytest.warns(vfl.DataWarning, match="the mean r2 of .* is unknown"):
+            result = vfl.cross_validate(RIDGE, parties, cv=[(np.arange(200), np.arange(200, 400))])
+    assert result["test_score"].isna().all()
+    assert isinstance(result.best, vfl.HeteroLinearRegression)
+    assert page.facts["RMSE"] == "n/a"
+    assert "RMSE is unknown" in page.text
+    assert "RMSE goes" not in page.text
+    assert set(page.table("Metrics").Verdict) == {"unclear"}
 
 
 COUNTS = TABLE.assign(
     g_years=lambda t: t.index % 3 + 1.0,
     y=lambda t: np.random.default_rng(0).poisson(t.g_years * np.exp(t.h0 / 2)),
 )
+FM = vfl.HeteroFMClassifier(n_factors=2, epochs=3, start="zero", gradients="bfv")
 MODELS = {
     "counts": (vfl.HeteroPoissonRegression(alpha=1, exposure="g_years", gradients="bfv"), COUNTS),
     "three classes": (TAYLOR, TABLE.assign(y=TABLE.y + (TABLE.k0 > 0))),
-    "fm": (vfl.HeteroFMClassifier(n_factors=2, epochs=1, start="zero", gradients="bfv"), TABLE),
+    "fm": (FM, TABLE),
     "trees": (vfl.HeteroBoostRegressor(n_estimators=1, max_depth=2, max_bins=4), COUNTS),
     "scorecard": (vfl.HeteroScorecard(bins=3, min_iv=0, C=0.01, gradients="bfv"), TABLE),
 }

@@ -17,7 +17,7 @@ from vfl._base.errors import DataWarning, InputError, listing
 from vfl._data.columns import as_text
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
-from vfl._ml import metrics
+from vfl._ml import metrics, noise
 from vfl._ml.bands import FEWEST_ROWS
 from vfl._ml.measures import Measures, Target
 
@@ -89,8 +89,10 @@ class Evaluation:
         return len(self.truth.known)
 
     def metrics(self) -> pd.Series:
-        estimates = self.measures.estimates
-        return pd.Series({name: estimates[name].value for name in self.truth.target.value})
+        estimates = {name: self.measures.estimates[name] for name in self.truth.target.value}
+        if noisy := {name: each for name, each in estimates.items() if noise.is_noisy(name, each)}:
+            warnings.warn(noise.remark(noisy), DataWarning, stacklevel=3)
+        return pd.Series({name: estimate.stated for name, estimate in estimates.items()})
 
     def measure(self, predicted: Matrix) -> Measures:
         """Another model on the same rows, so that its differences from this one are paired."""

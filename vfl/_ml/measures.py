@@ -69,8 +69,7 @@ class Measures:
     ) -> Self:
         """Adds the metrics that follow from each class's own."""
         if target is Target.TWO_CLASSES:
-            area = by_class[1]["roc_auc"]
-            ranking = by_class[1] | {"gini": Estimate(2 * area.value - 1, 2 * area.influence)}
+            ranking = by_class[1] | {"gini": metrics.gini_of(by_class[1]["roc_auc"])}
         else:
             ranking = {"roc_auc_ovr": metrics.average([e["roc_auc"] for e in by_class.values()])}
         return cls(ranking | estimates, by_class, bands)

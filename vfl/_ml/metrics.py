@@ -5,7 +5,7 @@ rows is paired by subtraction. For the AUC this is DeLong's method.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,26 +25,42 @@ class Estimate:
     value: float
     influence: Matrix
     """For each row, or each group of rows. The squares add up to the variance of `value`."""
+    noise: float = 0.0
+    """The deviation of `value` from what the rows' scores would give. `error` covers it."""
+    impossible: bool = False
+    """Noise took it out of its range, and `value` is only the nearest end."""
 
     @classmethod
-    def of_groups(cls, value: float, influence: Matrix, unpaired: float = 0.0) -> "Estimate":
+    def of_groups(
+        cls, value: float, influence: Matrix, unpaired: float = 0.0, noise: float = 0.0
+    ) -> "Estimate":
         """From a few groups, whose spread is itself uncertain: the interval is Student's.
 
         `unpaired` is a further error, which no other model's shares.
         """
         count = len(influence)
         wider = np.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.975) / _Z
-        return cls(value, np.r_[wider * (influence - influence.mean()), unpaired])
+        return cls(value, np.r_[wider * (influence - influence.mean()), unpaired], noise)
 
     def within(self, least: float, most: float = np.inf) -> "Estimate":
         """For a value that noise may have taken out of its range."""
-        return Estimate(float(np.clip(self.value, least, most)), self.influence)
+        value = float(np.clip(self.value, least, most))
+        return replace(self, value=value, impossible=self.noise > 0 and value != self.value)
 
     def in_groups(self, groups: Rows) -> "Estimate":
         return self.of_groups(self.value, np.bincount(groups, self.influence).astype(np.float64))
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.value - other.value, self.influence - other.influence)
+        return replace(
+            self,
+            value=self.value - other.value,
+            influence=self.influence - other.influence,
+            noise=float(np.hypot(self.noise, other.noise)),
+        )
+
+    @property
+    def stated(self) -> float:
+        return np.nan if self.impossible else self.value
 
     @property
     def error(self) -> float:
@@ -57,7 +73,9 @@ class Estimate:
 
 def average(estimates: Sequence[Estimate]) -> Estimate:
     influence = np.mean([estimate.influence for estimate in estimates], axis=0)
-    return Estimate(float(np.mean([estimate.value for estimate in estimates])), influence)
+    noise = float(np.linalg.norm([estimate.noise for estimate in estimates])) / len(estimates)
+    value = float(np.mean([estimate.value for estimate in estimates]))
+    return Estimate(value, influence, noise, all(estimate.impossible for estimate in estimates))
 
 
 def auc(events: Events, scores: Matrix) -> Estimate:
@@ -69,8 +87,11 @@ def auc(events: Events, scores: Matrix) -> Estimate:
 
 
 def gini(events: Events, scores: Matrix) -> Estimate:
-    area = auc(events, scores)
-    return Estimate(2 * area.value - 1, 2 * area.influence)
+    return gini_of(auc(events, scores))
+
+
+def gini_of(area: Estimate) -> Estimate:
+    return Estimate(2 * area.value - 1, 2 * area.influence, 2 * area.noise, area.impossible)
 
 
 def ks(events: Events, scores: Matrix) -> Estimate:
@@ -110,7 +131,8 @@ def rmse(actual: Matrix, predicted: Matrix) -> Estimate:
 
 def root(squared: Estimate) -> Estimate:
     value = squared.value**0.5
-    return Estimate(value, squared.influence / (2 * value or 1))
+    slope = 1 / (max(2 * value, squared.noise**0.5) or 1)  # The root is too steep near zero.
+    return Estimate(value, slope * squared.influence, slope * squared.noise, squared.impossible)
 
 
 def mae(actual: Matrix, predicted: Matrix) -> Estimate:
@@ -127,7 +149,8 @@ def variance(actual: Matrix) -> Estimate:
 
 def explained(left: Estimate, whole: Estimate) -> Estimate:
     share = left.value / whole.value
-    return Estimate(1 - share, (share * whole.influence - left.influence) / whole.value)
+    influence = (share * whole.influence - left.influence) / whole.value
+    return Estimate(1 - share, influence, left.noise / whole.value, left.impossible)
 
 
 def poisson_deviance(actual: Matrix, predicted: Matrix) -> Estimate:

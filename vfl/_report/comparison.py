@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from vfl._ml import noise
 from vfl._ml.measures import Estimates, Target
 from vfl._ml.metrics import Estimate
 from vfl._report.findings import Findings
@@ -30,9 +31,13 @@ class Comparison:
         return self.joint - self.alone
 
     @property
+    def is_noisy(self) -> bool:
+        return noise.is_noisy(self.metric.key, self.joint)
+
+    @property
     def verdict(self) -> str:
         low, high = self.change.interval
-        if not (low > 0 or high < 0):
+        if self.joint.impossible or not (low > 0 or high < 0):
             return "unclear"
         return "better" if (low > 0) == self.metric.higher_is_better else "worse"
 
@@ -40,11 +45,13 @@ class Comparison:
         """Its value and its interval, as text."""
         (least, most), form = self.metric.limits, self.metric.form
         ends = (figure(min(max(end, least), most), form) for end in estimate.interval)
-        return figure(estimate.value, form), " to ".join(ends)
+        return figure(estimate.stated, form), " to ".join(ends)
 
     def difference(self) -> tuple[str, str]:
         change, form = self.change, f"+{self.metric.form}"
-        return figure(change.value, form), " to ".join(figure(end, form) for end in change.interval)
+        return figure(change.stated, form), " to ".join(
+            figure(end, form) for end in change.interval
+        )
 
 
 AUC, KS = Metric("AUC", "roc_auc", True, (0, 1)), Metric("KS", "ks", True, (0, 1))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vfl._base.errors import listing
+from vfl._ml import noise
 from vfl._ml.evaluation import Evaluation
 from vfl._report.comparison import Comparison
 from vfl._report.findings import Findings
@@ -27,6 +28,8 @@ def summary_blocks(
     if isinstance(tested, str):
         cautions.insert(0, f"This report says nothing of the model's quality. {tested}")
         return [*map(Caution, cautions)]
+    if noisy := {each.metric.name: each.joint for each in compared if each.is_noisy}:
+        cautions.insert(0, noise.remark(noisy))
     cautions += [
         *_about_test_rows(model, tested, screening),
         *_about_gain(model, tested, screening),
@@ -38,18 +41,27 @@ def _headlines(model: Any, found: Findings, compared: Sequence[Comparison]) -> l
     head, tiles = compared[0], []
     for each in compared[: 2 if head.alone else 3]:
         value, interval = each.level(each.joint)
-        tiles.append((each.metric.name, value, f"95%: {interval}"))
+        tiles.append((each.metric.name, _hedged(each, value), f"95%: {interval}"))
     blocks: list[Block] = []
     if head.alone:
         guest, name = model._part.party, head.metric.name
         hosts = " and ".join(host.name for host in model._part.hosts)
         change, interval = head.difference()
-        tiles.insert(1, (f"{name} against {guest} alone", change, f"95%: {interval}"))
-        moves = f"from {head.level(head.alone)[0]} to {head.level(head.joint)[0]}"
+        tiles.insert(
+            1, (f"{name} against {guest} alone", _hedged(head, change), f"95%: {interval}")
+        )
+        moves = f"from {head.level(head.alone)[0]} to {_hedged(head, head.level(head.joint)[0])}"
         verdict = _VERDICTS[head.verdict].format(guest=guest)
-        blocks.append(Text(f"{name} goes {moves} with the columns of {hosts}. {verdict}"))
+        text = f"{name} goes {moves} with the columns of {hosts}. {verdict}"
+        if head.is_noisy and head.verdict == "unclear":
+            text = f"The noise is too large to say what the columns of {hosts} do to the {name}."
+        blocks.append(Text(text))
     tiles.append(("Test rows", f"{len(found.test.rows):,}", _rows_remark(model, found.test)))
     return [Tiles(tiles), *blocks]
+
+
+def _hedged(compared: Comparison, figure: str) -> str:
+    return f"about {figure}" if compared.is_noisy and not compared.joint.impossible else figure
 
 
 def _rows_remark(model: Any, test: Evaluation) -> str:

@@ -184,7 +184,7 @@ class ServedJob:
             )
 
     def approve_evaluation(self) -> float:
-        """The level of its noise. That grows, so all evaluations together tell as much as six."""
+        """The level of its noise. That grows, so 20 evaluations together tell as much as 5.1."""
         most, days = self._limits.max_evaluations_per_model, self._limits.window_days
         if (number := self._record().count_evaluation(most, days)) is None:
             raise Refusal(

@@ -1,17 +1,23 @@
 """The sums of an evaluation on shares, against the plain metrics of the same scores."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.special import expit
 
 from tests.support import run_roles
+from tests.vertical.job import evaluation_twin as twin
 from vfl._ml.estimators import probabilities
 from vfl._ml.measures import Measures, Target
+from vfl._ml.metrics import Estimate
+from vfl._ml.noise import is_noisy
 from vfl._vertical.job.evaluation import classes, noisy_sums
 from vfl._vertical.job.evaluation.noisy_sums import Tally
 from vfl._vertical.job.evaluation.protocol import _measure
 from vfl._vertical.job.joint_scores import JointScores
 from vfl._vertical.mpc.group import Group
+from vfl._vertical.validation.metrics import Metrics
 from vfl_crypto.fixed_point import FixedPoint
 
 ROWS = 400
@@ -103,7 +109,8 @@ def test_a_strong_or_a_weak_regression_gets_its_errors(strength):
     plain = Measures.of(Target.NUMBERS, actual, predicted[:, 0])
     assert_close(found, plain)
     expected = plain.in_groups(np.arange(ROWS) % noisy_sums.GROUPS).estimates["r2"]
-    assert (found.estimates["r2"] - expected).error < 0.05 * expected.error
+    unpaired = (found.estimates["r2"] - expected).influence[: noisy_sums.GROUPS]
+    assert np.linalg.norm(unpaired) < 0.05 * expected.error
 
 
 @pytest.mark.full_size
@@ -112,6 +119,68 @@ def test_counts_get_their_deviance():
     actual = GENERATOR.poisson(expected).astype(float)
     found = measured(actual, THEIRS / 2, OWN / 2, counts=True)
     assert_close(found, Measures.of(Target.COUNTS, actual, expected))
+
+
+def test_the_twin_gets_the_figures_of_the_shares():
+    actual, own, theirs = twin.made("log-normal 1.5", ROWS, np.random.default_rng(0))
+    found = measured(actual, theirs[:, None], own[:, None]).estimates
+    expected, exact = twin.measured(actual, own, theirs, np.random.default_rng(0), level=0)
+    for name, estimate in found.items():
+        assert estimate.value == pytest.approx(expected[name].value, rel=1e-3)
+        assert estimate.value == pytest.approx(exact[name].value, rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "most"),
+    [("normal", 0.012), ("log-normal 1.5", 0.03), ("counts", 0.06), ("skewed host", 0.12)],
+)
+def test_a_long_tail_gets_little_noise_and_the_guest_knows_how_much(kind, most):
+    errors, stated, warns = twin.errors_of_r2(kind, 2000, 30)
+    assert np.sqrt(np.mean(errors**2)) < most
+    assert 0.5 < np.sqrt(np.mean((errors / stated) ** 2)) < 1.5
+    assert warns[np.abs(errors) > 0.12].all()
+    assert kind != "normal" or not warns.any()
+
+
+@pytest.mark.parametrize("follows", [True, False])
+def test_one_wild_target_of_a_strong_model_leaves_no_confident_error(follows):
+    generator = np.random.default_rng(0)
+    actual, own, theirs = twin.made("strong", 5000, generator)
+    actual[0] += 40
+    theirs[0] += 40 * follows
+    found, exact = twin.measured(actual, own, theirs, generator)
+    is_right = found["rmse"].stated == pytest.approx(exact["rmse"].value, rel=0.1)
+    assert is_right or is_noisy("rmse", found["rmse"])
+
+
+@pytest.mark.parametrize(("events", "level", "warns"), [(99, 1, 0), (8, 1, 1), (99, 20 / 3, 1)])
+def test_a_rare_class_or_a_late_evaluation_is_noisy_by_the_stated_amount(events, level, warns):
+    generator, members = np.random.default_rng(0), np.arange(ROWS) < events
+    tally, curve = Tally(None, ROWS, level), classes.cuts(ROWS)[1:-1] * events / ROWS
+
+    def area():
+        above = generator.normal(curve, level * classes.BAND_NOISE)
+        pairs = generator.normal(events * (ROWS - events) / 2, level * noisy_sums.SUM_NOISE * ROWS)
+        return classes._auc(tally, classes._Ranking(above, None, pairs, np.zeros(10)), members)
+
+    found = [area() for _ in range(300)]
+    stated = np.mean([each.noise for each in found])
+    assert np.std([each.value for each in found]) == pytest.approx(stated, rel=0.2)
+    assert {is_noisy("roc_auc", each) for each in found} == {warns}
+
+
+@pytest.mark.parametrize(
+    ("gap", "deviation", "warns"), [(0.01, 0.012, 1), (0.05, 0.012, 0), (0.0001, 0.001, 0)]
+)
+def test_a_search_warns_if_noise_may_have_chosen_a_clearly_worse_model(gap, deviation, warns):
+    folds = {
+        name: [{"score": Estimate(value, np.zeros(0), deviation)}] * 2
+        for name, value in [("far", 0.5), ("best", 0.7 + gap), ("next", 0.7)]
+    }
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        ranking = Metrics(None, EVENTS, np.array([False, True])).ranking(folds)
+    assert ranking.idxmax() == "best"
+    assert ["best leads next by 0.01" in str(each.message) for each in seen] == [True] * warns
 
 
 def opened_by(monkeypatch, *arguments):

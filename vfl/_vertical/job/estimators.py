@@ -208,7 +208,7 @@ class TabularEstimator(Estimator[L, H]):
         They are `roc_auc`, `ks` and `log_loss` for two classes; `roc_auc_ovr`, `accuracy` and
         `log_loss` for more; and `rmse` and `r2` for a regression, with `poisson_deviance` for
         counts. With a remote host no row's score is opened and no approval is needed, but there
-        must be 200 rows or more, and the metrics carry a little noise.
+        must be 200 rows or more, and the metrics carry noise. It warns if that is large.
         """
         return self._evaluate(parties).metrics()
 

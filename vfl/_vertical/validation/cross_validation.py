@@ -23,7 +23,8 @@ from vfl._base.errors import DataWarning, InputError
 from vfl._data.labels import Labels, RegressionTarget
 from vfl._data.party import Party
 from vfl._ml.evaluation import Truth, target_of
-from vfl._ml.measures import Target
+from vfl._ml.measures import Estimates, Target
+from vfl._ml.metrics import Estimate
 from vfl._session.remote import AnyParty
 from vfl._session.session import Session, open_session
 from vfl._vertical.job.alignment import knowing
@@ -145,6 +146,7 @@ def cross_validate(
         scores: dict[tuple[str, int], dict[str, float]] = {}
         predictions: dict[tuple[str, int], pd.DataFrame] = {}
         first_fits: dict[str, Disclosures] = {}
+        from_sums: dict[str, list[Estimates]] = {name: [] for name in models}
         for name, model in models.items():
             for fold, (train, test) in enumerate(pairs):
                 protocol.guest_next(channels, fold)
@@ -154,6 +156,8 @@ def cross_validate(
                 scores[name, fold + 1] = fit.scores(rows, sides, measure, metrics)
                 if opens:
                     predictions[name, fold + 1] = fit.predicted["test"]
+                else:
+                    from_sums[name].append(fit.estimated["test"])
                 first_fits.setdefault(name, fit.disclosures)
                 tick(len(scores) / refits.fits)
         protocol.guest_next(channels, None)
@@ -166,6 +170,7 @@ def cross_validate(
         disclosures(job, refits, assigner.follows, first_fits),
         models,
         [f"{side}_{name}" for side in sides for name in metrics.names],
+        None if opens else metrics.ranking(from_sums),
     )
 
 
@@ -175,6 +180,7 @@ class _Fit:
     def __init__(self, model: Any, parties: list[AnyParty], train: Rows, session: Session) -> None:
         self.model, self._parties, started = model, parties, time.perf_counter()
         self.predicted: dict[str, pd.DataFrame] = {}
+        self.estimated: dict[str, Estimates] = {}
         self._session = session
         model._fit(self._on(train), session)
         self._seconds = time.perf_counter() - started
@@ -205,12 +211,14 @@ class _Fit:
             truth = Truth.read(self.model, [labelled(parties)])
         except InputError as error:  # The other folds' fits should not be lost to it.
             warnings.warn(f"A fold gets NaN: {error}", DataWarning, stacklevel=2)
+            self.estimated[side] = dict.fromkeys(metrics.names, Estimate(math.nan, np.zeros(0)))
             return dict.fromkeys(metrics.names, math.nan), 0
         found = self.model._evaluate_on_shares(parties, truth, self._session)
         if side == "test":
             for party, own in self.disclosures.items():
                 own += [line for line in found.disclosures[party] if line not in own]
-        return metrics.of_sums(found.measures.estimates), len(found.rows)
+        estimates = self.estimated[side] = metrics.of_sums(found.measures.estimates)
+        return {name: estimate.stated for name, estimate in estimates.items()}, len(found.rows)
 
     def _predict(self, rows: Rows) -> pd.DataFrame:
         predicted: pd.DataFrame = self.model._predict(self._on(rows), self._session).values

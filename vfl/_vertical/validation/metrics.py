@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from operator import itemgetter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from vfl._base.arrays import Matrix
 from vfl._base.errors import DataWarning, InputError, listing
+from vfl._ml import noise
 from vfl._ml.measures import Estimates
-from vfl._ml.metrics import Events, gini, ks
+from vfl._ml.metrics import Estimate, Events, gini, ks
 
 Scorer = Callable[[Any, Any, Any], float]
 
@@ -55,16 +56,17 @@ def _events(labels: NDArray[Any], probabilities: Matrix) -> Events:
 
 _OWN = {"gini": _gini, "ks": _ks}
 _DEVIANCE = "neg_mean_poisson_deviance"
-_FROM_SUMS: dict[str, Callable[[dict[str, float]], float]] = {
-    **{name: itemgetter(name) for name in ("roc_auc", "ks", "gini", "accuracy", "r2")},
-    "roc_auc_ovr": lambda found: found["roc_auc_ovr" if "roc_auc_ovr" in found else "roc_auc"],
-    "neg_log_loss": lambda found: -found["log_loss"],
-    "neg_brier_score": lambda found: -found["brier"],
-    "neg_mean_squared_error": lambda found: -(found["rmse"] ** 2),
-    "neg_root_mean_squared_error": lambda found: -found["rmse"],
-    "neg_mean_absolute_error": lambda found: -found["mae"],
-    _DEVIANCE: lambda found: -found["poisson_deviance"],
+_FROM_SUMS = {
+    **{name: name for name in ("roc_auc", "ks", "gini", "accuracy", "r2", "roc_auc_ovr")},
+    "neg_log_loss": "log_loss",
+    "neg_brier_score": "brier",
+    "neg_mean_squared_error": "mse",
+    "neg_root_mean_squared_error": "rmse",
+    "neg_mean_absolute_error": "mae",
+    _DEVIANCE: "poisson_deviance",
 }
+_CLOSE = 0.25
+"""Of the tolerated noise. With less than that, candidates that it can confuse are as good."""
 
 
 class Metrics:
@@ -103,9 +105,48 @@ class Metrics:
                     "--return-predictions), which counts as scoring those people."
                 )
 
-    def of_sums(self, estimates: Estimates) -> dict[str, float]:
-        found = {name: estimate.value for name, estimate in estimates.items()}
-        return {name: _FROM_SUMS[str(each)](found) for name, each in self._given.items()}
+    def of_sums(self, estimates: Estimates) -> Estimates:
+        found = dict(estimates)
+        if "roc_auc" in found:
+            found["roc_auc_ovr"] = found["roc_auc"]
+        if root := found.get("rmse"):
+            slope = max(2 * root.value, root.noise)
+            found["mse"] = replace(root, value=root.value**2, noise=slope * root.noise)
+        scores = {}
+        for name, each in self._given.items():
+            own, sign = found[_FROM_SUMS[str(each)]], -1 if str(each).startswith("neg_") else 1
+            scores[name] = replace(own, value=sign * own.value)
+        return scores
+
+    def ranking(self, folds: Mapping[str, list[Estimates]]) -> pd.Series:
+        """Each model's mean of the first metric, from sums. It warns if their noise matters.
+
+        A fold that noise took out of range counts as at its end, or the best models would drop out.
+        """
+        means = {
+            model: {name: _mean([fold[name] for fold in own]) for name in self.names}
+            for model, own in folds.items()
+        }
+        if noisy := {
+            f"the mean {each} of {model}": mean
+            for model, own in means.items()
+            for name, each in self._given.items()
+            if noise.is_noisy(_FROM_SUMS[str(each)], mean := own[name])
+        }:
+            warnings.warn(noise.remark(dict([*noisy.items()][:4])), DataWarning, stacklevel=3)
+        first = {model: own[self.names[0]] for model, own in means.items()}
+        ranking = pd.Series({model: mean.value for model, mean in first.items()}, dtype=float)
+        if len(leaders := ranking.dropna().nlargest(2).index) == 2:
+            best, metric = first[leaders[0]], str(self._given[self.names[0]])
+            gap, slight = best - first[leaders[1]], noise.tolerated(_FROM_SUMS[metric], best.value)
+            if gap.noise > max(gap.value / 2, _CLOSE * slight):
+                warnings.warn(
+                    f"Noise may have chosen the best model: {leaders[0]} leads {leaders[1]} by "
+                    f"{gap.value:.2g} in {metric}, give or take {gap.noise:.2g}. {noise.ADVICE}",
+                    DataWarning,
+                    stacklevel=3,
+                )
+        return ranking
 
     def _model(self, predicted: pd.DataFrame) -> BaseEstimator:
         if self._classes is None:
@@ -126,6 +167,12 @@ class Metrics:
         except (ValueError, AttributeError) as error:
             reason = "it is for classifiers." if isinstance(error, AttributeError) else error
             raise InputError(f"Scoring {name!r} does not suit this label: {reason}") from None
+
+
+def _mean(folds: list[Estimate]) -> Estimate:
+    value = float(np.mean([fold.value for fold in folds]))
+    deviation = float(np.linalg.norm([fold.noise for fold in folds])) / len(folds)
+    return Estimate(value, np.zeros(0), deviation, any(fold.impossible for fold in folds))
 
 
 def _by_name(scoring: object) -> dict[str, object]:

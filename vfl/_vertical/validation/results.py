@@ -39,6 +39,8 @@ class CrossValidation:
     disclosures_: Disclosures
     _models: Mapping[str, Any]
     _metrics: list[str]
+    _ranking: pd.Series | None = None
+    """If the scores are from noisy sums, where a NaN may stand for a very good one."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _BY_ROW}
@@ -75,7 +77,7 @@ class CrossValidation:
     @property
     def best_name(self) -> str:
         """The name of the model with the highest mean of the first metric."""
-        means = self.summary.iloc[:, 0].dropna()
+        means = (self.summary.iloc[:, 0] if self._ranking is None else self._ranking).dropna()
         if means.empty:
             raise InputError("No model has a score on every fold, so none is the best.")
         return str(means.idxmax())

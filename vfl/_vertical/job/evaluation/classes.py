@@ -5,7 +5,7 @@ is split in proportion. So every band has its full share of the rows, however th
 and one row moves each count by 1 at most.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
@@ -41,6 +41,7 @@ _REACH = 16.0
 _SOFTPLUS_BITS, _SOFTPLUS_REACH = 5, 24
 _RADIX_BITS = 4
 _DECILES = 10
+_SLIGHT_NOISE = 0.01
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,7 +99,7 @@ def measure(tally: Tally, scores: JointScores, members: Events) -> Measures | No
     if not group.is_guest:
         return None
     estimates = {name: tally.mean(each) for name, each in sums.items()}
-    estimates["accuracy"] = estimates["accuracy"].within(0, 1)
+    estimates["accuracy"] = _as_fraction(estimates["accuracy"])
     ranked = {at: (tally, rankings[at], members[:, at]) for at in ranked_classes(members)}
     by_class = {at: {"roc_auc": _auc(*own), "ks": _ks(*own)} for at, own in ranked.items()}
     bands = {at: _bands(*own) for at, own in ranked.items()}
@@ -218,19 +219,27 @@ def _auc(tally: Tally, ranking: _Ranking, events: Events) -> Estimate:
     area = np.average([banded, ranking.pairs], weights=errors[::-1] ** 2) / pairs
     own_pairs = np.bincount(tally.groups, np.where(events, rows - count, count), GROUPS)
     influence = (ranking.pairs_by_group - area * own_pairs) / pairs
-    return Estimate.of_groups(float(area), influence).within(0, 1)
+    noise = float(errors.prod() / np.linalg.norm(errors) / pairs)
+    return _as_fraction(Estimate.of_groups(float(area), influence, noise=noise))
+
+
+def _as_fraction(estimate: Estimate) -> Estimate:
+    """A perfect model's passes 1 half of the time, and with slight noise that is no fault."""
+    found = estimate.within(0, 1)
+    return replace(found, impossible=found.impossible and found.noise > _SLIGHT_NOISE)
 
 
 def _ks(tally: Tally, ranking: _Ranking, events: Events) -> Estimate:
     curve, counts = _curve(ranking, events), np.array([events.sum(), (~events).sum()])
     rates = np.c_[curve, cuts(tally.rows) - curve] / counts
-    best = np.clip(rates[np.argmax(rates[:, 0] - rates[:, 1])], 0, 1)
+    best = np.clip(rates[np.argmax(gaps := rates[:, 0] - rates[:, 1])], 0, 1)
     sampling, noise = (
         best * (1 - best) @ (1 / counts),
         tally.noise * BAND_NOISE * (1 / counts).sum(),
     )
     error = float(np.sqrt(sampling + noise**2))
-    return Estimate.of_groups(float(best[0] - best[1]), np.zeros(GROUPS), error)
+    distance = gaps.max() if gaps.max() > 1 else best[0] - best[1]
+    return _as_fraction(Estimate.of_groups(float(distance), np.zeros(GROUPS), error, float(noise)))
 
 
 def _bands(tally: Tally, ranking: _Ranking, events: Events) -> Bands:

@@ -39,6 +39,8 @@ class Totals:
 
     whole: float
     by_group: Matrix
+    noise: float
+    """Its deviation in each."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,17 +71,23 @@ class Tally:
         """No row changes a group's sum, or the whole, by more than `largest`."""
         both = joined(total(by_group), by_group)
         whole, *groups = self.opened(both, SUM_NOISE * largest)
-        return Totals(whole, np.array(groups))
+        return Totals(whole, np.array(groups), self.noise * SUM_NOISE * largest)
 
     def by_group(self, values: Shared) -> Shared:
         return joined(*(total(values[at::GROUPS]) for at in range(GROUPS)))
 
-    def mean(self, totals: Totals, unit: float = 1.0, known: ArrayLike = 0.0) -> Estimate:
-        """Of each row's shared value times `unit`, plus one that the guest knows: a loss."""
+    def mean(
+        self, totals: Totals, unit: float = 1.0, known: ArrayLike = 0.0, doubt: float = 0.0
+    ) -> Estimate:
+        """Of each row's shared value times `unit`, plus one that the guest knows: a loss.
+
+        `doubt` is how far clipping may have moved the sum.
+        """
         own = np.bincount(self.groups, np.broadcast_to(known, self.rows), GROUPS)
         mean, sums = (unit * totals.whole + own.sum()) / self.rows, unit * totals.by_group + own
         sizes = np.bincount(self.groups, minlength=GROUPS)
-        return Estimate.of_groups(mean, (sums - mean * sizes) / self.rows).within(0)
+        influence, noise = (sums - mean * sizes) / self.rows, np.hypot(unit * totals.noise, doubt)
+        return Estimate.of_groups(mean, influence, doubt / self.rows, noise / self.rows).within(0)
 
     def narrowed(self, scores: JointScores) -> Shared:
         """The shared values, as `combined` takes them."""
