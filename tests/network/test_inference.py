@@ -55,8 +55,8 @@ def test_a_policy_can_refuse_l1_and_a_fit_that_keeps_one_column(bank, bureau):
         bureau.write_policy(RULE.format(["linear"], ""))
         with pytest.raises(vfl.Error, match="may not run 'l1'"):
             sparse_fit(parties)
-        bureau.write_policy(RULE.format(["linear", "l1"], ""))
-        with pytest.raises(vfl.Error, match=r"min_selected_columns.*use 1 of"):
+        bureau.write_policy(RULE.format(["linear", "l1"], "min_selected_columns = 2"))
+        with pytest.raises(vfl.Error, match=r"min_selected_columns.*fewer than 2"):
             sparse_fit(parties)
     assert last_entry(bureau)["event"] == "refused" and not PartStore(bureau.home).all()
 

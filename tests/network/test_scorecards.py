@@ -76,6 +76,7 @@ def test_a_policy_keeps_a_guest_from_narrowing_a_model_to_one_column(bank, burea
     with served(bank, bureau, TABLE) as parties:
         screening = screen(parties, correlations=False)
         strongest = screening.columns_.iv[["bureau"]].sort_values(ascending=False)
+        bureau.write_policy("limits.min_selected_columns = 2")
         with pytest.raises(vfl.Error, match="min_selected_columns"):
             fit(screening.transform(parties, drop=strongest.index[1:]))
         with pytest.raises(vfl.Error, match="min_selected_columns"):

@@ -41,6 +41,7 @@ def test_a_remote_selection_follows_its_columns_and_their_aliases(bank, bureau):
 
 
 @pytest.mark.full_size
+@pytest.mark.usefixtures("exact_scores")
 def test_the_folds_of_a_cross_validation_follow_the_selection(bank, bureau):
     table = made_table(600)
     with served(bank, bureau, table) as parties:
@@ -48,7 +49,8 @@ def test_the_folds_of_a_cross_validation_follow_the_selection(bank, bureau):
     model = vfl.HeteroLinearRegression(gradients="bfv", n_jobs=1)
     expected = vfl.cross_validate(model, parties_of(table.drop(columns=["h0", "k0"])), cv=2)
     with served(bank, bureau, table[["id", "y", "g0", "g1", "k1", "k0", "h1", "h0"]]) as parties:
-        found = vfl.cross_validate(model, screening.transform(parties, drop=DROP), cv=2)
+        chosen = screening.transform(parties, drop=DROP)
+        found = vfl.cross_validate(model, chosen, cv=2, return_predictions=True)
     assert (found.predictions - expected.predictions).abs().max(axis=None) < 1e-3
 
 

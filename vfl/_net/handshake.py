@@ -9,7 +9,7 @@ from vfl._version import __version__
 from vfl_crypto.bfv import SEAL_VERSION
 from vfl_crypto.channel import Channel, Message
 
-PROTOCOL = 8
+PROTOCOL = 9
 """Rises whenever any message or its meaning changes."""
 
 RunId = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{32})?\Z")]

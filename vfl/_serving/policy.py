@@ -38,7 +38,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Each `max_` is for one peer, over all tables, in the last `window_days`."""
 
     min_shared_ids: _Limit = 200
-    min_selected_columns: _Limit = 2
+    min_selected_columns: _Limit = 0
     window_days: Annotated[int, msgspec.Meta(ge=1, le=36500)] = 30
     max_ids_probed: _Limit = 100_000_000
     max_rows_scored: _Limit = 20_000_000

@@ -158,16 +158,6 @@ class ServedJob:
         """Whether the operator has approved the job's model, or asks for no approvals."""
         return self._limits.unsafe_without_approval or self._record().is_approved
 
-    def approve_columns(self, count: int) -> None:
-        """For a model that the guest has narrowed to `count` of the table's columns."""
-        if count < (fewest := self._limits.min_selected_columns):
-            raise Refusal(
-                "min_selected_columns",
-                f"the job would use {count} of its columns, and scores from fewer than {fewest} "
-                "reveal their values. Keep more columns, for instance with a lower min_iv or a "
-                "weaker L1 penalty.",
-            )
-
     def approve_stability(self, request: Request, keys: list[bytes], rows: Rows) -> None:
         limits = self._limits
         if len(rows) < limits.min_shared_ids:
@@ -230,6 +220,14 @@ class ServedJob:
 
     def keep_part(self, part: BaseHostPart) -> None:
         self._note(model=part.run)
+        assert self._party is not None
+        fewest = min(self._limits.min_selected_columns, len(self._party._feature_names()))
+        if part.scores_per_row and any(0 < used < fewest for used in part.columns_used()):
+            raise Refusal(
+                "min_selected_columns",
+                f"the model uses fewer than {fewest} of its columns. Keep more, for instance with "
+                "a lower min_iv or a weaker L1 penalty.",
+            )
         self._store.add(part)
         columns_held(self._ledger, self._peer, part.guest_holds)
         self._part = part

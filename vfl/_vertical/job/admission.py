@@ -149,5 +149,4 @@ def _selected(hosting: Hosting, request: Request, party: Party) -> Party:
         raise SharedError(f"Model {request.screening} is not a screening of those columns.")
     if len(aliases) < len(party._feature_names()):
         hosting.approve_extra(request, "selection")
-        hosting.approve_columns(len(aliases))
     return chosen

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +59,6 @@ class Hosting(Protocol):
     def approve_extra(self, request: Request, extra: str) -> None: ...
     def approve_matches(self, request: Request, count: int) -> None: ...
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None: ...
-    def approve_columns(self, count: int) -> None: ...
     def approve_stability(self, request: Request, keys: list[bytes], rows: Rows) -> None: ...
     def approve_refits(self, request: Request, workload: Workload) -> None: ...
     def is_approved(self) -> bool: ...
@@ -100,7 +99,7 @@ class LocalHosting:
     def _allow(self, *asked: object) -> None:
         """A local host has no policy."""
 
-    approve_start = approve_extra = approve_matches = approve_columns = _allow
+    approve_start = approve_extra = approve_matches = _allow
     approve_stability = approve_refits = _allow
 
     def approve_rows(self, request: Request, keys: list[bytes], rows: Rows) -> None:
@@ -175,11 +174,6 @@ class HostJob(Job):
         """Ask the policy about something that the job opens besides its algorithm's own."""
         self.hosting.approve_extra(self.request, extra)
 
-    def approve_columns(self, count: int) -> None:
-        """For a model that uses only so many of the table's columns."""
-        with self._final_refusal():
-            self.hosting.approve_columns(count)
-
     def release(self, *, reasons: bool = False) -> Withheld:
         """Every scoring begins with this."""
         keys = self.inputs.keys
@@ -205,17 +199,11 @@ class HostJob(Job):
     def finish(self, part: BaseHostPart) -> None:
         """Store the part. The checkpoints go only when every host has stored its own."""
         part.remember(self.party, self.rows)
-        with self._final_refusal():
+        try:
             self.hosting.keep_part(part)
+        except SharedError:  # A resumed run would only be refused in the same way.
+            self._clear_checkpoints()
+            raise
         self.guest.send(Saved())
         self.guest.receive(Finished)
         self._clear_checkpoints()
-
-    @contextlib.contextmanager
-    def _final_refusal(self) -> Iterator[None]:
-        """A resumed run would only be refused in the same way."""
-        try:
-            yield
-        except SharedError:
-            self._clear_checkpoints()
-            raise

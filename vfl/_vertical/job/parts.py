@@ -11,7 +11,7 @@ from vfl._base.arrays import Matrix, Rows
 from vfl._base.output_folders import GUEST_FILE
 from vfl._base.storage import Array, Document, Record
 from vfl._data.columns import Cells
-from vfl._data.encoding import Encoder
+from vfl._data.encoding import Encoder, Unused
 from vfl._data.labels import Label
 from vfl._data.party import Party
 from vfl._data.profiles import Scorable, TableProfile
@@ -64,6 +64,10 @@ class BaseHostPart(Part, kw_only=True):
     def scores_per_row(self) -> int:
         """Each is one more equation in a row's values."""
         raise NotImplementedError
+
+    def columns_used(self) -> list[int]:
+        """By each of its scores, or by all."""
+        return [sum(not isinstance(encoder, Unused) for encoder in self.encoders)]
 
     def scorable(self, party: Party) -> Scorable:
         reading = msgspec.json.encode([self.profile, self.encoders])

@@ -93,6 +93,9 @@ class HostPart(BaseHostPart, tag="vfl/host-part"):
     def scores_per_row(self) -> int:
         return int(self.linear.coefficients.shape[1])
 
+    def columns_used(self) -> list[int]:
+        return self.linear.columns_used()
+
     def terms(self, columns: dict[str, Cells], rows: Rows) -> Matrix:
         return self.linear.scores(columns, rows) / self.unit
 

@@ -165,9 +165,6 @@ def host_regress(
         linear, held = host_iterate(job, plan, table.rows, resumption, dithering)
     else:
         linear, held = host_solve(job, plan, dithering)
-    # A score that uses none of a host's columns shows nothing of them.
-    if terms.lasso and (used := [n for n in linear.columns_used() if 0 < n < len(table.columns)]):
-        job.approve_columns(min(used))
     host_finish(job.guest, linear)
     return resumption, linear, held
 

@@ -85,8 +85,6 @@ def host_train(job: HostJob) -> None:
     party, (own, dithering) = job.party, host_bins(job)
     binnings, woe, pdo = host_receive_woe(job.guest, own)
     binnings, woe = _in_use(own, binnings, woe)
-    if len(binnings) < len(job.columns):
-        job.approve_columns(len(binnings))
 
     terms = host_terms(job, own.terms.floors, [LOGISTIC])
     table = _table(job, binnings, woe)
