@@ -47,6 +47,11 @@ class Estimate:
         value = float(np.clip(self.value, least, most))
         return replace(self, value=value, impossible=self.noise > 0 and value != self.value)
 
+    def doubted(self, by: float) -> "Estimate":
+        """Of one from groups: with a further error that the rows' scores would not have."""
+        influence = np.r_[self.influence[:-1], np.hypot(self.influence[-1], by)]
+        return replace(self, influence=influence, noise=float(np.hypot(self.noise, by)))
+
     def in_groups(self, groups: Rows) -> "Estimate":
         return self.of_groups(self.value, np.bincount(groups, self.influence).astype(np.float64))
 

@@ -6,7 +6,8 @@ from vfl._ml.metrics import Estimate
 
 ADVICE = (
     "Remote hosts add noise to hide each row's score. It is larger with few test rows, a rare "
-    "class or a long-tailed target, and after a model's third evaluation. Use more test rows."
+    "class, a long-tailed target or scores that hardly differ, and after a model's third "
+    "evaluation. More test rows usually help."
 )
 _TOLERATED = {"roc_auc": 0.02, "roc_auc_ovr": 0.02, "accuracy": 0.02, "gini": 0.04, "ks": 0.05}
 

@@ -77,6 +77,15 @@ def test_two_classes_get_their_metrics_bands_and_intervals():
     assert found.estimates["ks"].error == pytest.approx(plain.estimates["ks"].error, rel=0.15)
 
 
+def test_scores_too_close_to_rank_are_flagged_unless_the_hosts_spread_them():
+    close, spread = (measured(TWO, scale * THEIRS, OWN / 500 - 1.007) for scale in (1 / 500, 1))
+    exact = Measures.of(Target.TWO_CLASSES, TWO, probabilities(OWN + THEIRS)).estimates["roc_auc"]
+    found = close.estimates["roc_auc"]
+    assert 0.1 < exact.value - found.value < 2 * found.noise
+    assert is_noisy("roc_auc", found)
+    assert spread.estimates["roc_auc"].noise < 1e-3
+
+
 def test_tied_scores_fill_every_band_in_proportion():
     terms = np.sign(THEIRS) * 1.01 + 1e6 * (np.arange(ROWS) < 7)[:, None]
     found = measured(TWO, terms, 0.0)

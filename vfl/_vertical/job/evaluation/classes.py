@@ -42,6 +42,8 @@ _SOFTPLUS_BITS, _SOFTPLUS_REACH = 5, 24
 _RADIX_BITS = 4
 _DECILES = 10
 _SLIGHT_NOISE = 0.01
+_USUAL_GAIN = 0.2
+"""Of an AUC over that of tied scores."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,6 +104,11 @@ def measure(tally: Tally, scores: JointScores, members: Events) -> Measures | No
     estimates["accuracy"] = _as_fraction(estimates["accuracy"])
     ranked = {at: (tally, rankings[at], members[:, at]) for at in ranked_classes(members)}
     by_class = {at: {"roc_auc": _auc(*own), "ks": _ks(*own)} for at, own in ranked.items()}
+    own_spread = float(np.std(np.atleast_2d(scores.shift), axis=0).max())
+    if own_spread > 1e-12:  # Without a term of its own, the guest has nothing to go by.
+        for at, own in ranked.items():
+            lost = _lost_to_ties(*own, own_spread, step)
+            by_class[at] = {name: each.doubted(lost) for name, each in by_class[at].items()}
     bands = {at: _bands(*own) for at, own in ranked.items()}
     target = Target.TWO_CLASSES if two else Target.SEVERAL_CLASSES
     return Measures.of_classes(target, estimates, by_class, bands)
@@ -221,6 +228,17 @@ def _auc(tally: Tally, ranking: _Ranking, events: Events) -> Estimate:
     influence = (ranking.pairs_by_group - area * own_pairs) / pairs
     noise = float(errors.prod() / np.linalg.norm(errors) / pairs)
     return _as_fraction(Estimate.of_groups(float(area), influence, noise=noise))
+
+
+def _lost_to_ties(
+    tally: Tally, ranking: _Ranking, events: Events, own_spread: float, step: float
+) -> float:
+    """How much of an AUC may be lost, if a strong penalty keeps all scores within a few cells."""
+    means = ranking.predicted / (sizes := np.diff(cuts(tally.rows)[_tenths(tally.rows)]))
+    gap = means[0] - means[-1] - 4 * SUM_NOISE * tally.noise / sizes.min()
+    # The end tenths of a normal are 3.5 deviations apart.
+    spread = max(own_spread, gap / (3.5 * float(events.var())))
+    return _USUAL_GAIN * min(1.0, (step / spread) ** 2 / 12)
 
 
 def _as_fraction(estimate: Estimate) -> Estimate:
