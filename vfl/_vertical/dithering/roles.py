@@ -91,8 +91,8 @@ class GuestDithering:
                 f"{self.job.party.name}: this job's data differs from that of earlier jobs in only "
                 "a few rows, which the difference between their results would give away. Noise "
                 f"hides them, and moves each estimate by about {math.sqrt(variance):.2g} of its "
-                f"standard error{', or far more on a small table' * bool(variance > 1)}. Every such "
-                "refit adds some, so gather small changes into one.",
+                f"standard error{', or far more on a small table' * bool(variance > 1)}. Every "
+                "such refit adds some, so gather small changes into one.",
                 PrivacyWarning,
                 stacklevel=2,
             )
