@@ -26,9 +26,15 @@ def evidence(sample):
     return Evidence(SAMPLES[sample])
 
 
+def case(claim, sample):
+    """A replay is slow if it needs jobs of its own."""
+    is_slow = ".replays." in CLAIMS[claim].run.__module__ and SAMPLES[sample] not in samples.JOBS
+    return pytest.param(claim, sample, marks=[pytest.mark.full_size] * is_slow)
+
+
 @pytest.mark.parametrize(
     ("claim", "sample"),
-    [(claim, sample) for sample, claims in plan_for().items() for claim in claims],
+    [case(claim, sample) for sample, claims in plan_for().items() for claim in claims],
 )
 def test_that(claim, sample):
     finding = check(CLAIMS[claim], evidence(sample))

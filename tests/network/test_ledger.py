@@ -10,8 +10,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import vfl
 from tests.support import SAMPLES
@@ -20,6 +22,7 @@ from vfl._net.ledger import Ledger
 from vfl._serving.job_log import Entry
 from vfl._serving.policy import Policy
 from vfl._serving.releases import ModelRecord
+from vfl._serving.server import Server
 from vfl._serving.usage import Account
 
 CUSTOMERS = pd.DataFrame({"id": range(0, 100_000, 50), "x": 1.0})
@@ -208,3 +211,36 @@ def test_a_released_policy_keeps_every_limit_that_it_sets(tmp_path):
     assert limits.max_scores_per_id == {"fm": 2, "boost": 0}
     assert (limits.max_models_scored, limits.max_stability_checks_per_id) == (3, 1)
     assert not limits.unsafe_without_approval
+
+
+@pytest.mark.filterwarnings("ignore:A sum may have only two parties")
+def test_ledgers_of_format_1_keep_their_releases(bank, bureau, capsys):
+    """The sample has two linear models, of which the second is approved, and horizontal jobs."""
+    stored = SAMPLES / "ledgers-v1"
+    for site in (bank, bureau):
+        shutil.copytree(stored / site.name, site.home.path, dirs_exist_ok=True)
+    rows = pd.read_csv(stored / "rows.csv")
+    first, second = (vfl.load(stored / name).set_params(n_jobs=1) for name in ("first", "second"))
+    tables = {"customers": vfl.Party("bureau", rows[["id", *"abcde"]], "id")}
+    tables["loans"] = vfl.Party("bureau", rows[["id", "a", "b", "late"]], "id", "late")
+
+    def guest(chosen):
+        return [vfl.Party("bank", rows[["id", "g", "y"]][chosen], "id", "y"), remote]
+
+    assert bureau.usage(days=36500).trainings == 4
+    with Server(bureau.home, tables, "127.0.0.1:0", 4, n_jobs=1) as server:
+        remote = bank.connect(bureau, server.port)
+        with pytest.warns(vfl.DataWarning, match="20 of bank's 80 ids get no score"):
+            found = first.predict_details(guest(slice(80)))
+        assert found.status.tolist() == ["ok"] * 40 + ["withheld"] * 20 + ["ok"] * 20
+        np.testing.assert_allclose(found.score[:40], rows["first"][:40], atol=1e-9)
+        np.testing.assert_allclose(second.predict(guest(slice(60))), rows.second[:60], atol=1e-9)
+        with pytest.warns(vfl.PrivacyWarning, match="differs from that of earlier jobs"):
+            clone(first).fit(guest(slice(1, None)))
+        others = rows[["a", "b", "late"]].assign(id=rows.index, a=rows.c, b=rows.d)
+        own = vfl.Party("bank", others, "id", "late")
+        with pytest.raises(vfl.Error, match=r"bureau stopped.*max_epsilon"):
+            private = vfl.HomoLogisticRegression(privacy=vfl.DP(8), n_jobs=1)
+            private.fit([own, bank.remote("bureau", "loans")])
+    bureau.approve(second)
+    assert "with --bits 4" in capsys.readouterr().out

@@ -16,6 +16,7 @@ from tests.network.sites import Site
 from tests.support import cli, made_ratings, parties_of, raters, write_files
 from tests.vertical.pickles import assert_holds_no_row, people, saved
 from tests.vertical.toy import ToyRegressor
+from vfl._serving.served_job import ServedJob
 from vfl._serving.server import Server
 from vfl._vertical import families
 
@@ -106,7 +107,8 @@ def test_it_clones_and_describes_itself_to_scikit_learn(kind):
 
 
 @named(EVERY, slow=SIBLINGS)
-def test_it_is_the_same_model_saved_pickled_and_served(kind, served, tmp_path):
+def test_it_is_the_same_model_saved_pickled_and_served(kind, served, tmp_path, monkeypatch):
+    monkeypatch.setattr(ServedJob, "steps", lambda job: None)  # Rounding would hide a difference.
     parties = parties_for(kind)
     model = quick(kind).fit(parties)
     expected = results(model, parties)
@@ -128,7 +130,12 @@ def test_it_is_the_same_model_saved_pickled_and_served(kind, served, tmp_path):
         assert kind.__name__ in (tmp_path / "report.html").read_text()
 
     near, far, parties = served(*parties)
-    remote = quick(kind).fit(parties)
+    if kind._FAMILY.unsafe_training:
+        with pytest.raises(vfl.Error, match="unsafe_algorithms"):
+            quick(kind).fit(parties)
+        far.write_policy(f"limits.unsafe_algorithms = ['{kind._ALGORITHM}']")
+        parties[0]._unsafe_algorithms = frozenset([kind._ALGORITHM])
+    far.approve(remote := quick(kind).fit(parties))
     assert list(saved(remote, tmp_path / "remote")) == ["guest.json"]
     loaded = vfl.load(tmp_path / "remote").set_params(n_jobs=1)
     assert_alike(results(loaded, parties), expected, atol=2e-3)

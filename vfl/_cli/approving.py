@@ -87,7 +87,7 @@ def _worst_case(
             "Rounding only slows this. The policy's max_scores_per_id limits it."
         )
     if found.held:
-        yield f"This allows for the columns that {guest} holds too: {listing(found.held)}."
+        yield f"This allows for what {guest} holds or can predict: {listing(found.held)}."
     added = [f"its scores under {len(found.others)} other model(s)"] * bool(found.others)
     added += ["reason codes, which name a person's bins"] * found.reasons
     added += [f"--bits {bits}"] * (bits != FINEST_BITS and not part.IS_JOINT)

@@ -11,7 +11,7 @@ from vfl._audit.claims import Scores, claim
 from vfl._audit.runs import Evidence, Sample
 from vfl._audit.sites import serving
 from vfl._audit.tables import GUEST, LEAD
-from vfl._session.remote import RemoteParty
+from vfl._session.remote import AnyParty, RemoteParty
 
 _IDS, _CUSTOMERS = 200_000, 3000
 _FIRST_LIST, _LATER_LISTS = 14_000, 3000
@@ -39,7 +39,8 @@ def _in_pieces(host: RemoteParty) -> list[int]:
 
 def _matches(host: RemoteParty, ids: list[int]) -> list[int]:
     guest = vfl.Party(GUEST, pd.DataFrame({"id": ids}), "id")
-    matched = vfl.align([guest, host], n_jobs=1)[0]
+    parties: list[AnyParty] = [guest, host]
+    matched = vfl.align(parties, n_jobs=1)[0]
     assert isinstance(matched, vfl.Party)
     return matched.table["id"].tolist()
 

@@ -76,8 +76,8 @@ class Exposure(msgspec.Struct, frozen=True):
 
     def worse(self, other: Self) -> "Exposure":
         r2 = {name: max(own, other.r2.get(name, 0)) for name, own in self.r2.items()}
-        pairs = (self.rows, other.rows), (self.codes, other.codes)
-        return Exposure(r2, *(max(pair, key=lambda guessed: guessed.gain) for pair in pairs))
+        rows = max(self.rows, other.rows, key=lambda guessed: guessed.gain)
+        return Exposure(r2, rows, max(self.codes, other.codes, key=lambda guessed: guessed.gain))
 
     def __repr__(self) -> str:
         names = {name: escaped(name) for name in sorted(self.r2, key=lambda name: -self.r2[name])}
