@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import json
 import math
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,7 @@ from vfl._serving.server import Server
 from vfl.horizontal import Federation, Forgettable, serve
 
 pytestmark = pytest.mark.filterwarnings("ignore:A sum may have only two parties")
+NOT_POOLED = pytest.mark.filterwarnings("ignore:The model may differ from the pooled one")
 TABLE = people(1200)
 OWN, THEIRS = TABLE[:600], TABLE[600:]
 KNOWN = {"bounds": dict.fromkeys("abc", (-4, 4)), "classes": [0, 1], "max_iter": 2}
@@ -83,7 +85,32 @@ def test_each_table_must_clear_the_floors_by_itself(serving, bureau, small, floo
         assert db.execute("SELECT total(count) FROM exact_sums").fetchone() == (0,)
 
 
+def test_the_coordinator_is_warned_once_if_the_model_is_not_the_pooled_one(serving):
+    def warning(*tables, **own):
+        with serving(*tables, **own) as parties, pytest.warns(vfl.PrivacyWarning) as caught:
+            fit(parties)
+        # The server shares this process, and its own warning begins with its name.
+        texts = [str(each.message) for each in caught]
+        [text] = [t for t in texts if not t.startswith(("bureau: ", "A sum may have only two"))]
+        return text
+
+    pooled = LogisticRegression(C=1e9, tol=1e-10).fit(TABLE[[*"abc"]], TABLE.y).coef_[0]
+    with serving() as parties:  # Here a warning would be an error.
+        np.testing.assert_allclose(fit(parties, C=np.inf).coef_, pooled, atol=1e-5)
+
+    erased = warning(THEIRS[1:])
+    assert re.search(r"'bureau' weighted rows at random.*half a standard error\.$", erased)
+    assert "bank" not in erased
+
+    unusual = THEIRS.assign(a=np.r_[np.nan, THEIRS.a[1:]])
+    both = warning(unusual, own=OWN.assign(c=np.r_[200, OWN.c[1:]]))
+    assert re.search("'bank' left out outlying.*'bureau' merged or replaced rare values", both)
+    assert "bank: Its sums leave out 1 outlying" in both
+    assert "'a'" not in both
+
+
 @pytest.mark.full_size
+@NOT_POOLED
 def test_tuning_and_monthly_erasures_stay_near_the_pooled_model(serving):
     x = TABLE[[*"abc"]]
     pooled = LogisticRegression(C=1e9, tol=1e-10).fit(x, TABLE.y).coef_[0]
@@ -101,6 +128,7 @@ def test_tuning_and_monthly_erasures_stay_near_the_pooled_model(serving):
     np.testing.assert_array_equal(fits[-1], fits[-2])
 
 
+@NOT_POOLED
 def test_exact_sums_stop_at_half_of_the_cells_until_they_expire(serving, bureau, monkeypatch):
     bureau.write_policy("floors = {cells_per_sum = 20}")
     with serving() as parties:
@@ -115,6 +143,7 @@ def test_exact_sums_stop_at_half_of_the_cells_until_they_expire(serving, bureau,
         fit(parties, C=5)
 
 
+@NOT_POOLED
 def test_other_readings_of_a_table_are_dithered_and_few(serving, monkeypatch):
     def coefficients(**settings):
         return fit(parties, max_iter=1, **settings).coef_.to_numpy()
@@ -134,6 +163,7 @@ def test_other_readings_of_a_table_are_dithered_and_few(serving, monkeypatch):
 
 
 @pytest.mark.parametrize("continuous", [False, slow(True)])
+@pytest.mark.filterwarnings("ignore:bureau. Further exact gradients")
 def test_a_discrete_table_fits_exactly_at_first_and_then_from_groups(serving, continuous):
     cells = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (1200, 7)), columns=[*"bcdefgh"])
     cells = cells.assign(a=TABLE.a) if continuous else cells
@@ -146,7 +176,7 @@ def test_a_discrete_table_fits_exactly_at_first_and_then_from_groups(serving, co
             found = fit(parties, C=strength).coef_
         return np.abs(found - pooled.coef_[0] / cells.std(ddof=0)).max()
 
-    with pytest.warns(vfl.PrivacyWarning, match="groups of similar rows"):
+    with pytest.warns(vfl.PrivacyWarning, match="'bureau' answered from groups of similar rows"):
         gaps = gap(1), gap(0.05), gap(1, table[:-1])
     print("Greatest gaps from the pooled weights: first, tuned, retrained:", np.round(gaps, 5))
     # A weight's standard error is about 0.16.

@@ -17,6 +17,7 @@ import msgspec
 
 from vfl._base.checkpoints import Slot, announce_checkpoint
 from vfl._base.errors import DataWarning, SharedError
+from vfl._horizontal.alterations import Alteration, Altered
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.guard import Data, Guard
@@ -91,6 +92,8 @@ class Learner(Data, Protocol):
     """The size limit of a query, or of the finished model."""
     memory: bytes
     """The state that it carries between rounds, which the member's checkpoint stores."""
+    alterations: frozenset[Alteration] = frozenset()
+    """How its responses so far have departed from its data."""
 
     def describe(self) -> Payload: ...
     def fingerprint(self) -> str: ...
@@ -227,6 +230,13 @@ class Coordinator:
         self.honest = self.membership.honest(len(cohort), threshold)
         return Total(values, counted)
 
+    def alterations(self) -> dict[str, tuple[Alteration, ...]]:
+        """By member. No round may follow."""
+        clients = self.clients
+        clients.send(clients.live(), lambda _: Altered())
+        replies = clients.each(clients.live(), lambda _, channel: channel.receive(Altered))
+        return {self.names[member]: reply.kinds for member, reply in replies}
+
     def finish(self, model: bytes) -> None:
         clients = self.clients
         list(clients.each(clients.live(), lambda _, c: send_with(c, Finish(len(model)), model)))
@@ -270,7 +280,7 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
     slot.write(saved)
 
     contributor, last = _contributor(join, coordinator, signer, workers), 0
-    while isinstance(task := coordinator.receive(Task, Finish), Task):
+    while isinstance(task := coordinator.receive(Task, Altered, Finish), Task):
         cohort = sorted(unpack_records(task.cohort, 0, range(join.members)))
         require(task.number > last, "a round that it had sent before")
         require(
@@ -303,6 +313,9 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
             slot.write(saved)
         contributor.contribute(round, response)
 
+    if isinstance(task, Altered):
+        coordinator.send(Altered(tuple(sorted(learner.alterations))))
+        task = coordinator.receive(Finish)
     assert isinstance(task, Finish)
     learner.finish(receive_pieces(coordinator, task.length, learner.most_bytes), run)
     coordinator.send(Stored())

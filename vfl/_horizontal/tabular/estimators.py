@@ -5,7 +5,7 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -19,11 +19,12 @@ from sklearn.exceptions import ConvergenceWarning
 from vfl._base.arguments import real, seed, whole
 from vfl._base.checkpoints import fingerprint
 from vfl._base.disclosures import Disclosures
-from vfl._base.errors import InputError
+from vfl._base.errors import InputError, PrivacyWarning
 from vfl._base.output_folders import MODEL_FILE, replace_model
 from vfl._data.columns import as_text
 from vfl._data.labels import Label
 from vfl._data.party import Party
+from vfl._horizontal.alterations import explain
 from vfl._horizontal.codec import unpack
 from vfl._horizontal.jobs import COORDINATOR, Member, Plan, Protection, check_names, coordinating
 from vfl._horizontal.leakage import disclosures
@@ -103,7 +104,8 @@ class HomoEstimator(TableEstimator):
         """Train on all the parties' rows. Each has the label, and this process coordinates."""
         settings, protection, given = self._settings(), Protection.of(self), self._given()
         started = time.perf_counter()
-        members, factors = _members(parties), settings.n_factors
+        own_details: list[str] = []
+        members, factors = _members(parties, own_details.append), settings.n_factors
         plan = Plan(
             "homo-fm" if factors else "homo-lr",
             protection,
@@ -124,6 +126,7 @@ class HomoEstimator(TableEstimator):
                 coordinator.save(state)
             warn_if_delta_is_large(protection.budget, state.units)
             shortfall = train(coordinator, state, settings, progress.stage("Training"))
+            altered = coordinator.alterations()
             own = descriptions[next((i for i, p in enumerate(parties) if isinstance(p, Party)), 0)]
             model = HomoModel(
                 *(coordinator.run, own.id_columns, own.label, settings, protection, given),
@@ -136,6 +139,8 @@ class HomoEstimator(TableEstimator):
         self._adopt(model)
         self._seconds = time.perf_counter() - started
         self._bytes_crossed = coordinator.bytes_crossed
+        if text := explain(altered, own_details):
+            warnings.warn(text, PrivacyWarning, stacklevel=2)
         if shortfall:
             warnings.warn(f"Training ended early: {shortfall}", ConvergenceWarning, stacklevel=2)
         return self
@@ -256,11 +261,11 @@ class HomoEstimator(TableEstimator):
         return given
 
 
-def _members(parties: Sequence[AnyParty]) -> dict[str, Member]:
+def _members(parties: Sequence[AnyParty], tell: Callable[[str], None]) -> dict[str, Member]:
     if not isinstance(parties, list | tuple) or not all(isinstance(p, AnyParty) for p in parties):
         raise InputError("Pass a list of vfl.Party objects, each with a label.")
     check_names([party.name for party in parties])
-    return {p.name: TableLearner(p) if isinstance(p, Party) else p for p in parties}
+    return {p.name: TableLearner(p, tell=tell) if isinstance(p, Party) else p for p in parties}
 
 
 def _spelled(values: Iterable[object]) -> list[str]:

@@ -7,7 +7,6 @@ jobs would differ in just the rows that it protects.
 import functools
 import hashlib
 import math
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +15,7 @@ import pandas as pd
 from vfl._base.arrays import Matrix
 from vfl._base.arrays import Rows as Positions
 from vfl._base.checkpoints import fingerprint
-from vfl._base.errors import PrivacyFloorError, PrivacyWarning, listing
+from vfl._base.errors import PrivacyFloorError, listing
 from vfl._base.floors import Floors
 from vfl._data.columns import Cells
 from vfl._data.encoding import Encoder, Unused, encode, fit_encoder, is_among
@@ -24,6 +23,7 @@ from vfl._data.ids import spelling_in
 from vfl._data.party import Party
 from vfl._data.special_values import special_values
 from vfl._horizontal.accounts import Contents
+from vfl._horizontal.alterations import Alteration
 from vfl._horizontal.tabular.grouped_rows import similar_rows
 from vfl._horizontal.tabular.rows import MAX_VALUE_BYTES, USUAL_CODES, Bounds, Column, Rows
 from vfl._ml.losses import LOGISTIC
@@ -89,7 +89,15 @@ class FlooredRows(Rows):
             else Contents(fingerprint(whole.digest, self.fingerprint()), whole.marks)
         )
 
-    def warn_of_changes(self) -> None:
+    def alterations(self) -> frozenset[Alteration]:
+        found: dict[Alteration, bool] = {
+            "outliers": self.count < self._whole.count,
+            "rare": any(map(self._is_changed, self._columns)),
+        }
+        return frozenset(kind for kind, is_so in found.items() if is_so)
+
+    def details(self) -> str:
+        """For the table's owner alone."""
         changes = []
         if self._fewest > self.floors.rows_per_value:
             changes.append(
@@ -100,15 +108,13 @@ class FlooredRows(Rows):
         if changed := [
             name
             for name, cells in self._columns.items()
-            if cells.dtype != object
-            and not np.array_equal(cells, self._whole._columns[name][self._kept], equal_nan=True)
+            if cells.dtype != object and self._is_changed(name)
         ]:
             changes.append(
                 f"replace the few missing or unusual cells of {listing(changed)} (rows_per_value)"
             )
-        if changes:
-            text = f"Its sums {' and '.join(changes)}, as they could reveal those rows."
-            warnings.warn(f"{self.party.name}: {text}", PrivacyWarning, stacklevel=1)
+        text = f"Its sums {' and '.join(changes)}, as they could reveal those rows."
+        return text if changes else ""
 
     def dither(self, key: bytes) -> None:
         """Weigh the rows at random, so that sums differ from an earlier table's in every row."""
@@ -185,6 +191,12 @@ class FlooredRows(Rows):
                 "Strengthen the penalty, or use",
             )
         return float(1 / squares.mean() / len(scores))
+
+    def _is_changed(self, name: str) -> bool:
+        cells, whole = self._columns[name], self._whole
+        if cells.dtype == object:
+            return not np.array_equal(cells, whole.text(name)[self._kept])
+        return not np.array_equal(cells, whole._columns[name][self._kept], equal_nan=True)
 
     def _leverages(self) -> Matrix:
         whole, fewest = self._whole, self._fewest

@@ -36,14 +36,23 @@ _Exact = Codes | Counts | Moments | Curvature
 _Noisy = Size | Unlisted | Histogram | BoundedMoments | Whitened
 
 
+def _warn(text: str) -> None:
+    warnings.warn(text, PrivacyWarning, stacklevel=1)
+
+
 class TableLearner(Learner):
-    """`keep` gets the finished model and the run's id."""
+    """`keep` gets the finished model and the run's id, and `tell` what only the owner may read."""
 
     queries: Any = Tally | Codings | Gradient | _Exact | _Noisy
     most_bytes = 64 << 20
 
-    def __init__(self, party: Party, keep: Callable[[bytes, str], None] | None = None) -> None:
-        self._rows, self._keep, self.memory = Rows(party), keep, b""
+    def __init__(
+        self,
+        party: Party,
+        keep: Callable[[bytes, str], None] | None = None,
+        tell: Callable[[str], None] = _warn,
+    ) -> None:
+        self._rows, self._keep, self._tell, self.memory = Rows(party), keep, tell, b""
         self._floored: FlooredRows | None = None
         """The rows of its exact sums, if those leave its organisation."""
         self._encoded: tuple[bytes, Matrix, Matrix] | None = None
@@ -63,16 +72,21 @@ class TableLearner(Learner):
 
     def keep_floors(self, opened: int) -> int | None:
         self._floored = rows = FlooredRows.after(self._rows.party, opened)
-        rows.warn_of_changes()
+        self.alterations |= rows.alterations()
+        if details := rows.details():
+            self._tell(f"{rows.party.name}: {details}")
         return rows.most_sums(opened)
 
     def prepare(self, key: bytes, *, grouped: bool = False) -> None:
         assert self._floored
         self._floored.dither(key)
-        if grouped and not self._is_grouped:
+        if key:
+            self.alterations |= {"dithered"}
+        if grouped and "grouped" not in self.alterations:
+            self.alterations |= {"grouped"}
             text = "Further exact gradients could be solved for its rows (cells_per_sum), so they "
             text += "come from groups of similar rows, and the model is approximate."
-            warnings.warn(f"{self._rows.party.name}: {text}", PrivacyWarning, stacklevel=1)
+            self._tell(f"{self._rows.party.name}: {text}")
         self._is_grouped = grouped
 
     def cost(self, query: Payload) -> Cost:
