@@ -19,10 +19,14 @@ _EFFECTS: dict[Alteration, str] = {
 }
 
 
-class Altered(Message, tag="federation/altered/1"):
-    """Coordinator to member, empty, after the last round. The reply: what the member did."""
+class RoundsOver(Message, tag="federation/rounds-over/1"):
+    """Coordinator to member, in a job on tables with no budget. It asks for `Altered`."""
 
-    kinds: tuple[Alteration, ...] = ()
+
+class Altered(Message, tag="federation/altered/1"):
+    """Member to coordinator: the ways in which its sums departed from its rows."""
+
+    kinds: tuple[Alteration, ...]
 
 
 def explain(by_party: Mapping[str, Collection[Alteration]], own_details: Sequence[str]) -> str:

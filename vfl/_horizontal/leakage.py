@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vfl._base.disclosures import Disclosures, disclose
 from vfl._base.leakage import PROGRESS, Content, Figures, Form, Leakage, When, also, clear
-from vfl._horizontal.alterations import Altered
+from vfl._horizontal.alterations import Altered, RoundsOver
 from vfl._horizontal.membership import Credential, Join, Roster
 from vfl._horizontal.protocol import Begin, Coordinator, Finish, Piece, Ready, Stored, Task
 from vfl._net.handshake import Hello
@@ -33,7 +33,7 @@ ROUNDS = Leakage(
     both_ways={Hello: PROGRESS, Stored: PROGRESS},
 )
 TABLES = Leakage(
-    to_host={Altered: PROGRESS},
+    to_host={RoundsOver: PROGRESS},
     to_guest={
         Ready: also(
             "From each party, in the clear: its columns' names, whether each has numbers, text or "
@@ -76,15 +76,11 @@ TABLES = Leakage(
             ),
         ),
         Altered: clear(
-            "",
-            When(
-                "exact",
-                "If any party is remote and there is no budget, four yes-or-no answers from each "
-                "party: whether it dithered its rows, answered from groups of rows, left out "
-                "outliers, or replaced rare values. They name no column, value or count. They show "
-                "that a table has changed or was read in another way since an earlier job, that it "
-                "is mostly discrete, or that it has some outlier or rare value.",
-            ),
+            "Without a budget, four yes-or-no answers from each party: whether it dithered its "
+            "rows, answered from groups of rows, left out outliers, or replaced rare values. They "
+            "name no column, value or count. If any party is remote, they can show that a table "
+            "has changed or was read in another way since an earlier job, that it is mostly "
+            "discrete, or that it has some outlier or rare value."
         ),
     },
 )

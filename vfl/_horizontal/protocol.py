@@ -17,7 +17,7 @@ import msgspec
 
 from vfl._base.checkpoints import Slot, announce_checkpoint
 from vfl._base.errors import DataWarning, SharedError
-from vfl._horizontal.alterations import Alteration, Altered
+from vfl._horizontal.alterations import Alteration, Altered, RoundsOver
 from vfl._horizontal.checkpoints import CoordinatorCheckpoint, MemberCheckpoint, Provenance, changed
 from vfl._horizontal.codec import Payload, pack, unpack
 from vfl._horizontal.guard import Data, Guard
@@ -233,7 +233,7 @@ class Coordinator:
     def alterations(self) -> dict[str, tuple[Alteration, ...]]:
         """By member. No round may follow."""
         clients = self.clients
-        clients.send(clients.live(), lambda _: Altered())
+        clients.send(clients.live(), lambda _: RoundsOver())
         replies = clients.each(clients.live(), lambda _, channel: channel.receive(Altered))
         return {self.names[member]: reply.kinds for member, reply in replies}
 
@@ -280,7 +280,7 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
     slot.write(saved)
 
     contributor, last = _contributor(join, coordinator, signer, workers), 0
-    while isinstance(task := coordinator.receive(Task, Altered, Finish), Task):
+    while isinstance(task := coordinator.receive(Task, RoundsOver, Finish), Task):
         cohort = sorted(unpack_records(task.cohort, 0, range(join.members)))
         require(task.number > last, "a round that it had sent before")
         require(
@@ -313,7 +313,7 @@ def member_job(coordinator: Channel, join: Join, site: Site, workers: Workers) -
             slot.write(saved)
         contributor.contribute(round, response)
 
-    if isinstance(task, Altered):
+    if isinstance(task, RoundsOver):
         coordinator.send(Altered(tuple(sorted(learner.alterations))))
         task = coordinator.receive(Finish)
     assert isinstance(task, Finish)

@@ -31,7 +31,8 @@ _COLUMNS = ["direction", "peer", "message", "form", "opens"]
 
 
 def every_leakage() -> Iterator[Leakage]:
-    yield from itertools.chain([horizontal.ROUNDS, GOSSIP], *horizontal.AGGREGATIONS.values())
+    yield from (horizontal.ROUNDS, horizontal.TABLES, GOSSIP)
+    yield from itertools.chain(*horizontal.AGGREGATIONS.values())
     for algorithm, action, hosts in itertools.product(families(), get_args(Action), (1, 2)):
         request = Request(action, algorithm, "", "", 1, 1, hosts, 0)
         for route in ({}, {"known": True}, {"prepared": True}, {"stability": True}):

@@ -126,7 +126,7 @@ class HomoEstimator(TableEstimator):
                 coordinator.save(state)
             warn_if_delta_is_large(protection.budget, state.units)
             shortfall = train(coordinator, state, settings, progress.stage("Training"))
-            altered = coordinator.alterations()
+            altered = {} if protection.budget else coordinator.alterations()
             own = descriptions[next((i for i, p in enumerate(parties) if isinstance(p, Party)), 0)]
             model = HomoModel(
                 *(coordinator.run, own.id_columns, own.label, settings, protection, given),
