@@ -3,7 +3,9 @@ import pytest
 
 import vfl
 from tests.cluster.clusters import Cluster
+from tests.horizontal.test_floored_rows import people
 from tests.support import banks_of, made_table
+from vfl._audit.sites import serving
 from vfl._horizontal.tabular.learner import TableLearner
 from vfl._net.cluster.workers import ClusterWorkers
 
@@ -19,6 +21,21 @@ def test_members_answer_on_the_cluster_and_the_model_is_the_same(cluster, monkey
     monkeypatch.delattr(TableLearner, "respond")  # Here, and not on the workers.
     found = fit(banks_of(TABLE, cluster=cluster.address)).predict_proba(TABLE)
     assert np.abs(found - expected).to_numpy().max() < 1e-9
+
+
+@pytest.mark.filterwarnings("ignore::vfl.PrivacyWarning")
+def test_a_table_that_names_a_cluster_is_dithered_like_any_other(cluster):
+    rows = people(1200)
+    with serving({"table": vfl.Party("bureau", rows[600:], "id", "y")}) as sites:
+
+        def weights(place, **settings):
+            own = vfl.Party("bank", rows[:600], "id", "y", cluster=place)
+            return fit([own, sites.remote("table")], **settings).coef_
+
+        weights(None)
+        # Its weights change in the middle of such a job.
+        found, expected = (weights(at, bounds={"a": (-9, 9)}) for at in (cluster.address, None))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_a_cluster_gets_only_the_tables_that_name_it(cluster, monkeypatch, tmp_path):

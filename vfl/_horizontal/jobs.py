@@ -186,7 +186,10 @@ def coordinating(
             custody = Custody(ledger, HorizontalRules.of(exposed_at))
         job = stack.enter_context(open_session(plan.name, n_jobs, verbose=verbose))
         identity, channels = home.identity() if home else None, []
-        for position, (name, member) in enumerate(_placed(members, plan, job).items()):
+        # A guard changes a table's dithering and grouping mid-job, which a copy would miss.
+        keeps_floors = custody and not protection.budget and plan.algorithm == "homo-lr"
+        placed = members if keeps_floors else _placed(members, plan, job)
+        for position, (name, member) in enumerate(placed.items()):
             if isinstance(member, RemoteParty):
                 channel, table = job.dial(member, dispensable=True), member._table_name
             else:
