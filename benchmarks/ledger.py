@@ -22,13 +22,13 @@ TRAINED, TARGET_MS = 4000, 5
 
 
 def record_people(home, run, count):
-    people, hour = sorted(person(b"other %d" % id) for id in range(count)), time.time() // 3600
+    people, day = sorted(person(b"other %d" % id) for id in range(count)), time.time() // 86400
     with Ledger(home) as ledger, ledger.transaction() as db:
         ModelRecord.of(ledger, "bank", run).record(people)
-        rows = ((each, hour - at % 700) for at, each in enumerate(people))
+        rows = ((each, day - at % 29) for at, each in enumerate(people))
         db.executemany("INSERT INTO matched VALUES ('bank', ?, ?)", rows)
-        hours = ((hour - age, model) for age in range(1, 720) for model in ("", run))
-        db.executemany("INSERT INTO usage VALUES ('bank', ?, ?, 1, 9, 9, 0, 9, 0)", hours)
+        days = ((day - age, model) for age in range(1, 365) for model in ("", run))
+        db.executemany("INSERT INTO usage VALUES ('bank', ?, ?, 1, 9, 9, 0, 9, 0)", days)
 
 
 @contextlib.contextmanager

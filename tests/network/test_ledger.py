@@ -91,14 +91,14 @@ def test_usage_equals_plain_sums_though_the_clock_goes_back(tmp_path):
     now, ages = datetime.datetime.now(datetime.UTC), [5, 1, 9, 3, 3, 7, 0]
     with Ledger(Home(tmp_path)) as ledger:
         for at, age in enumerate(ages):
-            then = now - datetime.timedelta(age, hours=2)
+            then = now - datetime.timedelta(age)
             facts = {"model": f"m{age % 2}", "scores_per_row": 1, "ids": 10**at, "rows": 2**at}
             for event in ("started", "matched"):
                 Account(ledger, "bank", 1).count(
                     Entry(then, "j", "bank", event, "summary", **facts)
                 )
         for days in range(1, 12):
-            recent = [at for at, age in enumerate(ages) if age < days]
+            recent = [at for at, age in enumerate(ages) if age <= days]
             used = (account := Account(ledger, "bank", days)).usage()
             assert used.ids_probed == sum(10**at for at in recent)
             assert (used.rows_scored, used.trainings) == (sum(2**at for at in recent), len(recent))

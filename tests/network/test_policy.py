@@ -225,6 +225,9 @@ def test_a_guest_can_neither_name_a_file_nor_replace_a_model(bureau, remote, mon
     with pytest.raises(vfl.Error, match="never replaced"):
         train(remote)
     assert stored.read_bytes() == before
+    assert bureau.cli("parts", "delete", model.id_) == 0
+    with pytest.raises(vfl.Error, match="never used again"):
+        train(remote)
     model._part.run = f"../bank/{stored.stem}"
     with pytest.raises(vfl.Error, match="not a valid job/request"):
         model.predict([GUEST, remote])

@@ -23,16 +23,16 @@ _FOR_PEERS = "It cannot use its ledger. Its operator has the details."
 _TABLES = [
     # One row, once a server has read in what a home folder without a ledger had recorded.
     "CREATE TABLE takeover (time REAL NOT NULL)",
-    # What each peer's jobs have used, summed by the hour and by the model that they scored with.
+    # What each peer's jobs have used, summed by the day and by the model that they scored with.
     """CREATE TABLE usage (
-        peer TEXT, hour INTEGER, model TEXT, scores_per_row INTEGER NOT NULL,
+        peer TEXT, day INTEGER, model TEXT, scores_per_row INTEGER NOT NULL,
         ids_probed INTEGER NOT NULL, matched INTEGER NOT NULL, unmatched INTEGER NOT NULL,
         rows_scored INTEGER NOT NULL, trainings INTEGER NOT NULL,
-        PRIMARY KEY (peer, hour, model)) WITHOUT ROWID""",
+        PRIMARY KEY (peer, day, model)) WITHOUT ROWID""",
     # When each peer last matched a person, within the window.
     """CREATE TABLE matched (
-        peer TEXT, person BLOB, hour INTEGER NOT NULL, PRIMARY KEY (peer, person)) WITHOUT ROWID""",
-    "CREATE INDEX matched_by_hour ON matched (peer, hour)",
+        peer TEXT, person BLOB, day INTEGER NOT NULL, PRIMARY KEY (peer, person)) WITHOUT ROWID""",
+    "CREATE INDEX matched_by_day ON matched (peer, day)",
     # The host's columns that a peer has been found to hold too.
     "CREATE TABLE held (peer TEXT, name TEXT, PRIMARY KEY (peer, name)) WITHOUT ROWID",
     # Each model that a host has been asked about: its rounding, exposure and approval.

@@ -79,6 +79,9 @@ class PartStore:
             raise InputError(f"{path} holds {part.guest}'s part of run {part.run}.")
         return part
 
+    def has(self, part: BaseHostPart) -> bool:
+        return self._path(part.guest, part.run).exists()
+
     def add(self, part: BaseHostPart) -> None:
         path = self._path(part.guest, part.run)
         if not path.exists():

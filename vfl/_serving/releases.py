@@ -168,6 +168,12 @@ def has_scored(ledger: Ledger, peer: str, keys: Iterable[bytes]) -> bool:
         return any(db.execute(query, (each, peer)).fetchone() for each in people)
 
 
+def is_on_record(ledger: Ledger, peer: str, run: str) -> bool:
+    with ledger.transaction() as db:
+        query = "SELECT 1 FROM models WHERE peer = ? AND run = ?"
+        return bool(db.execute(query, (peer, run)).fetchone())
+
+
 def columns_held(ledger: Ledger, peer: str, found: Iterable[str] = ()) -> list[str]:
     """The host's columns that any training has found that peer to hold too, with those `found`."""
     with ledger.transaction() as db:

@@ -22,7 +22,7 @@ from vfl._net.ledger import Ledger
 from vfl._serving.job_log import Entry, Event, JobLog
 from vfl._serving.part_store import PartStore
 from vfl._serving.policy import POLICY_FILE, Limits, Policy, Refusal, outcome_of
-from vfl._serving.releases import ModelRecord, columns_held
+from vfl._serving.releases import ModelRecord, columns_held, is_on_record
 from vfl._serving.score_gate import ScoreGate
 from vfl._serving.usage import SCORING, TRAINING, Account, Usage
 from vfl._vertical.families import families
@@ -228,6 +228,9 @@ class ServedJob:
                 f"the model uses fewer than {fewest} of its columns. Keep more, for instance with "
                 "a lower min_iv or a weaker L1 penalty.",
             )
+        # It would take over the approval of a deleted model, and its right to score people again.
+        if is_on_record(self._ledger, self._peer, part.run) and not self._store.has(part):
+            raise SharedError(f"Model {part.run} has been deleted, and its id is never used again.")
         self._store.add(part)
         columns_held(self._ledger, self._peer, part.guest_holds)
         self._part = part

@@ -28,7 +28,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Account:
-    """One peer's. The window is widened to whole hours."""
+    """One peer's. The window is widened to whole days, in UTC."""
 
     ledger: Ledger
     peer: str
@@ -37,32 +37,30 @@ class Account:
     def usage(self) -> Usage:
         sums = ", ".join(f"ifnull(sum({name}), 0)" for name in _COUNTS)
         with self.ledger.transaction() as db:
-            query = f"SELECT {sums} FROM usage WHERE peer = ? AND hour >= ?"
-            return Usage(*db.execute(query, (self.peer, self._first_hour)).fetchone())
+            query = f"SELECT {sums} FROM usage WHERE peer = ? AND day >= ?"
+            return Usage(*db.execute(query, (self.peer, self._first_day)).fetchone())
 
     def models_scored(self) -> dict[str, int]:
         """The scores that each model gives a row."""
-        query = (
-            "SELECT model, scores_per_row FROM usage WHERE peer = ? AND hour >= ? AND model > ''"
-        )
+        query = "SELECT model, scores_per_row FROM usage WHERE peer = ? AND day >= ? AND model > ''"
         with self.ledger.transaction() as db:
-            return dict(db.execute(query, (self.peer, self._first_hour)))
+            return dict(db.execute(query, (self.peer, self._first_day)))
 
     def count(self, entry: Entry) -> None:
-        hour, scores = _hour(entry.time.timestamp()), entry.action in SCORING
+        day, scores = _day(entry.time.timestamp()), entry.action in SCORING
         model = (entry.model, entry.scores_per_row) if scores else ("", 0)
         if entry.event == "started":
-            self._add(hour, *model, ids_probed=entry.ids, trainings=entry.action in TRAINING)
+            self._add(day, *model, ids_probed=entry.ids, trainings=entry.action in TRAINING)
         elif entry.event == "matched":
             self._add(
-                hour, *model, unmatched=entry.ids - entry.rows, rows_scored=entry.rows * scores
+                day, *model, unmatched=entry.ids - entry.rows, rows_scored=entry.rows * scores
             )
         elif entry.event == "refused" and entry.reason in _ORACLES:
-            self._add(hour, unmatched=min(entry.ids, _GUESSES_PER_FIND))
+            self._add(day, unmatched=min(entry.ids, _GUESSES_PER_FIND))
 
     def credit(self, entry: Entry, count: int) -> None:
         """For matches whose people are not remembered."""
-        self._add(_hour(entry.time.timestamp()), matched=count)
+        self._add(_day(entry.time.timestamp()), matched=count)
 
     def settle(self, entry: Entry, keys: list[bytes], per_match: int) -> None:
         """After the "matched" `entry`, once the shared people are known.
@@ -76,35 +74,35 @@ class Account:
             return
         # A match that another host lacks stays unknown. It earns once, and is never a repeat.
         unknown = {b"%d" % number for number in range(entry.rows - len(keys))}
-        hour, people = _hour(entry.time.timestamp()), sorted([*map(person, keys), *unknown])
-        find = "SELECT hour FROM matched WHERE peer = ? AND person = ?"
+        day, people = _day(entry.time.timestamp()), sorted([*map(person, keys), *unknown])
+        find = "SELECT day FROM matched WHERE peer = ? AND person = ?"
         with self.ledger.transaction() as db:
             db.execute(
-                "DELETE FROM matched WHERE peer = ? AND hour < ?", (self.peer, self._first_hour)
+                "DELETE FROM matched WHERE peer = ? AND day < ?", (self.peer, self._first_day)
             )
             earlier = {p: then for p in people for [then] in db.execute(find, (self.peer, p))}
-            rows = ((self.peer, each, hour) for each in people)
+            rows = ((self.peer, each, day) for each in people)
             db.executemany("INSERT OR REPLACE INTO matched VALUES (?, ?, ?)", rows)
             for then, count in collections.Counter(earlier.values()).items():
                 self._add(then, matched=-count)
             repeated, missed = len(earlier.keys() - unknown), entry.ids - entry.rows
             spare = max(0, missed - _GUESSES_PER_FIND * (1 + entry.rows - repeated))
-            self._add(hour, matched=len(people), unmatched=-min(spare, per_match * repeated))
+            self._add(day, matched=len(people), unmatched=-min(spare, per_match * repeated))
 
     @property
-    def _first_hour(self) -> int:
-        return _hour(time.time()) - 24 * self.days
+    def _first_day(self) -> int:
+        return _day(time.time()) - self.days
 
-    def _add(self, hour: int, model: str = "", scores_per_row: int = 0, **counts: int) -> None:
+    def _add(self, day: int, model: str = "", scores_per_row: int = 0, **counts: int) -> None:
         sums = ", ".join(f"{name} = {name} + excluded.{name}" for name in _COUNTS)
-        values = self.peer, hour, model, scores_per_row, *(counts.get(n, 0) for n in _COUNTS)
+        values = self.peer, day, model, scores_per_row, *(counts.get(n, 0) for n in _COUNTS)
         with self.ledger.transaction() as db:
             db.execute(
                 "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) "
-                f"ON CONFLICT (peer, hour, model) DO UPDATE SET {sums}",
+                f"ON CONFLICT (peer, day, model) DO UPDATE SET {sums}",
                 values,
             )
 
 
-def _hour(seconds: float) -> int:
-    return int(seconds // 3600)
+def _day(seconds: float) -> int:
+    return int(seconds // 86400)
