@@ -45,6 +45,7 @@ def test_the_demo_runs_from_a_wheel_and_its_next_command_works(tmp_path):
     assert f"{(status == 'ok').sum():,} of {len(status):,} to test" in report
 
 
+@pytest.mark.full_size
 def test_the_pandas_example_runs_without_a_main_guard(tmp_path):
     output = python(ROOT / "examples" / "pandas_quickstart.py", cwd=tmp_path)
     assert float(re.search(r"Test AUC: ([\d.]+)", output)[1]) > 0.72

@@ -61,6 +61,7 @@ def test_an_id_that_the_host_lacks_has_a_status_and_no_points(tmp_path):
     assert scored.split(",")[3].isdigit()
 
 
+@pytest.mark.full_size
 def test_the_example_takes_two_raw_files_to_a_scorecard_and_a_report(tmp_path, monkeypatch):
     example = ROOT / "examples" / "scorecard.py"
     assert len(example.read_text().splitlines()) < 30

@@ -31,6 +31,7 @@ def batches(monkeypatch):
     return seen
 
 
+@pytest.mark.full_size
 def test_the_model_is_the_same_when_a_worker_is_killed(cluster, monkeypatch, tmp_path):
     numbers, submit = itertools.count(), ClusterWorkers._submit
 

@@ -164,6 +164,7 @@ def test_per_example_gradients_are_autograds_each_clipped_and_then_weighted_by_c
         ({"aggregation": "plain", "strategy": "fedprox"}, "client", 3, "clients"),
     ],
 )
+@pytest.mark.full_size
 def test_the_model_moves_by_the_noise_that_was_accounted_for(
     monkeypatch, settings, level, noises, divisor
 ):

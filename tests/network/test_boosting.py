@@ -29,6 +29,7 @@ ALLOWED = 'limits.unsafe_algorithms = ["boost"]\n'
 served = functools.partial(served_as, unsafe_algorithms=["boost"])
 
 
+@pytest.mark.full_size
 def test_an_interrupted_job_resumes_to_the_same_trees_within_the_policy(bank, bureau, capsys):
     with served(bank, bureau, TABLE) as parties:
         bureau.write_policy(RULE.format("lr"))

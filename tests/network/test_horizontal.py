@@ -183,6 +183,7 @@ print(trained.weight.tolist())
 
 
 @pytest.mark.filterwarnings("ignore:A sum may have only two parties")
+@pytest.mark.full_size
 def test_a_torch_client_runs_its_own_code_in_its_own_process(sites, started, monkeypatch):
     bank, east = sites[:2]
     monkeypatch.setenv("VFL_HOME", str(east.home.path))

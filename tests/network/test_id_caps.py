@@ -47,6 +47,7 @@ def test_a_host_caps_each_job_and_a_rule_overrides_that(bureau, remote):
     assert len(vfl.align([GUEST, remote], n_jobs=1)[0].table) == 300
 
 
+@pytest.mark.full_size
 def test_a_guests_cap_holds_for_every_job_and_stays_until_it_is_lifted(
     bank, bureau, remote, capsys
 ):

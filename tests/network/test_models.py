@@ -149,6 +149,7 @@ def test_the_policy_limits_algorithms_and_repeated_scores_under_an_fm(bank, bure
     assert not [*bureau.home.path.glob("parts/*/*")]
 
 
+@pytest.mark.full_size
 def test_a_host_serves_ratings_from_a_file_and_uses_its_own_part(bank, bureau, started, capsys):
     guest, host = raters(RATINGS, unsafe_algorithms=["svd"])
     bureau.write_policy(ALLOW_SVD)

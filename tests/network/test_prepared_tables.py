@@ -160,6 +160,7 @@ def test_a_guest_with_many_ids_for_the_table_takes_fresh_keys(remote):
 
 @pytest.mark.filterwarnings("ignore::vfl.PrivacyWarning")
 @pytest.mark.usefixtures("exact_scores")
+@pytest.mark.full_size
 def test_training_and_cross_validation_use_it_and_declare_it(bank, bureau, remote, monkeypatch):
     def counted(module, name):
         calls, function = [], getattr(module, name)

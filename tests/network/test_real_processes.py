@@ -137,6 +137,7 @@ def test_ctrl_c_or_a_kill_leaves_no_worker_behind(bank, bureau, started, tmp_pat
         assert "Traceback" not in errors
 
 
+@pytest.mark.full_size
 def test_ctrl_c_at_the_server_tells_the_guest(bank, bureau, started, tmp_path):
     write_files(tmp_path, TABLE)
     fault = ["INT", "paillier/key/1", 1, "marker"]

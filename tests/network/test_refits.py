@@ -285,6 +285,7 @@ def test_a_stability_check_without_one_row_is_dithered_but_still_tells_a_shift(b
     assert found[1]["bureau"].iloc[0] > 0.25
 
 
+@pytest.mark.full_size
 def test_an_fm_descends_on_dithered_labels_after_a_correction(bank, bureau, monkeypatch):
     def stop(group, learner, targets, *rest):
         seen.append(targets)

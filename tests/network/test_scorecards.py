@@ -18,6 +18,7 @@ def scorecard(parties):
 
 
 @pytest.mark.usefixtures("exact_scores")
+@pytest.mark.full_size
 def test_a_selection_by_alias_trains_resumes_and_gives_reasons_as_the_policy_allows(
     bank, bureau, capsys
 ):

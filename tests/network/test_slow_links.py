@@ -58,6 +58,7 @@ def assert_crosses_each_way(throttled, size, bits_per_second):
         assert list(pool.map(guest, [message, b"please"])) == [b"thanks", message]
 
 
+@pytest.mark.full_size
 def test_a_message_that_takes_longer_than_a_ping_may_arrives(hurried, throttled):
     assert_crosses_each_way(throttled, 3_000_000, 4e6)
 

@@ -97,6 +97,7 @@ def test_passes_that_would_solve_for_a_hosts_only_binary_column_are_refused(mode
     quick_fit(table)
 
 
+@pytest.mark.full_size
 def test_a_poisson_weight_does_not_spell_out_a_rare_count():
     """Without dithering, the passes fix the sum over the 3 rows to about 1e-8."""
     table = made_table(200)[["id", "h0"]].assign(y=(np.arange(200) < 3) * 1)

@@ -52,7 +52,8 @@ def _run_jobs(folder: Path, traces: Traces) -> None:
     lists = host.table.assign(**{tables.NAME_MARK: pd.Series([[tables.WORD_MARK]] * ROWS)})
     offered = {"columns": host, "rows": served, "unusable": vfl.Party(LEAD, lists, "id")}
 
-    with serving_in(folder, offered) as sites:
+    # The host has so few columns that its scores would be withheld.
+    with serving_in(folder, offered, "limits.unsafe_without_approval = true") as sites:
         remote = sites.remote
         traces.tls_keys += [home.identity().key for home in (sites.guest, sites.host)]
         model = vfl.HeteroLogisticRegression(max_iter=1, n_jobs=1, verbose=True)

@@ -111,6 +111,7 @@ def test_well_separated_rare_classes():
 
 @pytest.mark.filterwarnings(LEVERAGE_WARNING)
 @pytest.mark.parametrize(("column", "hosts"), [("g0", 1), ("h0", 1), ("k0", 2)])
+@pytest.mark.full_size
 def test_extreme_scores_at_one_party(column, hosts):
     table = made_table(strength=2)
     table.loc[:5, column] = np.where(table.y[:6], 1, -1) * np.arange(80, 140, 10)
@@ -142,6 +143,7 @@ def test_several_classes_and_hosts():
     assert model.predict(parties).equals(model.predict_proba(parties).idxmax(axis=1))
 
 
+@pytest.mark.full_size
 def test_four_parties_of_which_the_guest_has_only_labels():
     table = made_table()
     groups = [["y"], ["g0", "g1"], ["h0"], ["h1", "k0", "k1"]]
@@ -225,6 +227,7 @@ def test_too_few_passes_are_reported():
         assert fit(parties_of(made_table()), max_iter=2).n_iter_.tolist() == [2]
 
 
+@pytest.mark.full_size
 def test_scores_beyond_the_sigmoids_range_are_reported(monkeypatch):
     monkeypatch.setattr("vfl._vertical.mpc.interpolation.MAX_BOUND", 8)
     table = made_table().assign(y=lambda t: (t.g0 + t.h0 > 0).astype(int))
