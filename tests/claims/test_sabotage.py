@@ -479,7 +479,8 @@ def a_ledger_that_forgets_whom_it_scored(patch):
 
 
 def exposure_by_single_columns_alone(patch):
-    patch(exposure, "_guessed", lambda levels, patterns: exposure.Guessed(0, 0))
+    patch(exposure, "_guessed", lambda levels, codes: exposure.Guessed(0, 0))
+    patch(exposure, "_decoded", lambda signal, noise, codes: 0.0)
     patch(exposure, "_NEIGHBOURS", (25,))
     return "scores of ten flags", "one_score_does_not_give_a_hosts_flags"
 

@@ -1,6 +1,7 @@
 import runpy
 
 import pandas as pd
+import pytest
 
 import vfl
 from tests.support import ROOT, SAMPLES, cli, made_table, parties_of, write_files

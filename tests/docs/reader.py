@@ -128,9 +128,11 @@ class Reader:
         with (
             _using(environment),
             contextlib.redirect_stdout(io.StringIO()) as printed,
-            # The bureau lacks some applicants. Any other warning is a fault of the example.
+            # The bureau lacks some applicants, and the table is small for so many splits. Any other
+            # warning is a fault of the example.
             warnings.catch_warnings(action="ignore", category=vfl.DataWarning),
         ):
+            warnings.filterwarnings("ignore", ".*differs from that of earlier jobs")
             exec(text, names)
         return printed.getvalue()
 

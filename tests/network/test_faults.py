@@ -23,7 +23,7 @@ PHASES = {
     "cross-products": (("train/cross-share/1", 1), ("paillier/masked-products/1", 1)),
     "training": (("bfv/masked-products/1", 3), ("bfv/factors/1", 3)),
     "finishing": (("train/intercept-share/1", 1), ("train/final-weights/1", 1)),
-    "scoring": (("score/terms/1", 1), ("psi/selection/1", 1)),
+    "scoring": (("score/share/1", 1), ("psi/selection/1", 1)),
 }
 CASES = [(fault, phase) for fault in ("KILL", "STOP") for phase in PHASES]
 BUSY = ("BUSY", "training")

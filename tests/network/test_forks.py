@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threade
 
 
 @pytest.mark.full_size
+@pytest.mark.usefixtures("exact_scores")
 def test_a_forked_child_scores_or_is_told_why_not_and_leaves_its_parent_alone(bank, tmp_path):
     with Deployed(bank, "linear") as deployed:
         deployed.table.to_csv(tmp_path / "rows.csv", index=False)

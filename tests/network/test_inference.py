@@ -72,7 +72,7 @@ def test_an_l1_fit_that_is_lost_at_the_very_end_resumes_to_the_same_part(bank, b
             model = sparse_fit(parties)
     [stored] = PartStore(bureau.home).all()
     assert model.coef_.index.unique("party").tolist() == ["bank"]
-    assert 0 < (stored.weights()["coef"] == 0).sum() < 4
+    assert 0 < (stored.part().table()["coef"] == 0).sum() < 4
 
 
 @pytest.mark.full_size

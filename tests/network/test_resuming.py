@@ -11,6 +11,7 @@ from vfl._session.recording import recorded_views
 from vfl._vertical.linear.gradient import Step
 from vfl_crypto.channel import Channel
 
+pytestmark = pytest.mark.usefixtures("exact_scores")
 TABLE = made_table(200)
 
 
@@ -82,7 +83,6 @@ def test_a_damaged_checkpoint_starts_the_job_afresh(bank, bureau, tmp_path, dama
             assert gap_to_pooled(fit(parties), parties, TABLE) < 1e-3
 
 
-@pytest.mark.usefixtures("exact_scores")
 def test_a_job_that_is_running_is_not_resumed_by_its_twin(bank, bureau, monkeypatch):
     models = []
 
@@ -113,7 +113,6 @@ def test_checkpoints_of_format_1_with_curvature_pairs_resume(bank, bureau):
         assert gap_to_pooled(fit(parties), parties, table) < 1e-3
 
 
-@pytest.mark.usefixtures("exact_scores")
 def test_home_folders_of_format_1_resume_and_score(bank, bureau):
     """The samples hold peers, a policy, a log, a model part and both sides' checkpoints."""
     stored = SAMPLES / "homes-v1"

@@ -58,6 +58,7 @@ def test_fates_pairs(file):
 
 
 @pytest.mark.filterwarnings(LEVERAGE_WARNING)
+@pytest.mark.filterwarnings("ignore:.*less the columns that it nearly repeats")
 @pytest.mark.full_size
 def test_the_ionosphere_pair_trains_with_its_missing_values():
     parties, table = fate_pair("ionosphere_scale_hetero_guest.csv", "sid", "label")
