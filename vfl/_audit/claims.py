@@ -56,6 +56,12 @@ def claim(check: str, samples: Sequence[Sample]) -> Callable[[Check], Claim]:
     return lambda run: Claim(run, check, samples)
 
 
+def played(evidence: Evidence) -> Scores:
+    """For a sample that runs its attack and its control itself, and needs no record of them."""
+    scores: Scores = evidence.sample.play()
+    return scores
+
+
 def expect(condition: object, fault: str) -> None:
     if not condition:
         raise BrokenClaimError(fault)

@@ -4,7 +4,7 @@ import datetime
 import functools
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import msgspec
@@ -83,12 +83,18 @@ class ModelRecord:
         with self.ledger.transaction() as db:
             return [run for [run] in db.execute(query, (self.peer, self.number))]
 
-    def keep(self, **fields: list[float] | Assessment | Approval | None) -> Self:
+    def keep(self, **fields: Assessment | Approval) -> None:
         with self.ledger.transaction() as db:
             for name, value in fields.items():
-                text = None if value is None else msgspec.json.encode(value).decode()
+                text = msgspec.json.encode(value).decode()
                 db.execute(f"UPDATE models SET {name} = ? WHERE number = ?", (text, self.number))
-            return self.of(self.ledger, self.peer, self.run)
+
+    def with_deviations(self, measured: list[float]) -> Self:
+        """Those of the first job to measure them, since jobs can race."""
+        query = "UPDATE models SET deviations = ? WHERE number = ? AND deviations IS NULL"
+        with self.ledger.transaction() as db:
+            db.execute(query, (msgspec.json.encode(measured).decode(), self.number))
+            return replace(self, deviations=self.of(self.ledger, self.peer, self.run).deviations)
 
     def release(self, keys: list[bytes], *, to_anyone: bool = False) -> Mask:
         """Record and mark the people whom this model may score.
@@ -101,9 +107,9 @@ class ModelRecord:
         together = functools.cache(self._approved_together)
         for chunk in even_slices(len(order), _PEOPLE_AT_ONCE):
             with self.ledger.transaction():
-                unknown = self._scoring(ANYONE)
+                unknown = _scoring(self.ledger, self.peer, ANYONE)
                 for at in [] if to_anyone else order[chunk]:
-                    earlier = self._scoring(people[at])
+                    earlier = _scoring(self.ledger, self.peer, people[at])
                     models = earlier | unknown | {self.run}
                     if self.run not in earlier and len(models) > 1:
                         allowed[at] = any(models <= approved for approved in together())
@@ -146,12 +152,6 @@ class ModelRecord:
         with self.ledger.transaction() as db:
             db.executemany("INSERT INTO uses VALUES (?, ?, ?)", ((self.number, *u) for u in uses))
 
-    def _scoring(self, someone: bytes) -> set[str]:
-        """The peer's models that have scored that person."""
-        query = "SELECT run FROM scored JOIN models ON model = number WHERE person = ? AND peer = ?"
-        with self.ledger.transaction() as db:
-            return {run for [run] in db.execute(query, (someone, self.peer))}
-
     def _approved_together(self) -> list[set[str]]:
         query = "SELECT run, approval FROM models WHERE peer = ? AND approval IS NOT NULL"
         with self.ledger.transaction() as db:
@@ -162,10 +162,15 @@ class ModelRecord:
 
 def has_scored(ledger: Ledger, peer: str, keys: Iterable[bytes]) -> bool:
     """Whether any of that peer's models has scored any of those people."""
-    query = "SELECT 1 FROM scored JOIN models ON model = number WHERE person = ? AND peer = ?"
+    with ledger.transaction():
+        return any(_scoring(ledger, peer, each) for each in [ANYONE, *map(person, keys)])
+
+
+def _scoring(ledger: Ledger, peer: str, someone: bytes) -> set[str]:
+    """The peer's models that have scored that person."""
+    query = "SELECT run FROM scored JOIN models ON model = number WHERE person = ? AND peer = ?"
     with ledger.transaction() as db:
-        people = [ANYONE, *map(person, keys)]
-        return any(db.execute(query, (each, peer)).fetchone() for each in people)
+        return {run for [run] in db.execute(query, (someone, peer))}
 
 
 def is_on_record(ledger: Ledger, peer: str, run: str) -> bool:

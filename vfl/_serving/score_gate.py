@@ -34,10 +34,7 @@ class ScoreGate:
     def steps(self, bits: int | None = None) -> Matrix:
         if self.record.deviations is None:
             measured = Release.of(self.part, self.party).deviations().tolist()
-            with self.record.ledger.transaction():
-                if (first := self.record.keep().deviations) is None:  # Jobs can race.
-                    self.record.keep(deviations=measured)
-            self.record = dataclasses.replace(self.record, deviations=first or measured)
+            self.record = self.record.with_deviations(measured)
         if bits is None:
             bits = self.record.approval.bits if self.record.approval else FINEST_BITS
         return self.part.steps(np.array(self.record.deviations), bits)
@@ -94,11 +91,11 @@ class ScoreGate:
         held = self._held()
         return self.party._once(
             ("exposure", self.record.number, *held),
-            lambda: exposure([self._release(FINEST_BITS)], held),
+            lambda: exposure([self._finest()], held),
         )
 
-    def _release(self, bits: int | None) -> Release:
-        return dataclasses.replace(Release.of(self.part, self.party), steps=self.steps(bits))
+    def _finest(self) -> Release:
+        return dataclasses.replace(Release.of(self.part, self.party), steps=self.steps(FINEST_BITS))
 
     def _other(self, run: str) -> Release | None:
         """None if its part is gone, or is of another table."""
@@ -108,7 +105,7 @@ class ScoreGate:
             gate = dataclasses.replace(self, record=record, part=part)
             reasons = bool(record.approval and record.approval.reasons)
             # It may have scored people before an approval chose coarser rounding.
-            return dataclasses.replace(gate._release(FINEST_BITS), reasons=reasons)
+            return dataclasses.replace(gate._finest(), reasons=reasons)
         return None
 
     def _held(self) -> list[str]:

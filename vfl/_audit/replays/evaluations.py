@@ -15,7 +15,7 @@ from scipy.stats import chi2, norm
 
 import vfl
 from vfl._audit import tables
-from vfl._audit.claims import FALSE_ALARM, Scores, claim, expect
+from vfl._audit.claims import FALSE_ALARM, Scores, claim, expect, played
 from vfl._audit.runs import Evidence, Sample
 from vfl._audit.sites import serving
 from vfl._audit.tables import GUEST, LEAD
@@ -75,8 +75,7 @@ def _cross_validation() -> Scores:
     [Sample("predictions of a cross-validation", _cross_validation)],
 )
 def cross_validation_does_not_give_a_hosts_table(evidence: Evidence) -> Scores:
-    scores: Scores = evidence.sample.play()
-    return scores
+    return played(evidence)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import vfl
-from vfl._audit.claims import Scores, claim
+from vfl._audit.claims import Scores, claim, played
 from vfl._audit.runs import Evidence, Sample
 from vfl._audit.sites import serving
 from vfl._audit.tables import GUEST, LEAD
@@ -62,8 +62,7 @@ def _scores(sweep: Callable[[RemoteParty], list[int]], at_most: float) -> Scores
     [Sample("a list of guessed ids", lambda: _scores(_at_once, 0))],
 )
 def a_sweep_of_guessed_ids_is_refused(evidence: Evidence) -> Scores:
-    scores: Scores = evidence.sample.play()
-    return scores
+    return played(evidence)
 
 
 @claim(
@@ -72,5 +71,4 @@ def a_sweep_of_guessed_ids_is_refused(evidence: Evidence) -> Scores:
     [Sample("guessed ids in pieces", lambda: _scores(_in_pieces, 0.2))],
 )
 def a_sweep_in_pieces_runs_out(evidence: Evidence) -> Scores:
-    scores: Scores = evidence.sample.play()
-    return scores
+    return played(evidence)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import vfl
-from vfl._audit.claims import Scores, claim
+from vfl._audit.claims import Scores, claim, played
 from vfl._audit.runs import Evidence, Sample
 from vfl._audit.sites import serving
 from vfl._audit.tables import GUEST, LEAD
@@ -92,18 +92,13 @@ def _frame(values: Matrix, prefix: str) -> pd.DataFrame:
     return pd.DataFrame(values).add_prefix(prefix).assign(id=range(_ROWS))
 
 
-def _measured(evidence: Evidence) -> Scores:
-    scores: Scores = evidence.sample.play()
-    return scores
-
-
 @claim(
     "The guest scores everyone under six models, and gets the best linear map from their terms to "
     "the host's columns, which is all that a screening could give it. Control: a local host",
     [Sample("scores under many models", _many_models)],
 )
 def many_models_do_not_give_a_hosts_table(evidence: Evidence) -> Scores:
-    return _measured(evidence)
+    return played(evidence)
 
 
 @claim(
@@ -115,4 +110,4 @@ def many_models_do_not_give_a_hosts_table(evidence: Evidence) -> Scores:
     ],
 )
 def one_score_does_not_give_a_hosts_flags(evidence: Evidence) -> Scores:
-    return _measured(evidence)
+    return played(evidence)
